@@ -1,0 +1,92 @@
+"""Tells a job's author what went wrong in their code, and on which record or key."""
+
+import os
+import re
+import reprlib
+import threading
+import traceback
+from types import FrameType
+
+from cartwheel.model.failures import CartwheelError
+from cartwheel.model.limits import LIMITS
+
+_ENGINE_FOLDER = os.path.dirname(__file__)
+
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = 120
+brief = _short.repr
+
+
+class PluginError(CartwheelError):
+    """The plugin broke a rule. The message says which, and how to fix it."""
+
+
+class InputError(CartwheelError):
+    """An input cannot be read. The message names the file."""
+
+
+class NotStarted(Exception):
+    """The job cannot start, because of this exception's cause."""
+
+
+class _Place(str):
+    """An exception note that says what was being processed."""
+
+
+def type_name(item: object) -> str:
+    kind = type(item)
+    prefix = "" if kind.__module__ == "builtins" else f"{kind.__module__}."
+    return prefix + kind.__qualname__
+
+
+def note_place(error: BaseException, place: str) -> None:
+    """The first note wins: it comes from nearest the fault."""
+    # Not add_note, which fails on an exception that is a frozen dataclass.
+    notes = vars(error).setdefault("__notes__", [])
+    if not any(isinstance(note, _Place) for note in notes):
+        notes.append(_Place(place))
+
+
+def note_key(error: BaseException, key: object) -> None:
+    note_place(error, f"at key {brief(key)}")
+
+
+def explain(error: BaseException) -> str:
+    """The error as its author should see it: their frames, and none of ours."""
+    summary = traceback.TracebackException.from_exception(error)
+    # Whoever called the engine is not the user either.
+    ours = (depth for depth, frame in enumerate(summary.stack) if _is_ours(frame.filename))
+    del summary.stack[: next(ours, 0)]
+    _drop_engine_frames(summary)
+    if isinstance(error, CartwheelError):
+        lines = [str(error), *getattr(error, "__notes__", ()), *summary.stack.format()]
+    else:
+        lines = list(summary.format())
+    text = "\n".join(line.rstrip("\n") for line in lines)
+    text = _without_venv(text)
+    half = LIMITS.error_chars // 2
+    return text if len(text) <= 2 * half else f"{text[:half]}\n[...]\n{text[-half:]}"
+
+
+def users_stack(frame: FrameType) -> str:
+    frames = (entry for entry in traceback.extract_stack(frame) if not _is_ours(entry.filename))
+    return _without_venv("".join(traceback.format_list(list(frames))))
+
+
+def _without_venv(text: str) -> str:
+    return re.sub(r'(?<=File ")[^"\n]*/site-packages/', "", text)
+
+
+def _drop_engine_frames(summary: traceback.TracebackException) -> None:
+    pending = [summary]
+    while pending:
+        current = pending.pop()
+        current.stack[:] = [frame for frame in current.stack if not _is_ours(frame.filename)]
+        linked = [current.__cause__, current.__context__, *(current.exceptions or ())]
+        pending += [other for other in linked if other is not None]
+
+
+def _is_ours(filename: str) -> bool:
+    return filename.startswith(
+        (_ENGINE_FOLDER, "<frozen importlib", "<frozen runpy", threading.__file__)
+    ) or filename.endswith((".pyx", ".pxi", os.path.join("importlib", "__init__.py")))

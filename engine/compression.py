@@ -1,0 +1,88 @@
+"""gzip, bz2, xz and zstd, as streams. Each reads any number of archives that lie end to end."""
+
+import importlib
+import io
+import sys
+import zlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import IO, Any, BinaryIO, cast
+
+from cartwheel.model.files import Compression
+
+_CHUNK_BYTES = 1 << 16
+_MODULES: dict[Compression, str] = {
+    "gz": "gzip",
+    "bz2": "bz2",
+    "xz": "lzma",
+    "zst": "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
+}
+
+
+def _module(compression: Compression) -> ModuleType:
+    return importlib.import_module(_MODULES[compression])
+
+
+def decompressing(file: IO[bytes], compression: Compression) -> BinaryIO:
+    module = _module(compression)
+    if compression in ("bz2", "xz"):
+        kind = module.BZ2Decompressor if compression == "bz2" else module.LZMADecompressor
+        return io.BufferedReader(_Streams(file, kind))
+    return cast(BinaryIO, module.open(file))
+
+
+class _Streams(io.RawIOBase):
+    """bz2.open and lzma.open take padding, or a damaged later stream, for the end of the file."""
+
+    def __init__(self, file: IO[bytes], kind: Callable[[], Any]) -> None:
+        self._file, self._kind = file, kind
+        self._stream, self._position = kind(), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        while whence == io.SEEK_END and self.read(_CHUNK_BYTES):
+            continue
+        if (target := offset + (self._position if whence else 0)) < self._position:
+            self._file.seek(0)
+            self._stream, self._position = self._kind(), 0
+        while self._position < target and self.read(min(_CHUNK_BYTES, target - self._position)):
+            continue
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = b""
+        while not data:
+            packed = b""
+            if self._stream.eof:
+                packed = self._stream.unused_data.lstrip(b"\0")
+                while not packed:
+                    if not (packed := self._file.read(_CHUNK_BYTES)):
+                        return 0
+                    packed = packed.lstrip(b"\0")
+                self._stream = self._kind()
+            elif self._stream.needs_input and not (packed := self._file.read(_CHUNK_BYTES)):
+                raise EOFError("it ends in the middle of a stream")
+            data = self._stream.decompress(packed, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+def damage_in(compression: Compression) -> tuple[type[Exception], ...]:
+    """What reading a broken archive raises."""
+    own = (getattr(_module(compression), name, EOFError) for name in ("LZMAError", "ZstdError"))
+    return OSError, EOFError, zlib.error, *own
+
+
+def compressing(file: IO[bytes], compression: Compression) -> BinaryIO:
+    module = _module(compression)
+    if compression == "gz":  # with no name or time, so that equal rows give equal bytes
+        return cast(BinaryIO, module.GzipFile("", "wb", 6, file, mtime=0))
+    stream = module.open(file, "wb")
+    stream.write(b"")  # or zstd would leave an empty file, which is no archive
+    return cast(BinaryIO, stream)

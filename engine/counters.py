@@ -1,0 +1,64 @@
+"""A plugin's own counters. They belong to an attempt, so a retry never counts twice."""
+
+import math
+from collections import defaultdict
+from fractions import Fraction
+
+from cartwheel.engine.blame import PluginError, brief
+from cartwheel.engine.kernel.keys import plain_scalar
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.plan import Counts
+
+_open: list[Counts] = []
+
+
+def count(name: str, n: float = 1) -> None:
+    """Add `n` to the job's counter `name`. Outside a job, this does nothing."""
+    amount = n if type(n) is int else _exact(n)
+    if not _open:
+        return
+    counts = _open[-1]
+    if name not in counts:
+        if not isinstance(name, str):
+            raise PluginError(f"a counter's name must be a str, not {brief(name)}")
+        _check_room(counts)
+        name = plain_scalar(name)
+    counts[name] += amount
+
+
+def add_counts(counted: Counts) -> None:
+    for name, amount in counted.items():
+        if name not in _open[-1]:
+            _check_room(_open[-1])
+        _open[-1][name] += amount
+
+
+def _check_room(counts: Counts) -> None:
+    if len(counts) >= LIMITS.counters:
+        raise PluginError(
+            f"a task may have at most {LIMITS.counters:,} counters. "
+            "To count by something in the data, emit it as a key"
+        )
+
+
+def _exact(n: object) -> int | Fraction:
+    number = plain_scalar(n)
+    if isinstance(number, int):
+        return int(number)
+    if isinstance(number, float) and math.isfinite(number):
+        return Fraction(number)
+    raise PluginError(f"a counter takes an int or a finite float, not {brief(n)}")
+
+
+class Counting:
+    """Collects what is counted while it is open.
+
+    Not a generator: contextlib would assign to the user's exception, which a frozen one forbids.
+    """
+
+    def __enter__(self) -> Counts:
+        _open.append(defaultdict(int))
+        return _open[-1]
+
+    def __exit__(self, *exception: object) -> None:
+        _open.pop()

@@ -1,0 +1,186 @@
+"""Runs a job's flow, which pauses at each `collect` until the master has brought the pairs."""
+
+import functools
+import io
+import queue
+import re
+import threading
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from cartwheel.engine.blame import NotStarted, PluginError, brief
+from cartwheel.engine.counters import Counting
+from cartwheel.engine.flow import Data
+from cartwheel.engine.functions import Function
+from cartwheel.engine.graph import Graph, Node
+from cartwheel.engine.kernel import IS_NATIVE, BlockWriter
+from cartwheel.engine.outputs import Writing
+from cartwheel.engine.planner import Planner
+from cartwheel.engine.plugin import describe, prepare_flow
+from cartwheel.engine.runs import framed, read_pair_blocks
+from cartwheel.engine.writers.columns import Shape, ShapeFinder, widen
+from cartwheel.model.failures import Crash, Failed
+from cartwheel.model.limits import LIMITS, MiB
+from cartwheel.model.plan import Plan, Stage, Target
+from cartwheel.model.tasks import Answer, PlanTask
+
+_OUTPUT_NAME = re.compile(r"[^\W_][\w .=-]{0,99}")
+
+_paused: dict[str, "_Driver"] = {}
+
+
+class _Abandoned(BaseException):
+    """Unwinds a paused flow whose job is over."""
+
+
+def plan_round(job: str, task: PlanTask) -> Plan:
+    """A driver that is new to a job under way replays the earlier rounds from their answers."""
+    driver = _paused.get(job)
+    if driver is not None and driver.rounds == task.round and len(task.answers) == 1:
+        plan = driver.resume(task.answers[-1])
+    elif len(task.answers) < task.round:
+        raise Failed(Crash("the process that ran its earlier rounds is gone"))
+    else:
+        abandon(job)
+        try:
+            if task.request.purpose == "describe":
+                return Plan(0, (), (), True, (), {}, IS_NATIVE, describe(task.request))
+            driver = _paused[job] = _Driver(task)
+        except BaseException as error:
+            raise NotStarted from error
+        plan = driver.resume(())
+        earlier: list[Stage] = []
+        for answer in task.answers:
+            earlier += plan.stages
+            plan = driver.resume(answer)
+        plan = replace(plan, earlier=tuple(earlier))
+    if plan.is_last:
+        abandon(job)
+    return plan
+
+
+def abandon(job: str) -> None:
+    if driver := _paused.pop(job, None):
+        driver.answers.put(None)
+
+
+class _Driver:
+    """The flow has a thread of its own, and it and the caller take turns."""
+
+    def __init__(self, task: PlanTask) -> None:
+        self._request, self._planner = task.request, Planner(task.request, task.slots)
+        self._graph = Graph(self._collect)
+        self._plans: queue.SimpleQueue[Plan | BaseException] = queue.SimpleQueue()
+        self.answers: queue.SimpleQueue[Answer | None] = queue.SimpleQueue()
+        self._counters: Counter[str] = Counter()
+        self.rounds = 0
+        flow = prepare_flow(task.request, self._graph)
+        self._thread = threading.Thread(target=self._run, args=[flow], daemon=True)
+        self._thread.start()
+
+    def resume(self, answer: Answer) -> Plan:
+        if not self._thread.is_alive():
+            raise PluginError("Flow ended sooner when it was run again. Make it deterministic")
+        with Counting() as counted:
+            self.answers.put(answer)
+            plan = self._plans.get()
+        if isinstance(plan, BaseException):
+            raise plan
+        self.rounds += 1
+        self._counters.update(counted)
+        return replace(plan, counters=dict(self._counters))
+
+    def _run(self, flow: Callable[[], Any]) -> None:
+        try:
+            self._wait()
+            outputs = self._outputs(flow())
+            writings = zip(outputs.values(), self._writings(outputs), strict=True)
+            stages = self._planner.writing([(data._node, writing) for data, writing in writings])
+            named = zip(outputs.items(), stages, strict=True)
+            self._send([Target(name, last, data._columns) for (name, data), last in named], True)
+        except BaseException as error:
+            self._plans.put(error)
+
+    def _writings(self, outputs: dict[str, Data]) -> list[Writing]:
+        """Every part must have the same columns, so a round is spent on finding them."""
+        request = self._request
+        shapes: dict[str, Shape] = {name: {} for name in outputs}
+        if request.format in ("csv", "parquet") and request.purpose == "run":
+            finders = []
+            for name, data in outputs.items():
+                options = {
+                    "output": name,
+                    "columns": data._columns,
+                    "with_kinds": request.format == "parquet",
+                }
+                finders.append(data._mapped(functools.partial(Function, ShapeFinder, options)))
+            everything = finders.pop(0).union(*finders)._node
+            finders.clear()  # what is still held would be stored
+            for name, shape in self._collect(everything, None, "columns"):
+                widen(shapes[name], shape)
+        return [
+            Writing(
+                request.format,
+                request.compression,
+                data._columns,
+                shapes[name] or dict.fromkeys(data._columns or ("key", "value")),
+            )
+            for name, data in outputs.items()
+        ]
+
+    def _collect(self, node: Node, limit: int | None, name: str = "map") -> list[tuple[Any, Any]]:
+        if threading.current_thread() is not self._thread:
+            raise PluginError("collect() may be called only by Flow itself, not by another thread")
+        self._send(
+            [Target("", self._planner.collecting(node, limit, name), limit=limit)], is_last=False
+        )
+        parts = self._wait()
+        blocks = (
+            block for part in parts for block in read_pair_blocks(io.BytesIO(part), 0, len(part))
+        )
+        return [pair for block in blocks for pair in block][:limit]
+
+    def _send(self, targets: list[Target], is_last: bool) -> None:
+        first, kept = self._planner.first_stage, () if is_last else self._planner.kept()
+        stages = self._planner.take_stages()
+        self._plans.put(Plan(first, stages, tuple(targets), is_last, kept, {}, IS_NATIVE))
+
+    def _wait(self) -> Answer:
+        if (answer := self.answers.get()) is None:
+            raise _Abandoned
+        return answer
+
+    def _outputs(self, returned: object) -> dict[str, Data]:
+        if not isinstance(returned, dict):
+            return {"": self._as_data(returned)}
+        for name in returned:
+            if not (isinstance(name, str) and _OUTPUT_NAME.fullmatch(name)):
+                raise PluginError(
+                    f"Flow returned a dict, so each key names an output folder, and {brief(name)} "
+                    "cannot. To return its pairs, write list(the_dict.items())"
+                )
+        if len({name.casefold() for name in returned}) != len(returned) or not returned:
+            raise PluginError("Flow must return at least one output, named apart by more than case")
+        destination = self._request.destination
+        takes_several = destination.is_folder if destination else self._request.format == "pairs"
+        if not takes_several and self._request.purpose == "run":
+            raise PluginError(f"Flow has the outputs {', '.join(returned)}. Name a folder with -o")
+        return {name: self._as_data(output) for name, output in returned.items()}
+
+    def _as_data(self, output: object) -> Data:
+        if isinstance(output, Data):
+            return output
+        if not isinstance(output, list):
+            raise PluginError(
+                f"Flow must return a Data, a list of pairs, or a dict of these, not {brief(output)}"
+            )
+        blocks: list[bytes] = []
+        writer = BlockWriter(lambda block: blocks.append(framed(block)))
+        writer.add_pairs(output)
+        writer.flush()
+        if sum(map(len, blocks)) > LIMITS.collected_bytes:
+            limit = LIMITS.collected_bytes // MiB
+            raise PluginError(f"a list that Flow returns may take {limit} MiB. Return a Data")
+        return Data(self._graph, self._graph.add(Node("pairs", pairs=b"".join(blocks))))

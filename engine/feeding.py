@@ -1,0 +1,63 @@
+"""Feeds a task its input: records of files, groups of a shuffle, or stored pairs."""
+
+import io
+from collections.abc import Iterable, Iterator
+from operator import length_hint
+from typing import Any
+
+from cartwheel.engine.blame import note_key
+from cartwheel.engine.kernel import Mapper, Sink, read_pairs
+from cartwheel.engine.meter import Meter
+from cartwheel.engine.planner import Program
+from cartwheel.engine.readers.opening import Fetch, Opener
+from cartwheel.engine.readers.reading import Reader
+from cartwheel.engine.reducing import blocks_of, reduce_into
+from cartwheel.engine.runs import read_blocks
+from cartwheel.engine.skipping import Skipper
+from cartwheel.engine.trail import Trail
+from cartwheel.model.plan import Split
+from cartwheel.model.tasks import Groups, LocalAssignment, Rejects, StageTask
+
+
+def feed(
+    sink: Sink,
+    program: Program,
+    task: StageTask,
+    local: LocalAssignment,
+    meter: Meter,
+    fetch: Fetch,
+    skipper: Skipper | None,
+) -> tuple[Groups | None, Rejects]:
+    source, groups, rejects = task.source, None, Rejects()
+    trail = Trail(local.trail) if task.leaves_a_trail else None
+    for_pairs = Mapper(trail.marking_keys(lambda *pair: [pair]), sink) if trail else sink
+    if program.pairs is not None:
+        _feed_pairs(for_pairs, read_blocks(io.BytesIO(program.pairs), 0, len(program.pairs)))
+    elif isinstance(source, Split):
+        meter.total_bytes, opener = source.size, Opener(fetch, task.unseen)
+        reader = Reader(program.format(), program.encoding, opener, sink, meter, skipper, trail)
+        rejects = reader.read(source.pieces)
+    else:
+        meter.total_bytes = sum(part.end - part.start for part in local.slices)
+        if program.incoming is not None:
+            reduction = program.incoming()
+            into = sink if reduction.function else for_pairs
+            groups = reduce_into(
+                into, reduction, program.sides, source, task.memory, local, meter, trail
+            )
+        else:
+            for part in local.slices:
+                _feed_pairs(for_pairs, blocks_of(part, meter))
+    if trail is not None:
+        trail.mark("after its last record")
+    return groups, rejects
+
+
+def _feed_pairs(sink: Sink, blocks: Iterable[bytes]) -> None:
+    for pairs in map(read_pairs, blocks):
+        unread: Iterator[tuple[Any, Any]] = iter(pairs)
+        try:
+            sink.add_pairs(unread)
+        except BaseException as error:
+            note_key(error, pairs[-1 - length_hint(unread)][0])
+            raise

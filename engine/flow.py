@@ -1,0 +1,155 @@
+"""`Files` and `Data`: what a `Flow` builds its job from."""
+
+import functools
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from cartwheel.engine.blame import PluginError, brief
+from cartwheel.engine.capturing import capture
+from cartwheel.engine.functions import Function, check_callable
+from cartwheel.engine.graph import Graph, Node
+from cartwheel.engine.kernel.rules import Grouping
+from cartwheel.engine.readers.lines import Lines
+from cartwheel.engine.readers.reading import InputFormat
+from cartwheel.engine.readers.whole import OwnFormat, ReadFunction
+from cartwheel.engine.reducers import BuiltinReducer
+from cartwheel.engine.reduction import Reduction, reduction_of
+from cartwheel.model.files import InputFile
+
+T = TypeVar("T")
+
+
+class Data:
+    """A lazy list of `(key, value)` pairs. However often it is used, it is computed once."""
+
+    def __init__(self, graph: Graph, node: Node, columns: tuple[str, ...] = ()) -> None:
+        self._graph, self._node, self._columns = graph, node, columns
+        node.handles.add(self)
+
+    def map(self, fn: Callable[..., Any]) -> "Data":
+        """Replace each pair by those that `fn(key, value)` emits."""
+        check_callable("map's function", fn, "key", "value")
+        return self._mapped(_loader(Function(fn)))
+
+    def reduce(
+        self,
+        fn: Callable[..., Any],
+        *,
+        combine: Callable[[Any, Any], Any] | None = None,
+        partition: Callable[[Any], Any] | None = None,
+        sort_values: Callable[[Any], Any] | bool = False,
+    ) -> "Data":
+        """Group by key and call `fn(key, values)`, in key order."""
+        reduction = reduction_of(
+            Function(fn),
+            Function(combine) if combine else None,
+            Function(partition) if partition else None,
+            sort_values if isinstance(sort_values, bool | None) else Function(sort_values),
+        )
+        return self._reduced("reduce", _loader(reduction), reduction.signature)
+
+    def join(self, *others: "Data", reduce: Callable[..., Any]) -> "Data":
+        """Call `reduce(key, values, other_values, ...)` for each key that any side has."""
+        _check_data("join", others)
+        if isinstance(reduce, BuiltinReducer):
+            raise PluginError(f"{reduce!r} takes one side. To reduce several as one, use union")
+        sides = [f"values_{number + 1}" for number in range(1 + len(others))]
+        check_callable("join's reduce", reduce, "key", *sides)
+        return self._reduced("join", _loader(Reduction(Grouping(), Function(reduce))), "", others)
+
+    def union(self, *others: "Data") -> "Data":
+        """These pairs, and then those of each of the others."""
+        _check_data("union", others)
+        parents = tuple(data._node for data in (self, *others))
+        return Data(self._graph, self._graph.add(Node("union", parents)), self._columns)
+
+    def sort(self) -> "Data":
+        """In key order. Pairs with equal keys stay in the order that they have now."""
+        ordering = _loader(Reduction(Grouping(), Function(_unwrapped)))
+        ordered = self.map(_wrapped)._reduced("sort", ordering, "")
+        return Data(self._graph, ordered._node, self._columns)
+
+    def columns(self, *names: str) -> "Data":
+        """The same pairs, with names for their columns in the output."""
+        if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+            raise PluginError(f"column names must be different strings, not {brief(names)}")
+        return Data(self._graph, self._node, names)
+
+    def collect(self, limit: int | None = None) -> list[tuple[Any, Any]]:
+        """Run the stages now, and return the pairs, or the first `limit` of them."""
+        if limit is not None and (not isinstance(limit, int) or limit < 0):
+            raise PluginError(f"collect's limit must be a number of pairs, not {brief(limit)}")
+        return self._graph.collect(self._node, limit)
+
+    def _mapped(self, load: Callable[[], Function]) -> "Data":
+        return Data(self._graph, self._graph.add(Node("map", (self._node,), load)))
+
+    def _reduced(
+        self,
+        name: str,
+        load: Callable[[], Reduction],
+        signature: str,
+        others: Sequence["Data"] = (),
+    ) -> "Data":
+        parents = tuple(data._node for data in (self, *others))
+        return Data(self._graph, self._graph.add(Node(name, parents, load, signature=signature)))
+
+    def __iter__(self) -> NoReturn:
+        raise PluginError("a Data is lazy. To get its pairs inside Flow, call collect()")
+
+    def __bool__(self) -> NoReturn:
+        raise PluginError("a Data is lazy. To see whether it has pairs, call collect(limit=1)")
+
+    def __reduce__(self) -> NoReturn:
+        raise PluginError(
+            "a task's function cannot use a Data. Join the two, or collect() it first"
+        )
+
+
+class Files:
+    """One of a flow's inputs."""
+
+    def __init__(self, graph: Graph, files: tuple[InputFile, ...]) -> None:
+        self._graph, self._files = graph, files
+
+    def read(self, format: InputFormat | ReadFunction = Lines()) -> Data:  # noqa: B008 - immutable
+        """The `(source, record)` pairs of these files.
+
+        `format` may be your own function from an open binary file to its records.
+        """
+        if InputFormat in getattr(format, "__mro__", ()):
+            name = getattr(format, "__name__", "")
+            raise PluginError(f"the input format needs its brackets: write {name}()")
+        if not callable(format) and not isinstance(format, InputFormat):
+            raise PluginError(
+                "the input format must be Lines(), WholeFiles(), Csv(), JsonLines(), Parquet() "
+                f"or a function of an open file, not {brief(format)}"
+            )
+        if not isinstance(format, InputFormat):
+            check_callable("an input's reader", format, "file")
+            format = OwnFormat(format)
+        node = Node("read", load=_loader(format), files=self._files)
+        return Data(self._graph, self._graph.add(node))
+
+
+def _loader(item: T) -> Callable[[], T]:
+    """Pickled now, since the flow may go on to change it. Each task loads a fresh copy."""
+    return functools.partial(pickle.loads, capture(item))
+
+
+def _check_data(method: str, others: Sequence[object]) -> None:
+    for other in others:
+        if not isinstance(other, Data):
+            raise PluginError(f"{method} takes Data, such as files.read(), not {brief(other)}")
+    if method == "join" and not others:
+        raise PluginError("join needs another Data, as in left.join(right, reduce=fn)")
+
+
+def _wrapped(key: Any, value: Any) -> list[tuple[Any, Any]]:
+    """A group has one key, but sorting must give back both 1 and 1.0."""
+    return [(key, (key, value))]
+
+
+def _unwrapped(key: Any, pairs: Sequence[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+    yield from pairs

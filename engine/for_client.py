@@ -1,0 +1,64 @@
+"""Pickles values for `results()`. A client cannot import the plugin, so its classes go along."""
+
+import pickle
+from contextlib import ExitStack
+from types import CodeType
+from typing import Any
+
+from cartwheel.engine import pickling
+from cartwheel.engine.blame import PluginError
+from cartwheel.engine.pickling import Pickler, cloudpickle, pickle_by_value
+from cartwheel.model.software import Software
+
+_received: dict[str, type] = {}
+
+
+def pickle_for_client(software: Software, *, until: ExitStack) -> None:
+    pickle_by_value(software.plugin.packages, until=until)
+    sent: set[str] = set()
+
+    class WholeClasses(Pickler):
+        def reducer_override(self, item: Any) -> Any:
+            # Bytecode from another minor version can crash the interpreter that loads it.
+            if type(item) is CodeType and software.python != software.client_python:
+                raise PluginError(
+                    "results() cannot bring functions or the plugin's classes from Python "
+                    f"{software.python} to {software.client_python}. Emit plain data"
+                )
+            if _goes_by_value(item):
+                _identity(item, software)
+            return super().reducer_override(item)
+
+    class EachClassOnce(WholeClasses):
+        def reducer_override(self, item: Any) -> Any:
+            if not _goes_by_value(item):
+                return super().reducer_override(item)
+            if (identity := _identity(item, software)) in sent:
+                return _class_of, (identity, b"")
+            sent.add(identity)
+            return _class_of, (identity, pickling.dumps(item, WholeClasses))
+
+    pickling.value_picklers.append(EachClassOnce)
+    until.callback(pickling.value_picklers.pop)
+
+
+def _goes_by_value(item: object) -> bool:
+    is_class = isinstance(item, type) and item.__module__ != "builtins"
+    return is_class and not cloudpickle._should_pickle_by_reference(item)
+
+
+def _identity(kind: type, software: Software) -> str:
+    """The same in every task, so that the client sees one class and its instances compare equal."""
+    known: dict[type, str] = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS
+    if kind not in known and cloudpickle._lookup_module_and_qualname(kind):
+        code = " ".join(wheel.digest for wheel in software.own)
+        known[kind] = f"{code} {kind.__module__}.{kind.__qualname__}"
+    return str(cloudpickle._get_or_create_tracker_id(kind))
+
+
+def _class_of(identity: str, pickled: bytes) -> type:
+    """Runs on the client. A class that came from there is left as it is."""
+    if identity not in _received:
+        ours = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.get(identity)
+        _received[identity] = ours or pickle.loads(pickled)
+    return _received[identity]

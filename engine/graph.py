@@ -1,0 +1,78 @@
+"""What a flow has asked for so far, and which of it can still be asked for again."""
+
+import itertools
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from cartwheel.model.files import InputFile
+
+
+@dataclass(eq=False)
+class Node:
+    """`kind` is read, pairs, map or union; any other names a reduce, with a parent for each side.
+
+    `load` gives a map's function, a reduce's reduction, or a read's format. A plain reduce only
+    groups by key, so all such can share their parent's sorted runs.
+    """
+
+    kind: str
+    parents: tuple["Node", ...] = ()
+    load: Callable[[], Any] | None = None
+    files: tuple[InputFile, ...] = ()
+    pairs: bytes = b""
+    # Of a reduce: how it groups. It is empty for a plain one.
+    signature: str = ""
+    serial: int = 0
+    # Weak, so that they show what the flow can still reach
+    handles: weakref.WeakSet[object] = field(default_factory=weakref.WeakSet)
+    children: weakref.WeakSet["Node"] = field(default_factory=weakref.WeakSet)
+    # The stages whose runs hold its pairs: in order, and sorted by key
+    stored: tuple[int, ...] = ()
+    shuffled: tuple[int, ...] = ()
+
+    def forget_origin(self) -> None:
+        """Once it is computed, its parents are kept alive only by other uses."""
+        for parent in self.parents:
+            parent.children.discard(self)
+        self.parents, self.load = (), None
+
+
+class Graph:
+    def __init__(self, collect: Callable[[Node, int | None], list[tuple[Any, Any]]]) -> None:
+        self.collect = collect
+        self._serials = itertools.count()
+
+    def add(self, node: Node) -> Node:
+        node.serial = next(self._serials)
+        for parent in node.parents:
+            parent.children.add(node)
+        return node
+
+
+def needed_for(roots: Iterable[Node]) -> list[Node]:
+    """Parents first."""
+    found, pending = set(), list(roots)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += node.parents
+    return sorted(found, key=lambda node: node.serial)
+
+
+def used_again(nodes: list[Node], roots: list[Node], *, flow_goes_on: bool) -> set[Node]:
+    """Those with a second use among `nodes` or, if the flow goes on, a possible one later."""
+    uses, within = (
+        Counter([*roots, *(parent for node in nodes for parent in node.parents)]),
+        set(nodes),
+    )
+    again = set()
+    for node in reversed(nodes):
+        is_held = bool(node.handles) or any(child not in within for child in node.children)
+        if uses[node] > 1 or (flow_goes_on and is_held):
+            again.add(node)
+            if node.kind == "union":  # it has no work of its own, so its parents are what is shared
+                uses.update(node.parents)
+    return again

@@ -1,0 +1,48 @@
+"""The hot loops: encoding, grouping, folding, sorting, merging and writing text.
+
+`native` is the Cython build. `twin` does the same in plain Python: it is the specification, the
+oracle in tests, and what runs where there was no compiler.
+"""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+IS_NATIVE = find_spec("cartwheel.engine.kernel.native") is not None
+
+if IS_NATIVE and not TYPE_CHECKING:
+    from cartwheel.engine.kernel.native import (
+        BlockWriter,
+        Grouper,
+        Mapper,
+        Merger,
+        Sink,
+        TextWriter,
+        crc32,
+        read_pairs,
+        routing_key_at,
+    )
+else:
+    from cartwheel.engine.kernel.twin import (
+        BlockWriter,
+        Grouper,
+        Mapper,
+        Merger,
+        Sink,
+        TextWriter,
+        crc32,
+        read_pairs,
+        routing_key_at,
+    )
+
+__all__ = [
+    "IS_NATIVE",
+    "BlockWriter",
+    "Grouper",
+    "Mapper",
+    "Merger",
+    "Sink",
+    "TextWriter",
+    "crc32",
+    "read_pairs",
+    "routing_key_at",
+]

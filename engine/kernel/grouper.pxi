@@ -1,0 +1,257 @@
+# The map side of a shuffle.
+#
+# A lookup in a large table is a chain of cache misses. So pairs are encoded into a batch, and while
+# the user's code makes the next ones, the slots and then the entries of earlier ones are prefetched.
+
+cdef enum:
+    BATCH_PAIRS = 64
+    BATCH_BYTES = 64 * 1024
+    # How many pairs go by before each step. Bytes that were only just written are slow to read.
+    SLOT_LAG = 1
+    ENTRY_LAG = 5
+    # The most that a batch takes in the arena, beyond its own bytes
+    BATCH_OVERHEAD = (BATCH_PAIRS + 1) * (LARGEST_CHUNK + 128)
+
+cdef struct Pending:  # offsets into the batch's bytes
+    size_t start
+    size_t key_end
+    size_t spelling_end
+    size_t end
+    int64_t addend
+    uint32_t hash
+    uint32_t weight
+    Entry* entry
+
+
+@cython.final
+cdef class Grouper(Sink):
+    cdef object partition, value_order, combine, rank, on_full
+    cdef Fold fold
+    cdef size_t memory
+    cdef Group group
+    cdef Table table
+    cdef Buffer batch, spare
+    cdef Pending[BATCH_PAIRS + 1] pending  # a pair with a value order takes two
+    cdef size_t waiting
+
+    def __init__(self, grouping, size_t memory, on_full, scratch):
+        self.partition = grouping.partition
+        self.value_order = grouping.value_order
+        self.combine = grouping.combine
+        self.rank = grouping.rank
+        self.fold = grouping.fold
+        self.memory = memory
+        self.on_full = on_full
+        self.group = Group(grouping, scratch)
+
+    def __dealloc__(self):
+        close_table(&self.table)
+        free(self.batch.data)
+        free(self.spare.data)
+
+    cdef int accept(self, key, value) except -1:
+        cdef Buffer* batch = &self.batch
+        cdef Pending* pair = &self.pending[self.waiting]
+        pair.start = batch.size
+        if self.partition is not None:
+            put_key(batch, self.partition(plain_key(key)), 0)
+        cdef bint spelled = put_key(batch, key, 0)
+        pair.key_end = batch.size
+        if spelled:
+            put_value(batch, plain_key(key))
+        pair.spelling_end = batch.size
+        pair.addend = 0
+        if self.value_order is not None:
+            pair = self.begin_ordered_value(pair, value)
+
+        if self.fold == NO_FOLD:
+            put_value(batch, value)
+        elif self.fold >= MIN:
+            self.put_ranked(value)
+        elif self.fold != COUNT and not read_int64(value, &pair.addend):
+            pair.addend = 0
+            put_value(batch, value if PyFloat_CheckExact(value) else sums.summand(value))
+        self.enqueue(pair, 1)
+
+        if self.waiting >= BATCH_PAIRS or batch.size >= BATCH_BYTES:
+            self.insert_batch()
+            if table_bytes(&self.table) >= self.memory:
+                self.on_full()
+        return 0
+
+    cdef inline int enqueue(self, Pending* pair, uint32_t weight) except -1:
+        pair.end = self.batch.size
+        if pair.end - pair.start > PAIR_BYTES:
+            raise rules.pair_too_large()
+        pair.weight = weight
+        reserve(&self.batch, PADDING)
+        if self.table.slots == NULL:
+            open_table(&self.table, self.memory + BATCH_OVERHEAD + 2 * BATCH_BYTES)
+        if self.waiting >= SLOT_LAG:
+            self.prefetch_slot(pair - SLOT_LAG)
+        if self.waiting >= ENTRY_LAG:
+            self.prefetch_entry(pair - ENTRY_LAG)
+        self.waiting += 1
+        return 0
+
+    cdef inline void prefetch_slot(self, Pending* pair) noexcept:
+        pair.hash = hash_of(span(self.batch.data + pair.start, pair.key_end - pair.start))
+        prefetch(&self.table.slots[home_of(&self.table, pair.hash)])
+
+    cdef inline void prefetch_entry(self, Pending* pair) noexcept:
+        cdef uint64_t* home = &self.table.slots[home_of(&self.table, pair.hash)]
+        # One that is not at home is most often next door. The last slot has no neighbour.
+        cdef bint is_away = (home[0] >> 32 != pair.hash) & (home_of(&self.table, ~pair.hash) != 0)
+        cdef uint8_t* likely = <uint8_t*>resolve(&self.table, <uint32_t>home[is_away])
+        prefetch(likely)
+        prefetch(likely + sizeof(Entry) + PADDING - 1)
+
+    cdef Pending* begin_ordered_value(self, Pending* header, value) except NULL:
+        cdef Pending* pair = header + 1
+        cdef size_t key_size = header.key_end - header.start
+        self.enqueue(header, 0)
+        pair.start = self.batch.size
+        reserve(&self.batch, key_size)  # so that the bytes do not move while they are copied
+        put(&self.batch, span(self.batch.data + header.start, key_size))
+        put_key(&self.batch, self.value_order(value), 0)
+        pair.key_end = pair.spelling_end = self.batch.size
+        pair.addend = 0
+        return pair
+
+    cdef int put_ranked(self, value) except -1:
+        cdef size_t index
+        self.spare.size = 0
+        put_key(&self.spare, value if self.rank is None else self.rank(value), 0)
+        put_byte(&self.spare, KEY_END)
+        if self.fold != MIN:
+            for index in range(self.spare.size):
+                self.spare.data[index] ^= 0xFF
+        put_sized(&self.batch, contents(&self.spare))
+        self.spare.size = 0
+        put_value(&self.spare, value)
+        return put_sized(&self.batch, contents(&self.spare))
+
+    cdef int insert_batch(self) except -1:
+        cdef Table* table = &self.table
+        cdef Bytes data = self.batch.data
+        cdef Pending* pair
+        cdef size_t index
+        make_room(table, self.batch.size + BATCH_OVERHEAD)
+        for index in range(self.waiting - min(self.waiting, <size_t>SLOT_LAG), self.waiting):
+            self.prefetch_slot(&self.pending[index])
+        for index in range(self.waiting):
+            pair = &self.pending[index]
+            pair.entry = entry_for(
+                table,
+                pair.hash,
+                span(data + pair.start, pair.key_end - pair.start),
+                span(data + pair.key_end, pair.spelling_end - pair.key_end),
+            )
+            pair.entry.weight += pair.weight
+            if pair.end == pair.spelling_end:
+                self.add_to_total(pair.entry, pair.addend)
+            elif pair.entry.tail:
+                prefetch(resolve(table, pair.entry.tail))
+            else:  # a first value goes right behind its entry
+                self.store_value(pair)
+        for index in range(self.waiting):
+            if self.pending[index].end > self.pending[index].spelling_end:
+                self.store_value(&self.pending[index])
+        self.waiting = self.batch.size = 0
+        return 0
+
+    cdef inline int store_value(self, Pending* pair) except -1:
+        cdef Span value = span(self.batch.data + pair.spelling_end, pair.end - pair.spelling_end)
+        pair.end = pair.spelling_end
+        return append_value(&self.table, pair.entry, value)
+
+    cdef inline int add_to_total(self, Entry* entry, int64_t addend) except -1:
+        cdef int64_t total
+        if not add_overflows(entry.total, addend, &total):
+            entry.total = total
+            return 0
+        self.spare.size = 0
+        put_int_value(&self.spare, addend)
+        return append_value(&self.table, entry, contents(&self.spare))
+
+    def drain(self, BlockWriter writer not None):
+        if self.table.slots == NULL:
+            return
+        self.insert_batch()
+        cdef size_t index, length = self.table.entries
+        cdef SortItem* items = self.table.items
+        cdef Bytes ahead
+        try:
+            sort_entries(&self.table)
+            for index in range(length):
+                if index + PREFETCH_ITEMS < length:
+                    ahead = items[index + PREFETCH_ITEMS].string - sizeof(Entry)
+                    prefetch(ahead)
+                    prefetch(ahead + 64)
+                    if self.fold == NO_FOLD:
+                        prefetch(ahead + 128)
+                self.write_entry(<Entry*>items[index].string - 1, writer)
+        finally:
+            close_table(&self.table)
+
+    cdef int write_entry(self, Entry* entry, BlockWriter writer) except -1:
+        cdef Record record = Record(key_of(entry), spelling_of(entry), entry.weight, span(NULL, 0))
+        cdef Chunk* first = <Chunk*>resolve(&self.table, entry.head)
+        self.spare.size = 0
+        if entry.total:
+            put_int_value(&self.spare, entry.total)
+        if entry.head == 0:
+            record.values = contents(&self.spare)
+        elif self.fold != NO_FOLD:
+            self.gather(entry)
+            self.group.extend(contents(&self.spare), 0)
+            self.group.shrink()
+            record.values = contents(&self.group.data)
+        elif self.combine is not None and entry.weight > 1:
+            self.gather(entry)
+            self.put_combined()
+            record.values = contents(&self.spare)
+            record.weight = 1
+        elif first.following == 0:
+            record.values = values_of(first)
+        else:
+            return self.write_chunks(&record, entry.head, writer)
+        return writer.put_record(&record)
+
+    cdef int gather(self, Entry* entry) except -1:
+        cdef uint32_t reference = entry.head
+        cdef Chunk* chunk
+        self.group.begin(key_of(entry), spelling_of(entry))
+        while reference:
+            chunk = <Chunk*>resolve(&self.table, reference)
+            self.group.extend(values_of(chunk), chunk.count)
+            reference = chunk.following
+        return 0
+
+    cdef int put_combined(self) except -1:
+        key = self.group.key()
+        try:
+            values = self.group.values()
+            combined = call(self.combine, key, values)
+            if combined is None:
+                rules.check_combined_to_none(values)
+            return put_value(&self.spare, combined)
+        except BaseException as error:
+            note_key(error, key)
+            raise
+
+    cdef int write_chunks(self, Record* record, uint32_t reference, BlockWriter writer) except -1:
+        # Each record repeats the key, so a huge key gets records to match.
+        cdef size_t enough = max(RECORD_BYTES, record.key.size)
+        cdef Chunk* chunk
+        record.weight = 0
+        while reference:
+            chunk = <Chunk*>resolve(&self.table, reference)
+            reference = chunk.following
+            put(&self.spare, values_of(chunk))
+            record.weight += chunk.count
+            if self.spare.size >= enough or reference == 0:
+                record.values = contents(&self.spare)
+                writer.put_record(record)
+                self.spare.size = record.weight = 0
+        return 0

@@ -1,0 +1,109 @@
+# What the kernel uses of C, of Python's limited API, and of its Python siblings.
+
+cimport cython
+from cpython.object cimport PyObject
+from libc.math cimport fabs, floor
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport free, realloc
+from libc.string cimport memchr, memcmp, memcpy, memset
+
+from math import fsum
+from pickle import loads
+from types import GeneratorType
+
+from cartwheel.engine.blame import note_key
+from cartwheel.engine.kernel import keys, rules, sums
+from cartwheel.engine.kernel.cells import cell_bytes
+from cartwheel.engine.kernel.sequence import SpilledValues, ValueSequence
+from cartwheel.engine.kernel.values import MAX_DEPTH
+from cartwheel.engine.pickling import pickled
+from cartwheel.model.limits import LIMITS
+
+ctypedef const uint8_t* Bytes
+
+cdef extern from "Python.h":
+    bint PyUnicode_CheckExact(object)
+    bint PyBytes_CheckExact(object)
+    bint PyLong_CheckExact(object)
+    bint PyFloat_CheckExact(object)
+    bint PyTuple_CheckExact(object)
+    bint PyTuple_Check(object)
+    bint PyList_CheckExact(object)
+    bint PyDict_CheckExact(object)
+    Py_ssize_t Py_SIZE(object)
+    void* Py_TYPE(object)
+    void Py_INCREF(object)
+    void Py_DECREF(PyObject*)
+    void Py_XDECREF(PyObject*)
+    const char* PyUnicode_AsUTF8AndSize(object, Py_ssize_t*)
+    object PyUnicode_DecodeUTF8(const char*, Py_ssize_t, const char*)
+    const char* PyBytes_AsString(object) except NULL
+    object PyBytes_FromStringAndSize(const char*, Py_ssize_t)
+    long long PyLong_AsLongLongAndOverflow(object, int*)
+    double PyFloat_AsDouble(object)
+    object PyTuple_New(Py_ssize_t)
+    PyObject* PyTuple_GetItem(object, Py_ssize_t)
+    int PyTuple_SetItem(object, Py_ssize_t, object)
+    int PyIter_Send(object, object, PyObject**) except -1
+    enum: PYGEN_RETURN
+    object PyType_GenericAlloc(void*, Py_ssize_t)
+    void PyErr_Clear()
+    int Py_EnterRecursiveCall(const char*) except -1
+    void Py_LeaveRecursiveCall()
+
+cdef extern from *:
+    """
+    #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+    #error "the native kernel needs a little-endian machine"
+    #endif
+    /* Cython makes these calls. Python.h's inline ones are in the stable ABI too (PEP 683). */
+    #undef Py_INCREF
+    #undef Py_DECREF
+    #undef Py_XDECREF
+    #define Py_INCREF(object) (Py_INCREF)((PyObject*)(object))
+    #define Py_DECREF(object) (Py_DECREF)((PyObject*)(object))
+    #define Py_XDECREF(object) (Py_XDECREF)((PyObject*)(object))
+    /* Exported since 3.11, though the limited API declares it only from 3.12. */
+    PyAPI_FUNC(PyObject*) PyObject_Vectorcall(PyObject*, PyObject* const*, size_t, PyObject*);
+    static inline uint64_t folded_product(uint64_t a, uint64_t b) {
+        __uint128_t product = (__uint128_t)a * b;
+        return (uint64_t)product ^ (uint64_t)(product >> 64);
+    }
+    """
+    object PyObject_Vectorcall(object, PyObject**, size_t, PyObject*)
+    uint64_t folded_product(uint64_t, uint64_t)
+    uint64_t swap_bytes "__builtin_bswap64"(uint64_t)
+    int leading_zeros "__builtin_clzll"(uint64_t)
+    bint add_overflows "__builtin_add_overflow"(int64_t, int64_t, int64_t*)
+    void prefetch "__builtin_prefetch"(const void*)
+
+cdef void* GENERATOR_TYPE = <void*>GeneratorType
+cdef size_t BLOCK_BYTES = rules.BLOCK_BYTES
+cdef size_t RECORD_BYTES = rules.RECORD_BYTES
+cdef size_t PAIR_BYTES = LIMITS.encoded_pair_bytes
+cdef size_t GROUP_BYTES = LIMITS.resident_group_bytes
+cdef int KEY_DEPTH = LIMITS.key_depth
+cdef int VALUE_DEPTH = MAX_DEPTH
+
+cdef enum Fold:  # rules.Fold
+    NO_FOLD, COUNT, SUM, MEAN, MIN, MAX, TOP
+
+
+cdef inline object call(function, first, second):
+    cdef PyObject* arguments[2]
+    arguments[0], arguments[1] = <PyObject*>first, <PyObject*>second
+    return PyObject_Vectorcall(function, arguments, 2, NULL)
+
+
+cdef inline void set_item(new_tuple, Py_ssize_t index, item) noexcept:
+    Py_INCREF(item)
+    PyTuple_SetItem(new_tuple, index, item)
+
+
+cdef inline bint read_int64(number, int64_t* out) noexcept:
+    """Whether `number` is exactly an int, and fits."""
+    cdef int overflow
+    if not PyLong_CheckExact(number):
+        return False
+    out[0] = PyLong_AsLongLongAndOverflow(number, &overflow)
+    return not overflow

@@ -1,0 +1,398 @@
+"""The kernel in plain Python: short, slow, and the specification of the native one.
+
+A block is a series of records. A record is the sort key, the key's spelling (empty if the sort
+key decodes to the very key), how many values it stands for, and those values, encoded.
+Records with the same sort key are one group.
+"""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby, repeat
+from types import GeneratorType
+from typing import Any, BinaryIO, NamedTuple
+from zlib import crc32 as crc32
+
+from cartwheel.engine.blame import note_key
+from cartwheel.engine.kernel import keys, rules, sums
+from cartwheel.engine.kernel.cells import cell_bytes
+from cartwheel.engine.kernel.keys import encode_key as encode_key
+from cartwheel.engine.kernel.rules import Fold, Grouping
+from cartwheel.engine.kernel.sequence import SpilledValues, ValueSequence
+from cartwheel.engine.kernel.values import encode_value as encode_value
+from cartwheel.engine.kernel.values import (
+    read_sized,
+    read_value,
+    read_values,
+    read_varint,
+    sized,
+    varint,
+)
+from cartwheel.model.limits import LIMITS
+
+Write = Callable[[bytes], object]
+OpenScratch = Callable[[], BinaryIO]
+
+_PAIR_OVERHEAD_BYTES = 200
+
+
+class _Record(NamedTuple):
+    key: bytes
+    spelling: bytes
+    weight: int
+    values: bytes
+
+    def decoded_key(self, routed: bool = False) -> Any:
+        if self.spelling:
+            return read_value(self.spelling)[0]
+        return keys.decode_key(self.key, keys.key_end(self.key) if routed else 0)
+
+
+def _records(block: bytes) -> Iterator[tuple[_Record, int]]:
+    at = 0
+    while at < len(block):
+        key, at = read_sized(block, at)
+        spelling, at = read_sized(block, at)
+        weight, at = read_varint(block, at)
+        values, at = read_sized(block, at)
+        yield _Record(key, spelling, weight, values), at
+
+
+def routing_key_at(block: bytes, offset: int) -> bytes:
+    """The encoded routing key of the record that covers `offset`."""
+    key = next(record.key for record, end in _records(block) if end > offset)
+    return key[: keys.key_end(key)]
+
+
+def read_pairs(block: bytes) -> list[tuple[Any, Any]]:
+    """The pairs that were added to a BlockWriter."""
+    return [(record.decoded_key(), read_value(record.values)[0]) for record, _ in _records(block)]
+
+
+def _spelling(plain_key: Any) -> bytes:
+    return encode_value(plain_key) if keys.needs_spelling(plain_key) else b""
+
+
+class Values(ValueSequence):
+    def __init__(self, data: bytes, count: int) -> None:
+        self._data, self._count = data, count
+        self._starts = [0]
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Any]:
+        return read_values(self._data)
+
+    def _at(self, index: int) -> Any:
+        while len(self._starts) <= index:
+            self._starts.append(read_value(self._data, self._starts[-1])[1])
+        return read_value(self._data, self._starts[index])[0]
+
+
+class Sink:
+    """Takes pairs, and counts them in `added`."""
+
+    added = 0
+
+    def _accept(self, key: Any, value: Any) -> None:
+        raise NotImplementedError
+
+    def add(self, key: Any, value: Any) -> None:
+        self._accept(keys.plain_key(key), value)
+        self.added += 1
+
+    def add_pairs(self, returned: Any) -> None:
+        """Add what a user's function returned."""
+
+        def pairs() -> Iterator[Any]:
+            if (last := (yield from rules.pairs_in(returned))) is not None:
+                raise rules.generator_returned(last)
+
+        for pair in () if returned is None else pairs():
+            if not isinstance(pair, tuple) or len(pair) != 2:
+                raise rules.not_a_pair(pair)
+            self.add(*pair)
+
+    def add_records(self, source: str, records: Iterator[Any]) -> None:
+        for record in records:
+            self.add(source, record)
+
+
+class Mapper(Sink):
+    def __init__(self, function: Callable[[Any, Any], Any], sink: Sink) -> None:
+        self._function, self._sink = function, sink
+
+    def _accept(self, key: Any, value: Any) -> None:
+        self._sink.add_pairs(self._function(key, value))
+
+
+class TextWriter(Sink):
+    """Writes TSV rows or, if not `tsv`, unescaped values alone."""
+
+    def __init__(self, write: Write, tsv: bool) -> None:
+        self._write, self._tsv = write, tsv
+
+    def _accept(self, key: Any, value: Any) -> None:
+        self._write(b"\t".join(self._cells((key, value) if self._tsv else value)) + b"\n")
+
+    def _cells(self, item: Any) -> Iterator[bytes]:
+        if isinstance(item, tuple):
+            for part in item:
+                yield from self._cells(part)
+        elif self._tsv:
+            cell = cell_bytes(item).replace(b"\\", b"\\\\")
+            yield cell.replace(b"\t", b"\\t").replace(b"\n", b"\\n").replace(b"\r", b"\\r")
+        else:
+            yield cell_bytes(item)
+
+    def flush(self) -> None:
+        """Rows are written as they come, so nothing is pending."""
+
+
+class BlockWriter(Sink):
+    """Packs records into blocks, in the order given."""
+
+    def __init__(self, write_block: Write) -> None:
+        self._write_block = write_block
+        self._block = bytearray()
+        self.records = 0
+
+    def _accept(self, key: Any, value: Any) -> None:
+        self._put(_Record(keys.encode_plain(key), _spelling(key), 1, encode_value(value)))
+
+    def _put(self, record: _Record) -> None:
+        key, spelling, weight, values = record
+        if len(key) + len(values) > LIMITS.encoded_pair_bytes:
+            raise rules.pair_too_large()
+        self.records += 1
+        self._block += sized(key) + sized(spelling) + varint(weight) + sized(values)
+        if len(self._block) >= rules.BLOCK_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._block:
+            self._write_block(bytes(self._block))
+            self._block.clear()
+
+
+class _Group:
+    """One key's records, folded or moved to disk whenever they outgrow memory."""
+
+    def __init__(self, first: _Record, grouping: Grouping, open_scratch: OpenScratch) -> None:
+        self.first, self._grouping, self._open_scratch = first, grouping, open_scratch
+        self._data, self._weight = bytearray(), 0
+        self._room = LIMITS.resident_group_bytes
+        self._spilled: SpilledValues | None = None
+        self.size = 0
+        self.extend(first)
+
+    def key(self) -> Any:
+        return self.first.decoded_key(routed=self._grouping.partition is not None)
+
+    def extend(self, record: _Record) -> None:
+        self._data += record.values
+        self._weight += record.weight
+        self.size += record.weight
+        if len(self._data) < self._room:
+            return
+        if self._grouping.fold:
+            self._data = bytearray(self.folded().values)
+            self._room = max(self._room, 2 * len(self._data))
+        else:
+            self._spill()
+
+    def _spill(self) -> None:
+        if self._spilled is None:
+            self._spilled = SpilledValues(self._open_scratch(), Values)
+        self._spilled._add_chunk(bytes(self._data), self._weight)
+        self._data, self._weight = bytearray(), 0
+
+    def values(self) -> ValueSequence:
+        if self._spilled is None:
+            return Values(bytes(self._data), self._weight)
+        self._spill()
+        return self._spilled
+
+    def folded(self) -> _Record:
+        data = bytes(self._data)
+        if self._grouping.fold in (Fold.SUM, Fold.MEAN):
+            data = b"".join(map(encode_value, sums.compact(read_values(data))))
+        else:
+            data = b"".join(sized(rank) + sized(value) for rank, value in self._best())
+        return self.first._replace(weight=self._weight, values=data)
+
+    def _best(self) -> list[tuple[bytes, bytes]]:
+        data, at, ranked = bytes(self._data), 0, []
+        while at < len(data):
+            rank, at = read_sized(data, at)
+            value, at = read_sized(data, at)
+            ranked.append((rank, value))
+        return sorted(ranked, key=lambda entry: entry[0])[: self._grouping.keep]
+
+    def result(self) -> Any:
+        fold = self._grouping.fold
+        if fold is Fold.COUNT:
+            return self._weight
+        if fold in (Fold.SUM, Fold.MEAN):
+            divisor = self._weight if fold is Fold.MEAN else None
+            return sums.finish(read_values(bytes(self._data)), divisor)
+        best = [read_value(value)[0] for _, value in self._best()]
+        return best if fold is Fold.TOP else best[0]
+
+
+def _groups(
+    records: Iterable[_Record], grouping: Grouping, scratch: OpenScratch
+) -> Iterator[_Group]:
+    def without_value_order(record: _Record) -> bytes:
+        end = 0 if grouping.partition is None else keys.key_end(record.key)
+        return record.key[: keys.key_end(record.key, end)]
+
+    for _, members in groupby(records, without_value_order):
+        group = _Group(next(members), grouping, scratch)
+        for record in members:  # noqa: B031 - only the first member has been taken
+            group.extend(record)
+        yield group
+
+
+class Grouper(Sink):
+    """Gathers pairs by key. When they fill `memory` it calls `on_full`, which must drain it."""
+
+    def __init__(
+        self, grouping: Grouping, memory: int, on_full: Callable[[], None], scratch: OpenScratch
+    ) -> None:
+        self._grouping, self._memory, self._on_full = grouping, memory, on_full
+        self._open_scratch = scratch
+        self._records: list[_Record] = []
+        self._used = 0
+
+    def _accept(self, key: Any, value: Any) -> None:
+        how = self._grouping
+        route = b"" if how.partition is None else encode_key(how.partition(key))
+        record = _Record(route + keys.encode_plain(key), _spelling(key), 1, self._stored(value))
+        if how.value_order is not None:
+            # An empty record sorts ahead of the values and keeps the key's first spelling.
+            self._records.append(record._replace(weight=0, values=b""))
+            order = encode_key(how.value_order(value))
+            record = record._replace(key=record.key + order, spelling=b"")
+        self._records.append(record)
+        self._used += len(record.key) + len(record.values) + _PAIR_OVERHEAD_BYTES
+        if self._used >= self._memory:
+            self._on_full()
+
+    def _stored(self, value: Any) -> bytes:
+        how = self._grouping
+        if how.fold is Fold.COUNT:
+            return b""
+        if how.fold <= Fold.MEAN:
+            return encode_value(sums.summand(value) if how.fold else value)
+        # The best value has the least rank. END keeps one rank from being a prefix of another.
+        rank = encode_key(value if how.rank is None else how.rank(value)) + bytes([keys.END])
+        rank = rank if how.fold is Fold.MIN else keys.inverted(rank)
+        return sized(rank) + sized(encode_value(value))
+
+    def drain(self, writer: BlockWriter) -> None:
+        """Write all that was gathered, sorted and shrunk, and start afresh."""
+        how = self._grouping
+        records = sorted(self._records, key=lambda record: record.key)
+        self._records, self._used = [], 0
+        if not how.fold and how.combine is None:
+            for record in records:
+                writer._put(record)
+            return
+        for group in _groups(records, how, self._open_scratch):
+            writer._put(group.folded() if how.combine is None else _combined(group, how.combine))
+
+
+def _combined(group: _Group, combine: Callable[[Any, Any], Any]) -> _Record:
+    values = group.values()
+    if len(values) == 1:
+        return group.first
+    try:
+        if (combined := combine(group.key(), values)) is None:
+            rules.check_combined_to_none(values)
+        return group.first._replace(weight=1, values=encode_value(combined))
+    except BaseException as error:
+        note_key(error, group.key())
+        raise
+
+
+class Merger:
+    """Merges the records in [low, high) of sorted runs. Of equal keys, earlier runs go first."""
+
+    def __init__(
+        self,
+        runs: list[Iterator[bytes]],
+        low: bytes,
+        high: bytes,
+        grouping: Grouping,
+        scratch: OpenScratch,
+    ) -> None:
+        def in_range(blocks: Iterator[bytes]) -> Iterator[_Record]:
+            records = (record for block in blocks for record, _ in _records(block))
+            return (record for record in records if low <= record.key < high)
+
+        numbered = (zip(in_range(run), repeat(number)) for number, run in enumerate(runs))
+        self._numbered = heapq.merge(*numbered, key=lambda entry: entry[0].key)
+        self._records = (record for record, _ in self._numbered)
+        self._grouping, self._open_scratch = grouping, scratch
+        self.values = self.hottest_values = 0
+        self.hottest_key: Any = None
+
+    def copy_to(self, writer: BlockWriter) -> None:
+        records: Iterable[_Record] = self._records
+        if self._grouping.fold:
+            records = map(_Group.folded, _groups(records, self._grouping, self._open_scratch))
+        for record in records:
+            writer._put(record)
+
+    def reduce(self, function: Callable[..., Any] | None, sink: Sink) -> None:
+        """With a fold, `function` gets the folded value; if it is None, that is the result."""
+        for group in _groups(self._records, self._grouping, self._open_scratch):
+            key = self._tally(group.key(), group.size)
+            try:
+                if function is None:
+                    sink.add(key, group.result())
+                else:
+                    folded = self._grouping.fold and Values(encode_value(group.result()), 1)
+                    _emit(key, function(key, folded or group.values()), sink)
+            except BaseException as error:
+                note_key(error, key)
+                raise
+
+    def join(
+        self, function: Callable[..., Any], runs_per_side: list[int], sink: Sink
+    ) -> tuple[int, list[list[Any]]]:
+        """Returns how many keys were on several sides, and for each side its first key, if any."""
+        side_of = [side for side, count in enumerate(runs_per_side) for _ in range(count)]
+        matches, first_keys = 0, [list[Any]() for _ in runs_per_side]
+        for _, members in groupby(self._numbered, lambda entry: entry[0].key):
+            groups: list[_Group] = []
+            for record, run in members:
+                empty = record._replace(weight=0, values=b"")
+                groups = groups or [
+                    _Group(empty, self._grouping, self._open_scratch) for _ in first_keys
+                ]
+                groups[side_of[run]].extend(record)
+            key = self._tally(groups[0].key(), sum(group.size for group in groups))
+            matches += sum(bool(group.size) for group in groups) > 1
+            for group, first in zip(groups, first_keys, strict=True):
+                first.extend([key] * bool(group.size and not first))
+            try:
+                _emit(key, function(key, *(group.values() for group in groups)), sink)
+            except BaseException as error:
+                note_key(error, key)
+                raise
+        return matches, first_keys
+
+    def _tally(self, key: Any, values: int) -> Any:
+        self.values += values
+        if values > self.hottest_values:
+            self.hottest_key, self.hottest_values = key, values
+        return key
+
+
+def _emit(key: Any, result: Any, sink: Sink) -> None:
+    if isinstance(result, GeneratorType):
+        sink.add_pairs(result)
+    elif result is not None:
+        sink.add(key, result)

@@ -1,0 +1,82 @@
+"""Merges any number of runs in bounded memory, with a bounded number of open files."""
+
+import itertools
+import os
+import tempfile
+from collections.abc import Callable, Generator, Iterator
+from typing import BinaryIO, NamedTuple
+
+from cartwheel.engine.kernel import BlockWriter, Merger
+from cartwheel.engine.kernel.rules import Grouping
+from cartwheel.engine.runs import BUFFER_BYTES, RunWriter, read_blocks
+from cartwheel.model.limits import LIMITS, KiB
+from cartwheel.model.tasks import KeyRange
+
+READ_BUFFER_BYTES = 64 * KiB
+
+
+class Sorted(NamedTuple):
+    """`blocks` is a generator that opens its file only when it is first read."""
+
+    blocks: Generator[bytes]
+    largest_block: int
+    size: int = 0
+
+
+def scratch_opener(scratch: str) -> Callable[[], BinaryIO]:
+    return lambda: tempfile.TemporaryFile(dir=scratch)
+
+
+def write_blocks(file: BinaryIO, fill: Callable[[BlockWriter], None]) -> tuple[RunWriter, int]:
+    """The run, not yet finished, and how many records it has."""
+    run = RunWriter(file)
+    blocks = BlockWriter(run.write_block)
+    fill(blocks)
+    blocks.flush()
+    return run, blocks.records
+
+
+def spill(scratch: str, fill: Callable[[BlockWriter], None]) -> Sorted:
+    """Write blocks to a scratch file, which is removed once they are being read back."""
+    descriptor, path = tempfile.mkstemp(dir=scratch)
+    with open(descriptor, "wb", BUFFER_BYTES) as file:
+        run, _ = write_blocks(file, fill)
+
+    def read_back() -> Generator[bytes]:
+        with open(path, "rb", READ_BUFFER_BYTES) as file:
+            os.unlink(path)
+            yield from read_blocks(file, 0, run.size)
+
+    return Sorted(read_back(), run.largest_block, run.size)
+
+
+def merger_of(runs: list[Sorted], keys: KeyRange, grouping: Grouping, scratch: str) -> Merger:
+    blocks: list[Iterator[bytes]] = [run.blocks for run in runs]
+    return Merger(blocks, keys.low, keys.high, grouping, scratch_opener(scratch))
+
+
+def few_enough(
+    runs: list[Sorted], keys: KeyRange, grouping: Grouping, memory: int, scratch: str
+) -> list[Sorted]:
+    """Merges some in advance, if need be. Only neighbours, which keeps values in input order."""
+    while len(runs) > (most := _fan_in(runs, memory)):
+        merged: list[Sorted] = []
+        taken = 0
+        while len(runs) - taken > 1:
+            excess = len(merged) + len(runs) - taken - most
+            if excess <= 0:
+                break
+            neighbours = runs[taken : taken + min(excess + 1, most)]
+            merged.append(spill(scratch, merger_of(neighbours, keys, grouping, scratch).copy_to))
+            for run in neighbours:
+                run.blocks.close()  # a merge stops at the end of its keys, with files still open
+            taken += len(neighbours)
+        runs = merged + runs[taken:]
+    return runs
+
+
+def _fan_in(runs: list[Sorted], memory: int) -> int:
+    """A merge holds one block of each run, and a block can be as large as its largest record."""
+    largest_first = sorted((run.largest_block for run in runs), reverse=True)
+    fitting = sum(total <= memory for total in itertools.accumulate(largest_first))
+    return min(max(fitting, 2), LIMITS.merge_runs)

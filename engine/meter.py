@@ -1,0 +1,33 @@
+"""How far a task has come. The task writes it; another thread may read it at any time."""
+
+from collections.abc import Callable, Iterator
+from operator import length_hint
+from typing import ClassVar, TypeVar
+
+T = TypeVar("T")
+
+
+class Meter:
+    # Of the whole process, since spills and merges are far from any task's meter
+    blocks_written: ClassVar[int] = 0
+
+    def __init__(self) -> None:
+        self.total_bytes = 0
+        self.read_bytes = 0
+        # Each of these grows as records or keys are dealt with.
+        self.tallies: list[Callable[[], int]] = []
+        self._batch: tuple[Iterator[object], float] = iter(()), 0.0
+
+    def through(self, batch: list[T], size: int) -> Iterator[T]:
+        """Iterate over records that took `size` bytes, so that a slow Map shows progress too."""
+        records = iter(batch)
+        self._batch = records, size / max(len(batch), 1)
+        return records
+
+    def fraction(self) -> float:
+        records, bytes_each = self._batch
+        done = self.read_bytes - length_hint(records) * bytes_each
+        return min(max(done / max(self.total_bytes, 1), 0.0), 1.0)
+
+    def steps(self) -> int:
+        return self.read_bytes + Meter.blocks_written + sum(tally() for tally in self.tallies)

@@ -1,0 +1,28 @@
+"""Loads the functions of a `cartwheel.Plugin`, in the job's venv."""
+
+import importlib
+import pickle
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+
+def load(path: Path) -> dict[str, Any]:
+    """Their modules first get the variables that the client had changed."""
+    settings, functions = pickle.loads(path.read_bytes())
+    for name, variables in settings.items():
+        with suppress(ImportError):  # if the job does need that module, it will say so itself
+            module = importlib.import_module(name)
+            for variable, pickled in variables.items():
+                _assign(vars(module), variable, pickle.loads(pickled))
+    return dict(pickle.loads(functions))
+
+
+def _assign(variables: dict[str, Any], name: str, value: Any) -> None:
+    """A container is changed in place, since other modules may have imported it by now."""
+    old: Any = variables.get(name)
+    if type(old) is type(value) and type(old) in (list, dict, set):
+        old.clear()
+        getattr(old, "extend" if type(old) is list else "update")(value)
+    else:
+        variables[name] = value

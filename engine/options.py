@@ -1,0 +1,213 @@
+"""A job's options: the keyword-only parameters of its functions."""
+
+import enum
+import inspect
+import types
+import typing
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
+
+from cartwheel.engine.blame import PluginError
+from cartwheel.model.plan import Option
+from cartwheel.model.request import OptionValue
+
+_BOOLS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_SCALARS = (bool, int, float, str)
+
+
+@dataclass(frozen=True)
+class Given:
+    """The options as submitted. `side_files` says where each file that was named is now."""
+
+    values: Mapping[str, OptionValue]
+    side_files: Mapping[str, str]
+
+
+class _Mismatch(Exception):
+    pass
+
+
+def describe_options(targets: Iterable[Any]) -> tuple[Option, ...]:
+    options: dict[str, Option] = {}
+    for target in targets:
+        for name, parameter in _declared(target).items():
+            hint, help = _hint_and_help(target, parameter)
+            default = None if parameter.default is parameter.empty else _typed(parameter.default)
+            option = Option(
+                name, _kind(hint), default, help, _takes_files(hint), *_for_a_form(hint)
+            )
+            if name not in options or (help and not options[name].help):
+                options[name] = option
+    return tuple(options.values())
+
+
+def check_known(targets: Sequence[Any], given: Given) -> None:
+    known = {name for target in targets for name in _declared(target)}
+    if unknown := [name for name in given.values if name not in known]:
+        listed = ", ".join(f"{o.name} ({o.kind})" for o in describe_options(targets))
+        valid = f"Its options are: {listed}" if known else "It has no options"
+        raise PluginError(f"the plugin has no option {unknown[0]!r}. {valid}")
+
+
+def options_for(target: Any, given: Given) -> dict[str, Any]:
+    """Those of the options that `target` takes, converted to the types that it declares."""
+    options = {}
+    for name, parameter in _declared(target).items():
+        if name in given.values:
+            hint, value = _hint_and_help(target, parameter)[0], given.values[name]
+            try:
+                options[name] = _convert(value, hint, given)
+            except _Mismatch:
+                wanted = f"takes {_kind(hint)}" + " that exists" * _takes_files(hint)
+                raise PluginError(f"the option {name!r} {wanted}, not {value!r}") from None
+        elif parameter.default is parameter.empty:
+            raise PluginError(f"the option {name!r} has no default. Give it with -p {name}=VALUE")
+    return options
+
+
+def _declared(target: Any) -> dict[str, inspect.Parameter]:
+    try:
+        parameters = inspect.signature(target).parameters
+    except (TypeError, ValueError):
+        return {}
+    return {name: p for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
+
+
+def _hint_and_help(target: Any, parameter: inspect.Parameter) -> tuple[Any, str]:
+    """Without an annotation, the type is the default's."""
+    default = parameter.default
+    if parameter.annotation is parameter.empty:
+        if isinstance(default, list | tuple):
+            kinds = {type(item) for item in default}
+            item = kinds.pop() if len(kinds) == 1 else Any
+            return types.GenericAlias(type(default), (item, ...)), ""
+        return (Any if default is None or default is parameter.empty else type(default)), ""
+    # Only this annotation is evaluated: the others may name what exists only for type checkers.
+    holder = types.SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    names = getattr(inspect.getmodule(target), "__dict__", {})
+    annotated = typing.get_type_hints(holder, names, include_extras=True)["hint"]
+    notes = [
+        n for h in (annotated, *typing.get_args(annotated)) for n in getattr(h, "__metadata__", ())
+    ]
+    return typing.get_type_hints(holder, names)["hint"], " ".join(
+        n for n in notes if isinstance(n, str)
+    )
+
+
+def _alternatives(hint: Any) -> tuple[Any, ...]:
+    return (
+        typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else ()
+    )
+
+
+def _item_hint(hint: Any) -> Any:
+    origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if origin is tuple and arguments and arguments[-1] is not Ellipsis:
+        return None  # of a fixed length, which is refused
+    if origin in (list, tuple, Sequence):
+        return (*arguments, Any)[0]
+    return None
+
+
+def _choices(hint: Any) -> list[Any]:
+    if isinstance(hint, enum.EnumType):
+        return list(hint)
+    return list(typing.get_args(hint)) if typing.get_origin(hint) is typing.Literal else []
+
+
+def _takes_files(hint: Any) -> bool:
+    inner = _alternatives(hint) or filter(None, [_item_hint(hint)])
+    return (isinstance(hint, type) and issubclass(hint, PurePath)) or any(map(_takes_files, inner))
+
+
+def _for_a_form(hint: Any) -> tuple[str, tuple[str, ...], bool, bool]:
+    real = [kind for kind in _alternatives(hint) or [hint] if kind is not type(None)]
+    is_optional, sole = type(None) in _alternatives(hint), real[0] if len(real) == 1 else str
+    inner = _item_hint(sole) or sole
+    choices = tuple(map(_typed, [True, False] if inner is bool else _choices(inner)))
+    scalar = inner.__name__ if inner in (int, float) else "str"
+    return scalar, choices, inner is not sole, is_optional
+
+
+def _kind(hint: Any) -> str:
+    if alternatives := _alternatives(hint):
+        return " or ".join(map(_kind, alternatives))
+    if item := _item_hint(hint):
+        return f"a list of {_kind(item).removeprefix('a ')}"
+    if choices := _choices(hint):
+        return "one of " + ", ".join(map(_typed, choices))
+    names = {Any: "str", type(None): "none"}
+    return (
+        "a file" if _takes_files(hint) else names.get(hint) or getattr(hint, "__name__", str(hint))
+    )
+
+
+def _typed(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(map(_typed, value))
+    if isinstance(value, enum.Enum):
+        return value.value if isinstance(value.value, str) else value.name
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def _convert(value: Any, hint: Any, given: Given) -> Any:
+    if alternatives := _alternatives(hint):
+        if type(value) in alternatives and not _takes_files(hint):
+            return value
+        for alternative in sorted(alternatives, key=lambda kind: kind is not type(None)):
+            with suppress(_Mismatch):
+                return _convert(value, alternative, given)
+        raise _Mismatch
+    if item := _item_hint(hint):
+        if isinstance(value, str):
+            is_one = value in given.side_files
+            value = [value] if is_one else [part.strip() for part in value.split(",") if value]
+        items = [
+            _convert(part, item, given)
+            for part in (value if isinstance(value, list | tuple) else [value])
+        ]
+        return tuple(items) if (typing.get_origin(hint) or hint) is tuple else items
+    if choices := _choices(hint):
+        return _choose(value, choices)
+    if _takes_files(hint) and value in given.side_files:
+        return Path(given.side_files[value])
+    if hint is Any:
+        return list(value) if isinstance(value, tuple) else value
+    if hint in (*_SCALARS, type(None)) or _takes_files(hint):
+        return _scalar(value, hint)
+    raise PluginError(
+        f"an option cannot be a {_kind(hint)}. Declare it as str, int, float, bool, Path, "
+        "a Literal, an enum, or a list of these"
+    )
+
+
+def _choose(value: Any, choices: list[Any]) -> Any:
+    def spellings(choice: Any) -> list[str]:
+        return [
+            _typed(choice),
+            *([choice.name, str(choice.value)] if isinstance(choice, enum.Enum) else []),
+        ]
+
+    text = _typed(value)
+    exact = [choice for choice in choices if text in spellings(choice)]
+    loose = [choice for choice in choices if text.lower() in map(str.lower, spellings(choice))]
+    if not exact and len(loose) != 1:
+        raise _Mismatch
+    return (exact or loose)[0]
+
+
+def _scalar(value: Any, hint: Any) -> Any:
+    if type(value) is hint or (type(value) is int and hint is float):
+        return hint(value) if value is not None else None
+    if isinstance(value, str):
+        with suppress(ValueError, KeyError):
+            if hint is bool:
+                return _BOOLS[value.lower()]
+            if hint in (int, float):
+                return hint(value)
+            if hint is type(None) and value.lower() in ("", "none"):
+                return None
+    raise _Mismatch

@@ -1,0 +1,116 @@
+"""Pickles users' values and functions, and says what was in the way when it cannot."""
+
+import functools
+import inspect
+import io
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from types import CodeType
+from typing import Any
+
+from cartwheel.engine import own_cloudpickle
+from cartwheel.engine.blame import PluginError, type_name
+
+cloudpickle: Any = own_cloudpickle
+_CACHED_FUNCTION = type(functools.cache(len))
+_DEEPEST_SEARCH = 6
+_CANNOT_PICKLE = (TypeError, ValueError, AttributeError, RuntimeError, pickle.PicklingError)
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, item: Any) -> Any:
+        # By itself, a cached function is pickled by name, even where the name will not be found.
+        if type(item) is _CACHED_FUNCTION:
+            found = cloudpickle._lookup_module_and_qualname(item)
+            if found is None or cloudpickle._is_registered_pickle_by_value(found[0]):
+                return _cache_again, (item.__wrapped__, item.cache_parameters())
+        # cloudpickle drops the file's name, which tracebacks and debuggers need.
+        if type(item) is CodeType:
+            name = item.co_filename.rpartition("/site-packages/")[2]
+            return _code_from, (name, *cloudpickle._code_reduce(item))
+        return super().reducer_override(item)
+
+
+# The last one pickles the values that are emitted.
+value_picklers: list[type[Pickler]] = [Pickler]
+
+
+def _code_from(name: str, build: Callable[..., CodeType], arguments: tuple[Any, ...]) -> CodeType:
+    """Each worker has the plugin in a venv of its own."""
+    paths = (os.path.join(folder, name) for folder in sys.path if folder.endswith("site-packages"))
+    return build(*arguments).replace(co_filename=next(filter(os.path.exists, paths), name))
+
+
+def _cache_again(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def dumps(item: object, pickler: Any = Pickler) -> bytes:
+    file = io.BytesIO()
+    pickler(file, protocol=5).dump(item)
+    return file.getvalue()
+
+
+def pickled(value: object) -> bytes:
+    try:
+        return dumps(value, value_picklers[-1])
+    except _CANNOT_PICKLE as error:
+        raise PluginError(
+            f"a value of type {type_name(value)} cannot be pickled ({error}). Emit plain data"
+        ) from None
+
+
+def captured(item: object, pickler: Any = Pickler) -> bytes:
+    """Functions, or something that holds them, with all that they refer to as it is now."""
+    try:
+        return dumps(item, pickler)
+    except _CANNOT_PICKLE as error:
+        name, culprit = _culprit("a function", item, _DEEPEST_SEARCH)
+        raise PluginError(
+            f"{name} is a {type_name(culprit)}, which cannot be sent to a task ({error}). "
+            "Create it inside the function that uses it; functools.cache does that once per process"
+        ) from None
+
+
+def _culprit(name: str, item: object, depth: int) -> tuple[str, object]:
+    for part_name, part in _parts(name, item) if depth else ():
+        try:
+            dumps(part)
+        except _CANNOT_PICKLE:
+            if part is not item:
+                return _culprit(part_name, part, depth - 1)
+    return name, item
+
+
+def _parts(name: str, item: Any) -> Iterator[tuple[str, object]]:
+    item = item.__wrapped__ if type(item) is _CACHED_FUNCTION else item
+    if inspect.isfunction(item):
+        state = cloudpickle._function_getstate(item)[1]
+        cells = zip(item.__code__.co_freevars, item.__closure__ or (), strict=True)
+        used = {variable: cloudpickle._get_cell_contents(cell) for variable, cell in cells}
+        used |= state["__globals__"] | (item.__kwdefaults__ or {})
+        # Data first: a function that refers back to this one fails too, but only because of it.
+        for variable in sorted(used, key=lambda variable: callable(used[variable])):
+            yield f"`{variable}`, which {item.__qualname__} uses,", used[variable]
+    elif isinstance(item, functools.partial):
+        yield from ((name, part) for part in (item.func, *item.args, *item.keywords.values()))
+    elif inspect.ismethod(item):
+        yield name, item.__self__
+    elif isinstance(item, dict | list | tuple):
+        parts = item.values() if isinstance(item, dict) else item
+        yield from ((name if callable(part) else f"an item of {name}", part) for part in parts)
+    else:
+        owner = item.__name__ if isinstance(item, type) else type(item).__name__
+        for attribute, part in getattr(item, "__dict__", {}).items():
+            if attribute not in ("__dict__", "__weakref__"):
+                yield f"`{owner}.{attribute}`", part
+
+
+def pickle_by_value(modules: Iterable[str], *, until: ExitStack) -> None:
+    """For code that goes to a process which cannot import these modules."""
+    for module in filter(None, map(sys.modules.get, set(modules))):
+        cloudpickle.register_pickle_by_value(module)
+        until.callback(cloudpickle.unregister_pickle_by_value, module)

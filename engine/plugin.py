@@ -1,0 +1,163 @@
+"""Reads a job out of a plugin module, and checks it against what was submitted."""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from cartwheel.engine.blame import PluginError, brief
+from cartwheel.engine.capturing import FlowCapture
+from cartwheel.engine.flow import Data, Files
+from cartwheel.engine.functions import Function, check_callable
+from cartwheel.engine.graph import Graph
+from cartwheel.engine.options import Given, check_known, describe_options, options_for
+from cartwheel.engine.readers.lines import Lines
+from cartwheel.engine.readers.reading import InputFormat
+from cartwheel.engine.reduction import Reduction, reduction_of
+from cartwheel.model.files import InputFile
+from cartwheel.model.plan import Description
+from cartwheel.model.request import SOLE_INPUT, JobRequest
+
+_NEAR_MISSES = {
+    "Map": {"map", "mapper"},
+    "Reduce": {"reduce", "reducer"},
+    "Combine": {"combine", "combiner"},
+    "Partition": {"partition", "partitioner"},
+    "SortValues": {"sortvalues", "sortvalue"},
+}
+
+
+def describe(request: JobRequest) -> Description:
+    module = importlib.import_module(request.software.plugin.module)
+    inputs = tuple(_input_names(module))
+    return Description(inspect.getdoc(module) or "", inputs, describe_options(_functions(module)))
+
+
+def prepare_flow(request: JobRequest, graph: Graph) -> Callable[[], Any]:
+    """The job's flow with its arguments bound. Map and Reduce make a flow of one shuffle."""
+    module = importlib.import_module(request.software.plugin.module)
+    given = Given(request.params, request.side_files)
+    check_known(_functions(module), given)
+    inputs = [Files(graph, files) for files in _inputs(_input_names(module), request)]
+    if not hasattr(module, "Flow"):
+        data = _map_reduce(module, inputs[0], given)
+        return lambda: data
+    options = options_for(module.Flow, given)
+
+    def flow() -> Any:
+        with FlowCapture(request.software.plugin.packages):
+            return module.Flow(*inputs, **options)
+
+    return flow
+
+
+def _functions(module: ModuleType) -> list[Any]:
+    """Those whose keyword-only parameters are the job's options."""
+    if hasattr(module, "Flow"):
+        if rivals := [name for name in _NEAR_MISSES if hasattr(module, name)]:
+            raise PluginError(f"the plugin defines both Flow and {rivals[0]}. Rename or remove one")
+        if not callable(module.Flow):
+            raise PluginError(f"Flow must be a function, not {brief(module.Flow)}")
+        return [module.Flow]
+    _refuse_near_misses(module)
+    if not hasattr(module, "Map"):
+        raise PluginError("the plugin has no Map. Add `def Map(source, line):`, or a Flow")
+    if not hasattr(module, "Reduce"):
+        raise PluginError(
+            "the plugin has no Reduce. Add `def Reduce(key, values):`, "
+            "or write `Reduce = None` for a map-only job"
+        )
+    return [getattr(module, name, None) for name in _NEAR_MISSES]
+
+
+def _input_names(module: ModuleType) -> list[str]:
+    if not callable(flow := getattr(module, "Flow", None)):
+        return [SOLE_INPUT]
+    parameters = inspect.signature(flow).parameters.values()
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    if defaulted := [p.name for p in positional if p.default is not p.empty]:
+        raise PluginError(
+            f"Flow's positional parameters are inputs. To make {defaulted[0]} an option, "
+            f"put a * before it: `def Flow(..., *, {defaulted[0]}=...)`"
+        )
+    return [p.name for p in positional]
+
+
+def _map_reduce(module: ModuleType, files: Files, given: Given) -> Data:
+    # Tasks load the functions by name, so they need not be picklable. Loading here checks them.
+    load_map = functools.partial(_load_map, module.__name__, given)
+    load_map()
+    data = files.read(getattr(module, "Input", Lines()))._mapped(load_map)
+    if module.Reduce is not None:
+        load_reduction = functools.partial(_load_reduction, module.__name__, given)
+        data = data._reduced("reduce", load_reduction, load_reduction().signature)
+    for name in ("Combine", "Partition", "SortValues") if module.Reduce is None else ():
+        if getattr(module, name, None):
+            raise PluginError(f"{name} has no effect when Reduce is None. Remove one of them")
+    if not isinstance(columns := getattr(module, "Columns", ()), list | tuple):
+        raise PluginError(
+            f'Columns must be a list of names, as in ["word", "count"], not {brief(columns)}'
+        )
+    return data.columns(*columns)
+
+
+def _load_map(module_name: str, given: Given) -> Function:
+    target = importlib.import_module(module_name).Map
+    check_callable("Map", target, "source", "record")
+    return Function(target, options_for(target, given))
+
+
+def _load_reduction(module_name: str, given: Given) -> Reduction:
+    module = importlib.import_module(module_name)
+
+    def part(name: str) -> Function | None:
+        target = getattr(module, name, None)
+        return Function(target, options_for(target, given)) if target else None
+
+    reduce = Function(module.Reduce, options_for(module.Reduce, given))
+    sort_values = getattr(module, "SortValues", None) is True or part("SortValues")
+    return reduction_of(reduce, part("Combine"), part("Partition"), sort_values)
+
+
+def _refuse_near_misses(module: ModuleType) -> None:
+    names = _NEAR_MISSES if hasattr(module, "Map") else _NEAR_MISSES | {"Flow": {"flow"}}
+    for name, item in vars(module).items():
+        if (
+            isinstance(item, InputFormat)
+            and hasattr(module, "Map")
+            and not hasattr(module, "Input")
+        ):
+            raise PluginError(f"the plugin defines {name} but no Input. Rename it to Input")
+        spelling = name[:1] + name[1:].replace("_", "")
+        for proper, misses in names.items():
+            if (
+                spelling.lower() in misses
+                and not hasattr(module, proper)
+                and _could_be_part(name, item, module)
+            ):
+                raise PluginError(
+                    f"the plugin defines {name} but no {proper}. Rename it to {proper}, "
+                    f"or to _{name} if it is only a helper"
+                )
+
+
+def _could_be_part(name: str, item: object, module: ModuleType) -> bool:
+    """What was imported under its own name, as functools.reduce is, was not meant as one."""
+    is_foreign = getattr(item, "__module__", None) != module.__name__
+    return item is True or (
+        callable(item) and not (is_foreign and getattr(item, "__name__", "") == name)
+    )
+
+
+def _inputs(names: list[str], request: JobRequest) -> list[tuple[InputFile, ...]]:
+    given = dict(request.inputs)
+    if len(names) == 1 and list(given) == [SOLE_INPUT]:
+        return [given[SOLE_INPUT]]
+    if set(given) == set(names):
+        return [given[name] for name in names]
+    if len(names) == 1:
+        raise PluginError("the plugin takes one input. Give its files, folders or globs as INPUT")
+    usage = " ".join(f"-i {name}=PATH" for name in names)
+    raise PluginError(f"the flow takes {len(names)} inputs. Give them as: {usage}")

@@ -1,0 +1,1 @@
+"""The input formats, which turn pieces of files into records."""

@@ -1,0 +1,199 @@
+"""Converts a CSV's cells to the types that `columns` asks for."""
+
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from decimal import Decimal
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
+
+from cartwheel.engine.blame import PluginError, brief
+from cartwheel.engine.readers import spellings
+from cartwheel.engine.readers.csv_rows import Row, dict_maker
+from cartwheel.model.limits import LIMITS
+
+_MISSING_TEXT = frozenset({"", "NA", "N/A", "#N/A", "NULL"})
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none", "nan", "-", "\\n"})
+_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
+_TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
+_NUMBER_TYPES, _DATE_TYPES = (int, float, Decimal), (date, datetime)
+# Where commas separate the cells, a dot is the decimal mark unless the first rows show otherwise.
+_ROWS_TO_DOUBT_A_DOT = 1000
+
+
+class BadCell(Exception):
+    """Its message follows the cell's text."""
+
+
+class AmbiguousCell(BadCell):
+    """No fault of this record: the whole file must be settled."""
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Any  # a type, or a function of the text
+    is_optional: bool
+
+    @classmethod
+    def of(cls, name: str, annotation: Any) -> "Column":
+        is_union = get_origin(annotation) in (Union, UnionType)
+        kinds = get_args(annotation) if is_union else (annotation,)
+        real = [kind for kind in kinds if kind is not NoneType]
+        if not isinstance(name, str) or len(real) != 1 or not callable(real[0]):
+            raise PluginError(
+                f"Csv's columns must map each name to one type, such as int or float | None, "
+                f"or to a function. {brief(name)} has {brief(annotation)}"
+            )
+        return cls(name, real[0], len(real) < len(kinds))
+
+
+class Cells:
+    """The decimal mark and the date order are those of the file's first cell that shows them.
+
+    Every task of a file looks from its start, and only once a cell depends on the answer.
+    """
+
+    def __init__(
+        self,
+        columns: Sequence[tuple[int, Column]],
+        rows_from_start: Callable[[], Iterable[Row]],
+        *,
+        delimiter: str,
+        decimal: str | None,
+        date_format: str | None,
+    ) -> None:
+        self._columns, self._rows_from_start = columns, rows_from_start
+        self._delimiter, self._decimal, self._date_format = delimiter, decimal, date_format
+
+    def records(self, rows: list[Row]) -> list[dict[str, Any]]:
+        names = tuple(column.name for _, column in self._columns)
+        values = (self._column(column, [row[at] for row in rows]) for at, column in self._columns)
+        return dict_maker(names)(zip(*values, strict=True))
+
+    def _column(self, column: Column, cells: list[str]) -> list[Any]:
+        kind = column.kind
+        if kind is str:
+            return (
+                [None if c in _MISSING_TEXT else c for c in cells] if column.is_optional else cells
+            )
+        if kind is int or (kind is float and self._are_python_floats(column, cells)):
+            with suppress(ValueError):
+                if column.is_optional:
+                    return [None if cell in _MISSING_TEXT else kind(cell) for cell in cells]
+                return list(map(kind, cells))
+        return [self._value(column, cell) for cell in cells]
+
+    def _are_python_floats(self, column: Column, cells: list[str]) -> bool:
+        text = "".join(cells)
+        if "," in text or (column.is_optional and "nan" in text.lower()):
+            return False
+        return "." not in text or (self._mark or self._usual_mark) == "."
+
+    def _value(self, column: Column, cell: str) -> Any:
+        text = cell.strip()
+        if column.is_optional and text.lower() in _MISSING:
+            return None
+        try:
+            if column.kind in _NUMBER_TYPES:
+                return self._number(text, column.kind)
+            if column.kind in _DATE_TYPES:
+                return self._date(text, column.kind)
+            return _TRUTH[text.lower()] if column.kind is bool else column.kind(cell)
+        except BadCell as error:
+            kind, problem = type(error), str(error)
+        except (ValueError, ArithmeticError, LookupError, TypeError):
+            name = getattr(column.kind, "__name__", "value")
+            kind, problem = BadCell, f"is not a valid {name}. Fix it, or read the column as str"
+            if text.lower() in _MISSING and isinstance(column.kind, type):
+                problem = f"is missing. If that is allowed, write {name} | None"
+        raise kind(f"has {brief(cell)} in the column {column.name!r}, which {problem}")
+
+    def _number(self, text: str, kind: Any) -> Any:
+        readings = {mark: spellings.plain_number(text, mark) for mark in spellings.MARKS}
+        plain = readings["."]
+        if plain != readings[","]:
+            is_clear = None in readings.values()
+            if not (mark := self._mark or self._presumed_mark(text, kind, is_clear)):
+                raise AmbiguousCell(
+                    f'is {readings["."]} with Csv(decimal="."), and {readings[","]} with '
+                    'Csv(decimal=","). Say which'
+                )
+            if (plain := readings[mark]) is None:
+                raise BadCell(f"is not a number with {mark!r}, this file's decimal mark")
+        if plain is None:
+            raise ValueError
+        return int(re.sub(r"\.0*$", "", plain)) if kind is int else kind(plain)
+
+    def _presumed_mark(self, text: str, kind: Any, is_clear: bool) -> str | None:
+        """Where no number has shown it. In a column of ints, 1,000 is a thousand; 1.000 may be."""
+        is_doubtful = ("." if kind is int else ",") in text and not is_clear
+        return None if is_doubtful else self._usual_mark
+
+    def _date(self, text: str, kind: Any) -> date:
+        found: datetime | None
+        if self._date_format:
+            try:
+                found = datetime.strptime(text, self._date_format)
+            except ValueError:
+                raise BadCell(f"does not fit the date_format {self._date_format!r}") from None
+        else:
+            found = self._moment(text)
+        if kind is date and found.time() != time():
+            raise BadCell("has a time of day. Read the column as datetime")
+        return found.date() if kind is date else found
+
+    def _moment(self, text: str) -> datetime:
+        day_first, month_first = (spellings.moment(text, order) for order in spellings.ORDERS)
+        if day_first == month_first:
+            if day_first is None and spellings.lacks_century(text):
+                raise AmbiguousCell(
+                    'has no century. Say how to read it, as in Csv(date_format="%d/%m/%y")'
+                )
+            if day_first is None:
+                raise ValueError
+            return day_first
+        if self._order is None:
+            raise AmbiguousCell(
+                'may have the day or the month first. Say which, as in Csv(date_format="%d/%m/%Y")'
+            )
+        if (found := spellings.moment(text, self._order)) is None:
+            raise BadCell(f"is not in this file's date order, {self._order}")
+        return found
+
+    @property
+    def _usual_mark(self) -> str | None:
+        return "." if self._delimiter == "," else None
+
+    @functools.cached_property
+    def _mark(self) -> str | None:
+        rows = _ROWS_TO_DOUBT_A_DOT if self._usual_mark else LIMITS.csv_evidence_rows
+        cells = self._cells_of(_NUMBER_TYPES, rows)
+        marked = (cell for cell in cells if "." in cell or "," in cell)
+        return self._decimal or _first_shown(marked, spellings.MARKS, spellings.plain_number)
+
+    @functools.cached_property
+    def _order(self) -> str | None:
+        cells = self._cells_of(_DATE_TYPES, LIMITS.csv_evidence_rows)
+        return _first_shown(
+            filter(spellings.may_show_order, cells), spellings.ORDERS, spellings.moment
+        )
+
+    def _cells_of(self, kinds: tuple[type, ...], most_rows: int) -> Iterator[str]:
+        places = [at for at, column in self._columns if column.kind in kinds]
+        for row in itertools.islice(self._rows_from_start(), most_rows):
+            yield from (row[at].strip() for at in places)
+
+
+def _first_shown(
+    cells: Iterable[str], conventions: Sequence[str], read: Callable[[str, str], object]
+) -> str | None:
+    for cell in cells:
+        fitting = [convention for convention in conventions if read(cell, convention) is not None]
+        if len(fitting) == 1:
+            return fitting[0]
+    return None

@@ -1,0 +1,224 @@
+"""Works out from a CSV file's first lines what separates its cells, and which row is its header."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from cartwheel.engine.blame import brief
+from cartwheel.engine.readers.csv_rows import Row, Rows, parse
+
+_DELIMITERS = ",;\t|"
+_MOST_TITLES = 20
+_STATED_DELIMITER = re.compile(r'(?i)"?sep=(.)"?[,;\t]*\s*')
+_NUMBER = re.compile(r"[-+]?[\d.,:/ -]*\d[\d.,:/ -]*")
+_WHICH_ROW = "Name the columns, as in Csv(columns=[...]), or the line, as in Csv(header_line={})"
+
+
+class Unclear(Exception):
+    def __init__(self, line: int, problem: str) -> None:
+        self.line, self.problem = line, problem
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Rows follow `lines_above`. Each has `width` cells, and up to `padding` empty ones more."""
+
+    delimiter: str
+    lines_above: int
+    header_line: int
+    header: Row
+    header_cells: int
+    width: int
+    padding: int
+
+
+@dataclass(frozen=True)
+class _Guess:
+    layout: Layout
+    fitting: int
+    misfits: int
+    doubt: Unclear | None = None
+
+
+def spelling_of(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def find_layout(
+    lines: list[str],
+    *,
+    delimiter: str | None,
+    has_header: bool,
+    header_line: int | None,
+    wanted: Sequence[str],
+) -> Layout | None:
+    """None if the lines hold no row."""
+    skipped = (header_line or 1) - 1
+    if not skipped and lines and (stated := _STATED_DELIMITER.fullmatch(lines[0])):
+        delimiter, skipped = delimiter or stated[1], 1
+    text = "".join(lines[skipped:])
+    # A delimiter that does not occur stands for a file of one column.
+    absent = [mark for mark in _DELIMITERS if mark not in text][:1]
+    guesses, unclosed = [], 0
+    for mark in delimiter or [mark for mark in _DELIMITERS if mark in text or mark in absent]:
+        sample = _Sample(lines, skipped, mark)
+        if sample.rows:
+            is_settled = bool(header_line) or not has_header
+            guesses.append(sample.guess(0, has_header) if is_settled else sample.search(wanted))
+        elif not sample.open_lines:
+            if header_line and "".join(lines).strip():
+                raise Unclear(header_line, "is to be the header, but no row begins there")
+            return None
+        else:
+            unclosed = len(lines) - sample.open_lines + 1
+    if unclosed and all(guess.layout.width == 1 for guess in guesses):
+        raise Unclear(unclosed, 'has a cell that opens with " and is not closed within 1 MiB')
+    return _best(guesses, wanted if has_header else None, lines[skipped:])
+
+
+def _best(guesses: list[_Guess], wanted: Sequence[str] | None, lines: list[str]) -> Layout:
+    def merit(guess: _Guess) -> tuple[object, ...]:
+        layout = guess.layout
+        is_named = bool(wanted) and _has_all(layout.header, wanted or ())
+        is_table = layout.width > 1 and guess.fitting >= guess.misfits
+        # With no names to go by, a stray separator is more likely a fault than part of a cell.
+        is_plausible = guess.fitting >= guess.misfits if is_named else is_table
+        return (
+            is_named,
+            is_plausible,
+            is_table or -layout.header_line,
+            layout.width > 1,
+            guess.doubt is None,
+            -guess.misfits if is_table or is_named else 0,
+            -layout.header_line,
+            is_table and _is_well_quoted(lines, layout.delimiter),
+        )
+
+    best, *others = sorted(guesses, key=merit, reverse=True)
+    if best.doubt:
+        raise best.doubt
+    if others and best.layout.width > 1 and merit(others[0]) == merit(best):
+        one, other = best.layout.delimiter, others[0].layout.delimiter
+        raise Unclear(
+            best.layout.header_line,
+            f"may be separated by {one!r} or by {other!r}. "
+            f"Say which, as in Csv(delimiter={other!r})",
+        )
+    return best.layout
+
+
+class _Sample:
+    """The rows that are not empty, as one delimiter cuts them."""
+
+    def __init__(self, lines: list[str], skipped: int, delimiter: str) -> None:
+        self._lines, self._delimiter = lines, delimiter
+        cells, self.open_lines = parse(lines[skipped:], delimiter)
+        starts = Rows(skipped + 1, [*cells, []]).line_numbers()
+        kept = [index for index, row in enumerate(cells) if "".join(row).strip()]
+        self.rows = [cells[index] for index in kept]
+        self._spans = [(starts[index], starts[index + 1] - 1) for index in kept]
+
+    def guess(self, index: int, has_header: bool = True) -> _Guess:
+        first, (line, last_line) = self.rows[index], self._spans[index]
+        body = self.rows[index + has_header :]
+        # A last column may have cells but no name.
+        as_long = [row for row in body if len(row) <= len(first)]
+        width = max(map(_filled_width, [first, *as_long])) if has_header else len(first)
+        trailing = [row for row in [first, *body[:1]] if _filled_width(row) <= width]
+        padding = max(map(len, trailing)) - width
+        fitting = sum(_filled_width(row) <= width <= len(row) <= width + padding for row in body)
+        header = [name.strip() for name in first[:width]] if has_header else []
+        above = last_line if has_header else line - 1
+        layout = Layout(self._delimiter, above, line, header, len(first), width, max(padding, 0))
+        return _Guess(layout, fitting, len(body) - fitting)
+
+    def search(self, wanted: Sequence[str]) -> _Guess:
+        top = range(min(len(self.rows), _MOST_TITLES + 1))
+        if wanted and (named := [self.guess(n) for n in top if _has_all(self.rows[n], wanted)]):
+            return next((guess for guess in named if guess.fitting >= guess.misfits), named[0])
+        widths = Counter(len(row) for row in self.rows if _filled_width(row) > 1)
+        usual = max(widths, key=widths.__getitem__, default=0)
+        # Lines with one cell are titles. So may be others, if they are narrower than the table.
+        for index in (n for n in top if _filled_width(self.rows[n]) > 1):
+            guess = self.guess(index)
+            if not index and guess.fitting >= guess.misfits:
+                return replace(guess, doubt=self._doubt_about_first())
+            if guess.fitting > guess.misfits and len(self.rows[index]) >= usual - 1:
+                return replace(guess, doubt=self._doubt_about(index))
+        return self.guess(0)
+
+    def _doubt_about(self, index: int) -> Unclear | None:
+        """Rows above this one would be dropped, so something must show that they are titles."""
+        rivals = [n for n in range(index) if _filled_width(self.rows[n]) > 1]
+        heads_numbers, is_set_off = self._heads_numbers(index), self._has_gap_above(index)
+        if rivals:
+            is_clear = heads_numbers and (is_set_off or all(map(self._is_prose, rivals)))
+        else:
+            # A file of one column may have any other separator in its cells, but no bare comma.
+            is_bare = self._delimiter == "," and len(self.rows[0]) == 1
+            is_phrase = self._delimiter != "|" and " " in self.rows[0][0].strip()
+            is_clear = heads_numbers or is_set_off or is_bare or is_phrase
+        if is_clear and not any(map(_is_number, self.rows[index])):
+            return None
+        return self._either([0, *rivals][-1], index)
+
+    def _doubt_about_first(self) -> Unclear | None:
+        """A title may be as wide as the table. Any one sign of that is found in clean files too."""
+        if len(self.rows) < 3 or any(map(_is_number, self.rows[1])):
+            return None
+        cells = self.rows[0][1 : _filled_width(self.rows[0])]
+        is_odd = any(_is_number(cell) or not cell for cell in cells)
+        signs = [
+            is_odd or (self._is_prose(0) and not self._is_prose(1)),
+            self._has_gap_above(1) and not self._has_gap_above(2),
+            self._heads_numbers(1),
+        ]
+        return self._either(0, 1) if sum(signs) > 1 else None
+
+    def _is_prose(self, index: int) -> bool:
+        return f"{self._delimiter} " in self._lines[self._spans[index][0] - 1]
+
+    def _has_gap_above(self, index: int) -> bool:
+        return self._spans[index][0] > self._spans[index - 1][1] + 1
+
+    def _heads_numbers(self, index: int) -> bool:
+        names, *body = self.rows[index:]
+        has_names = all(name.strip() and not _is_number(name) for name in names[:-1] or names)
+        columns = list(zip(*body, strict=False))[: len(names)]
+        return has_names and any(
+            all(map(_is_number, column)) and name.strip() and not _is_number(name)
+            for name, column in zip(names, columns, strict=False)
+        )
+
+    def _either(self, one: int, other: int) -> Unclear:
+        line = self._spans[other][0]
+        return Unclear(
+            self._spans[one][0],
+            f"may be the header, or a title above the header {brief(self.rows[other])} "
+            f"on line {line}. {_WHICH_ROW.format(line)}",
+        )
+
+
+def _filled_width(row: Row) -> int:
+    width = len(row)
+    while width and not row[width - 1].strip():
+        width -= 1
+    return width
+
+
+def _is_number(cell: str) -> bool:
+    return len(cell) < 50 and _NUMBER.fullmatch(cell.strip()) is not None
+
+
+def _has_all(row: Row, wanted: Sequence[str]) -> bool:
+    return set(map(spelling_of, row)).issuperset(map(spelling_of, wanted))
+
+
+def _is_well_quoted(lines: list[str], delimiter: str) -> bool:
+    try:
+        parse(lines[: len(lines) - parse(lines, delimiter)[1]], delimiter, strict=True)
+    except csv.Error:
+        return False
+    return True

@@ -1,0 +1,87 @@
+"""The formats that have a record on each line."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from cartwheel.engine.readers.reading import InputFormat, Reading
+from cartwheel.engine.readers.text import Text, has_seekable_lines, not_valid
+from cartwheel.model.files import InputFile
+
+# json.loads spends a third of its time around this call.
+_scan_json = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
+
+
+@dataclass(frozen=True)
+class Lines(InputFormat):
+    """Each line of text is a record, without its LF, CRLF or CR."""
+
+    def is_splittable(self, file: InputFile, encoding: str) -> bool:
+        return has_seekable_lines(file, encoding)
+
+    def read(self, reading: Reading) -> None:
+        for first, lines in _numbered_lines(reading):
+            reading.give(lines, first.__add__)
+
+
+@dataclass(frozen=True)
+class JsonLines(InputFormat):
+    """Each line holds one JSON value, which is a record. Blank lines are skipped."""
+
+    def is_splittable(self, file: InputFile, encoding: str) -> bool:
+        return has_seekable_lines(file, encoding)
+
+    def read(self, reading: Reading) -> None:
+        for first, lines in _numbered_lines(reading):
+            if values := _parsed_if_all_are_plain(lines):
+                reading.give(values, first.__add__)
+                continue
+            for number, line in enumerate(lines, first):
+                if line.strip():
+                    _give_json(reading, number, line)
+
+
+def _numbered_lines(reading: Reading) -> Iterator[tuple[int, list[str]]]:
+    """Stretches of valid lines, each with the number of its first."""
+    text, piece = Text(reading), reading.piece
+    reading.origin = start = text.line_start(piece.start, horizon=piece.end)
+    for lines in text.lines(start, text.line_start(piece.end)) if start < piece.end else ():
+        first, reading.last_line = text.lines_read - len(lines) + 1, text.lines_read
+        if not text.may_be_invalid:
+            yield first, lines
+            continue
+        for is_invalid, group in itertools.groupby(lines, text.is_invalid):
+            stretch = list(group)
+            if is_invalid:
+                for number, line in enumerate(stretch, first):
+                    reading.reject(number, not_valid(reading.encoding), line)
+            else:
+                yield first, stretch
+            first += len(stretch)
+
+
+def _parsed_if_all_are_plain(lines: list[str]) -> list[Any] | None:
+    with suppress(ValueError, RecursionError):
+        # A line with no value raises StopIteration, which shortens the lists.
+        values, ends = zip(*map(_scan_json, lines, itertools.repeat(0)), strict=True)
+        if ends == tuple(map(len, lines)):
+            return list(values)
+    return None
+
+
+def _give_json(reading: Reading, number: int, line: str) -> None:
+    try:
+        value = json.loads(line.removeprefix("\ufeff"))
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg.removesuffix(' at')} at character {error.colno}"
+    except RecursionError:
+        cause = "it is nested too deeply"
+    except ValueError:
+        cause = "a number has too many digits"
+    else:
+        return reading.give([value], number.__add__)
+    remedy = "Each line must hold one whole value; for a file that is one value, use WholeFiles"
+    return reading.reject(number, f"is not valid JSON ({cause}). {remedy}", line)

@@ -1,0 +1,141 @@
+"""What every format is given: a piece to read, and somewhere to put its records."""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from operator import length_hint
+from typing import Any, BinaryIO, ClassVar
+
+from cartwheel.engine.blame import InputError, brief, note_place
+from cartwheel.engine.kernel import Sink
+from cartwheel.engine.meter import Meter
+from cartwheel.engine.readers.opening import Opener
+from cartwheel.engine.skipping import Skipper
+from cartwheel.engine.trail import Trail
+from cartwheel.model.files import InputFile
+from cartwheel.model.limits import LIMITS, MiB
+from cartwheel.model.plan import Piece
+from cartwheel.model.tasks import Reject, Rejects
+
+TOO_LONG = f"is longer than {LIMITS.record_bytes // MiB} MiB, the limit for a record"
+
+
+class InputFormat:
+    """`unit` is what a place in such a file is counted in."""
+
+    unit: ClassVar[str] = "line"
+
+    def is_splittable(self, file: InputFile, encoding: str) -> bool:
+        return False
+
+    def read(self, reading: "Reading") -> None:
+        """Give each record that begins in the piece."""
+        raise NotImplementedError
+
+
+class Reading:
+    """Places are numbered from 1 at the byte `origin`, which a format sets if it begins later.
+
+    A format of lines also sets `last_line`, from which later pieces learn their lines' numbers.
+    """
+
+    def __init__(self, piece: Piece, raw: BinaryIO, reader: "Reader") -> None:
+        self.piece, self.file, self.raw = piece, piece.file, raw
+        self.encoding, self.opener = reader.encoding, reader.opener
+        self.origin = self.last_line = 0
+        self._skipper, self._trail = reader.skipper, reader.trail
+        self._unit, self._sink, self._meter = reader.format.unit, reader.sink, reader.meter
+        self._reached = piece.start
+
+    def give(
+        self, records: list[Any], number_of: Callable[[int], int], at: int | None = None
+    ) -> None:
+        """`number_of` finds the place of the record at an index. It is called only on trouble.
+
+        `at` is how far into the file they reach, if that is not the position of `raw`.
+        """
+        reached = max(self._reached, min(at or self.raw.tell(), self.piece.end))
+        size, self._reached = reached - self._reached, reached
+        self._meter.read_bytes += size
+        unread = self._meter.through(records, size)
+        try:
+            if self._skipper is None and self._trail is None:
+                self._sink.add_records(self.file.source, unread)
+            else:
+                for index, record in enumerate(unread):
+                    self._give_with_care(record, number_of(index))
+        except BaseException as error:
+            index = len(records) - length_hint(unread) - 1
+            note_place(error, f"at {self.place(number_of(index))}: {brief(records[index])}")
+            raise
+
+    def reject(self, number: int, problem: str, text: str) -> None:
+        """This record cannot be read, though the next one can."""
+        if self._skipper is None or not self._skipper.has_room:
+            note = f"\n{self._skipper.overflow_note}" if self._skipper else ""
+            raise self.error(number, f"{problem}\n  {brief(text)}{note}")
+        self._set_aside(self._skipper, number, f"It {problem}", text)
+
+    def _give_with_care(self, record: Any, number: int) -> None:
+        if self._trail is not None:
+            self._trail.mark(f"at {self.place(number)}")
+        if self._skipper is None:
+            self._sink.add(self.file.source, record)
+        elif (error := self._skipper.attempt(self._sink, self.file.source, record)) is not None:
+            self._set_aside(
+                self._skipper, number, error, record if isinstance(record, str) else repr(record)
+            )
+        if self._trail is not None:
+            self._trail.mark(f"after {self.place(number)}")
+
+    def _set_aside(self, skipper: Skipper, number: int, error: str, text: str) -> None:
+        skipper.set_aside(Reject(self.file.source, self._unit, number, self.origin, error, text))
+
+    def error(self, number: int, problem: str) -> InputError:
+        return InputError(f"{self.place(number)} {problem}")
+
+    def place(self, number: int) -> str:
+        source = self.file.source
+        if not self._unit:
+            return source
+        if self.origin > LIMITS.recounted_bytes:
+            return f"{source}, {self._unit} {number} from byte {self.origin:,}"
+        return f"{source}, {self._unit} {self._lines_before_origin + number}"
+
+    @functools.cached_property
+    def _lines_before_origin(self) -> int:
+        lines, previous = 0, b""
+        with self.opener.open(self.file) as raw:
+            for at in range(0, self.origin, MiB):
+                data = raw.read(min(MiB, self.origin - at))
+                lines += data.count(b"\n") + data.count(b"\r") - (previous + data).count(b"\r\n")
+                previous = data[-1:]
+        return lines
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Adds `(source, record)` to a sink for each record of a task's pieces."""
+
+    format: InputFormat
+    encoding: str
+    opener: Opener
+    sink: Sink
+    meter: Meter
+    skipper: Skipper | None = None
+    trail: Trail | None = None
+
+    def read(self, pieces: Iterable[Piece]) -> Rejects:
+        last_line = last_origin = 0
+        for piece in pieces:
+            if self.trail is not None:
+                self.trail.mark(f"while reading {piece.file.source}")
+            with self.opener.open(piece.file) as raw:
+                self.opener.check(piece.file, raw)
+                try:
+                    self.format.read(reading := Reading(piece, raw, self))
+                finally:
+                    # A change explains whatever else went wrong, so it is reported first.
+                    self.opener.check(piece.file, raw)
+            last_line, last_origin = reading.last_line, reading.origin
+        return Rejects(tuple(self.skipper.rejects if self.skipper else ()), last_line, last_origin)

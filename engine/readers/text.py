@@ -1,0 +1,121 @@
+"""A file's lines, from any offset."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from cartwheel.engine.readers.opening import content_of
+from cartwheel.engine.readers.reading import TOO_LONG, Reading
+from cartwheel.model.files import InputFile
+from cartwheel.model.limits import LIMITS, KiB
+
+CHUNK_BYTES = 64 * KiB
+
+_LINE_END = re.compile(rb"\r\n?|\n")
+# In these, a byte below 128 is always that ASCII character.
+_SEEKABLE_ENCODINGS = re.compile(r"utf-8|ascii|iso8859-\d+|cp(125\d|437|850|866)|koi8-.|mac-roman")
+# Takes the place of invalid bytes, so that only the record that holds them is lost.
+_INVALID = "\udcff"
+codecs.register_error("cartwheel-mark", lambda error: (_INVALID, error.end))
+
+
+def has_seekable_lines(file: InputFile, encoding: str) -> bool:
+    return file.compression is None and _SEEKABLE_ENCODINGS.fullmatch(encoding) is not None
+
+
+def not_valid(encoding: str) -> str:
+    return (
+        f"is not valid {encoding.upper()}. If the file has another encoding, name it, "
+        "as in --encoding cp1252 or --encoding utf-16"
+    )
+
+
+class Text:
+    """`lines_read` counts the lines of all the lists that have been yielded."""
+
+    def __init__(self, reading: Reading, raw: BinaryIO | None = None) -> None:
+        self._reading, self._file, self._raw = reading, reading.file, raw or reading.raw
+        self.lines_read = 0
+        self.may_be_invalid = False
+
+    def is_invalid(self, text: str) -> bool:
+        return self.may_be_invalid and _INVALID in text
+
+    def bytes_at(self, start: int, end: int) -> bytes:
+        self._raw.seek(start)
+        return self._raw.read(end - start)
+
+    def line_start(self, offset: int, horizon: int | None = None) -> int:
+        """The first offset from `offset` on where a line begins, looking as far as `horizon`."""
+        if horizon is None:  # a line that runs past this is over the limit, whatever its characters
+            horizon = offset + 4 * (LIMITS.record_bytes + 2)
+        horizon = min(horizon, self._file.size)
+        if offset == 0 or offset >= horizon:
+            return min(offset, horizon)
+        for at in range(offset - 1, horizon, CHUNK_BYTES):
+            # One byte more, to see a CRLF whole.
+            found = _LINE_END.search(self.bytes_at(at, at + CHUNK_BYTES + 1))
+            if found and found.start() < CHUNK_BYTES:
+                return at + found.end()
+        return horizon
+
+    def lines(self, start: int, end: int, *, keep_ends: bool = False) -> Iterator[list[str]]:
+        """Both offsets are where lines begin."""
+        unfinished: list[str] = []
+        length = 0
+        for text in self.decoded(start, end, keep_ends=keep_ends):
+            lines = _split_after_ends(text) if keep_ends else text.split("\n")
+            length += len(lines[0])
+            if length > LIMITS.record_bytes:
+                raise self._reading.error(self.lines_read + 1, f"{TOO_LONG}. Is this a text file?")
+            unfinished.append(lines[0])
+            if len(lines) > 1:
+                lines[0] = "".join(unfinished)
+                unfinished = [lines.pop()]
+                length = len(unfinished[0])
+                self.lines_read += len(lines)
+                yield lines
+        if length:
+            self.lines_read += 1
+            yield ["".join(unfinished) + "\n" * keep_ends]
+
+    def decoded(self, start: int, end: int, *, keep_ends: bool = False) -> Iterator[str]:
+        """Without a byte order mark, and never cut inside a CRLF."""
+        characters = codecs.getincrementaldecoder(self._reading.encoding)()
+        line_ends = io.IncrementalNewlineDecoder(None, translate=not keep_ends)
+        mark = "\ufeff" if start == 0 else ""
+        for chunk in self._chunks(start, end):
+            if text := line_ends.decode(self._decode(characters, chunk), final=not chunk):
+                yield text.removeprefix(mark)
+                mark = ""
+
+    def _decode(self, decoder: codecs.IncrementalDecoder, chunk: bytes) -> str:
+        state = decoder.getstate()
+        try:
+            return decoder.decode(chunk, final=not chunk)
+        except UnicodeError:
+            if self.may_be_invalid and decoder.errors != "strict":
+                problem = not_valid(self._reading.encoding)
+                raise self._reading.error(self.lines_read + 1, problem) from None
+        decoder.setstate(state)
+        decoder.errors, self.may_be_invalid = "cartwheel-mark", True
+        return self._decode(decoder, chunk)
+
+    def _chunks(self, start: int, end: int) -> Iterator[bytes]:
+        """The last one is empty."""
+        if self._file.compression is None:
+            for at in range(start, end, CHUNK_BYTES):
+                yield self.bytes_at(at, min(at + CHUNK_BYTES, end))
+        else:
+            with content_of(self._file, self._raw) as stream:
+                while chunk := stream.read(CHUNK_BYTES):
+                    yield chunk
+        yield b""
+
+
+def _split_after_ends(text: str) -> list[str]:
+    """As with `str.split`, the last item is what follows the last line end."""
+    lines = io.StringIO(text, newline="").readlines()
+    return lines if text and text[-1] not in "\r\n" else [*lines, ""]

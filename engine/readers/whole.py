@@ -1,0 +1,75 @@
+"""The formats that take each file from its start to its end."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from cartwheel.engine.blame import InputError, PluginError, brief, note_place
+from cartwheel.engine.readers.opening import content_of
+from cartwheel.engine.readers.reading import TOO_LONG, InputFormat, Reading
+from cartwheel.engine.readers.text import CHUNK_BYTES, Text, not_valid
+from cartwheel.model.limits import LIMITS
+
+ReadFunction = Callable[[BinaryIO], Iterable[Any]]
+
+
+@dataclass(frozen=True)
+class WholeFiles(InputFormat):
+    """Each file is one record: its text, with every line end made LF, or its bytes."""
+
+    unit = ""
+    binary: bool = False
+
+    def read(self, reading: Reading) -> None:
+        if self.binary:
+            with content_of(reading.file, reading.raw) as stream:
+                chunks = _bounded(iter(lambda: stream.read(CHUNK_BYTES), b""), reading)
+            return reading.give([b"".join(chunks)], int)
+        text = Text(reading)
+        whole = "".join(_bounded(text.decoded(0, reading.file.size), reading))
+        if not text.is_invalid(whole):
+            return reading.give([whole], int)
+        number, line = next(
+            pair for pair in enumerate(whole.split("\n"), 1) if text.is_invalid(pair[1])
+        )
+        remedy = "For bytes, use WholeFiles(binary=True)"
+        return reading.reject(0, f"at line {number} {not_valid(reading.encoding)}. {remedy}", line)
+
+
+def _bounded(chunks: Iterable[Any], reading: Reading) -> list[Any]:
+    taken, size = [], 0
+    for chunk in chunks:
+        taken.append(chunk)
+        if (size := size + len(chunk)) > LIMITS.record_bytes:
+            raise InputError(
+                f"{reading.file.source} {TOO_LONG}. Read it by Lines, or by a function of your own"
+            )
+    return taken
+
+
+@dataclass(frozen=True)
+class OwnFormat(InputFormat):
+    """The user's function from an open binary file to its records."""
+
+    unit = "record"
+    function: ReadFunction
+
+    def read(self, reading: Reading) -> None:
+        given = 0
+        # Opened anew, since the function may close it.
+        with reading.opener.open(reading.file) as raw, content_of(reading.file, raw) as stream:
+            try:
+                # One at a time, since it may fill the same object again for the next.
+                for given, record in enumerate(_records(self.function(stream)), 1):
+                    reading.give([record], given.__add__, at=None if raw.closed else raw.tell())
+            except BaseException as error:
+                note_place(error, f"while reading {reading.place(given + 1)}")
+                raise
+
+
+def _records(returned: Any) -> Iterable[Any]:
+    if isinstance(returned, str | bytes | dict) or not isinstance(returned, Iterable):
+        raise PluginError(
+            f"an input's reader must yield records, or return a list of them, not {brief(returned)}"
+        )
+    return returned

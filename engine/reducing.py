@@ -1,0 +1,67 @@
+"""The reduce side of a task: its slices, merged and sent through the user's function."""
+
+from collections.abc import Generator
+from typing import Any
+
+from cartwheel.engine.blame import brief, type_name
+from cartwheel.engine.kernel import Sink
+from cartwheel.engine.merging import READ_BUFFER_BYTES, Sorted, few_enough, merger_of
+from cartwheel.engine.meter import Meter
+from cartwheel.engine.reduction import Reduction
+from cartwheel.engine.runs import DamagedRun, read_blocks
+from cartwheel.engine.trail import Trail
+from cartwheel.model.failures import Failed, RunsLost
+from cartwheel.model.tasks import Groups, LocalAssignment, Shuffle, Slice
+
+
+def blocks_of(part: Slice, meter: Meter) -> Generator[bytes]:
+    try:
+        with open(part.path, "rb", READ_BUFFER_BYTES) as file:
+            for block in read_blocks(file, part.start, part.end):
+                meter.read_bytes += len(block)
+                yield block
+    except (DamagedRun, FileNotFoundError) as error:
+        message = f"the run of {part.run.attempt} cannot be read: {error}"
+        raise Failed(RunsLost(message, (part.run,))) from None
+
+
+def reduce_into(
+    sink: Sink,
+    reduction: Reduction,
+    side_of_parent: tuple[int, ...],
+    shuffle: Shuffle,
+    memory: int,
+    local: LocalAssignment,
+    meter: Meter,
+    trail: Trail | None,
+) -> Groups:
+    counts = zip(side_of_parent, shuffle.runs_per_parent, strict=True)
+    side_of_slice = [side for side, count in counts for _ in range(count)]
+    sides: list[list[Sorted]] = [[] for _ in range(side_of_parent[-1] + 1)]
+    for side, part in zip(side_of_slice, local.slices, strict=True):
+        if part.end > part.start:
+            sides[side].append(Sorted(blocks_of(part, meter), part.run.largest_block))
+
+    keys, grouping = shuffle.keys, reduction.grouping
+    sides = [
+        few_enough(runs, keys, grouping, memory // len(sides), local.scratch) for runs in sides
+    ]
+    merger = merger_of([run for runs in sides for run in runs], keys, grouping, local.scratch)
+    function, close = reduction.function.start() if reduction.function else (None, list)
+    if trail is not None and function is not None:
+        function = trail.marking_keys(function)
+    meter.tallies.append(lambda: merger.values)
+    matches, first_keys = 0, list[list[Any]]()
+    if function is not None and len(sides) > 1:
+        matches, first_keys = merger.join(function, [len(runs) for runs in sides], sink)
+    else:
+        merger.reduce(function, sink)
+    sink.add_pairs(close())
+    key_types = tuple(_type_of(found[0]) if found else "" for found in first_keys)
+    return Groups(
+        merger.values, brief(merger.hottest_key), merger.hottest_values, matches, key_types
+    )
+
+
+def _type_of(key: object) -> str:
+    return f"({', '.join(map(_type_of, key))})" if isinstance(key, tuple) else type_name(key)

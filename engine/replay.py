@@ -1,0 +1,43 @@
+"""A task process for `cartwheel replay`: `python -m cartwheel.engine.replay DESCRIPTOR [pdb]`.
+
+It has the user's terminal, takes one assignment over that socket, and answers with its outcome.
+"""
+
+import faulthandler
+import pdb
+import socket
+import sys
+
+from cartwheel.engine.blame import NotStarted
+from cartwheel.engine.meter import Meter
+from cartwheel.engine.tasks import carry_out, failure_of
+from cartwheel.model import wire
+from cartwheel.model.failures import Outcome
+from cartwheel.model.files import Block
+from cartwheel.model.tasks import LocalAssignment
+
+
+def main() -> None:
+    control, debugs = socket.socket(fileno=int(sys.argv[1])), "pdb" in sys.argv[2:]
+    del sys.argv[1:]
+    faulthandler.enable(all_threads=False)
+    local = wire.receive(control, LocalAssignment)
+
+    def fetch(block: Block) -> bytes:
+        control.sendall(wire.frame(block))
+        return wire.receive(control, bytes)
+
+    outcome: Outcome
+    try:
+        outcome = carry_out(local, Meter(), fetch)
+    except BaseException as error:
+        outcome = failure_of(error, local.assignment.software.plugin)
+        if debugs:
+            print(outcome.message, file=sys.stderr, flush=True)
+            cause = error.__cause__ if isinstance(error, NotStarted) else error
+            pdb.post_mortem((cause or error).__traceback__)
+    control.sendall(wire.frame(outcome))
+
+
+if __name__ == "__main__":
+    main()

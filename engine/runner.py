@@ -1,0 +1,129 @@
+"""A task process: `python -m cartwheel.engine.runner DESCRIPTOR`.
+
+It takes assignments over that socket, one at a time. Stdout and stderr are the user's.
+"""
+
+import contextlib
+import faulthandler
+import gc
+import io
+import os
+import queue
+import select
+import signal
+import socket
+import sys
+import threading
+import time
+
+from cartwheel.engine.blame import users_stack
+from cartwheel.engine.meter import Meter
+from cartwheel.engine.tasks import carry_out, failure_of
+from cartwheel.model import wire
+from cartwheel.model.files import Block
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.tasks import BlockFetched, LocalAssignment, ProcessReady, TaskProgress
+
+# More than a batch of records, which are gone by then and need no collecting.
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
+
+
+class _Runner:
+    def __init__(self, control: socket.socket) -> None:
+        self._control = control
+        self._sending = threading.Lock()
+        self._assignments: queue.SimpleQueue[LocalAssignment] = queue.SimpleQueue()
+        self._meter: Meter | None = None
+        self._stall = _Stall()
+        self._fetching = threading.Lock()
+        self._fetched: queue.SimpleQueue[BlockFetched] = queue.SimpleQueue()
+
+    def serve(self) -> None:
+        """The user's code gets the main thread, which some libraries insist on."""
+        self._control.sendall(wire.frame(ProcessReady(wire.PROTOCOL)))
+        threading.Thread(target=self._listen, daemon=True).start()
+        process = os.getpid()
+        while True:
+            outcome = self._attempt(self._assignments.get())
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(Exception):  # the user may have closed or replaced it
+                    stream.flush()
+            if os.getpid() != process:
+                os._exit(1)  # a child that the user's code forked must not answer for us
+            with self._sending:
+                self._meter = None
+                self._control.sendall(wire.frame(outcome))
+
+    def _attempt(self, assignment: LocalAssignment) -> object:
+        try:
+            return carry_out(assignment, self._meter or Meter(), self._fetch)
+        except BaseException as error:
+            return failure_of(error, assignment.assignment.software.plugin)
+
+    def _fetch(self, block: Block) -> bytes:
+        """If the worker cannot get it, the worker ends this process."""
+        with self._fetching:
+            with self._sending:
+                self._control.sendall(wire.frame(block))
+            with open(self._fetched.get().path, "rb") as file:
+                return file.read()
+
+    def _listen(self) -> None:
+        """Report progress and take assignments. Once the worker is gone, end the whole group."""
+        try:
+            while True:
+                wait = None if self._meter is None else LIMITS.progress_s
+                if select.select([self._control], [], [], wait)[0]:
+                    match wire.receive(self._control, object):
+                        case LocalAssignment() as assignment:
+                            self._meter, self._stall = Meter(), _Stall()
+                            self._assignments.put(assignment)
+                        case BlockFetched() as fetched:
+                            self._fetched.put(fetched)
+                if time.monotonic() >= self._stall.looked_at + LIMITS.progress_s:
+                    self._report()
+        finally:
+            os.killpg(0, signal.SIGKILL)
+
+    def _report(self) -> None:
+        with self._sending:
+            if self._meter is not None:
+                progress = TaskProgress(self._meter.fraction(), self._meter.steps())
+                self._stall.note(progress.steps)
+                self._control.sendall(wire.frame(progress))
+
+
+class _Stall:
+    """Logs where a task is, the first time that it stands still for long."""
+
+    def __init__(self) -> None:
+        self.looked_at = self._since = time.monotonic()
+        self._steps, self._is_told = 0, False
+
+    def note(self, steps: int) -> None:
+        self.looked_at = time.monotonic()
+        if steps != self._steps:
+            self._steps, self._since = steps, self.looked_at
+        # A little early, so that it is in the log before a backup can end this attempt.
+        elif self.looked_at - self._since >= LIMITS.stuck_s * 0.8 and not self._is_told:
+            self._is_told = True
+            if stack := users_stack(sys._current_frames()[threading.main_thread().ident or 0]):
+                text = f"[no progress for {self.looked_at - self._since:.0f} s, at:]\n{stack}"
+                os.write(2, text.encode(errors="backslashreplace"))
+
+
+def main() -> None:
+    control = socket.socket(fileno=int(sys.argv.pop()))
+    control.set_inheritable(False)
+    faulthandler.enable(all_threads=False)
+    faulthandler.register(signal.SIGUSR1)  # of every thread, since a flow has its own
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # By line, so that what was printed before a crash is in the log.
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    _Runner(control).serve()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,140 @@
+"""Run files: what a task leaves for the next stage.
+
+    block ...    size (u32), CRC-32 (u32), then that many bytes of records
+    index        the offset of each block, and of the index itself (u64 each)
+    footer       the number of blocks (u64), then MAGIC
+
+All is little-endian. A slice of a run is a series of whole blocks, so it carries its own
+checksums from the disk that wrote it to the process that reads it.
+"""
+
+import io
+import os
+import random
+import struct
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from typing import IO, Any
+
+from cartwheel.engine.kernel import crc32, read_pairs, routing_key_at
+from cartwheel.engine.meter import Meter
+from cartwheel.model.limits import LIMITS, KiB
+from cartwheel.model.tasks import KeyRange
+
+MAGIC = b"CWRUN001"
+BUFFER_BYTES = 256 * KiB
+
+_BLOCK_HEADER = struct.Struct("<II")
+_OFFSET = struct.Struct("<Q")
+_FOOTER = struct.Struct("<Q8s")
+
+
+class DamagedRun(Exception):
+    pass
+
+
+def framed(block: bytes) -> bytes:
+    return _BLOCK_HEADER.pack(len(block), crc32(block)) + block
+
+
+def read_blocks(file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
+    """The verified blocks in [start, end). Nobody else may move the file's position."""
+    file.seek(start)
+    read, unpack, header_size = file.read, _BLOCK_HEADER.unpack, _BLOCK_HEADER.size
+    while start < end:
+        try:
+            size, checksum = unpack(read(header_size))
+        except struct.error:
+            raise DamagedRun("it is cut short") from None
+        start += header_size + size
+        if not size or start > end or crc32(block := read(size)) != checksum:
+            raise DamagedRun("a block does not match its checksum")
+        yield block
+
+
+def read_pair_blocks(file: IO[bytes], start: int, end: int) -> Iterator[list[tuple[Any, Any]]]:
+    """The output of a job whose format is "pairs": blocks alone, with no index."""
+    return map(read_pairs, read_blocks(file, start, end))
+
+
+def sample_points(count: int, seed: int) -> list[float]:
+    """Evenly spaced fractions, from a seeded offset.
+
+    Otherwise similar runs would all report the same few keys, and many small samples would tell no
+    more than one.
+    """
+    start = random.Random(seed).random()
+    return [(start + step) / count for step in range(count)]
+
+
+class RunWriter:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._write = file.write
+        self._offsets = array("Q")
+        self.size = 0
+        self.checksum = 0
+        self.largest_block = 0
+
+    def write_block(self, block: bytes) -> None:
+        header = _BLOCK_HEADER.pack(len(block), crc32(block))
+        self._offsets.append(self.size)
+        self.size += self._write(header) + self._write(block)
+        self.checksum = crc32(header, self.checksum)
+        Meter.blocks_written += 1
+        if len(block) > self.largest_block:
+            self.largest_block = len(block)
+
+    def finish(self) -> None:
+        blocks = len(self._offsets)
+        self._write(struct.pack(f"<{blocks + 1}Q", *self._offsets, self.size))
+        self._write(_FOOTER.pack(blocks, MAGIC))
+
+
+class Run:
+    """Searches a sorted run by reading a few of its blocks."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._descriptor = file.fileno()
+        footer_at = os.fstat(self._descriptor).st_size - _FOOTER.size
+        self._blocks, magic = _FOOTER.unpack(self._read(footer_at, _FOOTER.size))
+        self._index_at = footer_at - _OFFSET.size * (self._blocks + 1)
+        if magic != MAGIC or self._offset(self._blocks) != self._index_at:
+            raise DamagedRun("its footer is not valid")
+
+    def span(self, keys: KeyRange) -> tuple[int, int]:
+        """The bytes of the blocks that may hold these keys."""
+        blocks = range(self._blocks)
+        first = max(bisect_left(blocks, keys.low, key=self._first_key) - 1, 0)
+        last = bisect_left(blocks, keys.high, lo=first, key=self._first_key)
+        return self._offset(first), self._offset(last)
+
+    def sample(self, count: int, seed: int) -> tuple[bytes, ...]:
+        """The routing keys found at `count` evenly spaced bytes."""
+        samples = []
+        for fraction in sample_points(count, seed) if self._blocks else ():
+            at = min(int(fraction * self._index_at), self._index_at - 1)
+            number = bisect_right(range(self._blocks), at, key=self._offset) - 1
+            inside = max(at - self._offset(number) - _BLOCK_HEADER.size, 0)
+            samples.append(routing_key_at(self._block(number), inside)[: LIMITS.sample_key_bytes])
+        return tuple(samples)
+
+    def _first_key(self, number: int) -> bytes:
+        return routing_key_at(self._block(number), 0)
+
+    def _block(self, number: int) -> bytes:
+        start, end = self._offset(number), self._offset(number + 1)
+        if start >= end:
+            raise DamagedRun("its index is not valid")
+        return next(read_blocks(io.BytesIO(self._read(start, end - start)), 0, end - start))
+
+    def _offset(self, number: int) -> int:
+        offset: int = _OFFSET.unpack(self._read(self._index_at + _OFFSET.size * number, 8))[0]
+        if offset > self._index_at:
+            raise DamagedRun("its index is not valid")
+        return offset
+
+    def _read(self, start: int, size: int) -> bytes:
+        if start < 0 or len(data := os.pread(self._descriptor, size, start)) < size:
+            raise DamagedRun("it is cut short")
+        return data

@@ -1,0 +1,114 @@
+"""`--skip-bad`: holds back what a record emits and counts, until its maps have all gone well."""
+
+import errno
+import functools
+import pickle
+import sys
+import traceback
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import IO, Any
+
+from cartwheel.engine import pickling
+from cartwheel.engine.counters import Counting, add_counts
+from cartwheel.engine.kernel import Mapper, Sink
+from cartwheel.engine.merging import scratch_opener
+from cartwheel.model.failures import CartwheelError, Failed
+from cartwheel.model.limits import LIMITS, KiB, MiB
+from cartwheel.model.secrets import Secrets
+from cartwheel.model.tasks import LocalAssignment, Reject
+
+MACHINE_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ENFILE}
+
+_IMMUTABLE = {type(None), bool, int, float, str, bytes}
+_HELD_BYTES = 1 * MiB
+_ERROR_CHARS = 1000
+
+
+class Skipper:
+    """The maps emit into `sink`, and what is kept goes on to `downstream`."""
+
+    def __init__(
+        self, most: int, downstream: Sink, local: LocalAssignment, stack: ExitStack
+    ) -> None:
+        self._secrets = Secrets(local.assignment.software.env.values())
+        self.sink = Mapper(self._hold, Sink())
+        self.rejects: list[Reject] = []
+        self._most, self._downstream, self._scratch, self._stack = (
+            most,
+            downstream,
+            local.scratch,
+            stack,
+        )
+        self._text_chars = min(max(LIMITS.rejects_chars // most, KiB), MiB)
+        # Each is a key, a value, and whether that is pickled. Earlier lists may be in a file.
+        self._held: list[tuple[Any, Any, bool]] = []
+        self._held_bytes = self._spilled = 0
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.rejects) < self._most
+
+    @property
+    def overflow_note(self) -> str:
+        return f"This is bad record number {self._most + 1:,}, and --skip-bad allows {self._most:,}"
+
+    def attempt(self, maps: Sink, source: str, record: Any) -> str | None:
+        """The error, if the record is bad and may be set aside."""
+        try:
+            with Counting() as counted:
+                maps.add(source, record)
+        except (CartwheelError, Failed, MemoryError, ImportError):
+            raise  # every record would meet these
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in MACHINE_ERRORS:
+                raise
+            if not self.has_room:
+                vars(error).setdefault("__notes__", []).append(self.overflow_note)
+                raise
+            self._forget()
+            return "".join(traceback.format_exception_only(error)).strip()
+        add_counts(counted)
+        self.release()
+        return None
+
+    def set_aside(self, reject: Reject) -> None:
+        error = self._secrets.hide(reject.error)[:_ERROR_CHARS]
+        text = self._secrets.hide(reject.text)[: self._text_chars]
+        self.rejects.append(replace(reject, error=error, text=text))
+
+    def release(self) -> None:
+        if self._spilled:
+            self._overflow.seek(0)
+            for _ in range(self._spilled):
+                self._pass_on(pickle.load(self._overflow))
+        self._pass_on(self._held)
+        self._forget()
+
+    @functools.cached_property
+    def _overflow(self) -> IO[bytes]:
+        return self._stack.enter_context(scratch_opener(self._scratch)())
+
+    def _pass_on(self, held: list[tuple[Any, Any, bool]]) -> None:
+        for key, value, is_pickled in held:
+            self._downstream.add(key, pickle.loads(value) if is_pickled else value)
+
+    def _forget(self) -> None:
+        if self._spilled:
+            self._overflow.seek(0)
+        self._held, self._held_bytes, self._spilled = [], 0, 0
+
+    def _hold(self, key: Any, value: Any) -> None:
+        if is_pickled := type(value) not in _IMMUTABLE:  # since the map may go on to change it
+            value = _pickled(value)
+        self._held.append((key, value, is_pickled))
+        self._held_bytes += sys.getsizeof(key) + sys.getsizeof(value)
+        if self._held_bytes > _HELD_BYTES:
+            pickle.dump(self._held, self._overflow)
+            self._held, self._held_bytes, self._spilled = [], 0, self._spilled + 1
+
+
+def _pickled(value: Any) -> bytes:
+    with suppress(Exception):
+        return pickle.dumps(value)
+    return pickling.captured(value)

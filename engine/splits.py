@@ -1,0 +1,44 @@
+"""Divides input files among map tasks."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from cartwheel.model.files import InputFile
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.plan import Piece, Split
+
+
+def default_map_count(total_bytes: int, slots: int, memory: int) -> int:
+    """Whole waves of the slots, in splits whose pairs are likely to fit in memory.
+
+    Few large splits combine better and leave fewer runs to merge than many small ones.
+    """
+    largest = max(min(LIMITS.most_split_bytes, memory * 2 // 5), LIMITS.least_split_bytes)
+    waves = math.ceil(total_bytes / (largest * slots))
+    count = min(waves * slots, total_bytes // LIMITS.least_split_bytes, LIMITS.tasks_per_stage)
+    return max(count, 1)
+
+
+def plan_splits(
+    files: Sequence[InputFile], count: int, is_splittable: Callable[[InputFile], bool]
+) -> tuple[Split, ...]:
+    """At most `count` splits of about equal size, in input order. Small files share a split."""
+    total = sum(file.size for file in files) or 1
+    pieces: defaultdict[int, list[Piece]] = defaultdict(list)
+    before = 0
+    for file in files:
+        start = 0
+        if not file.size:  # it has no lines, but is a record for WholeFiles
+            pieces[min(before * count // total, count - 1)].append(Piece(file, 0, 0))
+        while start < file.size:
+            if is_splittable(file):
+                number = (before + start) * count // total
+                next_begins = -(-(number + 1) * total // count)
+                end = min(next_begins - before, file.size)
+            else:
+                number, end = (before + file.size // 2) * count // total, file.size
+            pieces[number].append(Piece(file, start, end))
+            start = end
+        before += file.size
+    return tuple(Split(tuple(group)) for group in pieces.values()) or (Split(()),)

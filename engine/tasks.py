@@ -1,0 +1,146 @@
+"""Carries out one assignment: the same code in a job's venv and on the `inline` cluster."""
+
+import functools
+import importlib
+import pickle
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import Any, BinaryIO
+
+from cartwheel.engine.blame import NotStarted, explain
+from cartwheel.engine.counters import Counting
+from cartwheel.engine.driver import plan_round
+from cartwheel.engine.feeding import feed
+from cartwheel.engine.for_client import pickle_for_client
+from cartwheel.engine.kernel import Mapper, Sink
+from cartwheel.engine.meter import Meter
+from cartwheel.engine.outputs import Output, PartOutput, RowsOutput, SortedOutput, StoredOutput
+from cartwheel.engine.planner import Program
+from cartwheel.engine.readers.opening import Fetch
+from cartwheel.engine.runs import BUFFER_BYTES, DamagedRun, Run
+from cartwheel.engine.skipping import MACHINE_ERRORS, Skipper
+from cartwheel.model.failures import Crash, Failed, Failure, JobError, Refusal
+from cartwheel.model.plan import Plan, Split
+from cartwheel.model.software import Plugin
+from cartwheel.model.tasks import Figures, LocalAssignment, PlanTask, Samples, StageTask, TaskResult
+
+# Well-known modules whose package has another name. The module's own name may be a stranger's.
+_PROJECT_NAMES = {
+    "PIL": "pillow",
+    "backports": "backports.zstd",
+    "bs4": "beautifulsoup4",
+    "cv2": "opencv-python-headless",
+    "dateutil": "python-dateutil",
+    "dotenv": "python-dotenv",
+    "grpc": "grpcio",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "yaml": "PyYAML",
+}
+
+
+def carry_out(local: LocalAssignment, meter: Meter, fetch: Fetch) -> Plan | TaskResult:
+    """Whatever the user's code raises passes through, with a note of the record or key."""
+    task = local.assignment.task
+    if isinstance(task, PlanTask):
+        return plan_round(local.assignment.attempt.job, task)
+    return _run_task(task, local, meter, fetch)
+
+
+def failure_of(error: BaseException, plugin: Plugin) -> Failure:
+    if isinstance(error, Failed):
+        return error.failure
+    if isinstance(error, NotStarted) and error.__cause__ is not None:
+        return Refusal(explain(error.__cause__) + _how_to_declare(error.__cause__, plugin))
+    if isinstance(error, DamagedRun):
+        return Crash(f"a spill file on the worker's disk is damaged: {error}")
+    if isinstance(error, OSError) and error.errno in MACHINE_ERRORS:
+        return Crash(explain(error))
+    return JobError(explain(error) + _how_to_declare(error, plugin))
+
+
+def _how_to_declare(error: BaseException, plugin: Plugin) -> str:
+    if not isinstance(error, ModuleNotFoundError) or not error.name or "." in error.name:
+        return ""
+    declaration = plugin.declaring.replace("NAME", _PROJECT_NAMES.get(error.name, error.name))
+    return (
+        f"\n\nThe job's venv has no module {error.name}. "
+        f"If it comes from a package, declare that {declaration}"
+    )
+
+
+def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetch) -> TaskResult:
+    started = time.time()
+    importlib.import_module(local.assignment.software.plugin.module)
+    program: Program = pickle.loads(task.program)
+    with ExitStack() as stack:
+        counters = stack.enter_context(Counting())
+        file = stack.enter_context(open(local.output, "x+b", BUFFER_BYTES))
+        output = stack.enter_context(closing(_open_output(file, program, task, local, stack)))
+
+        sink = output.sink
+        if program.limit is not None:
+            sink = Mapper(_first(program.limit), sink)
+        skipper = None
+        if task.skip_bad and isinstance(task.source, Split) and program.pairs is None:
+            skipper = Skipper(task.skip_bad, sink, local, stack)
+            sink = skipper.sink
+        closers: list[tuple[Callable[[], Any], Sink]] = []
+        for load in reversed(program.maps):
+            function, close = load().start()
+            closers.insert(0, (close, sink))
+            meter.tallies.append(functools.partial(getattr, sink, "added"))
+            sink = Mapper(function, sink)
+        meter.tallies += [functools.partial(getattr, end, "added") for end in (sink, output.sink)]
+        stack.callback(meter.tallies.clear)
+        groups, rejects = feed(sink, program, task, local, meter, fetch, skipper)
+        records_in = groups.values if groups else sink.added
+        for close, downstream in closers:
+            downstream.add_pairs(close())
+        if skipper is not None:
+            skipper.release()
+        output.finish()
+
+        file.flush()
+        seed = local.assignment.attempt.task
+        samples = Run(file).sample(task.samples, seed) if program.outgoing else ()
+        figures = Figures(
+            started=started,
+            ended=time.time(),
+            records_in=records_in,
+            bytes_in=meter.total_bytes,
+            records_combined=output.records_combined,
+            spills=output.spills,
+            bytes_spilled=output.bytes_spilled,
+            groups=groups,
+        )
+        return TaskResult(
+            size=output.size,
+            checksum=output.checksum,
+            samples=Samples.of(samples),
+            counters=dict(counters),
+            records_out=output.sink.added,
+            largest_block=output.largest_block,
+            figures=figures,
+            rejects=rejects,
+            rows=bytes(output.rows) if isinstance(output, RowsOutput) else b"",
+        )
+
+
+def _open_output(
+    file: BinaryIO, program: Program, task: StageTask, local: LocalAssignment, stack: ExitStack
+) -> Output:
+    if program.outgoing is not None:
+        return SortedOutput(file, program.outgoing().grouping, task.memory, local.scratch)
+    if task.leaves != "parts":
+        return StoredOutput(file) if task.leaves == "runs" else RowsOutput()
+    if program.writing.format == "pairs":
+        pickle_for_client(local.assignment.software, until=stack)
+    number = local.assignment.attempt.task
+    return PartOutput(file, program.writing, number, durable=task.staging is not None)
+
+
+def _first(limit: int) -> Callable[[Any, Any], list[tuple[Any, Any]] | None]:
+    places = iter(range(limit))
+    return lambda key, value: None if next(places, None) is None else [(key, value)]

@@ -1,0 +1,28 @@
+"""What a task is working on, in a file that its worker can read if the process dies."""
+
+import mmap
+from collections.abc import Callable
+from typing import Any
+
+from cartwheel.engine.blame import brief
+
+_SIZE = 8192
+
+
+class Trail:
+    def __init__(self, path: str) -> None:
+        with open(path, "w+b") as file:
+            file.write(bytes(_SIZE))
+            file.flush()
+            self._view = mmap.mmap(file.fileno(), _SIZE)
+
+    def mark(self, place: str) -> None:
+        text = place.encode(errors="backslashreplace")[: _SIZE - 1] + b"\0"
+        self._view[: len(text)] = text
+
+    def marking_keys(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def marked(key: Any, *values: Any) -> Any:
+            self.mark(f"at key {brief(key)}")
+            return function(key, *values)
+
+        return marked

@@ -1,0 +1,1 @@
+"""The output formats whose columns have names. The kernel writes the others."""

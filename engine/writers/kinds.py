@@ -1,0 +1,120 @@
+"""The type of a Parquet column, from all its values.
+
+pyarrow's own inference sees one batch, and silently makes dates of datetimes and bytes of str.
+"""
+
+import importlib
+import sys
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+from cartwheel.engine.blame import PluginError, brief, type_name
+from cartwheel.engine.kernel.keys import plain_scalar
+from cartwheel.model.limits import LIMITS
+
+# None while only None was seen; a scalar's name; a Decimal's places; [item]; or {field: kind}
+Kind = str | int | list["Kind"] | dict[str, "Kind"] | None
+
+_SCALARS = {bool, float, str, bytes, date, timedelta}
+_LARGE_INT, _AWARE = "int over 64 bits", "datetime with a time zone"
+_WIDER: dict[frozenset[str], Kind] = {
+    frozenset({"int", "float"}): "float",
+    frozenset({"int", _LARGE_INT}): _LARGE_INT,
+}
+
+
+def plain(item: Any) -> Any:
+    """Without NumPy's types, subclasses or tuples."""
+    if type(item := plain_scalar(item)) in _SCALARS or type(item) is int or item is None:
+        return item
+    if isinstance(item, list | tuple):
+        return [plain(part) for part in item]
+    if isinstance(item, dict):
+        return {plain(name): plain(part) for name, part in item.items()}
+    if (numpy := sys.modules.get("numpy")) and isinstance(item, numpy.ndarray):
+        return plain(list(item) if item.ndim else item[()])
+    return item
+
+
+def kind_of(item: Any) -> Kind:
+    match item:
+        case None:
+            return None
+        case _ if type(item) in _SCALARS:
+            return type(item).__name__
+        case int():
+            return "int" if -(1 << 63) <= item < 1 << 63 else _LARGE_INT
+        case datetime():
+            return "datetime" if item.utcoffset() is None else _AWARE
+        case time(tzinfo=None):
+            return "time"
+        case Decimal() if isinstance(exponent := item.as_tuple().exponent, int):
+            return max(-exponent, 0)
+        case list():
+            common: Kind = None
+            for part in item:
+                common = common_kind(common, kind_of(part), "a list")
+            return [common]
+        case dict() if all(isinstance(name, str) for name in item):
+            return {name: kind_of(part) for name, part in item.items()}
+    raise PluginError(
+        f"a {type_name(item)} cannot be written as Parquet: {brief(item)}. "
+        "Convert it to a str, number, date, list, or dict with str keys"
+    )
+
+
+def common_kind(one: Kind, other: Kind, column: str) -> Kind:
+    if one is None or other is None or one == other:
+        return other if one is None else one
+    match one, other:
+        case str(), str() if wider := _WIDER.get(frozenset({one, other})):
+            return wider
+        case (int(first), int(second)):
+            return max(first, second)
+        case (int(places), "int") | ("int", int(places)):
+            return places
+        case list([first]), list([second]):
+            return [common_kind(first, second, column)]
+        case dict(first), dict(second):
+            if len(names := first | second) > LIMITS.columns:
+                raise PluginError(
+                    f"the dicts in {column} have over {LIMITS.columns:,} keys. Emit lists of them"
+                )
+            return {name: common_kind(first.get(name), second.get(name), name) for name in names}
+    kinds = " and ".join(sorted(map(_name_of, (one, other))))
+    raise PluginError(
+        f"in Parquet a column has one type, but {column} holds both {kinds}. Convert them to one"
+    )
+
+
+def _name_of(kind: Kind) -> str:
+    return kind if isinstance(kind, str) else "Decimal" if type(kind) is int else type_name(kind)
+
+
+def arrow_type(kind: Kind) -> Any:
+    arrow = importlib.import_module("pyarrow")
+    match kind:
+        case None:
+            return arrow.null()
+        case int(places):
+            return arrow.decimal128(38, places)
+        case list([item]):
+            return arrow.list_(arrow_type(item))
+        case dict(fields):
+            struct = arrow.struct({name: arrow_type(part) for name, part in fields.items()})
+            # Parquet has no struct without fields.
+            return struct if fields else arrow.map_(arrow.string(), arrow.string())
+    return {
+        "bool": arrow.bool_(),
+        "int": arrow.int64(),
+        _LARGE_INT: arrow.decimal128(38, 0),
+        "float": arrow.float64(),
+        "str": arrow.string(),
+        "bytes": arrow.binary(),
+        "date": arrow.date32(),
+        "time": arrow.time64("us"),
+        "timedelta": arrow.duration("us"),
+        "datetime": arrow.timestamp("us"),
+        _AWARE: arrow.timestamp("us", "UTC"),
+    }[str(kind)]

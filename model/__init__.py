@@ -1,0 +1,1 @@
+"""Jobs, plans, tasks, failures and limits, defined once for every process."""

@@ -1,0 +1,71 @@
+"""Why an attempt failed. Each kind has its own remedy."""
+
+from cartwheel.model.limits import LIMITS, MiB
+from cartwheel.model.plan import Plan
+from cartwheel.model.tasks import RunRef, TaskResult
+from cartwheel.model.wire import message
+
+TOO_MUCH_TO_COLLECT = (
+    f"collect() brings at most {LIMITS.collected_bytes // MiB} MiB of pairs. "
+    "Reduce them first, give it a limit, or join them and do not collect"
+)
+
+
+@message
+class Refusal:
+    """The job cannot start as it was submitted."""
+
+    message: str
+
+
+@message
+class JobError:
+    """The user's code or data is at fault, so another try would end the same way."""
+
+    message: str
+
+
+@message
+class RunsLost:
+    """Not the reader's fault: the tasks that made these runs are redone."""
+
+    message: str
+    runs: tuple[RunRef, ...]
+
+
+@message
+class Crash:
+    """The process died or its machine let it down: try again, elsewhere if possible.
+
+    If it `is_of_process`, that may be the task's fault. Anything else is its worker's.
+    """
+
+    message: str
+    is_of_process: bool = False
+
+
+Failure = Refusal | JobError | RunsLost | Crash
+Outcome = Plan | TaskResult | Failure
+
+
+class Failed(Exception):
+    """Carries a failure from where it is found to where it is reported."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+class CartwheelError(Exception):
+    """An error whose message is written for the user."""
+
+
+class Refused(CartwheelError):
+    """Nothing was started. The message says what to change."""
+
+
+def too_new(what: str, version: int, known: int) -> Refused:
+    return Refused(
+        f"{what} has format version {version}, and this Cartwheel reads only up to {known}. "
+        "Upgrade Cartwheel, or use another store"
+    )

@@ -1,0 +1,77 @@
+"""What is kept of a job beside its report, and of a published plugin. Both are stored."""
+
+import json
+from dataclasses import field
+from typing import TypeVar
+
+from cartwheel.model import wire
+from cartwheel.model.failures import Refused, too_new
+from cartwheel.model.plan import Description
+from cartwheel.model.request import JobRequest
+from cartwheel.model.software import Software
+
+HISTORY_VERSION = 1
+PLUGIN_NAME = r"[a-z0-9][a-z0-9_.-]{0,63}"
+
+T = TypeVar("T")
+
+
+@wire.message
+class Tried:
+    """One attempt, by the master's clock. `outcome` is won, failed, stopped or running."""
+
+    name: str
+    stage: int
+    task: int
+    worker: str
+    started: float
+    ended: float
+    outcome: str
+    is_backup: bool
+    why: str = ""
+    bytes_in: int = 0
+    records_in: int = 0
+
+    @property
+    def is_unusual(self) -> bool:
+        return self.is_backup or self.outcome in ("failed", "stopped")
+
+
+@wire.message
+class JobHistory:
+    """The `request` lacks its lists of files and its `--env` values.
+
+    `parts` are the size and checksum of each, if they were joined into one file.
+    """
+
+    request: JobRequest
+    input_files: int
+    input_bytes: int
+    parents: tuple[tuple[int, ...], ...]
+    attempts: tuple[Tried, ...]
+    parts: tuple[tuple[int, int], ...] = ()
+    first_rejects: tuple[tuple[str, str, str], ...] = ()
+    had_stream: bool = False
+    format_version: int = HISTORY_VERSION
+
+
+@wire.message
+class Published:
+    """A past job that is run again is one with no version, and may have `side_files`."""
+
+    name: str
+    version: str
+    at: float
+    description: Description
+    software: Software
+    side_files: dict[str, str] = field(default_factory=dict)
+    format_version: int = HISTORY_VERSION
+
+
+def decode_stored(data: bytes, expected: type[T], what: str) -> T:
+    try:
+        if (version := json.loads(data)["format_version"]) > HISTORY_VERSION:
+            raise too_new(what, version, HISTORY_VERSION)
+        return wire.decode(data, expected)
+    except (ValueError, KeyError, TypeError):
+        raise Refused(f"{what} is damaged") from None

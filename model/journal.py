@@ -1,0 +1,58 @@
+"""What a job's journal records: the decisions that may not be made twice.
+
+These messages are stored, with all that they hold. A field that is added needs a default, and any
+other change needs a new version and a migration. tests/fixtures/store guards that.
+"""
+
+from cartwheel.model.history import Tried
+from cartwheel.model.plan import Plan
+from cartwheel.model.report import Report
+from cartwheel.model.request import JobRequest
+from cartwheel.model.tasks import AttemptId, KeyRange, Output
+from cartwheel.model.wire import message
+
+JOURNAL_VERSION = 1
+
+
+@message
+class Submitted:
+    """Any but the first resumes the job. The request's `--env` values are in `sealed_env`."""
+
+    request: JobRequest
+    at: float
+    sealed_env: bytes = b""
+
+
+@message
+class Planned:
+    plan: Plan
+
+
+@message
+class Divided:
+    """A stage that follows others has its tasks."""
+
+    stage: int
+    tasks: int
+    ranges: tuple[KeyRange, ...]
+
+
+@message
+class Won:
+    output: Output
+
+
+@message
+class Collected:
+    """The round is over."""
+
+
+@message
+class Ended:
+    """`culprit` is the attempt that failed the job."""
+
+    report: Report
+    culprit: AttemptId | None
+
+
+Entry = Submitted | Planned | Divided | Won | Collected | Tried | Ended

@@ -1,0 +1,105 @@
+"""Every bound on size, waiting and retrying. A name ends in its unit."""
+
+from dataclasses import dataclass
+
+KiB = 1 << 10
+MiB = 1 << 20
+GiB = 1 << 30
+
+
+@dataclass(frozen=True)
+class Limits:
+    # What a job may bring
+    record_bytes: int = 64 * MiB
+    encoded_pair_bytes: int = 512 * MiB
+    key_depth: int = 100
+    input_files: int = 250_000
+    tasks_per_stage: int = 100_000
+    counters: int = 10_000
+    columns: int = 10_000
+    collected_bytes: int = 64 * MiB
+    skipped_records: int = 100_000
+    rejects_chars: int = 64 * MiB
+    running_jobs: int = 32
+    queued_jobs: int = 1000
+    task_memory_share: float = 0.8
+    upload_bytes: int = 1_000_000_000
+    upload_files: int = 1000
+    attempts_kept: int = 200_000
+    ray_workers: int = 1000
+    plugin_bytes: int = 512 * MiB
+    default_cache_bytes: int = 20 * GiB
+    cache_entries: int = 2000
+    default_memory_bytes: int = 256 * MiB
+    least_memory_bytes: int = 1 * MiB
+    most_memory_bytes: int = 16 * GiB
+
+    # How work is divided
+    least_split_bytes: int = 16 * KiB
+    most_split_bytes: int = 64 * MiB
+    range_bytes: int = 64 * MiB
+    sample_key_bytes: int = 4 * KiB
+    merge_runs: int = 128
+    fetch_streams: int = 8
+    open_channels: int = 256
+    runs_per_message: int = 64
+    resident_group_bytes: int = 1 * MiB
+
+    # Reading
+    block_bytes: int = 2 * MiB
+    blocks_ahead: int = 8
+    blocks_kept: int = 64
+    csv_evidence_rows: int = 1_000_000
+    recounted_bytes: int = 1 * GiB
+
+    # Retries
+    storage_tries: int = 6
+    crashes_per_task: int = 3
+    losses_per_task: int = 10
+    backups_per_task: int = 2
+    straggler_s: float = 10
+    straggler_factor: float = 3
+    stuck_s: float = 10
+    strikes_per_worker: int = 3
+    first_rest_s: float = 30
+    longest_rest_s: float = 600
+
+    # Waits
+    connect_s: float = 5
+    consul_s: float = 5
+    consul_watch_s: int = 10
+    heartbeat_s: float = 1
+    silence_s: int = 8
+    leader_s: int = 4
+    vanished_caller_s: float = 10
+    no_client_s: float = 60
+    no_master_s: float = 300
+    no_store_s: float = 60
+    drain_s: float = 30
+    resumable_s: float = 24 * 3600
+    uploads_kept_s: float = 7 * 24 * 3600
+    autoscaler_s: float = 600
+    idle_worker_s: float = 10
+    housekeeping_s: float = 360
+    first_worker_s: float = 3
+    no_worker_s: float = 60
+    progress_s: float = 0.2
+    hello_s: float = 60
+    install_s: float = 600
+    build_s: float = 3600
+    wheel_in_use_s: float = 3600
+    transfer_s: float = 600
+    survey_s: float = 60
+    web_s: float = 60
+    stop_s: float = 10
+
+    # Messages and logs
+    chunk_bytes: int = 1 * MiB
+    message_bytes: int = 256 * MiB
+    error_chars: int = 20_000
+    attempt_log_bytes: int = 4 * MiB
+    job_log_bytes: int = 64 * MiB
+    all_logs_bytes: int = 1 * GiB
+
+
+LIMITS = Limits()

@@ -1,0 +1,111 @@
+"""A job's graph of stages, as its driver plans it, one round for each `collect` and one to end."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import Literal
+
+from cartwheel.model.files import InputFile
+from cartwheel.model.wire import message
+
+# Floats are counted as fractions, so that a total does not depend on how tasks were divided.
+Counts = dict[str, int | Fraction]
+
+
+@message
+class Piece:
+    """The records of a file that begin at a byte in [start, end)."""
+
+    file: InputFile
+    start: int
+    end: int
+
+
+@message
+class Split:
+    """The input of one map task."""
+
+    pieces: tuple[Piece, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(piece.end - piece.start for piece in self.pieces)
+
+
+@message
+class Stage:
+    """Has a task for each of its splits, each key range of its parents' runs, or each such run;
+    or else one task that reads all the runs.
+
+    It leaves runs for other stages, rows for the driver, or parts of the job's output.
+    `program` is pickled user code, which only task processes open.
+    """
+
+    name: str
+    program: bytes
+    splits: tuple[Split, ...] = ()
+    parents: tuple[int, ...] = ()
+    reads: Literal["splits", "ranges", "runs", "all"] = "splits"
+    leaves: Literal["runs", "rows", "parts"] = "runs"
+    # What its splits and its runs mean: the input format, and how pairs are grouped
+    signature: str = ""
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        """With the same signature too, one stage's finished tasks can stand in for another's."""
+        files = {piece.file.path for split in self.splits for piece in split.pieces}
+        return self.name, self.parents, self.reads, self.leaves, files
+
+
+@message
+class Target:
+    """What a round is for: the pairs of these stages, in order. Several outputs have names."""
+
+    name: str
+    stages: tuple[int, ...]
+    columns: tuple[str, ...] = ()
+    limit: int | None = None
+
+
+@message
+class Option:
+    """`default` is as it would be typed, or None if the option must be given."""
+
+    name: str
+    kind: str
+    default: str | None
+    help: str
+    takes_files: bool
+    # For a form. `scalar` is the type of the value, or of each item: int, float or str.
+    scalar: str = "str"
+    choices: tuple[str, ...] = ()
+    is_list: bool = False
+    is_optional: bool = False
+
+
+@message
+class Description:
+    doc: str
+    inputs: tuple[str, ...]
+    options: tuple[Option, ...]
+
+
+@message
+class Plan:
+    """Adds `stages`, numbered from `first_stage`. Parents come before their children.
+
+    The runs of `kept` stages are wanted in a later round. `counters` are the flow's own so far.
+    """
+
+    first_stage: int
+    stages: tuple[Stage, ...]
+    targets: tuple[Target, ...]
+    is_last: bool
+    kept: tuple[int, ...]
+    counters: Counts
+    native_kernel: bool
+    description: Description | None = None
+    # The stages of the rounds that a new driver has had to replay
+    earlier: tuple[Stage, ...] = ()
+
+    def numbered_stages(self) -> Iterable[tuple[int, Stage]]:
+        return enumerate(self.earlier + self.stages, self.first_stage - len(self.earlier))

@@ -1,0 +1,149 @@
+"""What the master tells a client: progress while the job runs, and a report at its end."""
+
+from dataclasses import asdict, field, replace
+from typing import Any, Literal
+
+from cartwheel.model.failures import too_new
+from cartwheel.model.plan import Plan
+from cartwheel.model.wire import message
+
+REPORT_VERSION = 1
+
+Status = Literal["succeeded", "failed", "refused", "cancelled", "checked", "queued", "running"]
+
+
+@message
+class Accepted:
+    job_id: str
+    master_publishes: bool
+
+
+@message
+class StageProgress:
+    """`tasks` is 0 until the stage's input has been partitioned."""
+
+    name: str
+    tasks: int
+    done: int
+    fraction: float
+
+
+@message
+class Progress:
+    phase: Literal[
+        "queued",
+        "planning",
+        "running",
+        "waiting for workers",
+        "waiting for a master",
+        "waiting for its client",
+        "committing",
+    ]
+    stages: tuple[StageProgress, ...]
+
+    @property
+    def fraction(self) -> float:
+        """Of this round."""
+        return sum(stage.fraction for stage in self.stages) / max(len(self.stages), 1)
+
+
+@message
+class Transfer:
+    """The client's own progress, in bytes."""
+
+    verb: Literal["uploading", "downloading"]
+    done: int
+    total: int
+
+
+@message
+class HotKey:
+    key: str
+    values: int
+    share: float
+
+
+@message
+class StageStats:
+    """Of the attempts that count, except for `attempts`. Times are Unix times, or in seconds."""
+
+    name: str
+    tasks: int
+    attempts: int
+    workers: int
+    records_in: int
+    records_out: int
+    records_combined: int
+    bytes_in: int
+    bytes_out: int
+    bytes_shuffled: int
+    spills: int
+    bytes_spilled: int
+    start: float | None
+    end: float | None
+    median_task_s: float
+    slowest_task_s: float
+    hot_keys: tuple[HotKey, ...]
+    # The tasks that a resume kept from the earlier code
+    kept: tuple[int, ...] = ()
+
+
+@message
+class OutputStats:
+    name: str
+    rows: int
+    columns: tuple[str, ...]
+
+
+@message
+class Report:
+    job_id: str | None
+    name: str
+    status: Status
+    duration: float
+    output: str | None
+    counters: dict[str, int | float]
+    error: str | None
+    stages: tuple[StageStats, ...] = ()
+    outputs: tuple[OutputStats, ...] = ()
+    warnings: tuple[str, ...] = ()
+    native_kernel: bool = True
+    log: str | None = None
+    python: str | None = None
+    packages: dict[str, str] = field(default_factory=dict)
+    submitted: float = 0
+    # How many records `--skip-bad` set aside, and the file that they are in
+    rejected: int = 0
+    rejects: str | None = None
+    # For a job that only asked for it
+    plan: Plan | None = None
+
+    @classmethod
+    def unstarted(cls, name: str, status: Status, error: str | None) -> "Report":
+        """For a job that no master has a record of."""
+        return cls(None, name, status, duration=0, output=None, counters={}, error=error)
+
+    def as_json(self) -> dict[str, Any]:
+        fields = asdict(replace(self, plan=None))
+        del fields["plan"]
+        stats = {"stages": list(fields.pop("stages")), "native_kernel": fields.pop("native_kernel")}
+        return {"version": REPORT_VERSION, **fields, "stats": stats}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Report":
+        if (version := fields.pop("version")) > REPORT_VERSION:
+            raise too_new(f"the report of job {fields.get('job_id')}", version, REPORT_VERSION)
+        stats = fields.pop("stats")
+        stages = (
+            stage
+            | {
+                "hot_keys": tuple(HotKey(**key) for key in stage["hot_keys"]),
+                "kept": tuple(stage["kept"]),
+            }
+            for stage in stats["stages"]
+        )
+        outputs = (output | {"columns": tuple(output["columns"])} for output in fields["outputs"])
+        fields["stages"] = tuple(StageStats(**stage) for stage in stages)
+        fields["outputs"] = tuple(OutputStats(**output) for output in outputs)
+        fields["warnings"] = tuple(fields["warnings"])
+        return cls(**fields, native_kernel=stats["native_kernel"])

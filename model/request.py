@@ -1,0 +1,85 @@
+"""What a client asks for."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from typing import Literal
+
+from cartwheel.model.files import Compression, Destination, InputFile, LocalFiles
+from cartwheel.model.software import Software
+from cartwheel.model.wire import message
+
+# "pairs" keeps Python objects, for `results()`.
+Format = Literal["tsv", "txt", "csv", "jsonl", "parquet", "pairs"]
+Scalar = str | int | float | bool | None
+OptionValue = Scalar | tuple[Scalar, ...]
+# A dry run plans the first round, and neither it nor a description runs a task.
+Purpose = Literal["run", "dry run", "describe"]
+
+SOLE_INPUT = ""
+# The package that holds the side files, and a link to it in each process's working directory
+SIDE_FILES = "cartwheel_side_files"
+JOB_ID = r"\d{8}-\d{6}-[0-9a-f]{12}"
+
+
+def new_job_id() -> str:
+    """Ids sort by time."""
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(6)}"
+
+
+@message
+class Arguments:
+    """All of a request that does not depend on the plugin or the cluster.
+
+    Without a `destination`, the client takes the rows.
+    """
+
+    inputs: dict[str, tuple[InputFile, ...]]
+    local_files: LocalFiles
+    params: dict[str, OptionValue]
+    destination: Destination | None
+    format: Format
+    compression: Compression | None
+    encoding: str
+    maps: int | None
+    reducers: int | None
+    max_tasks: int | None
+    memory: int
+    skip_bad: int
+    task_timeout: float | None
+    is_detached: bool
+
+    def files(self) -> Iterator[InputFile]:
+        return (file for files in self.inputs.values() for file in files)
+
+    @property
+    def suffix(self) -> str:
+        return f"{self.format}.{self.compression}" if self.compression else self.format
+
+
+@message
+class Origin:
+    """The plugin and inputs as they were named in `folder`, so that a resume can look again.
+
+    A published plugin has its name there, and a `version`.
+    """
+
+    folder: str
+    plugin: str | None
+    inputs: dict[str, tuple[str, ...]]
+    version: str = ""
+
+
+@message
+class JobRequest(Arguments):
+    """`side_files` maps each path that an option names to where the job's processes find it."""
+
+    id: str
+    name: str
+    software: Software
+    purpose: Purpose
+    side_files: dict[str, str]
+    origin: Origin
+    upload_bytes: int = 0
+    is_resumed: bool = False
+    potential_slots: int = 0

@@ -1,0 +1,58 @@
+"""The code that a job runs, and the Pythons that can run it."""
+
+from cartwheel.model.wire import message
+
+ANY_PLATFORM = "any"
+
+
+@message
+class Interpreter:
+    """`version` is like 3.12.4. `platform` is in uv's words, like x86_64-manylinux_2_28."""
+
+    version: str
+    platform: str
+
+    @property
+    def minor(self) -> str:
+        return self.version.rpartition(".")[0]
+
+
+@message
+class Wheel:
+    filename: str
+    digest: str
+
+
+@message
+class Plugin:
+    """`module` defines the job. `packages` are the top-level names of the plugin's own code.
+
+    `declaring` tells its author how to add a dependency, with NAME in the dependency's place.
+    """
+
+    module: str
+    packages: tuple[str, ...]
+    declaring: str
+
+
+@message
+class Software:
+    """`own` wheels change with each edit, and `dependencies`, given for each platform, seldom do.
+
+    `python` is one minor version. Pickled code can go to the client only if `client_python` is too.
+    """
+
+    plugin: Plugin
+    own: tuple[Wheel, ...]
+    dependencies: dict[str, tuple[Wheel, ...]]
+    versions: dict[str, str]
+    python: str
+    requires_python: str
+    client_python: str
+    env: dict[str, str]
+
+    def dependencies_on(self, platform: str) -> tuple[Wheel, ...]:
+        return self.dependencies.get(platform, ())
+
+    def all_wheels(self) -> tuple[Wheel, ...]:
+        return tuple(dict.fromkeys(sum(self.dependencies.values(), self.own)))

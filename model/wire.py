@@ -1,0 +1,106 @@
+"""Messages as JSON, for gRPC and for the socket between a worker and its task processes.
+
+Only classes marked `@message` are ever built, so reading a message runs nobody's code.
+"""
+
+import binascii
+import json
+import socket
+import struct
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, TypeVar, dataclass_transform
+
+from cartwheel.model.limits import LIMITS
+
+# Raise this when a message or the run format changes. Processes compare it when they meet.
+PROTOCOL = 1
+
+FRAME_HEADER = struct.Struct("<I")
+
+T = TypeVar("T")
+_CLASSES: dict[str, type] = {}
+
+
+class BadMessage(ValueError):
+    pass
+
+
+@dataclass_transform(frozen_default=True)
+def message(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen dataclass that can be sent. Its sequences must be tuples, and only a
+    field itself may be a dict.
+    """
+    _CLASSES[cls.__name__] = cls
+    return dataclass(frozen=True)(cls)
+
+
+def encode(item: object) -> bytes:
+    return json.dumps(item, separators=(",", ":"), default=_flatten, check_circular=False).encode()
+
+
+def decode(data: bytes, expected: type[T]) -> T:
+    try:
+        item = json.loads(data, object_hook=_revive)
+    except (ValueError, TypeError, KeyError, ArithmeticError, RecursionError) as error:
+        raise BadMessage(f"unreadable message: {error!r}") from error
+    if not isinstance(item, expected):
+        raise BadMessage(f"expected {expected.__name__}, got {type(item).__name__}")
+    return item
+
+
+def frame(item: object) -> bytes:
+    """The message behind its length, for a stream socket."""
+    data = encode(item)
+    return FRAME_HEADER.pack(len(data)) + data
+
+
+def receive(connection: socket.socket, expected: type[T]) -> T:
+    """Blocks. Raises EOFError if the other end has gone."""
+    (size,) = FRAME_HEADER.unpack(_read(connection, FRAME_HEADER.size))
+    if size > LIMITS.message_bytes:
+        raise BadMessage("the message is too large")
+    return decode(_read(connection, size), expected)
+
+
+def _read(connection: socket.socket, size: int) -> bytes:
+    data = bytearray()
+    while len(data) < size:
+        if not (more := connection.recv(size - len(data))):
+            raise EOFError
+        data += more
+    return bytes(data)
+
+
+def _flatten(item: object) -> object:
+    """Called for what JSON itself cannot write."""
+    if _CLASSES.get(kind := type(item).__name__) is type(item):
+        fields = {"$": kind, **vars(item)}
+        for name, part in fields.items():
+            if isinstance(part, dict):
+                fields[name] = {"$": "dict", "items": tuple(part.items())}
+        return fields
+    if isinstance(item, bytes):
+        return {"$": "bytes", "base64": binascii.b2a_base64(item, newline=False).decode()}
+    if isinstance(item, Fraction):
+        return {"$": "fraction", "ratio": item.as_integer_ratio()}
+    raise TypeError(f"a {kind} cannot be sent")
+
+
+def _revive(fields: dict[str, Any]) -> object:
+    match fields.pop("$"):
+        case "bytes":
+            return binascii.a2b_base64(fields["base64"])
+        case "dict":
+            return dict(_tupled(fields["items"]))
+        case "fraction":
+            return Fraction(*fields["ratio"])
+        case kind:
+            for name, part in fields.items():
+                if type(part) is list:
+                    fields[name] = _tupled(part)
+            return _CLASSES[kind](**fields)
+
+
+def _tupled(items: list[Any]) -> tuple[Any, ...]:
+    return tuple([_tupled(item) if type(item) is list else item for item in items])

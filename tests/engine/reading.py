@@ -1,0 +1,41 @@
+"""Reads files as map tasks do."""
+
+import os
+from itertools import pairwise
+from pathlib import Path
+
+from cartwheel import Lines
+from cartwheel.engine.kernel import Mapper, Sink
+from cartwheel.engine.meter import Meter
+from cartwheel.engine.readers import csv_borders
+from cartwheel.engine.readers.opening import Opener
+from cartwheel.engine.readers.reading import Reader
+from cartwheel.engine.splits import plan_splits
+from cartwheel.model.files import InputFile, version_of
+from cartwheel.model.plan import Piece
+
+LINES = Lines()
+
+
+def described(data, name="input"):
+    Path(name).write_bytes(data)
+    return InputFile(name, os.path.abspath(name), len(data), version_of(os.stat(name)))
+
+
+def read(pieces, format=LINES, encoding="utf-8", on_record=lambda record: None):
+    records = []
+    sink = Mapper(lambda source, record: records.append(record) or on_record(record), Sink())
+    for number, piece in enumerate(pieces):
+        if number % 3 != 2:  # as if in another process
+            csv_borders._latest.clear()
+        Reader(format, encoding, Opener(fetch=bytes), sink, Meter()).read([piece])
+    return records
+
+
+def cut(file, *offsets):
+    return [Piece(file, *ends) for ends in pairwise([0, *offsets, file.size]) if ends[0] < ends[1]]
+
+
+def planned(files, count, format=LINES, encoding="utf-8"):
+    splits = plan_splits(files, count, lambda file: format.is_splittable(file, encoding))
+    return [piece for split in splits for piece in split.pieces]

@@ -1,0 +1,44 @@
+import os
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+from tools import ROOT
+
+RUN_WITH_THAT_KERNEL = """
+import importlib.util, sys, pytest
+
+class Finder:
+    def find_spec(name, path, target=None):
+        if name == "cartwheel.engine.kernel.native":
+            return importlib.util.spec_from_file_location(name, sys.argv[1])
+
+sys.meta_path.insert(0, Finder)
+from cartwheel.engine.kernel import native
+assert native.__file__ == sys.argv[1]
+sys.exit(pytest.main(["-q", "-x", "--timeout=0", *sys.argv[2:]]))
+"""
+
+
+@pytest.mark.soak
+def test_the_kernels_tests_under_the_address_sanitizer(tmp_path):
+    (source,), kernel = (ROOT / "build" / "cython").rglob("native.c"), tmp_path / "native.abi3.so"
+    flags = ["-shared", "-fPIC", "-O1", "-g", "-fsanitize=address", "-DPy_LIMITED_API=0x030B0000"]
+    subprocess.run(
+        ["gcc", *flags, "-I", sysconfig.get_path("include"), source, "-o", kernel], check=True
+    )
+    libraries = [
+        subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    # Python keeps memory until it exits, so other tests look for leaks.
+    settings = {
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "PYTHONMALLOC": "malloc",
+    }
+    tests = [f"tests/engine/test_{name}.py" for name in ("encodings", "shuffle", "runs")]
+    command = [sys.executable, "-P", "-c", RUN_WITH_THAT_KERNEL, kernel, *tests, "-k", "not twin"]
+    assert subprocess.run(command, cwd=ROOT, env=os.environ | settings, check=False).returncode == 0

@@ -1,0 +1,400 @@
+"""Whole shuffles through each kernel, against a model that knows nothing of bytes."""
+
+import gc
+import io
+import math
+import pickle
+import random
+import sys
+import tempfile
+import tracemalloc
+import zlib
+from collections.abc import Sequence
+from datetime import timedelta
+from decimal import Decimal
+from fractions import Fraction
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from cartwheel import Count, Max, Mean, Min, Sum, Top
+from cartwheel.engine.blame import PluginError
+from cartwheel.engine.kernel import native, twin
+from cartwheel.engine.kernel.rules import Grouping
+from tests.engine import generators
+from tests.engine.generators import order_of
+
+
+def written(kernel, fill):
+    blocks = []
+    writer = kernel.BlockWriter(blocks.append)
+    fill(writer)
+    writer.flush()
+    return blocks
+
+
+def merger(kernel, runs, grouping, low=b"", high=b"\xff"):
+    return kernel.Merger([iter(run) for run in runs], low, high, grouping, tempfile.TemporaryFile)
+
+
+def mapped(kernel, pairs, grouping, memory):
+    spills = []
+
+    def spill():
+        spills.append(written(kernel, grouper.drain))
+
+    grouper = kernel.Grouper(grouping, memory, spill, tempfile.TemporaryFile)
+    grouper.add_pairs(pairs)
+    spill()
+    return written(kernel, merger(kernel, spills, grouping).copy_to)
+
+
+def shuffle(kernel, pairs, grouping, function=None, *, chance=None, reducing_kernel=None):
+    """With `chance`, the maps, spills and key ranges are all random."""
+    reducing_kernel = reducing_kernel or kernel
+    borders, memory, cuts = [], 1 << 26, []
+    if chance:
+        borders = sorted(chance.choices(range(len(pairs)), k=chance.randrange(5)))
+        memory = chance.choice([1, 40_000, 1 << 26])
+    parts = pairwise([0, *borders, len(pairs)])
+    runs = [mapped(kernel, pairs[start:end], grouping, memory) for start, end in parts]
+    if chance:
+        blocks = chance.choices([block for run in runs for block in run], k=chance.randrange(5))
+        keys = [kernel.routing_key_at(block, chance.randrange(len(block))) for block in blocks]
+        cuts = sorted(chance.choice([key, key + b"\xfe", key[:3]]) for key in keys)
+    results = []
+    sink = reducing_kernel.Mapper(
+        lambda key, value: results.append((key, value)), reducing_kernel.Sink()
+    )
+    for low, high in pairwise([b"", *cuts, b"\xff"]):
+        merger(reducing_kernel, runs, grouping, low, high).reduce(function, sink)
+    return results
+
+
+def modelled(pairs, reduce, partition=lambda key: None):
+    groups = {}
+    for key, value in pairs:
+        groups.setdefault(order_of(key), (key, []))[1].append(value)
+    ordered = sorted(groups.values(), key=lambda g: (order_of(partition(g[0])), order_of(g[0])))
+    return [(key, reduce(values)) for key, values in ordered]
+
+
+def random_pairs(chance, make_value):
+    keys = [generators.key(chance) for _ in range(chance.choice([3, 40, 600]))]
+    return [(chance.choice(keys), make_value(chance)) for _ in range(900)]
+
+
+def grouping_of(reducer):
+    return Grouping(fold=reducer.fold, keep=reducer.keep, rank=reducer.rank)
+
+
+def listed(key, values):
+    return list(values)
+
+
+def route(key):
+    return -order_of(key)[0] % 3 / 2
+
+
+def exact(values, divisor=None):
+    total = sum(map(Fraction, values)) / (divisor or 1)
+    if any(isinstance(value, float) for value in values):
+        return float(total)
+    if any(isinstance(value, Fraction) for value in values):
+        return total
+    return float(total) if divisor else int(total)
+
+
+@pytest.fixture(
+    params=[(native, native), (twin, twin), (native, twin), (twin, native)],
+    ids=["native", "twin", "native-to-twin", "twin-to-native"],
+)
+def check(request):
+    mapping, reducing = request.param
+
+    def check(chance, pairs, grouping, function, expected):
+        results = shuffle(
+            mapping, pairs, grouping, function, chance=chance, reducing_kernel=reducing
+        )
+        assert list(map(repr, results)) == list(map(repr, expected))
+
+    return check
+
+
+@pytest.fixture(params=range(8))
+def chance(request):
+    return random.Random(request.param)
+
+
+def test_groups_come_in_key_order_with_values_in_input_order(check, chance):
+    pairs = random_pairs(chance, generators.value)
+    check(chance, pairs, Grouping(), listed, modelled(pairs, list))
+
+
+def test_partition_orders_by_routing_key_first(check, chance):
+    pairs = random_pairs(chance, generators.value)
+    check(chance, pairs, Grouping(partition=route), listed, modelled(pairs, list, route))
+
+
+def test_sorted_values_keep_ties_and_the_first_spelling_of_the_key(check, chance):
+    pairs = random_pairs(chance, lambda chance: (generators.key(chance), chance.random()))
+    expected = modelled(pairs, lambda values: sorted(values, key=lambda v: order_of(v[0])), route)
+    check(chance, pairs, Grouping(route, value_order=lambda value: value[0]), listed, expected)
+
+
+def test_combine_sees_neighbouring_values_in_order(check, chance):
+    def join(key, values):
+        return "".join(values)
+
+    pairs = random_pairs(chance, generators.text)
+    check(chance, pairs, Grouping(combine=join), join, modelled(pairs, "".join))
+
+
+@pytest.mark.parametrize(
+    ("reducer", "make_value", "model"),
+    [
+        (Count, generators.value, len),
+        (Sum, generators.number, exact),
+        (Sum, lambda chance: chance.uniform(-1, 1) * 10 ** chance.randrange(30), math.fsum),
+        (Sum, lambda chance: chance.choice([1, -1, 2**62, -(2**62)]), sum),
+        (Mean, generators.number, lambda values: exact(values, len(values))),
+        (Min, generators.key, lambda values: min(values, key=order_of)),
+        (Max, generators.key, lambda values: max(values, key=order_of)),
+        (Top(3), generators.key, lambda values: sorted(values, key=order_of, reverse=True)[:3]),
+        (Top(50, len), generators.text, lambda values: sorted(values, key=len, reverse=True)[:50]),
+    ],
+)
+def test_built_in_reducers(check, chance, reducer, make_value, model):
+    pairs = random_pairs(chance, make_value)
+    expected = modelled(pairs, model)
+    check(chance, pairs, grouping_of(reducer), None, expected)
+    assert repr(modelled(pairs, lambda values: reducer(None, values))) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("values", "total"),
+    [
+        ([0.1] * 10, 1.0),
+        ([1e308, 1e308, -1e308], 1e308),
+        ([1.7e308, 1.7e308], math.inf),
+        ([math.inf, 1.0, -math.inf], math.nan),
+        ([2**53, 1, 1.0], 2.0**53 + 2),
+        ([-0.0], 0.0),
+        ([True, True], 2),
+        ([1, -1], 0),
+        ([Decimal("1e30"), Decimal("0.10"), Decimal("-1e30")], Decimal("0.10")),
+        ([timedelta(1), timedelta(2)], timedelta(3)),
+    ],
+)
+def test_sums_are_exact(kernel, chance, values, total):
+    pairs = [("key", value) for value in values]
+    assert repr(shuffle(kernel, pairs, grouping_of(Sum), chance=chance)) == repr([("key", total)])
+
+
+@pytest.mark.parametrize(
+    ("values", "message"), [(["1"], "got the str '1'"), ([Decimal(1), 0.5], "Decimals cannot")]
+)
+def test_sum_refuses_what_it_cannot_add(kernel, values, message):
+    with pytest.raises(PluginError, match=message):
+        shuffle(kernel, [("key", value) for value in values], grouping_of(Sum))
+
+
+@pytest.mark.parametrize(
+    ("reducer", "result"), [(Sum, 150_000 * 149_999 / 2), (Top(2), [149_999.0, 149_998.0])]
+)
+def test_a_fold_outgrows_its_buffer(kernel, reducer, result):
+    pairs = [("key", float(number)) for number in range(150_000)]
+    assert shuffle(kernel, pairs, grouping_of(reducer)) == [("key", result)]
+
+
+@pytest.mark.parametrize("count", [3, 3000], ids=["in memory", "on disk"])
+def test_values_is_a_read_only_sequence(kernel, count):
+    expected = [[number, "x" * 1000] for number in range(count)]
+    ((_, values),) = shuffle(kernel, [(1, value) for value in expected], Grouping(), lambda _, v: v)
+    values[0].append("changed")
+    assert isinstance(values, Sequence)
+    assert len(values) == count
+    assert values == list(values) == expected == pickle.loads(pickle.dumps(values))
+    assert (values[-1], values[1], values[::-2]) == (expected[-1], expected[1], expected[::-2])
+    assert values.index(expected[2]) == 2
+    with pytest.raises(IndexError):
+        values[count]
+    with pytest.raises(AttributeError, match=r"use sorted\(values\)"):
+        values.sort()
+
+
+def test_keys_as_large_as_a_record_that_differ_only_at_the_end():
+    stem = "k" * ((64 << 20) - 1)
+    pairs = [(stem + "b", 1), (stem + "a", 2), (stem + "b", 3)]
+    results = shuffle(native, pairs, Grouping(), listed)
+    assert [(len(key), key[-1], values) for key, values in results] == [
+        (64 << 20, "a", [2]),
+        (64 << 20, "b", [1, 3]),
+    ]
+
+
+def test_many_keys_that_are_prefixes_of_each_other():
+    pairs = [("a" * length, length) for length in random.Random(0).sample(range(3000), 3000)]
+    assert shuffle(native, pairs, grouping_of(Sum)) == sorted(pairs)
+
+
+def test_the_native_kernel_leaks_no_objects():
+    pairs = random_pairs(random.Random(0), generators.key)
+    # Other tests' threads allocate too.
+    ours = [tracemalloc.Filter(True, __file__, all_frames=True)]
+
+    def blocks_held_after_work():
+        for _ in range(5):
+            shuffle(native, pairs, Grouping(route), lambda key, values: [*values, values[-1]])
+            shuffle(native, pairs, grouping_of(Top(2)))
+        # It keeps the names that C code looked up, in slots that depend on their addresses.
+        sys._clear_type_cache()
+        gc.collect()
+        return len(tracemalloc.take_snapshot().filter_traces(ours).traces)
+
+    tracemalloc.start(12)
+    try:
+        before = blocks_held_after_work()
+        assert blocks_held_after_work() - before < 50
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_native_kernel_leaks_no_references_over_ten_million_records():
+    word, number, items = "word" * 2, 10**10, [1.5]
+    pairs = [(word, number), ((word, number), number), (number, number)] * 33_334
+
+    def held():
+        sys._clear_type_cache()
+        gc.collect()
+        return [sys.getrefcount(item) for item in (word, number, items, items[0], pairs[0])]
+
+    before, records = held(), 0
+    for grouping, function, batch in [
+        *[(grouping_of(Sum), None, pairs)] * 80,
+        *[(Grouping(), lambda key, values: sum(values), pairs)] * 19,
+        (Grouping(), lambda key, values: len(list(values)), [(word, items)] * 100_000),
+    ]:
+        assert shuffle(native, batch, grouping, function)
+        records += len(batch)
+    del batch
+    assert (held(), records > 10_000_000) == (before, True)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_native_kernel_survives_malformed_blocks(seed):
+    chance = random.Random(seed)
+    pairs = [((generators.text(chance), index / 2), [index, "v", {1: ()}]) for index in range(20)]
+    (block,) = mapped(native, pairs, Grouping(), 1 << 20)
+    refused = 0
+    for _ in range(2000):
+        cut = block[: chance.randrange(1, len(block))]
+        damaged = cut + chance.randbytes(1) + block[len(cut) + 1 :] * chance.randrange(2)
+        try:
+            native.read_pairs(damaged)
+        except Exception:
+            refused += 1
+    assert 0 < refused < 2000
+
+
+def test_combine_may_return_none_only_for_none(kernel):
+    forgetful = Grouping(combine=lambda key, values: None)
+    assert shuffle(kernel, [(1, None), (1, None)], forgetful, listed) == [(1, [None])]
+    with pytest.raises(PluginError, match="Combine returned None"):
+        shuffle(kernel, [(1, 2), (1, 3)], forgetful, listed)
+
+
+@pytest.mark.parametrize("reducer", [Sum, Mean])
+@pytest.mark.parametrize("kind", [float, np.float32, int])
+def test_arrays_are_summed_exactly_element_by_element(kernel, chance, reducer, kind):
+    def element():
+        if kind is int:
+            return chance.choice([1, -7, 2**61])
+        odd = [math.inf, math.nan, 1e300, -1e300, 5e-324] if kind is float else [math.inf]
+        usual = chance.uniform(-1, 1) * 10.0 ** chance.randrange(-30, 30)
+        return chance.choice(odd) if chance.random() < 0.01 else usual
+
+    arrays = [np.array([element() for _ in range(6)], kind).reshape(2, 3) for _ in range(80)]
+    ((_, total),) = shuffle(
+        kernel, [(0, array) for array in arrays], grouping_of(reducer), chance=chance
+    )
+    columns = zip(*(array.ravel().tolist() for array in arrays), strict=True)
+    assert total.shape == (2, 3)
+    assert repr(total.ravel().tolist()) == repr([reducer(0, column) for column in columns])
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ([np.ones(2), np.ones(1)], "different shapes"),
+        ([np.ones(2), 1], "single numbers"),
+        ([np.array(["a"])], "ints or floats"),
+    ],
+)
+def test_arrays_that_cannot_be_summed(kernel, values, message):
+    with pytest.raises(PluginError, match=message):
+        shuffle(kernel, [(0, value) for value in values], grouping_of(Sum))
+
+
+def test_joins(kernel, chance):
+    keys = [generators.key(chance) for _ in range(60)]
+    sides = [[(chance.choice(keys), chance.random()) for _ in range(size)] for size in (50, 0, 80)]
+    runs = [
+        mapped(kernel, part, Grouping(), 1 << 20)
+        for side in sides
+        for part in (side[:20], side[20:])
+    ]
+    found = []
+    sink = kernel.Mapper(lambda key, value: found.append((key, value)), kernel.Sink())
+    joining = merger(kernel, runs, Grouping())
+    matches, first_keys = joining.join(
+        lambda key, *values: list(map(list, values)), [2, 2, 2], sink
+    )
+
+    tagged = [(key, (side, value)) for side, pairs in enumerate(sides) for key, value in pairs]
+    expected = modelled(
+        tagged, lambda values: [[v for s, v in values if s == side] for side in range(3)]
+    )
+    assert repr(found) == repr(expected)
+    assert matches == sum(bool(values[0] and values[2]) for _, values in expected)
+    assert list(map(len, first_keys)) == [1, 0, 1]
+    assert (joining.values, joining.hottest_values) == (
+        130,
+        max(sum(map(len, v)) for _, v in expected),
+    )
+
+
+@pytest.mark.parametrize("size", [*range(20), 100_003])
+def test_the_checksum_is_zlibs(size):
+    data = random.Random(size).randbytes(size)
+    assert native.crc32(data) == zlib.crc32(data)
+    for given in (data, memoryview(data)):
+        assert native.crc32(given, 2**32 - 5) == zlib.crc32(data, 2**32 - 5)
+
+
+@pytest.mark.parametrize("grouping", [grouping_of(Sum), Grouping(route, fold=Sum.fold)])
+def test_folded_rows_are_written_alike_whether_or_not_keys_are_decoded(chance, grouping):
+    letters = "ab\t\n\\\0\x01é\ud7ff"
+
+    def make_key(depth=0):
+        if depth < 2 and chance.random() < 0.3:
+            return tuple(make_key(depth + 1) for _ in range(chance.randrange(3)))
+        text = "".join(chance.choices(letters, [30, 30, *[1] * 7], k=chance.randrange(20)))
+        return chance.choice([text, text, text, text, len(text), 1.0, None])
+
+    pairs = [(make_key(), 1) for _ in range(3000)]
+    results = []
+    for kernel in (native, twin):
+        writer = kernel.TextWriter((text := io.BytesIO()).write, True)
+        merging = merger(kernel, [mapped(kernel, pairs, grouping, 1 << 26)], grouping)
+        merging.reduce(None, writer)
+        writer.flush()
+        results.append((text.getvalue(), writer.added, merging.values, merging.hottest_key))
+    assert results[0] == results[1]
+
+
+def test_a_folded_key_that_is_not_utf8_is_refused(kernel):
+    run = mapped(kernel, [("a", 1), ("b\udc80", 1)], grouping := grouping_of(Sum), 1 << 26)
+    with pytest.raises(PluginError, match="lone surrogate"):
+        merger(kernel, [run], grouping).reduce(None, kernel.TextWriter(len, True))
