@@ -1,0 +1,1 @@
+"""What master, worker and client share."""

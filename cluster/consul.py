@@ -1,0 +1,148 @@
+"""Discovery and the election of a master, through Consul, and through its outages."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import structlog
+
+from cartwheel.cluster.addresses import Address
+from cartwheel.cluster.consul_api import Agent, ConsulUnavailable
+from cartwheel.cluster.discovery import Member, Role, Update
+from cartwheel.model.limits import LIMITS
+
+log = structlog.get_logger()
+
+
+class _Announcement:
+    def __init__(self, member: Member) -> None:
+        self.member, self.changed, self.is_over = member, threading.Event(), False
+
+    def update(self, member: Member) -> None:
+        self.member = member
+        self.changed.set()
+
+
+class Consul:
+    def __init__(self, address: Address) -> None:
+        self.address = address
+
+    def members(self, role: Role) -> list[Member]:
+        agent = Agent(self.address)
+        try:
+            return agent.members(role)[1]
+        finally:
+            agent.close()
+
+    @contextmanager
+    def watching(self, role: Role, on_change: Callable[[list[Member]], object]) -> Iterator[None]:
+        stopping, telling = threading.Event(), threading.Lock()
+
+        def watch() -> None:
+            # Consul adds up to a sixteenth to the wait.
+            agent = Agent(self.address, LIMITS.consul_watch_s + LIMITS.consul_s)
+            outage = _Outage(f"watching {role}s")
+            index, known = 0, None
+            while not stopping.is_set():
+                try:
+                    latest, members = agent.members(role, after=index)
+                except ConsulUnavailable as error:
+                    outage.begin(error)
+                    index = 0
+                    stopping.wait(LIMITS.heartbeat_s)
+                    continue
+                outage.end()
+                index = latest if latest >= index else 0  # it falls when an agent starts afresh
+                with telling:
+                    if members != known and not stopping.is_set():
+                        on_change(known := members)
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            with telling:
+                stopping.set()
+
+    @contextmanager
+    def announcing(
+        self,
+        role: Role,
+        member: Member,
+        listening: Address,
+        on_lead: Callable[[bool], object] | None = None,
+    ) -> Iterator[Update]:
+        announcement = _Announcement(member)
+        campaign = _Campaign(member, on_lead) if on_lead else None
+
+        def announce() -> None:
+            agent, outage = Agent(self.address), _Outage(f"registering the {role}")
+            registered = None
+            while not announcement.is_over:
+                announcement.changed.clear()
+                try:
+                    if registered != (latest := announcement.member) or not agent.heartbeat(
+                        role, latest
+                    ):
+                        agent.register(role, latest, listening)
+                        if campaign and registered == latest:
+                            campaign.give_way()
+                        registered = latest
+                        log.info("registered in Consul", role=role, name=member.name)
+                    if campaign:
+                        campaign.go_on(agent)
+                    outage.end()
+                except ConsulUnavailable as error:
+                    outage.begin(error)
+                announcement.changed.wait(LIMITS.heartbeat_s)
+            agent.deregister(role, member)  # which also gives up the lock
+
+        thread = threading.Thread(target=announce, daemon=True)
+        thread.start()
+        try:
+            yield announcement.update
+        finally:
+            announcement.is_over = True
+            announcement.changed.set()
+            thread.join(LIMITS.consul_s)
+
+
+class _Campaign:
+    """A leader that cannot reach Consul stays one. Only a lock in other hands deposes it."""
+
+    def __init__(self, member: Member, on_lead: Callable[[bool], object]) -> None:
+        self._member, self._on_lead = member, on_lead
+        self._session: str | None = None
+        self._leads: bool | None = None
+        self._not_before = 0.0
+
+    def give_way(self) -> None:
+        """Consul has forgotten us. If it forgot the leader too, that one should be first."""
+        self._not_before = 0 if self._leads else time.monotonic() + LIMITS.leader_s
+
+    def go_on(self, agent: Agent) -> None:
+        if (holder := agent.lock_holder(self._member)) is None:
+            if time.monotonic() < self._not_before:
+                return
+            holder = self._session = agent.try_lock(self._member)
+        if (leads := holder is not None and holder == self._session) != self._leads:
+            self._leads = leads
+            self._on_lead(leads)
+
+
+class _Outage:
+    """Logs when Consul goes and when it is back, and not each try between."""
+
+    def __init__(self, activity: str) -> None:
+        self._activity, self._ongoing = activity, False
+
+    def begin(self, error: ConsulUnavailable) -> None:
+        if not self._ongoing:
+            log.warning("waiting for Consul", activity=self._activity, reason=str(error))
+        self._ongoing = True
+
+    def end(self) -> None:
+        if self._ongoing:
+            log.info("Consul answers again", activity=self._activity)
+        self._ongoing = False

@@ -1,0 +1,120 @@
+"""Cartwheel's own files: its home, private folders, and scratch that goes with its owner."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
+from pathlib import Path
+
+import platformdirs
+
+from cartwheel.model.failures import Refused
+
+
+def home() -> Path:
+    chosen = os.environ.get("CARTWHEEL_HOME") or platformdirs.user_state_dir("cartwheel")
+    return Path(chosen).expanduser().absolute()
+
+
+def own_folder(parent: Path | None, name: str) -> Path:
+    """A folder that is ours alone, so that cleaning up never touches the user's files."""
+    root = parent.absolute() / "cartwheel" if parent else home()
+    try:
+        return private_folder(private_folder(root) / name)
+    except OSError as error:
+        remedy = "Choose another folder" if parent else "Set CARTWHEEL_HOME to another folder"
+        raise Refused(f"cannot write in {root} ({error.strerror}). {remedy}") from None
+
+
+def private_folder(path: Path) -> Path:
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path
+
+
+def dev_cluster_file() -> Path:
+    """Names the cluster of `dev.sh up`. It counts only while that cluster holds its lock."""
+    return home() / "dev-cluster"
+
+
+def is_locked(path: Path, *, even_shared: bool = False) -> bool:
+    """Whether a live process holds the file or folder. Unlike a process id, this is never stale.
+
+    With `even_shared`, callers must take turns, or each would see the other's probe.
+    """
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        flock(descriptor, (LOCK_EX if even_shared else LOCK_SH) | LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A new folder, removed on exit. Those that killed processes left are removed on entry."""
+    with locked(private_folder(parent)):
+        abandoned = [other for other in parent.iterdir() if not is_locked(other)]
+        path = Path(tempfile.mkdtemp(prefix="", dir=parent))
+        descriptor = os.open(path, os.O_RDONLY)
+        flock(descriptor, LOCK_EX)
+    try:
+        for other in abandoned:
+            shutil.rmtree(other, ignore_errors=True)
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+        os.close(descriptor)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        flock(descriptor, LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def stamp_of(path: Path) -> str:
+    """Differs after any change to the file: an edit can restore its mtime, but not its ctime."""
+    try:
+        status = path.stat()
+    except OSError:
+        return "missing"
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_whole(path: Path, data: bytes, *, replace: bool = True) -> None:
+    """Write an owner-only file that appears complete or not at all."""
+    descriptor, draft = tempfile.mkstemp(prefix=".", dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        (os.replace if replace else os.link)(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,24 @@
+"""Publishes a job's output whole, or not at all.
+
+Attempts put parts under their own names into a hidden staging folder beside the destination, which
+the client makes. Its name is a secret of the job, so whoever finds it has proved that they see the
+client's disk. Whoever publishes, the master or else the client, first fetches the parts that their
+workers could not put there. Every step may be repeated, so a publisher that is killed is simply
+followed by another.
+"""
+
+from cartwheel.cluster.output.disk import DiskPublication, DiskStaging
+from cartwheel.cluster.output.objects import ObjectPublication, ObjectStaging
+from cartwheel.cluster.output.publication import Publication, Staging
+from cartwheel.model.files import Destination, is_url
+
+
+def staging_at(place: str) -> Staging:
+    return ObjectStaging(place) if is_url(place) else DiskStaging(place)
+
+
+def publication_of(job: str, destination: Destination | None, suffix: str) -> Publication | None:
+    if destination is None:
+        return None
+    kind = ObjectPublication if is_url(destination.path) else DiskPublication
+    return kind(job, destination, suffix)

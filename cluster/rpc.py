@@ -1,0 +1,152 @@
+"""gRPC channels and servers. Both sides' options are here, because they have to agree.
+
+TCP is always mutual TLS. Without a key, the only addresses are Unix sockets.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, TypeVar
+
+import grpc
+
+from cartwheel.cluster.tls import MEMBER_NAME, ClusterKey
+from cartwheel.model import wire
+from cartwheel.model.failures import Refused
+from cartwheel.model.limits import LIMITS
+from cartwheel.proto.common_pb2 import Envelope
+
+# gRPC reads this when it is first used. Otherwise it prints a line for each connection that ends.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+T = TypeVar("T")
+Context = grpc.aio.ServicerContext[Any, Any]
+
+# The other end is gone, or is going
+LOST = {
+    grpc.StatusCode.UNIMPLEMENTED,  # a master that has gone back to standing by
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.CANCELLED,
+}
+
+_PING_MS = 2000
+_PING_TIMEOUT_MS = LIMITS.silence_s * 1000 - _PING_MS
+
+_SHARED = [
+    ("grpc.max_receive_message_length", LIMITS.message_bytes),
+    ("grpc.enable_http_proxy", 0),  # http_proxy would divert even loopback
+    ("grpc.so_reuseport", 0),  # or a second server would share the port without a word
+]
+_TCP_CHANNEL = [
+    *_SHARED,
+    ("grpc.ssl_target_name_override", MEMBER_NAME),
+    ("grpc.use_local_subchannel_pool", 1),  # a new channel does not inherit an old one's backoff
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.min_reconnect_backoff_ms", int(LIMITS.connect_s * 1000)),  # in truth, a connect timeout
+    ("grpc.dns_enable_srv_queries", 0),
+    ("grpc.keepalive_time_ms", _PING_MS),
+    ("grpc.keepalive_timeout_ms", _PING_TIMEOUT_MS),
+    ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_MS),  # without it, a frozen peer goes unnoticed
+    ("grpc.http2.max_pings_without_data", 0),
+]
+_TCP_SERVER = [
+    *_SHARED,
+    ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 2),
+    ("grpc.http2.max_ping_strikes", 0),
+    ("grpc.keepalive_time_ms", int(LIMITS.vanished_caller_s * 500)),
+    ("grpc.keepalive_timeout_ms", int(LIMITS.vanished_caller_s * 500)),
+    ("grpc.http2.ping_timeout_ms", int(LIMITS.vanished_caller_s * 500)),
+]
+
+
+class MasterUnreachable(Refused):
+    pass
+
+
+def channel(address: str, key: ClusterKey | None) -> grpc.Channel:
+    if key is None:
+        return grpc.insecure_channel(_unix_only(address), _SHARED)
+    return grpc.secure_channel(_tcp_only(address), _credentials(key), _TCP_CHANNEL)
+
+
+def async_channel(address: str, key: ClusterKey | None) -> grpc.aio.Channel:
+    if key is None:
+        return grpc.aio.insecure_channel(_unix_only(address), _SHARED)
+    return grpc.aio.secure_channel(_tcp_only(address), _credentials(key), _TCP_CHANNEL)
+
+
+def server(address: str, key: ClusterKey | None) -> tuple[grpc.aio.Server, int]:
+    """A server that is bound but not started, and its port."""
+    made = grpc.aio.server(options=_SHARED if key is None else _TCP_SERVER)
+    try:
+        if key is None:
+            return made, made.add_insecure_port(_unix_only(address))
+        credentials = grpc.ssl_server_credentials(
+            [(key.private_key, key.certificate)], key.certificate, require_client_auth=True
+        )
+        return made, made.add_secure_port(address, credentials)
+    except RuntimeError:
+        raise Refused(
+            f"cannot listen on {address}. The port may be in use, or the host not this machine"
+        ) from None
+
+
+def _credentials(key: ClusterKey) -> grpc.ChannelCredentials:
+    return grpc.ssl_channel_credentials(key.certificate, key.private_key, key.certificate)
+
+
+def _unix_only(address: str) -> str:
+    if not address.startswith("unix:"):
+        raise ValueError(f"{address} needs the cluster key")
+    return address
+
+
+def _tcp_only(address: str) -> str:
+    """Anyone can register in Consul, and a host named `unix` must not pick another transport."""
+    return f"dns:///{address}"
+
+
+def seal(message: object) -> Envelope:
+    return Envelope(json=wire.encode(message))
+
+
+def unseal(envelope: Envelope, expected: type[T]) -> T:
+    return wire.decode(envelope.json, expected)
+
+
+async def replies(call: grpc.aio.UnaryStreamCall[Any, T], *, silence_s: float) -> AsyncIterator[T]:
+    """The call's replies. Raises TimeoutError when the next one takes longer than `silence_s`."""
+    while True:
+        reading = asyncio.ensure_future(call.read())
+        try:
+            # The second wait is for when it was this process that stood still.
+            for patience_s in (silence_s - LIMITS.progress_s, LIMITS.progress_s):
+                if (await asyncio.wait([reading], timeout=patience_s))[0]:
+                    break
+            else:
+                raise TimeoutError
+        finally:
+            reading.cancel()
+        reply = reading.result()
+        if reply is grpc.aio.EOF:
+            return
+        yield reply  # type: ignore[misc]
+
+
+def in_this_thread(items: AsyncIterator[T], loop: asyncio.AbstractEventLoop) -> Iterator[T]:
+    """For code that runs in another thread than the loop's."""
+
+    async def following() -> list[T]:
+        async for item in items:
+            return [item]
+        return []
+
+    while found := asyncio.run_coroutine_threadsafe(following(), loop).result():
+        yield found[0]
+
+
+def reason(error: BaseException) -> str:
+    if isinstance(error, grpc.aio.AioRpcError):
+        return f"{error.code().name}: {error.details()}"
+    return "it stopped answering" if isinstance(error, TimeoutError) else str(error)

@@ -1,0 +1,157 @@
+"""Named files that must last: in a private folder, or below a URL."""
+
+import os
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+from cartwheel.cluster import remote
+from cartwheel.cluster.folders import private_folder, sync, write_whole
+
+
+class Storage(Protocol):
+    """A file appears whole. One that grows is only ever appended to, by one writer."""
+
+    location: str
+    # Each append may be a request that is paid for.
+    append_gap_s: float
+
+    def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes: ...
+
+    def write(self, name: str, data: bytes, *, replace: bool = True) -> None: ...
+
+    def writing(self, name: str) -> AbstractContextManager[BinaryIO]: ...
+
+    def append(self, name: str, data: bytes, *, durable: bool = False) -> None: ...
+
+    def read_appended(self, name: str, start: int = 0) -> bytes:
+        """Empty if there is no such file."""
+
+    def appended_size(self, name: str) -> int: ...
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Of the files in the folder, by name, in order."""
+
+    def remove(self, name: str) -> None: ...
+
+
+class DiskStorage:
+    append_gap_s = 0.0
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self.location = folder, str(folder)
+
+    def _place(self, name: str) -> Path:
+        return private_folder((path := self._folder / name).parent) / path.name
+
+    def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
+        with (self._folder / name).open("rb") as file:
+            file.seek(start or 0)
+            return file.read(-1 if end is None else end - (start or 0))
+
+    def write(self, name: str, data: bytes, *, replace: bool = True) -> None:
+        write_whole(path := self._place(name), data, replace=replace)
+        sync(path.parent)
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[BinaryIO]:
+        path = self._place(name)
+        descriptor, draft = tempfile.mkstemp(prefix=f"{path.name}.", dir=path.parent)
+        try:
+            with open(descriptor, "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+
+    def append(self, name: str, data: bytes, *, durable: bool = False) -> None:
+        with self._place(name).open("ab", buffering=0) as file:
+            size = file.tell()
+            try:
+                while data:
+                    data = data[file.write(data) :]
+            except OSError:
+                file.truncate(size)  # so that the next try does not follow half of this one
+                raise
+            if durable:
+                os.fsync(file.fileno())
+        if durable:  # its folder may be new too
+            sync((self._folder / name).parent)
+
+    def read_appended(self, name: str, start: int = 0) -> bytes:
+        with suppress(FileNotFoundError):
+            return self.read(name, start)
+        return b""
+
+    def appended_size(self, name: str) -> int:
+        with suppress(FileNotFoundError):
+            return (self._folder / name).stat().st_size
+        return 0
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        found = {}
+        with suppress(FileNotFoundError), os.scandir(self._folder / folder) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    found[entry.name] = entry.stat().st_size
+        return {name: found[name] for name in sorted(found) if not name.startswith(".")}
+
+    def remove(self, name: str) -> None:
+        if (path := self._folder / name).is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+
+
+class RemoteStorage:
+    """An object cannot grow, so a file that does is a folder of them, named by their offsets."""
+
+    append_gap_s = 1.0
+
+    def __init__(self, url: str) -> None:
+        self.location = url.rstrip("/")
+        self._ends: dict[str, int] = {}
+
+    def _url(self, name: str) -> str:
+        return f"{self.location}/{name}"
+
+    def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
+        return remote.read(self._url(name), start, end)
+
+    def write(self, name: str, data: bytes, *, replace: bool = True) -> None:
+        remote.write(self._url(name), data, replace=replace)
+
+    def writing(self, name: str) -> AbstractContextManager[BinaryIO]:
+        return remote.writing(self._url(name))
+
+    def append(self, name: str, data: bytes, *, durable: bool = False) -> None:
+        if name not in self._ends:
+            self._ends[name] = self.appended_size(name)
+        if data:
+            self.write(f"{name}/{self._ends[name]:016}", data)
+            self._ends[name] += len(data)
+
+    def read_appended(self, name: str, start: int = 0) -> bytes:
+        pieces = [at for at, size in self.sizes(name).items() if int(at) + size > start]
+        data = b"".join(remote.each(self.read, [f"{name}/{at}" for at in pieces]))
+        return data[start - int(pieces[0]) :] if pieces else b""
+
+    def appended_size(self, name: str) -> int:
+        return sum(self.sizes(name).values())
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        found: Counter[str] = Counter()
+        for path, entry in remote.files_under(self._url(folder)).items():
+            found[path.partition("/")[0]] += entry.size
+        return dict(found)
+
+    def remove(self, name: str) -> None:
+        self._ends.pop(name, None)
+        remote.remove_under(self._url(name))
+        remote.remove(self._url(name))

@@ -1,0 +1,75 @@
+"""Inputs at http(s) URLs. fsspec's reader would not notice that one had changed between ranges."""
+
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from typing import IO
+
+import requests
+
+from cartwheel.cluster.remote import Entry, Unusable, retried
+from cartwheel.model.limits import LIMITS
+
+_ANSWERS = {HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT}
+_OF_AN_EMPTY_FILE = HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
+_PASSING = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
+_of_thread = threading.local()
+
+
+@contextmanager
+def _get(url: str, span: range | None = None) -> Iterator[requests.Response]:
+    headers = {"Accept-Encoding": "identity"}
+    if span is not None:
+        headers["Range"] = f"bytes={span.start}-{span.stop - 1}"
+    if not hasattr(_of_thread, "session"):
+        _of_thread.session = requests.Session()
+    try:
+        with _of_thread.session.get(
+            url, headers=headers, stream=True, timeout=LIMITS.web_s
+        ) as response:
+            status = response.status_code
+            if status not in _ANSWERS and not (span and status == _OF_AN_EMPTY_FILE):
+                kind = OSError if status >= 500 or status in _PASSING else Unusable
+                raise kind(f"the server answered {status} {response.reason}")
+            yield response
+    except requests.RequestException as error:
+        # Its own message repeats the URL, whose query may be a signature.
+        raise OSError(f"the transfer failed: {type(error).__name__}") from None
+
+
+def _entry(response: requests.Response, span: range) -> Entry | None:
+    headers = response.headers
+    found = re.fullmatch(rf"bytes {span.start}-\d+/(\d+)", headers.get("Content-Range", ""))
+    validator = headers.get("ETag") or headers.get("Last-Modified")
+    is_plain = headers.get("Content-Encoding", "identity") == "identity"
+    if response.status_code == HTTPStatus.PARTIAL_CONTENT and found and validator and is_plain:
+        return Entry(int(found[1]), f"{found[1]} {validator}")
+    return None
+
+
+@retried
+def stat(url: str) -> Entry | None:
+    """None unless the server gives ranges, and a way to tell that they are of one version."""
+    with _get(url, range(1)) as response:
+        return _entry(response, range(1))
+
+
+@retried
+def read(url: str, start: int, end: int, version: str) -> bytes:
+    with _get(url, span := range(start, end)) as response:
+        if _entry(response, span) != Entry(int(version.split()[0]), version):
+            raise FileNotFoundError(url)
+        if len(data := response.content) != len(span):
+            raise OSError(f"{len(data):,} bytes came, of {len(span):,}")
+        return data
+
+
+@retried
+def download(url: str, file: IO[bytes], *, decoded: bool) -> None:
+    """Unless `decoded`, it keeps a compression that the server calls the transfer's."""
+    file.seek(0)
+    file.truncate()
+    with _get(url) as response:
+        file.writelines(response.raw.stream(LIMITS.chunk_bytes, decode_content=decoded))

@@ -1,0 +1,60 @@
+"""Moves wheels from one shelf to another, and only those that are missing there."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Iterator
+
+import grpc
+
+from cartwheel.cluster.rpc import Context
+from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.software import Wheel
+from cartwheel.proto.common_pb2 import Empty, WheelChunk, WheelName, WheelNames
+from cartwheel.proto.common_pb2_grpc import WheelsServicer
+
+
+def names_of(wheels: Iterable[Wheel]) -> WheelNames:
+    return WheelNames(names=[WheelName(filename=w.filename, digest=w.digest) for w in wheels])
+
+
+def wheel_named(name: WheelName) -> Wheel:
+    return Wheel(name.filename, name.digest)
+
+
+def chunks_of(shelf: WheelShelf, name: WheelName) -> Iterator[WheelChunk]:
+    yield WheelChunk(name=name)
+    with shelf.path(wheel_named(name)).open("rb") as file:
+        while data := file.read(LIMITS.chunk_bytes):
+            yield WheelChunk(data=data)
+
+
+class WheelService(WheelsServicer):
+    def __init__(self, shelf: WheelShelf) -> None:
+        self._shelf = shelf
+
+    async def Missing(self, request: WheelNames, context: Context) -> WheelNames:
+        wheels = map(wheel_named, request.names)
+        missing = (wheel for wheel in wheels if not self._shelf.has_intact(wheel))
+        return await asyncio.to_thread(names_of, missing)
+
+    async def Put(self, request_iterator: AsyncIterator[WheelChunk], context: Context) -> Empty:
+        expected = wheel_named((await anext(request_iterator)).name)
+        with self._shelf.drafts() as drafts:
+            draft = drafts / self._shelf.path(expected).name
+            with draft.open("wb") as file:
+                async for chunk in request_iterator:
+                    await asyncio.to_thread(file.write, chunk.data)
+            # Shelved under its true digest, a damaged copy can never be taken for the wheel.
+            received = await asyncio.to_thread(self._shelf.add, draft)
+        if received != expected:
+            await context.abort(
+                grpc.StatusCode.DATA_LOSS, f"{expected.filename} does not match its digest"
+            )
+        await asyncio.to_thread(self._shelf.trim)
+        return Empty()
+
+    async def Get(self, request: WheelName, context: Context) -> None:  # type: ignore[override]
+        if not await asyncio.to_thread(self._shelf.has_intact, wheel_named(request)):
+            await context.abort(grpc.StatusCode.NOT_FOUND, f"it no longer has {request.filename}")
+        for chunk in chunks_of(self._shelf, request):
+            await context.write(chunk)
