@@ -1,0 +1,78 @@
+"""Published plugins. A version never changes, and its wheels are never pruned."""
+
+import re
+from dataclasses import replace
+
+from cartwheel.master.store import Store
+from cartwheel.model import wire
+from cartwheel.model.failures import Refused
+from cartwheel.model.history import PLUGIN_NAME, Published, decode_stored
+
+
+class Catalogue:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def add(self, plugin: Published) -> Published:
+        """Without a version it gets the next number, unless it is the same as the latest."""
+        for text in filter(None, (plugin.name, plugin.version)):
+            if (
+                not re.fullmatch(PLUGIN_NAME, text)
+                or text.endswith((".py", ".whl"))
+                or text == "latest"
+            ):
+                raise Refused(
+                    f"{text!r} cannot be a name or a version. "
+                    "Use lower-case letters, digits, _, - and ."
+                )
+        earlier = self._versions(plugin.name)
+        rivals = (
+            [p for p in earlier if p.version == plugin.version] if plugin.version else earlier[:1]
+        )
+        if rivals and rivals[0].software == plugin.software:
+            return rivals[0]
+        numbers = (int(other.version) for other in earlier if other.version.isdecimal())
+        plugin = replace(plugin, version=plugin.version or str(max(numbers, default=0) + 1))
+        for wheel in plugin.software.all_wheels():
+            self._store.mirror(wheel, "published-wheels")
+        try:
+            name = f"plugins/{plugin.name}/{plugin.version}.json"
+            self._store.files.write(name, wire.encode(plugin), replace=False)
+        except FileExistsError:
+            raise Refused(
+                f"{plugin.name}@{plugin.version} is published already, with other code. "
+                "Choose another version"
+            ) from None
+        return plugin
+
+    def find(self, wanted: str) -> Published:
+        """NAME or NAME@VERSION, with its wheels on the shelf."""
+        name, _, version = wanted.lower().partition("@")
+        versions = self._versions(name) if re.fullmatch(PLUGIN_NAME, name) else []
+        for plugin in versions:
+            if version in ("", "latest", plugin.version):
+                for wheel in plugin.software.all_wheels():
+                    self._store.mirror(wheel, "published-wheels")
+                return plugin
+        if versions:
+            known = ", ".join(plugin.version for plugin in versions[:20])
+            raise Refused(f"{name} has no version {version!r}. It has: {known}")
+        raise Refused(
+            f"the plugin {wanted} does not exist. Name a .py file, a folder, a wheel, "
+            "or one that has been published"
+        )
+
+    def latest(self) -> tuple[Published, ...]:
+        names = self._store.files.sizes("plugins")
+        return tuple(plugin for name in names for plugin in self._versions(name)[:1])
+
+    def _versions(self, name: str) -> list[Published]:
+        """The latest first."""
+        files = self._store.files
+        found = (
+            decode_stored(
+                files.read(f"plugins/{name}/{file}"), Published, f"the plugin {name}/{file}"
+            )
+            for file in files.sizes(f"plugins/{name}")
+        )
+        return sorted(found, key=lambda plugin: -plugin.at)

@@ -1,0 +1,77 @@
+"""A job's journal, in the store.
+
+Each master that takes the job on begins a new *life* of it, with a file of its own:
+
+    cartwheel journal VERSION
+    CRC-32 JSON        one line for each entry
+
+It claims that life by creating LIFE.start, which says how many entries came before. So whatever an
+earlier master appends afterwards counts for nothing. A damaged entry ends its file: everything up
+to there is still a state that the job was in.
+"""
+
+import re
+from contextlib import suppress
+from zlib import crc32
+
+from cartwheel.cluster.storage import Storage
+from cartwheel.master.appender import Appender
+from cartwheel.model import wire
+from cartwheel.model.failures import Refused, too_new
+from cartwheel.model.journal import JOURNAL_VERSION, Entry
+
+_HEADER = b"cartwheel journal %d\n"
+
+
+def encode_entry(entry: Entry) -> bytes:
+    data = wire.encode(entry)
+    return b"%08x %b\n" % (crc32(data), data)
+
+
+def decode_entries(data: bytes, name: str) -> list[Entry]:
+    header, *lines = data.split(b"\n")
+    if not (found := re.fullmatch(rb"cartwheel journal (\d{1,9})", header)):
+        return []
+    if int(found[1]) > JOURNAL_VERSION:
+        raise too_new(f"the journal {name}", int(found[1]), JOURNAL_VERSION)
+    entries = []
+    with suppress(wire.BadMessage):
+        for line in lines[:-1]:
+            is_whole = line[:9] == b"%08x " % crc32(line[9:])
+            if not (is_whole and isinstance(entry := wire.decode(line[9:], object), Entry)):
+                break
+            entries.append(entry)
+    return entries
+
+
+def read_journal(storage: Storage, folder: str) -> tuple[list[Entry], int]:
+    """Its entries, and the number of its next life."""
+    names = storage.sizes(folder)
+    lives = sorted({int(name.removesuffix(".start")) for name in names})
+    entries: list[Entry] = []
+    for life in lives:
+        if f"{life}.start" in names:
+            if (before := int(storage.read(f"{folder}/{life}.start").split()[0])) > len(entries):
+                continue  # it builds on entries that have been damaged since
+            del entries[before:]
+        entries += decode_entries(storage.read_appended(f"{folder}/{life}"), folder)
+    return entries, max(lives, default=-1) + 1
+
+
+def claim_life(storage: Storage, folder: str, life: int, entries_before: int, mark: str) -> None:
+    try:
+        storage.write(
+            f"{folder}/{life}.start", f"{entries_before} {mark}\n".encode(), replace=False
+        )
+    except FileExistsError:
+        raise Refused("another master has just taken on this job") from None
+
+
+class Journal(Appender):
+    def __init__(self, storage: Storage, folder: str, life: int) -> None:
+        super().__init__(storage, f"{folder}/{life}")
+        self.life = life
+        self.add(_HEADER % JOURNAL_VERSION)
+
+    def record(self, entry: Entry) -> None:
+        self.add(encode_entry(entry))

@@ -1,0 +1,273 @@
+"""The master's connections to its workers.
+
+Discovery says whom to call. Whether a worker is alive is judged by its own heartbeat on the link,
+so that an outage of Consul costs no running work.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import suppress
+
+import grpc
+import structlog
+
+from cartwheel.cluster import rpc
+from cartwheel.cluster.discovery import Member
+from cartwheel.cluster.pythons import interpreter_for
+from cartwheel.cluster.tls import ClusterKey
+from cartwheel.cluster.wheel_service import chunks_of, names_of
+from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.master.events import Event, WorkerDraining, WorkerJoined, WorkerLost
+from cartwheel.master.run_tables import RunTables, SentTables
+from cartwheel.model import wire
+from cartwheel.model.delivery import Part
+from cartwheel.model.failures import Crash, Outcome, Refused
+from cartwheel.model.files import Block, LocalFiles, Sight
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.software import Software
+from cartwheel.model.tasks import (
+    Assignment,
+    AttemptId,
+    ClusterInfo,
+    KeyRange,
+    Printed,
+    RunRef,
+    TaskProgress,
+    WorkerInfo,
+)
+from cartwheel.proto.common_pb2_grpc import WheelsStub
+from cartwheel.proto.worker_pb2 import (
+    Epoch,
+    FetchRequest,
+    ReleaseRequest,
+    SuppliedBlock,
+    SurveyRequest,
+)
+from cartwheel.proto.worker_pb2_grpc import WorkerStub
+
+log = structlog.get_logger()
+
+_STALE_EPOCH = grpc.StatusCode.FAILED_PRECONDITION
+_LINK_IS_DOWN = {grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, _STALE_EPOCH}
+
+
+class WorkerLink:
+    def __init__(
+        self,
+        name: str,
+        address: str,
+        channel: grpc.aio.Channel,
+        epoch: int,
+        wheels: WheelShelf,
+        tables: RunTables,
+    ) -> None:
+        self._worker, self._their_wheels = WorkerStub(channel), WheelsStub(channel)
+        self.name, self.address, self._epoch, self._wheels = name, address, epoch, wheels
+        self.info = WorkerInfo(wire.PROTOCOL, 0, ())
+        self._supplying: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._supplied: set[str] = set()
+        self._tables = SentTables(tables, self._worker.PutRuns)
+
+    async def heartbeats(self) -> AsyncIterator[WorkerInfo]:
+        call = self._worker.Attach(Epoch(epoch=self._epoch))
+        async for reply in rpc.replies(call, silence_s=LIMITS.silence_s):
+            self.info = rpc.unseal(reply, WorkerInfo)
+            yield self.info
+
+    async def survey(self, files: LocalFiles, job: str = "") -> Sight:
+        """A worker that cannot look sees nothing."""
+        with suppress(grpc.aio.AioRpcError):
+            request = SurveyRequest(job=job, files=rpc.seal(files))
+            return rpc.unseal(await self._worker.Survey(request, timeout=LIMITS.survey_s), Sight)
+        return Sight(tuple(range(len(files.paths))))
+
+    async def run(
+        self,
+        assignment: Assignment,
+        on_news: Callable[[TaskProgress | Printed], None],
+        read_upload: Callable[[int], bytes],
+    ) -> Outcome:
+        attempt = assignment.attempt
+        outcome: Outcome = Crash("the worker gave no outcome")
+        try:
+            await self._supply(attempt.job, assignment.software)
+            call = self._worker.Run(rpc.seal(await self._tables.shortened(assignment)))
+            try:
+                async for reply in call:
+                    match news := rpc.unseal(reply, object):
+                        case TaskProgress() | Printed():
+                            on_news(news)
+                        case Block(_, number):
+                            data = await asyncio.to_thread(read_upload, number)
+                            block = SuppliedBlock(
+                                job=attempt.job, attempt=str(attempt), number=number, data=data
+                            )
+                            await self._worker.Supply(block, timeout=LIMITS.transfer_s)
+                        case _ if isinstance(news, Outcome):
+                            outcome = news
+            finally:
+                call.cancel()
+        except grpc.aio.AioRpcError as error:
+            if error.code() in _LINK_IS_DOWN:
+                # No fault of the task's. Once the heartbeat stops too, this attempt is stopped.
+                await asyncio.sleep(LIMITS.silence_s + LIMITS.heartbeat_s)
+            return Crash(f"the call to its worker failed ({rpc.reason(error)})")
+        return outcome
+
+    async def _supply(self, job: str, software: Software) -> None:
+        """A lock for each job, so that one job's large wheels do not hold up another."""
+        async with self._supplying[job]:
+            if job in self._supplied:
+                return
+            interpreter = interpreter_for(software, self.info.interpreters)
+            needed = software.own + software.dependencies_on(
+                interpreter.platform if interpreter else ""
+            )
+            missing = await self._their_wheels.Missing(names_of(needed), timeout=LIMITS.transfer_s)
+            for name in missing.names:
+                await self._their_wheels.Put(chunks_of(self._wheels, name))
+            self._supplied.add(job)
+
+    async def drop(self, attempts: tuple[AttemptId, ...]) -> None:
+        await self._release(ReleaseRequest(job=attempts[0].job, attempts=map(str, attempts)))
+
+    async def release(self, job: str, *, keep: bool) -> None:
+        self._supplied.discard(job)
+        self._tables.forget(job)
+        self._supplying.pop(job, None)
+        await self._release(ReleaseRequest(job=job, keep=keep))
+
+    async def _release(self, request: ReleaseRequest) -> None:
+        """A worker that cannot be told says what it holds when it is back."""
+        request.epoch = self._epoch
+        with suppress(grpc.aio.AioRpcError):
+            await self._worker.Release(request, timeout=LIMITS.stop_s)
+
+    async def dismiss(self) -> None:
+        with suppress(grpc.aio.AioRpcError):
+            await self._worker.Dismiss(Epoch(epoch=self._epoch), timeout=LIMITS.stop_s)
+
+    async def read(self, attempt: AttemptId, keys: KeyRange | None = None) -> AsyncIterator[bytes]:
+        """Raises FileNotFoundError if the worker does not have it."""
+        span = FetchRequest.Keys(low=keys.low, high=keys.high) if keys else None
+        call = self._worker.Fetch(FetchRequest(job=attempt.job, attempts=[str(attempt)], keys=span))
+        try:
+            async for chunk in rpc.replies(call, silence_s=LIMITS.transfer_s):
+                if any(size < 0 for size in chunk.sizes):
+                    raise FileNotFoundError
+                yield chunk.data
+        finally:
+            call.cancel()
+
+
+class Links:
+    """Keeps a link to each worker on offer, and tells the scheduler who comes and goes."""
+
+    def __init__(
+        self, epoch: int, key: ClusterKey | None, wheels: WheelShelf, tell: Callable[[Event], None]
+    ) -> None:
+        self._epoch, self._key, self._wheels, self._tell = epoch, key, wheels, tell
+        self.attached: dict[str, WorkerLink] = {}
+        self.problems: dict[str, str] = {}
+        self.any_attached, self.superseded = asyncio.Event(), asyncio.Event()
+        self._attaching, self._tables = asyncio.Event(), RunTables()
+        self._offered: dict[str, Member] = {}
+        self._keepers: dict[str, asyncio.Task[None]] = {}
+
+    def offer(self, members: Iterable[Member]) -> None:
+        # By address: a killed worker stays listed for a while, and its successor may have its port.
+        self._offered = {member.address: member for member in members}
+        for address in self._offered.keys() - self._keepers.keys():
+            self._keepers[address] = asyncio.create_task(self._keep(address))
+
+    async def describe(self) -> ClusterInfo:
+        with suppress(TimeoutError):  # a cluster that has only just started may have none yet
+            await asyncio.wait_for(self.any_attached.wait(), LIMITS.first_worker_s)
+        problems = (
+            f"the worker at {at} cannot be used: {why}" for at, why in self.problems.items()
+        )
+        return ClusterInfo(
+            tuple(link.info for link in self.attached.values() if not link.info.is_draining),
+            tuple(problems),
+        )
+
+    async def survey(self, files: LocalFiles) -> Sight:
+        sights = await asyncio.gather(*(link.survey(files) for link in self.attached.values()))
+        return Sight(tuple(sorted({number for sight in sights for number in sight.unseen})))
+
+    async def read(self, part: Part) -> AsyncIterator[bytes]:
+        """Its reader checks it, so trouble on the way only ends it early."""
+        with suppress(grpc.aio.AioRpcError, TimeoutError, FileNotFoundError):
+            for link in [
+                link for link in self.attached.values() if link.address == part.run.address
+            ]:
+                async for data in link.read(part.run.attempt):
+                    yield data
+
+    async def find_slice(self, run: RunRef, keys: KeyRange) -> AsyncIterator[bytes]:
+        """Of a job that has ended. Its worker may have another address by now."""
+        for link in sorted(self.attached.values(), key=lambda link: link.address != run.address):
+            with suppress(FileNotFoundError):
+                async for data in link.read(run.attempt, keys):
+                    yield data
+                return
+        raise Refused(f"no worker has the run of {run.attempt} any more, which the task read")
+
+    async def gathered(self) -> None:
+        """Wait a moment, at most, until every worker on offer is attached."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LIMITS.first_worker_s):
+                while not (self._offered and len(self.attached) >= len(self._offered)):
+                    self._attaching.clear()
+                    await self._attaching.wait()
+
+    async def close(self) -> None:
+        for keeper in self._keepers.values():
+            keeper.cancel()
+        await asyncio.gather(*self._keepers.values(), return_exceptions=True)
+
+    async def _keep(self, address: str) -> None:
+        while member := self._offered.get(address):
+            problem = await self._hold(member)
+            if self.problems.get(address) != problem:
+                log.warning("worker unusable", worker=member.name, address=address, reason=problem)
+                self.problems[address] = problem
+            await asyncio.sleep(LIMITS.heartbeat_s)
+        self.problems.pop(address, None)
+        del self._keepers[address]
+
+    async def _hold(self, member: Member) -> str:
+        """Use the worker for as long as it lasts, and return why it can no longer be used."""
+        if self._key is not None and member.fingerprint != self._key.fingerprint:
+            return "it has another cluster key. Copy the master's cluster.key to it"
+        name = f"{member.name}@{member.address}"
+        async with rpc.async_channel(member.address, self._key) as channel:
+            link = WorkerLink(
+                name, member.address, channel, self._epoch, self._wheels, self._tables
+            )
+            try:
+                async for info in link.heartbeats():
+                    if info.protocol != wire.PROTOCOL:
+                        return "it runs another version of Cartwheel than the master"
+                    if name not in self.attached:
+                        self.attached[name] = link
+                        self.any_attached.set()
+                        self._attaching.set()
+                        self.problems.pop(member.address, None)
+                        pythons = [interpreter.version for interpreter in info.interpreters]
+                        log.info("worker joined", worker=name, slots=info.slots, pythons=pythons)
+                        self._tell(WorkerJoined(name, member.address, info))
+                    if info.is_draining:
+                        self._tell(WorkerDraining(name))
+            except (grpc.aio.AioRpcError, TimeoutError, wire.BadMessage) as error:
+                if isinstance(error, grpc.aio.AioRpcError) and error.code() == _STALE_EPOCH:
+                    self.superseded.set()
+                return rpc.reason(error)
+            finally:
+                if self.attached.pop(name, None):
+                    if not self.attached:
+                        self.any_attached.clear()
+                    log.info("worker lost", worker=name)
+                    self._tell(WorkerLost(name))
+        return "it has shut down"

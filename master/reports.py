@@ -1,0 +1,76 @@
+"""A job's state, as its client is told it."""
+
+import functools
+from collections import defaultdict
+from fractions import Fraction
+
+from cartwheel.master import stats
+from cartwheel.master.job import Job
+from cartwheel.master.stages import Phase, StageState
+from cartwheel.model.report import Progress, Report, StageProgress, Status
+from cartwheel.model.secrets import Secrets
+
+_MOST_WARNINGS = 10
+
+
+def progress_of(job: Job) -> Progress:
+    wanted = set(job.wanted_stages())
+    this_round = job.stages[job.plan.first_stage :] if job.plan else []
+    stages = tuple(_stage_progress(job, stage, stage in wanted) for stage in this_round)
+    if job.is_committing:
+        return Progress("committing", stages)
+    if job.without_workers_since is not None:
+        return Progress("waiting for workers", stages)
+    return Progress("running" if stages else "planning", stages)
+
+
+def _stage_progress(job: Job, stage: StageState, is_wanted: bool) -> StageProgress:
+    tasks = len(stage.tasks)
+    done = len(stage.in_phase[Phase.DONE]) if is_wanted else tasks
+    running = stage.in_phase[Phase.RUNNING].values()
+    under_way = sum(max(job.running[attempt].fraction for attempt in task.live) for task in running)
+    return StageProgress(stage.spec.name, tasks, done, (done + under_way) / max(tasks, 1))
+
+
+def report_of(job: Job, status: Status, error: str | None) -> Report:
+    destination, targets = job.request.destination, job.plan.targets if job.plan else ()
+    secrets = Secrets(job.request.software.env.values())
+    return Report(
+        job_id=job.id,
+        name=job.request.name,
+        status=status,
+        duration=0,
+        output=secrets.hide_in_urls(destination.path)
+        if destination and status == "succeeded"
+        else None,
+        counters=_counters(job, secrets),
+        error=error and secrets.hide(error),
+        stages=tuple(
+            stats.of_stage(job, stage, secrets) for stage in job.stages if status != "checked"
+        ),
+        outputs=tuple(stats.of_output(job, target) for target in targets if status == "succeeded"),
+        warnings=tuple(filter(None, map(stats.join_warning, job.stages)))[:_MOST_WARNINGS],
+        plan=job.plan if status == "checked" else None,
+        rejected=job.rejected,
+        python=job.request.software.python,
+        packages=job.request.software.versions,
+        native_kernel=job.plan is None or job.plan.native_kernel,
+    )
+
+
+def _counters(job: Job, secrets: Secrets) -> dict[str, int | float]:
+    """Each task counts once, by its last winning attempt."""
+    totals: defaultdict[str, int | Fraction] = defaultdict(int)
+    counted = (output.result.counters for stage in job.stages for output in stage.outputs())
+    hide = functools.cache(secrets.hide)
+    for counters in (job.plan.counters if job.plan else {}, *counted):
+        for name, amount in counters.items():
+            totals[hide(name)] += amount
+    return {name: _plain(totals[name]) for name in sorted(totals)}
+
+
+def _plain(total: int | Fraction) -> int | float:
+    try:
+        return total if isinstance(total, int) else float(total)
+    except OverflowError:
+        return round(total)

@@ -1,0 +1,56 @@
+"""A journal must bring back a job's `--env` values, but whoever can read a store must not."""
+
+import base64
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from cartwheel.cluster.folders import home, write_whole
+from cartwheel.cluster.tls import ClusterKey
+from cartwheel.model.failures import Refused
+from cartwheel.model.journal import Submitted
+from cartwheel.model.request import JobRequest
+
+if TYPE_CHECKING:
+    from cryptography.fernet import Fernet
+
+
+def sealed(request: JobRequest, at: float, key: ClusterKey | None) -> Submitted:
+    if not (env := request.software.env):
+        return Submitted(request, at)
+    return Submitted(
+        with_env(request, dict.fromkeys(env, "")),
+        at,
+        _cipher(key).encrypt(json.dumps(env).encode()),
+    )
+
+
+def unsealed(entry: Submitted, key: ClusterKey | None) -> Submitted:
+    if not entry.sealed_env:
+        return entry
+    from cryptography.fernet import InvalidToken
+
+    try:
+        env = json.loads(_cipher(key).decrypt(entry.sealed_env))
+    except InvalidToken:
+        raise Refused(
+            "the job's --env values were stored under another key. Submit again"
+        ) from None
+    return Submitted(with_env(entry.request, env), entry.at)
+
+
+def with_env(request: JobRequest, env: dict[str, str]) -> JobRequest:
+    return replace(request, software=replace(request.software, env=env))
+
+
+def _cipher(key: ClusterKey | None) -> "Fernet":
+    from cryptography.fernet import Fernet
+
+    if key is None:  # `local` has no cluster key
+        with suppress(FileExistsError):
+            write_whole(home() / "local.key", os.urandom(32), replace=False)
+    secret = key.private_key if key else (home() / "local.key").read_bytes()
+    return Fernet(base64.urlsafe_b64encode(hashlib.sha256(b"journal" + secret).digest()))

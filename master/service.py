@@ -1,0 +1,213 @@
+"""The master's gRPC face."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
+from typing import TypeVar
+
+import grpc
+
+from cartwheel.cluster import rpc
+from cartwheel.cluster.remote import reason
+from cartwheel.cluster.tls import ClusterKey
+from cartwheel.cluster.wheel_service import WheelService
+from cartwheel.master.catalogue import Catalogue
+from cartwheel.master.coordinator import Coordinator
+from cartwheel.master.inquiries import Inquiries
+from cartwheel.master.ledger import Ledger
+from cartwheel.master.status import cluster_status, live_view, own_lines
+from cartwheel.master.store import Store, name_in
+from cartwheel.master.submission import Submission
+from cartwheel.master.tenure import Tenure
+from cartwheel.model import wire
+from cartwheel.model.delivery import Part, Receipt
+from cartwheel.model.failures import Refused
+from cartwheel.model.files import LocalFiles
+from cartwheel.model.history import Published
+from cartwheel.model.limits import LIMITS, Limits
+from cartwheel.model.queries import Following, JobSearch, Plugins
+from cartwheel.model.report import Accepted, Report
+from cartwheel.model.request import JobRequest
+from cartwheel.model.tasks import Shuffle
+from cartwheel.proto.common_pb2 import Empty, Envelope
+from cartwheel.proto.common_pb2_grpc import add_WheelsServicer_to_server
+from cartwheel.proto.master_pb2 import Chunk, Greeting, JobName, LogText, PluginName, Span
+from cartwheel.proto.master_pb2_grpc import MasterServicer, add_MasterServicer_to_server
+
+T = TypeVar("T")
+
+
+async def _answer(context: rpc.Context, work: Callable[[], T]) -> T:
+    try:
+        return await asyncio.to_thread(work)
+    except Refused as refusal:
+        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(refusal))
+    except OSError as error:
+        await context.abort(grpc.StatusCode.ABORTED, f"its store failed ({reason(error)})")
+
+
+class MasterService(MasterServicer):
+    def __init__(self, coordinator: Coordinator) -> None:
+        self._coordinator, self._store = coordinator, coordinator.ledger.store
+        self._inquiries, self._catalogue = Inquiries(coordinator.ledger), Catalogue(self._store)
+
+    async def Describe(self, request: Greeting, context: rpc.Context) -> Envelope:
+        if request.protocol != wire.PROTOCOL:
+            await context.abort(
+                grpc.StatusCode.FAILED_PRECONDITION,
+                f"this client speaks protocol {request.protocol} and the master {wire.PROTOCOL}. "
+                "Install the same version of Cartwheel on both",
+            )
+        return rpc.seal(await self._coordinator.links.describe())
+
+    async def Survey(self, request: Envelope, context: rpc.Context) -> Envelope:
+        return rpc.seal(await self._coordinator.links.survey(rpc.unseal(request, LocalFiles)))
+
+    async def Upload(self, request_iterator: AsyncIterator[Chunk], context: rpc.Context) -> Empty:
+        first = await anext(request_iterator)
+        receiving = self._store.files.writing(name_in("uploads", first.job))
+        try:
+            with ExitStack() as stack:
+                file = await asyncio.to_thread(stack.enter_context, receiving)
+                async for chunk in request_iterator:
+                    await asyncio.to_thread(file.write, chunk.data)
+                await asyncio.to_thread(stack.pop_all().close)
+        except OSError as error:
+            trouble = f"its store cannot take the inputs ({reason(error)})"
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, trouble)
+        return Empty()
+
+    async def Submit(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
+        job = rpc.unseal(request, JobRequest)
+        try:
+            # A job that has begun to be stored must be seen through, even if its client goes.
+            submission = await asyncio.shield(self._coordinator.submit(job))
+        except Refused as refusal:
+            await context.write(rpc.seal(Report.unstarted(job.name, "refused", str(refusal))))
+            return
+        publishes = await asyncio.to_thread(submission.is_publishable)
+        await context.write(rpc.seal(Accepted(job.id, publishes)))
+        if not job.is_detached:
+            await self._relay(submission, Following(job.id, takes=True, is_owner=True), context)
+
+    async def Follow(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
+        following = rpc.unseal(request, Following)
+        if submission := self._coordinator.submissions.get(following.job):
+            await self._relay(submission, following, context)
+        elif report := (
+            await _answer(context, lambda: self._inquiries.details(following.job))
+        ).report:
+            await context.write(rpc.seal(report))
+        else:
+            elsewhere = f"job {following.job} is running on another cluster"
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, elsewhere)
+
+    async def ReadPart(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
+        async for data in self._coordinator.links.read(rpc.unseal(request, Part)):
+            await context.write(Chunk(data=data))
+
+    async def Settle(self, request: Envelope, context: rpc.Context) -> Empty:
+        self._coordinator.settle(rpc.unseal(request, Receipt))
+        return Empty()
+
+    async def Cancel(self, request: JobName, context: rpc.Context) -> Empty:
+        self._coordinator.cancel(request.job, request.reason)
+        return Empty()
+
+    async def Search(self, request: Envelope, context: rpc.Context) -> Envelope:
+        own = own_lines(self._coordinator)
+        search = rpc.unseal(request, JobSearch)
+        return rpc.seal(await _answer(context, lambda: self._inquiries.search(search, own)))
+
+    async def Inspect(self, request: JobName, context: rpc.Context) -> Envelope:
+        return rpc.seal(await _answer(context, lambda: self._inquiries.details(request.job)))
+
+    async def View(self, request: JobName, context: rpc.Context) -> Envelope:
+        view = live_view(self._coordinator, request.job)
+        return await _answer(context, lambda: rpc.seal(view or self._inquiries.view(request.job)))
+
+    async def Status(self, request: Empty, context: rpc.Context) -> Envelope:
+        return rpc.seal(cluster_status(self._coordinator))
+
+    async def Publish(self, request: Envelope, context: rpc.Context) -> Envelope:
+        plugin = rpc.unseal(request, Published)
+        return rpc.seal(await _answer(context, lambda: self._catalogue.add(plugin)))
+
+    async def FindPlugin(self, request: PluginName, context: rpc.Context) -> Envelope:
+        return rpc.seal(await _answer(context, lambda: self._catalogue.find(request.name)))
+
+    async def ListPlugins(self, request: Empty, context: rpc.Context) -> Envelope:
+        return rpc.seal(Plugins(await _answer(context, self._catalogue.latest)))
+
+    async def ReadLog(self, request: Span, context: rpc.Context) -> LogText:
+        found = await _answer(
+            context, lambda: self._inquiries.log_from(request.job, request.start, request.last)
+        )
+        return LogText(data=found[0], is_over=found[1])
+
+    async def ReadRejects(self, request: JobName, context: rpc.Context) -> Chunk:
+        files = self._store.files
+        return Chunk(
+            data=await _answer(context, lambda: files.read(name_in("rejects", request.job)))
+        )
+
+    async def FindFailedTask(self, request: JobName, context: rpc.Context) -> Envelope:
+        return rpc.seal(await _answer(context, lambda: self._inquiries.failed_task(request.job)))
+
+    async def ReadUpload(self, request: Span, context: rpc.Context) -> Chunk:
+        def read() -> bytes:
+            return self._store.files.read(
+                name_in("uploads", request.job), request.start, request.end
+            )
+
+        return Chunk(data=await _answer(context, read))
+
+    async def ReadSlice(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
+        shuffle = rpc.unseal(request, Shuffle)
+        try:
+            async for data in self._coordinator.links.find_slice(shuffle.runs[0], shuffle.keys):
+                await context.write(Chunk(data=data))
+        except Refused as refusal:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(refusal))
+
+    async def _relay(self, job: Submission, following: Following, context: rpc.Context) -> None:
+        job.followers, job.owners = job.followers + 1, job.owners + following.is_owner
+        self._coordinator.count_clients(job)
+        taken = None
+        try:
+            while job.report is None:
+                may_take = following.is_owner or (following.takes and not job.owners)
+                if may_take and job.delivery is not None and not job.is_publishing:
+                    job.is_publishing, taken = True, job.delivery
+                    await context.write(rpc.seal(taken))
+                elif not await job.changes_within(LIMITS.progress_s) and (
+                    progress := self._coordinator.progress(job.id)
+                ):
+                    await context.write(rpc.seal(progress))
+        finally:
+            if taken is not None and taken is job.delivery:
+                job.is_publishing = False
+            job.followers, job.owners = job.followers - 1, job.owners - following.is_owner
+            self._coordinator.count_clients(job)
+        await context.write(rpc.seal(job.report))
+
+
+@asynccontextmanager
+async def serving_master(
+    server: grpc.aio.Server,
+    store: Store,
+    tenure: Tenure,
+    key: ClusterKey | None,
+    limits: Limits = LIMITS,
+) -> AsyncIterator[Coordinator]:
+    coordinator = Coordinator(Ledger(store, tenure, key), key, limits)
+    add_MasterServicer_to_server(MasterService(coordinator), server)
+    add_WheelsServicer_to_server(WheelService(store.wheels), server)
+    try:
+        await coordinator.open()
+        await server.start()
+        yield coordinator
+    finally:
+        await coordinator.close()
+        # Long enough for reports that are on their way
+        await server.stop(LIMITS.progress_s)

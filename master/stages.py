@@ -1,0 +1,154 @@
+"""The state of a job's stages, and of their tasks."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from cartwheel.model.files import InputFile
+from cartwheel.model.plan import Split, Stage
+from cartwheel.model.tasks import (
+    ALL_KEYS,
+    DRIVER_STAGE,
+    AttemptId,
+    KeyRange,
+    Output,
+    RunRef,
+    Shuffle,
+)
+
+_STORY_LENGTH = 12
+
+
+class Phase(StrEnum):
+    """DONE means that the output is there now. When it is lost or freed, the task is IDLE again."""
+
+    IDLE = "idle"
+    RUNNING = "running"
+    DONE = "done"
+
+
+_NEXT_PHASES = {
+    Phase.IDLE: {Phase.RUNNING, Phase.DONE},  # an output that was thought lost may turn up
+    Phase.RUNNING: {Phase.IDLE, Phase.DONE},
+    Phase.DONE: {Phase.IDLE},
+}
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    stage: "StageState"
+    index: int
+    phase: Phase = Phase.IDLE
+    # Two while it has a backup
+    live: tuple[AttemptId, ...] = ()
+    attempts: int = 0
+    backups: int = 0
+    crashes: int = 0
+    losses: int = 0
+    failed_on: tuple[str, ...] = ()
+    # Where its process died. If it then succeeds elsewhere, those workers were at fault.
+    died_on: tuple[str, ...] = ()
+    # Kept after it is lost or freed: its counters still count, and a redo is compared with it.
+    output: Output | None = None
+    # Whether that output was made from a run that has been replaced by a different one
+    is_void: bool = False
+    story: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        is_driver = self.stage.number == DRIVER_STAGE
+        return "the driver" if is_driver else f"{self.stage.spec.name} task {self.index}"
+
+    @property
+    def is_durable(self) -> bool:
+        """Whether its output outlives the worker that wrote it."""
+        is_staged = self.output is not None and self.output.result.is_staged
+        return is_staged or self.stage.spec.leaves == "rows"
+
+    @property
+    def reading(self) -> str:
+        """For messages."""
+        pieces = self.stage.spec.splits[self.index].pieces if self.stage.spec.splits else ()
+        if len(pieces) > 1:
+            return f" (the files from {pieces[0].file.source} to {pieces[-1].file.source})"
+        return "".join(f" (bytes {p.start:,} to {p.end:,} of {p.file.source})" for p in pieces)
+
+    def files(self) -> Iterator[InputFile]:
+        splits = self.stage.spec.splits
+        return (piece.file for piece in (splits[self.index].pieces if splits else ()))
+
+    def move(self, to: Phase, cause: str) -> None:
+        """The only way that a task changes phase."""
+        self.story = (*self.story[1 - _STORY_LENGTH :], f"{self.phase} -> {to}: {cause}")
+        if to not in _NEXT_PHASES[self.phase]:
+            raise AssertionError(f"illegal move of {self}: {self.story}")
+        del self.stage.in_phase[self.phase][self.index]
+        self.stage.in_phase[to][self.index] = self
+        if Phase.DONE in (self.phase, to):
+            self.stage.forget_runs()
+            if self.output is not None and not self.is_durable:
+                self.stage.held_by[self.output.worker] += 1 if to is Phase.DONE else -1
+        if to is Phase.IDLE:
+            self.stage.nearby.clear()
+        self.phase = to
+
+
+@dataclass(eq=False)
+class StageState:
+    number: int
+    spec: Stage
+    parents: list["StageState"] = field(default_factory=list)
+    children: list["StageState"] = field(default_factory=list)
+    tasks: list[Task] = field(default_factory=list)
+    # Picked once. Cuts that moved between two attempts would lose some rows and repeat others.
+    ranges: tuple[KeyRange, ...] = ()
+    in_phase: dict[Phase, OrderedDict[int, Task]] = field(
+        default_factory=lambda: {phase: OrderedDict() for phase in Phase}
+    )
+    # For workers that do not see some inputs: the idle tasks that need none of those, last first
+    nearby: dict[frozenset[str], list[Task]] = field(default_factory=dict)
+    # How many of its outputs would be lost with each worker
+    held_by: Counter[str] = field(default_factory=Counter)
+    _runs: tuple[RunRef, ...] | None = None
+    # One tuple for all its tasks, or time and memory would grow with maps times reducers
+    _inputs: tuple[RunRef, ...] | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.tasks) and len(self.in_phase[Phase.DONE]) == len(self.tasks)
+
+    def add_tasks(self, count: int, attempts: int = 0) -> None:
+        self.tasks = [Task(self, index, attempts=attempts) for index in range(count)]
+        self.in_phase[Phase.IDLE].update(enumerate(self.tasks))
+
+    def outputs(self) -> list[Output]:
+        return [task.output for task in self.tasks if task.output is not None]
+
+    def runs(self) -> tuple[RunRef, ...]:
+        if self._runs is None:
+            self._runs = tuple(output.run for output in self.outputs())
+        return self._runs
+
+    def source_of(self, index: int) -> Split | Shuffle:
+        if self.spec.reads == "splits":
+            return self.spec.splits[index]
+        if self.spec.reads == "runs":
+            return Shuffle((self.parents[0].runs()[index],), (1,), ALL_KEYS)
+        if self._inputs is None:
+            self._inputs = sum((parent.runs() for parent in self.parents), ())
+        keys = ALL_KEYS if self.spec.reads == "all" else self.ranges[index]
+        return Shuffle(self._inputs, tuple(len(parent.tasks) for parent in self.parents), keys)
+
+    def forget_runs(self) -> None:
+        self._runs = None
+        for child in self.children:
+            child._inputs = None
+
+    def descendants(self) -> list["StageState"]:
+        found: dict[StageState, None] = {}
+        pending = list(self.children)
+        while pending:
+            if (stage := pending.pop()) not in found:
+                found[stage] = None
+                pending += stage.children
+        return list(found)

@@ -1,0 +1,69 @@
+"""The engine's figures for a stage, from those of its tasks."""
+
+import statistics
+
+from cartwheel.master.job import Job
+from cartwheel.master.stages import StageState
+from cartwheel.model.plan import Target
+from cartwheel.model.report import HotKey, OutputStats, StageStats
+from cartwheel.model.secrets import Secrets
+from cartwheel.model.tasks import Groups
+
+# A key is hot if it has this share of its stage's values, and enough of them to matter.
+_HOT_SHARE = 0.05
+_HOT_VALUES = 1000
+
+
+def of_stage(job: Job, stage: StageState, secrets: Secrets) -> StageStats:
+    outputs = stage.outputs()
+    figures = [output.result.figures for output in outputs]
+    seconds = [task.ended - task.started for task in figures] or [0.0]
+    bytes_in = sum(task.bytes_in for task in figures)
+    return StageStats(
+        name=stage.spec.name,
+        tasks=len(stage.tasks),
+        attempts=sum(task.attempts for task in stage.tasks),
+        workers=len({output.worker for output in outputs}),
+        records_in=sum(task.records_in for task in figures),
+        records_out=sum(output.result.records_out for output in outputs),
+        records_combined=sum(task.records_combined for task in figures),
+        bytes_in=bytes_in,
+        bytes_out=sum(output.result.size for output in outputs),
+        bytes_shuffled=bytes_in if stage.spec.reads == "ranges" else 0,
+        spills=sum(task.spills for task in figures),
+        bytes_spilled=sum(task.bytes_spilled for task in figures),
+        start=min((task.started for task in figures), default=None),
+        end=max((task.ended for task in figures), default=None),
+        median_task_s=statistics.median(seconds),
+        slowest_task_s=max(seconds),
+        hot_keys=_hot_keys(_groups(stage), secrets),
+        kept=tuple(o.run.attempt.task for o in outputs if o.run.attempt in job.inherited),
+    )
+
+
+def of_output(job: Job, target: Target) -> OutputStats:
+    parts = (output for number in target.stages for output in job.stages[number].outputs())
+    return OutputStats(target.name, sum(part.result.records_out for part in parts), target.columns)
+
+
+def join_warning(stage: StageState) -> str | None:
+    groups = _groups(stage)
+    by_side = zip(*(task.key_types for task in groups), strict=True)
+    types = [" or ".join(sorted(set(side) - {""})) for side in by_side]
+    if len(groups) < len(stage.tasks) or not types or any(task.matches for task in groups):
+        return None
+    sides = ", ".join(f"side {n + 1} has {kind or 'none'}" for n, kind in enumerate(types))
+    return f"no key of {stage.spec.name} is on more than one side. For keys, {sides}"
+
+
+def _groups(stage: StageState) -> list[Groups]:
+    return [groups for output in stage.outputs() if (groups := output.result.figures.groups)]
+
+
+def _hot_keys(groups: list[Groups], secrets: Secrets) -> tuple[HotKey, ...]:
+    total = sum(task.values for task in groups)
+    return tuple(
+        HotKey(secrets.hide(task.hottest_key), task.hottest_values, task.hottest_values / total)
+        for task in sorted(groups, key=lambda task: -task.hottest_values)
+        if task.hottest_values >= max(_HOT_SHARE * total, _HOT_VALUES)
+    )

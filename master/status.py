@@ -1,0 +1,101 @@
+"""The cluster as it is now: for people, and as metrics."""
+
+import time
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+from cartwheel.cluster.metrics import Metric
+from cartwheel.master.coordinator import Coordinator
+from cartwheel.master.fleet import Worker
+from cartwheel.master.reports import report_of
+from cartwheel.model.queries import ClusterStatus, JobLine, JobView, RunningTask, WorkerStatus
+from cartwheel.model.report import Status
+
+
+def cluster_status(coordinator: Coordinator) -> ClusterStatus:
+    scheduler, links = coordinator.scheduler, coordinator.links
+    tasks = defaultdict(list)
+    for job in scheduler.jobs.values():
+        for attempt, running in job.running.items():
+            task = RunningTask(
+                job.id, job.request.name, str(job.task_of(attempt)), running.fraction
+            )
+            tasks[running.worker].append(task)
+    needed = {name for job in scheduler.jobs.values() for name in job.holders()} | tasks.keys()
+    workers = [
+        WorkerStatus(
+            name=name.partition("@")[0],
+            address=worker.address,
+            health=_health(worker),
+            slots=worker.info.slots,
+            busy_slots=worker.info.slots - worker.free_slots,
+            pythons=tuple(interpreter.version for interpreter in worker.info.interpreters),
+            disk_free=links.attached[name].info.disk_free,
+            disk_size=links.attached[name].info.disk_size,
+            tasks=tuple(tasks[name]),
+            is_needed=name in needed,
+        )
+        for name, worker in sorted(scheduler.fleet.workers.items())
+    ]
+    return ClusterStatus(
+        len(scheduler.jobs),
+        len(scheduler.queue),
+        tuple(workers),
+        dict(links.problems),
+        sum(job.backlog for job in scheduler.jobs.values()),
+    )
+
+
+def own_lines(coordinator: Coordinator) -> dict[str, JobLine]:
+    lines = {}
+    for job, submission in coordinator.submissions.items():
+        if submission.journal is not None:
+            name, at = submission.request.name, submission.submitted
+            status: Status = "queued" if job in coordinator.scheduler.queue else "running"
+            status = submission.report.status if submission.report else status
+            lines[job] = JobLine(job, name, status, at, time.time() - at, coordinator.progress(job))
+    return lines
+
+
+def live_view(coordinator: Coordinator, job_id: str) -> JobView | None:
+    if (submission := coordinator.submissions.get(job_id)) is None:
+        return None
+    status: Status = "queued" if job_id in coordinator.scheduler.queue else "running"
+    at = submission.submitted
+    report = replace(
+        report_of(submission.job, status, None), submitted=at, duration=time.time() - at
+    )
+    return JobView(
+        report, submission.timeline.history_of(submission.job), coordinator.progress(job_id)
+    )
+
+
+def metrics_of(coordinator: Coordinator | None) -> list[Metric]:
+    leader = Metric(
+        "leader", "gauge", "1 if this master leads, 0 if it stands by", int(bool(coordinator))
+    )
+    if coordinator is None:
+        return [leader]
+    scheduler, tally = coordinator.scheduler, coordinator.tally
+    workers = list(scheduler.fleet.workers.values())
+    health = Counter(map(_health, workers)) + Counter(unusable=len(coordinator.links.problems))
+    jobs = {"running": len(scheduler.jobs), "queued": len(scheduler.queue)}
+    free = sum(worker.free_slots for worker in workers)
+    slots = {"free": free, "busy": sum(worker.info.slots for worker in workers) - free}
+    return [
+        leader,
+        Metric("jobs", "gauge", "Jobs under way", jobs, "state"),
+        Metric("workers", "gauge", "Workers", {"healthy": 0, **health}, "health"),
+        Metric("slots", "gauge", "The workers' slots", slots, "state"),
+        Metric("jobs_ended", "counter", "Jobs that have ended", dict(tally.jobs), "status"),
+        Metric(
+            "attempts_ended", "counter", "Attempts that have ended", dict(tally.attempts), "outcome"
+        ),
+        Metric("attempt_seconds", "counter", "The time that those took", tally.attempt_seconds),
+    ]
+
+
+def _health(worker: Worker) -> str:
+    return (
+        "draining" if worker.is_draining else "healthy" if worker.rests_until is None else "resting"
+    )

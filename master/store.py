@@ -1,0 +1,144 @@
+"""What masters keep. By name, it has:
+
+epochs/N                   claimed by each master of a cluster
+active/JOB or local/JOB    while the job is under way
+journals/JOB/              until it succeeds, or for a day after it has failed
+uploads/JOB                for as long as its journal
+reports/JOB.json
+histories/JOB.json         its attempts, and how it was submitted
+rejects/JOB.jsonl
+logs/JOB.log               the newest, up to a total size
+wheels/                    a capped cache
+plugins/NAME/VERSION.json  with their published-wheels/
+"""
+
+import calendar
+import json
+import re
+import shutil
+import threading
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from cartwheel.cluster.folders import own_folder
+from cartwheel.cluster.storage import DiskStorage, RemoteStorage, Storage
+from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.model import wire
+from cartwheel.model.failures import Refused
+from cartwheel.model.files import is_url
+from cartwheel.model.history import JobHistory, decode_stored
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.report import Report
+from cartwheel.model.request import JOB_ID, JobRequest
+from cartwheel.model.software import Wheel
+
+_SUFFIXES = {"reports": ".json", "histories": ".json", "rejects": ".jsonl", "logs": ".log"}
+
+
+def name_in(folder: str, job: str) -> str:
+    if not re.fullmatch(JOB_ID, job):
+        raise Refused(f"{job!r} is not a job's id. `cartwheel jobs` lists them")
+    return f"{folder}/{job}{_SUFFIXES.get(folder, '')}"
+
+
+def time_of(job: str) -> float:
+    return calendar.timegm(time.strptime(job[:15], "%Y%m%d-%H%M%S"))
+
+
+class Store:
+    """Several `local` clusters and a master may share one."""
+
+    def __init__(self, place: str | None = None) -> None:
+        self.files: Storage
+        if place and is_url(place):
+            self.files = RemoteStorage(f"{place.rstrip('/')}/cartwheel/store")
+            folder = own_folder(None, "store")
+        else:
+            folder = own_folder(Path(place).expanduser() if place else None, "store")
+            self.files = DiskStorage(folder)
+        self.wheels = WheelShelf(folder / "wheels")
+        # At a URL, the shelf is only a cache. This has when each wheel there was last needed.
+        self._is_remote, self._wheels_used = is_url(self.files.location), dict[str, float]()
+        self._pruning = threading.Lock()
+
+    def place_of(self, folder: str, job: str) -> str:
+        return f"{self.files.location}/{name_in(folder, job)}"
+
+    def upload_block(self, request: JobRequest, number: int) -> bytes:
+        start = number * LIMITS.block_bytes
+        end = min(start + LIMITS.block_bytes, request.upload_bytes)
+        if len(data := self.files.read(name_in("uploads", request.id), start, end)) < end - start:
+            raise OSError("the store's copy of the job's inputs is cut short")
+        return data
+
+    def keep_wheels(self, wheels: Collection[Wheel]) -> None:
+        """Have them both on the shelf and in the store, if either has them."""
+        self.wheels.keep(wheels)
+        for wheel in wheels if self._is_remote else ():
+            with self._pruning:
+                self._wheels_used[wheel.digest] = time.time()
+            self.mirror(wheel, "wheels")
+
+    def mirror(self, wheel: Wheel, folder: str) -> None:
+        """Copy it between the shelf and that folder of the store, if one of them lacks it."""
+        size = self.files.sizes(f"{folder}/{wheel.digest}").get(wheel.filename)
+        name, is_shelved = (
+            f"{folder}/{wheel.digest}/{wheel.filename}",
+            self.wheels.has_intact(wheel),
+        )
+        if size is None and is_shelved:
+            with self.wheels.path(wheel).open("rb") as source, self.files.writing(name) as target:
+                shutil.copyfileobj(source, target)
+        elif size is not None and not is_shelved:
+            with self.wheels.drafts() as drafts:
+                with (drafts / wheel.filename).open("wb") as draft:
+                    for at in range(0, size, step := 8 * LIMITS.block_bytes):
+                        draft.write(self.files.read(name, at, min(at + step, size)))
+                self.wheels.add(drafts / wheel.filename)
+
+    def save_rejects(self, job: str, rejects: Iterable[dict[str, object]]) -> None:
+        lines = "".join(json.dumps(reject) + "\n" for reject in rejects)
+        self.files.write(name_in("rejects", job), lines.encode())
+
+    def save(self, report: Report, history: JobHistory) -> None:
+        job = report.job_id or ""
+        self.files.write(name_in("histories", job), wire.encode(history))
+        text = json.dumps(report.as_json(), indent=1) + "\n"
+        self.files.write(name_in("reports", job), text.encode())
+
+    def report_of(self, job: str) -> Report | None:
+        try:
+            return Report.from_json(json.loads(self.files.read(name_in("reports", job))))
+        except FileNotFoundError:
+            return None
+        except (ValueError, TypeError, KeyError, AttributeError):
+            raise Refused(f"{self.place_of('reports', job)} is damaged") from None
+
+    def history_of(self, job: str) -> JobHistory:
+        data = self.files.read(name_in("histories", job))
+        return decode_stored(data, JobHistory, f"the history of job {job}")
+
+    def forget_work(self, job: str) -> None:
+        for folder in ("uploads", "journals"):
+            self.files.remove(name_in(folder, job))
+
+    def tidy(self, now: float) -> None:
+        under_way = {*self.files.sizes("active"), *self.files.sizes("local")}
+        for name in {*self.files.sizes("journals"), *self.files.sizes("uploads")} - under_way:
+            # A killed upload leaves a draft, whose name begins with its job's.
+            with suppress(Refused, ValueError):
+                report = self.report_of(job := name.partition(".")[0])
+                ended = report.submitted + report.duration if report else time_of(job)
+                if now - ended > LIMITS.resumable_s:
+                    self.files.remove(f"uploads/{name}")
+                    self.forget_work(job)
+        kept_bytes = 0
+        for name, size in reversed(self.files.sizes("logs").items()):
+            if (kept_bytes := kept_bytes + size) > LIMITS.all_logs_bytes:
+                self.files.remove(f"logs/{name}")
+        for digest in self.files.sizes("wheels") if self._is_remote else ():
+            with self._pruning:
+                if now - self._wheels_used.setdefault(digest, now) > 2 * LIMITS.resumable_s:
+                    self.files.remove(f"wheels/{digest}")

@@ -1,0 +1,48 @@
+"""A job's ties to the world: its journal, its output, its log, and the clients that follow it."""
+
+import asyncio
+from contextlib import suppress
+
+from cartwheel.cluster.output import publication_of
+from cartwheel.master.job import Job
+from cartwheel.master.job_log import JobLog
+from cartwheel.master.journal import Journal
+from cartwheel.master.timeline import Timeline
+from cartwheel.model.delivery import Delivery
+from cartwheel.model.report import Report
+
+
+class Submission:
+    """A job that is only checked has no journal."""
+
+    def __init__(
+        self, job: Job, at: float, journal: Journal | None, log: JobLog, timeline: Timeline
+    ) -> None:
+        self.job, self.id, self.submitted = job, job.id, at
+        self.journal, self.log, self.timeline = journal, log, timeline
+        self.request = request = job.request
+        destination = request.destination if request.purpose == "run" else None
+        self.publication = publication_of(self.id, destination, request.suffix)
+        self.workers: set[str] = set()
+        self.followers = self.owners = 0
+        # It waits here for a client, if this master cannot publish it.
+        self.delivery: Delivery | None = None
+        # Publishing cannot be called back, so from then on the job's fate is the publisher's.
+        self.is_publishing = False
+        self.cancellation: str | None = None
+        self.report: Report | None = None
+        self.is_put_away = False
+        self._changed = asyncio.Event()
+
+    def is_publishable(self) -> bool:
+        return self.publication is not None and self.publication.staging.is_reachable()
+
+    def announce(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def changes_within(self, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                return await self._changed.wait()
+        return False

@@ -1,0 +1,112 @@
+"""The journal's format, and a store from the first release, which every later one must open."""
+
+import json
+import os
+import random
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+import cartwheel
+from cartwheel.cluster.storage import DiskStorage, RemoteStorage
+from cartwheel.master.job import Job
+from cartwheel.master.journal import claim_life, decode_entries, encode_entry, read_journal
+from cartwheel.master.store import Store
+from cartwheel.model.failures import Refused
+from cartwheel.model.journal import Divided
+from tests.engine.generators import mangled
+from tests.harness import WORDCOUNT, cartwheel_command
+from tools import ROOT
+
+HEADER = b"cartwheel journal 1\n"
+ENTRIES = [Divided(number, 1, ()) for number in range(6)]
+JOURNAL = HEADER + b"".join(map(encode_entry, ENTRIES))
+
+
+def test_a_journal_that_is_torn_anywhere_keeps_its_whole_entries():
+    for size in range(len(JOURNAL) + 1):
+        assert (
+            decode_entries(JOURNAL[:size], "") == ENTRIES[: max(JOURNAL[:size].count(b"\n") - 1, 0)]
+        )
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_mangled_journal_gives_only_entries_that_were_written(seed):
+    chance = random.Random(seed)
+    for _ in range(500):
+        found = decode_entries(HEADER + mangled(JOURNAL[len(HEADER) :], chance), "")
+        assert found == ENTRIES[: len(found)]
+
+
+@pytest.mark.parametrize("where", ["disk", "s3"])
+def test_what_an_earlier_master_appends_after_a_takeover_does_not_count(where, request):
+    files = (
+        DiskStorage(Path())
+        if where == "disk"
+        else RemoteStorage(request.getfixturevalue("bucket").url)
+    )
+    files.append("job/0", HEADER + encode_entry(ENTRIES[0]))
+    claim_life(files, "job", 1, 1, "successor")
+    files.append("job/0", encode_entry(ENTRIES[1]))
+    files.append("job/1", HEADER + encode_entry(ENTRIES[2]))
+    assert read_journal(files, "job") == ([ENTRIES[0], ENTRIES[2]], 2)
+    with pytest.raises(Refused, match="another master"):
+        claim_life(files, "job", 1, 2, "rival")
+
+
+@pytest.fixture
+def sample(tmp_path, monkeypatch):
+    """Its jobs, by name. Each is still in time to be resumed."""
+    store = shutil.copytree(ROOT / "tests" / "fixtures" / "store", tmp_path / "home" / "store")
+    monkeypatch.setenv("CARTWHEEL_HOME", str(tmp_path / "home"))
+    reports = {path: json.loads(path.read_text()) for path in store.glob("reports/*")}
+    for path, report in reports.items():
+        path.write_text(json.dumps(report | {"submitted": time.time()}))
+    return {report["name"]: report["job_id"] for report in reports.values()}
+
+
+def test_the_first_releases_store_opens_whole(sample):
+    with cartwheel.Client("local") as client:
+        listed = {line.name: line.status for line in client.jobs()}
+        assert listed == {"finished": "succeeded", "broken": "failed", "interrupted": "failed"}
+        finished = client.wait(sample["finished"])
+        assert (finished.counters, finished.rejected) == ({"lines": 3}, 1)
+        assert json.loads(Path(finished.rejects).read_text())["line"] == 3
+        with client._chosen_cluster().session() as session:
+            assert len(session.view(sample["finished"]).history.attempts) > 4
+            assert [(plugin.name, plugin.version) for plugin in session.plugins()] == [
+                ("wordcount", "1")
+            ]
+        assert "saw 1" in "".join(client.logs(sample["finished"]))
+    job = Job.recovered(read_journal(Store().files, f"journals/{sample['broken']}")[0], 1)
+    assert [len(stage.outputs()) for stage in job.stages] == [2, 1, 1, 0]
+    assert (len(job.answers), job.request.params) == (1, {"fail": "true"})
+
+
+def test_newer_formats_are_refused_by_name(sample):
+    store = Path(os.environ["CARTWHEEL_HOME"], "store")
+    for path, old, new in [
+        (store / "journals" / sample["broken"] / "0", b"journal 1", b"journal 2"),
+        (store / "reports" / f"{sample['finished']}.json", b'"version": 1', b'"version": 2'),
+    ]:
+        path.write_bytes(path.read_bytes().replace(old, new))
+    for verb, name in (("resume", "broken"), ("wait", "finished")):
+        done = cartwheel_command(verb, sample[name])
+        assert (done.returncode, "version 2, and this Cartwheel reads only" in done.stderr) == (
+            2,
+            True,
+        )
+
+
+def test_a_failed_jobs_work_is_kept_for_a_day(write, tmp_path, monkeypatch):
+    monkeypatch.setenv("CARTWHEEL_HOME", str(tmp_path / "home"))
+    cartwheel_command("run", WORDCOUNT, "-", input="\udcff", errors="surrogateescape")
+    for hours, count in ((23, 1), (25, 0)):
+        (store := Store()).tidy(time.time() + hours * 3600)
+        assert [len(store.files.sizes(name)) for name in ("journals", "uploads", "reports")] == [
+            count,
+            count,
+            1,
+        ]
