@@ -1,0 +1,91 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.worker.layers import Layers
+
+
+@pytest.fixture(autouse=True)
+def _room_for_two(monkeypatch):
+    monkeypatch.setenv("CARTWHEEL_CACHE_SIZE", "2500")
+
+
+def build(folder):
+    folder.mkdir()
+    (folder / "file").write_bytes(bytes(1000))
+
+
+def use(layers, *names):
+    for name in names:
+        with layers.use(name, build):
+            continue
+
+
+def kept():
+    return sorted(path.parent.name for path in Path().glob("*/file"))
+
+
+def test_the_least_recently_used_layer_goes_first():
+    use(Layers(Path()), "a", "b", "a", "c")
+    assert kept() == ["a-0", "c-0"]
+
+
+def test_a_layer_in_use_stays_even_for_another_worker():
+    with Layers(Path()).use("a", build):
+        use(Layers(Path()), "b", "c", "d")
+        assert kept() == ["a-0", "c-0", "d-0"]
+    use(Layers(Path()), "e")
+    assert kept() == ["d-0", "e-0"]
+
+
+def test_a_layer_changed_by_a_running_job_is_left_to_it():
+    layers = Layers(Path())
+    with layers.use("a", build) as first:
+        (first.folder / "file").write_text("edited")
+        with layers.use("a", build) as second:
+            assert (second.folder / "file").read_bytes() == bytes(1000)
+        assert (first.folder / "file").read_text() == "edited"
+
+
+@pytest.mark.parametrize("next_name", ["a", "b"])
+def test_an_install_that_was_killed_is_neither_used_nor_kept(next_name):
+    script = """
+import os, pathlib
+from cartwheel.worker.layers import Layers
+
+def build(folder):
+    folder.mkdir()
+    (folder / "file").write_text("half")
+    os.kill(os.getpid(), 9)
+
+Layers(pathlib.Path()).use("a", build).__enter__()
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -signal.SIGKILL
+    use(Layers(Path()), next_name)
+    assert [path.read_bytes() for path in Path().glob("*/file")] == [bytes(1000)]
+
+
+def test_old_wheels_go_first_and_those_in_use_stay():
+    shelf = WheelShelf(Path("shelf"))
+
+    def add(name, hours_ago):
+        Path(f"{name}.whl").write_text(name * 1000)
+        wheel = shelf.add(Path(f"{name}.whl"))
+        os.utime(shelf.path(wheel).parent, (time.time() - hours_ago * 3600,) * 2)
+        return wheel
+
+    def present():
+        shelf.trim()
+        return sorted(path.stem for path in Path().rglob("*.whl"))
+
+    oldest, _, _ = add("a", 5), add("b", 4), add("c", 3)
+    assert shelf.keep([oldest])
+    assert present() == ["a", "c"]
+    add("d", 0), add("e", 0)
+    assert present() == ["a", "d", "e"]

@@ -1,0 +1,1 @@
+"""Venvs, task processes, and partitioning and serving runs."""

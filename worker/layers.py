@@ -1,0 +1,116 @@
+"""A capped cache of installed folders, which hands out only those that nobody has changed.
+
+Beside each folder is its record, written last: its size, and a fingerprint of every file's times.
+Whoever uses a folder holds a shared lock on the record, so only unlocked ones are ever removed.
+"""
+
+import hashlib
+import itertools
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from fcntl import LOCK_SH, flock
+from pathlib import Path
+
+from filelock import FileLock
+
+from cartwheel.cluster.folders import is_locked, private_folder
+from cartwheel.cluster.sizes import cache_bytes
+from cartwheel.model.limits import LIMITS
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A folder that was built again has another `fingerprint`, even with the same content."""
+
+    folder: Path
+    fingerprint: str
+
+
+class Layers:
+    """Several workers may share the folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._cap_bytes = folder, cache_bytes()
+
+    @contextmanager
+    def use(self, name: str, build: Callable[[Path], None]) -> Iterator[Layer]:
+        """`build` works in place, because a venv holds absolute paths."""
+        with ExitStack() as holding:
+            # If a job that is still running has changed the folder, the next name is tried.
+            for copy in itertools.count():
+                folder = self._folder / f"{name}-{copy}"
+                if layer := self._claim(folder, build, holding):
+                    yield layer
+                    return
+
+    def _claim(
+        self, folder: Path, build: Callable[[Path], None], holding: ExitStack
+    ) -> Layer | None:
+        with ExitStack() as stack, self._turn(folder):
+            record = stack.enter_context(_record_of(folder).open("a+"))
+            record.seek(0)
+            size, fingerprint = _measure(folder)
+            if is_new := record.read() != f"{size} {fingerprint}":
+                if is_locked(_record_of(folder), even_shared=True):
+                    return None
+                record.truncate(0)
+                shutil.rmtree(folder, ignore_errors=True)
+                build(folder)
+                size, fingerprint = _measure(folder)
+                record.write(f"{size} {fingerprint}")
+                record.flush()
+            flock(record, LOCK_SH)
+            os.utime(record.fileno())
+            holding.enter_context(stack.pop_all())
+        if is_new:
+            self._trim()
+        return Layer(folder, fingerprint)
+
+    def _turn(self, folder: Path, timeout: float = -1) -> FileLock:
+        """Held to check, build or remove the folder. A fixed set of locks serves all folders."""
+        number = hashlib.sha256(folder.name.encode()).hexdigest()[:2]
+        return FileLock(private_folder(self._folder / "locks") / number, timeout)
+
+    def _trim(self) -> None:
+        used_at = {}
+        for record in self._folder.glob("*.record"):
+            with suppress(FileNotFoundError):
+                used_at[record] = record.stat().st_mtime_ns
+        room = self._cap_bytes
+        for rank, record in enumerate(sorted(used_at, key=used_at.__getitem__, reverse=True)):
+            folder = record.with_suffix("")
+            with suppress(FileNotFoundError, TimeoutError):
+                size = record.read_text().partition(" ")[0]  # empty, if its install was killed
+                room -= int(size or 0)
+                if room < 0 or rank >= LIMITS.cache_entries or not size:
+                    with self._turn(folder, timeout=0):
+                        if not is_locked(record, even_shared=True):
+                            shutil.rmtree(folder, ignore_errors=True)
+                            record.unlink()
+
+
+def _record_of(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.record")
+
+
+def _measure(folder: Path) -> tuple[int, str]:
+    """No edit can leave a file's ctime as it was."""
+    size, fingerprint = 0, hashlib.sha256()
+    pending = [str(folder)] * folder.is_dir()
+    while pending:
+        try:
+            with os.scandir(pending.pop()) as listing:
+                for entry in sorted(listing, key=lambda entry: entry.name):
+                    status = entry.stat(follow_symlinks=False)
+                    size += status.st_size
+                    fingerprint.update(
+                        b"%a %d %d" % (entry.name, status.st_size, status.st_ctime_ns)
+                    )
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(entry.path)
+        except OSError:
+            return size, "unreadable"
+    return size, fingerprint.hexdigest()

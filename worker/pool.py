@@ -1,0 +1,95 @@
+"""Task processes: started ahead of need, kept while their job lasts, and never shared by two."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from cartwheel.worker.process import TaskProcess
+from cartwheel.worker.venvs import Venv
+
+# Starting processes takes every core, so a job that has just ended gets its report out first.
+_RESTOCK_DELAY_S = 0.02
+
+
+class Owner(NamedTuple):
+    """A driver's process runs no task: what Flow changed in it, the other tasks would lack."""
+
+    job: str
+    is_driver: bool
+
+
+class ProcessPool:
+    def __init__(self, slots: int, scratch: Path, task_memory: int) -> None:
+        self._slots = slots
+        self._start = functools.partial(TaskProcess, scratch=scratch, memory_limit=task_memory)
+        # Oldest first. A process that has run nothing yet has no owner.
+        self._idle: dict[TaskProcess, Owner | None] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+        self._latest_venv: Venv | None = None
+        self._restocking: asyncio.TimerHandle | None = None
+
+    @asynccontextmanager
+    async def lease(self, owner: Owner, venv: Venv) -> AsyncIterator[TaskProcess]:
+        """A process whose lease is cut short runs nothing more."""
+        self._latest_venv = venv
+        self._close(process for process in self._idle if not process.is_alive)
+        if (process := self._take(owner, venv)) is None:
+            process = self._take(None, venv) or self._start(venv)
+            if owner.is_driver:
+                self._start_spares(self._slots)
+        try:
+            yield process
+        except BaseException:
+            self._close([process])
+            raise
+        self._idle[process] = owner
+        for_tasks = [p for p, held in self._idle.items() if not (held and held.is_driver)]
+        self._close(for_tasks[: -2 * self._slots - 1])
+
+    def dismiss(self, owner: Owner) -> None:
+        self._close(process for process, held in self._idle.items() if held == owner)
+
+    async def end_job(self, job: str) -> None:
+        self._close(process for process, owner in self._idle.items() if owner and owner.job == job)
+        await self._closed()
+        # The next job is most likely the last one again: a process for each slot, and a driver.
+        if self._restocking is not None:
+            self._restocking.cancel()
+        self._restocking = asyncio.get_running_loop().call_later(
+            _RESTOCK_DELAY_S, self._start_spares, self._slots + 1
+        )
+
+    async def end_all(self) -> None:
+        self._latest_venv = None
+        self._close(self._idle)
+        await self._closed()
+
+    def _take(self, wanted: Owner | None, venv: Venv) -> TaskProcess | None:
+        for process, owner in self._idle.items():
+            if owner == wanted and process.venv == venv:
+                del self._idle[process]
+                return process
+        return None
+
+    def _start_spares(self, count: int) -> None:
+        spares = [process for process, owner in self._idle.items() if owner is None]
+        outdated = [process for process in spares if process.venv != self._latest_venv]
+        self._close(outdated)
+        if self._latest_venv is not None:
+            with suppress(OSError):  # the attempt that needs the process will report it
+                for _ in range(count - len(spares) + len(outdated)):
+                    self._idle[self._start(self._latest_venv)] = None
+
+    def _close(self, processes: Iterable[TaskProcess]) -> None:
+        for process in list(processes):
+            self._idle.pop(process, None)
+            closing = asyncio.create_task(process.close())
+            self._closing.add(closing)
+            closing.add_done_callback(self._closing.discard)
+
+    async def _closed(self) -> None:
+        if self._closing:
+            await asyncio.wait(self._closing)

@@ -1,0 +1,132 @@
+"""The outputs that a worker holds: partitioning them by key range, serving and fetching them."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+import grpc
+
+from cartwheel.cluster import rpc
+from cartwheel.engine.runs import DamagedRun, Run
+from cartwheel.model.failures import Crash, Failed, RunsLost
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.tasks import KeyRange, RunRef, Shuffle, Slice
+from cartwheel.proto.worker_pb2 import FetchChunk, FetchRequest
+from cartwheel.proto.worker_pb2_grpc import WorkerStub
+from cartwheel.worker.holdings import Holdings
+from cartwheel.worker.peers import Peers, data_in, is_worth_compressing
+
+_UNREADABLE = -1
+
+
+class Outputs:
+    def __init__(self, holdings: Holdings, peers: Peers) -> None:
+        self._holdings, self._peers = holdings, peers
+        self._tables: defaultdict[str, dict[int | None, tuple[RunRef, ...]]] = defaultdict(dict)
+
+    def add_table(self, job: str, table: Shuffle) -> None:
+        self._tables[job][table.table] = table.runs
+
+    def forget_tables(self, job: str | None = None) -> None:
+        for each in [job] if job else list(self._tables):
+            self._tables.pop(each, None)
+
+    def serve(self, request: FetchRequest) -> Iterator[FetchChunk]:
+        keys = KeyRange(request.keys.low, request.keys.high) if request.HasField("keys") else None
+        paths = [self._holdings.path_of(request.job, attempt) for attempt in request.attempts]
+        spans = [_span(path, keys) for path in paths]
+        yield FetchChunk(sizes=[_UNREADABLE if span is None else len(span) for span in spans])
+        batch: list[bytes] = []
+        room = LIMITS.chunk_bytes
+        for path, span in zip(paths, spans, strict=True):
+            if not span:
+                continue
+            with path.open("rb", buffering=0) as file:
+                file.seek(span.start)
+                while data := file.read(min(room, span.stop - file.tell())):
+                    batch.append(data)
+                    if not (room := room - len(data)):
+                        yield FetchChunk(data=b"".join(batch))
+                        batch, room = [], LIMITS.chunk_bytes
+        yield FetchChunk(data=b"".join(batch))
+
+    async def gather(self, job: str, shuffle: Shuffle, scratch: Path) -> tuple[Slice, ...]:
+        """The shuffle's slices, on this disk: ours in place, and others' fetched into `scratch`."""
+        if shuffle.table is not None:
+            if (listed := self._tables.get(job, {}).get(shuffle.table)) is None:
+                raise Failed(Crash("its worker no longer has the list of its runs"))
+            shuffle = replace(shuffle, runs=listed)
+        slices = await asyncio.to_thread(self._own_slices, job, shuffle)
+        elsewhere = defaultdict(list)
+        for run in shuffle.runs:
+            if run not in slices:
+                elsewhere[run.address].append(run)
+        turns = asyncio.Semaphore(LIMITS.fetch_streams)
+
+        async def fetch(number: int, runs: list[RunRef]) -> None:
+            async with turns:
+                slices.update(await self._fetch(runs, shuffle.keys, scratch / f"fetched-{number}"))
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for number, runs in enumerate(elsewhere.values()):
+                    group.create_task(fetch(number, runs))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        return tuple(slices[run] for run in shuffle.runs)
+
+    def _own_slices(self, job: str, shuffle: Shuffle) -> dict[RunRef, Slice]:
+        slices, here = {}, self._holdings.names(job)
+        for run in shuffle.runs:
+            if (name := str(run.attempt)) in here:
+                path = self._holdings.path_of(job, name)
+                if (span := _span(path, shuffle.keys)) is None:
+                    raise Failed(RunsLost(f"the run of {run.attempt} is damaged", (run,)))
+                slices[run] = Slice(run, str(path), span.start, span.stop)
+        return slices
+
+    async def _fetch(self, runs: list[RunRef], keys: KeyRange, path: Path) -> dict[RunRef, Slice]:
+        def lost(which: Sequence[RunRef], why: str) -> Failed:
+            message = f"runs cannot be fetched from the worker at {runs[0].address}: {why}"
+            return Failed(RunsLost(message, tuple(which)))
+
+        request = FetchRequest(
+            job=runs[0].attempt.job,
+            attempts=[str(run.attempt) for run in runs],
+            keys=FetchRequest.Keys(low=keys.low, high=keys.high),
+            may_compress=is_worth_compressing(runs[0].address),
+        )
+        sizes: list[int] = []
+        try:
+            async with self._peers.calling(runs[0].address) as channel:
+                call = WorkerStub(channel).Fetch(request)
+                with path.open("wb") as file, ExitStack() as stack:
+                    stack.callback(call.cancel)
+                    async for chunk in rpc.replies(call, silence_s=LIMITS.transfer_s):
+                        sizes += chunk.sizes
+                        if _UNREADABLE in chunk.sizes:
+                            gone = [run for run, size in zip(runs, sizes, strict=True) if size < 0]
+                            raise lost(gone, "they are missing or damaged")
+                        await asyncio.to_thread(_write, file, chunk)
+                    if len(sizes) != len(runs) or file.tell() != sum(sizes):
+                        raise lost(runs, "the stream was cut short")
+        except (grpc.aio.AioRpcError, TimeoutError) as error:
+            raise lost(runs, rpc.reason(error)) from None
+        slices, start = {}, 0
+        for run, size in zip(runs, sizes, strict=True):
+            slices[run] = Slice(run, str(path), start, start := start + size)
+        return slices
+
+
+def _write(file: BinaryIO, chunk: FetchChunk) -> None:
+    file.write(data_in(chunk))
+
+
+def _span(path: Path, keys: KeyRange | None) -> range | None:
+    with suppress(OSError, DamagedRun), path.open("rb", buffering=0) as file:
+        return range(path.stat().st_size) if keys is None else range(*Run(file).span(keys))
+    return None

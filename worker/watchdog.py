@@ -1,0 +1,92 @@
+"""Watches an attempt from outside its process, which may be too stuck to say so."""
+
+import asyncio
+import itertools
+import os
+import signal
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
+
+from cartwheel.model.limits import LIMITS, MiB
+from cartwheel.model.tasks import TaskProgress
+
+# Looking for a process's children means looking at every process.
+_LOOKS_PER_SEARCH = 5
+
+
+def default_task_memory() -> int:
+    return int(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * LIMITS.task_memory_share)
+
+
+class Watchdog:
+    """`verdict` says why it killed the process."""
+
+    def __init__(
+        self, process: int, timeout_s: float | None, memory_limit: int, kill: Callable[[], None]
+    ) -> None:
+        self._process, self._timeout_s, self._memory_limit = process, timeout_s, memory_limit
+        self._kill = kill
+        self._latest = TaskProgress(0)
+        self._advanced_at: float | None = None
+        self.verdict: str | None = None
+
+    def judge(self, progress: TaskProgress) -> TaskProgress:
+        if progress.steps != self._latest.steps:
+            self._latest, self._advanced_at = progress, time.monotonic()
+        return self._latest
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """While the task waits for its worker."""
+        self._advanced_at = None
+        yield
+        self._advanced_at = time.monotonic()
+
+    @asynccontextmanager
+    async def watching(
+        self, tell: Callable[[TaskProgress], Awaitable[None]]
+    ) -> AsyncIterator[None]:
+        self._advanced_at = time.monotonic()
+        watch = asyncio.create_task(self._watch(tell))
+        try:
+            yield
+        finally:
+            watch.cancel()
+
+    async def _watch(self, tell: Callable[[TaskProgress], Awaitable[None]]) -> None:
+        for look in itertools.count(1):
+            await asyncio.sleep(LIMITS.progress_s)
+            stalled_s = time.monotonic() - (self._advanced_at or time.monotonic())
+            if self._is_too_large(with_children=look % _LOOKS_PER_SEARCH == 0):
+                self.verdict = (
+                    f"used more than {self._memory_limit // MiB:,} MiB of memory, "
+                    "the limit that its worker's --task-memory sets"
+                )
+            elif self._timeout_s and stalled_s >= self._timeout_s + LIMITS.progress_s:
+                self.verdict = f"made no progress for {self._timeout_s:g} s, its --task-timeout"
+            elif stalled_s >= LIMITS.stuck_s and not self._latest.is_stuck:
+                self._latest = replace(self._latest, is_stuck=True)
+                await tell(self._latest)
+            if self.verdict:
+                break
+        with suppress(ProcessLookupError):
+            os.kill(self._process, signal.SIGUSR1)  # on which it prints its stack
+        try:
+            await asyncio.sleep(LIMITS.progress_s)
+        finally:
+            self._kill()
+
+    def _is_too_large(self, with_children: bool) -> bool:
+        import psutil
+
+        with suppress(psutil.Error):
+            process = psutil.Process(self._process)
+            family = [process, *(process.children(recursive=True) if with_children else ())]
+            sizes = (member.memory_info() for member in family)
+            if sum(size.rss - getattr(size, "shared", 0) for size in sizes) > self._memory_limit:
+                # A fork shares its parent's pages. Counting them once is slow, so it comes second.
+                exact = (member.memory_full_info() for member in family)
+                return sum(getattr(size, "pss", size.rss) for size in exact) > self._memory_limit
+        return False
