@@ -1,0 +1,1 @@
+"""Builds the wheel, submits the job and waits for it."""

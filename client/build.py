@@ -1,0 +1,53 @@
+"""Writes wheels. The same files always give the same bytes."""
+
+import re
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZipInfo
+
+from wheel.wheelfile import WheelFile
+
+from cartwheel.client.sources import Files
+from cartwheel.model.failures import Refused
+from cartwheel.model.limits import LIMITS, MiB
+
+_WHEEL = "Wheel-Version: 1.0\nGenerator: cartwheel\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+_FASTEST = 1
+
+
+class UndatedWheel(WheelFile):  # type: ignore[misc]
+    """WheelFile would stamp its members with the clock."""
+
+    def writestr(self, name: str, data: Any, *, executable: bool = False) -> None:
+        member = ZipInfo(name)  # dated 1980
+        member.compress_type = ZIP_DEFLATED
+        member._compresslevel = _FASTEST  # type: ignore[attr-defined]  # public only from 3.13
+        member.external_attr = (stat.S_IFREG | (0o755 if executable else 0o644)) << 16
+        super().writestr(member, data)
+
+    def add_file(self, name: str, file: Path) -> None:
+        self.writestr(name, file.read_bytes(), executable=bool(file.stat().st_mode & stat.S_IXUSR))
+
+
+def build_wheel(name: str, files: Files, folder: Path) -> Path:
+    check_size({name: file.stat().st_size for name, file in files.items()})
+    project = "_".join(["cartwheel_plugin", *re.findall(r"[a-z0-9]+", name.lower()[:60])])
+    path = folder / f"{project}-0-py3-none-any.whl"
+    with UndatedWheel(path, "w") as wheel:
+        for member, file in sorted(files.items()):
+            wheel.add_file(member, file)
+        metadata = f"Metadata-Version: 2.1\nName: {project}\nVersion: 0\n"
+        wheel.writestr(f"{wheel.dist_info_path}/METADATA", metadata)
+        wheel.writestr(f"{wheel.dist_info_path}/WHEEL", _WHEEL)
+    return path
+
+
+def check_size(sizes: Mapping[str, int]) -> None:
+    if sum(sizes.values()) > LIMITS.plugin_bytes:
+        largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
+        raise Refused(
+            f"a plugin may be at most {LIMITS.plugin_bytes // MiB} MiB. Move data out of it; its "
+            f"largest files are {', '.join(f'{n} ({sizes[n] // MiB} MiB)' for n in largest)}"
+        )

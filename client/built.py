@@ -1,0 +1,78 @@
+"""Reads wheels that others have built."""
+
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from email.parser import BytesHeaderParser
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import parse_wheel_filename
+from wheel.wheelfile import WheelError, WheelFile
+
+from cartwheel.client.syntax import defines_job
+from cartwheel.cluster.folders import digest_of
+from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.model.failures import Refused
+from cartwheel.model.limits import MiB
+from cartwheel.model.software import Wheel
+
+_DAMAGE = (WheelError, zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, RuntimeError)
+
+
+@dataclass(frozen=True)
+class Contents:
+    sizes: dict[str, int]
+    requires: list[str]
+    requires_python: str
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        parse_wheel_filename(path.name)
+        with WheelFile(path) as wheel:
+            yield wheel
+    except _DAMAGE as error:
+        raise Refused(
+            f"{path.name} is damaged, or is not a wheel ({error}). Build it again"
+        ) from None
+
+
+def contents_of(path: Path) -> Contents:
+    with _opened(path) as wheel:
+        members = [
+            m for m in wheel.infolist() if not m.is_dir() and ".dist-info/" not in m.filename
+        ]
+        metadata = BytesHeaderParser().parsebytes(wheel.read(f"{wheel.dist_info_path}/METADATA"))
+    return Contents(
+        {member.filename: member.file_size for member in members},
+        metadata.get_all("Requires-Dist", []),
+        metadata.get("Requires-Python", ""),
+    )
+
+
+def modules_with_jobs(path: Path, members: list[str]) -> list[str]:
+    with _opened(path) as wheel:
+        return [member for member in members if defines_job(wheel.read(member))]
+
+
+def shelve_copy(path: Path, shelf: WheelShelf) -> Wheel:
+    """Installers do not check a wheel against its RECORD, so that is done here."""
+    with _opened(path) as wheel:
+        if shelf.keep([known := Wheel(path.name, digest_of(path))]):
+            return known
+        for member in wheel.infolist():
+            with wheel.open(member) as file:
+                while file.read(MiB):
+                    continue
+    with shelf.drafts() as drafts:
+        return shelf.add(Path(shutil.copyfile(path, drafts / path.name)))
+
+
+def name_and_version(wheel: Wheel) -> tuple[str, str]:
+    name, version, *_ = parse_wheel_filename(wheel.filename)
+    return name, str(version)

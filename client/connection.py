@@ -1,0 +1,56 @@
+"""What a client needs of a cluster, whichever kind it is."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from cartwheel.client.results import Spool
+from cartwheel.client.sources import Files
+from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.model.report import Accepted, Progress, Report, Transfer
+from cartwheel.model.request import JobRequest
+from cartwheel.model.tasks import ClusterInfo
+
+if TYPE_CHECKING:
+    from cartwheel.client.session import Session
+
+Update = Accepted | Progress | Transfer
+Listener = Callable[[Update], None]
+
+
+@dataclass(frozen=True)
+class PreparedJob:
+    """`origins` gives the user's file for each member of the plugin's wheel, where there is one."""
+
+    request: JobRequest
+    shelf: WheelShelf
+    origins: Files | None
+
+
+class Connection(Protocol):
+    def describe(self) -> ClusterInfo | None:
+        """None if jobs run in this very interpreter, with the packages that it has."""
+
+    def run(self, job: PreparedJob, listener: Listener, spool: Spool | None = None) -> Report: ...
+
+
+class Cluster(Protocol):
+    name: str
+    # Whether its jobs and its store outlive this client
+    is_lasting: bool
+
+    def connect(self) -> AbstractContextManager[Connection]: ...
+
+    def session(self, job: str | None = None) -> AbstractContextManager["Session"]:
+        """With the master that has the job."""
+
+    def close(self) -> None: ...
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, after the cluster has said how the job ended."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__()
+        self.report = report

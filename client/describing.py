@@ -1,0 +1,91 @@
+"""What `describe` and `--dry-run` find out and print."""
+
+from cartwheel.client.connection import Cluster, Connection
+from cartwheel.client.display import printable
+from cartwheel.client.naming import looked_up
+from cartwheel.client.plugins import AnyPlugin, SeveralJobs
+from cartwheel.client.preparation import Preparation
+from cartwheel.cluster.folders import own_folder, scratch_folder
+from cartwheel.model.failures import Refused
+from cartwheel.model.plan import Description, Piece, Plan, Stage
+from cartwheel.model.software import Software
+
+_SPLITS_SHOWN = 20
+
+
+def describe(preparation: Preparation, connection: Connection) -> Description:
+    report = connection.run(preparation.job("describe"), lambda update: None)
+    if report.plan is None or report.plan.description is None:
+        raise Refused(report.error)
+    return report.plan.description
+
+
+def show_description(plugin: AnyPlugin, cluster: Cluster) -> None:
+    with scratch_folder(own_folder(None, "client") / "scratch") as scratch:
+        preparation = Preparation(looked_up(plugin, cluster), (), {}, scratch)
+        try:
+            preparation.build()
+        except SeveralJobs as several:
+            _show([], {"Jobs": [f"{plugin}:{job}" for job in several.jobs]})
+            return
+        with cluster.connect() as connection:
+            preparation.fit_to(connection.describe())
+            found = describe(preparation, connection)
+    options = []
+    for option in found.options:
+        default = "required" if option.default is None else f"default: {option.default or 'empty'}"
+        options += [
+            f"-p {option.name}=  {option.kind}; {default}",
+            *[f"    {option.help}"] * bool(option.help),
+        ]
+    is_sole = len(found.inputs) == 1
+    jobs = preparation.jobs
+    sections = {
+        "Inputs": [
+            f"INPUT  {name}".strip() if is_sole else f"-i {name}=PATH" for name in found.inputs
+        ],
+        "Options": options,
+        "Jobs": list(jobs) if len(jobs) > 1 else [],
+    }
+    _show([found.doc or f"{preparation.name} has no docstring.", ""], sections)
+
+
+def show_shipping(software: Software, files: dict[str, int], left_out: dict[str, str]) -> None:
+    sections = {
+        "Files": [f"{name} ({size:,} bytes)" for name, size in files.items()],
+        "Left out": [f"{name} ({reason})" for name, reason in left_out.items()],
+        "Packages": [f"{name}=={version}" for name, version in software.versions.items()],
+        "Environment": list(software.env),
+    }
+    _show([f"Job: {software.plugin.module}, on Python {software.python}"], sections)
+
+
+def show_plan(plan: Plan) -> None:
+    lines = []
+    for stage in plan.stages:
+        ending = {"runs": "", "rows": ", for collect()", "parts": ", to the output"}[stage.leaves]
+        lines.append(f"{stage.name}: {_source(stage, plan)}{ending}")
+        for split in stage.splits[:_SPLITS_SHOWN]:
+            more = f" and {len(split.pieces) - 1:,} more files" * (len(split.pieces) > 1)
+            lines += [f"  {_piece(piece)}{more}" for piece in split.pieces[:1]]
+        lines += [f"  and {len(stage.splits) - _SPLITS_SHOWN:,} more"] * (
+            len(stage.splits) > _SPLITS_SHOWN
+        )
+    _show([], {"Stages" if plan.is_last else "Stages, as far as the first collect()": lines})
+
+
+def _source(stage: Stage, plan: Plan) -> str:
+    if stage.reads == "splits":
+        return f"{len(stage.splits):,} split" + "s" * (len(stage.splits) > 1)
+    parents = " and ".join(plan.stages[parent].name for parent in stage.parents)
+    return f"shuffles {parents}" if stage.reads == "ranges" else f"follows {parents}"
+
+
+def _piece(piece: Piece) -> str:
+    return f"{piece.file.source} [{piece.start:,} to {piece.end:,}]"
+
+
+def _show(lines: list[str], sections: dict[str, list[str]]) -> None:
+    for heading, items in sections.items():
+        lines = lines + [f"{heading}:"] * bool(items) + [f"  {item}" for item in items]
+    print(printable("\n".join(lines)))

@@ -1,0 +1,88 @@
+"""Which of the files in a plugin's folder ship. `.gitignore` has no say in it."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from cartwheel.client.display import say
+from cartwheel.model.limits import KiB
+
+_KEY_NAME = re.compile(
+    r".*\.(key|pem|p12|pfx|jks|ppk|env)|id_(rsa|dsa|ecdsa|ed25519)", re.IGNORECASE
+)
+_KEY_CONTENT = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
+_LARGEST_KEY_BYTES = 64 * KiB
+_BUILD_FILE = re.compile(
+    r".*\.(toml|lock|cfg|in)|pip\.(conf|ini)|(requirements|constraints).*\.txt|(README|LICEN[CS]E).*"
+)
+_PASSWORD_IN_URL = re.compile(rb"https?://[^/\s@]+@")
+_CLUTTER = re.compile(r"__pycache__|\.git|\.DS_Store|\.\w+_cache|.*\.(egg|dist)-info")
+
+
+class FileChooser:
+    """`left_out` gathers what a user might miss, each with the reason."""
+
+    def __init__(self, is_job_data: Callable[[Path], bool]) -> None:
+        self._is_job_data = is_job_data
+        self.left_out: dict[str, str] = {}
+
+    def files_in(self, folder: Path, prefix: str = "") -> dict[str, Path]:
+        """Each file by its path below `prefix`."""
+        root = folder.resolve()
+        return dict(self._walk(root, prefix, (root,)))
+
+    def files_to_build(self, project: Path) -> dict[str, Path]:
+        """For a backend, which needs its own files even where those would not ship."""
+        files = self.files_in(project)
+        for path in project.iterdir():
+            if _BUILD_FILE.fullmatch(path.name) and path.name[0] != "." and path.is_file():
+                files[path.name] = path.resolve()
+                self.left_out.pop(path.name, None)
+        return dict(sorted(files.items()))
+
+    def _walk(
+        self, folder: Path, prefix: str, above: tuple[Path, ...]
+    ) -> Iterator[tuple[str, Path]]:
+        for entry in sorted(folder.iterdir()):
+            real = Path(os.path.realpath(entry)) if entry.is_symlink() else entry
+            if _CLUTTER.fullmatch(entry.name) or real in above:
+                continue
+            if reason := self._reason(entry) or self._reason_not_to_follow(real, entry, above[0]):
+                self.left_out[prefix + entry.name] = reason
+            elif real.is_dir():
+                yield from self._walk(real, f"{prefix}{entry.name}/", (*above, real))
+            elif real.is_file():
+                yield prefix + entry.name, real
+
+    def _reason(self, path: Path) -> str | None:
+        if path.name.startswith("."):
+            return "a dotfile"
+        if path.suffix == ".py":
+            return None
+        if self._is_job_data(path):
+            return "the job's input or output"
+        if path.is_dir():
+            is_venv = (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()
+            return "a venv" if is_venv else None
+        is_small = path.is_file() and path.stat().st_size <= _LARGEST_KEY_BYTES
+        if _KEY_NAME.fullmatch(path.name) or (is_small and _KEY_CONTENT.search(path.read_bytes())):
+            return "a key file"
+        if (
+            _BUILD_FILE.fullmatch(path.name)
+            and path.is_file()
+            and _PASSWORD_IN_URL.search(path.read_bytes())
+        ):
+            return "it holds the login of an index"
+        return None
+
+    def _reason_not_to_follow(self, target: Path, entry: Path, root: Path) -> str | None:
+        if target == entry:
+            return None
+        inside = [path for path in (target, *target.parents) if root in path.parents]
+        if not inside:
+            say(
+                f"Notice: {entry} does not ship, because it is a link that leads outside the plugin"
+            )
+            return "a link that leads outside"
+        return next(filter(None, map(self._reason, inside)), None)

@@ -1,0 +1,44 @@
+"""Finds a cluster's master in Consul."""
+
+import time
+from contextlib import suppress
+
+from cartwheel.cluster.addresses import Address
+from cartwheel.cluster.consul import Consul
+from cartwheel.cluster.tls import ClusterKey, load_key
+from cartwheel.model.failures import Refused
+from cartwheel.model.limits import LIMITS
+
+
+class NoLeader(Refused):
+    pass
+
+
+def find_master(address: Address) -> tuple[str, ClusterKey]:
+    """It waits out an election."""
+    deadline = time.monotonic() + 2 * LIMITS.leader_s
+    while time.monotonic() < deadline:
+        with suppress(NoLeader):
+            return _find_master(address)
+        time.sleep(LIMITS.progress_s)
+    return _find_master(address)
+
+
+def _find_master(address: Address) -> tuple[str, ClusterKey]:
+    """The address of the latest master that shares our key, and that key."""
+    masters = Consul(address).members("master")
+    if not masters:
+        raise Refused(
+            f"no master is registered in Consul at {address}. Start one with `cartwheel "
+            f"master --consul {address}`. If Consul has ACLs on, set CONSUL_HTTP_TOKEN"
+        )
+    key = load_key()
+    ours = [master for master in masters if master.fingerprint == key.fingerprint]
+    if not ours:
+        raise Refused(
+            f"the master at {masters[0].address} has another cluster key than {key.path}. "
+            "Copy the master's cluster.key there"
+        )
+    if not (leader := max(ours, key=lambda master: master.epoch)).epoch:
+        raise NoLeader(f"the master at {leader.address} has not taken the lead yet. Try again")
+    return leader.address, key

@@ -1,0 +1,164 @@
+"""Follows a job to its end, from one master to the next, and takes its output if need be."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import grpc
+
+from cartwheel.client.connection import Interrupted, Listener
+from cartwheel.client.receiving import Receiver
+from cartwheel.cluster import rpc
+from cartwheel.model.delivery import Delivery, Part
+from cartwheel.model.failures import CartwheelError, Refused
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.queries import Following
+from cartwheel.model.report import Accepted, Progress, Report
+from cartwheel.model.request import JobRequest
+from cartwheel.proto.master_pb2 import JobName
+from cartwheel.proto.master_pb2_grpc import MasterStub
+
+_STAYS_UP = (
+    "the cluster cannot reach the output, so `cartwheel wait {}` must fetch it, "
+    "from this machine and within a day"
+)
+
+
+class Follower:
+    def __init__(
+        self,
+        master: MasterStub,
+        reconnect: Callable[[], MasterStub] | None,
+        following: Following,
+        receiver: Receiver,
+        listener: Listener,
+    ) -> None:
+        self._master, self._reconnect, self._following = master, reconnect, following
+        self._receiver, self._listener = receiver, listener
+        self._accepted: Future[Accepted] = Future()
+        self._is_abandoned = False
+        self._call: Any = None
+        self._lost_at: float | None = None
+
+    def submit(self, request: JobRequest) -> Report:
+        """Ctrl-C cancels the job."""
+        self._call = self._master.Submit(rpc.seal(request))
+        ended = self._in_a_thread(
+            lambda: self._detach(request) if request.is_detached else self._follow()
+        )
+        try:
+            return ended.result()
+        except KeyboardInterrupt:
+            self._receiver.stopping.set()
+            with suppress(TimeoutError, grpc.RpcError):
+                self._accepted.result(LIMITS.connect_s)
+                name = JobName(job=request.id, reason="it was interrupted")
+                self._master.Cancel(name, timeout=LIMITS.connect_s)
+                raise Interrupted(ended.result(2 * LIMITS.stop_s)) from None
+            # No master has heard. Without its staging folder, though, none can publish the job.
+            self._receiver.job_is_over = True
+            raise
+        finally:
+            self._abandon()
+
+    def wait(self) -> Report:
+        """Ctrl-C only ends the waiting."""
+        self._accepted.set_result(Accepted(self._following.job, master_publishes=False))
+        self._call = self._master.Follow(rpc.seal(self._following))
+        try:
+            return self._in_a_thread(self._follow).result()
+        finally:
+            self._abandon()
+
+    def _abandon(self) -> None:
+        self._is_abandoned = True
+        self._call.cancel()
+
+    def _in_a_thread(self, work: Callable[[], Report]) -> Future[Report]:
+        """So that Ctrl-C never lands inside gRPC, and the stream can still be read."""
+        ended: Future[Report] = Future()
+
+        def settle() -> None:
+            try:
+                ended.set_result(work())
+            except Exception as error:
+                ended.set_exception(error)
+
+        threading.Thread(target=settle, daemon=True).start()
+        return ended
+
+    def _detach(self, request: JobRequest) -> Report:
+        if refusal := self._read_stream():
+            return refusal
+        self._receiver.leave_to_master()
+        warnings = (_STAYS_UP.format(request.id),) * (not self._accepted.result().master_publishes)
+        return replace(
+            Report.unstarted(request.name, "running", None), job_id=request.id, warnings=warnings
+        )
+
+    def _follow(self) -> Report:
+        while True:
+            try:
+                if report := self._read_stream():
+                    return report
+            except grpc.RpcError as error:
+                if not self._accepted.done() or self._is_abandoned:
+                    raise
+                if error.code() not in rpc.LOST:
+                    self._receiver.job_is_over = True
+                    raise CartwheelError(
+                        f"the job's master was lost, and the next says: {error.details()}. "
+                        "To take over jobs, masters must have the same --store"
+                    ) from None
+            self._find_next_master()
+
+    def _read_stream(self) -> Report | None:
+        for update in self._call:
+            self._lost_at = None
+            match news := rpc.unseal(update, object):
+                case Report():
+                    self._receiver.job_is_over = True
+                    return news
+                case Delivery():
+                    self._master.Settle(rpc.seal(self._receiver.receive(news, self._read_part)))
+                case Accepted():
+                    self._receiver.job_is_over = False
+                    if news.master_publishes:
+                        self._receiver.leave_to_master()
+                    self._accepted.set_result(news)
+                    self._listener(news)
+                case Progress("waiting for its client") if not self._following.takes:
+                    raise Refused(
+                        "the job is done, but its output cannot be fetched from here. Wait for it "
+                        "on the machine that submitted it; for results(), from Python"
+                    )
+                case Progress():
+                    self._listener(news)
+        return None
+
+    def _read_part(self, part: Part) -> Iterator[bytes]:
+        return (chunk.data for chunk in self._master.ReadPart(rpc.seal(part)))
+
+    def _find_next_master(self) -> None:
+        job = self._following.job
+        if self._reconnect is None:
+            self._receiver.job_is_over = True
+            raise CartwheelError(
+                f"the local cluster died. `cartwheel resume {job}` continues the job"
+            )
+        self._lost_at = self._lost_at or time.monotonic()
+        while not self._is_abandoned and time.monotonic() - self._lost_at < LIMITS.no_master_s:
+            self._listener(Progress("waiting for a master", ()))
+            time.sleep(LIMITS.heartbeat_s / 2)
+            with suppress(Refused):
+                self._master = self._reconnect()
+                self._call = self._master.Follow(rpc.seal(self._following))
+                return
+        raise CartwheelError(
+            f"the job's master was lost, and none has come in {LIMITS.no_master_s:.0f} s. "
+            f"When one is up, run `cartwheel wait {job}`, or `cartwheel resume {job}`"
+        )

@@ -1,0 +1,69 @@
+"""Adds the packages that a job's file formats need, unless the plugin has chosen their versions."""
+
+import importlib.metadata
+import re
+import sys
+import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from cartwheel.client.memo import Memo, Outcome, stamps
+from cartwheel.client.repack import repack, wheel_name
+from cartwheel.client.requirements import listed
+from cartwheel.client.resolve import resolve
+from cartwheel.cluster.pythons import wheel_fits
+from cartwheel.model.request import Arguments
+from cartwheel.model.software import Interpreter, Wheel
+
+# In source, or in a pickle
+_USES_PARQUET = re.compile(
+    rb"(?m)^[^#\n]*\b(Parquet\(|import\b[^#\n]*\bParquet\b)|engine\.readers\.parquet|\x8c\x07Parquet"
+)
+
+
+def packages_for(arguments: Arguments, code: Sequence[Path], python: str) -> list[str]:
+    """`code` is the plugin's own wheels."""
+    needed = []
+    if arguments.format == "parquet" or any(map(_uses_parquet, code)):
+        needed.append("pyarrow")
+    compressions = {arguments.compression, *(file.compression for file in arguments.files())}
+    if "zst" in compressions and int(python.partition(".")[2]) < 14:
+        needed.append("backports-zstd")
+    return needed
+
+
+def wheels_of(name: str, target: Interpreter, memo: Memo) -> tuple[Wheel, ...]:
+    """The client's own copy needs no index."""
+    pin = ""
+    with suppress(importlib.metadata.PackageNotFoundError):
+        installed = importlib.metadata.distribution(name)
+        pin = f"=={installed.version}"
+        for file in installed.files or ():
+            info = Path(file.locate()).parent
+            is_record = file.name == "WHEEL" and info.suffix == ".dist-info"
+            # Only a portable build: conda's, for one, uses libraries that lie outside the package.
+            if (
+                is_record
+                and "-linux_" not in (wheel := wheel_name(info))
+                and wheel_fits(wheel, target)
+            ):
+                return _repacked(info, memo)
+    return resolve(listed([name + pin], Path.cwd()), target, (), {}, memo).wheels
+
+
+def _repacked(info: Path, memo: Memo) -> tuple[Wheel, ...]:
+    def pack() -> Outcome:
+        with memo.shelf.drafts() as drafts:
+            wheel = memo.shelf.add(repack(Path(sys.prefix), info, drafts))
+        return Outcome((wheel,), (), stamps([info / "RECORD"]))
+
+    return memo.recall(("installed", str(info)), pack).wheels
+
+
+def _uses_parquet(wheel: Path) -> bool:
+    with zipfile.ZipFile(wheel) as archive:
+        code = (n for n in archive.namelist() if n.endswith((".py", "_functions.pickle")))
+        return any(
+            b"arquet" in (data := archive.read(n)) and _USES_PARQUET.search(data) for n in code
+        )

@@ -1,0 +1,248 @@
+"""Every form of plugin, made into one thing: a wheel, its job's module, and what it needs."""
+
+import importlib.metadata
+import os
+import sys
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Protocol
+
+from cartwheel.client import built, requirements, sources
+from cartwheel.client.build import build_wheel, check_size
+from cartwheel.client.files import FileChooser
+from cartwheel.client.locks import read_toml, setting
+from cartwheel.client.memo import Memo
+from cartwheel.client.projects import build_project
+from cartwheel.client.repack import repack
+from cartwheel.client.requirements import Declared
+from cartwheel.client.sources import Files
+from cartwheel.client.syntax import check_syntax
+from cartwheel.model.failures import Refused
+from cartwheel.model.software import Plugin, Wheel
+
+
+@dataclass(frozen=True)
+class BuiltPlugin:
+    """`origins` gives the user's file for each member of the wheel, unless a backend built it."""
+
+    plugin: Plugin
+    wheel: Wheel
+    origins: Files | None
+    declared: Declared
+    jobs: tuple[str, ...]
+
+
+class SeveralJobs(Refused):
+    def __init__(self, name: str, jobs: tuple[str, ...]) -> None:
+        super().__init__(
+            f"{name} has several jobs. Name one, as in PATH:{jobs[0]}, of: {', '.join(jobs)}"
+        )
+        self.jobs = jobs
+
+
+class Packable(Protocol):
+    """A plugin that is not in a file."""
+
+    name: str
+
+    def _pack(self, builder: "PluginBuilder") -> BuiltPlugin: ...
+
+
+AnyPlugin = str | os.PathLike[str] | ModuleType | Packable
+
+
+def name_of(plugin: object) -> str:
+    if isinstance(plugin, str | os.PathLike):
+        path = Path(os.path.abspath(plugin))
+        return (
+            path.name.partition("-")[0] if path.suffix == ".whl" else path.name.removesuffix(".py")
+        )
+    return str(getattr(plugin, "__name__", None) or getattr(plugin, "name", "job"))
+
+
+def is_users_own(path: Path) -> bool:
+    """Whether a module at this path is neither installed nor part of Python."""
+    is_installed = {"site-packages", "dist-packages"} & set(path.parts)
+    return (
+        path.exists() and not is_installed and not path.is_relative_to(sysconfig.get_path("stdlib"))
+    )
+
+
+def import_root(module: ModuleType) -> Path | None:
+    """The folder that a module of the user's own was imported from."""
+    file = getattr(module, "__file__", None)
+    if not file or module.__name__.partition(".")[0] == "cartwheel" or not is_users_own(Path(file)):
+        return None
+    depth = len(module.__package__.split(".")) if module.__package__ else 0
+    return Path(file).absolute().parents[depth]
+
+
+class PluginBuilder:
+    def __init__(self, chooser: FileChooser, memo: Memo, scratch: Path) -> None:
+        self.chooser, self.scratch, self._memo = chooser, scratch, memo
+
+    def build(self, plugin: AnyPlugin) -> BuiltPlugin:
+        if isinstance(plugin, ModuleType):
+            return self._module(plugin)
+        if isinstance(plugin, str | os.PathLike):
+            return self._path(os.fspath(plugin))
+        if not hasattr(plugin, "_pack"):
+            raise Refused(
+                f"a plugin is a path, a module or a cartwheel.Plugin, not a {type(plugin).__name__}"
+            )
+        return plugin._pack(self)
+
+    def from_files(
+        self, name: str, files: Files, module: str | None, declared: Declared
+    ) -> BuiltPlugin:
+        sources.refuse_hiding_the_standard_library(files)
+        with self._memo.shelf.drafts() as drafts:
+            wheel = self._memo.shelf.add(build_wheel(name, files, drafts))
+        return self._described(name, wheel, module, files, declared)
+
+    def _path(self, given: str) -> BuiltPlugin:
+        path, module = Path(given).expanduser(), None
+        if not path.exists() and ":" in given:
+            location, _, module = given.rpartition(":")
+            path = Path(location).expanduser()
+        if path.name == "__init__.py" and path.is_file():
+            path, module = path.parent, module or sources.module_name(path.resolve().parent.name)
+        if path.is_dir():
+            return self._folder(path.resolve(), module)
+        if not path.exists():
+            raise Refused(
+                f"the plugin {given} does not exist. Name a .py file, a folder or a wheel"
+            )
+        if path.suffix == ".whl":
+            return self._wheel(path, module)
+        if path.suffix.lower() != ".py" or module:
+            raise Refused(
+                f"the plugin {given} is not a .py file, a folder or a wheel. "
+                "It comes before INPUT, and only the last two take a :MODULE"
+            )
+        return self._script(path)
+
+    def _script(self, path: Path) -> BuiltPlugin:
+        module, declared = sources.module_name(path.stem), requirements.of_script(path)
+        if not declared.requires_python:  # otherwise its syntax may be too new for this Python
+            check_syntax(path)
+        own = {f"{module}.py": path.resolve()}
+        files = sources.with_siblings(own, path.resolve().parent, self.chooser)
+        return self.from_files(path.stem, files, module, declared)
+
+    def _folder(self, folder: Path, module: str | None) -> BuiltPlugin:
+        if _is_project(folder, module):
+            wheel = build_project(folder, self.chooser, self._memo)
+            contents = built.contents_of(self._memo.shelf.path(wheel))
+            declared = requirements.of_folder(
+                folder, built=(contents.requires, contents.requires_python)
+            )
+            return self._described(folder.name, wheel, module, None, declared)
+        package = sources.module_name(folder.name) if (folder / "__init__.py").is_file() else None
+        files = sources.folder_files(folder, package, self.chooser)
+        declared = requirements.of_folder(folder)
+        plugin = self.from_files(folder.name, files, module, declared)
+        job_file = files.get(f"{(path := plugin.plugin.module.replace('.', '/'))}.py")
+        if declared.source is None and (job_file := job_file or files.get(f"{path}/__init__.py")):
+            header = requirements.of_script(job_file)
+            if header.source or header.requires_python:
+                return self._described(folder.name, plugin.wheel, module, files, header)
+        return plugin
+
+    def _wheel(self, path: Path, module: str | None) -> BuiltPlugin:
+        contents = built.contents_of(path)
+        check_size(contents.sizes)
+        wheel = built.shelve_copy(path, self._memo.shelf)
+        declared = requirements.listed(
+            contents.requires, Path.cwd(), requires_python=contents.requires_python
+        )
+        return self._described(built.name_and_version(wheel)[0], wheel, module, None, declared)
+
+    def _module(self, module: ModuleType) -> BuiltPlugin:
+        """What ships is its files as they are now, and not the object."""
+        if (root := import_root(module)) is None:
+            return self._installed_module(module.__name__)
+        if not module.__package__ or module.__spec__ is None:
+            return self._script(Path(str(module.__file__)))
+        name, top = module.__spec__.name, module.__package__.partition(".")[0]
+        files = sources.with_siblings({}, root, self.chooser, also=[name])
+        declared = requirements.of_folder(root / top)
+        if declared.source is None:
+            declared = requirements.of_folder(root.parent if root.name == "src" else root)
+        return self.from_files(name, files, name, declared)
+
+    def _installed_module(self, name: str) -> BuiltPlugin:
+        """Its installed files, since an index may have a stranger's package of the same name."""
+        for owner in importlib.metadata.packages_distributions().get(name.partition(".")[0], ()):
+            distribution = importlib.metadata.distribution(owner)
+            paths = {str(file): file.locate() for file in distribution.files or ()}
+            info = next(
+                (Path(p).parent for n, p in paths.items() if n.endswith(".dist-info/WHEEL")), None
+            )
+            if info and name in map(_dotted, paths):
+                return self._wheel(repack(Path(sys.prefix), info, self.scratch), name)
+        raise Refused(
+            f"the module {name} has no files to ship. Pass its functions to cartwheel.Plugin"
+        )
+
+    def _described(
+        self, name: str, wheel: Wheel, module: str | None, origins: Files | None, declared: Declared
+    ) -> BuiltPlugin:
+        path = self._memo.shelf.path(wheel)
+        code = [
+            member for member in built.contents_of(path).sizes if member.endswith((".py", ".so"))
+        ]
+        packages = tuple(sorted({sources.top_name(member) for member in code}))
+        sources_only = [member for member in code if member.endswith(".py")]
+        jobs = tuple(map(_dotted, built.modules_with_jobs(path, sources_only)))
+        module = _named_module(module, code) if module else _default_module(name, jobs, code)
+        return BuiltPlugin(
+            Plugin(module, packages, declared.declaring), wheel, origins, declared, jobs
+        )
+
+
+def _is_project(folder: Path, module: str | None) -> bool:
+    pyproject = folder / "pyproject.toml"
+    settings = read_toml(pyproject) if pyproject.is_file() else {}
+    if not setting(settings, "tool.poetry.package-mode", True):
+        return False
+    if "build-system" in settings or (folder / "setup.py").is_file():
+        return True
+    entries = ("plugin.py", "__init__.py", *([f"{module}.py"] if module else []))
+    has_entry = any((folder / entry).is_file() for entry in entries)
+    return "project" in settings and (folder / "src").is_dir() and not has_entry
+
+
+def _dotted(member: str) -> str:
+    return member.partition(".")[0].removesuffix("/__init__").replace("/", ".")
+
+
+def _named_module(module: str, code: list[str]) -> str:
+    """Inside a sole package, the package's own name may be left off."""
+    modules = set(map(_dotted, code))
+    inside = sorted(name for name in modules if name.partition(".")[2] == module)
+    if module not in modules and len(inside) != 1:
+        raise Refused(
+            f"the plugin has no module {module}. It has: {', '.join(sorted(modules)[:20])}"
+        )
+    return module if module in modules else inside[0]
+
+
+def _default_module(name: str, jobs: tuple[str, ...], code: list[str]) -> str:
+    usual = [
+        _dotted(member)
+        for member in code
+        if member == "plugin.py" or member.partition("/")[2] in ("plugin.py", "__init__.py")
+    ]
+    chosen = [module for module in usual if module in jobs] or list(jobs) or usual
+    # A plugin.py goes before the __init__.py around it, and one at the top before any deeper.
+    plugin_files = sorted((m for m in chosen if m.rpartition(".")[2] == "plugin"), key=len)
+    if len(chosen) == 1 or len(plugin_files) == 1 or "plugin" in plugin_files:
+        return (plugin_files or chosen)[0]
+    if jobs:
+        raise SeveralJobs(name, jobs)
+    raise Refused(
+        f"{name} has no plugin.py or __init__.py with a job. Add one, or write PATH:MODULE"
+    )

@@ -1,0 +1,170 @@
+"""From the user's arguments to a request: check, build, fit to the cluster, add side files."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+
+from cartwheel.client import side_files, software
+from cartwheel.client.arguments import Inputs, Options, by_name, check_arguments, check_env
+from cartwheel.client.built import contents_of
+from cartwheel.client.connection import PreparedJob
+from cartwheel.client.files import FileChooser
+from cartwheel.client.inputs import InputLister
+from cartwheel.client.memo import Memo
+from cartwheel.client.plugins import AnyPlugin, BuiltPlugin, PluginBuilder, name_of
+from cartwheel.client.resuming import arguments_of
+from cartwheel.cluster.folders import own_folder
+from cartwheel.cluster.output import publication_of
+from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.model.failures import Refused
+from cartwheel.model.history import Published
+from cartwheel.model.plan import Description
+from cartwheel.model.request import JobRequest, Origin, Purpose, new_job_id
+from cartwheel.model.tasks import ClusterInfo
+
+
+class Preparation:
+    def __init__(
+        self,
+        plugin: AnyPlugin | Published,
+        inputs: Inputs,
+        options: Options,
+        scratch: Path,
+        earlier: JobRequest | None = None,
+        folder: str | None = None,
+    ) -> None:
+        """With an `earlier` request, this resumes that job. `folder` is as for InputLister."""
+        self._given, self._scratch, self._earlier = plugin, scratch, earlier
+        self.name = earlier.name if earlier else str(options.get("name") or name_of(plugin))
+        self.env = (earlier.software.env if earlier else {}) | check_env(options.get("env"))
+        self._side_files = earlier.side_files if earlier else {}
+        self._built: BuiltPlugin | None = None
+        self._job_id = earlier.id if earlier else new_job_id()
+        lister = InputLister(scratch, folder)
+        is_published = isinstance(plugin, Published)
+        path = plugin.name if isinstance(plugin, Published) else _path_of(plugin)
+        version = plugin.version if isinstance(plugin, Published) else ""
+        if earlier is None:
+            self._origin = Origin(folder or os.getcwd(), path, by_name(inputs), version)
+            arguments = check_arguments(self._job_id, self._origin.inputs, options, lister)
+        else:
+            path = path if is_published else path and os.path.abspath(path)
+            self._origin = replace(earlier.origin, plugin=path, version=version)
+            arguments = arguments_of(earlier, options, lister)
+        self._arguments, self.skipped = arguments, tuple(dict.fromkeys(lister.skipped))
+        if output := publication_of(self._job_id, arguments.destination, arguments.suffix):
+            output.check(arguments.files())
+
+        job_data = {file.path for file in arguments.files()}
+        output_path = arguments.destination.path if arguments.destination else None
+        written = filter(None, [output_path, options.get("report")])
+        job_data.update(os.path.realpath(os.path.expanduser(path)) for path in written)
+        self._chooser = FileChooser(lambda path: str(path) in job_data)
+        own = own_folder(None, "client")
+        self._memo = Memo(own / "memo", WheelShelf(own / "wheels"))
+
+    @property
+    def jobs(self) -> tuple[str, ...]:
+        return self._built.jobs if self._built else ()
+
+    def build(self) -> None:
+        if not isinstance(self._given, Published):
+            with _reading_the_plugin():
+                self._built = PluginBuilder(self._chooser, self._memo, self._scratch).build(
+                    self._given
+                )
+
+    def fit_to(self, cluster: ClusterInfo | None) -> None:
+        self._is_inline, given, built = cluster is None, self._given, self._built
+        self._potential_slots = cluster.potential_slots if cluster else 0
+        arguments, env, memo = self._arguments, self.env, self._memo
+        if cluster and self._earlier:
+            cluster = _with_only(self._earlier.software.python, cluster)
+        with _reading_the_plugin():
+            if cluster and isinstance(given, Published):
+                self.software = software.as_published(given.software, arguments, env, cluster, memo)
+            elif cluster and built:
+                self.software = software.for_cluster(
+                    built, arguments, env, cluster, self._chooser, memo
+                )
+            elif built:
+                self.software = software.as_it_is(built, env)
+            self._memo.shelf.trim()
+
+    def job(self, purpose: Purpose) -> PreparedJob:
+        request = JobRequest(
+            **vars(self._arguments),
+            id=self._job_id if purpose == "run" else new_job_id(),
+            name=self.name,
+            software=self.software,
+            purpose=purpose,
+            side_files=self._side_files,
+            origin=self._origin,
+            upload_bytes=self._earlier.upload_bytes if self._earlier else 0,
+            potential_slots=self._potential_slots,
+            is_resumed=self._earlier is not None,
+        )
+        if purpose == "describe":
+            request = replace(request, inputs={}, params={}, destination=None, is_detached=False)
+        return PreparedJob(request, self._memo.shelf, self._built.origins if self._built else None)
+
+    @property
+    def has_inputs(self) -> bool:
+        return bool(self._arguments.inputs)
+
+    def add_side_files(self, describe: Callable[[], Description]) -> None:
+        """The plugin is asked what its options are only if one of them names a file."""
+        if self._earlier is not None:
+            copied = self._earlier.software.own[-1:] if self._side_files else ()
+            self.software = replace(self.software, own=self.software.own + copied)
+            return
+        if isinstance(self._given, Published) and self._given.side_files:
+            self._side_files = self._given.side_files
+            return
+        if not (named := side_files.paths_named(self._arguments.params)):
+            return
+        description = self._given.description if isinstance(self._given, Published) else describe()
+        options = (option.name for option in description.options if option.takes_files)
+        given = [text for name in options for text in named.get(name, ())]
+        paths = side_files.locate(given, self._arguments.destination)
+        if self._is_inline:
+            self._side_files = {text: str(path) for text, path in paths.items()}
+        elif paths:
+            with _reading_the_plugin():
+                wheel, self._side_files = side_files.pack(paths, self._memo.shelf)
+            self.software = replace(self.software, own=(*self.software.own, wheel))
+
+    def shipped(self) -> tuple[dict[str, int], dict[str, str]]:
+        """The size of each of the user's files that ships, and why each other one does not."""
+        own = self.software.own if self._built else ()
+        contents = (contents_of(self._memo.shelf.path(wheel)) for wheel in own)
+        return {
+            n: size for one in contents for n, size in one.sizes.items()
+        }, self._chooser.left_out
+
+
+def _path_of(plugin: AnyPlugin) -> str | None:
+    if isinstance(plugin, str | os.PathLike):
+        return os.fspath(plugin)
+    is_script = isinstance(plugin, ModuleType) and not plugin.__package__
+    return getattr(plugin, "__file__", None) if is_script else None
+
+
+def _with_only(python: str, cluster: ClusterInfo) -> ClusterInfo:
+    """What finished tasks have pickled may not load in another minor version."""
+    workers = (
+        replace(worker, interpreters=tuple(i for i in worker.interpreters if i.minor == python))
+        for worker in cluster.workers
+    )
+    return replace(cluster, workers=tuple(workers))
+
+
+@contextmanager
+def _reading_the_plugin() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Refused(f"the plugin cannot be built: {error}") from None

@@ -1,0 +1,91 @@
+"""Builds a project with its own backend.
+
+The backend gets a copy that holds only what may ship. So no `.gitignore` drops a file, no secret is
+packed, no stale `build/` folder is reused, and the build writes nothing in the user's tree.
+"""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from cartwheel.client.build import check_size
+from cartwheel.client.built import contents_of
+from cartwheel.client.display import say
+from cartwheel.client.files import FileChooser
+from cartwheel.client.indexes import indexes_for
+from cartwheel.client.memo import Memo, Outcome
+from cartwheel.client.sources import Files
+from cartwheel.client.uv_tool import run_uv
+from cartwheel.cluster.folders import digest_of, stamp_of
+from cartwheel.model.limits import MiB
+from cartwheel.model.software import Wheel
+
+# Larger files are often data that the backend will not take, so they are linked and not read.
+_LARGEST_COPIED_BYTES = MiB
+_BUILD_PRODUCTS = ("build", "dist")
+_NOT_DATA = (".c", ".cpp", ".h", ".pxd", ".pxi", ".pyx", ".pyi", ".rs", ".md", ".rst")
+_SETTINGS = {
+    "SOURCE_DATE_EPOCH": "315532800",  # 1980, for the same bytes each time
+    # The copy has no git history to take a version from.
+    "SETUPTOOLS_SCM_PRETEND_VERSION": "0",
+    "PDM_BUILD_SCM_VERSION": "0",
+}
+
+
+def build_project(folder: Path, chooser: FileChooser, memo: Memo) -> Wheel:
+    files = {
+        name: file
+        for name, file in chooser.files_to_build(folder).items()
+        if (top := name.partition("/")[0]) not in _BUILD_PRODUCTS
+        or (folder / top / "__init__.py").exists()
+    }
+    key = {
+        name: digest_of(file) if _is_copied(file) else stamp_of(file)
+        for name, file in files.items()
+    }
+    (wheel,) = memo.recall(
+        ("project", sys.version, key), lambda: _build(folder, files, memo)
+    ).wheels
+    shipped = contents_of(memo.shelf.path(wheel)).sizes
+    check_size(shipped)
+    if dropped := _dropped_by_backend(files, set(shipped)):
+        more = f" and {len(dropped) - 3} more" * (len(dropped) > 3)
+        say(f"Notice: the build backend of {folder.name} leaves out {', '.join(dropped[:3])}{more}")
+        chooser.left_out |= dict.fromkeys(dropped, "the build backend did not take it")
+    return wheel
+
+
+def _is_copied(file: Path) -> bool:
+    return file.stat().st_size <= _LARGEST_COPIED_BYTES
+
+
+def _build(folder: Path, files: Files, memo: Memo) -> Outcome:
+    say(f"Building {folder.name}")
+    with memo.shelf.drafts() as drafts:
+        copy = drafts / "source" / folder.name
+        for name, file in files.items():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            (shutil.copy if _is_copied(file) else os.symlink)(file, copy / name)
+        (copy / ".gitignore").touch()  # or a backend would look for one further up
+        run_uv(
+            *("build", "--wheel", "--no-sources", "--python", sys.executable, "-o", drafts, copy),
+            folder=folder,
+            indexes=indexes_for(folder),
+            trouble=f"{folder} could not be built from a copy of it, which has no dotfiles",
+            env=_SETTINGS | {"GIT_CEILING_DIRECTORIES": str(drafts)},
+        )
+        return Outcome(tuple(map(memo.shelf.add, drafts.glob("*.whl"))), (), {})
+
+
+def _dropped_by_backend(files: Files, shipped: set[str]) -> list[str]:
+    """Files that lie inside a package that ships, but do not ship themselves."""
+    packages = tuple({name.partition("/")[0] + "/" for name in shipped if "/" in name})
+    as_installed = {name.removeprefix("src/"): name for name in files}
+    return [
+        name
+        for installed, name in as_installed.items()
+        if installed.startswith(packages)
+        and installed not in shipped
+        and not name.endswith(_NOT_DATA)
+    ]

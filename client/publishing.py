@@ -1,0 +1,37 @@
+"""Builds a plugin, and has the master keep it under a name."""
+
+import re
+import time
+
+from cartwheel.client.connection import Cluster
+from cartwheel.client.describing import describe
+from cartwheel.client.plugins import AnyPlugin
+from cartwheel.client.preparation import Preparation
+from cartwheel.cluster.folders import own_folder, scratch_folder
+from cartwheel.model.failures import Refused
+from cartwheel.model.history import Published
+
+
+def publish(
+    plugin: AnyPlugin, name: str | None, version: str | None, cluster: Cluster
+) -> Published:
+    if not cluster.is_lasting:
+        raise Refused(f"`{cluster.name}` keeps nothing once its client ends. Use `local` or Consul")
+    with (
+        scratch_folder(own_folder(None, "client") / "scratch") as scratch,
+        cluster.session() as session,
+    ):
+        preparation = Preparation(plugin, (), {}, scratch)
+        preparation.build()
+        preparation.fit_to(session.describe())
+        description = describe(preparation, session)  # which also uploads its wheels
+        name = name or re.sub(r"[^a-z0-9_.-]+", "-", preparation.name.lower()).strip("-_.")
+        return session.publish(
+            Published(
+                name.lower(),
+                (version or "").lower(),
+                time.time(),
+                description,
+                preparation.software,
+            )
+        )

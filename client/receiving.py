@@ -1,0 +1,140 @@
+"""The client's end of an output: the staging folder, and the parts that the master hands over."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from fcntl import LOCK_EX, flock
+from pathlib import Path
+from typing import Self
+
+from cartwheel.client.results import Spool
+from cartwheel.cluster.folders import is_locked, locked, own_folder, private_folder
+from cartwheel.cluster.output import publication_of
+from cartwheel.cluster.output.publication import ReadPart, verified
+from cartwheel.model import wire
+from cartwheel.model.delivery import Delivery, Part, Receipt
+from cartwheel.model.failures import Failed
+from cartwheel.model.files import Destination
+from cartwheel.model.report import Transfer
+from cartwheel.model.request import JobRequest
+
+
+class _Stopped(Exception):
+    pass
+
+
+@wire.message
+class Unsettled:
+    """A note of an output that this machine must put in order, should its client be killed."""
+
+    job: str
+    destination: Destination
+    suffix: str
+
+
+def settle_abandoned_outputs(sparing: str | None) -> None:
+    with locked(notes := _notes()):
+        for path in notes.iterdir():
+            if path.name != sparing and not is_locked(path):
+                with suppress(wire.BadMessage):
+                    note = wire.decode(path.read_bytes(), Unsettled)
+                    if output := publication_of(note.job, note.destination, note.suffix):
+                        output.settle()
+                path.unlink()
+
+
+def _notes() -> Path:
+    return private_folder(own_folder(None, "client") / "unsettled")
+
+
+class Receiver:
+    """Takes the rows into `spool`, unless the job has a destination."""
+
+    def __init__(
+        self, request: JobRequest, spool: Spool | None, show: Callable[[Transfer], None]
+    ) -> None:
+        self._request, self._spool, self._show = request, spool, show
+        destination = request.destination if request.purpose == "run" else None
+        self._publication = publication_of(request.id, destination, request.suffix)
+        self._note: ExitStack | None = None
+        self._has_received = False
+        self.stopping = threading.Event()
+        # The staging folder stays for as long as the job may go on.
+        self.job_is_over = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._publication is not None and self.job_is_over:
+            self._publication.settle()
+        self.leave_to_master()
+
+    def prepare(self) -> None:
+        if self._publication is not None:
+            self._take_charge()
+            self._publication.prepare()
+            self.job_is_over = True  # until a master accepts it
+
+    def can_take(self) -> bool:
+        return self._publication is None or self._publication.staging.is_reachable()
+
+    def leave_to_master(self) -> None:
+        if self._note is not None:
+            self._note.close()
+        self._note = None
+
+    def receive(self, delivery: Delivery, read: ReadPart) -> Receipt:
+        """Having done so once, it only says so again."""
+        try:
+            if not self._has_received:
+                self._receive(delivery, read)
+        except Failed as failed:
+            return Receipt(self._request.id, failed.failure)
+        except _Stopped:
+            return Receipt(self._request.id, None, is_declined=True)
+        self._has_received = True
+        return Receipt(self._request.id, None)
+
+    def _receive(self, delivery: Delivery, read: ReadPart) -> None:
+        if self._publication is not None:
+            self._take_charge()
+            wanted = list(delivery.parts())
+            with suppress(OSError):  # publishing will report it
+                wanted = self._publication.missing(delivery)
+            read = self._counted(read, sum(part.size for part in wanted))
+            if failure := self._publication.publish(delivery, self._request.files(), read):
+                raise Failed(failure)
+        elif self._spool is not None:
+            read = self._counted(read, sum(part.size for part in delivery.parts()))
+            self._spool.clear()
+            for output in delivery.outputs:
+                self._spool.begin(output.name)
+                for part in output.parts:
+                    for data in verified(part, read):
+                        self._spool.write(data)
+
+    def _counted(self, read: ReadPart, total: int) -> ReadPart:
+        done = 0
+
+        def read_and_count(part: Part) -> Iterator[bytes]:
+            nonlocal done
+            for data in read(part) if part.size else ():
+                if self.stopping.is_set():
+                    raise _Stopped
+                self._show(Transfer("downloading", done := done + len(data), total))
+                yield data
+
+        return read_and_count
+
+    def _take_charge(self) -> None:
+        request = self._request
+        if self._note is None and request.destination is not None:
+            with locked(notes := _notes()), ExitStack() as stack:
+                file = stack.enter_context((notes / request.id).open("wb", buffering=0))
+                stack.callback(Path(file.name).unlink, missing_ok=True)
+                flock(file, LOCK_EX)
+                file.write(wire.encode(Unsettled(request.id, request.destination, request.suffix)))
+                os.fsync(file.fileno())
+                self._note = stack.pop_all()

@@ -1,0 +1,69 @@
+"""What a job was submitted with, checked against the world as it is now."""
+
+import os
+from dataclasses import fields, replace
+
+from cartwheel.client.arguments import Options, check_tolerance
+from cartwheel.client.inputs import InputLister, as_named_from
+from cartwheel.model.failures import Refused
+from cartwheel.model.files import LocalFiles
+from cartwheel.model.queries import JobDetails
+from cartwheel.model.request import Arguments, JobRequest
+
+
+def resumable_request(job: str, details: JobDetails) -> JobRequest:
+    if details.report is None or details.report.status == "succeeded":
+        state = "has succeeded" if details.report else "is still running"
+        raise Refused(f"job {job} {state}, so there is nothing to resume")
+    if details.request is None:
+        raise Refused(f"job {job} ended more than a day ago, and cannot be resumed. Submit it anew")
+    return details.request
+
+
+def plugin_of(request: JobRequest) -> str:
+    if request.origin.plugin is None:
+        raise Refused("the job's plugin was not a file. Name it, as in resume(job, plugin=...)")
+    if request.origin.version:
+        return f"{request.origin.plugin}@latest"
+    return os.path.join(request.origin.folder, os.path.expanduser(request.origin.plugin))
+
+
+def arguments_of(earlier: JobRequest, options: Options, lister: InputLister) -> Arguments:
+    """Copies of streams are the job's own, and cannot have changed."""
+    copies = {file.source: file.path for file in earlier.files() if not file.version}
+    for name, given in earlier.origin.inputs.items():
+        places = (
+            as_named_from(earlier.origin.folder, text) for text in given if text not in copies
+        )
+        now = {(f.path, f.version): f for f in lister.files_of(places)}
+        then = {(f.path, f.version): f for f in earlier.inputs[name] if f.version}
+        for key in sorted(now.keys() ^ then.keys()):
+            if key[1]:
+                raise Refused(
+                    f"the job cannot be resumed: its input {(then.get(key) or now[key]).source} "
+                    "has been changed, added or removed since. Submit it anew"
+                )
+    seen, count = lister.local_files(), len(copies)
+    local_files = LocalFiles(
+        seen.machine,
+        (*seen.paths, *copies.values()),
+        seen.versions + ("",) * count,
+        seen.devices + (0,) * count,
+    )
+    arguments = Arguments(
+        **{field.name: getattr(earlier, field.name) for field in fields(Arguments)}
+    )
+    destination = earlier.destination
+    if destination is not None and options.get("overwrite"):
+        destination = replace(destination, overwrite=True)
+    given_again: Options = {"skip_bad": earlier.skip_bad, "task_timeout": earlier.task_timeout}
+    given_again.update({name: value for name, value in options.items() if value is not None})  # type: ignore[typeddict-item]
+    skip_bad, task_timeout, is_detached = check_tolerance(given_again, destination)
+    return replace(
+        arguments,
+        local_files=local_files,
+        destination=destination,
+        skip_bad=skip_bad,
+        task_timeout=task_timeout,
+        is_detached=is_detached,
+    )

@@ -1,0 +1,183 @@
+"""Chooses the job's Python among the workers', and gathers the wheels for their platforms."""
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
+
+from cartwheel.client.built import contents_of, name_and_version
+from cartwheel.client.files import FileChooser
+from cartwheel.client.format_packages import packages_for, wheels_of
+from cartwheel.client.locks import read_toml
+from cartwheel.client.memo import Memo
+from cartwheel.client.plugins import BuiltPlugin
+from cartwheel.client.projects import build_project
+from cartwheel.client.resolve import refuse_misfit, resolve
+from cartwheel.cluster.pythons import interpreter_for, this_interpreter, wheel_fits
+from cartwheel.model.failures import Refused
+from cartwheel.model.request import Arguments
+from cartwheel.model.software import ANY_PLATFORM, Interpreter, Software, Wheel
+from cartwheel.model.tasks import ClusterInfo
+
+
+def as_it_is(plugin: BuiltPlugin, env: dict[str, str]) -> Software:
+    """The plugin alone, on the client's own Python."""
+    python = this_interpreter().minor
+    return Software(plugin.plugin, (plugin.wheel,), {ANY_PLATFORM: ()}, {}, python, "", python, env)
+
+
+def for_cluster(
+    plugin: BuiltPlugin,
+    arguments: Arguments,
+    env: dict[str, str],
+    cluster: ClusterInfo,
+    chooser: FileChooser,
+    memo: Memo,
+) -> Software:
+    targets = _targets(plugin, cluster)
+    return _with_formats(
+        _as_declared(plugin, env, targets, chooser, memo), arguments, targets, memo
+    )
+
+
+def as_published(
+    software: Software, arguments: Arguments, env: dict[str, str], cluster: ClusterInfo, memo: Memo
+) -> Software:
+    """It stays on the Python and the platforms that it was built for."""
+    _check_for_workers(cluster)
+    fitting = (interpreter_for(software, worker.interpreters) for worker in cluster.workers)
+    if not (targets := list({i.platform: i for i in fitting if i}.values())):
+        raise Refused(
+            f"the plugin was built for Python {software.python} on "
+            f"{' or '.join(software.dependencies)} "
+            "platform, which no worker has now. Publish or submit it again"
+        )
+    software = replace(software, env=env, client_python=this_interpreter().minor)
+    return _with_formats(software, arguments, targets, memo, is_scanned=True)
+
+
+def _with_formats(
+    software: Software,
+    arguments: Arguments,
+    targets: list[Interpreter],
+    memo: Memo,
+    is_scanned: bool = False,
+) -> Software:
+    code = [] if is_scanned else [memo.shelf.path(wheel) for wheel in software.own]
+    for name in packages_for(arguments, code, software.python):
+        if name not in software.versions:
+            added = {target.platform: wheels_of(name, target, memo) for target in targets}
+            versions = software.versions | dict(map(name_and_version, sum(added.values(), ())))
+            dependencies = {on: software.dependencies_on(on) + added[on] for on in added}
+            software = replace(software, dependencies=dependencies, versions=versions)
+    return software
+
+
+def _as_declared(
+    plugin: BuiltPlugin,
+    env: dict[str, str],
+    targets: list[Interpreter],
+    chooser: FileChooser,
+    memo: Memo,
+) -> Software:
+    software = replace(
+        as_it_is(plugin, env),
+        python=targets[0].minor,
+        requires_python=plugin.declared.requires_python,
+    )
+    if plugin.declared.source is None:
+        is_pure = plugin.wheel.filename.endswith("-any.whl")
+        return (
+            software
+            if is_pure
+            else replace(software, dependencies={t.platform: () for t in targets})
+        )
+
+    @functools.cache
+    def wheel_of(folder: str) -> Wheel:
+        return build_project(Path(folder), chooser, memo)
+
+    def requirements_of(folder: str) -> tuple[str, list[str]]:
+        wheel = wheel_of(folder)
+        return name_and_version(wheel)[0], contents_of(memo.shelf.path(wheel)).requires
+
+    dependencies: dict[str, tuple[Wheel, ...]] = {}
+    projects: set[Wheel] = set()
+    versions: dict[str, str] = {}
+    for target in targets:
+        same_as = [f"{name}=={version}" for name, version in versions.items()]
+        outcome = resolve(plugin.declared, target, same_as, {}, memo)
+        # Only building such a project shows whether its requirements have changed.
+        if computed := dict(map(requirements_of, filter(_computes_requirements, outcome.projects))):
+            outcome = resolve(plugin.declared, target, same_as, computed, memo)
+        dependencies[target.platform] = outcome.wheels
+        versions |= map(name_and_version, outcome.wheels)
+        for folder in outcome.projects:
+            projects.add(wheel_of(folder))
+            refuse_misfit(wheel_of(folder), target)
+    # `-e .` in a project's requirements names the plugin itself.
+    others = sorted(projects - {plugin.wheel}, key=lambda wheel: wheel.filename)
+    versions |= map(name_and_version, others)
+    return replace(
+        software,
+        own=(plugin.wheel, *others),
+        dependencies=dependencies,
+        versions=dict(sorted(versions.items())),
+    )
+
+
+def _computes_requirements(folder: str) -> bool:
+    pyproject = Path(folder, "pyproject.toml")
+    project = read_toml(pyproject).get("project") if pyproject.is_file() else None
+    return not project or "dependencies" in project.get("dynamic", ())
+
+
+def _targets(plugin: BuiltPlugin, cluster: ClusterInfo) -> list[Interpreter]:
+    """For the minor version with the most slots, the oldest interpreter on each platform.
+
+    The platform with the oldest C library comes first: what has wheels there has them for the rest.
+    """
+    _check_for_workers(cluster)
+    try:
+        required = SpecifierSet(plugin.declared.requires_python)
+    except InvalidSpecifier as error:
+        raise Refused(f'requires-python must be like ">=3.12" ({error})') from None
+
+    def fits(interpreter: Interpreter) -> bool:
+        return interpreter.version in required and wheel_fits(plugin.wheel.filename, interpreter)
+
+    offered = {interpreter for worker in cluster.workers for interpreter in worker.interpreters}
+    fitting = set(filter(fits, offered))
+    if not fitting:
+        raise _no_worker_fits(plugin, sorted(offered, key=lambda i: Version(i.version)))
+    slots: Counter[str] = Counter()
+    for worker in cluster.workers:
+        slots.update({i.minor: worker.slots for i in worker.interpreters if i in fitting})
+    ours = this_interpreter().minor
+    chosen = max(slots, key=lambda minor: (slots[minor], minor == ours, Version(minor)))
+    newest_first = sorted(fitting, key=lambda i: Version(i.version), reverse=True)
+    by_platform = {i.platform: i for i in newest_first if i.minor == chosen}
+    return sorted(by_platform.values(), key=lambda i: i.platform.partition("-")[::-1])
+
+
+def _check_for_workers(cluster: ClusterInfo) -> None:
+    if not cluster.workers:
+        raise Refused(
+            "the cluster has no workers. Start one with `cartwheel worker`, "
+            "or use `--cluster local`"
+            + "".join(f"\n{problem[0].upper()}{problem[1:]}" for problem in cluster.problems)
+        )
+
+
+def _no_worker_fits(plugin: BuiltPlugin, offered: Sequence[Interpreter]) -> Refused:
+    needs = [f"Python {plugin.declared.requires_python}"] * bool(plugin.declared.requires_python)
+    needs += [f"to run {plugin.wheel.filename}"] * (not plugin.wheel.filename.endswith("-any.whl"))
+    have = ", ".join(f"{interpreter.version} ({interpreter.platform})" for interpreter in offered)
+    return Refused(
+        f"the plugin needs {' and '.join(needs) or 'another Python'}, but the workers have {have}. "
+        "Give a worker another Python with --python PATH; for `local`, set CARTWHEEL_PYTHONS=PATH"
+    )

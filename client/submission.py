@@ -1,0 +1,210 @@
+"""One job, from the user's arguments to its summary. However it ends, the user is told how."""
+
+import dataclasses
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from cartwheel.client.arguments import Inputs, Options
+from cartwheel.client.connection import Cluster, Connection, Interrupted, Listener, Update
+from cartwheel.client.describing import describe, show_plan, show_shipping
+from cartwheel.client.display import BarProgress, PlainProgress, say, show_summary
+from cartwheel.client.naming import looked_up
+from cartwheel.client.plugins import AnyPlugin, name_of
+from cartwheel.client.preparation import Preparation
+from cartwheel.client.receiving import settle_abandoned_outputs
+from cartwheel.client.report_file import ReportFile
+from cartwheel.client.results import JobFailed, JobRefused, Spool, Summary
+from cartwheel.client.resuming import plugin_of, resumable_request
+from cartwheel.cluster.folders import own_folder, private_folder, scratch_folder, write_whole
+from cartwheel.model.failures import CartwheelError, Refused
+from cartwheel.model.history import Published
+from cartwheel.model.report import Accepted, Progress, Report, Status, Transfer
+from cartwheel.model.request import JobRequest
+from cartwheel.model.secrets import Secrets
+
+
+class Submission:
+    def __init__(self, choose_cluster: Callable[[], Cluster], options: Options) -> None:
+        self._choose_cluster, self._options = choose_cluster, options
+        self._name = options.get("name") or "job"
+        self._started = time.monotonic()
+        self._job_id: str | None = None
+        self._skipped: tuple[str, ...] = ()
+        self._report_file: ReportFile | None = None
+        self._spool: Spool | None = None
+        self._secrets = Secrets(())
+        # Whether this client only watches, so that the job's time is not its own
+        self._only_waits = False
+
+    def submit(
+        self, plugin: AnyPlugin | Published, inputs: Inputs, folder: str | None = None
+    ) -> Summary:
+        self._name = self._options.get("name") or name_of(plugin)
+
+        def work(cluster: Cluster, scratch: Path) -> Report:
+            preparation = Preparation(
+                looked_up(plugin, cluster), inputs, self._options, scratch, folder=folder
+            )
+            return self._run(preparation, cluster, scratch)
+
+        return self._see_through(work)
+
+    def resume(self, job: str, plugin: AnyPlugin | None, *, takes_pairs: bool) -> Summary:
+        def work(cluster: Cluster, scratch: Path) -> Report:
+            with cluster.session(job) as session:
+                earlier = resumable_request(job, session.inspect(job))
+            if earlier.format == "pairs" and not takes_pairs:
+                raise Refused(f"this job's results() are for Python. Call Client().resume({job!r})")
+            preparation = Preparation(
+                looked_up(plugin or plugin_of(earlier), cluster),
+                (),
+                self._options,
+                scratch,
+                earlier,
+            )
+            return self._run(preparation, cluster, scratch)
+
+        return self._see_through(work)
+
+    def wait(self, job: str, *, takes_pairs: bool) -> Summary:
+        self._job_id, self._only_waits = job, True
+
+        def work(cluster: Cluster, scratch: Path) -> Report:
+            with cluster.session(job) as session:
+                request, spool = session.inspect(job).request, Spool(scratch)
+                with self._listening(cluster) as listen:
+                    report = session.wait(job, listen, spool, takes_pairs)
+                self._take_rows(report, request, spool)
+                return self._with_files_here(report, cluster)
+
+        return self._see_through(work)
+
+    def _see_through(self, work: Callable[[Cluster, Path], Report]) -> Summary:
+        try:
+            if report_path := self._options.get("report"):
+                output = self._options.get("output")
+                self._report_file = ReportFile(
+                    os.fspath(report_path), os.fspath(output) if output else None
+                )
+            cluster = self._choose_cluster()
+            settle_abandoned_outputs(sparing=self._job_id)
+            with scratch_folder(own_folder(None, "client") / "scratch") as scratch:
+                report = work(cluster, scratch)
+        except CartwheelError as error:
+            report = self._own_report("refused" if isinstance(error, Refused) else "failed", error)
+        except Interrupted as interrupt:
+            self._conclude(interrupt.report)
+            raise KeyboardInterrupt from None
+        except KeyboardInterrupt:
+            if not self._only_waits:
+                self._conclude(self._own_report("cancelled", "it was interrupted"))
+            raise
+        except BaseException as error:  # on `inline`, the plugin's own
+            self._conclude(self._own_report("failed", repr(error)))
+            raise
+        summary = self._conclude(report)
+        if summary.status not in ("succeeded", "checked", "running"):
+            raise (JobRefused if summary.status == "refused" else JobFailed)(summary)
+        return summary
+
+    def _run(self, preparation: Preparation, cluster: Cluster, scratch: Path) -> Report:
+        self._name, self._skipped = preparation.name, preparation.skipped
+        self._secrets = Secrets(preparation.env.values())
+        if self._options.get("detach") and not cluster.is_lasting:
+            raise Refused(
+                f"a job on `{cluster.name}` ends with its client, and cannot be detached. "
+                "Use `local` or Consul"
+            )
+        is_dry = self._options.get("dry_run")
+        say(f"{'Checking' if is_dry else 'Running'} {self._name} on {cluster.name}")
+        preparation.build()
+        with cluster.connect() as connection:
+            preparation.fit_to(connection.describe())
+            preparation.add_side_files(lambda: describe(preparation, connection))
+            if is_dry:
+                return self._dry_run(preparation, connection)
+            job, spool = preparation.job("run"), Spool(scratch)
+            with self._listening(cluster) as listen:
+                report = connection.run(job, listen, spool)
+        if report.status == "succeeded" and not (job.request.destination or spool.starts):
+            raise CartwheelError(
+                "the job's rows went to a `cartwheel wait` while this client was away"
+            )
+        self._take_rows(report, job.request, spool)
+        return self._with_files_here(report, cluster)
+
+    def _dry_run(self, preparation: Preparation, connection: Connection) -> Report:
+        software = preparation.software
+        show_shipping(software, *preparation.shipped())
+        if not preparation.has_inputs:
+            report = Report.unstarted(self._name, "checked", None)
+            return dataclasses.replace(report, python=software.python, packages=software.versions)
+        report = connection.run(preparation.job("dry run"), lambda update: None)
+        if report.plan is not None:
+            show_plan(report.plan)
+        return report
+
+    @contextmanager
+    def _listening(self, cluster: Cluster) -> Iterator[Listener]:
+        def listen(update: Update) -> None:
+            match update:
+                case Accepted(job_id):
+                    self._job_id = job_id
+                    display.begin(job_id)
+                case Progress() | Transfer():
+                    display.show(update)
+
+        # Bars would draw over a debugger's prompt.
+        has_bars = sys.stderr.isatty() and cluster.name != "inline"
+        with closing(BarProgress() if has_bars else PlainProgress()) as display:
+            yield listen
+
+    def _take_rows(self, report: Report, request: JobRequest | None, spool: Spool) -> None:
+        if report.status == "succeeded" and request is not None and spool.starts:
+            if request.format == "pairs":
+                self._spool = spool
+            else:
+                spool.print()
+
+    def _with_files_here(self, report: Report, cluster: Cluster) -> Report:
+        """Rejects on another machine are of no use, and nor is a log that ends with its cluster."""
+        wants_rejects = report.rejects is not None and not (
+            cluster.name == "inline" or (cluster.is_lasting and os.path.exists(report.rejects))
+        )
+        wants_log = report.log is not None and not cluster.is_lasting
+        if (job := report.job_id) is None or not (wants_rejects or wants_log):
+            return report
+        folder = private_folder(own_folder(None, "client") / "fetched")
+        try:
+            with cluster.session(job) as session:
+                if wants_rejects:
+                    write_whole(path := folder / f"{job}.jsonl", session.read_rejects(job))
+                    report = dataclasses.replace(report, rejects=str(path))
+                if wants_log:
+                    log = b""
+                    while more := session.read_log(job, len(log))[0]:
+                        log += more
+                    write_whole(path := folder / f"{job}.log", log)
+                    report = dataclasses.replace(report, log=str(path))
+        except (Refused, OSError) as error:
+            warning = f"the job's files are only in the master's store, since {error}"
+            return dataclasses.replace(report, warnings=(*report.warnings, warning))
+        return report
+
+    def _own_report(self, status: Status, error: object) -> Report:
+        report = Report.unstarted(self._name, status, str(error))
+        return dataclasses.replace(report, job_id=self._job_id)
+
+    def _conclude(self, report: Report) -> Summary:
+        error = report.error and self._secrets.hide(report.error)
+        skipped = tuple(map(self._secrets.hide, self._skipped))
+        duration = report.duration if self._only_waits else time.monotonic() - self._started
+        report = dataclasses.replace(report, error=error, duration=duration)
+        show_summary(report, skipped)
+        if self._report_file is not None:
+            self._report_file.write(report, skipped)
+        return Summary(report, skipped, self._spool)

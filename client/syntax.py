@@ -1,0 +1,76 @@
+"""What can be told of a module by reading it. A client never imports a plugin."""
+
+import ast
+import re
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from cartwheel.model.failures import Refused
+
+_UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+_IMPORTERS = ("import_module", "__import__")
+
+
+def _parse(source: bytes, name: str = "") -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(source, name)
+
+
+def check_syntax(path: Path) -> None:
+    try:
+        _parse(path.read_bytes(), str(path))
+    except _UNREADABLE as error:
+        details = "".join(traceback.format_exception_only(error)).rstrip()
+        raise Refused(f"the plugin is not valid Python. Fix it and run again:\n{details}") from None
+
+
+def imported_names(path: Path) -> set[str]:
+    """The dotted names that it imports, anywhere in its code. Some may not be modules."""
+    source = path.read_bytes()
+    try:
+        names = set(_imports(_parse(source)))
+    except _UNREADABLE:
+        # It may be written for a later Python than this one, so its lines are read one by one.
+        names = set()
+        for line in source.splitlines():
+            if b"import" in line:
+                with suppress(*_UNREADABLE):
+                    names.update(_imports(_parse(line.strip().replace(b"(", b"_ #"))))
+    return {name for name in names if name[:1].isidentifier()}
+
+
+def _imports(tree: ast.Module) -> Iterator[str]:
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import(aliases):
+                yield from (alias.name for alias in aliases)
+            case ast.ImportFrom(str(module), aliases, level=0):
+                yield from (f"{module}.{alias.name}" for alias in aliases)
+            case ast.Call(
+                ast.Name(called) | ast.Attribute(attr=called), [ast.Constant(str(name)), *_]
+            ):
+                yield from [name] * (called in _IMPORTERS)
+
+
+def literal_variables(path: Path) -> dict[str, object]:
+    """The module's variables that its text sets to a constant, or to an empty container."""
+    found: dict[str, object] = {}
+    with suppress(*_UNREADABLE):
+        for node in _parse(path.read_bytes()).body:
+            match node:
+                case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
+                    ast.Name(name), _, ast.expr() as value
+                ):
+                    found.pop(name, None)
+                    with suppress(*_UNREADABLE, TypeError):
+                        found[name] = ast.literal_eval(value)
+    return found
+
+
+def defines_job(source: bytes) -> bool:
+    """Whether it seems to bind Map or Flow. This only chooses among modules; the driver checks."""
+    binding = rb"(?m)^((async +)?def |class |from .* import .*\b| +)?(Map|Flow)\b *([(:=,]|$)"
+    return re.search(binding, source) is not None

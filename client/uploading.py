@@ -1,0 +1,49 @@
+"""Puts the local inputs that some worker does not see end to end, for the master to store."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from cartwheel.model.failures import Refused
+from cartwheel.model.files import InputFile, Sight, version_of
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.report import Transfer
+from cartwheel.model.request import JobRequest
+
+
+def with_upload(request: JobRequest, sight: Sight) -> JobRequest:
+    """A file that is named twice goes once."""
+    unseen = {request.local_files.paths[number] for number in sight.unseen}
+    places: dict[str, int] = {}
+    size = 0
+    for file in request.files():
+        if file.path in unseen and file.path not in places:
+            places[file.path], size = size, size + file.size
+    inputs = {
+        name: tuple(replace(f, upload_at=places[f.path]) if f.path in places else f for f in files)
+        for name, files in request.inputs.items()
+    }
+    return replace(request, inputs=inputs, upload_bytes=size)
+
+
+def upload_chunks(request: JobRequest, show: Callable[[Transfer], None]) -> Iterator[bytes]:
+    files = {file.path: file for file in request.files() if file.upload_at is not None}
+    batch, done = bytearray(), 0
+    for file in files.values():
+        for data in _content(file):
+            batch += data
+            if len(batch) >= LIMITS.chunk_bytes or done + len(batch) == request.upload_bytes:
+                show(Transfer("uploading", done := done + len(batch), request.upload_bytes))
+                yield bytes(batch)
+                batch.clear()
+
+
+def _content(file: InputFile) -> Iterator[bytes]:
+    try:
+        with open(file.path, "rb") as stream:
+            for start in range(0, file.size, LIMITS.chunk_bytes):
+                yield stream.read(min(LIMITS.chunk_bytes, file.size - start))
+            if file.version and version_of(os.fstat(stream.fileno())) != file.version:
+                raise Refused(file.changed)
+    except OSError as error:
+        raise Refused(f"cannot read the input {file.source} ({error.strerror})") from None

@@ -1,0 +1,46 @@
+"""Runs uv on the client, with the user's settings."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from cartwheel.client.indexes import Indexes
+from cartwheel.model.failures import Refused
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.secrets import Secrets
+
+
+def run_uv(
+    *arguments: str | Path,
+    folder: Path,
+    indexes: Indexes,
+    trouble: str,
+    env: Mapping[str, str] | None = None,
+) -> str:
+    """uv's output. If it fails, this refuses the job with `trouble` and uv's own reason."""
+    quiet = {
+        "NO_COLOR": "1",
+        "UV_NO_PROGRESS": "1",
+        "UV_NO_WRAP": "1",
+        "UV_PYTHON_DOWNLOADS": "never",
+    }
+    try:
+        return subprocess.run(
+            [find_uv_bin(), *arguments, *indexes.arguments],
+            cwd=folder,
+            env={**os.environ, **indexes.env, **quiet, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=LIMITS.build_s,
+            check=True,
+        ).stdout
+    except subprocess.TimeoutExpired:
+        reason = f"nothing, in {LIMITS.build_s:.0f} s"
+    except subprocess.CalledProcessError as error:
+        reason = error.stderr.strip()[-LIMITS.error_chars :]
+    raise Refused(f"{trouble}. uv said:\n{Secrets(()).hide(reason)}")

@@ -1,0 +1,59 @@
+import os
+import threading
+from pathlib import Path
+
+import pytest
+
+from cartwheel.client.inputs import InputLister
+from cartwheel.model.failures import Refused
+from tests.harness import WORDCOUNT
+
+
+def sources(*inputs):
+    return [file.source for file in InputLister(Path()).files_of(inputs)]
+
+
+@pytest.mark.parametrize("given", ["in", "in/*", "in/**"])
+def test_markers_and_dotfiles_are_skipped(inline, write, given):
+    for name, word in {
+        "part-0": "a",
+        "_DSC1.txt": "b",
+        "_SUCCESS": "x",
+        ".part-0.crc": "x",
+    }.items():
+        write(f"in/{name}", word)
+    summary = inline.submit(WORDCOUNT, given)
+    assert list(summary.results()) == [("a", 1), ("b", 1)]
+    assert set(summary.skipped) == {"in/_SUCCESS", *["in/.part-0.crc"] * (given != "in/*")}
+
+
+def test_a_path_that_exists_is_never_a_glob(write):
+    for name in ("a[1]", "a1", "b1"):
+        write(name, "")
+    assert sources("a[1]", "b[1]") == ["a[1]", "b1"]
+
+
+def test_links_are_followed_but_not_in_circles(write):
+    write("in/a", "")
+    write("elsewhere/b", "")
+    os.symlink("../elsewhere", "in/link")
+    os.symlink(".", "in/loop")
+    assert sources("in") == ["in/a", "in/link/b"]
+
+
+def test_a_pipe_is_copied(inline):
+    os.mkfifo("pipe")
+    threading.Thread(target=Path("pipe").write_text, args=["a\n"]).start()
+    assert list(inline.submit(WORDCOUNT, "pipe").results()) == [("a", 1)]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [("empty", "has no input files"), ("broken", "broken/link"), ("what://b/k", "not known: what")],
+)
+def test_inputs_that_give_nothing_to_read_are_refused(given, message):
+    os.mkdir("empty")
+    os.mkdir("broken")
+    os.symlink("nowhere", "broken/link")
+    with pytest.raises(Refused, match=message):
+        sources(given)
