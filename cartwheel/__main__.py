@@ -1,0 +1,3 @@
+from cartwheel.cli import main
+
+main(prog_name="cartwheel")

@@ -1,0 +1,18 @@
+"""The `cartwheel` command."""
+
+import click
+
+from cartwheel.commands import jobs, run, servers
+
+
+@click.group(
+    commands=[
+        *(run.run, run.describe, run.publish),
+        *(jobs.jobs, jobs.wait, jobs.logs, jobs.cancel, jobs.resume, jobs.replay),
+        *(servers.init, servers.master, servers.worker, servers.status, servers.ui),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="cartwheel")
+def main() -> None:
+    """MapReduce for plain Python."""

@@ -1,0 +1,149 @@
+"""Chooses the cluster that runs a job. Each kind imports only what it needs, when it needs it."""
+
+import os
+import select
+import subprocess
+import sys
+import threading
+import weakref
+from contextlib import AbstractContextManager, closing
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from cartwheel.client.connection import Cluster, Connection
+from cartwheel.cluster.addresses import CONSUL_PORT, Address, parse_address
+from cartwheel.cluster.folders import dev_cluster_file, is_locked
+from cartwheel.master.tenure import local_masters
+from cartwheel.model.failures import Refused
+from cartwheel.model.limits import LIMITS
+
+if TYPE_CHECKING:
+    from cartwheel.client.session import Session
+
+# Imports are most of its start. They leave no garbage, and structlog would spend a quarter of the
+# time on rich, for colours that this process never shows.
+_EMBEDDED = (
+    "import gc, sys; gc.disable(); sys.modules['rich'] = None; "
+    "from cartwheel.embedded import main; gc.freeze(); gc.enable(); main()"
+)
+
+
+def choose_cluster(name: str | None) -> Cluster:
+    name = name or os.environ.get("CARTWHEEL_CLUSTER") or _dev_cluster() or "local"
+    if name == "local":
+        return LocalCluster()
+    if name == "inline":
+        from cartwheel.inline import InlineCluster
+
+        return InlineCluster()
+    if name.startswith("consul://"):
+        return ConsulCluster(parse_address(name, default_port=CONSUL_PORT))
+    if name.partition(":")[0] == "ray":
+        if find_spec("ray") is None:
+            raise Refused("this needs the ray extra. Run: pip install 'cartwheel[ray]'")
+        from cartwheel.on_ray.cluster import RayCluster
+
+        return RayCluster(name)
+    raise Refused(
+        f"there is no cluster {name!r}. "
+        "Choose local, inline, consul://HOST:PORT, ray or ray:ADDRESS"
+    )
+
+
+def _dev_cluster() -> str | None:
+    marker = dev_cluster_file()
+    return marker.read_text().strip() if is_locked(marker) else None
+
+
+class ConsulCluster:
+    """The master is looked up for each job, since it may have moved."""
+
+    is_lasting = True
+
+    def __init__(self, consul: Address) -> None:
+        self._consul = consul
+        self.name = f"consul://{consul}"
+
+    def connect(self) -> AbstractContextManager[Connection]:
+        return self.session()
+
+    def session(self, job: str | None = None) -> AbstractContextManager["Session"]:
+        from cartwheel.client.finding import find_master
+        from cartwheel.client.session import Session
+
+        address, key = find_master(self._consul)
+        return closing(Session(address, key, lambda: find_master(self._consul)[0]))
+
+    def close(self) -> None:
+        """Nothing is held between jobs."""
+
+
+class LocalCluster:
+    """A master and a worker in a child process, which ends when its stdin does."""
+
+    name = "local"
+    is_lasting = True
+
+    def __init__(self) -> None:
+        self._starting = threading.RLock()
+        self._child: subprocess.Popen[str] | None = None
+        self._address = ""
+
+    def connect(self) -> AbstractContextManager[Connection]:
+        return self.session()
+
+    def session(self, job: str | None = None) -> AbstractContextManager["Session"]:
+        if job is not None and (address := local_masters().get(job)):
+            from cartwheel.client.session import Session
+
+            return closing(Session(address, None))
+        with self._starting:
+            child = self.start()
+            # Imported here, while the child is importing much the same on another core.
+            from cartwheel.client.session import Session
+
+            assert child.stdout is not None
+            self._address = self._address or child.stdout.readline().strip()
+        if not self._address:
+            raise Refused("the local cluster could not start, for the reason given above")
+        return closing(Session(self._address, None))
+
+    def start(self) -> subprocess.Popen[str]:
+        """It does not wait for the child to be ready."""
+        with self._starting:
+            if self._child is None or self._child.poll() is not None:
+                self._child, self._address = _start_embedded(), ""
+                weakref.finalize(self, _stop_embedded, self._child)
+            return self._child
+
+    def close(self) -> None:
+        if self._child is not None:
+            _stop_embedded(self._child)
+
+
+def _start_embedded() -> subprocess.Popen[str]:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", _EMBEDDED],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,  # Ctrl-C is for the client, which cancels the job in good order
+    )
+
+
+def _stop_embedded(child: subprocess.Popen[str]) -> None:
+    """It closes its stdout when it exits, unless it first says that it stays for detached jobs."""
+    assert child.stdin is not None
+    assert child.stdout is not None
+    if child.stdin.closed:
+        return
+    child.stdin.close()
+    with child.stdout:
+        while select.select([child.stdout], [], [], 3 * LIMITS.stop_s)[0]:
+            if (line := child.stdout.readline()).strip() == "staying":
+                threading.Thread(target=child.wait, daemon=True).start()
+                return
+            if not line:
+                break
+    child.kill()
+    child.wait()

@@ -1,0 +1,1 @@
+"""The `cartwheel` command's verbs. Slow imports wait until one needs them."""

@@ -1,0 +1,107 @@
+"""The verbs for a job that has been submitted."""
+
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cartwheel.client.display import printable
+from cartwheel.client.tables import show_jobs
+from cartwheel.commands import common
+
+if TYPE_CHECKING:
+    from cartwheel.api import Client
+
+
+@contextmanager
+def _client(cluster: str | None) -> Iterator["Client"]:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with common.exit_statuses():
+        from cartwheel.api import Client
+
+        with Client(cluster) as client:
+            yield client
+
+
+@click.command()
+@click.argument("search", required=False, default="")
+@click.option("--limit", metavar="N", type=click.IntRange(1), default=20, help="Default: 20.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@common.cluster
+def jobs(search: str, limit: int, as_json: bool, cluster: str | None) -> None:
+    """List the jobs under way and the past ones, or those whose id, name or status has SEARCH."""
+    with _client(cluster) as client:
+        lines = client.jobs(search, limit=limit)
+    if as_json:
+        print(json.dumps(list(map(asdict, lines)), indent=1))
+    else:
+        show_jobs(lines)
+
+
+@click.command()
+@click.argument("job")
+@common.report
+@common.cluster
+def wait(job: str, report: str | None, cluster: str | None) -> None:
+    """Wait for JOB, and exit as `run` would. Ctrl-C leaves it running."""
+    with _client(cluster) as client:
+        client.wait(job, report=report, results=False)
+
+
+@click.command()
+@click.argument("job")
+@click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
+@common.cluster
+def logs(job: str, follow: bool, cluster: str | None) -> None:
+    """Print what JOB's tasks have printed."""
+    with _client(cluster) as client:
+        for text in client.logs(job, follow=follow):
+            click.echo(printable(text) if sys.stdout.isatty() else text.encode(), nl=False)
+
+
+@click.command()
+@click.argument("job")
+@common.cluster
+def cancel(job: str, cluster: str | None) -> None:
+    """Cancel JOB. It can be resumed for a day."""
+    with _client(cluster) as client:
+        client.cancel(job)
+
+
+@click.command()
+@click.argument("job")
+@click.option("--plugin", metavar="PLUGIN", help="Default: the job's own, as it is now.")
+@common.skip_bad
+@common.task_timeout
+@common.env
+@common.overwrite
+@common.detach
+@common.report
+@common.cluster
+def resume(job: str, plugin: str | None, cluster: str | None, **options: Any) -> None:
+    """Go on with a failed or cancelled JOB, keeping its finished tasks."""
+    with _client(cluster) as client:
+        if (summary := client.resume(job, plugin, results=False, **options)).status == "running":
+            print(summary.job_id)
+
+
+@click.command()
+@click.argument("job")
+@click.option("--pdb", "debug", is_flag=True, help="Stop at the exception, in Python's debugger.")
+@common.cluster
+def replay(job: str, debug: bool, cluster: str | None) -> None:
+    """Run the task that failed JOB here, with the job's code, packages and input."""
+    from cartwheel.clusters import choose_cluster
+    from cartwheel.replay import replay
+
+    with (
+        common.exit_statuses(),
+        closing(choose_cluster(cluster)) as chosen,
+        chosen.session() as session,
+    ):
+        replay(job, session, debug=debug)

@@ -1,0 +1,175 @@
+"""The verbs that make up a cluster."""
+
+import json
+import signal
+from collections.abc import Callable, Coroutine
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cartwheel.client.display import say
+from cartwheel.client.tables import show_status
+from cartwheel.cluster.addresses import CONSUL_PORT, Address, parse_address
+from cartwheel.commands import common
+from cartwheel.commands.common import exit_statuses
+from cartwheel.model.limits import LIMITS
+
+_consul = click.option(
+    "--consul", metavar="HOST:PORT", required=True, help="The Consul agent to register with."
+)
+_listen = click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    default="127.0.0.1:0",
+    help="Where to listen. Default: loopback, on a free port.",
+)
+_metrics = click.option(
+    "--metrics",
+    metavar="[HOST:]PORT",
+    help="Serve Prometheus metrics there. Default host: loopback.",
+)
+
+
+@click.command()
+def init() -> None:
+    """Create the cluster key, unless there is one."""
+    from cartwheel.cluster.tls import create_key, key_path
+
+    with exit_statuses():
+        verb = "Created" if create_key() else "Keeping"
+    say(f"{verb} {key_path()}. Whoever holds a copy is a member, and can run code on the cluster.")
+
+
+@click.command()
+@_consul
+@_listen
+@_metrics
+@click.option("--store", metavar="DIR_OR_URL", help="Where to keep jobs, their reports and logs.")
+@click.option(
+    "--max-jobs",
+    type=click.IntRange(1),
+    metavar="N",
+    default=LIMITS.running_jobs,
+    help=f"Jobs at once. Later ones queue. Default: {LIMITS.running_jobs}.",
+)
+def master(consul: str, listen: str, metrics: str | None, store: str | None, max_jobs: int) -> None:
+    """Run a master, in the foreground. A second one on the same store stands by."""
+    from cartwheel.daemons import run_master
+
+    _serve(run_master, consul, listen, metrics, store, replace(LIMITS, running_jobs=max_jobs))
+
+
+@click.command()
+@_consul
+@_listen
+@_metrics
+@click.option(
+    "--slots", type=click.IntRange(1), metavar="N", help="Tasks at once. Default: one per core."
+)
+@click.option(
+    "--dir",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where to keep venvs and runs.",
+)
+@click.option(
+    "--python", "pythons", metavar="PATH", multiple=True, help="Another Python to offer to jobs."
+)
+@click.option(
+    "--task-memory", metavar="SIZE", help="The most for one task. Default: 80% of the machine's."
+)
+@click.option(
+    "--drain",
+    metavar="SECONDS",
+    type=click.FloatRange(0),
+    default=LIMITS.drain_s,
+    help=f"How long to stay after SIGTERM, while jobs need it. Default: {LIMITS.drain_s:.0f}.",
+)
+def worker(
+    consul: str,
+    listen: str,
+    metrics: str | None,
+    slots: int | None,
+    pythons: tuple[str, ...],
+    folder: Path | None,
+    task_memory: str | None,
+    drain: float,
+) -> None:
+    """Run a worker, in the foreground."""
+    from cartwheel.cluster import sizes
+    from cartwheel.cluster.folders import own_folder
+    from cartwheel.cluster.pythons import named_pythons
+    from cartwheel.daemons import run_worker
+    from cartwheel.lifetime import usable_cores
+    from cartwheel.worker.service import WorkerSettings
+
+    with exit_statuses():
+        settings = WorkerSettings(
+            own_folder(folder, "worker"),
+            slots or usable_cores(),
+            (*pythons, *named_pythons()),
+            sizes.task_memory(task_memory),
+        )
+    _serve(run_worker, consul, listen, metrics, settings, drain)
+
+
+@click.command()
+@_listen
+@click.option(
+    "--allow-host",
+    "hosts",
+    metavar="NAME",
+    multiple=True,
+    help="Another name that browsers know it by.",
+)
+@common.cluster
+def ui(listen: str, hosts: tuple[str, ...], cluster: str | None) -> None:
+    """Serve the web UI, in the foreground, and print its link."""
+    from cartwheel.clusters import choose_cluster
+    from cartwheel.web.app import serve
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with exit_statuses(), closing(choose_cluster(cluster)) as chosen:
+        serve(chosen, _address(listen), hosts, click.echo)
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@common.cluster
+def status(as_json: bool, cluster: str | None) -> None:
+    """Show the workers, and how many jobs are under way."""
+    from cartwheel.clusters import choose_cluster
+
+    with exit_statuses(), closing(choose_cluster(cluster)) as chosen, chosen.session() as session:
+        found = session.status()
+    if as_json:
+        print(json.dumps({"cluster": chosen.name, **asdict(found)}, indent=1))
+    else:
+        show_status(chosen.name, found)
+
+
+def _serve(
+    daemon: Callable[..., Coroutine[Any, Any, None]],
+    consul: str,
+    listen: str,
+    metrics: str | None,
+    *settings: object,
+) -> None:
+    import asyncio
+
+    from cartwheel.cluster.consul import Consul
+    from cartwheel.cluster.logs import configure_logging
+
+    configure_logging()
+    with exit_statuses():
+        agent = Consul(parse_address(consul, default_port=CONSUL_PORT))
+        asyncio.run(
+            daemon(agent, _address(listen), _address(metrics) if metrics else None, *settings)
+        )
+
+
+def _address(text: str) -> Address:
+    return parse_address(f"127.0.0.1:{text}" if text.isdecimal() else text, default_port=0)

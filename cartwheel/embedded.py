@@ -1,0 +1,89 @@
+"""The `local` cluster: a master and a worker on Unix sockets in a private folder.
+
+It prints the master's address when it is ready. When stdin closes it cancels its jobs and exits,
+unless some are detached: then it prints "staying", and sees those through.
+"""
+
+import asyncio
+import logging
+import os
+import re
+import sys
+import tempfile
+from contextlib import AsyncExitStack, suppress
+
+from cartwheel.cluster import rpc
+from cartwheel.cluster.discovery import Member
+from cartwheel.cluster.folders import own_folder
+from cartwheel.cluster.logs import configure_logging
+from cartwheel.cluster.pythons import named_pythons
+from cartwheel.cluster.sizes import task_memory
+from cartwheel.lifetime import allow_many_files, first_of, stop_signal, usable_cores
+from cartwheel.master.coordinator import Coordinator
+from cartwheel.master.service import serving_master
+from cartwheel.master.store import Store
+from cartwheel.master.tenure import LocalTenure
+from cartwheel.model.failures import Refused
+from cartwheel.model.limits import LIMITS
+from cartwheel.worker.service import WorkerSettings, serving_worker
+
+# A socket's path holds about 100 bytes, and gRPC reads it as a URL.
+_SHORT_PLAIN_PATH = r"[\w/.-]{1,60}"
+
+
+async def serve() -> None:
+    stop, left, loop = stop_signal(), asyncio.Event(), asyncio.get_running_loop()
+
+    def on_end_of_stdin() -> None:
+        loop.remove_reader(sys.stdin)
+        left.set()
+
+    loop.add_reader(sys.stdin, on_end_of_stdin)
+    parent = None if re.fullmatch(_SHORT_PLAIN_PATH, tempfile.gettempdir(), re.ASCII) else "/tmp"
+    settings = WorkerSettings(
+        own_folder(None, "worker"), usable_cores(), named_pythons(), task_memory(None)
+    )
+    async with AsyncExitStack() as stack:
+        sockets = stack.enter_context(tempfile.TemporaryDirectory(prefix="cartwheel-", dir=parent))
+        worker, master = f"unix:{sockets}/worker", f"unix:{sockets}/master"
+        await stack.enter_async_context(serving_worker(rpc.server(worker, None)[0], settings, None))
+        coordinator = await stack.enter_async_context(
+            serving_master(rpc.server(master, None)[0], Store(), LocalTenure(master), None)
+        )
+        coordinator.links.offer([Member("local", worker)])
+        async with asyncio.timeout(LIMITS.hello_s):
+            await first_of(coordinator.links.any_attached, stop, left)
+        _say(master)
+        await first_of(stop, left)
+        await _wind_down(coordinator, stop)
+
+
+async def _wind_down(coordinator: Coordinator, stop: asyncio.Event) -> None:
+    if any(job.request.is_detached for job in coordinator.submissions.values()):
+        _say("staying")
+        # Whoever reads the client's output must not be kept waiting for ours to end.
+        with open(os.devnull, "w") as nowhere:
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(nowhere.fileno(), stream.fileno())
+    while jobs := list(coordinator.submissions.values()):
+        for job in jobs:
+            if stop.is_set():
+                coordinator.cancel(job.id, "the local cluster was shut down")
+            elif not job.request.is_detached and not job.followers:
+                coordinator.cancel(job.id, "its client went away")
+        await jobs[0].changes_within(LIMITS.progress_s)
+
+
+def _say(line: str) -> None:
+    with suppress(BrokenPipeError):
+        os.write(sys.stdout.fileno(), f"{line}\n".encode())
+
+
+def main() -> None:
+    allow_many_files()
+    configure_logging(logging.ERROR)
+    try:
+        asyncio.run(serve())
+    except (Refused, OSError) as error:
+        sys.exit(f"Error: {error}")
+    os._exit(0)  # the client is waiting, and Python's own way out only frees memory

@@ -1,0 +1,162 @@
+"""`Plugin`: a job made of functions from a script or a notebook."""
+
+import dis
+import functools
+import importlib.metadata
+import importlib.util
+import pickle
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from cartwheel.client import requirements, sources
+from cartwheel.client.installed import installed_versions
+from cartwheel.client.plugins import BuiltPlugin, PluginBuilder, import_root, is_users_own
+from cartwheel.client.syntax import literal_variables
+from cartwheel.cluster.pythons import this_interpreter
+from cartwheel.engine.blame import PluginError
+from cartwheel.engine.pickling import Pickler, captured, pickle_by_value
+from cartwheel.engine.readers.reading import InputFormat
+from cartwheel.engine.readers.whole import ReadFunction
+from cartwheel.model.failures import Refused
+
+_NOT_GIVEN: Any = object()
+_MODULE = "cartwheel_functions"
+_LOADER = """\
+import pathlib
+
+from cartwheel.engine.notebook import load
+
+globals().update(load(pathlib.Path(__file__).with_suffix(".pickle")))
+"""
+
+# Which modules are pickled by value is a setting of the whole process.
+_pickling = threading.Lock()
+
+
+class Plugin:
+    """Each function is what the name of the same meaning would be in a plugin module.
+
+    They are pickled when the job is submitted, with the variables that they use, and so run only on
+    this minor version of Python. Your own modules that they use are sent along. A requirement that
+    is installed here gets that version, if it allows it.
+    """
+
+    def __init__(
+        self,
+        map: Callable[..., Any] = _NOT_GIVEN,
+        reduce: Callable[..., Any] | None = _NOT_GIVEN,
+        *,
+        combine: Callable[..., Any] | None = _NOT_GIVEN,
+        partition: Callable[..., Any] | None = _NOT_GIVEN,
+        sort_values: Callable[..., Any] | bool = _NOT_GIVEN,
+        input: InputFormat | ReadFunction = _NOT_GIVEN,
+        columns: Sequence[str] = _NOT_GIVEN,
+        flow: Callable[..., Any] = _NOT_GIVEN,
+        requirements: Iterable[str] = (),
+        name: str = "functions",
+    ) -> None:
+        parts: dict[str, Any] = {
+            "Map": map,
+            "Reduce": reduce,
+            "Combine": combine,
+            "Partition": partition,
+        }
+        parts |= {"SortValues": sort_values, "Input": input, "Columns": columns, "Flow": flow}
+        self._parts = {role: part for role, part in parts.items() if part is not _NOT_GIVEN}
+        if "Flow" not in self._parts and not self._parts.keys() >= {"Map", "Reduce"}:
+            raise TypeError("Plugin takes map and reduce (None for a map-only job), or else flow")
+        self.requirements = [requirements] if isinstance(requirements, str) else list(requirements)
+        self.name = name
+
+    def _pack(self, builder: PluginBuilder) -> BuiltPlugin:
+        used: set[str] = set()
+        with _pickling, ExitStack() as stack:
+            # What is in memory is what the user means, and their module may import much else.
+            pickle_by_value(filter(_is_local, map(_home_of, self._parts.values())), until=stack)
+            try:
+                pickled = captured(self._parts, functools.partial(_Recorder, used=used))
+            except PluginError as error:
+                raise Refused(str(error)) from None
+        files: sources.Files = {}
+        for root, names in _by_folder(used).items():
+            files |= sources.with_siblings({}, root, builder.chooser, also=names)
+        settings = _changed_variables(set(files.values()))
+        for suffix, data in {
+            ".py": _LOADER.encode(),
+            ".pickle": pickle.dumps((settings, pickled)),
+        }.items():
+            files[_MODULE + suffix] = builder.scratch / (_MODULE + suffix)
+            files[_MODULE + suffix].write_bytes(data)
+        python = f"=={this_interpreter().minor}.*"
+        pins = installed_versions(self.requirements)
+        declared = requirements.listed(
+            self.requirements, Path.cwd(), requirements.IN_CALL, python, pins
+        )
+        return builder.from_files(self.name, files, _MODULE, declared)
+
+
+class _Recorder(Pickler):
+    """Notes each module that the pickle will import, when it is loaded or when it is called."""
+
+    def __init__(self, *arguments: Any, used: set[str], **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._used = used
+
+    def reducer_override(self, item: Any) -> Any:
+        reduced = super().reducer_override(item)
+        if isinstance(item, ModuleType):
+            self._used.add(item.__name__)
+        elif isinstance(item, CodeType):
+            module = ""
+            for step in dis.get_instructions(item):
+                module = step.argval if step.opname == "IMPORT_NAME" else module
+                if step.opname in ("IMPORT_NAME", "IMPORT_FROM"):
+                    self._used.update([module, f"{module}.{step.argval}"])
+        elif reduced is NotImplemented and callable(item):
+            self._used.add(_home_of(item))
+        return reduced
+
+
+def _home_of(item: Any) -> str:
+    while isinstance(item, functools.partial):
+        item = item.func
+    return str(getattr(item, "__module__", None))
+
+
+def _is_local(name: str) -> bool:
+    return name in sys.modules and import_root(sys.modules[name]) is not None
+
+
+def _by_folder(modules: set[str]) -> dict[Path, set[str]]:
+    """The user's own among these, by the folder that they are imported from."""
+    found = defaultdict(set)
+    for name in modules:
+        with suppress(ImportError, ValueError):
+            # Found but not imported, since a function may import it only when it is called.
+            top = name.partition(".")[0]
+            if top not in ("__main__", "cartwheel") and (spec := importlib.util.find_spec(top)):
+                place = spec.origin or next(iter(spec.submodule_search_locations or ()), None)
+                if place and is_users_own(path := Path(place)):
+                    found[path.parents[path.stem == "__init__"]].add(name)
+    return found
+
+
+def _changed_variables(shipped: set[Path]) -> dict[str, dict[str, bytes]]:
+    """Settings such as `helper.LIMIT = 5`, which importing the module's file would not bring."""
+    changed: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+    for name in filter(_is_local, list(sys.modules)):
+        module = sys.modules[name]
+        if name != "__main__" and (file := Path(str(module.__file__)).resolve()) in shipped:
+            for variable, literal in literal_variables(file).items():
+                value = getattr(module, variable, literal)
+                # What cannot be pickled is state, such as an open connection, and is made afresh.
+                with suppress(PluginError):
+                    if (data := captured(value)) != captured(literal):
+                        changed[name][variable] = data
+    return dict(changed)

@@ -1,0 +1,166 @@
+"""The `inline` cluster: the real scheduler and engine, in this process, one task at a time."""
+
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext, redirect_stdout
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NoReturn
+
+from cartwheel.client.connection import Connection, Listener, PreparedJob
+from cartwheel.client.receiving import Receiver
+from cartwheel.client.results import Spool
+from cartwheel.cluster.folders import own_folder, scratch_folder
+from cartwheel.cluster.inputs import check_unchanged, read_block
+from cartwheel.cluster.pythons import this_interpreter
+from cartwheel.engine.blame import NotStarted
+from cartwheel.engine.driver import abandon
+from cartwheel.engine.meter import Meter
+from cartwheel.engine.runs import Run
+from cartwheel.engine.tasks import carry_out, failure_of
+from cartwheel.importing import Modules, importable
+from cartwheel.master import events
+from cartwheel.master.job import Job
+from cartwheel.master.rejects import rejects_of
+from cartwheel.master.reports import progress_of
+from cartwheel.master.scheduler import Scheduler
+from cartwheel.master.store import Store
+from cartwheel.model import wire
+from cartwheel.model.delivery import Part
+from cartwheel.model.failures import CartwheelError, Failed, Outcome, Refused
+from cartwheel.model.files import Block, Sight, is_url
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.plan import Plan, Split
+from cartwheel.model.report import Accepted, Report
+from cartwheel.model.request import JobRequest
+from cartwheel.model.tasks import (
+    Assignment,
+    LocalAssignment,
+    PlanTask,
+    Shuffle,
+    Slice,
+    TaskResult,
+    WorkerInfo,
+)
+
+# A job takes over `sys.modules` and the counters, which the whole process shares.
+_one_job_at_a_time = threading.RLock()
+
+
+class InlineCluster:
+    name = "inline"
+    is_lasting = False
+
+    def connect(self) -> AbstractContextManager[Connection]:
+        return nullcontext(self)
+
+    def session(self, job: str | None = None) -> NoReturn:
+        raise Refused("`inline` keeps no record of its jobs. Use `local`")
+
+    def describe(self) -> None:
+        return None
+
+    def run(self, job: PreparedJob, listener: Listener, spool: Spool | None = None) -> Report:
+        request, receiver = job.request, Receiver(job.request, spool, listener)
+        with _one_job_at_a_time, receiver, ExitStack() as stack:
+            receiver.prepare()
+            if request.destination is None and request.format != "pairs":
+                stack.enter_context(redirect_stdout(sys.stderr))  # stdout is for the rows
+            scratch = stack.enter_context(scratch_folder(own_folder(None, "client") / "scratch"))
+            swap = stack.enter_context(importable(job, scratch))
+            for name, value in job.request.software.env.items():
+                stack.callback(_set_variable, name, os.environ.get(name))
+                _set_variable(name, value)
+            listener(Accepted(request.id, master_publishes=False))
+            stack.callback(abandon, request.id)
+            return _InlineJob(request, scratch, receiver, listener, swap).run()
+
+    def close(self) -> None:
+        """Nothing is held between jobs."""
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+
+
+@dataclass
+class _InlineJob:
+    _request: JobRequest
+    _scratch: Path
+    _receiver: Receiver
+    _listener: Listener
+    _swap_modules: Callable[[Modules], Modules]
+    _drivers_modules: Modules = field(default_factory=dict)
+
+    def run(self) -> Report:
+        job_id, scheduler = self._request.id, Scheduler(epoch=1)
+        scheduler.handle(
+            events.WorkerJoined("inline", "", WorkerInfo(wire.PROTOCOL, 1, (this_interpreter(),)))
+        )
+        commands = deque(scheduler.handle(events.JobSubmitted(job := Job(self._request))))
+        while True:
+            match commands.popleft():
+                case events.StartAttempt(_, assignment):
+                    self._listener(progress_of(scheduler.jobs[job_id]))
+                    ended = events.AttemptEnded(assignment.attempt, self._attempt(assignment))
+                    commands += scheduler.handle(ended)
+                case events.DropOutputs(_, attempts):
+                    for attempt in attempts:
+                        (self._scratch / str(attempt)).unlink()
+                case events.Survey(_, worker):
+                    commands += scheduler.handle(events.WorkerSurveyed(job_id, worker, Sight(())))
+                case events.Commit(_, delivery):
+                    receipt = self._receiver.receive(delivery, self._read)
+                    commands += scheduler.handle(events.CommitEnded(job_id, receipt.failure))
+                case events.Finish(_, ended_entry):
+                    if ended_entry.report.status != "succeeded" or not job.rejected:
+                        return ended_entry.report
+                    (store := Store()).save_rejects(job_id, rejects_of(job))
+                    return replace(ended_entry.report, rejects=store.place_of("rejects", job_id))
+
+    def _attempt(self, assignment: Assignment) -> Outcome:
+        task, slices = assignment.task, []
+        if not isinstance(task, PlanTask) and isinstance(task.source, Shuffle):
+            for run in task.source.runs:
+                with (self._scratch / str(run.attempt)).open("rb") as file:
+                    slices.append(Slice(run, file.name, *Run(file).span(task.source.keys)))
+        output = str(self._scratch / str(assignment.attempt))
+        local = LocalAssignment(assignment, tuple(slices), output, str(self._scratch))
+        try:
+            return self._carry_out(local)
+        except (CartwheelError, Failed, NotStarted) as error:
+            cause = error.__cause__ if isinstance(error, NotStarted) else None
+            if cause is None or isinstance(cause, CartwheelError):
+                return failure_of(error, assignment.software.plugin)
+        raise cause  # the plugin's own, from its import
+
+    def _carry_out(self, local: LocalAssignment) -> Plan | TaskResult:
+        task = local.assignment.task
+        source = None if isinstance(task, PlanTask) else task.source
+        pieces = source.pieces if isinstance(source, Split) else ()
+        at_urls = {piece.file.path: piece.file for piece in pieces if is_url(piece.file.path)}
+
+        def fetch(block: Block) -> bytes:
+            return read_block(at_urls[block.holder], block.number)
+
+        if not isinstance(task, PlanTask):
+            result = carry_out(local, Meter(), fetch)
+            for file in at_urls.values():
+                check_unchanged(file)
+            return result
+        # As on a cluster, the driver's copy of the plugin is not the tasks'.
+        tasks_modules = self._swap_modules(self._drivers_modules)
+        plan = carry_out(local, Meter(), fetch)
+        self._drivers_modules = self._swap_modules(tasks_modules)
+        return plan
+
+    def _read(self, part: Part) -> Iterator[bytes]:
+        with (self._scratch / part.name).open("rb") as file:
+            while rows := file.read(LIMITS.chunk_bytes):
+                yield rows

@@ -1,0 +1,7 @@
+"""The `ray` cluster: the usual master and workers, each in a process that a Ray actor looks after.
+
+cluster.py  the only module that imports Ray. It runs in the client, and scales the workers.
+bundle.py   Cartwheel and its libraries, as wheels for the nodes
+node.py     the actors. They have only the standard library.
+hosted.py   the master or worker itself, which learns of the others through its actor
+"""

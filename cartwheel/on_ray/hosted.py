@@ -1,0 +1,98 @@
+"""A master or a worker under a Ray actor, with which it trades lines of JSON.
+
+Its settings come first on stdin. Then come lists of workers, or "drain". It says who it is on
+stdout, and stops when stdin ends.
+"""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import astuple, replace
+from pathlib import Path
+
+from cartwheel.cluster.addresses import Address
+from cartwheel.cluster.discovery import Member, Role, Update
+from cartwheel.cluster.folders import own_folder, write_whole
+from cartwheel.cluster.logs import configure_logging
+from cartwheel.cluster.pythons import interpreters, named_pythons
+from cartwheel.cluster.sizes import task_memory
+from cartwheel.daemons import run_master, run_worker
+from cartwheel.model.failures import Refused
+from cartwheel.model.limits import LIMITS
+from cartwheel.worker.service import WorkerSettings
+
+
+class ActorDiscovery:
+    """There is one master at a time, which Ray starts again, so it always leads."""
+
+    def __init__(self) -> None:
+        self._on_workers: Callable[[list[Member]], object] = len
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    @contextmanager
+    def watching(self, role: Role, on_change: Callable[[list[Member]], object]) -> Iterator[None]:
+        if role == "worker":
+            self._on_workers = on_change
+        try:
+            yield
+        finally:
+            self._on_workers = len
+
+    @contextmanager
+    def announcing(
+        self,
+        role: Role,
+        member: Member,
+        listening: Address,
+        on_lead: Callable[[bool], object] | None = None,
+    ) -> Iterator[Update]:
+        def say(latest: Member) -> None:
+            with suppress(OSError):
+                print(json.dumps(astuple(latest)), flush=True)
+
+        if on_lead is None:
+            say(member)
+        else:
+            on_lead(True)
+        yield say
+
+    def _listen(self) -> None:
+        for line in sys.stdin:
+            if (told := json.loads(line)) == "drain":
+                os.kill(os.getpid(), signal.SIGTERM)
+            else:
+                self._on_workers([Member(*fields) for fields in told])
+        for _ in range(int(LIMITS.stop_s / LIMITS.progress_s)):  # the second one ends a draining
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(LIMITS.progress_s)
+        os._exit(1)
+
+
+def _usable(pythons: list[str]) -> Iterator[str]:
+    for python in pythons:
+        with suppress(Refused):
+            interpreters([python])
+            yield python
+
+
+def main() -> None:
+    settings = json.loads(sys.stdin.readline())
+    os.environ["CARTWHEEL_HOME"] = settings["home"]
+    write_whole(Path(settings["home"], "cluster.key"), settings["key"].encode())
+    configure_logging()
+    discovery, listen = ActorDiscovery(), Address(settings["host"], 0)
+    if settings["role"] == "master":
+        limits = replace(LIMITS, no_worker_s=LIMITS.autoscaler_s)
+        asyncio.run(run_master(discovery, listen, None, None, limits))
+    else:
+        pythons = list(_usable([*settings["pythons"], *named_pythons()]))
+        worker = WorkerSettings(own_folder(None, "worker"), 1, pythons, task_memory(None))
+        asyncio.run(run_worker(discovery, listen, None, worker, LIMITS.drain_s))
+    sys.stdout.flush()
+    os._exit(0)  # the thread that reads stdin would hold up Python's own way out

@@ -1,0 +1,134 @@
+"""`cartwheel replay`: a job's failed task, on this machine, in a venv like the one it had."""
+
+import os
+import signal
+import socket
+import subprocess
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from cartwheel.client.display import say
+from cartwheel.client.session import Session
+from cartwheel.cluster.folders import own_folder, scratch_folder
+from cartwheel.cluster.inputs import read_block, unseen_among
+from cartwheel.cluster.pythons import interpreter_for, interpreters, named_pythons
+from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.model import wire
+from cartwheel.model.failures import CartwheelError, Crash, Failed, Failure, Refused
+from cartwheel.model.files import UPLOAD, Block
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.plan import Split
+from cartwheel.model.request import JobRequest
+from cartwheel.model.secrets import Secrets
+from cartwheel.model.software import Interpreter, Software
+from cartwheel.model.tasks import LocalAssignment, Shuffle, Slice, StageTask
+from cartwheel.worker.venvs import Venv, Venvs
+
+
+def replay(job: str, session: Session, *, debug: bool) -> None:
+    """Raises CartwheelError if it fails again."""
+    session.describe()  # so that a cluster that has just started has its workers
+    failed = session.failed_task(job)
+    request, assignment, task = failed.request, failed.assignment, failed.assignment.task
+    folder, software = own_folder(None, "worker"), request.software
+    pythons, interpreter = _python_for(software)
+    shelf = WheelShelf(folder / "wheels")
+    for wheel in software.own + software.dependencies_on(interpreter.platform):
+        if not shelf.has_intact(wheel):
+            session.download_wheel(wheel, shelf)
+    say(f"Replaying {assignment.attempt} of {request.name}, on Python {interpreter.version}")
+    try:
+        with (
+            scratch_folder(folder / "scratch") as scratch,
+            Venvs(folder / "venvs", shelf, pythons).use(software) as venv,
+        ):
+            slices: tuple[Slice, ...] = ()
+            if isinstance(task, StageTask):
+                slices = _slices(task, session, scratch)
+                assignment = replace(assignment, task=_as_seen_here(task, request))
+            local = LocalAssignment(assignment, slices, str(scratch / "output"), str(scratch))
+            failure = _run(local, venv, request, session, debug)
+    except Failed as error:
+        failure = error.failure
+    if failure is not None:
+        raise CartwheelError(
+            "it failed again" if debug else Secrets(software.env.values()).hide(failure.message)
+        )
+    say("It did not fail here")
+
+
+def _python_for(software: Software) -> tuple[dict[Interpreter, str], Interpreter]:
+    pythons = interpreters(named_pythons())
+    with suppress(Refused):
+        pythons = interpreters([f"python{software.python}"]) | pythons
+    if (interpreter := interpreter_for(software, pythons)) is None:
+        raise Refused(
+            f"the job ran on Python {software.python} on {' or '.join(software.dependencies)} "
+            "platform, and this machine has no such one. Name it in CARTWHEEL_PYTHONS, "
+            "or replay on a machine like the workers"
+        )
+    return pythons, interpreter
+
+
+def _slices(task: StageTask, session: Session, scratch: Path) -> tuple[Slice, ...]:
+    slices = []
+    if isinstance(shuffle := task.source, Shuffle):
+        for run in shuffle.runs:
+            session.download_slice(run, shuffle.keys, path := scratch / str(run.attempt))
+            slices.append(Slice(run, str(path), 0, path.stat().st_size))
+    return tuple(slices)
+
+
+def _as_seen_here(task: StageTask, request: JobRequest) -> StageTask:
+    paths = request.local_files.paths
+    unseen = {paths[number] for number in unseen_among(request.local_files)}
+    files = [piece.file for piece in task.source.pieces] if isinstance(task.source, Split) else []
+    for file in files:
+        if file.path in unseen and file.upload_at is None:
+            raise Refused(
+                f"the task read {file.path}, which has changed, or is not on this machine"
+            )
+    return replace(task, staging=None, unseen=tuple(f.path for f in files if f.path in unseen))
+
+
+def _run(
+    local: LocalAssignment, venv: Venv, request: JobRequest, session: Session, debug: bool
+) -> Failure | None:
+    def fetch(block: Block) -> bytes:
+        if block.holder != UPLOAD:
+            return read_block(
+                next(f for f in request.files() if f.path == block.holder), block.number
+            )
+        start = block.number * LIMITS.block_bytes
+        return session.read_upload(
+            request.id, start, min(start + LIMITS.block_bytes, request.upload_bytes)
+        )
+
+    venv.link_side_files(local.scratch)
+    ours, theirs = socket.socketpair()
+    command = [str(venv.python), "-P", "-s", "-m", "cartwheel.engine.replay", str(theirs.fileno())]
+    env = {"TMPDIR": local.scratch, "TERM": os.environ.get("TERM", "dumb")} | venv.env
+    with (
+        ours,
+        subprocess.Popen(
+            command + ["pdb"] * debug, pass_fds=[theirs.fileno()], env=env, cwd=local.scratch
+        ) as child,
+    ):
+        theirs.close()
+        # Ctrl-C is for the task, or its debugger.
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            ours.sendall(wire.frame(local))
+            while isinstance(news := wire.receive(ours, object), Block):
+                ours.sendall(wire.frame(fetch(news)))
+            return news if isinstance(news, Failure) else None
+        except (EOFError, ConnectionError):
+            status = child.wait()
+            return Crash(
+                "its process ended with "
+                f"{f'signal {-status}' if status < 0 else f'status {status}'}"
+            )
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            child.kill()

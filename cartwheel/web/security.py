@@ -1,0 +1,77 @@
+"""Only the holder of the link gets in, and only this site's own pages can act for them."""
+
+import hmac
+import ipaddress
+import secrets
+from collections.abc import Collection
+from contextlib import suppress
+from urllib.parse import quote, urlencode, urlsplit
+
+from flask import Flask, Response, redirect, request
+from werkzeug.wrappers import Response as AnyResponse
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Gate:
+    def __init__(self, app: Flask, host_names: Collection[str]) -> None:
+        self.token, self._visit, self._form_key = (secrets.token_urlsafe(32) for _ in range(3))
+        # Browsers send a cookie to every port of its host, so each UI needs its own name.
+        self._cookie = f"cartwheel-{secrets.token_hex(4)}"
+        self._host_names = {"localhost", *(name.lower() for name in host_names)}
+        app.before_request(self._check)
+        app.after_request(_with_headers)
+        app.jinja_env.globals["form_key"] = self._form_key
+
+    def _check(self) -> AnyResponse | None:
+        if not self._is_our_host():
+            return _refusal(400, "This UI does not go by that host name. Add it with --allow-host.")
+        if request.method == "GET" and _is_same(request.args.get("token"), self.token):
+            return self._let_in()
+        if not _is_same(request.cookies.get(self._cookie), self._visit):
+            return _refusal(401, "Open the link that `cartwheel ui` printed, with its token.")
+        if request.method not in ("GET", "HEAD") and not self._is_from_our_form():
+            return _refusal(
+                403, "That request did not come from this UI. Reload the page, and try again."
+            )
+        return None
+
+    def _is_our_host(self) -> bool:
+        """A stranger's site can point its own name at us, but cannot be an address."""
+        with suppress(ValueError):
+            name = urlsplit(f"//{request.headers.get('Host', '')}").hostname or ""
+            return name in self._host_names or bool(ipaddress.ip_address(name))
+        return False
+
+    def _is_from_our_form(self) -> bool:
+        is_cross_site = request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin"
+        return not is_cross_site and _is_same(request.form.get("form_key"), self._form_key)
+
+    def _let_in(self) -> AnyResponse:
+        query = urlencode([pair for pair in request.args.items(multi=True) if pair[0] != "token"])
+        response = redirect(f"/{quote(request.path.lstrip('/'))}" + f"?{query}" * bool(query), 303)
+        response.set_cookie(self._cookie, self._visit, httponly=True, samesite="Lax")
+        return response
+
+
+def _is_same(given: str | None, secret: str) -> bool:
+    return hmac.compare_digest((given or "").encode(errors="replace"), secret.encode())
+
+
+def _refusal(status: int, text: str) -> Response:
+    return Response(text + "\n", status, mimetype="text/plain")
+
+
+def _with_headers(response: Response) -> Response:
+    response.headers.update(_HEADERS)
+    return response

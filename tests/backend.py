@@ -1,0 +1,43 @@
+"""A build backend that needs no packages, so that test projects build without an index.
+
+Its wheel holds the project's src/, and is tagged as compiled if the project has a file `binary`.
+"""
+
+import base64
+import hashlib
+import re
+import sys
+import sysconfig
+import tomllib
+import zipfile
+from pathlib import Path
+
+
+def write_wheel(folder, name, version, files, requires=(), tag="py3-none-any", python=None):
+    info = f"{name}-{version}.dist-info"
+    metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    metadata += [f"Requires-Dist: {requirement}" for requirement in requires]
+    metadata += [f"Requires-Python: {python}"] * bool(python)
+    files = files | {
+        f"{info}/METADATA": "\n".join(metadata) + "\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+    }
+    path, record = Path(folder, f"{name}-{version}-{tag}.whl"), ""
+    with zipfile.ZipFile(path, "w") as wheel:
+        for member, text in files.items():
+            wheel.writestr(member, text)
+            digest = base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=")
+            record += f"{member},sha256={digest.decode()},{len(text.encode())}\n"
+        wheel.writestr(f"{info}/RECORD", f"{record}{info}/RECORD,,\n")
+    return path
+
+
+def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
+    project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
+    files = {str(path.relative_to("src")): path.read_text() for path in Path("src").rglob("*.*")}
+    python, platform = f"cp3{sys.version_info[1]}", re.sub(r"\W", "_", sysconfig.get_platform())
+    tag = f"{python}-{python}-{platform}" if Path("binary").exists() else "py3-none-any"
+    name, version, requires = project["name"], project["version"], project["dependencies"]
+    for extra, needs in project.get("optional-dependencies", {}).items():
+        requires += [f"{need}; extra == '{extra}'" for need in needs]
+    return write_wheel(wheel_directory, name, version, files, requires, tag).name

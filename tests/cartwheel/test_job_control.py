@@ -1,0 +1,241 @@
+"""Detach, wait, logs, cancel, resume and replay, as typed."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+import cartwheel
+from tests.harness import CARTWHEEL, cartwheel_command, started, wait_for
+
+HELD = """
+import gates
+
+def Map(source, line):
+    print("at", line)
+    gates.arrive("map")
+    gates.hold()
+    yield line, 1
+
+Reduce = None
+"""
+FRAGILE = """
+from gates import GATES
+
+def Map(source, line):
+    with open(f"{GATES}/mapped", "a") as notes:
+        notes.write(line)
+    number = int(line)
+    yield number % 2, number
+
+def Reduce(key, values):
+    total = sum(values)
+    return total
+"""
+
+
+@pytest.fixture(params=["local", "consul"])
+def command(request, monkeypatch):
+    url = request.getfixturevalue("shared_cluster").url if request.param == "consul" else "local"
+    monkeypatch.setenv("CARTWHEEL_CLUSTER", url)
+    return cartwheel_command
+
+
+def job_in(done):
+    return re.search(r"Job (\S+)", done.stderr)[1]
+
+
+def test_a_detached_job_can_be_listed_followed_and_waited_for(command, write, gates):
+    job = command(
+        "run",
+        write("job.py", HELD),
+        write("text", "x"),
+        "-o",
+        "out.tsv",
+        "--detach",
+        "--name=\x1b[2J",
+    ).stdout.strip()
+    gates.wait("map")
+    assert re.search(rf"{job} +running.* \\x1b\[2J", command("jobs").stdout)
+    with started([*CARTWHEEL, "logs", "-f", job], stdout=subprocess.PIPE, text=True) as logs:
+        assert [logs.stdout.readline() for _ in range(2)] == ["==> s0-t0-a1 <==\n", "at x\n"]
+        gates.open()
+        assert (command("wait", job).returncode, logs.wait()) == (0, 0)
+    assert Path("out.tsv").read_text() == "x\t1\n"
+    assert [line["status"] for line in json.loads(command("jobs", job, "--json").stdout)] == [
+        "succeeded"
+    ]
+
+
+def test_a_cancelled_job_leaves_nothing_and_can_be_resumed(command, write, gates):
+    job = command(
+        "run", write("job.py", HELD), write("text", "x"), "-o", "out.tsv", "--detach"
+    ).stdout.strip()
+    gates.wait("map")
+    assert [command(verb, job).returncode for verb in ("cancel", "wait")] == [0, 1]
+    assert sorted(os.listdir()) == ["gate-marks", "gates.py", "job.py", "text"]
+    gates.open()
+    assert command("resume", job).returncode == 0
+    assert Path("out.tsv").read_text() == "x\t1\n"
+    assert "has succeeded" in command("resume", job).stderr
+
+
+@pytest.mark.parametrize("verb", ["wait", "logs", "cancel", "resume", "replay"])
+def test_an_unknown_job_is_refused(verb, shared_cluster):
+    for job in ("../x", "20200101-000000-0123456789ab"):
+        done = cartwheel_command(verb, job, f"--cluster={shared_cluster.url}")
+        assert (done.returncode, "`cartwheel jobs` lists them" in done.stderr) == (2, True)
+
+
+def test_a_job_whose_client_vanishes_can_be_waited_for_until_it_is_cancelled(cluster, write, gates):
+    (
+        cluster.start_consul(),
+        cluster.start_master(limits={"no_client_s": 4}),
+        cluster.start_worker("--slots=2"),
+    )
+    cluster.wait_for_workers(1)
+    client = cartwheel.Client(cluster.url)
+    run = [*CARTWHEEL, "run", write("job.py", HELD), write("text", "x"), f"--cluster={cluster.url}"]
+    with started(run) as one, started(run) as other:
+        gates.wait("map", 2)
+        waited, forgotten = (line.job_id for line in client.jobs())
+        with started([*CARTWHEEL, "wait", waited, run[-1]], stdout=subprocess.PIPE) as waiting:
+            one.kill(), other.kill()
+            wait_for(lambda: client.jobs(forgotten)[0].status == "cancelled")
+            gates.open()
+            assert waiting.stdout.read() == b"x\t1\n"
+
+
+def test_resume_keeps_finished_tasks_and_says_so(command, write, gates):
+    run = [
+        "run",
+        write("job.py", FRAGILE),
+        write("text", "1\n2\n3\nx\n"),
+        "--maps=4",
+        "--max-tasks=1",
+    ]
+    job = job_in(command(*run))
+    write("job.py", FRAGILE.replace("int(line)", "int(line, 36)"))
+    os.mkdir("elsewhere")
+    done = command("resume", job, cwd="elsewhere")
+    assert (done.stdout, (gates.folder / "mapped").read_text()) == ("0\t2\n1\t37\n", "123xx")
+    assert "3 of 4 tasks of map, from the earlier code: 0-2" in done.stderr
+    assert command(*run).stdout == done.stdout
+    assert (gates.folder / "mapped").read_text() == "123xx123x"
+
+
+def test_resume_keeps_a_map_only_jobs_parts_and_its_stdin(command, write, gates):
+    job = write("job.py", FRAGILE + "Reduce = None")
+    failed = command(
+        "run", job, "-", "--maps=3", "--max-tasks=1", "-o", "out.txt", input="1\n2\nx\n"
+    )
+    assert command("resume", job_in(failed), "--skip-bad=1").returncode == 0
+    assert (Path("out.txt").read_text(), (gates.folder / "mapped").read_text()) == (
+        "1\n2\n",
+        "12xx",
+    )
+
+
+def test_resume_replays_a_flow_against_what_it_collected(local, write, gates):
+    source = (
+        FRAGILE.replace("Map", "parse").replace("Reduce", "add")
+        + """
+def Flow(text):
+    totals = text.read().map(parse).reduce(add)
+    largest = max(total for _, total in totals.collect())
+    return totals.map(lambda key, total: [(key, total / (largest - 4))])
+"""
+    )
+    with pytest.raises(cartwheel.JobFailed) as caught:
+        local.submit(write("job.py", source), write("text", "1\n2\n3\n"))
+    write("job.py", source.replace(" - 4", ""))
+    assert list(local.resume(caught.value.summary.job_id).results()) == [(0, 0.5), (1, 1)]
+    assert (gates.folder / "mapped").read_text() == "123"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("in/a", "1\n5\n", "input in/a has been changed"),
+        ("in/b", "1\n", "in/b has been changed, added or removed"),
+        ("job.py", FRAGILE + "Reduce = None", "the stage map is not what it was"),
+        ("job.py", FRAGILE + "from cartwheel import Sum as Reduce", "the stage map is not"),
+        (
+            "job.py",
+            FRAGILE + "from cartwheel import JsonLines\nInput = JsonLines()",
+            "the stage map is not",
+        ),
+    ],
+    ids=range(5),
+)
+def test_resume_refuses_other_inputs_or_stages(local, write, gates, name, content, message):
+    write("in/a", "1\nx\n")
+    with pytest.raises(cartwheel.JobFailed) as caught:
+        local.submit(write("job.py", FRAGILE), "in", maps=2, max_tasks=1)
+    write(name, content)
+    with pytest.raises(cartwheel.JobRefused, match=message):
+        local.resume(caught.value.summary.job_id)
+
+
+def test_resume_sees_a_change_in_what_partition_refers_to_and_a_refusal_harms_nothing(
+    local, write, gates
+):
+    source = (
+        FRAGILE
+        + "PARTS = 2\ndef route(key): return key % PARTS\ndef Partition(key): return route(key)"
+    )
+    with pytest.raises(cartwheel.JobFailed) as caught:
+        local.submit(write("job.py", source), write("text", "1\nx\n"), maps=2, max_tasks=1)
+    job = caught.value.summary.job_id
+    with pytest.raises(cartwheel.JobRefused, match="is not what it was"):
+        local.resume(job, write("other.py", source.replace("= 2", "= 3")))
+    assert "are for Python" in cartwheel_command("resume", job).stderr
+    assert local.jobs(job)[0].status == "failed"
+    write("job.py", "# moved down\n" + source.replace("int(line)", "int(line, 36)"))
+    assert list(local.resume(job).results()) == [(1, 34)]
+
+
+def test_resume_gives_bad_records_another_chance(local, write, gates):
+    with pytest.raises(cartwheel.JobFailed, match="2 records are bad") as caught:
+        local.submit(write("job.py", FRAGILE), write("text", "x\nz\n"), maps=2, skip_bad=1)
+    write("job.py", FRAGILE.replace("int(line)", "int(line, 36)"))
+    summary = local.resume(caught.value.summary.job_id)
+    assert (list(summary.results()), summary.rejects) == ([(1, 68)], None)
+
+
+def test_a_local_job_that_is_killed_outright_can_be_resumed(write, gates):
+    source = FRAGILE.replace(
+        "total = ", "import gates; gates.arrive('reduce'); gates.hold(); total = "
+    )
+    run = [*CARTWHEEL, "run", write("job.py", source), write("text", "1\n2\n"), "-o", "out.tsv"]
+    with started(run, stderr=subprocess.PIPE, text=True) as client:
+        psutil.Process(gates.wait("reduce")[0][0]).kill()
+        job = re.search(r"`cartwheel resume (\S+)`", client.stderr.read())[1]
+    gates.open()
+    assert cartwheel_command("resume", job).returncode == 0
+    assert (Path("out.tsv").read_text(), (gates.folder / "mapped").read_text()) == (
+        "0\t2\n1\t1\n",
+        "12",
+    )
+
+
+@pytest.mark.parametrize(
+    ("bug", "text", "question", "answer"),
+    [("", "1\nx\n", "line", "'x'"), (" / 0", "1\n3\n", "list(values)", "[1, 3]")],
+)
+def test_replay_stops_at_the_exception_in_the_jobs_own_code(
+    command, write, gates, bug, text, question, answer
+):
+    source = FRAGILE.replace("return total", f"return total{bug}")
+    job = job_in(command("run", write("job.py", source), "-", "--env=MODE=replayed", input=text))
+    write("job.py", "the code has moved on")
+    again = command("replay", job)
+    assert (again.returncode, "Traceback" in again.stderr) == (1, True), again.stderr
+    asked = f"p {question}\np __import__('os').environ['MODE']\nq\n"
+    assert (
+        f"(Pdb) {answer}\n(Pdb) 'replayed'" in command("replay", job, "--pdb", input=asked).stdout
+    )

@@ -1,0 +1,219 @@
+"""A real Ray cluster of a head and two nodes, which have Ray and nothing of Cartwheel's."""
+
+import json
+import subprocess
+import sys
+from contextlib import closing, suppress
+from importlib.metadata import distribution
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from packaging.requirements import Requirement
+
+import cartwheel
+from cartwheel.model.queries import ClusterStatus, WorkerStatus
+from cartwheel.on_ray.scaling import Scaler
+from tests.harness import (
+    CARTWHEEL,
+    WORDCOUNT,
+    cartwheel_command,
+    network_in,
+    other_python,
+    started,
+    wait_for,
+)
+from tools import ROOT
+from tools.consul_agent import free_ports
+from tools.ray_cluster import RayCluster
+
+EXAMPLES = """
+import json, sys, cartwheel
+
+def rows(client):
+    jobs = [(f"{sys.argv[1]}/{name}.py", given) for name, given in json.loads(sys.argv[2])]
+    return [repr(list(client.submit(*job).results())) for job in jobs]
+
+with cartwheel.Client("ray") as ray, cartwheel.Client("local") as local:
+    assert rows(ray) == rows(local)
+    print(*ray.submit("python.py", "text").results(), file=open("python", "w"))
+"""
+# Each host has its own disk, where a task leaves a mark and waits for the test.
+HELD = """
+import os, time
+from cartwheel import Sum as Reduce, count
+
+def Map(source, line, *, disk: str):
+    open(f"{disk}/arrived", "w").close()
+    while not os.path.exists(f"{disk}/go"):
+        time.sleep(0.01)
+    count("lines")
+    yield int(line) % 3, int(line)
+"""
+
+
+def python_with_only_ray(folder):
+    """A venv of links to this one's Ray, and to what that needs."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    (packages,), pending = folder.glob("lib/*/site-packages"), ["ray"]
+    for installed in map(distribution, pending):
+        needs = map(Requirement, installed.requires or ())
+        pending += [
+            n.name
+            for n in needs
+            if (not n.marker or n.marker.evaluate({"extra": ""})) and n.name not in pending
+        ]
+        for top in {file.parts[0] for file in installed.files} - {"..", "__pycache__"}:
+            if not (packages / top).exists():
+                (packages / top).symlink_to(installed.locate_file(top))
+    return folder / "bin" / "python"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ray")
+    python = python_with_only_ray(folder / "venv")
+    assert subprocess.run([python, "-P", "-c", "import grpc"], check=False).returncode
+    with (
+        closing(network_in(folder)) as network,
+        closing(RayCluster(network, with_job_server=True)) as ray,
+    ):
+        nodes = {name: ray.add_node(name, python=python) for name in ("one", "two")}
+        (ray.head.disk / "held.py").write_text(HELD)
+        (ray.head.disk / "numbers").write_text("".join(f"{number}\n" for number in range(90)))
+
+        def on_head(*command, **environment):
+            options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+            return started(
+                [*ray.head.prefix, *command], env=ray.environment | environment, **options
+            )
+
+        yield SimpleNamespace(
+            ray=ray,
+            network=network,
+            nodes=nodes,
+            python=python,
+            on_head=on_head,
+            disk=ray.head.disk,
+        )
+
+
+def servers_on(site, host):
+    found = []
+    for number in site.network.processes(host):
+        with suppress(psutil.Error):
+            command = " ".join((process := psutil.Process(number)).cmdline())
+            found += [process] * any(mark in command for mark in ("/cartwheel-", "CartwheelHost"))
+    return found
+
+
+def wait_until_nothing_stays(site):
+    hosts = [site.ray.head, *site.nodes.values()]
+    wait_for(
+        lambda: (
+            not any(servers_on(site, host) or [*host.disk.glob("cartwheel-*")] for host in hosts)
+        )
+    )
+
+
+def held_job(site):
+    for host in site.nodes.values():
+        for name in ("arrived", "go"):
+            (host.disk / name).unlink(missing_ok=True)
+    run = ["run", "held.py", "numbers", "--maps=9", "-p", f"disk={site.network.mount}"]
+    return site.on_head(*CARTWHEEL, *run, f"--cluster=ray:{site.ray.address}")
+
+
+def test_the_examples_give_locals_rows_from_inside_a_ray_job(site):
+    (site.disk / "examples.py").write_text(EXAMPLES)
+    (site.disk / "text").write_text("the cat and the hat\nthe cat\n" * 20_000)
+    (site.disk / "links").write_text("a b\nb c\nc a\na c\n")
+    (site.disk / "python.py").write_text(
+        '# /// script\n# requires-python = "==3.12.*"\n# ///\nimport sys\n'
+        "def Map(source, line): yield sys.version_info.minor, 1\nReduce = lambda key, values: 1"
+    )
+    names = [
+        "wordcount",
+        "inverted_index",
+        "cooccurrence_stripes",
+        "relative_frequencies",
+        "tf_idf",
+    ]
+    jobs = [
+        *((name, "text") for name in names),
+        ("pagerank", "links"),
+        ("two_hop_friends", "links"),
+    ]
+    entry = [
+        sys.executable,
+        str(site.network.mount / "examples.py"),
+        str(ROOT / "plugins"),
+        json.dumps(jobs),
+    ]
+    settings = json.dumps({"env_vars": {"CARTWHEEL_PYTHONS": other_python("3.12")}})
+    submit = ["job", "submit", "--address=http://127.0.0.1:8265", f"--runtime-env-json={settings}"]
+    with site.on_head(sys.executable, "-m", "ray.scripts.scripts", *submit, "--", *entry) as client:
+        said = client.communicate()[0]
+    assert client.returncode == 0, said
+    assert (site.disk / "python").read_text() == "(12, 1)\n"
+    wait_until_nothing_stays(site)
+
+
+def test_nothing_stays_after_a_client_is_killed(site):
+    with held_job(site) as client:
+        wait_for(lambda: all((node.disk / "arrived").exists() for node in site.nodes.values()))
+        key = next(site.disk.glob("cartwheel-*/cluster.key")).read_text().splitlines()[1]
+        logs = [
+            *site.disk.glob("cartwheel-*/*.log"),
+            *Path(site.ray.environment["RAY_TMPDIR"]).rglob("*.[loe][our][gtr]"),
+        ]
+        assert not [log for log in logs if key.encode() in log.read_bytes()]
+        client.kill()
+    wait_until_nothing_stays(site)
+
+
+def test_a_job_outlives_a_node_and_its_master_and_uses_a_new_node(site):
+    with held_job(site) as client:
+        wait_for(lambda: all((node.disk / "arrived").exists() for node in site.nodes.values()))
+        site.network.power_off(site.nodes.pop("one"))
+        for process in servers_on(site, site.ray.head):
+            if "".join(process.cmdline()[4:5]).startswith("import sys"):
+                process.kill()
+        site.nodes["late"] = site.ray.add_node("late", python=site.python)
+        wait_for((site.nodes["late"].disk / "arrived").exists)
+        for node in site.nodes.values():
+            (node.disk / "go").touch()
+        said = client.communicate()[0]
+    assert "0\t1305\n1\t1335\n2\t1365\n" in said
+    assert "lines = 90" in said
+    wait_until_nothing_stays(site)
+
+
+def test_an_address_that_does_not_answer_is_refused(write):
+    done = cartwheel_command(
+        "run", WORDCOUNT, write("text", "a"), f"--cluster=ray:127.0.0.1:{free_ports(1)[0]}"
+    )
+    assert (done.returncode, "cannot join Ray at 127.0.0.1" in done.stderr) == (2, True)
+
+
+def test_without_the_extra_it_says_so(monkeypatch, write):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(cartwheel.JobRefused, match="ray extra"):
+        cartwheel.submit(WORDCOUNT, write("text", "a"), cluster="ray")
+
+
+def test_workers_follow_the_backlog_and_stay_while_their_runs_are_needed():
+    def status(backlog, *needed):
+        workers = (
+            WorkerStatus("", str(n), "healthy", 1, 0, (), 0, 0, (), need)
+            for n, need in enumerate(needed)
+        )
+        return ClusterStatus(1, 0, tuple(workers), {}, backlog)
+
+    scaler = Scaler()
+    assert scaler.change(status(0), 0, 0, True, 2, now=0) == (1, 0, [])
+    assert scaler.change(status(500, True), 1, 1, True, 2, now=0) == (5, 0, [])
+    assert scaler.change(status(1, True, False, False), 6, 3, True, 3, now=1) == (0, 3, [])
+    assert scaler.change(status(1, True, False, False), 3, 3, True, 3, now=11) == (0, 0, ["1", "2"])
+    assert scaler.change(status(0, False), 1, 1, False, 3, now=21) == (0, 0, ["0"])

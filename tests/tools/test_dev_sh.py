@@ -1,0 +1,62 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import requests
+
+import cartwheel
+from tests.harness import WORDCOUNT, is_gone, wait_for
+from tools import ROOT
+from tools.consul_agent import free_ports
+
+
+@pytest.fixture(autouse=True)
+def _own_home_and_port(tmp_path, monkeypatch):
+    monkeypatch.setenv("CARTWHEEL_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("CONSUL_PORT", str(free_ports(1)[0]))
+
+
+def dev(*arguments):
+    return subprocess.run([ROOT / "dev.sh", *arguments], capture_output=True, text=True, check=True)
+
+
+def test_up_is_ready_at_once_and_down_stops_only_its_own(write):
+    text, cluster = write("text", "a\n" * 4), f"consul://127.0.0.1:{os.environ['CONSUL_PORT']}"
+    try:
+        said = dev("up", "2").stdout
+        assert cluster in said
+        with requests.Session() as browser:
+            browser.trust_env, link = False, said.split()[-1]
+            browser.get(link)
+            plugins = browser.get(link.partition("?")[0] + "launch").text
+        assert re.findall(r"/launch/(\w+)", plugins) == ["matrix_multiply", "wordcount"]
+        token = link.partition("token=")[2]
+        assert not [log for log in Path("home/dev").glob("*.log") if token in log.read_text()]
+        assert cartwheel.submit(WORDCOUNT, text, maps=2).stats["stages"][0]["workers"] == 2
+        assert "already up" in dev("up").stdout
+        done = dev("run", WORDCOUNT, text)
+        assert (done.stdout, cluster in done.stderr) == ("a\t4\n", True)
+        pids = [int(path.read_text()) for path in Path("home/dev").glob("*.pid")]
+        assert len(pids) == 5
+    finally:
+        with subprocess.Popen(
+            [sys.executable, "-c", "input()"], stdin=subprocess.PIPE
+        ) as bystander:
+            write("home/dev/worker-9.pid", str(bystander.pid))  # as after a reboot
+            dev("down")
+            assert bystander.poll() is None
+            bystander.kill()
+    wait_for(lambda: all(map(is_gone, pids)))
+    write("home/dev-cluster", cluster)
+    assert "on local" in dev("run", WORDCOUNT, text).stderr
+
+
+def test_the_foreground_verbs_make_a_cluster(cluster, write, monkeypatch):
+    monkeypatch.setenv("CONSUL_PORT", str(cluster.address.port))
+    for verb in (["consul-run"], ["master-run"], ["worker-run", "test", f"--dir={cluster.folder}"]):
+        cluster.spawn([ROOT / "dev.sh", *verb])
+    cluster.wait_for_workers(1)
+    assert dev("run", WORDCOUNT, write("text", "a"), "--cluster", cluster.url).stdout == "a\t1\n"
