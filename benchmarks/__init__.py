@@ -1,0 +1,1 @@
+"""Cartwheel against its peers. See docs/benchmarks.md."""

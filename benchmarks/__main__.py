@@ -1,0 +1,75 @@
+import platform
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+import click
+
+from benchmarks import (
+    cartwheels,
+    files,
+    flows,
+    large,
+    latency,
+    memory,
+    on_ray,
+    others,
+    shipping,
+    simulated,
+    speed,
+    ui,
+    workloads,
+)
+from cartwheel.engine.kernel import IS_NATIVE
+from cartwheel.lifetime import usable_cores
+
+CORES = usable_cores()
+# Each prints its figures, and returns the targets that it missed.
+Part = Callable[[int, Path], list[str]]
+USUAL: dict[str, Part] = {
+    "latency": lambda rounds, scratch: latency.compare(rounds, CORES, scratch),
+    "memory": memory.scale,
+    "shipping": shipping.compare,
+    "flows": lambda rounds, scratch: flows.compare(rounds, CORES, scratch),
+    "files": lambda rounds, scratch: files.compare(rounds, CORES, scratch),
+    "ui": ui.measure,
+    "ray": on_ray.compare,
+}
+ON_REQUEST: dict[str, Part] = {
+    "simulation": lambda rounds, scratch: simulated.measure(),
+    "crowd": lambda rounds, scratch: large.crowd(scratch),
+    "large-sort": lambda rounds, scratch: large.sort(scratch),
+    "others": lambda rounds, scratch: others.compare(CORES, scratch),
+    "compression": on_ray.compression,
+}
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice([*workloads.NAMES, *USUAL, *ON_REQUEST]))
+@click.option(
+    "--rounds", default=3, type=click.IntRange(1), help="Timed runs, after one to warm up."
+)
+def main(parts: tuple[str, ...], rounds: int) -> None:
+    """Run these parts of the benchmark, or the usual ones. Needs Java 17 and 12 GB of disk."""
+    if not IS_NATIVE:
+        raise click.ClickException("the native kernel is not built. Install a C compiler")
+    parts, missed = parts or (*workloads.NAMES, *USUAL), []
+    print(
+        f"{CORES} cores, {platform.system()} {platform.machine()}, "
+        f"Python {platform.python_version()}, PySpark {version('pyspark')}, "
+        f"Ray {version('ray')}; median of {rounds}\n"
+    )
+    with cartwheels.private_home() as scratch:
+        for name, part in (USUAL | ON_REQUEST).items():
+            if name in parts:
+                missed += part(rounds, scratch)
+                print(flush=True)
+        if jobs := [part for part in parts if part in workloads.NAMES]:
+            missed += speed.compare(jobs, rounds, CORES, scratch)
+    if missed:
+        sys.exit("\nTargets missed:\n  " + "\n  ".join(missed))
+
+
+if __name__ == "__main__":
+    main(prog_name="./dev.sh bench")

@@ -1,0 +1,13 @@
+from collections.abc import Iterator
+from typing import Any
+
+from cartwheel import Csv, Sum
+
+Input = Csv()
+
+
+def Map(source: str, order: dict[str, Any]) -> Iterator[tuple[str, int]]:
+    yield order["city"], int(order["cents"])
+
+
+Reduce = Sum

@@ -1,0 +1,167 @@
+"""The real scheduler and cut picker, with a thousand pretend workers whose tasks end at once."""
+
+import multiprocessing
+import resource
+import sys
+import time
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from cartwheel.engine.kernel.keys import encode_key
+from cartwheel.engine.runs import sample_points
+from cartwheel.master import events
+from cartwheel.master.job import Job
+from cartwheel.master.scheduler import Scheduler
+from cartwheel.model.failures import Outcome
+from cartwheel.model.files import Destination, InputFile, LocalFiles, Sight
+from cartwheel.model.limits import LIMITS, MiB
+from cartwheel.model.plan import Piece, Plan, Split, Stage, Target
+from cartwheel.model.request import JobRequest, Origin
+from cartwheel.model.software import ANY_PLATFORM, Interpreter, Plugin, Software
+from cartwheel.model.tasks import (
+    Assignment,
+    Figures,
+    KeyRange,
+    PlanTask,
+    Samples,
+    TaskResult,
+    WorkerInfo,
+)
+
+WORKERS, SLOTS, MAPS, REDUCERS = 1000, 8, 100_000, 10_000
+LEAST_PER_SECOND, MOST_MB, MOST_IMBALANCE = 5000, 2000, 1.3
+SHAPES = ("Zipf", "sorted", "long prefix")
+
+_KEYS, _RECORDS_PER_MAP = 5_000_000, 1_000_000
+
+
+class Measured(NamedTuple):
+    per_second: float
+    peak_mb: float
+    imbalance: float
+
+
+class _Keys:
+    """The numbers below _KEYS, each with a known share of the bytes."""
+
+    def __init__(self, shape: str, maps: int) -> None:
+        self._shape, self._maps, self._chance = shape, maps, np.random.default_rng(0)
+        self._prefix = "https://example.invalid/" + "folder/" * 140 if "prefix" in shape else ""
+        ranks = self._chance.permutation(_KEYS) + 1
+        weights = 1 / ranks if shape == "Zipf" else np.ones(_KEYS)
+        self._up_to = np.cumsum(weights / weights.sum())
+
+    def samples(self, task: int, count: int) -> Samples:
+        """A map has only some records, so its quantiles stray from the whole's."""
+        points = np.array(sample_points(count, task))
+        points += self._chance.normal(0, np.sqrt(points * (1 - points) / _RECORDS_PER_MAP))
+        if self._shape == "sorted":
+            points = (task + points) / self._maps
+        numbers = np.sort(np.searchsorted(self._up_to, points).clip(0, _KEYS - 1))
+        return Samples.of([self._key(number) for number in numbers.tolist()])
+
+    def imbalance(self, ranges: list[KeyRange]) -> float:
+        """The largest range of several keys, against the mean of all."""
+        ends = np.array([bisect_left(range(_KEYS), r.high, key=self._key) for r in ranges])
+        shares = np.diff(self._up_to[ends - 1], prepend=0)
+        return float(shares[np.diff(ends, prepend=0) > 1].max() * len(ranges))
+
+    def _key(self, number: int) -> bytes:
+        return encode_key(f"{self._prefix}{number:07}")
+
+
+def _job(reducers: int) -> Job:
+    software = Software(Plugin("", (), ""), (), {ANY_PLATFORM: ()}, {}, "3.11", "", "3.11", {})
+    request = JobRequest(
+        inputs={},
+        local_files=LocalFiles("", (), (), ()),
+        params={},
+        destination=Destination("out", True, False, "staging"),
+        format="tsv",
+        compression=None,
+        encoding="utf-8",
+        maps=None,
+        reducers=reducers,
+        max_tasks=None,
+        memory=0,
+        skip_bad=0,
+        task_timeout=None,
+        is_detached=False,
+        id="job",
+        name="job",
+        software=software,
+        purpose="run",
+        side_files={},
+        origin=Origin("", None, {}),
+    )
+    return Job(request)
+
+
+def _outcome(assignment: Assignment, maps: int, keys: _Keys) -> Outcome:
+    if isinstance(task := assignment.task, PlanTask):
+        files = (InputFile(f"{n}", f"s3://bucket/{n}", 128 * MiB, "1") for n in range(maps))
+        splits = tuple(Split((Piece(file, 0, file.size),)) for file in files)
+        stages = Stage("map", b"", splits), Stage("reduce", b"", (), (0,), "ranges", "parts")
+        return Plan(0, stages, (Target("", (1,)),), True, (), {}, True)
+    is_map = assignment.attempt.stage == 0
+    samples = keys.samples(assignment.attempt.task, task.samples) if is_map else Samples()
+    return TaskResult(128 * MiB, 0, samples, {}, 1, 0, Figures(0, 1), is_staged=not is_map)
+
+
+def _joining(workers: int) -> Iterator[events.Event]:
+    info = WorkerInfo(1, SLOTS, (Interpreter("3.11.0", "linux"),))
+    return (events.WorkerJoined(f"w{n}", f"w{n}:1", info) for n in range(workers))
+
+
+def _simulate(shape: str, divisor: int) -> Measured:
+    """Only the scheduler's own time counts. It is ticked every thousand events."""
+    maps, job = MAPS // divisor, _job(REDUCERS // divisor)
+    keys, scheduler = _Keys(shape, maps), Scheduler(1, LIMITS)
+    pending: deque[events.Event | Assignment] = deque(_joining(WORKERS // divisor))
+    pending.append(events.JobSubmitted(job))
+    seconds, handled, status = 0.0, 0, None
+    while pending:
+        if isinstance(event := pending.popleft(), Assignment):
+            event = events.AttemptEnded(event.attempt, _outcome(event, maps, keys))
+        if (handled := handled + 1) % 1000 == 0:
+            pending.appendleft(events.Tick(handled / 1e5))
+        started = time.perf_counter()
+        commands = scheduler.handle(event)
+        seconds += time.perf_counter() - started
+        for command in commands:
+            match command:
+                case events.Survey(name, worker):
+                    pending.append(events.WorkerSurveyed(name, worker, Sight(())))
+                case events.StartAttempt(_, assignment):
+                    pending.append(assignment)
+                case events.Commit(name):
+                    imbalance = keys.imbalance(list(job.stages[1].ranges or ()))
+                    pending.append(events.CommitEnded(name, None))
+                case events.Finish(_, ended):
+                    status = ended.report.status
+    if status != "succeeded":
+        raise AssertionError(f"the simulated job ended as {status}")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak_mb = peak / (1e6 if sys.platform == "darwin" else 1e3)
+    return Measured((MAPS + REDUCERS) / divisor / seconds, peak_mb, imbalance)
+
+
+def measure() -> list[str]:
+    """Print a table, and return the targets that were missed."""
+    print("| Keys | Workers | Maps | Reducers | Completions a second | Memory | Largest range |")
+    print("|---" * 7 + "|")
+    missed = []
+    for shape, divisor in [(SHAPES[0], 10), *((shape, 1) for shape in SHAPES)]:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            rate, peak_mb, imbalance = fresh.submit(_simulate, shape, divisor).result()
+        sizes = " | ".join(f"{count // divisor:,}" for count in (WORKERS, MAPS, REDUCERS))
+        print(f"| {shape} | {sizes} | {rate:,.0f} | {peak_mb:,.0f} MB | {imbalance:.2f}x |")
+        missed += [f"{shape}: under {LEAST_PER_SECOND} a second"] * (rate < LEAST_PER_SECOND)
+        missed += [f"{shape}: over {MOST_MB} MB"] * (peak_mb > MOST_MB)
+        missed += [f"{shape}: a range over {MOST_IMBALANCE}x"] * (imbalance > MOST_IMBALANCE)
+    return missed

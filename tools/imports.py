@@ -1,0 +1,56 @@
+"""The import table: which folder may use which."""
+
+import ast
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+_SHARED = {"cartwheel.model", "cartwheel.proto", "cartwheel.cluster"}
+MAY_IMPORT = {
+    "model": set(),
+    "engine": {"cartwheel.model", "cloudpickle"},
+    "cluster": {"cartwheel.model", "cartwheel.proto"},
+    "master": _SHARED,
+    "worker": _SHARED | {"cartwheel.engine.runs"},
+    "client": _SHARED | {"cartwheel.engine.runs"},
+    "plugins": set(),
+}
+# These run in a job's venv, where no other library is installed.
+NO_OTHER_LIBRARIES = {"model", "engine"}
+IMPORTS_RAY = "cartwheel/on_ray/cluster.py"
+
+
+def _imports(path: Path) -> Iterator[tuple[int, str]]:
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from ((node.lineno, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            origin = "cartwheel.relative" if node.level else node.module
+            yield from ((node.lineno, f"{origin}.{alias.name}") for alias in node.names)
+
+
+def _is_allowed(folder: str, name: str) -> bool:
+    top, *rest = name.split(".")
+    allowed = {f"cartwheel.{folder}", *MAY_IMPORT[folder]}
+    if top in sys.stdlib_module_names or any(f"{name}.".startswith(f"{ok}.") for ok in allowed):
+        return True
+    if top != "cartwheel":
+        return folder not in NO_OTHER_LIBRARIES
+    return folder == "plugins" and len(rest) <= 1 and not {*rest} & {*MAY_IMPORT, "proto"}
+
+
+def violations(root: Path) -> list[str]:
+    importing_ray = [
+        f"{path.relative_to(root)}:{line}: only {IMPORTS_RAY} may import {name}"
+        for folder in ("cartwheel", *MAY_IMPORT)
+        for path in sorted((root / folder).rglob("*.py"))
+        for line, name in _imports(path)
+        if name.partition(".")[0] == "ray" and path != root / IMPORTS_RAY
+    ]
+    return importing_ray + [
+        f"{path.relative_to(root)}:{line}: {folder}/ may not import {name}"
+        for folder in MAY_IMPORT
+        for path in sorted((root / folder).rglob("*.py"))
+        for line, name in _imports(path)
+        if not _is_allowed(folder, name)
+    ]

@@ -1,0 +1,72 @@
+"""A real Ray cluster, on hosts that reach nothing but each other."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tools.hosts import Host, Network
+
+_PORT = 6379
+
+
+class RayCluster:
+    """Its head has no CPUs. It ends with its network, and must then be closed."""
+
+    def __init__(self, network: Network, *, with_job_server: bool = False) -> None:
+        self._network, self.head = network, network.add("head")
+        self.address = f"{self.head.address}:{_PORT}"
+        # Its sockets' paths must be short.
+        self._sessions = tempfile.TemporaryDirectory(
+            prefix="ray", dir="/tmp", ignore_cleanup_errors=True
+        )
+        self.environment = os.environ | {
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_AUTH_MODE": "disabled",
+            "HOME": str(network.mount),
+            "TMPDIR": str(network.mount),
+            "RAY_TMPDIR": self._sessions.name,
+            "no_proxy": "*",
+        }
+        dashboard = f"--include-dashboard={with_job_server}"
+        self._start(
+            self.head, sys.executable, "--head", f"--port={_PORT}", "--num-cpus=0", dashboard
+        )
+
+    def add_node(
+        self,
+        name: str,
+        *,
+        python: str | Path = sys.executable,
+        disk: Path | None = None,
+        store_bytes: int = 100_000_000,
+    ) -> Host:
+        """With one CPU."""
+        node = self._network.add(name, disk)
+        self._start(
+            node, python, f"--address={self.address}", "--num-cpus=1", store_bytes=store_bytes
+        )
+        return node
+
+    def close(self) -> None:
+        self._sessions.cleanup()
+
+    def _start(
+        self, host: Host, python: str | Path, *options: str, store_bytes: int = 300_000_000
+    ) -> None:
+        start = [
+            str(python),
+            "-m",
+            "ray.scripts.scripts",
+            "start",
+            "--disable-usage-stats",
+            *options,
+        ]
+        settings = [f"--node-ip-address={host.address}", f"--object-store-memory={store_bytes}"]
+        with tempfile.TemporaryFile("w+") as said:
+            if subprocess.call(
+                [*host.prefix, *start, *settings], env=self.environment, stdout=said, stderr=said
+            ):
+                said.seek(0)
+                raise RuntimeError(f"Ray did not start:\n{said.read()}")
