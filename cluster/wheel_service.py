@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 
 import grpc
 
+from cartwheel.cluster.cancellation import in_thread
 from cartwheel.cluster.rpc import Context
 from cartwheel.cluster.wheels import WheelShelf
 from cartwheel.model.limits import LIMITS
@@ -43,9 +44,9 @@ class WheelService(WheelsServicer):
             draft = drafts / self._shelf.path(expected).name
             with draft.open("wb") as file:
                 async for chunk in request_iterator:
-                    await asyncio.to_thread(file.write, chunk.data)
+                    await in_thread(file.write, chunk.data)
             # Shelved under its true digest, a damaged copy can never be taken for the wheel.
-            received = await asyncio.to_thread(self._shelf.add, draft)
+            received = await in_thread(self._shelf.add, draft)
         if received != expected:
             await context.abort(
                 grpc.StatusCode.DATA_LOSS, f"{expected.filename} does not match its digest"

@@ -8,6 +8,7 @@ from typing import TypeVar
 import grpc
 
 from cartwheel.cluster import rpc
+from cartwheel.cluster.cancellation import in_thread
 from cartwheel.cluster.remote import reason
 from cartwheel.cluster.tls import ClusterKey
 from cartwheel.cluster.wheel_service import WheelService
@@ -68,10 +69,10 @@ class MasterService(MasterServicer):
         receiving = self._store.files.writing(name_in("uploads", first.job))
         try:
             with ExitStack() as stack:
-                file = await asyncio.to_thread(stack.enter_context, receiving)
+                file = await in_thread(stack.enter_context, receiving)
                 async for chunk in request_iterator:
-                    await asyncio.to_thread(file.write, chunk.data)
-                await asyncio.to_thread(stack.pop_all().close)
+                    await in_thread(file.write, chunk.data)
+                await in_thread(stack.pop_all().close)
         except OSError as error:
             trouble = f"its store cannot take the inputs ({reason(error)})"
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, trouble)

@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 from contextlib import closing, suppress
 from pathlib import Path
 
+from cartwheel.cluster.cancellation import in_thread
 from cartwheel.cluster.output import staging_at
 from cartwheel.model.failures import Crash, Failed, Outcome
 from cartwheel.model.files import Block
@@ -118,7 +119,7 @@ class Attempts:
         except OSError as error:
             outcome = Crash(f"its worker could not run it: {error}")
         finally:
-            await asyncio.to_thread(_clean_up, scratch, None if is_kept else output)
+            await in_thread(_clean_up, scratch, None if is_kept else output)
         if isinstance(outcome, Crash):
             await asyncio.to_thread(self._holdings.make_room)
         return outcome

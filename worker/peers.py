@@ -13,6 +13,7 @@ import grpc
 
 from cartwheel.cluster import rpc
 from cartwheel.cluster.addresses import parse_address
+from cartwheel.cluster.cancellation import seen_through
 from cartwheel.cluster.tls import ClusterKey
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.worker_pb2 import FetchChunk
@@ -49,7 +50,7 @@ class Peers:
             self._users[channel] -= 1
             if len(self._kept) > LIMITS.open_channels:
                 self._kept.popitem(last=False)
-            await self._close_unwanted()
+            await seen_through(self._close_unwanted())
 
     async def close(self) -> None:
         self._kept.clear()

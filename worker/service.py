@@ -11,6 +11,7 @@ import grpc
 import structlog
 
 from cartwheel.cluster import rpc
+from cartwheel.cluster.cancellation import in_thread, seen_through
 from cartwheel.cluster.folders import scratch_folder
 from cartwheel.cluster.inputs import unseen_among
 from cartwheel.cluster.metrics import Metric
@@ -80,7 +81,7 @@ class WorkerService(WorkerServicer):
                     await context.write(rpc.seal(self._heartbeat()))
             finally:
                 self._attached_epoch = None
-                await self._attempts.end_all()
+                await seen_through(self._attempts.end_all())
                 log.info("master detached", epoch=request.epoch)
                 if self._info.is_draining:
                     self._may_go.set()
@@ -166,9 +167,9 @@ class WorkerService(WorkerServicer):
     async def Release(self, request: ReleaseRequest, context: rpc.Context) -> Empty:
         await self._check_epoch(request.epoch, context)
         if request.attempts:
-            await asyncio.to_thread(self._holdings.delete, request.job, request.attempts)
+            await in_thread(self._holdings.delete, request.job, request.attempts)
         else:
-            await asyncio.shield(self._attempts.end_job(request.job, keep=request.keep))
+            await seen_through(self._attempts.end_job(request.job, keep=request.keep))
         return Empty()
 
     async def Fetch(self, request: FetchRequest, context: rpc.Context) -> None:  # type: ignore[override]

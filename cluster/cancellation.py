@@ -1,0 +1,29 @@
+"""Work that a cancellation must wait for."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+async def seen_through(work: Awaitable[T]) -> T:
+    """Any cancellation is passed on only once the work has ended."""
+    future = asyncio.ensure_future(work)
+    cancellation = None
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation is not None:
+        raise cancellation from future.exception()
+    return future.result()
+
+
+async def in_thread(function: Callable[..., T], *arguments: object) -> T:
+    """For work that cleans up, or that will be cleaned up after.
+
+    Cancelled, a plain `to_thread` either never starts, or runs on behind its caller's back.
+    """
+    return await seen_through(asyncio.to_thread(function, *arguments))

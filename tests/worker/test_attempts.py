@@ -1,0 +1,50 @@
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from cartwheel.model.plan import Split
+from cartwheel.model.software import Plugin, Software
+from cartwheel.model.tasks import Assignment, AttemptId, StageTask
+from cartwheel.worker.attempts import Attempts
+from cartwheel.worker.holdings import Holdings
+
+ASSIGNMENT = Assignment(
+    1,
+    AttemptId("job", 0, 0, 1),
+    Software(Plugin("job", (), ""), (), {}, {}, "3.11", "", "3.11", {}),
+    StageTask(b"", Split(()), memory=1, samples=0, leaves="runs", staging=None),
+)
+
+
+class EndlessInstall:
+    def __init__(self):
+        self.has_begun = asyncio.Event()
+
+    async def of(self, job, software):
+        self.has_begun.set()
+        await asyncio.Future()
+
+
+@pytest.mark.parametrize("cancellations", [1, 2, 10])
+def test_an_attempt_cleans_up_however_often_it_is_cancelled(tmp_path, cancellations):
+    """The master's call, the end of the job and the loss of the master can each cancel it."""
+    (scratch := tmp_path / "scratch").mkdir()
+
+    async def cancel_while_every_thread_is_busy():
+        loop, go_on, venvs = asyncio.get_running_loop(), threading.Event(), EndlessInstall()
+        loop.set_default_executor(ThreadPoolExecutor(1))
+        loop.run_in_executor(None, go_on.wait)
+        attempts = Attempts(venvs, None, Holdings(tmp_path / "runs"), None, scratch)
+        running = asyncio.create_task(attempts.run(ASSIGNMENT, tell=None))
+        await venvs.has_begun.wait()
+        made = list(scratch.iterdir())
+        for _ in range(cancellations):
+            running.cancel()
+            await asyncio.sleep(0)
+        go_on.set()
+        await asyncio.wait([running])
+        return len(made), running.cancelled(), list(scratch.iterdir())
+
+    assert asyncio.run(cancel_while_every_thread_is_busy()) == (1, True, [])
