@@ -14,6 +14,7 @@ import structlog
 
 from cartwheel.cluster import rpc
 from cartwheel.cluster.discovery import Member
+from cartwheel.cluster.fetching import UNREADABLE, fetching
 from cartwheel.cluster.pythons import interpreter_for
 from cartwheel.cluster.tls import ClusterKey
 from cartwheel.cluster.wheel_service import chunks_of, names_of
@@ -62,6 +63,7 @@ class WorkerLink:
         wheels: WheelShelf,
         tables: RunTables,
     ) -> None:
+        self._channel = channel
         self._worker, self._their_wheels = WorkerStub(channel), WheelsStub(channel)
         self.name, self.address, self._epoch, self._wheels = name, address, epoch, wheels
         self.info = WorkerInfo(wire.PROTOCOL, 0, ())
@@ -151,14 +153,12 @@ class WorkerLink:
     async def read(self, attempt: AttemptId, keys: KeyRange | None = None) -> AsyncIterator[bytes]:
         """Raises FileNotFoundError if the worker does not have it."""
         span = FetchRequest.Keys(low=keys.low, high=keys.high) if keys else None
-        call = self._worker.Fetch(FetchRequest(job=attempt.job, attempts=[str(attempt)], keys=span))
-        try:
-            async for chunk in rpc.replies(call, silence_s=LIMITS.transfer_s):
-                if any(size < 0 for size in chunk.sizes):
-                    raise FileNotFoundError
-                yield chunk.data
-        finally:
-            call.cancel()
+        request = FetchRequest(job=attempt.job, attempts=[str(attempt)], keys=span)
+        async with fetching(self._channel, request) as (header, chunks):
+            if UNREADABLE in header.sizes:
+                raise FileNotFoundError
+            async for chunk in chunks:
+                yield chunk
 
 
 class Links:

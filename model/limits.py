@@ -95,6 +95,7 @@ class Limits:
 
     # Messages and logs
     chunk_bytes: int = 1 * MiB
+    fetched_chunk_bytes: int = 4 * MiB
     message_bytes: int = 256 * MiB
     error_chars: int = 20_000
     attempt_log_bytes: int = 4 * MiB

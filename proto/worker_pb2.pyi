@@ -152,6 +152,8 @@ Global___ReleaseRequest: _TypeAlias = ReleaseRequest  # noqa: Y015
 
 @_typing.final
 class FetchRequest(_message.Message):
+    """For the call in cluster/fetching.py: the attempts' outputs whole, or the blocks that cover `keys`."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
@@ -203,32 +205,27 @@ class FetchRequest(_message.Message):
 Global___FetchRequest: _TypeAlias = FetchRequest  # noqa: Y015
 
 @_typing.final
-class FetchChunk(_message.Message):
-    """The slices come end to end, cut into chunks without regard to where they meet."""
-
+class FetchHeader(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    DATA_FIELD_NUMBER: _builtins.int
     SIZES_FIELD_NUMBER: _builtins.int
     IS_COMPRESSED_FIELD_NUMBER: _builtins.int
-    data: _builtins.bytes
     is_compressed: _builtins.bool
-    """By zstd"""
+    """Each chunk by itself, with zstd"""
     @_builtins.property
     def sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """In the first chunk: each slice's size, or -1 for an output that is missing or damaged."""
+        """Of each slice, in the order asked for"""
 
     def __init__(
         self,
         *,
-        data: _builtins.bytes = ...,
         sizes: _abc.Iterable[_builtins.int] | None = ...,
         is_compressed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "is_compressed", b"is_compressed", "sizes", b"sizes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_compressed", b"is_compressed", "sizes", b"sizes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___FetchChunk: _TypeAlias = FetchChunk  # noqa: Y015
+Global___FetchHeader: _TypeAlias = FetchHeader  # noqa: Y015

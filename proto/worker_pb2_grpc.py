@@ -71,11 +71,6 @@ class WorkerStub:
                 request_serializer=cartwheel_dot_proto_dot_worker__pb2.Epoch.SerializeToString,
                 response_deserializer=cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
                 _registered_method=True)
-        self.Fetch = channel.unary_stream(
-                '/cartwheel.Worker/Fetch',
-                request_serializer=cartwheel_dot_proto_dot_worker__pb2.FetchRequest.SerializeToString,
-                response_deserializer=cartwheel_dot_proto_dot_worker__pb2.FetchChunk.FromString,
-                _registered_method=True)
 
 
 class WorkerServicer:
@@ -131,13 +126,6 @@ class WorkerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Fetch(self, request, context):
-        """Streams the attempts' outputs in the order asked for: whole, or the blocks that cover `keys`.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
 
 def add_WorkerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -175,11 +163,6 @@ def add_WorkerServicer_to_server(servicer, server):
                     servicer.Dismiss,
                     request_deserializer=cartwheel_dot_proto_dot_worker__pb2.Epoch.FromString,
                     response_serializer=cartwheel_dot_proto_dot_common__pb2.Empty.SerializeToString,
-            ),
-            'Fetch': grpc.unary_stream_rpc_method_handler(
-                    servicer.Fetch,
-                    request_deserializer=cartwheel_dot_proto_dot_worker__pb2.FetchRequest.FromString,
-                    response_serializer=cartwheel_dot_proto_dot_worker__pb2.FetchChunk.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -372,33 +355,6 @@ class Worker:
             '/cartwheel.Worker/Dismiss',
             cartwheel_dot_proto_dot_worker__pb2.Epoch.SerializeToString,
             cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Fetch(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/cartwheel.Worker/Fetch',
-            cartwheel_dot_proto_dot_worker__pb2.FetchRequest.SerializeToString,
-            cartwheel_dot_proto_dot_worker__pb2.FetchChunk.FromString,
             options,
             channel_credentials,
             insecure,

@@ -50,8 +50,6 @@ class WorkerStub:
     Release: _grpc.UnaryUnaryMultiCallable[_worker_pb2.ReleaseRequest, _common_pb2.Empty]
     Dismiss: _grpc.UnaryUnaryMultiCallable[_worker_pb2.Epoch, _common_pb2.Empty]
     """Tells a worker that is draining that it may go."""
-    Fetch: _grpc.UnaryStreamMultiCallable[_worker_pb2.FetchRequest, _worker_pb2.FetchChunk]
-    """Streams the attempts' outputs in the order asked for: whole, or the blocks that cover `keys`."""
 
 @_typing.type_check_only
 class WorkerAsyncStub(WorkerStub):
@@ -74,8 +72,6 @@ class WorkerAsyncStub(WorkerStub):
     Release: _aio.UnaryUnaryMultiCallable[_worker_pb2.ReleaseRequest, _common_pb2.Empty]  # type: ignore[assignment]
     Dismiss: _aio.UnaryUnaryMultiCallable[_worker_pb2.Epoch, _common_pb2.Empty]  # type: ignore[assignment]
     """Tells a worker that is draining that it may go."""
-    Fetch: _aio.UnaryStreamMultiCallable[_worker_pb2.FetchRequest, _worker_pb2.FetchChunk]  # type: ignore[assignment]
-    """Streams the attempts' outputs in the order asked for: whole, or the blocks that cover `keys`."""
 
 class WorkerServicer(metaclass=_abc_1.ABCMeta):
     """Calls from a master name its epoch. Any but the attached master's get FAILED_PRECONDITION."""
@@ -137,13 +133,5 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_common_pb2.Empty, _abc.Awaitable[_common_pb2.Empty]]:
         """Tells a worker that is draining that it may go."""
-
-    @_abc_1.abstractmethod
-    def Fetch(
-        self,
-        request: _worker_pb2.FetchRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_worker_pb2.FetchChunk], _abc.AsyncIterator[_worker_pb2.FetchChunk]]:
-        """Streams the attempts' outputs in the order asked for: whole, or the blocks that cover `keys`."""
 
 def add_WorkerServicer_to_server(servicer: WorkerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -2,11 +2,12 @@
 
 import asyncio
 import functools
+import itertools
 import os
 import socket
 import sys
 from collections import Counter, OrderedDict
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 
 import grpc
@@ -16,7 +17,6 @@ from cartwheel.cluster.addresses import parse_address
 from cartwheel.cluster.cancellation import seen_through
 from cartwheel.cluster.tls import ClusterKey
 from cartwheel.model.limits import LIMITS
-from cartwheel.proto.worker_pb2 import FetchChunk
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -80,22 +80,21 @@ def is_worth_compressing(address: str) -> bool:
     return False
 
 
-def compressed(chunks: Iterable[FetchChunk]) -> Iterator[FetchChunk]:
-    """It gives up at the first chunk that hardly shrinks."""
-    is_shrinking = True
-    for chunk in chunks:
-        if is_shrinking and (data := chunk.data):
-            packed = zstd.compress(data, _FASTEST_LEVEL)
-            if is_shrinking := len(packed) < len(data) * _WORTHWHILE_RATIO:
-                yield FetchChunk(data=packed, is_compressed=True)
-                continue
-        yield chunk
+def compressed_if_shrinking(chunks: Iterator[bytes]) -> tuple[bool, Iterator[bytes]]:
+    """The first chunk decides for all."""
+    if (first := next(chunks, None)) is None:
+        return False, chunks
+    if len(packed := _compressed(first)) < len(first) * _WORTHWHILE_RATIO:
+        return True, itertools.chain([packed], map(_compressed, chunks))
+    return False, itertools.chain([first], chunks)
 
 
-def data_in(chunk: FetchChunk) -> bytes:
+def _compressed(chunk: bytes) -> bytes:
+    return zstd.compress(chunk, _FASTEST_LEVEL)
+
+
+def decompressed(chunk: bytes) -> bytes:
     """Nothing if it is damaged, which makes its stream too short."""
-    if not chunk.is_compressed:
-        return chunk.data
     with suppress(zstd.ZstdError):
-        return zstd.ZstdDecompressor().decompress(chunk.data, LIMITS.chunk_bytes)
+        return zstd.ZstdDecompressor().decompress(chunk, LIMITS.fetched_chunk_bytes)
     return b""

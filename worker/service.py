@@ -12,6 +12,7 @@ import structlog
 
 from cartwheel.cluster import rpc
 from cartwheel.cluster.cancellation import in_thread, seen_through
+from cartwheel.cluster.fetching import add_fetch_to_server
 from cartwheel.cluster.folders import scratch_folder
 from cartwheel.cluster.inputs import unseen_among
 from cartwheel.cluster.metrics import Metric
@@ -38,7 +39,7 @@ from cartwheel.proto.worker_pb2_grpc import WorkerServicer, add_WorkerServicer_t
 from cartwheel.worker.attempts import Attempts
 from cartwheel.worker.holdings import Holdings
 from cartwheel.worker.job_venvs import JobVenvs
-from cartwheel.worker.peers import Peers, compressed
+from cartwheel.worker.peers import Peers
 from cartwheel.worker.pool import ProcessPool
 from cartwheel.worker.shuffle import Outputs
 from cartwheel.worker.venvs import Venvs
@@ -172,13 +173,11 @@ class WorkerService(WorkerServicer):
             await seen_through(self._attempts.end_job(request.job, keep=request.keep))
         return Empty()
 
-    async def Fetch(self, request: FetchRequest, context: rpc.Context) -> None:  # type: ignore[override]
-        chunks = self._outputs.serve(request)
-        if request.may_compress:
-            chunks = compressed(chunks)
-        while (chunk := await asyncio.to_thread(next, chunks, None)) is not None:
-            await context.write(chunk)
-            self._served_bytes += len(chunk.data)
+    async def fetch(self, request: FetchRequest, context: rpc.Context) -> None:
+        replies = self._outputs.serve(request)
+        while (reply := await asyncio.to_thread(next, replies, None)) is not None:
+            await context.write(reply)
+            self._served_bytes += len(reply)
 
     async def _check_epoch(self, epoch: int, context: rpc.Context) -> None:
         if epoch != self._attached_epoch:
@@ -209,6 +208,7 @@ async def serving_worker(
         info = WorkerInfo(wire.PROTOCOL, settings.slots, tuple(offered))
         service = WorkerService(info, attempts, holdings, outputs)
         add_WorkerServicer_to_server(service, server)
+        add_fetch_to_server(service.fetch, server)
         add_WheelsServicer_to_server(WheelService(wheels), server)
         await server.start()
         housekeeping = asyncio.create_task(service.keep_house())

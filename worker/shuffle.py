@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -11,16 +11,20 @@ from typing import BinaryIO
 import grpc
 
 from cartwheel.cluster import rpc
+from cartwheel.cluster.cancellation import in_thread
+from cartwheel.cluster.fetching import UNREADABLE, fetching
 from cartwheel.engine.runs import DamagedRun, Run
 from cartwheel.model.failures import Crash, Failed, RunsLost
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.tasks import KeyRange, RunRef, Shuffle, Slice
-from cartwheel.proto.worker_pb2 import FetchChunk, FetchRequest
-from cartwheel.proto.worker_pb2_grpc import WorkerStub
+from cartwheel.proto.worker_pb2 import FetchHeader, FetchRequest
 from cartwheel.worker.holdings import Holdings
-from cartwheel.worker.peers import Peers, data_in, is_worth_compressing
-
-_UNREADABLE = -1
+from cartwheel.worker.peers import (
+    Peers,
+    compressed_if_shrinking,
+    decompressed,
+    is_worth_compressing,
+)
 
 
 class Outputs:
@@ -35,24 +39,17 @@ class Outputs:
         for each in [job] if job else list(self._tables):
             self._tables.pop(each, None)
 
-    def serve(self, request: FetchRequest) -> Iterator[FetchChunk]:
+    def serve(self, request: FetchRequest) -> Iterator[bytes]:
+        """The replies to a fetch."""
         keys = KeyRange(request.keys.low, request.keys.high) if request.HasField("keys") else None
         paths = [self._holdings.path_of(request.job, attempt) for attempt in request.attempts]
         spans = [_span(path, keys) for path in paths]
-        yield FetchChunk(sizes=[_UNREADABLE if span is None else len(span) for span in spans])
-        batch: list[bytes] = []
-        room = LIMITS.chunk_bytes
-        for path, span in zip(paths, spans, strict=True):
-            if not span:
-                continue
-            with path.open("rb", buffering=0) as file:
-                file.seek(span.start)
-                while data := file.read(min(room, span.stop - file.tell())):
-                    batch.append(data)
-                    if not (room := room - len(data)):
-                        yield FetchChunk(data=b"".join(batch))
-                        batch, room = [], LIMITS.chunk_bytes
-        yield FetchChunk(data=b"".join(batch))
+        is_compressed, chunks = False, _chunks_of(paths, spans)
+        if request.may_compress:
+            is_compressed, chunks = compressed_if_shrinking(chunks)
+        sizes = [UNREADABLE if span is None else len(span) for span in spans]
+        yield FetchHeader(sizes=sizes, is_compressed=is_compressed).SerializeToString()
+        yield from chunks
 
     async def gather(self, job: str, shuffle: Shuffle, scratch: Path) -> tuple[Slice, ...]:
         """The shuffle's slices, on this disk: ours in place, and others' fetched into `scratch`."""
@@ -100,18 +97,17 @@ class Outputs:
             keys=FetchRequest.Keys(low=keys.low, high=keys.high),
             may_compress=is_worth_compressing(runs[0].address),
         )
-        sizes: list[int] = []
         try:
-            async with self._peers.calling(runs[0].address) as channel:
-                call = WorkerStub(channel).Fetch(request)
-                with path.open("wb") as file, ExitStack() as stack:
-                    stack.callback(call.cancel)
-                    async for chunk in rpc.replies(call, silence_s=LIMITS.transfer_s):
-                        sizes += chunk.sizes
-                        if _UNREADABLE in chunk.sizes:
-                            gone = [run for run, size in zip(runs, sizes, strict=True) if size < 0]
-                            raise lost(gone, "they are missing or damaged")
-                        await asyncio.to_thread(_write, file, chunk)
+            async with (
+                self._peers.calling(runs[0].address) as channel,
+                fetching(channel, request) as (header, chunks),
+            ):
+                if UNREADABLE in (sizes := header.sizes):
+                    gone = [run for run, size in zip(runs, sizes, strict=True) if size < 0]
+                    raise lost(gone, "they are missing or damaged")
+                with path.open("wb") as file:
+                    async for chunk in chunks:
+                        await in_thread(_write, file, chunk, header.is_compressed)
                     if len(sizes) != len(runs) or file.tell() != sum(sizes):
                         raise lost(runs, "the stream was cut short")
         except (grpc.aio.AioRpcError, TimeoutError) as error:
@@ -122,8 +118,25 @@ class Outputs:
         return slices
 
 
-def _write(file: BinaryIO, chunk: FetchChunk) -> None:
-    file.write(data_in(chunk))
+def _chunks_of(paths: list[Path], spans: list[range | None]) -> Iterator[bytes]:
+    batch: list[bytes] = []
+    room = LIMITS.fetched_chunk_bytes
+    for path, span in zip(paths, spans, strict=True):
+        if not span:
+            continue
+        with path.open("rb", buffering=0) as file:
+            file.seek(span.start)
+            while data := file.read(min(room, span.stop - file.tell())):
+                batch.append(data)
+                if not (room := room - len(data)):
+                    yield b"".join(batch)
+                    batch, room = [], LIMITS.fetched_chunk_bytes
+    if batch:
+        yield b"".join(batch)
+
+
+def _write(file: BinaryIO, chunk: bytes, is_compressed: bool) -> None:
+    file.write(decompressed(chunk) if is_compressed else chunk)
 
 
 def _span(path: Path, keys: KeyRange | None) -> range | None:

@@ -20,6 +20,7 @@ if IS_NATIVE and not TYPE_CHECKING:
         crc32,
         read_pairs,
         routing_key_at,
+        split_lines,
     )
 else:
     from cartwheel.engine.kernel.twin import (
@@ -32,6 +33,7 @@ else:
         crc32,
         read_pairs,
         routing_key_at,
+        split_lines,
     )
 
 __all__ = [
@@ -45,4 +47,5 @@ __all__ = [
     "crc32",
     "read_pairs",
     "routing_key_at",
+    "split_lines",
 ]

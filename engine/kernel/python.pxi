@@ -37,6 +37,8 @@ cdef extern from "Python.h":
     void Py_XDECREF(PyObject*)
     const char* PyUnicode_AsUTF8AndSize(object, Py_ssize_t*)
     object PyUnicode_DecodeUTF8(const char*, Py_ssize_t, const char*)
+    Py_ssize_t PyUnicode_FindChar(object, Py_UCS4, Py_ssize_t, Py_ssize_t, int) except -2
+    object PyUnicode_Substring(object, Py_ssize_t, Py_ssize_t)
     const char* PyBytes_AsString(object) except NULL
     object PyBytes_FromStringAndSize(const char*, Py_ssize_t)
     long long PyLong_AsLongLongAndOverflow(object, int*)

@@ -63,6 +63,10 @@ def routing_key_at(block: bytes, offset: int) -> bytes:
     return key[: keys.key_end(key)]
 
 
+def split_lines(text: str) -> list[str]:
+    return text.split("\n")
+
+
 def read_pairs(block: bytes) -> list[tuple[Any, Any]]:
     """The pairs that were added to a BlockWriter."""
     return [(record.decoded_key(), read_value(record.values)[0]) for record, _ in _records(block)]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from cartwheel.engine.kernel import split_lines
 from cartwheel.engine.readers.opening import content_of
 from cartwheel.engine.readers.reading import TOO_LONG, Reading
 from cartwheel.model.files import InputFile
@@ -66,7 +67,7 @@ class Text:
         unfinished: list[str] = []
         length = 0
         for text in self.decoded(start, end, keep_ends=keep_ends):
-            lines = _split_after_ends(text) if keep_ends else text.split("\n")
+            lines = _split_after_ends(text) if keep_ends else split_lines(text)
             length += len(lines[0])
             if length > LIMITS.record_bytes:
                 raise self._reading.error(self.lines_read + 1, f"{TOO_LONG}. Is this a text file?")

@@ -199,3 +199,11 @@ def test_what_a_generator_returns_is_not_silently_lost(kernel):
 
     with pytest.raises(PluginError, match=r"returned \[\('b', 2\)\], which would be lost"):
         blocks_of(kernel, mixed_styles())
+
+
+@pytest.mark.parametrize("alphabet", ["a\n", "é\r\n", "\u010a\u0a0a\n", "😀\U00010a0a\udcff\n"])
+def test_lines_end_at_line_feeds_alone_however_wide_the_characters(kernel, alphabet):
+    chance = random.Random(alphabet.encode(errors="replace"))
+    for length in range(200):
+        text = "".join(chance.choices(alphabet, k=length))
+        assert kernel.split_lines(text) == text.split("\n")

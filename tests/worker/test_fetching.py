@@ -1,0 +1,58 @@
+import asyncio
+import random
+
+import pytest
+
+from cartwheel.cluster import rpc
+from cartwheel.cluster.fetching import UNREADABLE, fetching
+from cartwheel.cluster.tls import load_key
+from cartwheel.model.limits import LIMITS
+from cartwheel.proto.worker_pb2 import FetchRequest
+from cartwheel.worker.peers import decompressed
+from cartwheel.worker.service import WorkerSettings, serving_worker
+
+CHUNK = LIMITS.fetched_chunk_bytes
+TEXT, NOISE = b"word " * (CHUNK // 4), random.Random(0).randbytes(CHUNK + 1)
+
+
+def fetched(folder, outputs, may_compress):
+    """The header and the chunks, from a real worker that holds those that are not None."""
+    (held := folder / "runs" / "job").mkdir(parents=True)
+    for number, output in enumerate(outputs):
+        if output is not None:
+            (held / str(number)).write_bytes(output)
+    names = map(str, range(len(outputs)))
+    request = FetchRequest(job="job", attempts=names, may_compress=may_compress)
+
+    async def fetch():
+        server, port = rpc.server("127.0.0.1:0", key := load_key())
+        async with (
+            serving_worker(server, WorkerSettings(folder, slots=1), key),
+            rpc.async_channel(f"127.0.0.1:{port}", key) as channel,
+            fetching(channel, request) as (header, chunks),
+        ):
+            return header, [chunk async for chunk in chunks]
+
+    return asyncio.run(fetch())
+
+
+@pytest.mark.parametrize(
+    ("outputs", "may_compress", "is_compressed"),
+    [
+        ([TEXT, b"", NOISE, b"end"], False, False),
+        ([TEXT, b"", NOISE, b"end"], True, True),
+        ([NOISE, TEXT], True, False),
+        ([TEXT[:CHUNK]], True, True),
+        ([b"", b""], True, False),
+    ],
+    ids=["not asked", "text first", "noise first", "one whole chunk", "nothing"],
+)
+def test_slices_come_end_to_end(tmp_path, outputs, may_compress, is_compressed):
+    header, chunks = fetched(tmp_path, outputs, may_compress)
+    assert (header.sizes, header.is_compressed) == (list(map(len, outputs)), is_compressed)
+    assert b"".join(map(decompressed, chunks) if is_compressed else chunks) == b"".join(outputs)
+
+
+def test_the_header_says_which_are_missing(tmp_path):
+    header, _ = fetched(tmp_path, [b"here", None], may_compress=False)
+    assert header.sizes == [4, UNREADABLE]
