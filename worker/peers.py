@@ -34,6 +34,7 @@ class Peers:
         self._key = key
         self._kept: OrderedDict[str, grpc.aio.Channel] = OrderedDict()
         self._users: Counter[grpc.aio.Channel] = Counter()
+        _have_freed_chunks_reused()
 
     @asynccontextmanager
     async def calling(self, address: str) -> AsyncIterator[grpc.aio.Channel]:
@@ -62,6 +63,11 @@ class Peers:
         for channel in unwanted:
             del self._users[channel]
         await asyncio.gather(*(channel.close() for channel in unwanted))
+
+
+def _have_freed_chunks_reused() -> None:
+    """glibc keeps only twice the largest block that it has seen freed, and pages in the rest."""
+    bytes(6 * LIMITS.fetched_chunk_bytes)
 
 
 @functools.lru_cache(maxsize=4096)
