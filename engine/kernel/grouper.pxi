@@ -195,38 +195,40 @@ cdef class Grouper(Sink):
             close_table(&self.table)
 
     cdef int write_entry(self, Entry* entry, BlockWriter writer) except -1:
-        cdef Record record = Record(key_of(entry), spelling_of(entry), entry.weight, span(NULL, 0))
-        cdef Chunk* first = <Chunk*>resolve(&self.table, entry.head)
+        cdef Record record = Record(
+            key_of(entry), spelling_of(entry), weight_of(entry), span(NULL, 0)
+        )
+        cdef Chunk* tail = <Chunk*>resolve(&self.table, entry.tail)
         self.spare.size = 0
         if entry.total:
             put_int_value(&self.spare, entry.total)
-        if entry.head == 0:
+        if entry.tail == 0:
             record.values = contents(&self.spare)
         elif self.fold != NO_FOLD:
             self.gather(entry)
             self.group.extend(contents(&self.spare), 0)
             self.group.shrink()
             record.values = contents(&self.group.data)
-        elif self.combine is not None and entry.weight > 1:
+        elif self.combine is not None and record.weight > 1:
             self.gather(entry)
             self.put_combined()
             record.values = contents(&self.spare)
             record.weight = 1
-        elif first.following == 0:
-            record.values = values_of(first)
+        elif tail.following == entry.tail:
+            record.values = values_of(tail)
         else:
-            return self.write_chunks(&record, entry.head, writer)
+            return self.write_chunks(&record, tail, writer)
         return writer.put_record(&record)
 
     cdef int gather(self, Entry* entry) except -1:
-        cdef uint32_t reference = entry.head
-        cdef Chunk* chunk
+        cdef Chunk* tail = <Chunk*>resolve(&self.table, entry.tail)
+        cdef Chunk* chunk = tail
         self.group.begin(key_of(entry), spelling_of(entry))
-        while reference:
-            chunk = <Chunk*>resolve(&self.table, reference)
+        while True:
+            chunk = chunk_after(&self.table, chunk)
             self.group.extend(values_of(chunk), chunk.count)
-            reference = chunk.following
-        return 0
+            if chunk == tail:
+                return 0
 
     cdef int put_combined(self) except -1:
         key = self.group.key()
@@ -240,18 +242,18 @@ cdef class Grouper(Sink):
             note_key(error, key)
             raise
 
-    cdef int write_chunks(self, Record* record, uint32_t reference, BlockWriter writer) except -1:
+    cdef int write_chunks(self, Record* record, Chunk* tail, BlockWriter writer) except -1:
         # Each record repeats the key, so a huge key gets records to match.
         cdef size_t enough = max(RECORD_BYTES, record.key.size)
-        cdef Chunk* chunk
+        cdef Chunk* chunk = tail
         record.weight = 0
-        while reference:
-            chunk = <Chunk*>resolve(&self.table, reference)
-            reference = chunk.following
+        while True:
+            chunk = chunk_after(&self.table, chunk)
             put(&self.spare, values_of(chunk))
             record.weight += chunk.count
-            if self.spare.size >= enough or reference == 0:
+            if self.spare.size >= enough or chunk == tail:
                 record.values = contents(&self.spare)
                 writer.put_record(record)
                 self.spare.size = record.weight = 0
-        return 0
+            if chunk == tail:
+                return 0

@@ -128,20 +128,23 @@ cdef class Merger:
 
     def reduce(self, function, Sink sink not None):
         cdef TextWriter tsv = None
+        cdef bint is_at_key = False
         if function is None and isinstance(sink, TextWriter) and (<TextWriter>sink).tsv:
             tsv = None if self.group.routed else <TextWriter>sink
         self.start()
-        while self.live:
-            self.gather()
-            if tsv is not None and self.write_without_decoding(tsv):
-                continue
-            key = self.group.key()
-            self.tally(key, self.group.size)
-            try:
-                self.reduce_group(function, key, sink)
-            except BaseException as error:
-                note_key(error, key)
-                raise
+        try:  # around the loop, since entering it costs as much as merging a record
+            while self.live:
+                self.gather()
+                is_at_key = True
+                if tsv is None or not self.write_without_decoding(tsv):
+                    key = self.group.key()
+                    self.tally(key, self.group.size)
+                    self.reduce_group(function, key, sink)
+                is_at_key = False
+        except BaseException as error:
+            if is_at_key:
+                note_key(error, self.group.key())
+            raise
 
     cdef inline int write_without_decoding(self, TextWriter tsv) except -1:
         """No Python sees the key of a built-in reducer, so it need not become an object."""
@@ -150,11 +153,7 @@ cdef class Merger:
         if self.group.size > self.hottest_values or not tsv.put_key_cells(&record.key, 0):
             tsv.text.size = start
             return 0
-        try:
-            tsv.end_row(start, self.group.result())
-        except BaseException as error:
-            note_key(error, self.group.key())
-            raise
+        tsv.end_row(start, self.group.result())
         tsv.added += 1
         self.values += self.group.size
         return 1

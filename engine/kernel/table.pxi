@@ -20,16 +20,14 @@ cdef extern from *:
     void prefer_huge_pages(void*, size_t)
     enum: MAP_NORESERVE
 
-cdef struct Entry:  # followed by the key and its spelling
+cdef struct Entry:  # followed by the key and, if it is SPELLED, a uint32 size and its spelling
     int64_t total  # the part of a sum that is machine-sized ints
-    uint64_t weight
-    uint32_t head
+    uint64_t weight  # with SPELLED
     uint32_t tail
-    uint32_t spelling_size
     uint32_t key_size  # last, where the sort looks for it
 
 cdef struct Chunk:  # followed by encoded values
-    uint32_t following
+    uint32_t following  # the tail's is the first, which spares each entry a reference
     uint32_t count
     uint32_t size
     uint32_t capacity
@@ -51,6 +49,7 @@ cdef enum:
     SMALL_PAGES_BYTES = 1 << 20
     PADDING = 16
 
+cdef uint64_t SPELLED = <uint64_t>1 << 63
 cdef uint8_t[2 * PADDING] ONES_THEN_ZEROS
 memset(ONES_THEN_ZEROS, 0xFF, PADDING)
 
@@ -164,7 +163,16 @@ cdef inline Span key_of(Entry* entry) noexcept:
 
 
 cdef inline Span spelling_of(Entry* entry) noexcept:
-    return span(<Bytes>(entry + 1) + entry.key_size, entry.spelling_size)
+    cdef Bytes size = <Bytes>(entry + 1) + entry.key_size
+    return span(size + 4, load_up_to_8(size, 4) if entry.weight & SPELLED else 0)
+
+
+cdef inline uint64_t weight_of(Entry* entry) noexcept:
+    return entry.weight & ~SPELLED
+
+
+cdef inline Chunk* chunk_after(Table* table, Chunk* chunk) noexcept:
+    return <Chunk*>resolve(table, chunk.following)
 
 
 cdef inline Span values_of(Chunk* chunk) noexcept:
@@ -199,11 +207,17 @@ cdef inline Entry* entry_for(Table* table, uint32_t hash, Span key, Span spellin
                 return entry
         place = place + 1 & mask
 
-    cdef uint32_t reference = allocate(table, sizeof(Entry) + key.size + spelling.size)
+    cdef uint32_t spelling_size = spelling.size
+    cdef uint32_t reference = allocate(
+        table, sizeof(Entry) + key.size + (4 + spelling.size if spelling.size else 0)
+    )
     entry = <Entry*>resolve(table, reference)
-    entry[0] = Entry(0, 0, 0, 0, spelling.size, key.size)
+    entry[0] = Entry(0, 0, 0, key.size)
     copy(<uint8_t*>(entry + 1), key)
-    copy(<uint8_t*>(entry + 1) + key.size, spelling)
+    if spelling.size:
+        entry.weight = SPELLED
+        memcpy(<uint8_t*>(entry + 1) + key.size, &spelling_size, 4)
+        copy(<uint8_t*>(entry + 1) + key.size + 4, spelling)
     table.slots[place] = <uint64_t>hash << 32 | reference
     table.items[table.entries] = SortItem(prefix_of(key), <Bytes>(entry + 1))
     table.entries += 1
@@ -215,20 +229,18 @@ cdef inline Entry* entry_for(Table* table, uint32_t hash, Span key, Span spellin
 
 cdef inline int append_value(Table* table, Entry* entry, Span value) except -1:
     cdef Chunk* chunk = <Chunk*>resolve(table, entry.tail)
-    cdef uint32_t reference
+    cdef uint32_t reference, first
     cdef size_t capacity
     if entry.tail == 0 or chunk.size + value.size > chunk.capacity:
         capacity = min(2 * chunk.capacity + 16, LARGEST_CHUNK) if entry.tail else 0
         # Values too large to share a chunk get one that just fits.
         capacity = max(capacity - capacity % value.size, value.size) + 7 & ~(<size_t>7)
-        reference = allocate(table, sizeof(Chunk) + capacity)
+        reference = first = allocate(table, sizeof(Chunk) + capacity)
         if entry.tail:
-            chunk.following = reference
-        else:
-            entry.head = reference
+            first, chunk.following = chunk.following, reference
         entry.tail = reference
         chunk = <Chunk*>resolve(table, reference)
-        chunk[0] = Chunk(0, 0, 0, capacity)
+        chunk[0] = Chunk(first, 0, 0, capacity)
     copy(<uint8_t*>(chunk + 1) + chunk.size, value)
     chunk.size += value.size
     chunk.count += 1
