@@ -10,7 +10,7 @@ from cartwheel.client.connection import Cluster
 from cartwheel.client.plugins import AnyPlugin
 from cartwheel.client.publishing import publish
 from cartwheel.client.results import JobFailed, Summary
-from cartwheel.clusters import LocalCluster, choose_cluster
+from cartwheel.clusters import choose_cluster
 from cartwheel.model.failures import Refused
 from cartwheel.model.queries import JobLine, JobSearch
 
@@ -35,8 +35,7 @@ class Client:
         """Run the job and wait for it. Raises JobFailed unless it succeeds; Ctrl-C cancels it."""
         _check_keywords("submit", options, Options)
         with suppress(Refused):  # the submission will report it
-            if isinstance(cluster := self._chosen_cluster(), LocalCluster):
-                cluster.start()
+            self._chosen_cluster().warm_up()
         return self._submission(options).submit(plugin, inputs)
 
     def publish(

@@ -55,10 +55,8 @@ def _dev_cluster() -> str | None:
     return marker.read_text().strip() if is_locked(marker) else None
 
 
-class ConsulCluster:
+class ConsulCluster(Cluster):
     """The master is looked up for each job, since it may have moved."""
-
-    is_lasting = True
 
     def __init__(self, consul: Address) -> None:
         self._consul = consul
@@ -74,15 +72,11 @@ class ConsulCluster:
         address, key = find_master(self._consul)
         return closing(Session(address, key, lambda: find_master(self._consul)[0]))
 
-    def close(self) -> None:
-        """Nothing is held between jobs."""
 
-
-class LocalCluster:
+class LocalCluster(Cluster):
     """A master and a worker in a child process, which ends when its stdin does."""
 
     name = "local"
-    is_lasting = True
 
     def __init__(self) -> None:
         self._starting = threading.RLock()
@@ -98,7 +92,7 @@ class LocalCluster:
 
             return closing(Session(address, None))
         with self._starting:
-            child = self.start()
+            child = self._started()
             # Imported here, while the child is importing much the same on another core.
             from cartwheel.client.session import Session
 
@@ -108,8 +102,10 @@ class LocalCluster:
             raise Refused("the local cluster could not start, for the reason given above")
         return closing(Session(self._address, None))
 
-    def start(self) -> subprocess.Popen[str]:
-        """It does not wait for the child to be ready."""
+    def warm_up(self) -> None:
+        self._started()
+
+    def _started(self) -> subprocess.Popen[str]:
         with self._starting:
             if self._child is None or self._child.poll() is not None:
                 self._child, self._address = _start_embedded(), ""

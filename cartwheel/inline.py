@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
 
-from cartwheel.client.connection import Connection, Listener, PreparedJob
+from cartwheel.client.connection import Cluster, Connection, Listener, PreparedJob
 from cartwheel.client.receiving import Receiver
 from cartwheel.client.results import Spool
 from cartwheel.cluster.folders import own_folder, scratch_folder
@@ -50,9 +50,9 @@ from cartwheel.model.tasks import (
 _one_job_at_a_time = threading.RLock()
 
 
-class InlineCluster:
+class InlineCluster(Cluster):
     name = "inline"
-    is_lasting = False
+    is_lasting, is_inline = False, True
 
     def connect(self) -> AbstractContextManager[Connection]:
         return nullcontext(self)
@@ -77,9 +77,6 @@ class InlineCluster:
             listener(Accepted(request.id, master_publishes=False))
             stack.callback(abandon, request.id)
             return _InlineJob(request, scratch, receiver, listener, swap).run()
-
-    def close(self) -> None:
-        """Nothing is held between jobs."""
 
 
 def _set_variable(name: str, value: str | None) -> None:

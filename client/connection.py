@@ -38,14 +38,20 @@ class Connection(Protocol):
 class Cluster(Protocol):
     name: str
     # Whether its jobs and its store outlive this client
-    is_lasting: bool
+    is_lasting: bool = True
+    # Whether the user's code runs in this very process
+    is_inline: bool = False
+
+    def warm_up(self) -> None:
+        """Begin what a job will wait for, without waiting."""
 
     def connect(self) -> AbstractContextManager[Connection]: ...
 
     def session(self, job: str | None = None) -> AbstractContextManager["Session"]:
         """With the master that has the job."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Let go of whatever is held between jobs."""
 
 
 class Interrupted(KeyboardInterrupt):

@@ -159,7 +159,7 @@ class Submission:
                     display.show(update)
 
         # Bars would draw over a debugger's prompt.
-        has_bars = sys.stderr.isatty() and cluster.name != "inline"
+        has_bars = sys.stderr.isatty() and not cluster.is_inline
         with closing(BarProgress() if has_bars else PlainProgress()) as display:
             yield listen
 
@@ -173,7 +173,7 @@ class Submission:
     def _with_files_here(self, report: Report, cluster: Cluster) -> Report:
         """Rejects on another machine are of no use, and nor is a log that ends with its cluster."""
         wants_rejects = report.rejects is not None and not (
-            cluster.name == "inline" or (cluster.is_lasting and os.path.exists(report.rejects))
+            cluster.is_inline or (cluster.is_lasting and os.path.exists(report.rejects))
         )
         wants_log = report.log is not None and not cluster.is_lasting
         if (job := report.job_id) is None or not (wants_rejects or wants_log):
@@ -185,10 +185,7 @@ class Submission:
                     write_whole(path := folder / f"{job}.jsonl", session.read_rejects(job))
                     report = dataclasses.replace(report, rejects=str(path))
                 if wants_log:
-                    log = b""
-                    while more := session.read_log(job, len(log))[0]:
-                        log += more
-                    write_whole(path := folder / f"{job}.log", log)
+                    write_whole(path := folder / f"{job}.log", session.read_log(job, 0)[0])
                     report = dataclasses.replace(report, log=str(path))
         except (Refused, OSError) as error:
             warning = f"the job's files are only in the master's store, since {error}"

@@ -38,10 +38,8 @@ class Holdings:
         return shutil.disk_usage(private_folder(self._folder))
 
     def take_up(self, job: str) -> tuple[str, ...]:
-        with suppress(FileNotFoundError):
-            (self._folder / _checked(job) / _SET_ASIDE).unlink(missing_ok=True)
-            return tuple(os.listdir(self._folder / job))
-        return ()
+        (self._folder / _checked(job) / _SET_ASIDE).unlink(missing_ok=True)
+        return tuple(self.names(job))
 
     def set_aside(self, job: str) -> None:
         with suppress(OSError):

@@ -16,6 +16,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from cartwheel.client.connection import Cluster
 from cartwheel.client.display import say
 from cartwheel.client.session import Session
 from cartwheel.cluster.addresses import parse_address
@@ -48,7 +49,7 @@ class _Actor:
     member: Member | None = None
 
 
-class RayCluster:
+class RayCluster(Cluster):
     """The actors are this process's, so Ray ends them when it ends."""
 
     is_lasting = False
