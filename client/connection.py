@@ -35,20 +35,22 @@ class Connection(Protocol):
     def run(self, job: PreparedJob, listener: Listener, spool: Spool | None = None) -> Report: ...
 
 
-class Cluster(Protocol):
+class Cluster:
     name: str
     # Whether its jobs and its store outlive this client
-    is_lasting: bool = True
+    is_lasting = True
     # Whether the user's code runs in this very process
-    is_inline: bool = False
+    is_inline = False
 
     def warm_up(self) -> None:
         """Begin what a job will wait for, without waiting."""
 
-    def connect(self) -> AbstractContextManager[Connection]: ...
+    def connect(self) -> AbstractContextManager[Connection]:
+        raise NotImplementedError
 
     def session(self, job: str | None = None) -> AbstractContextManager["Session"]:
         """With the master that has the job."""
+        raise NotImplementedError
 
     def close(self) -> None:
         """Let go of whatever is held between jobs."""
