@@ -31,6 +31,7 @@ cdef class Merger:
     cdef readonly object hottest_key
 
     def __init__(self, list runs, bytes low, bytes high, grouping, scratch):
+        drop_kept_arena()  # a merge may need the memory
         self.runs = runs
         self.blocks = [None] * len(runs)
         self.low = low

@@ -3,23 +3,6 @@
 # A slot is 32 bits of hash over a 32-bit reference, which counts 8-byte words into the arena.
 # Slots are placed by the hash's top bits, so growing reads and writes them in order.
 
-from posix.mman cimport MAP_ANON, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
-
-cdef extern from *:
-    """
-    #include <sys/mman.h>
-    static inline void prefer_huge_pages(void* start, size_t size) {
-    #ifdef MADV_HUGEPAGE
-        madvise(start, size, MADV_HUGEPAGE);
-    #endif
-    }
-    #ifndef MAP_NORESERVE
-    #define MAP_NORESERVE 0
-    #endif
-    """
-    void prefer_huge_pages(void*, size_t)
-    enum: MAP_NORESERVE
-
 cdef struct Entry:  # followed by the key and, if it is SPELLED, a uint32 size and its spelling
     int64_t total  # the part of a sum that is machine-sized ints
     uint64_t weight  # with SPELLED
@@ -46,25 +29,11 @@ cdef enum:
     FIRST_SLOT_BITS = 12
     LARGE_SLOT_BITS = 22
     LARGEST_CHUNK = 8192
-    SMALL_PAGES_BYTES = 1 << 20
     PADDING = 16
 
 cdef uint64_t SPELLED = <uint64_t>1 << 63
 cdef uint8_t[2 * PADDING] ONES_THEN_ZEROS
 memset(ONES_THEN_ZEROS, 0xFF, PADDING)
-
-
-cdef void* map_pages(size_t size) except NULL:
-    """Zeroed memory that costs nothing until it is touched, and goes back whole when freed."""
-    cdef void* pages = mmap(
-        NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0
-    )
-    if pages == MAP_FAILED:
-        raise MemoryError
-    # Random access to a large table misses the TLB as much as the cache. A small one stays small.
-    if size > SMALL_PAGES_BYTES:
-        prefer_huge_pages(<uint8_t*>pages + SMALL_PAGES_BYTES, size - SMALL_PAGES_BYTES)
-    return pages
 
 
 cdef inline size_t slot_bytes(Table* table) noexcept:
@@ -74,7 +43,7 @@ cdef inline size_t slot_bytes(Table* table) noexcept:
 cdef int open_table(Table* table, size_t arena_size) except -1:
     table.slot_bits = FIRST_SLOT_BITS
     table.slots = <uint64_t*>map_pages(slot_bytes(table))
-    table.arena = <uint8_t*>map_pages(arena_size)
+    table.arena = take_arena(arena_size)
     table.arena_size = arena_size
     table.items_size = (arena_size // sizeof(Entry) + 1) * sizeof(SortItem)
     table.items = <SortItem*>map_pages(table.items_size)
@@ -87,7 +56,7 @@ cdef void close_table(Table* table) noexcept:
     if table.slots != NULL:
         munmap(table.slots, slot_bytes(table))
     if table.arena != NULL:
-        munmap(table.arena, table.arena_size)
+        leave_arena(table.arena, table.arena_size, table.used)
     if table.items != NULL:
         munmap(table.items, table.items_size)
     table.slots = NULL
@@ -250,6 +219,8 @@ cdef inline int append_value(Table* table, Entry* entry, Span value) except -1:
 cdef int sort_entries(Table* table) except -1:
     """Put the items in order. After this, the table can only be read through them."""
     cdef size_t spare_size = (table.entries + 1) * sizeof(SortItem)
+    if spare_size <= slot_bytes(table):
+        return sort_items(table.items, <SortItem*>table.slots, table.entries)
     munmap(table.slots, slot_bytes(table))
     table.slots = NULL
     cdef SortItem* spare = <SortItem*>map_pages(spare_size)
