@@ -1,5 +1,7 @@
 """The reduce side of a task: its slices, merged and sent through the user's function."""
 
+import os
+import sys
 from collections.abc import Generator
 from typing import Any
 
@@ -11,12 +13,22 @@ from cartwheel.engine.reduction import Reduction
 from cartwheel.engine.runs import DamagedRun, read_blocks
 from cartwheel.engine.trail import Trail
 from cartwheel.model.failures import Failed, RunsLost
+from cartwheel.model.limits import MiB
 from cartwheel.model.tasks import Groups, LocalAssignment, Shuffle, Slice
+
+_AHEAD_BYTES = 4 * MiB
+
+
+def _ask_ahead(descriptor: int, part: Slice) -> None:
+    """A merge takes a little of each slice in turn, and would wait for the disk each time."""
+    if (size := part.end - part.start) > READ_BUFFER_BYTES and sys.platform == "linux":
+        os.posix_fadvise(descriptor, part.start, min(size, _AHEAD_BYTES), os.POSIX_FADV_WILLNEED)
 
 
 def blocks_of(part: Slice, meter: Meter) -> Generator[bytes]:
     try:
         with open(part.path, "rb", READ_BUFFER_BYTES) as file:
+            _ask_ahead(file.fileno(), part)
             for block in read_blocks(file, part.start, part.end):
                 meter.read_bytes += len(block)
                 yield block
