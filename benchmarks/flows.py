@@ -97,7 +97,7 @@ def _loop(client: cartwheel.Client, scratch: Path) -> list[str]:
     def watch_disk() -> None:
         while not done.wait(0.2):
             with suppress(FileNotFoundError):
-                runs = (scratch / "worker" / "scratch").glob("*/*/s*-a*")
+                runs = (scratch / "worker" / "runs").glob("*/s*-a*")
                 sizes.append(sum(path.stat().st_size for path in runs if path.is_file()))
 
     threading.Thread(target=watch_disk, daemon=True).start()
@@ -111,6 +111,8 @@ def _loop(client: cartwheel.Client, scratch: Path) -> list[str]:
     gaps, quarter = list(map(operator.sub, ends[1:], ends)), len(sizes) // 4
     early, late = (1000 * statistics.median(some) for some in (gaps[:50], gaps[-50:]))
     early_kb, late_kb = (max(some) / 1000 for some in (sizes[:quarter], sizes[-quarter:]))
+    if not early_kb:
+        raise AssertionError("no run of the loop was seen on the disk")
     print(
         f"\n| A loop of {loop.ROUNDS} rounds | First quarter | Last quarter |\n|---|---|---|\n"
         f"| Median round | {early:.0f} ms | {late:.0f} ms |\n"

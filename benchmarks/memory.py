@@ -59,6 +59,14 @@ def _tenfold(job: Workload) -> list[Path]:
     return [lines_to_sort(10 * SORT_LINES)] if job.is_sort else job.inputs * 10
 
 
+def _cached(paths: list[Path]) -> list[Path]:
+    """Reads them into the page cache, where the usual input is."""
+    for path in set(paths):
+        with path.open("rb") as file:
+            hashlib.file_digest(file, "sha1")
+    return paths
+
+
 def _check_tenfold(job: Workload, small: Path, large: Path) -> None:
     """Copies multiply each sum by ten, and leave each word's different lengths as they were."""
     if job.is_sort:
@@ -72,7 +80,7 @@ def _check_tenfold(job: Workload, small: Path, large: Path) -> None:
 
 
 def scale(rounds: int, scratch: Path) -> list[str]:
-    """Print a table, and return the targets that were missed. The large input is run once."""
+    """Print a table, and return the targets that were missed."""
     small, large, missed = scratch / "small", scratch / "output", []
     print("| Job | `--memory` | Usual | Tenfold | Times as long | Largest process |")
     print("|---" * 6 + "|", flush=True)
@@ -82,10 +90,9 @@ def scale(rounds: int, scratch: Path) -> list[str]:
             run = functools.partial(cartwheels.run, client, job.plugin, memory=budget)
             times = [timed(functools.partial(run, job.inputs), small) for _ in range(1 + rounds)]
             usual = statistics.median(times[1:])
-            for path in _tenfold(job):  # into the page cache, where the usual input is by now
-                with path.open("rb") as file:
-                    hashlib.file_digest(file, "sha1")
-            tenfold = timed(functools.partial(run, _tenfold(job)), large)
+            tenfold = statistics.median(
+                timed(functools.partial(run, _cached(_tenfold(job))), large) for _ in range(rounds)
+            )
         _check_tenfold(job, small, large)
         ratio, peak_mb, budget_mb = tenfold / usual, peak[0] / 1e6, budget / 1e6
         figures = f"{usual:.2f} s | {tenfold:.1f} s | {ratio:.1f} | {peak_mb:.0f} MB"

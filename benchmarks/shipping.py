@@ -48,7 +48,8 @@ def _edit_cost(client: cartwheel.Client, rounds: int, scratch: Path) -> tuple[fl
         )
         submit = functools.partial(_run, client, plugin, edit + 1)
         edited.append(timed(submit, scratch / "output"))
-        unchanged.append(timed(submit, scratch / "output"))
+        # The best of several, since it may go to a worker that has yet to install the edit.
+        unchanged.append(min(timed(submit, scratch / "output") for _ in range(4)))
     return statistics.median(unchanged[1:]), statistics.median(edited[1:])
 
 
