@@ -231,14 +231,19 @@ def _named_module(module: str, code: list[str]) -> str:
 
 
 def _default_module(name: str, jobs: tuple[str, ...], code: list[str]) -> str:
+    # A package stands for the whole plugin only if no job lies outside it.
+    is_one_package = len({job.partition(".")[0] for job in jobs}) <= 1
     usual = [
         _dotted(member)
         for member in code
-        if member == "plugin.py" or member.partition("/")[2] in ("plugin.py", "__init__.py")
+        if member == "plugin.py"
+        or (is_one_package and member.partition("/")[2] in ("plugin.py", "__init__.py"))
     ]
     chosen = [module for module in usual if module in jobs] or list(jobs) or usual
     # A plugin.py goes before the __init__.py around it, and one at the top before any deeper.
-    plugin_files = sorted((m for m in chosen if m.rpartition(".")[2] == "plugin"), key=len)
+    plugin_files = sorted(
+        (m for m in chosen if m in usual and m.rpartition(".")[2] == "plugin"), key=len
+    )
     if len(chosen) == 1 or len(plugin_files) == 1 or "plugin" in plugin_files:
         return (plugin_files or chosen)[0]
     if jobs:

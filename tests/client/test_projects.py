@@ -88,6 +88,14 @@ def wheel(index):
     return write_wheel(".", "jobs", "1", files, requires=["lib", "unwanted; extra == 'dev'"])
 
 
+@pytest.mark.parametrize("deeper", ["old/plugin.py", "old/__init__.py", "old/older/plugin.py"])
+def test_a_sub_folders_job_does_not_silently_win(inline, write, deeper):
+    for name in ("job.py", deeper):
+        write(f"folder/{name}", reporting("1"))
+    with pytest.raises(cartwheel.JobRefused, match=r"several jobs.*job, old"):
+        said(inline, "folder")
+
+
 def test_a_wheel_with_several_jobs_needs_one_named(local, wheel):
     assert (said(local, f"{wheel}:jobs.two"), said(local, f"{wheel}:one")) == ("1", 1)
     with pytest.raises(cartwheel.JobRefused, match=r"several jobs.*jobs.one, jobs.two"):
