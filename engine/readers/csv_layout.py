@@ -156,10 +156,11 @@ class _Sample:
         if rivals:
             is_clear = heads_numbers and (is_set_off or all(map(self._is_prose, rivals)))
         else:
-            # A file of one column may have any other separator in its cells, but no bare comma.
+            # The cells of a sole column may hold any separator, but commas only as in prose.
             is_bare = self._delimiter == "," and len(self.rows[0]) == 1
             is_phrase = self._delimiter != "|" and " " in self.rows[0][0].strip()
-            is_clear = heads_numbers or is_set_off or is_bare or is_phrase
+            is_title = (is_bare or is_phrase) and not self._is_prose(index)
+            is_clear = heads_numbers or is_set_off or is_title
         if is_clear and not any(map(_is_number, self.rows[index])):
             return None
         return self._either([0, *rivals][-1], index)

@@ -153,6 +153,8 @@ def test_layouts(content, options, expected):
         ("A b,a_B\n1,2\n", {"columns": ["ab"]}, "two columns named 'ab'"),
         ("a;b,c\n1;2,3\n", {}, "line 1 may be separated by ',' or by ';'"),
         ("tags\na|b\nc|d\n", {}, "line 1 may be the header, or a title"),
+        ("name\nSmith, Al\nDoe, Jo\nRoe, Bo\n", {}, "line 1 may be the header, or a title"),
+        ("full name\nSmith; Al\nDoe; Jo\nRoe; Bo\n", {}, "line 1 may be the header, or a title"),
         ("name,\nbob,x\nal,y\n", {}, "line 1 may be the header, or a title"),
         ("a,b,c\nbob,none\nal,3\ncy,4\n", {}, "line 1 may be the header, or a title"),
         ("Made,2024-03-04\nname,n\nx,1\n", {}, "line 1 may be the header, or a title"),
