@@ -58,7 +58,7 @@ def written_for(job: str, output: str | None, named: str | None, overwrite: bool
         _check_stdout(is_binary=bool(compression) or format == "parquet")
     else:
         own_format, own_compression = _suffixes(os.path.basename(output.rstrip("/")))
-        is_folder = not (own_format or own_compression)
+        is_folder = output.endswith("/") or not (own_format or own_compression)
         if not is_folder and compression not in (None, own_compression):
             raise Refused(f"the format is {named}, so the output's name must end in .{compression}")
         format, compression = format or own_format, compression or own_compression

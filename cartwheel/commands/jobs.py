@@ -41,6 +41,8 @@ def jobs(search: str, limit: int, as_json: bool, cluster: str | None) -> None:
         print(json.dumps(list(map(asdict, lines)), indent=1))
     else:
         show_jobs(lines)
+        if len(lines) == limit:
+            click.echo(f"These are the newest {limit}. --limit lists more.", err=True)
 
 
 @click.command()

@@ -41,7 +41,7 @@ def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ..
 )
 @common.env
 @click.option("--name", metavar="NAME", help="The job's name. Default: the plugin's.")
-@click.option("--maps", metavar="N", type=int, help="How many map tasks. Default: by input size.")
+@click.option("--maps", metavar="N", type=int, help="The most map tasks. Default: by input size.")
 @click.option(
     "--reducers", metavar="N", type=int, help="How many reduce tasks. Default: by shuffle size."
 )

@@ -56,7 +56,7 @@ def jsonable(item: Any) -> Any:
         return jsonable(list(item) if item.ndim else item[()])
     raise PluginError(
         f"a {type_name(item)} cannot be written as text: {brief(item)}. "
-        "Convert it to a str, number, date, list or dict"
+        "Convert it to a str, int, float, date, list or dict"
     )
 
 

@@ -245,3 +245,8 @@ def test_an_edit_that_hides_itself_still_fails_the_job(client, write):
     params = {"path": os.path.abspath(write("text", "a"))}
     with pytest.raises(cartwheel.JobFailed, match="text changed after the job was submitted"):
         client.submit(write("job.py", source), "text", params=params)
+
+
+def test_a_slash_at_the_end_makes_any_output_a_folder(inline):
+    inline.submit(*emitting([("a", 1)]), output="out.csv/")
+    assert Path("out.csv/part-00000.csv").read_text() == "key,value\na,1\n"
