@@ -171,7 +171,7 @@ class Links:
         self.attached: dict[str, WorkerLink] = {}
         self.problems: dict[str, str] = {}
         self.any_attached, self.superseded = asyncio.Event(), asyncio.Event()
-        self._attaching, self._tables = asyncio.Event(), RunTables()
+        self._attaching, self._tables = asyncio.Event(), RunTables(epoch)
         self._offered: dict[str, Member] = {}
         self._keepers: dict[str, asyncio.Task[None]] = {}
 

@@ -17,14 +17,16 @@ _TABLES_KEPT = 32
 class RunTables:
     """The scheduler hands out the very same tuple for as long as a stage's input is the same."""
 
-    def __init__(self) -> None:
+    def __init__(self, epoch: int) -> None:
+        self._epoch = epoch
         self._numbers = itertools.count()
         self._encoded: OrderedDict[int, tuple[tuple[RunRef, ...], int, RunTable]] = OrderedDict()
 
     def table_of(self, runs: tuple[RunRef, ...]) -> tuple[int, RunTable]:
         if id(runs) not in self._encoded:
             sealed = rpc.seal(Shuffle(runs, (), ALL_KEYS, number := next(self._numbers)))
-            self._encoded[id(runs)] = runs, number, RunTable(job=runs[0].attempt.job, runs=sealed)
+            table = RunTable(job=runs[0].attempt.job, runs=sealed, epoch=self._epoch)
+            self._encoded[id(runs)] = runs, number, table
             if len(self._encoded) > _TABLES_KEPT:
                 self._encoded.popitem(last=False)
         self._encoded.move_to_end(id(runs))

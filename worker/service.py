@@ -153,6 +153,7 @@ class WorkerService(WorkerServicer):
         await write(outcome)
 
     async def PutRuns(self, request: RunTable, context: rpc.Context) -> Empty:
+        await self._check_epoch(request.epoch, context)
         self._outputs.add_table(request.job, rpc.unseal(request.runs, Shuffle))
         return Empty()
 

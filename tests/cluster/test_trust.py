@@ -13,7 +13,7 @@ from cartwheel.cluster.tls import MEMBER_NAME, create_key, key_path, load_key
 from cartwheel.model.failures import Refused
 from cartwheel.proto.common_pb2 import WheelChunk, WheelName, WheelNames
 from cartwheel.proto.common_pb2_grpc import WheelsStub
-from cartwheel.proto.worker_pb2 import Epoch, ReleaseRequest
+from cartwheel.proto.worker_pb2 import Epoch, ReleaseRequest, RunTable
 from cartwheel.proto.worker_pb2_grpc import WorkerStub
 from tests.harness import cartwheel_command
 
@@ -74,6 +74,7 @@ def test_a_worker_refuses_an_older_epoch(shared_cluster):
         worker, stale = WorkerStub(channel), grpc.StatusCode.FAILED_PRECONDITION
         assert status_of(lambda: next(worker.Attach(Epoch(epoch=1)))) == stale
         assert status_of(lambda: worker.Release(ReleaseRequest(epoch=1, job="any"))) == stale
+        assert status_of(lambda: worker.PutRuns(RunTable(epoch=1, job="any"))) == stale
 
 
 def test_servers_listen_on_loopback_and_do_not_share_a_port(address, shared_cluster):
