@@ -41,14 +41,15 @@ cdef inline size_t slot_bytes(Table* table) noexcept:
 
 
 cdef int open_table(Table* table, size_t arena_size) except -1:
-    table.slot_bits = FIRST_SLOT_BITS
-    table.slots = <uint64_t*>map_pages(slot_bytes(table))
+    close_table(table)  # in case the last try ran out of memory
+    table.used = 8  # reference 0 means none
+    table.entries = 0
     table.arena = take_arena(arena_size)
     table.arena_size = arena_size
     table.items_size = (arena_size // sizeof(Entry) + 1) * sizeof(SortItem)
     table.items = <SortItem*>map_pages(table.items_size)
-    table.used = 8  # reference 0 means none
-    table.entries = 0
+    table.slot_bits = FIRST_SLOT_BITS
+    table.slots = <uint64_t*>map_pages(slot_bytes(table))  # last, since it marks the table as open
     return 0
 
 

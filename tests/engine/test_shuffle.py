@@ -398,3 +398,10 @@ def test_a_folded_key_that_is_not_utf8_is_refused(kernel):
     run = mapped(kernel, [("a", 1), ("b\udc80", 1)], grouping := grouping_of(Sum), 1 << 26)
     with pytest.raises(PluginError, match="lone surrogate"):
         merger(kernel, [run], grouping).reduce(None, kernel.TextWriter(len, True))
+
+
+def test_a_table_that_cannot_be_opened_fails_each_time():
+    grouper = native.Grouper(Grouping(), 1 << 60, None, None)
+    for key in range(200):
+        with pytest.raises(MemoryError):
+            grouper.add(key, 1)
