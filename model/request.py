@@ -24,7 +24,9 @@ JOB_ID = r"\d{8}-\d{6}-[0-9a-f]{12}"
 
 def new_job_id() -> str:
     """Ids sort by time."""
-    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(6)}"
+    seconds, fraction = divmod(time.time_ns(), 10**9)
+    moment = time.strftime("%Y%m%d-%H%M%S", time.gmtime(seconds))
+    return f"{moment}-{fraction * 16**4 // 10**9:04x}{secrets.token_hex(4)}"
 
 
 @message
