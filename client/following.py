@@ -160,5 +160,5 @@ class Follower:
                 return
         raise CartwheelError(
             f"the job's master was lost, and none has come in {LIMITS.no_master_s:.0f} s. "
-            f"When one is up, run `cartwheel wait {job}`, or `cartwheel resume {job}`"
+            f"On Consul, when one is up, run `cartwheel wait {job}`, or `cartwheel resume {job}`"
         )

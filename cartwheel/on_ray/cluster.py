@@ -1,5 +1,6 @@
 """Places, restarts and scales the actors, and tells the master where its workers are."""
 
+import atexit
 import logging
 import os
 import secrets
@@ -22,7 +23,7 @@ from cartwheel.client.session import Session
 from cartwheel.cluster.addresses import parse_address
 from cartwheel.cluster.discovery import Member
 from cartwheel.cluster.pythons import described_interpreter, named_pythons
-from cartwheel.cluster.tls import new_key
+from cartwheel.cluster.tls import ClusterKey, new_key
 from cartwheel.model.failures import Refused
 from cartwheel.model.files import LocalFiles, Sight
 from cartwheel.model.limits import LIMITS
@@ -36,6 +37,7 @@ _GCS_PORT = 6379
 # On a smaller cluster, a whole CPU for the master would cost more than it uses.
 _CPUS_FOR_A_MASTERS_OWN = 16
 _TURN_S = 0.1
+_STARTS_TRIED = 3
 
 
 @dataclass(eq=False)
@@ -63,9 +65,9 @@ class RayCluster(Cluster):
         self._master: _Actor | None = None
         self._workers: list[_Actor] = []
         self._status = ClusterStatus(0, 0, (), {})
-        self._users = self._cpus = 0
+        self._users = self._cpus = self._failed_starts = 0
         self._trouble: str | None = None
-        self._is_closing = self._owns_ray = False
+        self._is_closing = False
 
     @contextmanager
     def connect(self) -> Iterator[Session]:
@@ -95,16 +97,18 @@ class RayCluster(Cluster):
 
     def close(self) -> None:
         self._is_closing = True
+        atexit.unregister(self.close)
         if self._thread is not None:
             self._thread.join(LIMITS.stop_s)
             for handle in [self._keeper, *(actor.handle for actor in self._actors())]:
                 with suppress(Exception):  # Ray may be gone already
+                    _check_joined()
                     ray.kill(handle)
-        if self._owns_ray:
-            ray.shutdown()
+        _membership.leave(self)
 
     def _begin(self) -> None:
-        self._owns_ray = self._owns_ray or _join(self._address)
+        _membership.join(self, self._address)
+        atexit.register(self.close)  # which then comes before Ray's own
         ray.cloudpickle.register_pickle_by_value(node)
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         described = ray.get(
@@ -147,33 +151,36 @@ class RayCluster(Cluster):
         return _Actor(handle, role, handle.address.remote())
 
     def _look_after(self) -> None:
-        scaler, watcher, watched = Scaler(), None, None
+        scaler, watcher = Scaler(), _Watcher(self._key)
         try:
             while not self._is_closing:
+                _check_joined()
                 calls = {actor.call: actor for actor in self._actors()}
                 for call in ray.wait(list(calls), num_returns=len(calls), timeout=0)[0]:
                     self._go_on(calls[call])
-                if self._master and (member := self._master.member):
-                    if member != watched:
-                        watcher, watched = Session(member.address, self._key), member
-                    with suppress(Refused):
-                        assert watcher is not None
-                        self._status = watcher.status()
-                        self._scale(scaler)
+                if self._master and (status := watcher.status_of(self._master.member)):
+                    self._status = status
+                    self._scale(scaler)
                 with self._changed:
                     self._changed.notify_all()
                 time.sleep(_TURN_S * (1 + len(self._workers) / 50))
         except Exception as error:
             with self._changed:
-                self._trouble = self._trouble or f"the Ray cluster was lost ({error})"
+                is_explained = isinstance(error, Refused)
+                self._trouble = (
+                    str(error) if is_explained else f"the Ray cluster was lost ({error})"
+                )
                 self._changed.notify_all()
 
     def _go_on(self, actor: _Actor) -> None:
         try:
             answer = ray.get(actor.call)
         except ray.exceptions.RayTaskError as error:
-            self._trouble = f"Cartwheel's {actor.role} cannot start on Ray:\n{error.cause}"
-            raise
+            self._count_failed_start(actor.role, error.cause)
+            if actor is not self._master:  # another may find a better node
+                self._remove(actor)
+                return
+            answer = None
         except ray.exceptions.RayError:  # its process or node has gone, and Ray is placing it anew
             answer = None
         if actor.step == "draining":
@@ -190,8 +197,17 @@ class RayCluster(Cluster):
             actor.step, actor.call = "up", actor.handle.start.remote(settings, self._archives)
         else:
             workers = [list(vars(w.member).values()) for w in self._workers if w.member]
+            if actor.member is None:
+                self._failed_starts = 0
             actor.member = Member(*answer)
             actor.call = actor.handle.exchange.remote(workers if actor is self._master else None)
+
+    def _count_failed_start(self, role: str, cause: object) -> None:
+        """While one worker is up, jobs go on without the others."""
+        if role == "master" or not any(worker.member for worker in self._workers):
+            self._failed_starts += 1
+            if self._failed_starts >= _STARTS_TRIED:
+                raise Refused(f"Cartwheel's {role} cannot start on Ray, {cause}")
 
     def _scale(self, scaler: Scaler) -> None:
         staying = [worker for worker in self._workers if worker.step != "draining"]
@@ -212,6 +228,34 @@ class RayCluster(Cluster):
     def _remove(self, worker: _Actor) -> None:
         self._workers.remove(worker)
         ray.kill(worker.handle)
+
+
+class _Watcher:
+    """Asks each master in turn how its work stands."""
+
+    def __init__(self, key: ClusterKey) -> None:
+        self._key = key
+        self._sessions: dict[Member, Session] = {}
+        self._has_answered, self._up_since = False, 0.0
+
+    def status_of(self, master: Member | None) -> ClusterStatus | None:
+        """Raises Refused if no master has ever answered, though one has been up for a while."""
+        if master is None:
+            return None
+        if master not in self._sessions:
+            self._sessions = {master: Session(master.address, self._key)}
+            self._up_since = time.monotonic()
+        try:
+            status = self._sessions[master].status()
+        except Refused:
+            if self._has_answered or time.monotonic() - self._up_since < LIMITS.stop_s:
+                return None
+            raise Refused(
+                f"Cartwheel's master on Ray, at {master.address}, cannot be reached from here. "
+                "A tunnel to Ray's own port is not enough: run this through `ray job submit`"
+            ) from None
+        self._has_answered = True
+        return status
 
 
 class _RaySession(Session):
@@ -252,10 +296,40 @@ def _cpus() -> int:
     return int(ray.cluster_resources().get("CPU", 0))
 
 
-def _join(address: str) -> bool:
-    """Whether it had to. Ray itself would try an address that does not answer for minutes."""
-    if ray.is_initialized():
-        return False
+class _Membership:
+    """A process joins Ray only once. If a client did that, the last client leaves again."""
+
+    def __init__(self) -> None:
+        self._turn = threading.Lock()
+        self._clients: set[RayCluster] = set()
+        self._is_ours = False
+
+    def join(self, client: RayCluster, address: str) -> None:
+        with self._turn:
+            if not ray.is_initialized():
+                _join(address)
+                self._is_ours = True
+            self._clients.add(client)
+
+    def leave(self, client: RayCluster) -> None:
+        with self._turn:
+            self._clients.discard(client)
+            if self._is_ours and not self._clients:
+                self._is_ours = False
+                ray.shutdown()
+
+
+_membership = _Membership()
+
+
+def _check_joined() -> None:
+    """Any other call would have Ray start a new cluster on this machine."""
+    if not ray.is_initialized():
+        raise Refused("this process has left Ray. Close this Client, and submit again")
+
+
+def _join(address: str) -> None:
+    """Ray itself would try an address that does not answer for minutes."""
     known = address or os.environ.get("RAY_ADDRESS", "").removeprefix("auto")
     with suppress(OSError):
         sessions = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), "ray")
@@ -270,4 +344,3 @@ def _join(address: str) -> bool:
             f"cannot join Ray{f' at {known}' * bool(known)} ({error}). Name a running cluster, "
             "as ray:HOST:6379 from one of its nodes or ray://HOST:10001 from outside"
         ) from None
-    return True

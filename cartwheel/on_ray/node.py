@@ -71,6 +71,7 @@ class Host:
 
     def start(self, settings: dict[str, Any], archives: list[bytes]) -> Any:
         """Returns the new member. Raises RuntimeError with what it said, if it does not come up."""
+        self.hold()  # in case this process is killed while it unpacks
         lock, library = self._locked_folder(), self._folder / "library"
         with (self._folder / "unpacking").open("w") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
@@ -80,7 +81,8 @@ class Host:
         log = self._start(lock, [sys.executable, "-I", "-S", "-c", _SERVER, str(library)])
         self._send(settings | {"home": str(self._folder)})
         if not (line := self._said.get()):
-            raise RuntimeError(log.read_text(errors="replace")[-2000:])
+            last_words = log.read_text(errors="replace")[-2000:] or "it was killed"
+            raise RuntimeError(f"on {settings['host']}: {last_words}")
         self._member = json.loads(line)
         return self._member
 

@@ -39,6 +39,15 @@ with cartwheel.Client("ray") as ray, cartwheel.Client("local") as local:
     assert rows(ray) == rows(local)
     print(*ray.submit("python.py", "text").results(), file=open("python", "w"))
 """
+# The first to join Ray closes first, and the last is never closed.
+TWO_CLIENTS = """
+import sys, cartwheel
+
+first, second = (cartwheel.Client(sys.argv[1]) for _ in range(2))
+assert first.jobs() == second.jobs() == []
+first.close()
+print("rows:", len(list(second.submit(sys.argv[2], "numbers").results())))
+"""
 # Each host has its own disk, where a task leaves a mark and waits for the test.
 HELD = """
 import os, time
@@ -106,6 +115,10 @@ def servers_on(site, host):
             command = " ".join((process := psutil.Process(number)).cmdline())
             found += [process] * any(mark in command for mark in ("/cartwheel-", "CartwheelHost"))
     return found
+
+
+def is_server(process):
+    return "".join(process.cmdline()[4:5]).startswith("import sys")
 
 
 def wait_until_nothing_stays(site):
@@ -178,7 +191,7 @@ def test_a_job_outlives_a_node_and_its_master_and_uses_a_new_node(site):
         wait_for(lambda: all((node.disk / "arrived").exists() for node in site.nodes.values()))
         site.network.power_off(site.nodes.pop("one"))
         for process in servers_on(site, site.ray.head):
-            if "".join(process.cmdline()[4:5]).startswith("import sys"):
+            if is_server(process):
                 process.kill()
         site.nodes["late"] = site.ray.add_node("late", python=site.python)
         wait_for((site.nodes["late"].disk / "arrived").exists)
@@ -187,6 +200,24 @@ def test_a_job_outlives_a_node_and_its_master_and_uses_a_new_node(site):
         said = client.communicate()[0]
     assert "0\t1305\n1\t1335\n2\t1365\n" in said
     assert "lines = 90" in said
+    wait_until_nothing_stays(site)
+
+
+def test_a_client_outlives_another_and_a_worker_that_is_killed_as_it_starts(site):
+    def kill_a_new_worker():
+        for node in site.nodes.values():
+            for process in servers_on(site, node):
+                with suppress(psutil.Error):
+                    if is_server(process):
+                        process.kill()
+                        return True
+        return False
+
+    command = [sys.executable, "-c", TWO_CLIENTS, f"ray:{site.ray.address}", WORDCOUNT]
+    with site.on_head(*command) as client:
+        wait_for(kill_a_new_worker)
+        said = client.communicate()[0]
+    assert (client.returncode, said.splitlines()[-1]) == (0, "rows: 90"), said
     wait_until_nothing_stays(site)
 
 
