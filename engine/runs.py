@@ -17,13 +17,17 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import IO, Any
 
-from cartwheel.engine.kernel import crc32, read_pairs, routing_key_at
+from cartwheel.engine.kernel import crc32, joined_blocks, read_pairs, routing_key_at
 from cartwheel.engine.meter import Meter
 from cartwheel.model.limits import LIMITS, KiB
 from cartwheel.model.tasks import KeyRange
 
 MAGIC = b"CWRUN001"
 BUFFER_BYTES = 256 * KiB
+
+# What has been read is how a task tells its progress.
+_LEAST_STRIDES = 32
+_MOST_STRIDE_BYTES = 64 * KiB
 
 _BLOCK_HEADER = struct.Struct("<II")
 _OFFSET = struct.Struct("<Q")
@@ -39,18 +43,28 @@ def framed(block: bytes) -> bytes:
 
 
 def read_blocks(file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
-    """The verified blocks in [start, end). Nobody else may move the file's position."""
-    file.seek(start)
-    read, unpack, header_size = file.read, _BLOCK_HEADER.unpack, _BLOCK_HEADER.size
+    """The verified blocks in [start, end), with neighbours joined where there are many."""
+    stride = min((end - start) // _LEAST_STRIDES, _MOST_STRIDE_BYTES)
     while start < end:
-        try:
-            size, checksum = unpack(read(header_size))
-        except struct.error:
-            raise DamagedRun("it is cut short") from None
-        start += header_size + size
-        if not size or start > end or crc32(block := read(size)) != checksum:
-            raise DamagedRun("a block does not match its checksum")
-        yield block
+        file.seek(start)
+        records, size = joined_blocks(file.read(min(stride, end - start)))
+        if not size:  # the next one is longer than that, or damaged
+            records = _read_block(file, start, end)
+            size = _BLOCK_HEADER.size + len(records)
+        start += size
+        yield records
+
+
+def _read_block(file: IO[bytes], start: int, end: int) -> bytes:
+    file.seek(start)
+    try:
+        size, checksum = _BLOCK_HEADER.unpack(file.read(_BLOCK_HEADER.size))
+    except struct.error:
+        raise DamagedRun("it is cut short") from None
+    fits = 0 < size <= end - start - _BLOCK_HEADER.size
+    if not fits or crc32(block := file.read(size)) != checksum:
+        raise DamagedRun("a block does not match its checksum")
+    return block
 
 
 def read_pair_blocks(file: IO[bytes], start: int, end: int) -> Iterator[list[tuple[Any, Any]]]:
@@ -126,7 +140,7 @@ class Run:
         start, end = self._offset(number), self._offset(number + 1)
         if start >= end:
             raise DamagedRun("its index is not valid")
-        return next(read_blocks(io.BytesIO(self._read(start, end - start)), 0, end - start))
+        return _read_block(io.BytesIO(self._read(start, end - start)), 0, end - start)
 
     def _offset(self, number: int) -> int:
         offset: int = _OFFSET.unpack(self._read(self._index_at + _OFFSET.size * number, 8))[0]

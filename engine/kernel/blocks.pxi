@@ -24,6 +24,28 @@ cdef inline object decoded_key(Record* record, bint routed):
     return take_key(&source, 0)
 
 
+def joined_blocks(bytes data not None):
+    cdef Span whole = span_of(data)
+    cdef Span block
+    cdef size_t at = 0, taken = 0, length = 0
+    while taken + 8 <= whole.size:
+        block = span(whole.data + taken + 8, <uint32_t>load8(whole.data + taken))
+        if not 0 < block.size <= whole.size - taken - 8:
+            break
+        if <uint64_t>crc_of(block, 0) != load8(whole.data + taken) >> 32:
+            break
+        taken += 8 + block.size
+        length += block.size
+    joined = PyBytes_FromStringAndSize(NULL, length)
+    cdef uint8_t* out = <uint8_t*>span_of(joined).data
+    while at < taken:
+        length = <uint32_t>load8(whole.data + at)
+        memcpy(out, whole.data + at + 8, length)
+        out += length
+        at += 8 + length
+    return joined, taken
+
+
 def routing_key_at(bytes block, size_t offset):
     cdef Span rest = span_of(block)
     cdef size_t size = rest.size

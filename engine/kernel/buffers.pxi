@@ -9,6 +9,8 @@ cdef struct Buffer:
     size_t size
     size_t capacity
 
+cdef Bytes NO_NULS = <Bytes>b"four"
+
 
 cdef inline Span span(Bytes data, size_t size) noexcept:
     cdef Span result
@@ -75,29 +77,36 @@ cdef inline uint32_t copy4(uint8_t* target, Bytes source, size_t at) noexcept:
     return (word - 0x01010101U) & ~word & 0x80808080U
 
 
-cdef inline bint copy_short(uint8_t* target, Span source) noexcept:
-    """Up to 16 bytes, in copies that overlap: a branch on a word's length is mispredicted.
+cdef inline uint32_t copy_4_to_16(uint8_t* target, Bytes source, size_t size) noexcept:
+    """In copies that overlap, since a branch on a word's length is mispredicted."""
+    cdef size_t step = size >> 3 << 2
+    return (
+        copy4(target, source, 0) | copy4(target, source, step)
+        | copy4(target, source, size - 4 - step) | copy4(target, source, size - 4)
+    )
 
-    Returns whether there is a NUL among them.
-    """
-    cdef Bytes data = source.data
-    cdef size_t size = source.size, step = size >> 3 << 2
-    if size >= 4:
-        return (
-            copy4(target, data, 0) | copy4(target, data, step)
-            | copy4(target, data, size - 4 - step) | copy4(target, data, size - 4)
-        ) != 0
-    if size == 0:
-        return False
-    target[0], target[size >> 1], target[size - 1] = data[0], data[size >> 1], data[size - 1]
-    return (data[0] == 0) | (data[size >> 1] == 0) | (data[size - 1] == 0)
+
+cdef inline bint copy_1_to_3(uint8_t* target, Bytes source, size_t size) noexcept:
+    cdef uint8_t first = source[0], middle = source[size >> 1], last = source[size - 1]
+    target[0], target[size >> 1], target[size - 1] = first, middle, last
+    return (first == 0) | (middle == 0) | (last == 0)
+
+
+cdef inline bint copy_word(uint8_t* target, Span source) noexcept:
+    """1 to 16 bytes, with no branch at all. It writes at least 4, and says if it met a NUL."""
+    cdef Bytes choices[2]
+    choices[0], choices[1] = NO_NULS, source.data
+    cdef uint32_t nuls = copy_4_to_16(target, choices[source.size >= 4], max(source.size, 4U))
+    return (nuls != 0) | copy_1_to_3(target, source.data, source.size)
 
 
 cdef inline void copy(uint8_t* target, Span source) noexcept:
     if source.size > 16:
         memcpy(target, source.data, source.size)
-    else:
-        copy_short(target, source)
+    elif source.size >= 4:
+        copy_4_to_16(target, source.data, source.size)
+    elif source.size:
+        copy_1_to_3(target, source.data, source.size)
 
 
 cdef inline int put(Buffer* buffer, Span source) except -1:

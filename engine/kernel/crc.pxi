@@ -26,12 +26,14 @@ cdef extern from *:
     uint32_t crc_byte_step(uint32_t, uint32_t)
 
 
-def _crc32_by_instruction(data, uint32_t value=0):
-    if not PyBytes_CheckExact(data):
-        return zlib.crc32(data, value)
-    cdef Span source = span_of(data)
+cdef bint HAS_CRC_INSTRUCTION = has_crc_instruction() != 0
+
+
+cdef int64_t crc_of(Span source, uint32_t value) except -1:
     cdef uint32_t crc = ~value
     cdef size_t index
+    if not HAS_CRC_INSTRUCTION:
+        return zlib.crc32(as_bytes(source), value)
     for index in range(source.size // 8):
         crc = crc_step(crc, load8(source.data + 8 * index))
     for index in range(source.size // 8 * 8, source.size):
@@ -39,4 +41,8 @@ def _crc32_by_instruction(data, uint32_t value=0):
     return <uint32_t>~crc
 
 
-crc32 = _crc32_by_instruction if has_crc_instruction() else zlib.crc32
+def _crc32_by_instruction(data, uint32_t value=0):
+    return crc_of(span_of(data), value) if PyBytes_CheckExact(data) else zlib.crc32(data, value)
+
+
+crc32 = _crc32_by_instruction if HAS_CRC_INSTRUCTION else zlib.crc32

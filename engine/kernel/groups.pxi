@@ -14,7 +14,7 @@ cdef class Group:
     cdef uint64_t weight  # of what is in memory
     cdef uint64_t size
     cdef size_t room
-    cdef object spilled
+    cdef object spilled, latest
     cdef Buffer ranked, items
 
     def __init__(self, grouping, open_scratch):
@@ -72,7 +72,8 @@ cdef class Group:
 
     cdef inline object values(self):
         if self.spilled is None:
-            return packed_values(contents(&self.data), self.weight)
+            self.latest = packed_values(contents(&self.data), self.weight, <PyObject*>self.latest)
+            return self.latest
         self.spill()
         return self.spilled
 

@@ -71,9 +71,9 @@ cdef int put_other_key(Buffer* out, key, int depth) except -1:
 
 
 cdef inline int put_text_key(Buffer* out, uint8_t tag, Span text) except -1:
-    cdef uint8_t* target = reserve(out, text.size + 2)
-    if text.size <= 16:
-        if copy_short(target + 1, text):
+    cdef uint8_t* target = reserve(out, text.size + 4)
+    if 0 < text.size <= 16:
+        if copy_word(target + 1, text):
             return put_text_key_with_nuls(out, tag, text)
     elif memchr(text.data, 0, text.size):
         return put_text_key_with_nuls(out, tag, text)

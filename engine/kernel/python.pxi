@@ -31,6 +31,7 @@ cdef extern from "Python.h":
     bint PyList_CheckExact(object)
     bint PyDict_CheckExact(object)
     Py_ssize_t Py_SIZE(object)
+    Py_ssize_t Py_REFCNT(PyObject*)
     void* Py_TYPE(object)
     void Py_INCREF(object)
     void Py_DECREF(PyObject*)

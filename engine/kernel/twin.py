@@ -6,6 +6,7 @@ Records with the same sort key are one group.
 """
 
 import heapq
+import struct
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, repeat
 from types import GeneratorType
@@ -61,6 +62,18 @@ def routing_key_at(block: bytes, offset: int) -> bytes:
     """The encoded routing key of the record that covers `offset`."""
     key = next(record.key for record, end in _records(block) if end > offset)
     return key[: keys.key_end(key)]
+
+
+def joined_blocks(data: bytes) -> tuple[bytes, int]:
+    """The records of the intact blocks that `data` begins with, and the bytes they took."""
+    blocks, at = [], 0
+    while at + 8 <= len(data):
+        size, checksum = struct.unpack_from("<II", data, at)
+        if not 0 < size == len(block := data[at + 8 : at + 8 + size]) or crc32(block) != checksum:
+            break
+        blocks.append(block)
+        at += 8 + size
+    return b"".join(blocks), at
 
 
 def split_lines(text: str) -> list[str]:

@@ -221,10 +221,16 @@ class Values(PackedValues, ValueSequence):
 cdef object VALUES_TYPE = Values
 
 
-cdef inline object packed_values(Span data, Py_ssize_t length):
-    # Made once per key, so it skips __new__ and __init__.
-    cdef PackedValues values = <PackedValues>PyType_GenericAlloc(<void*>VALUES_TYPE, 0)
+cdef inline PackedValues packed_values(Span data, Py_ssize_t length, PyObject* earlier):
+    """Made once per key, so it skips __new__ and __init__, and reuses one that nobody has kept."""
+    cdef PackedValues values
     packed = as_bytes(data)
+    if earlier != <PyObject*>None and Py_REFCNT(earlier) == 1:
+        values = <PackedValues>earlier
+        Py_DECREF(values.data)
+        values.starts.size = 0
+    else:
+        values = <PackedValues>PyType_GenericAlloc(<void*>VALUES_TYPE, 0)
     Py_INCREF(packed)
     values.data = <PyObject*>packed
     values.length = length

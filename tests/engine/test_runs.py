@@ -9,7 +9,7 @@ from cartwheel.engine import merging
 from cartwheel.engine.kernel import Mapper, Sink, read_pairs
 from cartwheel.engine.kernel.keys import encode_key
 from cartwheel.engine.kernel.rules import Grouping
-from cartwheel.engine.runs import DamagedRun, Run, read_blocks
+from cartwheel.engine.runs import DamagedRun, Run, framed, read_blocks
 from cartwheel.model.limits import Limits
 from cartwheel.model.tasks import ALL_KEYS, KeyRange
 
@@ -57,6 +57,28 @@ def test_damage_anywhere_is_caught_or_harmless():
                 continue
             assert found == pairs
             assert offset > len(whole) - 80, "only an index entry that was not needed"
+
+
+def test_only_whole_and_intact_blocks_are_joined(kernel):
+    blocks = [b"a", b"eleven long", b"b" * 40]
+    data, ends = b"".join(map(framed, blocks)), [0, 9, 28, 76]
+    for at in range(len(data)):
+        whole = sum(end <= at for end in ends[1:])
+        expected = b"".join(blocks[:whole]), ends[whole]
+        assert kernel.joined_blocks(data[:at]) == expected
+        assert kernel.joined_blocks(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]) == expected
+    assert kernel.joined_blocks(data + bytes(8)) == (b"".join(blocks), len(data))
+
+
+def test_a_long_run_is_read_in_strides_and_its_damage_is_caught():
+    pairs = [(number, "x" * (100_000 if number % 1000 == 7 else 500)) for number in range(5000)]
+    write_run(pairs)
+    assert pairs_in(ALL_KEYS) == pairs
+    whole = Path("run").read_bytes()
+    for offset in random.Random(0).sample(range(len(whole) * 9 // 10), 20):
+        Path("run").write_bytes(whole[:offset] + bytes([whole[offset] ^ 1]) + whole[offset + 1 :])
+        with pytest.raises(DamagedRun):
+            pairs_in(ALL_KEYS)
 
 
 @pytest.mark.parametrize("count", [1, 3, 4, 5, 10, 28])

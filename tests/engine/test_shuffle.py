@@ -405,3 +405,16 @@ def test_a_table_that_cannot_be_opened_fails_each_time():
     for key in range(200):
         with pytest.raises(MemoryError):
             grouper.add(key, 1)
+
+
+def test_values_that_are_kept_stay_as_they_were(kernel):
+    pairs = [(key, "x" * key + str(n)) for key in range(30) for n in range(3)]
+    kept = []
+
+    def keep_some(key, values):
+        assert values[2] == "x" * key + "2"
+        kept.extend([[values], [iter(values)], []][key % 3])
+
+    run = mapped(kernel, pairs, Grouping(), 1 << 26)
+    merger(kernel, [run], Grouping()).reduce(keep_some, kernel.Sink())
+    assert [value for values in kept for value in values] == [v for k, v in pairs if k % 3 < 2]
