@@ -26,7 +26,7 @@ from benchmarks.timing import timed
 from benchmarks.workloads import MAIN_NAMES, Workload, workload
 from tools import ROOT
 
-PATIENCE_S = 120
+PATIENCE_S = 60
 
 _LINES = "read_csv($inputs, header=false, delim=chr(1), quote='', columns={line: 'VARCHAR'})"
 _SQL = {
