@@ -12,7 +12,8 @@ from cartwheel.engine.runs import BUFFER_BYTES, RunWriter, read_blocks
 from cartwheel.model.limits import LIMITS, KiB
 from cartwheel.model.tasks import KeyRange
 
-READ_BUFFER_BYTES = 64 * KiB
+# Small, so that strides pass it by, and a wide merge stays in the cache
+READ_BUFFER_BYTES = 8 * KiB
 
 
 class Sorted(NamedTuple):

@@ -13,15 +13,16 @@ from cartwheel.engine.reduction import Reduction
 from cartwheel.engine.runs import DamagedRun, read_blocks
 from cartwheel.engine.trail import Trail
 from cartwheel.model.failures import Failed, RunsLost
-from cartwheel.model.limits import MiB
+from cartwheel.model.limits import KiB, MiB
 from cartwheel.model.tasks import Groups, LocalAssignment, Shuffle, Slice
 
+_SMALL_SLICE_BYTES = 64 * KiB
 _AHEAD_BYTES = 4 * MiB
 
 
 def _ask_ahead(descriptor: int, part: Slice) -> None:
     """A merge takes a little of each slice in turn, and would wait for the disk each time."""
-    if (size := part.end - part.start) > READ_BUFFER_BYTES and sys.platform == "linux":
+    if (size := part.end - part.start) > _SMALL_SLICE_BYTES and sys.platform == "linux":
         os.posix_fadvise(descriptor, part.start, min(size, _AHEAD_BYTES), os.POSIX_FADV_WILLNEED)
 
 

@@ -26,7 +26,7 @@ MAGIC = b"CWRUN001"
 BUFFER_BYTES = 256 * KiB
 
 # What has been read is how a task tells its progress.
-_LEAST_STRIDES = 32
+_LEAST_STRIDES = 64
 _MOST_STRIDE_BYTES = 64 * KiB
 
 _BLOCK_HEADER = struct.Struct("<II")
