@@ -119,8 +119,9 @@ class _Tally(io.RawIOBase):
         self.checksum = crc32(data, self.checksum)
         dirty = self.size - self._written_back
         if self._durable and dirty >= _WRITE_BACK_BYTES and sys.platform == "linux":
-            # This starts the disk writing now, so that the final fsync has little to wait for.
-            os.posix_fadvise(self._file.fileno(), self._written_back, 0, os.POSIX_FADV_DONTNEED)
+            # The disk starts on what is new, so the final fsync has little to wait for. What it has
+            # written leaves the cache, where it would push out the runs that are yet to be read.
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             self._written_back = self.size
         return written
 

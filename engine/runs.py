@@ -8,7 +8,6 @@ All is little-endian. A slice of a run is a series of whole blocks, so it carrie
 checksums from the disk that wrote it to the process that reads it.
 """
 
-import io
 import os
 import random
 import struct
@@ -18,6 +17,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from cartwheel.engine.kernel import crc32, joined_blocks, read_pairs, routing_key_at
+from cartwheel.engine.kernel.rules import BLOCK_BYTES
 from cartwheel.engine.meter import Meter
 from cartwheel.model.limits import LIMITS, KiB
 from cartwheel.model.tasks import KeyRange
@@ -25,12 +25,14 @@ from cartwheel.model.tasks import KeyRange
 MAGIC = b"CWRUN001"
 BUFFER_BYTES = 256 * KiB
 
-# What has been read is how a task tells its progress.
-_LEAST_STRIDES = 64
+# What has been read is how a task tells its progress, so a short slice is read in short strides.
+_STRIDES = 16
+_LEAST_STRIDE_BYTES = BLOCK_BYTES * 3 // 2
 _MOST_STRIDE_BYTES = 64 * KiB
 
 _BLOCK_HEADER = struct.Struct("<II")
 _OFFSET = struct.Struct("<Q")
+_BOUNDS = struct.Struct("<QQ")
 _FOOTER = struct.Struct("<Q8s")
 
 
@@ -44,7 +46,7 @@ def framed(block: bytes) -> bytes:
 
 def read_blocks(file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
     """The verified blocks in [start, end), with neighbours joined where there are many."""
-    stride = min((end - start) // _LEAST_STRIDES, _MOST_STRIDE_BYTES)
+    stride = min(max((end - start) // _STRIDES, _LEAST_STRIDE_BYTES), _MOST_STRIDE_BYTES)
     while start < end:
         file.seek(start)
         records, size = joined_blocks(file.read(min(stride, end - start)))
@@ -137,10 +139,13 @@ class Run:
         return routing_key_at(self._block(number), 0)
 
     def _block(self, number: int) -> bytes:
-        start, end = self._offset(number), self._offset(number + 1)
-        if start >= end:
+        start, end = _BOUNDS.unpack(self._read(self._index_at + _OFFSET.size * number, 16))
+        if not start < end <= self._index_at:
             raise DamagedRun("its index is not valid")
-        return _read_block(io.BytesIO(self._read(start, end - start)), 0, end - start)
+        records, size = joined_blocks(self._read(start, end - start))
+        if size != end - start:
+            raise DamagedRun("a block does not match its checksum")
+        return records
 
     def _offset(self, number: int) -> int:
         offset: int = _OFFSET.unpack(self._read(self._index_at + _OFFSET.size * number, 8))[0]

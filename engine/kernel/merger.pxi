@@ -1,18 +1,36 @@
-# The reduce side of a shuffle: a heap of cursors, one for each run.
+# The reduce side of a shuffle: a tournament of cursors, one for each run.
+#
+# Each match keeps its loser. So when the winner moves on, it replays only the matches on its own
+# way up, and these are known beforehand: no load waits for a comparison.
 
 cdef struct Cursor:
-    uint64_t prefix
     Record record
     Span rest
-    Py_ssize_t run
+
+cdef struct Player:
+    uint64_t prefix  # of its cursor's key
+    size_t run
+
+# Above the prefix of any key, and whole, so that no key is looked at to break a tie
+cdef uint64_t EXHAUSTED = ~(<uint64_t>0xFF)
 
 
-cdef inline bint goes_before(Cursor* left, Cursor* right) noexcept:
-    cdef int order
+cdef inline bint goes_before(Player left, Player right, Cursor* cursors) noexcept:
+    cdef int order = 0
     if left.prefix != right.prefix:
         return left.prefix < right.prefix
-    order = 0 if prefix_is_whole(left.prefix) else compare(left.record.key, right.record.key)
+    if not prefix_is_whole(left.prefix):
+        order = compare(cursors[left.run].record.key, cursors[right.run].record.key)
     return order < 0 if order else left.run < right.run
+
+
+cdef inline Player play(Player player, Player* loser, Cursor* cursors) noexcept:
+    """Returns the winner. The swap has no branch, since who wins cannot be predicted."""
+    cdef uint64_t if_beaten = -(<uint64_t>goes_before(loser[0], player, cursors))
+    cdef uint64_t prefixes = (player.prefix ^ loser.prefix) & if_beaten
+    cdef size_t runs = (player.run ^ loser.run) & if_beaten
+    loser[0] = Player(loser.prefix ^ prefixes, loser.run ^ runs)
+    return Player(player.prefix ^ prefixes, player.run ^ runs)
 
 
 @cython.final
@@ -23,9 +41,9 @@ cdef class Merger:
     cdef uint64_t upper_prefix
     cdef bint ordered_values
     cdef Group group
-    cdef Buffer cursors, pointers
-    cdef Cursor** heap
-    cdef size_t live
+    cdef Buffer cursors, losers  # match n is between the winners of 2n and 2n + 1
+    cdef size_t count, winner
+    cdef Record* least  # NULL once there is none
     cdef object grouping, open_scratch
     cdef readonly uint64_t values, hottest_values
     cdef readonly object hottest_key
@@ -33,6 +51,7 @@ cdef class Merger:
     def __init__(self, list runs, bytes low, bytes high, grouping, scratch):
         drop_kept_arena()  # a merge may need the memory
         self.runs = runs
+        self.count = len(runs)
         self.blocks = [None] * len(runs)
         self.low = low
         self.high = high
@@ -45,59 +64,63 @@ cdef class Merger:
 
     def __dealloc__(self):
         free(self.cursors.data)
-        free(self.pointers.data)
+        free(self.losers.data)
 
     cdef int start(self) except -1:
-        cdef Py_ssize_t run, count = len(self.runs)
-        cdef Cursor* cursors = <Cursor*>reserve(&self.cursors, count * sizeof(Cursor))
-        cdef Cursor* cursor
-        cdef Span lower = span_of(self.low)
-        self.heap = <Cursor**>reserve(&self.pointers, count * sizeof(Cursor*))
-        self.live = 0
-        for run in range(count):
-            cursor = &cursors[run]
-            cursor.run = run
-            cursor.rest.size = 0
-            while self.advance(cursor):
-                if compare(cursor.record.key, lower) >= 0:
-                    self.heap[self.live] = cursor
-                    self.live += 1
-                    break
-        for run in reversed(range(<Py_ssize_t>self.live)):
-            self.sift_down(run)
+        reserve(&self.cursors, self.count * sizeof(Cursor))
+        reserve(&self.losers, self.count * sizeof(Player))
+        self.crown(self.winner_of(1) if self.count else Player(EXHAUSTED, 0))
         return 0
 
-    cdef inline int advance(self, Cursor* cursor) except -1:
-        """Move to the run's next record, and say whether there is one below `high`."""
+    cdef Player winner_of(self, size_t match) except *:
+        """Plays it for the first time. Numbers from `count` up stand for the runs themselves."""
+        cdef Player* loser = <Player*>self.losers.data + match
+        if match >= self.count:
+            return self.first_of(match - self.count)
+        loser[0] = self.winner_of(2 * match)
+        return play(self.winner_of(2 * match + 1), loser, <Cursor*>self.cursors.data)
+
+    cdef Player first_of(self, size_t run) except *:
+        cdef Cursor* cursor = <Cursor*>self.cursors.data + run
+        cdef Player player = Player(0, run)
+        cursor.rest.size = 0
+        while True:
+            self.advance(&player)
+            if player.prefix == EXHAUSTED or compare(cursor.record.key, span_of(self.low)) >= 0:
+                return player
+
+    cdef inline int advance(self, Player* player) except -1:
+        """Move to the run's next record, if it has one below `high`."""
+        cdef Cursor* cursor = <Cursor*>self.cursors.data + player.run
+        player.prefix = EXHAUSTED
         if cursor.rest.size == 0:
-            block = next(self.runs[cursor.run], None)
-            self.blocks[cursor.run] = block
+            block = self.blocks[player.run] = next(self.runs[player.run], None)
             if block is None:
                 return 0
             cursor.rest = span_of(block)
         take_record(&cursor.rest, &cursor.record)
-        cursor.prefix = prefix_of(cursor.record.key)
-        return cursor.prefix < self.upper_prefix or compare(cursor.record.key, self.upper) < 0
+        prefetch(cursor.rest.data)
+        prefetch(cursor.rest.data + 64)
+        cdef uint64_t prefix = prefix_of(cursor.record.key)
+        if prefix < self.upper_prefix or compare(cursor.record.key, self.upper) < 0:
+            player.prefix = prefix
+        return 0
 
-    cdef inline void sift_down(self, size_t hole) noexcept:
-        cdef Cursor** heap = self.heap
-        cdef Cursor* sinking = heap[hole]
-        cdef size_t child
-        while 2 * hole + 1 < self.live:
-            child = 2 * hole + 1
-            if child + 1 < self.live:
-                child += goes_before(heap[child + 1], heap[child])
-            if not goes_before(heap[child], sinking):
-                break
-            heap[hole] = heap[child]
-            hole = child
-        heap[hole] = sinking
+    cdef inline void crown(self, Player winner) noexcept:
+        cdef Cursor* cursor = <Cursor*>self.cursors.data + winner.run
+        self.winner = winner.run
+        self.least = NULL if winner.prefix == EXHAUSTED else &cursor.record
 
     cdef inline int drop_least(self) except -1:
-        if not self.advance(self.heap[0]):
-            self.live -= 1
-            self.heap[0] = self.heap[self.live]
-        self.sift_down(0)
+        cdef Player* losers = <Player*>self.losers.data
+        cdef Cursor* cursors = <Cursor*>self.cursors.data
+        cdef Player player = Player(0, self.winner)
+        cdef size_t match = (self.count + self.winner) // 2
+        self.advance(&player)
+        while match:
+            player = play(player, &losers[match], cursors)
+            match //= 2
+        self.crown(player)
         return 0
 
     cdef inline bint joins_group(self, Span key) noexcept:
@@ -107,19 +130,19 @@ cdef class Merger:
         return equal(key, span(self.group.name.data, size))
 
     cdef inline int gather(self) except -1:
-        self.group.begin(self.heap[0].record.key, self.heap[0].record.spelling)
+        self.group.begin(self.least.key, self.least.spelling)
         while True:
-            self.group.extend(self.heap[0].record.values, self.heap[0].record.weight)
+            self.group.extend(self.least.values, self.least.weight)
             self.drop_least()
-            if not (self.live and self.joins_group(self.heap[0].record.key)):
+            if not (self.least and self.joins_group(self.least.key)):
                 return 0
 
     def copy_to(self, BlockWriter writer not None):
         cdef Record record
         self.start()
-        while self.live:
+        while self.least:
             if self.group.fold == NO_FOLD:
-                writer.put_record(&self.heap[0].record)
+                writer.put_record(self.least)
                 self.drop_least()
             else:
                 self.gather()
@@ -134,7 +157,7 @@ cdef class Merger:
             tsv = None if self.group.routed else <TextWriter>sink
         self.start()
         try:  # around the loop, since entering it costs as much as merging a record
-            while self.live:
+            while self.least:
                 self.gather()
                 is_at_key = True
                 if tsv is None or not self.write_without_decoding(tsv):
@@ -176,7 +199,7 @@ cdef class Merger:
         cdef Py_ssize_t side, present, sides = len(groups)
         cdef Group group
         self.start()
-        while self.live:
+        while self.least:
             self.gather_sides(groups, group_of)
             key = self.group.key()
             arguments = PyTuple_New(1 + sides)
@@ -199,15 +222,13 @@ cdef class Merger:
         return matches, first_keys
 
     cdef int gather_sides(self, list groups, list group_of) except -1:
-        cdef Record* least = &self.heap[0].record
-        self.group.begin(least.key, least.spelling)
+        self.group.begin(self.least.key, self.least.spelling)
         for group in groups:
             (<Group>group).begin(span(NULL, 0), span(NULL, 0))
         while True:
-            least = &self.heap[0].record
-            (<Group>group_of[self.heap[0].run]).extend(least.values, least.weight)
+            (<Group>group_of[self.winner]).extend(self.least.values, self.least.weight)
             self.drop_least()
-            if not (self.live and self.joins_group(self.heap[0].record.key)):
+            if not (self.least and self.joins_group(self.least.key)):
                 return 0
 
     cdef inline void tally(self, key, uint64_t values) noexcept:

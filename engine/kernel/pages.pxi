@@ -18,6 +18,7 @@ cdef extern from *:
     enum: MAP_NORESERVE
 
 cdef enum:
+    PAGE_BYTES = 4096
     SMALL_PAGES_BYTES = 1 << 20
     MOST_KEPT_BYTES = 128 << 20
 
@@ -35,6 +36,15 @@ cdef void* map_pages(size_t size) except NULL:
     # Random access to a large table misses the TLB as much as the cache. A small one stays small.
     if size > SMALL_PAGES_BYTES:
         prefer_huge_pages(<uint8_t*>pages + SMALL_PAGES_BYTES, size - SMALL_PAGES_BYTES)
+    return pages
+
+
+cdef void* map_touched_pages(size_t size) except NULL:
+    """For memory that is read before it is written, which would cost each page two faults."""
+    cdef uint8_t* pages = <uint8_t*>map_pages(size)
+    cdef size_t page
+    for page in range(size // PAGE_BYTES):
+        pages[page * PAGE_BYTES] = 0
     return pages
 
 

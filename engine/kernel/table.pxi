@@ -152,7 +152,7 @@ cdef inline Span values_of(Chunk* chunk) noexcept:
 cdef int double_slots(Table* table) except -1:
     cdef uint64_t* old = table.slots
     cdef size_t index, place, old_bytes = slot_bytes(table)
-    table.slots = <uint64_t*>map_pages(2 * old_bytes)
+    table.slots = <uint64_t*>map_touched_pages(2 * old_bytes)
     table.slot_bits += 1
     cdef size_t mask = (<size_t>1 << table.slot_bits) - 1
     for index in range(old_bytes // sizeof(uint64_t)):
