@@ -25,7 +25,7 @@ from cartwheel.model.journal import Collected, Entry, Planned, Won
 from cartwheel.model.limits import Limits
 from cartwheel.model.plan import Plan
 from cartwheel.model.report import Status
-from cartwheel.model.tasks import DRIVER_STAGE, Assignment, AttemptId, Output, RunRef, TaskResult
+from cartwheel.model.tasks import Assignment, AttemptId, Output, RunRef, TaskResult
 
 
 class JobEnds(Exception):
@@ -50,7 +50,7 @@ class Conductor:
         else:
             task.move(Phase.RUNNING, f"{attempt} on {worker.name}")
         task.live += (attempt,)
-        job.running[attempt] = Running(worker.name, self.now)
+        job.running[attempt] = Running(worker.name, self.now, holds_slot=task is not job.driver)
         if task is not job.driver:
             self._fleet.take_slot(worker)
         work = job.work_of(task, worker.name)
@@ -219,8 +219,10 @@ class Conductor:
 
     def _vacate(self, job: Job, attempt: AttemptId, cause: str) -> None:
         task, running = job.task_of(attempt), job.running.pop(attempt)
-        if attempt.stage != DRIVER_STAGE:
+        if running.holds_slot:
             self._fleet.free_slot(running.worker)
+        elif task is not job.driver:
+            self._fleet.end_staging(running.worker)
         task.live = tuple(other for other in task.live if other != attempt)
         if not task.live:
             task.move(Phase.IDLE, f"{attempt}: {cause}")

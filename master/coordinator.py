@@ -211,7 +211,9 @@ class Coordinator:
             if isinstance(news, Printed):
                 submission.log.add(attempt, news.text)
             else:
-                self._tell(events.AttemptAdvanced(attempt, news.fraction, news.is_stuck))
+                self._tell(
+                    events.AttemptAdvanced(attempt, news.fraction, news.is_stuck, news.is_staging)
+                )
 
         try:
             outcome = await link.run(assignment, on_news, read_upload)

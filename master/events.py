@@ -67,6 +67,7 @@ class AttemptAdvanced:
     attempt: AttemptId
     fraction: float
     is_stuck: bool = False
+    is_staging: bool = False
 
 
 @dataclass(frozen=True)

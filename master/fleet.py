@@ -13,6 +13,8 @@ class Worker:
     address: str
     info: WorkerInfo
     free_slots: int
+    # Attempts that have left their slots, and only wait for their parts to be staged
+    staging: int = 0
     # Failures that were its own fault, since it last succeeded
     strikes: int = 0
     rests: int = 0
@@ -48,6 +50,18 @@ class Fleet:
         if worker := self.workers.get(name):
             worker.free_slots += 1
             self._sort(worker)
+
+    def step_aside(self, name: str) -> bool:
+        """Frees the slot of an attempt that is staging, unless parts are piling up there."""
+        if (worker := self.workers[name]).staging == worker.info.slots:
+            return False
+        worker.staging += 1
+        self.free_slot(name)
+        return True
+
+    def end_staging(self, name: str) -> None:
+        if worker := self.workers.get(name):
+            worker.staging -= 1
 
     def drain(self, name: str) -> None:
         self.workers[name].is_draining = True

@@ -21,6 +21,7 @@ from cartwheel.model.tasks import DRIVER_STAGE, Answer, AttemptId, Output, PlanT
 class Running:
     worker: str
     started: float
+    holds_slot: bool
     fraction: float = 0
     is_stuck: bool = False
 

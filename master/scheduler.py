@@ -97,8 +97,11 @@ class Scheduler:
                 conductor.lose_worker(job, name)
             case WorkerSurveyed(_, name, sight) if name in job.workers:
                 conductor.take_survey(job, self.fleet.workers[name], sight)
-            case AttemptAdvanced(attempt, fraction, is_stuck):
-                job.running[attempt].fraction, job.running[attempt].is_stuck = fraction, is_stuck
+            case AttemptAdvanced(attempt, fraction, is_stuck, is_staging):
+                running = job.running[attempt]
+                running.fraction, running.is_stuck = fraction, is_stuck
+                if is_staging and running.holds_slot:
+                    running.holds_slot = not self.fleet.step_aside(running.worker)
             case AttemptEnded(attempt, outcome):
                 conductor.end_attempt(job, attempt, outcome)
             case CommitEnded(_, None):

@@ -235,6 +235,8 @@ class TaskProgress:
     fraction: float
     steps: int = 0
     is_stuck: bool = False
+    # Its process is done, and its part is on the way to the output's disk or store.
+    is_staging: bool = False
 
 
 @message

@@ -9,7 +9,6 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from cartwheel.cluster.cancellation import in_thread
-from cartwheel.cluster.output import staging_at
 from cartwheel.model.failures import Crash, Failed, Outcome
 from cartwheel.model.files import Block
 from cartwheel.model.plan import Plan, Split
@@ -21,6 +20,7 @@ from cartwheel.model.tasks import (
     PlanTask,
     Shuffle,
     StageTask,
+    TaskProgress,
     TaskResult,
 )
 from cartwheel.worker.holdings import Holdings
@@ -29,6 +29,7 @@ from cartwheel.worker.job_venvs import JobVenvs
 from cartwheel.worker.pool import Owner, ProcessPool
 from cartwheel.worker.process import Tell
 from cartwheel.worker.shuffle import Outputs
+from cartwheel.worker.staging import is_in_the_way, stage
 
 _REMEMBERED_JOBS = 1000
 
@@ -108,10 +109,11 @@ class Attempts:
             outcome = await self._carry_out(assignment, output, scratch, tell)
             if isinstance(outcome, TaskResult) and isinstance(task, StageTask):
                 if task.staging is not None:
-                    is_staged = await asyncio.to_thread(_stage, output, task.staging)
+                    await tell(TaskProgress(1, is_staging=True))
+                    is_staged = await stage(output, task.staging)
                     outcome = dataclasses.replace(outcome, is_staged=is_staged)
                 is_kept = task.leaves != "rows" and not (
-                    outcome.is_staged and _is_in_the_way(output)
+                    outcome.is_staged and is_in_the_way(output)
                 )
         except Failed as failed:
             message = Secrets(assignment.software.env.values()).hide(failed.failure.message)
@@ -161,21 +163,6 @@ class Attempts:
         finally:
             if self._awaited.get(key) is answer:
                 del self._awaited[key]
-
-
-def _stage(part: Path, place: str) -> bool:
-    """If not, whoever publishes will fetch the part."""
-    with suppress(OSError):
-        if (staging := staging_at(place)).is_reachable():
-            staging.add(part)
-            return True
-    return False
-
-
-def _is_in_the_way(staged_part: Path) -> bool:
-    """The worker's own copy serves only a resume."""
-    disk = shutil.disk_usage(staged_part)
-    return staged_part.stat().st_nlink == 1 and disk.free < disk.total // 4
 
 
 def _clean_up(scratch: Path, unwanted_output: Path | None) -> None:

@@ -37,7 +37,7 @@ class Churn:
             self.end_attempt: 50, self.answer_survey: 14, self.commit: 6, self.tick: 6,
             self.join: 3, self.come_back: 3, self.lose: 2, self.cut_off: 2, self.drain: 1,
             self.lose_run: 2, self.repeat_message: 3, self.wake_zombie: 3, self.get_stuck: 2,
-            self.change_master: 2, self.fail_and_resume: 1,
+            self.change_master: 2, self.fail_and_resume: 1, self.begin_staging: 10,
         }  # fmt: skip
         for step in chance.choices(list(steps), list(steps.values()), k=160):
             step()
@@ -110,6 +110,10 @@ class Churn:
     def get_stuck(self):
         for attempt in self.any_of(self.sim.running):
             self.sim.tell(events.AttemptAdvanced(attempt, 0.5, is_stuck=True))
+
+    def begin_staging(self):
+        for attempt in self.any_of(a for a in self.sim.running if a.stage >= 0):
+            self.sim.begin_staging(attempt)
 
     def change_master(self):
         self.sim.change_master(entries_lost=self.chance.choice([0, 0, 1, 5]))

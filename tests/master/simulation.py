@@ -50,6 +50,7 @@ class Simulation:
         self.limits, self.epoch, self.now = limits, 1, 0
         self.scheduler = Scheduler(self.epoch, limits)
         self.running = {}  # attempt -> (worker, assignment)
+        self.staging = set()  # the attempts that have said so
         self.held = {}  # attempt -> worker
         self.origins = {}  # attempt -> the (task, checksum) of everything it derives from
         self.infos, self.unseen = {}, {}  # by worker
@@ -102,6 +103,10 @@ class Simulation:
         )
         sight = Sight(self.unseen[survey.worker], tuple(map(str, held)))
         self.tell(events.WorkerSurveyed(survey.job, survey.worker, sight))
+
+    def begin_staging(self, attempt):
+        self.staging.add(attempt)
+        self.tell(events.AttemptAdvanced(attempt, 1, is_staging=True))
 
     def tick(self, seconds):
         self.now += seconds
@@ -271,8 +276,9 @@ class Simulation:
         jobs, fleet = self.scheduler.jobs.values(), self.scheduler.fleet
         assert set(self.running) == {attempt for job in jobs for attempt in job.running}
         for name, worker in fleet.workers.items():
-            busy = sum(w == name and a.stage >= 0 for a, (w, _) in self.running.items())
-            assert 0 <= worker.free_slots == worker.info.slots - busy
+            there = {a for a, (w, _) in self.running.items() if w == name and a.stage >= 0}
+            assert 0 <= worker.staging <= min(len(there & self.staging), worker.info.slots)
+            assert 0 <= worker.free_slots == worker.info.slots - len(there) + worker.staging
             assert (name in fleet.free) == (worker.free_slots > 0 and name not in fleet.off_duty)
         for job in jobs:
             assert len(job.running) <= (job.request.max_tasks or len(job.running))

@@ -218,6 +218,20 @@ def test_a_slow_task_that_is_nearly_done_gets_no_backup(sim):
     assert len(sim.running) == 1
 
 
+def test_a_slot_goes_on_while_a_part_is_staged_but_parts_do_not_pile_up(sim):
+    sim.join(slots=1)
+    sim.submit(reducers=5)
+    sim.run_until(lambda: sim.running_in(1))
+    for _ in range(2):
+        sim.begin_staging(sim.running_in(1)[-1])
+        assert [attempt.task for attempt in sim.running_in(1)] == [0, 1]
+    sim.end(sim.running_in(1)[0])
+    sim.end(sim.running_in(1)[0])
+    assert [attempt.task for attempt in sim.running_in(1)] == [2]
+    sim.run_until()
+    assert sim.reports["job"].counters == {"tasks": 9}
+
+
 def test_a_worker_that_keeps_failing_is_rested_ever_longer(sim):
     _, broken = sim.join(), sim.join()
     sim.submit(maps=50)
