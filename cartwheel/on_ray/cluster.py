@@ -23,7 +23,7 @@ from cartwheel.client.session import Session
 from cartwheel.cluster.addresses import parse_address
 from cartwheel.cluster.discovery import Member
 from cartwheel.cluster.pythons import described_interpreter, named_pythons
-from cartwheel.cluster.tls import ClusterKey, new_key
+from cartwheel.cluster.tls import new_key
 from cartwheel.model.failures import Refused
 from cartwheel.model.files import LocalFiles, Sight
 from cartwheel.model.limits import LIMITS
@@ -32,6 +32,7 @@ from cartwheel.model.tasks import ClusterInfo
 from cartwheel.on_ray import node
 from cartwheel.on_ray.bundle import archives_for
 from cartwheel.on_ray.scaling import Scaler
+from cartwheel.on_ray.watcher import Watcher
 
 _GCS_PORT = 6379
 # On a smaller cluster, a whole CPU for the master would cost more than it uses.
@@ -151,14 +152,15 @@ class RayCluster(Cluster):
         return _Actor(handle, role, handle.address.remote())
 
     def _look_after(self) -> None:
-        scaler, watcher = Scaler(), _Watcher(self._key)
+        scaler, watcher = Scaler(), Watcher(self._key)
         try:
             while not self._is_closing:
                 _check_joined()
                 calls = {actor.call: actor for actor in self._actors()}
                 for call in ray.wait(list(calls), num_returns=len(calls), timeout=0)[0]:
                     self._go_on(calls[call])
-                if self._master and (status := watcher.status_of(self._master.member)):
+                master = self._master.member if self._master else None
+                if master and (status := watcher.status_of(master)):
                     self._status = status
                     self._scale(scaler)
                 with self._changed:
@@ -171,6 +173,8 @@ class RayCluster(Cluster):
                     str(error) if is_explained else f"the Ray cluster was lost ({error})"
                 )
                 self._changed.notify_all()
+        finally:
+            watcher.close()
 
     def _go_on(self, actor: _Actor) -> None:
         try:
@@ -228,34 +232,6 @@ class RayCluster(Cluster):
     def _remove(self, worker: _Actor) -> None:
         self._workers.remove(worker)
         ray.kill(worker.handle)
-
-
-class _Watcher:
-    """Asks each master in turn how its work stands."""
-
-    def __init__(self, key: ClusterKey) -> None:
-        self._key = key
-        self._sessions: dict[Member, Session] = {}
-        self._has_answered, self._up_since = False, 0.0
-
-    def status_of(self, master: Member | None) -> ClusterStatus | None:
-        """Raises Refused if no master has ever answered, though one has been up for a while."""
-        if master is None:
-            return None
-        if master not in self._sessions:
-            self._sessions = {master: Session(master.address, self._key)}
-            self._up_since = time.monotonic()
-        try:
-            status = self._sessions[master].status()
-        except Refused:
-            if self._has_answered or time.monotonic() - self._up_since < LIMITS.stop_s:
-                return None
-            raise Refused(
-                f"Cartwheel's master on Ray, at {master.address}, cannot be reached from here. "
-                "A tunnel to Ray's own port is not enough: run this through `ray job submit`"
-            ) from None
-        self._has_answered = True
-        return status
 
 
 class _RaySession(Session):

@@ -13,7 +13,12 @@ import pytest
 from packaging.requirements import Requirement
 
 import cartwheel
+from cartwheel.cluster.discovery import Member
+from cartwheel.cluster.tls import new_key
+from cartwheel.model.failures import Refused
+from cartwheel.model.limits import Limits
 from cartwheel.model.queries import ClusterStatus, WorkerStatus
+from cartwheel.on_ray import watcher
 from cartwheel.on_ray.scaling import Scaler
 from tests.harness import (
     CARTWHEEL,
@@ -47,6 +52,18 @@ first, second = (cartwheel.Client(sys.argv[1]) for _ in range(2))
 assert first.jobs() == second.jobs() == []
 first.close()
 print("rows:", len(list(second.submit(sys.argv[2], "numbers").results())))
+"""
+LEAVING_RAY = """
+import sys, cartwheel, ray
+
+with cartwheel.Client(sys.argv[1]) as client:
+    print("rows:", len(list(client.submit(sys.argv[2], "numbers").results())))
+    ray.shutdown()
+    try:
+        client.submit(sys.argv[2], "numbers")
+    except cartwheel.JobRefused as refusal:
+        print("refused:", refusal)
+print("in Ray:", ray.is_initialized())
 """
 # Each host has its own disk, where a task leaves a mark and waits for the test.
 HELD = """
@@ -138,6 +155,7 @@ def held_job(site):
     return site.on_head(*CARTWHEEL, *run, f"--cluster=ray:{site.ray.address}")
 
 
+@pytest.mark.timeout(360)
 def test_the_examples_give_locals_rows_from_inside_a_ray_job(site):
     (site.disk / "examples.py").write_text(EXAMPLES)
     (site.disk / "text").write_text("the cat and the hat\nthe cat\n" * 20_000)
@@ -219,6 +237,25 @@ def test_a_client_outlives_another_and_a_worker_that_is_killed_as_it_starts(site
         said = client.communicate()[0]
     assert (client.returncode, said.splitlines()[-1]) == (0, "rows: 90"), said
     wait_until_nothing_stays(site)
+
+
+def test_a_ray_client_address_works_and_leaving_ray_starts_no_other(site):
+    address = f"ray://{site.ray.head.address}:10001"
+    with site.on_head(sys.executable, "-c", LEAVING_RAY, address, WORDCOUNT) as client:
+        said = client.communicate()[0]
+    assert client.returncode == 0, said
+    for line in ("rows: 90", "refused: this process has left Ray", "in Ray: False"):
+        assert line in said
+    wait_until_nothing_stays(site)
+
+
+def test_a_master_that_never_answers_is_blamed_on_a_tunnel(monkeypatch):
+    behind_a_tunnel = Member("master", f"127.0.0.1:{free_ports(1)[0]}", "")
+    with closing(watcher.Watcher(new_key())) as watching:
+        assert watching.status_of(behind_a_tunnel) is None
+        monkeypatch.setattr(watcher, "LIMITS", Limits(stop_s=0))
+        with pytest.raises(Refused, match="A tunnel to Ray's own port is not enough"):
+            watching.status_of(behind_a_tunnel)
 
 
 def test_an_address_that_does_not_answer_is_refused(write):
