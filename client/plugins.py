@@ -239,13 +239,12 @@ def _default_module(name: str, jobs: tuple[str, ...], code: list[str]) -> str:
         if member == "plugin.py"
         or (is_one_package and member.partition("/")[2] in ("plugin.py", "__init__.py"))
     ]
-    chosen = [module for module in usual if module in jobs] or list(jobs) or usual
-    # A plugin.py goes before the __init__.py around it, and one at the top before any deeper.
-    plugin_files = sorted(
-        (m for m in chosen if m in usual and m.rpartition(".")[2] == "plugin"), key=len
-    )
-    if len(chosen) == 1 or len(plugin_files) == 1 or "plugin" in plugin_files:
-        return (plugin_files or chosen)[0]
+    likely = set(usual).intersection(jobs) or set(jobs) or set(usual)
+    plugin_files = {module for module in usual if module.rpartition(".")[2] == "plugin"}
+    # A plugin.py at the top goes before a deeper one, and that before the __init__.py around it.
+    for candidates in (likely & plugin_files & {"plugin"}, likely & plugin_files, likely):
+        if len(candidates) == 1:
+            return candidates.pop()
     if jobs:
         raise SeveralJobs(name, jobs)
     raise Refused(
