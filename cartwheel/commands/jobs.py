@@ -36,12 +36,12 @@ def _client(cluster: str | None) -> Iterator["Client"]:
 def jobs(search: str, limit: int, as_json: bool, cluster: str | None) -> None:
     """List the jobs under way and the past ones, or those whose id, name or status has SEARCH."""
     with _client(cluster) as client:
-        lines = client.jobs(search, limit=limit)
+        lines = client.jobs(search, limit=limit + 1)  # the last shows only that there are more
     if as_json:
-        print(json.dumps(list(map(asdict, lines)), indent=1))
+        print(json.dumps(list(map(asdict, lines[:limit])), indent=1))
     else:
-        show_jobs(lines)
-        if len(lines) == limit:
+        show_jobs(lines[:limit])
+        if len(lines) > limit:
             click.echo(f"These are the newest {limit}. --limit lists more.", err=True)
 
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import cartwheel
-from tests.harness import CARTWHEEL, cartwheel_command, started, wait_for
+from tests.harness import CARTWHEEL, WORDCOUNT, cartwheel_command, started, wait_for
 
 HELD = """
 import gates
@@ -69,6 +69,10 @@ def test_a_detached_job_can_be_listed_followed_and_waited_for(command, write, ga
     assert [line["status"] for line in json.loads(command("jobs", job, "--json").stdout)] == [
         "succeeded"
     ]
+    assert command("jobs", job, "--limit=1").stderr == ""
+    command("run", WORDCOUNT, "text")
+    listed = command("jobs", "--limit=1")
+    assert (job in listed.stdout, "--limit lists more" in listed.stderr) == (False, True)
 
 
 def test_a_cancelled_job_leaves_nothing_and_can_be_resumed(command, write, gates):
