@@ -63,12 +63,14 @@ class Conductor:
             self._command(StopAttempt(attempt, cause))
 
     def end_attempt(self, job: Job, attempt: AttemptId, outcome: Outcome) -> None:
-        task, worker = job.task_of(attempt), self._fleet.workers[job.running[attempt].worker]
+        running = job.running[attempt]
+        task, worker = job.task_of(attempt), self._fleet.workers[running.worker]
         self._vacate(job, attempt, type(outcome).__name__)
         match outcome:
             case Plan():
                 self._adopt(job, outcome, worker)
             case TaskResult():
+                task.seconds = self.now - running.started
                 run = RunRef(attempt, worker.address, outcome.largest_block)
                 self._accept(job, task, Output(run, worker.name, outcome))
             case Refusal(message):

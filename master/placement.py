@@ -101,5 +101,5 @@ def _nearby_task(job: Job, stage: StageState, worker: str) -> Task | None:
 
 def _usual_seconds(stage: StageState) -> float | None:
     latest = itertools.islice(reversed(stage.in_phase[Phase.DONE].values()), _PEERS)
-    figures = [task.output.result.figures for task in latest if task.output is not None]
-    return statistics.median(f.ended - f.started for f in figures) if figures else None
+    timed = [(task.seconds, task.output.result.figures) for task in latest if task.output]
+    return statistics.median(s or f.ended - f.started for s, f in timed) if timed else None

@@ -51,6 +51,8 @@ class Task:
     died_on: tuple[str, ...] = ()
     # Kept after it is lost or freed: its counters still count, and a redo is compared with it.
     output: Output | None = None
+    # How long that took, with fetching and staging. Only the master that ran it knows.
+    seconds: float = 0
     # Whether that output was made from a run that has been replaced by a different one
     is_void: bool = False
     story: tuple[str, ...] = ()

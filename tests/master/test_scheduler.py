@@ -218,6 +218,19 @@ def test_a_slow_task_that_is_nearly_done_gets_no_backup(sim):
     assert len(sim.running) == 1
 
 
+def test_a_task_is_not_slow_if_its_peers_waited_as_long_for_the_network(sim):
+    sim.join(), sim.join()
+    sim.submit(reducers=3)
+    sim.run_until(lambda: sim.running_in(1))
+    sim.tick(20)  # of which their processes take one second
+    for attempt in sim.running_in(1):
+        sim.end(attempt)
+    sim.tick(59)
+    assert len(sim.running) == 1
+    sim.tick(2)
+    assert len(sim.running) == 2
+
+
 def test_a_slot_goes_on_while_a_part_is_staged_but_parts_do_not_pile_up(sim):
     sim.join(slots=1)
     sim.submit(reducers=5)
