@@ -26,6 +26,8 @@ _CASES = [*((name, LIMITS.default_memory_bytes, 12) for name in MAIN_NAMES), ("s
 def _resident_bytes(process: psutil.Process) -> int:
     """Linux keeps a high-water mark. Elsewhere, a peak between two samples is missed."""
     with suppress(OSError, psutil.Error):
+        if process.cmdline() == psutil.Process().cmdline():
+            return 0  # until it has called exec, its memory is this process's
         if sys.platform != "linux":
             return int(process.memory_info().rss)
         for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
