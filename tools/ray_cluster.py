@@ -9,6 +9,8 @@ from pathlib import Path
 from tools.hosts import Host, Network
 
 _PORT = 6379
+# Ray forks a server for each ray:// client, and gRPC's fork handlers now and then abort it.
+_ON_THE_HEAD = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
 
 
 class RayCluster:
@@ -64,9 +66,10 @@ class RayCluster:
             *options,
         ]
         settings = [f"--node-ip-address={host.address}", f"--object-store-memory={store_bytes}"]
+        environment = self.environment | (_ON_THE_HEAD if host is self.head else {})
         with tempfile.TemporaryFile("w+") as said:
             if subprocess.call(
-                [*host.prefix, *start, *settings], env=self.environment, stdout=said, stderr=said
+                [*host.prefix, *start, *settings], env=environment, stdout=said, stderr=said
             ):
                 said.seek(0)
                 raise RuntimeError(f"Ray did not start:\n{said.read()}")
