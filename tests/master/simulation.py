@@ -54,7 +54,7 @@ class Simulation:
         self.held = {}  # attempt -> worker
         self.origins = {}  # attempt -> the (task, checksum) of everything it derives from
         self.infos, self.unseen = {}, {}  # by worker
-        self.believed, self._rows = {}, {}  # the origins of what each job's driver was told
+        self.believed, self._rows = {}, {}  # by program: the origins of what it was told
         self.journals = defaultdict(list)
         self.secured, self.lives = {}, defaultdict(int)  # by job: entries that no master can lose
         self.surveys, self.dismissed, self.answers_surveys = [], set(), True
@@ -211,18 +211,20 @@ class Simulation:
     def _outcome(self, worker, assignment, checksum):
         attempt, task = assignment.attempt, assignment.task
         if isinstance(task, PlanTask):
+            *earlier, plan = self._plans[attempt.job][: task.round + 1]
             if task.answers:
-                self.believed[attempt.job] = frozenset().union(
+                # In its programs, so that a plan that a journal has lost takes its beliefs along
+                self.believed[program := repr(attempt).encode()] = frozenset().union(
                     *(self.origins[self._rows[part]] for part in task.answers[-1])
                 )
-            *earlier, plan = self._plans[attempt.job][: task.round + 1]
+                plan = replace(plan, stages=tuple(replace(s, program=program) for s in plan.stages))
             return replace(plan, earlier=sum((each.stages for each in earlier), ()))
         runs = task.source.runs if isinstance(task.source, Shuffle) else ()
         if missing := tuple(run for run in runs if not self._is_at_hand(run)):
             return RunsLost("gone", missing)
         origins = frozenset().union(*(self.origins[run.attempt] for run in runs))
         if task.leaves == "parts":  # its program holds what the flow collected
-            origins |= self.believed.get(attempt.job, frozenset())
+            origins |= self.believed.get(task.program, frozenset())
         checksum = hash((origins, checksum))
         if runs:  # each task of a stage must have been cut by the same keys
             cuts = self.scheduler.jobs[attempt.job].stages[attempt.stage].ranges

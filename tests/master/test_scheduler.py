@@ -313,7 +313,8 @@ def test_jobs_past_the_limit_wait_their_turn():
     assert "".join(attempt.job for attempt in sim.started) == "a" * 7 + "c" * 7
 
 
-@pytest.mark.parametrize("seed", range(400))
+# In the last, a master loses the journal's entries for a round that was done again.
+@pytest.mark.parametrize("seed", [*range(400), 15765])
 def test_jobs_survive_churn_and_never_mix_versions_of_a_run(seed):
     Churn(seed).run()
 
