@@ -161,6 +161,8 @@ class Figures:
     spills: int = 0
     bytes_spilled: int = 0
     groups: Groups | None = None
+    # Rows of a table that have nothing in them, and were passed over
+    empty_rows: int = 0
 
 
 @message
