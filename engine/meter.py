@@ -14,6 +14,8 @@ class Meter:
     def __init__(self) -> None:
         self.total_bytes = 0
         self.read_bytes = 0
+        # Rows of a CSV file with nothing in any cell, which are passed over
+        self.empty_rows = 0
         # Each of these grows as records or keys are dealt with.
         self.tallies: list[Callable[[], int]] = []
         self._batch: tuple[Iterator[object], float] = iter(()), 0.0
