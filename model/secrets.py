@@ -1,40 +1,174 @@
-"""Keeps `--env` values and the passwords in URLs out of reports and logs."""
+"""Keeps `--env` values and the passwords in URLs out of reports and logs.
 
-import os
+Mask a text before shortening it. What others have shortened or escaped is still recognised, by
+its fragments. No secret is matched across a line break, so a stream can be masked line by line.
+"""
+
+import functools
+import html
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from urllib.parse import quote, quote_plus
 
 HIDDEN = "***"
-# Hiding a value such as "1" or "true" would garble every message, and protect nothing.
-_SHORTEST_SECRET = 6
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@'\"]{1,4096}(?=@)")
+# This many characters of a value are masked wherever they occur. Fewer occur by chance.
+FRAGMENT_CHARS = 8
+# Data may well share a word or a folder with a value, and should keep it.
+_FRAGMENT_CHARS_IN_DATA = 24
+# Every fragment has this many characters that begin at a multiple of it, which saves looking.
+_STRIDE = FRAGMENT_CHARS // 2
+# A shorter value is masked only as a word of its own.
+_CHARS_INSIDE_WORDS = 6
+# Masking a value such as 1 or true would garble every message, and so give the value away.
+_SWITCH = re.compile(r".{0,2}|true|false|yes|off|none", re.IGNORECASE)
+# Where a text has been cut. int() and its like just stop, on a line that is long by then.
+_CUT = re.compile(r"\.\.\.|…|$(?<=.{100})", re.MULTILINE)
+
+_URL_CREDENTIALS = re.compile(r"://([^/\s'\"]+)@")
 # A signed URL's query is as good as a password.
-_WEB_QUERY = re.compile(r"(https?://[^\s?'\"]{1,4096}\?)[^\s'\"]*[^\s'\",.:)]")
+_WEB_QUERY = re.compile(r"https?://[^\s?'\"]*(?:\?([^\s'\"]*[^\s'\",.:)]))?")
+
+_Span = tuple[int, int]
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+_BACKSLASH_ESCAPES: tuple[Callable[[str], str], ...] = (
+    str,
+    lambda text: repr(text)[1:-1],
+    lambda text: repr(f'"{text}')[2:-1],  # beside a double quote, single ones are escaped
+    lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
+)
+_ESCAPES: tuple[Callable[[str], str], ...] = (
+    *_BACKSLASH_ESCAPES,
+    lambda text: ascii(text)[1:-1],
+    lambda text: json.dumps(text)[1:-1],
+    lambda text: repr(_utf8(text))[2:-1],
+    lambda text: quote(_utf8(text)),
+    lambda text: quote(_utf8(text), safe=""),
+    lambda text: quote_plus(_utf8(text)),
+    lambda text: text.replace('"', '""'),
+    html.escape,
+)
 
 
 class Secrets:
+    """Each method takes time in proportion to its text."""
+
     def __init__(self, values: Iterable[str]) -> None:
-        spellings = {text for value in values for text in (value, repr(value)[1:-1])}
-        long_enough = (text for text in spellings if len(text) >= _SHORTEST_SECRET)
-        self._values = sorted(long_enough, key=len, reverse=True)
+        self._values = [value for value in values if not _SWITCH.fullmatch(value)]
 
     def hide(self, text: str) -> str:
-        for value in self._values:
-            text = text.replace(value, HIDDEN)
-        return self.hide_in_urls(text)
+        """For messages and logs."""
+        return _masked(text, chain(self._parts_in(text), _passwords_in(text)))
+
+    def hide_parts(self, text: str) -> str:
+        """As `hide`, but URLs stay."""
+        return _masked(text, self._parts_in(text))
+
+    def hide_in_data(self, text: str) -> str:
+        """For the user's own records and names, which keep all but the values themselves."""
+        fragments = _joined(self._fragments_in(text))
+        long = (span for span in fragments if span[1] - span[0] >= _FRAGMENT_CHARS_IN_DATA)
+        return _masked(text, chain(self._values_in(text), long))
 
     @staticmethod
     def hide_in_urls(text: str) -> str:
-        return _WEB_QUERY.sub(rf"\1{HIDDEN}", _URL_CREDENTIALS.sub(HIDDEN, text))
+        return _masked(text, _passwords_in(text))
 
-    def hide_so_far(self, data: bytes) -> tuple[bytes, bytes]:
-        """What of a stream is safe to show, and the rest, which may be the start of a secret."""
-        data = os.fsencode(self.hide(os.fsdecode(data)))
-        held = [
-            length
-            for value in map(os.fsencode, self._values)
-            for length in range(1, len(value))
-            if data.endswith(value[:length])
-        ]
-        settled = len(data) - max(held, default=0)
-        return data[:settled], data[settled:]
+    @functools.cached_property
+    def _spellings(self) -> set[str]:
+        """Twice over, since a message that holds JSON or a repr is often quoted in turn."""
+        once = {escape(value) for value in self._values for escape in _ESCAPES}
+        twice = {escape(text) for text in once for escape in _BACKSLASH_ESCAPES}
+        lines = {line.strip() for text in twice for line in text.splitlines()}
+        return {line for line in lines if not _SWITCH.fullmatch(line)}
+
+    @functools.cached_property
+    def _fragments(self) -> set[str]:
+        return _slices(map(_lowered, self._spellings), FRAGMENT_CHARS) - {"https://"}
+
+    @functools.cached_property
+    def _strides(self) -> set[str]:
+        return _slices(map(_lowered, self._spellings), _STRIDE)
+
+    @functools.cached_property
+    def _ends(self) -> set[str]:
+        sizes = range(_STRIDE, FRAGMENT_CHARS)
+        return {end for text in self._spellings for n in sizes for end in (text[:n], text[-n:])}
+
+    def _parts_in(self, text: str) -> Iterator[_Span]:
+        fragments = _joined(self._fragments_in(text))
+        return chain(self._values_in(text), fragments, self._stumps_in(text))
+
+    def _values_in(self, text: str) -> Iterator[_Span]:
+        for spelling in self._spellings:
+            end = 0
+            while (start := text.find(spelling, end)) >= 0:
+                end = start + len(spelling)
+                if len(spelling) >= _CHARS_INSIDE_WORDS or _stands_alone(text, start, end):
+                    yield start, end
+
+    def _fragments_in(self, text: str) -> Iterator[_Span]:
+        if fragments := self._fragments:
+            text, strides = _lowered(text), self._strides
+            for at in range(0, len(text), _STRIDE):
+                if text[at : at + _STRIDE] in strides:
+                    for start in range(max(at - _STRIDE + 1, 0), at + 1):
+                        if text[start : start + FRAGMENT_CHARS] in fragments:
+                            yield start, start + FRAGMENT_CHARS
+
+    def _stumps_in(self, text: str) -> Iterator[_Span]:
+        """The ends of values that a cut has left too short to be fragments."""
+        for cut in _CUT.finditer(text) if self._ends else ():
+            for size in range(_STRIDE, FRAGMENT_CHARS):
+                before, after = max(cut.start() - size, 0), cut.end() + size
+                for start, end in ((before, cut.start()), (cut.end(), after)):
+                    if text[start:end] in self._ends:
+                        yield start, end
+
+
+def _passwords_in(text: str) -> Iterator[_Span]:
+    found = chain(_URL_CREDENTIALS.finditer(text), _WEB_QUERY.finditer(text))
+    return (match.span(1) for match in found if match[1])
+
+
+def _stands_alone(text: str, start: int, end: int) -> bool:
+    """An escape such as \\n or %20 ends in a letter or a digit, but is no part of a word."""
+    before = text[max(start - 3, 0) : start]
+    is_after_escape = before[-2:-1] == "\\" or before[-3:-2] == "%"
+    return (is_after_escape or not before[-1:].isalnum()) and not text[end : end + 1].isalnum()
+
+
+def _lowered(text: str) -> str:
+    """Of the same length: only this letter would become two."""
+    return text.replace("İ", "I").lower()
+
+
+def _slices(texts: Iterable[str], size: int) -> set[str]:
+    return {text[at : at + size] for text in texts for at in range(len(text) - size + 1)}
+
+
+def _joined(spans: Iterable[_Span]) -> Iterator[_Span]:
+    """Spans that are in order, with those that touch made one."""
+    first = last = 0
+    for start, end in spans:
+        if start > last:
+            if last:
+                yield first, last
+            first = start
+        last = max(last, end)
+    if last:
+        yield first, last
+
+
+def _masked(text: str, spans: Iterable[_Span]) -> str:
+    shown, at = [], 0
+    for start, end in _joined(sorted(spans)):
+        shown.append(text[at:start])
+        at = end
+    return HIDDEN.join([*shown, text[at:]])

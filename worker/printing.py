@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 
 from cartwheel.model.limits import LIMITS, KiB, MiB
-from cartwheel.model.secrets import Secrets
+from cartwheel.model.secrets import FRAGMENT_CHARS, Secrets
 
 _LAST_WORDS_BYTES = 4 * KiB
 
@@ -16,6 +16,8 @@ class Printing:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._unsent = bytearray()
+        # What a cut leaves of a secret may be too short to be recognised, and is dropped.
+        self._is_cut = False
         self.begin_attempt(Secrets(()))
         os.set_blocking(descriptor, False)
         asyncio.get_running_loop().add_reader(descriptor, self._drain)
@@ -29,23 +31,30 @@ class Printing:
         with suppress(BlockingIOError):
             if not (data := os.read(self._descriptor, MiB)):
                 asyncio.get_running_loop().remove_reader(self._descriptor)
-            self._last_words = (self._last_words + data)[-_LAST_WORDS_BYTES:]
+            self._last_words = (self._last_words + data)[-2 * _LAST_WORDS_BYTES :]
             if self._room >= 0:
                 self._unsent += data[: self._room]
                 self._room -= len(data)
-                if self._room < 0:
-                    limit = LIMITS.attempt_log_bytes // MiB
-                    self._unsent += f"\n[a task's log ends at {limit} MiB]\n".encode()
+                self._is_cut = self._room < 0
 
     def take(self, is_last: bool) -> bytes:
+        """A line is held back until it ends, since it may end in the middle of a secret."""
         self._drain()
-        shown, held = self._secrets.hide_so_far(bytes(self._unsent))
-        self._unsent = bytearray(b"" if is_last else held)
-        return shown + held if is_last else shown
+        end = len(self._unsent)
+        if not (is_last or self._is_cut):
+            end = max(map(self._unsent.rfind, b"\r\n")) + 1
+        text = self._secrets.hide(self._unsent[:end].decode(errors="surrogateescape"))
+        del self._unsent[:end]
+        if self._is_cut:
+            self._is_cut, limit = False, LIMITS.attempt_log_bytes // MiB
+            text = f"{text[:-FRAGMENT_CHARS]}\n[a task's log ends at {limit} MiB]\n"
+        return text.encode(errors="surrogateescape")
 
-    def last_words(self) -> bytes:
+    def last_words(self) -> str:
         self._drain()
-        return self._last_words
+        text = self._secrets.hide(self._last_words.decode(errors="replace"))
+        is_cut = len(self._last_words) == 2 * _LAST_WORDS_BYTES
+        return text[FRAGMENT_CHARS * is_cut :][-_LAST_WORDS_BYTES:]
 
     def close(self) -> None:
         asyncio.get_running_loop().remove_reader(self._descriptor)

@@ -194,8 +194,7 @@ class TaskProcess:
             ending = f"was killed by signal {-status} ({signal.strsignal(-status)})"
             ending += ", as happens when memory runs out" * (-status == signal.SIGKILL)
         await asyncio.to_thread(self._child.wait)
-        said = self._printing.last_words().decode(errors="replace")
-        said = _without_us(said).strip()
+        said = _without_us(self._printing.last_words()).strip()
         ending += f", {place}" * bool(place) + f". It last printed:\n{said}" * bool(said)
         return Crash(f"its process {ending}", is_of_process=True)
 
