@@ -13,7 +13,7 @@ class Meter:
 
     def __init__(self) -> None:
         self.total_bytes = 0
-        self.read_bytes = 0
+        self.read_bytes = self.checked_bytes = 0
         # Rows of a CSV file with nothing in any cell, which are passed over
         self.empty_rows = 0
         # Each of these grows as records or keys are dealt with.
@@ -32,4 +32,5 @@ class Meter:
         return min(max(done / max(self.total_bytes, 1), 0.0), 1.0)
 
     def steps(self) -> int:
-        return self.read_bytes + Meter.blocks_written + sum(tally() for tally in self.tallies)
+        tallied = sum(tally() for tally in self.tallies)
+        return self.read_bytes + self.checked_bytes + Meter.blocks_written + tallied

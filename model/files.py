@@ -28,9 +28,13 @@ def is_web(path: str) -> bool:
     return path[:8].lower().startswith(("http://", "https://"))
 
 
+def path_in(name: str) -> str:
+    """Only on the web do ? and # end a path."""
+    return re.split(r"[?#]", name)[0] if is_web(name) else name
+
+
 def suffix_of(name: str) -> str:
-    path = re.split(r"[?#]", name)[0] if is_web(name) else name
-    return os.path.splitext(path)[1][1:].lower()
+    return os.path.splitext(path_in(name))[1][1:].lower()
 
 
 def version_of(status: os.stat_result) -> str:
@@ -43,7 +47,8 @@ class InputFile:
     """A file as the client saw it. `source` is its path as the user gave it.
 
     `path` is absolute, or a URL. A copy that the client made of a stream has no `version`.
-    `upload_at` is where the file begins in the job's upload, if it is there.
+    `upload_at` is where the file begins in the job's upload, if it is there. A part of a job's
+    output has the `checksum` that its manifest lists, and was `written_as` a format such as "tsv".
     """
 
     source: str
@@ -51,6 +56,8 @@ class InputFile:
     size: int
     version: str
     upload_at: int | None = None
+    checksum: int | None = None
+    written_as: str = ""
 
     @property
     def compression(self) -> Compression | None:
@@ -61,6 +68,12 @@ class InputFile:
         return (
             f"{self.source} changed after the job was submitted. "
             "Submit again once nothing writes to it"
+        )
+
+    def damaged(self, problem: str) -> str:
+        return (
+            f"{self.source} is damaged: it {problem} that its folder's _SUCCESS lists. "
+            "Get a whole copy, or run its job again. If it was changed on purpose, remove _SUCCESS"
         )
 
 

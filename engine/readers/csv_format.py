@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from cartwheel.engine.blame import PluginError, brief
+from cartwheel.engine.blame import InputError, PluginError, brief
 from cartwheel.engine.readers.csv_borders import Borders
 from cartwheel.engine.readers.csv_cells import AmbiguousCell, BadCell, Cells, Column
 from cartwheel.engine.readers.csv_layout import Layout, Unclear, find_layout, spelling_of
 from cartwheel.engine.readers.csv_rows import Row, RowParser, Rows, dict_maker
+from cartwheel.engine.readers.file_kinds import check_is_text, check_written_as, content_suffix
 from cartwheel.engine.readers.reading import InputFormat, Reading
 from cartwheel.engine.readers.text import Text, has_seekable_lines, not_valid
 from cartwheel.model.files import InputFile
@@ -57,6 +58,18 @@ class Csv(InputFormat):
         self.columns = [Column.of(name, kind) for name, kind in kinds.items()]
         self.header, self.header_line, self.delimiter = header, header_line, delimiter
         self.decimal, self.date_format = decimal, date_format
+
+    def check(self, file: InputFile) -> None:
+        check_is_text(file)
+        if not self.header:
+            check_written_as(file, "Csv(header=False)", "txt")
+        elif not (self.header_line and file.written_as == "txt"):
+            check_written_as(file, "Csv()", "csv")
+        if (suffix := content_suffix(file)) in ("json", "jsonl", "ndjson"):
+            raise InputError(
+                f"{file.source} is JSON, by its suffix .{suffix}, which Csv() would misread. "
+                "Read it by JsonLines(), or by WholeFiles() if it is one value"
+            )
 
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
         return has_seekable_lines(file, encoding)

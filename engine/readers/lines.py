@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from cartwheel.engine.readers.file_kinds import check_is_text, check_written_as
 from cartwheel.engine.readers.reading import InputFormat, Reading
 from cartwheel.engine.readers.text import Text, has_seekable_lines, not_valid
 from cartwheel.model.files import InputFile
@@ -19,6 +20,9 @@ _scan_json = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
 class Lines(InputFormat):
     """Each line of text is a record, without its LF, CRLF or CR."""
 
+    def check(self, file: InputFile) -> None:
+        check_is_text(file)
+
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
         return has_seekable_lines(file, encoding)
 
@@ -30,6 +34,10 @@ class Lines(InputFormat):
 @dataclass(frozen=True)
 class JsonLines(InputFormat):
     """Each line holds one JSON value, which is a record. Blank lines are skipped."""
+
+    def check(self, file: InputFile) -> None:
+        check_is_text(file)
+        check_written_as(file, "JsonLines()", "jsonl", "txt")
 
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
         return has_seekable_lines(file, encoding)

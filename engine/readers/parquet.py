@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from cartwheel.engine.blame import InputError, PluginError, brief
+from cartwheel.engine.readers.file_kinds import check_written_as, remedy_if_not_parquet
 from cartwheel.engine.readers.reading import InputFormat, Reading
 from cartwheel.model.files import InputFile
 from cartwheel.model.limits import MiB
@@ -35,6 +36,9 @@ class Parquet(InputFormat):
             isinstance(names, str) or not all(isinstance(name, str) for name in names)
         ):
             raise PluginError(f"Parquet's columns must be a list of names, not {brief(names)}")
+
+    def check(self, file: InputFile) -> None:
+        check_written_as(file, "Parquet()", "parquet")
 
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
         return True
@@ -113,5 +117,5 @@ def _blaming(file: InputFile) -> Iterator[None]:
         if getattr(error, "errno", None) or isinstance(error, MemoryError):
             raise
         raise InputError(
-            f"{file.source} cannot be read as Parquet ({error}). Check that it is a whole copy"
+            f"{file.source} cannot be read as Parquet ({error}). {remedy_if_not_parquet(file)}"
         ) from None

@@ -7,7 +7,7 @@ from operator import length_hint
 from typing import Any, BinaryIO, ClassVar
 
 from cartwheel.engine.blame import InputError, brief, note_place
-from cartwheel.engine.kernel import Sink
+from cartwheel.engine.kernel import Sink, crc32
 from cartwheel.engine.meter import Meter
 from cartwheel.engine.readers.opening import Opener
 from cartwheel.engine.skipping import Skipper
@@ -24,6 +24,9 @@ class InputFormat:
     """`unit` is what a place in such a file is counted in."""
 
     unit: ClassVar[str] = "line"
+
+    def check(self, file: InputFile) -> None:
+        """Raises InputError if the file's suffix or manifest says that it is not in this format."""
 
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
         return False
@@ -75,6 +78,9 @@ class Reading:
             note = f"\n{self._skipper.overflow_note}" if self._skipper else ""
             raise self.error(number, f"{problem}\n  {brief(text)}{note}")
         self._set_aside(self._skipper, number, f"It {problem}", text)
+
+    def pass_over(self, empty_rows: int) -> None:
+        self._meter.empty_rows += empty_rows
 
     def _give_with_care(self, record: Any, number: int) -> None:
         if self._trail is not None:
@@ -133,9 +139,21 @@ class Reader:
             with self.opener.open(piece.file) as raw:
                 self.opener.check(piece.file, raw)
                 try:
+                    if piece.start == 0 and piece.file.checksum is not None:
+                        self._verify(piece.file, raw)
                     self.format.read(reading := Reading(piece, raw, self))
                 finally:
                     # A change explains whatever else went wrong, so it is reported first.
                     self.opener.check(piece.file, raw)
             last_line, last_origin = reading.last_line, reading.origin
         return Rejects(tuple(self.skipper.rejects if self.skipper else ()), last_line, last_origin)
+
+    def _verify(self, file: InputFile, raw: BinaryIO) -> None:
+        """The task that has a part's first piece checks all of it, for the others too."""
+        checksum = 0
+        while data := raw.read(LIMITS.chunk_bytes):
+            checksum = crc32(data, checksum)
+            self.meter.checked_bytes += len(data)
+        if checksum != file.checksum:
+            raise InputError(file.damaged("does not have the checksum"))
+        raw.seek(0)

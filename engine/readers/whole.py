@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from cartwheel.engine.blame import InputError, PluginError, brief, note_place
+from cartwheel.engine.readers.file_kinds import check_is_text
 from cartwheel.engine.readers.opening import content_of
 from cartwheel.engine.readers.reading import TOO_LONG, InputFormat, Reading
 from cartwheel.engine.readers.text import CHUNK_BYTES, Text, not_valid
+from cartwheel.model.files import InputFile
 from cartwheel.model.limits import LIMITS
 
 ReadFunction = Callable[[BinaryIO], Iterable[Any]]
@@ -19,6 +21,10 @@ class WholeFiles(InputFormat):
 
     unit = ""
     binary: bool = False
+
+    def check(self, file: InputFile) -> None:
+        if not self.binary:
+            check_is_text(file)
 
     def read(self, reading: Reading) -> None:
         if self.binary:

@@ -1,0 +1,84 @@
+"""What a file is, by its suffix or by the manifest of the job that wrote it."""
+
+import os
+
+from cartwheel.engine.blame import InputError
+from cartwheel.model.files import InputFile, path_in, suffix_of
+
+_OWN_READER = "Read it by a function of your own, or by WholeFiles(binary=True)"
+_RECOMPRESS = "Unpack it, or have it written as .gz, .bz2, .xz or .zst"
+_UNPACK = "Unpack it and name its files, or read it by a function of your own"
+_CONVERT = "Have it written as Parquet, or read it by a function of your own"
+_NOT_TEXT = {
+    suffix: (kind, remedy)
+    for suffixes, kind, remedy in [
+        ("snappy sz", "compressed with Snappy", _RECOMPRESS),
+        ("lz4", "compressed with LZ4", _RECOMPRESS),
+        ("lzo lzo_deflate", "compressed with LZO", _RECOMPRESS),
+        ("deflate zlib zz", "compressed with deflate", _RECOMPRESS),
+        ("lzma lz", "compressed with LZMA", _RECOMPRESS),
+        ("br", "compressed with Brotli", _RECOMPRESS),
+        ("z", "compressed with Unix compress", _RECOMPRESS),
+        ("tar tgz tbz tbz2 txz tzst", "a tar archive", _UNPACK),
+        ("zip", "a zip archive", _UNPACK),
+        ("7z", "a 7-Zip archive", _UNPACK),
+        ("rar", "a RAR archive", _UNPACK),
+        ("xlsx xlsm xlsb xls", "an Excel workbook", "Save it as CSV"),
+        ("ods", "an OpenDocument spreadsheet", "Save it as CSV"),
+        ("parquet parq", "a Parquet file", "Read it by Parquet()"),
+        ("orc", "an ORC file", _CONVERT),
+        ("avro", "an Avro file", _CONVERT),
+        ("arrow arrows feather", "an Arrow file", _CONVERT),
+        ("sqlite sqlite3 duckdb", "a database", "Export its table as Parquet or CSV"),
+        ("h5 hdf5", "an HDF5 file", _OWN_READER),
+        ("npy npz", "a NumPy file", _OWN_READER),
+        ("pkl pickle", "a pickle", _OWN_READER),
+        ("pdf", "a PDF document", _OWN_READER),
+        ("docx pptx odt", "an office document", _OWN_READER),
+        ("png jpg jpeg gif webp tif tiff", "an image", _OWN_READER),
+    ]
+    for suffix in suffixes.split()
+}
+_READERS = {
+    "tsv": (
+        "TSV, with no header and with backslash escapes",
+        "Lines() and split each line at its tabs, or have that job write --format csv",
+    ),
+    "txt": ("plain text, with no header", "Lines()"),
+    "csv": ("CSV, with a header", "Csv()"),
+    "jsonl": ("JSON Lines", "JsonLines()"),
+    "parquet": ("Parquet", "Parquet()"),
+}
+
+
+def content_suffix(file: InputFile) -> str:
+    """The suffix that it would have once decompressed."""
+    path = path_in(file.source)
+    return suffix_of(os.path.splitext(path)[0] if file.compression else path)
+
+
+def check_is_text(file: InputFile) -> None:
+    if known := _NOT_TEXT.get(suffix := content_suffix(file)):
+        kind, remedy = known
+        raise InputError(
+            f"{file.source} is {kind}, by its suffix .{suffix}, and not text. {remedy}"
+        )
+
+
+def remedy_if_not_parquet(file: InputFile) -> str:
+    suffix = content_suffix(file)
+    if suffix in ("csv", "tsv", "json", "jsonl", "ndjson", "txt"):
+        return f"By its suffix .{suffix} it is text: read it by Csv(), JsonLines() or Lines()"
+    if suffix in _NOT_TEXT and suffix not in ("parquet", "parq"):
+        return f"By its suffix .{suffix} it is {_NOT_TEXT[suffix][0]}"
+    return "Check that it is a whole copy"
+
+
+def check_written_as(file: InputFile, reader: str, *formats: str) -> None:
+    """Refuses a part of a job's output that is in none of these formats."""
+    if file.written_as in _READERS and file.written_as not in formats:
+        kind, right = _READERS[file.written_as]
+        raise InputError(
+            f"{file.source} is a job's output in {kind}, which {reader} would misread. "
+            f"Read it by {right}"
+        )
