@@ -1,17 +1,12 @@
 """Places, restarts and scales the actors, and tells the master where its workers are."""
 
 import atexit
-import logging
-import os
 import secrets
-import socket
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -31,10 +26,10 @@ from cartwheel.model.queries import ClusterStatus
 from cartwheel.model.tasks import ClusterInfo
 from cartwheel.on_ray import node
 from cartwheel.on_ray.bundle import archives_for
+from cartwheel.on_ray.membership import check_joined, membership
 from cartwheel.on_ray.scaling import Scaler
 from cartwheel.on_ray.watcher import Watcher
 
-_GCS_PORT = 6379
 # On a smaller cluster, a whole CPU for the master would cost more than it uses.
 _CPUS_FOR_A_MASTERS_OWN = 16
 _TURN_S = 0.1
@@ -103,12 +98,11 @@ class RayCluster(Cluster):
             self._thread.join(LIMITS.stop_s)
             for handle in [self._keeper, *(actor.handle for actor in self._actors())]:
                 with suppress(Exception):  # Ray may be gone already
-                    _check_joined()
                     ray.kill(handle)
-        _membership.leave(self)
+        membership.leave(self)
 
     def _begin(self) -> None:
-        _membership.join(self, self._address)
+        membership.join(self, self._address)
         atexit.register(self.close)  # which then comes before Ray's own
         ray.cloudpickle.register_pickle_by_value(node)
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
@@ -128,6 +122,8 @@ class RayCluster(Cluster):
         self._thread.start()
 
     def _master_address(self) -> str:
+        # The thread may not have noticed yet, or may have blamed Ray for a call that was cut off.
+        check_joined()
         if self._trouble or self._master is None or (member := self._master.member) is None:
             raise Refused(self._trouble or "the master on Ray is not up")
         return member.address
@@ -155,7 +151,7 @@ class RayCluster(Cluster):
         scaler, watcher = Scaler(), Watcher(self._key)
         try:
             while not self._is_closing:
-                _check_joined()
+                check_joined()
                 calls = {actor.call: actor for actor in self._actors()}
                 for call in ray.wait(list(calls), num_returns=len(calls), timeout=0)[0]:
                     self._go_on(calls[call])
@@ -270,53 +266,3 @@ def _located(host: type) -> type:
 
 def _cpus() -> int:
     return int(ray.cluster_resources().get("CPU", 0))
-
-
-class _Membership:
-    """A process joins Ray only once. If a client did that, the last client leaves again."""
-
-    def __init__(self) -> None:
-        self._turn = threading.Lock()
-        self._clients: set[RayCluster] = set()
-        self._is_ours = False
-
-    def join(self, client: RayCluster, address: str) -> None:
-        with self._turn:
-            if not ray.is_initialized():
-                _join(address)
-                self._is_ours = True
-            self._clients.add(client)
-
-    def leave(self, client: RayCluster) -> None:
-        with self._turn:
-            self._clients.discard(client)
-            if self._is_ours and not self._clients:
-                self._is_ours = False
-                ray.shutdown()
-
-
-_membership = _Membership()
-
-
-def _check_joined() -> None:
-    """Any other call would have Ray start a new cluster on this machine."""
-    if not ray.is_initialized():
-        raise Refused("this process has left Ray. Close this Client, and submit again")
-
-
-def _join(address: str) -> None:
-    """Ray itself would try an address that does not answer for minutes."""
-    known = address or os.environ.get("RAY_ADDRESS", "").removeprefix("auto")
-    with suppress(OSError):
-        sessions = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), "ray")
-        known = known or (sessions / "ray_current_cluster").read_text().strip()
-    try:
-        if known:
-            place = parse_address(known.rpartition("://")[2], default_port=_GCS_PORT)
-            socket.create_connection(place, LIMITS.connect_s).close()
-        ray.init(address or "auto", log_to_driver=False, logging_level=logging.ERROR)
-    except (OSError, RuntimeError, ValueError) as error:
-        raise Refused(
-            f"cannot join Ray{f' at {known}' * bool(known)} ({error}). Name a running cluster, "
-            "as ray:HOST:6379 from one of its nodes or ray://HOST:10001 from outside"
-        ) from None

@@ -54,11 +54,13 @@ first.close()
 print("rows:", len(list(second.submit(sys.argv[2], "numbers").results())))
 """
 LEAVING_RAY = """
-import sys, cartwheel, ray
+import contextlib, sys, cartwheel, ray
 
 with cartwheel.Client(sys.argv[1]) as client:
     print("rows:", len(list(client.submit(sys.argv[2], "numbers").results())))
     ray.shutdown()
+    with contextlib.suppress(Exception):  # what its thread may be about to call
+        ray.wait([])
     try:
         client.submit(sys.argv[2], "numbers")
     except cartwheel.JobRefused as refusal:

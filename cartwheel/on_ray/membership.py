@@ -1,0 +1,75 @@
+"""This process's place in a Ray cluster, which all its clients share."""
+
+import logging
+import os
+import socket
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import ray
+from ray._private import auto_init_hook
+
+from cartwheel.cluster.addresses import parse_address
+from cartwheel.model.failures import Refused
+from cartwheel.model.limits import LIMITS
+
+_GCS_PORT = 6379
+
+
+class _Membership:
+    """A process joins Ray only once. If a client did that, the last client leaves again.
+
+    Ray answers a call from a process that has left by starting a new cluster on this machine. The
+    user may leave between any two calls of a client's thread, so that is off while there are any.
+    """
+
+    def __init__(self) -> None:
+        self._turn = threading.Lock()
+        self._clients: set[object] = set()
+        self._is_ours = False
+        self._starts_by_itself = auto_init_hook.enable_auto_connect
+
+    def join(self, client: object, address: str) -> None:
+        with self._turn:
+            if not ray.is_initialized():
+                _join(address)
+                self._is_ours = True
+            self._clients.add(client)
+            auto_init_hook.enable_auto_connect = False
+
+    def leave(self, client: object) -> None:
+        with self._turn:
+            self._clients.discard(client)
+            if not self._clients:
+                auto_init_hook.enable_auto_connect = self._starts_by_itself
+                if self._is_ours:
+                    self._is_ours = False
+                    ray.shutdown()
+
+
+membership = _Membership()
+
+
+def check_joined() -> None:
+    if not ray.is_initialized():
+        raise Refused("this process has left Ray. Close this Client, and submit again")
+
+
+def _join(address: str) -> None:
+    """Ray itself would try an address that does not answer for minutes."""
+    known = address or os.environ.get("RAY_ADDRESS", "").removeprefix("auto")
+    with suppress(OSError):
+        sessions = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), "ray")
+        known = known or (sessions / "ray_current_cluster").read_text().strip()
+    try:
+        if known:
+            place = parse_address(known.rpartition("://")[2], default_port=_GCS_PORT)
+            socket.create_connection(place, LIMITS.connect_s).close()
+        ray.init(address or "auto", log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise Refused(
+            f"cannot join Ray{f' at {known}' * bool(known)} ({error}). Name a running cluster, "
+            "as ray:HOST:6379 from one of its nodes or ray://HOST:10001 from outside"
+        ) from None
