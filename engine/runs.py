@@ -8,11 +8,12 @@ All is little-endian. A slice of a run is a series of whole blocks, so it carrie
 checksums from the disk that wrote it to the process that reads it.
 """
 
+import functools
 import os
 import random
 import struct
 from array import array
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -29,6 +30,7 @@ BUFFER_BYTES = 256 * KiB
 _STRIDES = 16
 _LEAST_STRIDE_BYTES = BLOCK_BYTES * 3 // 2
 _MOST_STRIDE_BYTES = 64 * KiB
+_LARGE_BLOCK_BYTES = 256 * KiB
 
 _BLOCK_HEADER = struct.Struct("<II")
 _OFFSET = struct.Struct("<Q")
@@ -120,28 +122,51 @@ class Run:
 
     def span(self, keys: KeyRange) -> tuple[int, int]:
         """The bytes of the blocks that may hold these keys."""
-        blocks = range(self._blocks)
-        first = max(bisect_left(blocks, keys.low, key=self._first_key) - 1, 0)
-        last = bisect_left(blocks, keys.high, lo=first, key=self._first_key)
-        return self._offset(first), self._offset(last)
+        first = max(self._blocks_before(keys.low, 0) - 1, 0)
+        return self._offset(first), self._offset(self._blocks_before(keys.high, first))
 
     def sample(self, count: int, seed: int) -> tuple[bytes, ...]:
         """The routing keys found at `count` evenly spaced bytes."""
+        # One large record may cover most of them, and is read only once.
+        block = functools.lru_cache(1)(self._block)
+
+        @functools.lru_cache(1)
+        def key_at(number: int, inside: int) -> bytes:
+            return routing_key_at(block(number), inside)[: LIMITS.sample_key_bytes]
+
         samples = []
         for fraction in sample_points(count, seed) if self._blocks else ():
             at = min(int(fraction * self._index_at), self._index_at - 1)
             number = bisect_right(range(self._blocks), at, key=self._offset) - 1
             inside = max(at - self._offset(number) - _BLOCK_HEADER.size, 0)
-            samples.append(routing_key_at(self._block(number), inside)[: LIMITS.sample_key_bytes])
+            samples.append(key_at(number, min(inside, BLOCK_BYTES)))
         return tuple(samples)
 
-    def _first_key(self, number: int) -> bytes:
-        return routing_key_at(self._block(number), 0)
+    def _blocks_before(self, key: bytes, low: int) -> int:
+        """How many begin with a lesser key. Every reducer searches, so large ones are avoided."""
+        high = self._blocks
+        while low < high:
+            probe = (low + high) // 2
+            if self._size(probe) > _LARGE_BLOCK_BYTES:
+                probe = min(range(max(probe - 2, low), min(probe + 3, high)), key=self._size)
+            if routing_key_at(self._block(probe), 0) < key:
+                low = probe + 1
+            else:
+                high = probe
+        return low
 
-    def _block(self, number: int) -> bytes:
+    def _size(self, number: int) -> int:
+        start, end = self._bounds(number)
+        return end - start
+
+    def _bounds(self, number: int) -> tuple[int, int]:
         start, end = _BOUNDS.unpack(self._read(self._index_at + _OFFSET.size * number, 16))
         if not start < end <= self._index_at:
             raise DamagedRun("its index is not valid")
+        return start, end
+
+    def _block(self, number: int) -> bytes:
+        start, end = self._bounds(number)
         records, size = joined_blocks(self._read(start, end - start))
         if size != end - start:
             raise DamagedRun("a block does not match its checksum")

@@ -43,6 +43,19 @@ def test_samples_follow_bytes_and_not_keys():
         assert run.sample(100, seed=1) == run.sample(100, seed=1) != run.sample(100, seed=2)
 
 
+def test_a_large_value_is_read_a_few_times_however_many_sample_or_search(monkeypatch):
+    write_run([(number, "x" * (4_000_000 if number == 490 else 1000)) for number in range(1000)])
+    sizes, pread = [], os.pread
+    monkeypatch.setattr(os, "pread", lambda *place: sizes.append(place[1]) or pread(*place))
+    with open("run", "rb") as file:
+        assert Run(file).sample(200, seed=1).count(encode_key(490)) in (159, 160, 161)
+        assert sum(size > 4_000_000 for size in sizes) == 1
+        for low, high in pairwise(range(0, 1001, 10)):
+            found = pairs_in(KeyRange(encode_key(low), encode_key(high)))
+            assert set(range(low, high)) <= {key for key, _ in found}
+    assert sum(size > 4_000_000 for size in sizes) <= 5
+
+
 def test_damage_anywhere_is_caught_or_harmless():
     pairs = [(number, "x" * 200) for number in range(100)]
     write_run(pairs)
