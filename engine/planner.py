@@ -145,6 +145,8 @@ class Planner:
         return stages
 
     def _splits(self, node: Node, format: InputFormat) -> tuple[Split, ...]:
+        for file in node.files:
+            format.check(file)
         request, total_bytes = self._request, sum(file.size for file in node.files)
         count = request.maps or default_map_count(total_bytes, self._slots, request.memory)
         return plan_splits(

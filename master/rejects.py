@@ -15,7 +15,7 @@ def too_many_rejects(job: Job) -> str:
 
 def rejects_of(job: Job) -> list[dict[str, object]]:
     """A task counts lines from where its split begins, and those before it say where that is."""
-    hide = Secrets(job.request.software.env.values()).hide
+    secrets = Secrets(job.request.software.env.values())
     found: list[dict[str, object]] = []
     for stage in job.stages if job.rejected else ():
         lines_before = 0
@@ -24,7 +24,8 @@ def rejects_of(job: Job) -> list[dict[str, object]]:
                 number = reject.number + (lines_before if reject.origin else 0)
                 place = {reject.unit: number} if reject.unit else {}
                 text = {"error": reject.error, "text": reject.text}
-                found.append({"source": hide(reject.source), **place, **text})
+                source = secrets.hide_in_data(secrets.hide_in_urls(reject.source))
+                found.append({"source": source, **place, **text})
             if rejects.last_line:
                 lines_before = rejects.last_line + (lines_before if rejects.last_origin else 0)
     return found

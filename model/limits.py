@@ -16,6 +16,7 @@ class Limits:
     input_files: int = 250_000
     tasks_per_stage: int = 100_000
     counters: int = 10_000
+    counter_name_chars: int = 1000
     columns: int = 10_000
     collected_bytes: int = 64 * MiB
     skipped_records: int = 100_000

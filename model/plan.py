@@ -106,6 +106,8 @@ class Plan:
     description: Description | None = None
     # The stages of the rounds that a new driver has had to replay
     earlier: tuple[Stage, ...] = ()
+    # The first few files that the flow has left in its working folder
+    left_files: tuple[str, ...] = ()
 
     def numbered_stages(self) -> Iterable[tuple[int, Stage]]:
         return enumerate(self.earlier + self.stages, self.first_stage - len(self.earlier))
