@@ -1,0 +1,94 @@
+"""Subclasses, and the types of NumPy and pandas, as the built-in types that mean the same."""
+
+import sys
+from datetime import date, datetime
+from typing import Any
+
+PLAIN_TYPES = frozenset({type(None), bool, int, float, str, bytes, date, datetime})
+
+
+def plain_scalar(item: Any) -> Any:
+    """The item in one of PLAIN_TYPES. It is unchanged if that would change what it means."""
+    if type(item) in PLAIN_TYPES:
+        return item
+    if (numpy := sys.modules.get("numpy")) and isinstance(item, numpy.generic):
+        return _of_numpy(item)
+    if _is_missing(item):
+        return None
+    if (base := _as_base_type(item)) is item:
+        return item
+    is_same = (item == base or base != base) and not _nanoseconds(item)
+    return base if is_same else item
+
+
+def _is_missing(item: object) -> bool:
+    pandas, masking = sys.modules.get("pandas"), sys.modules.get("numpy.ma")
+    if pandas and (item is pandas.NaT or item is pandas.NA):
+        return True
+    return masking is not None and item is masking.masked
+
+
+def _as_base_type(item: Any) -> Any:
+    match item:
+        case str():
+            return str.__str__(item)
+        case bytes():
+            return bytes.__bytes__(item)
+        case int():
+            return int.__int__(item)
+        case float():
+            return float.__float__(item)
+        case datetime():
+            return datetime.combine(datetime.date(item), datetime.timetz(item))
+        case date():
+            return date(item.year, item.month, item.day)
+    return item
+
+
+def _of_numpy(item: Any) -> Any:
+    kind = item.dtype.kind
+    if kind not in "mM":
+        return item.item() if kind in "biuf" else _as_base_type(item)
+    if (moment := item.item()) is None:  # NaT
+        return None
+    if kind == "M" and isinstance(moment, int) and (micro := item.astype("datetime64[us]")) == item:
+        moment = micro.item()
+    return moment if isinstance(moment, date) else item
+
+
+def _nanoseconds(item: object) -> int:
+    """Beyond its microseconds. Some subclasses count them from the second."""
+    return getattr(item, "nanosecond", 0) % 1000
+
+
+def has_nanoseconds(item: object) -> bool:
+    """Whether it is pandas' Timestamp with nanoseconds, which text and Parquet can keep."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(item, pandas.Timestamp) and item.nanosecond != 0
+
+
+def what_would_be_lost(item: object) -> str:
+    """For an error about an item that only looks like a plain one."""
+    if isinstance(item, datetime) and _nanoseconds(item):
+        return "It has nanoseconds, and a datetime has none. Round it, or use an int or a str"
+    if (base := _as_base_type(item)) is not item:
+        return f"It does not compare as the {type(base).__name__} that it holds. Convert it"
+    return ""
+
+
+def is_numpys_own(array: object) -> bool:
+    """Others' subclasses add a meaning, such as a unit."""
+    return type(array).__module__.partition(".")[0] == "numpy"
+
+
+def unpacked_array(item: Any) -> Any:
+    """An array's rows in a list, or its one element. Anything else is unchanged."""
+    numpy = sys.modules.get("numpy")
+    if numpy is None or not isinstance(item, numpy.ndarray) or not is_numpys_own(item):
+        return item
+    if item.dtype.names:  # records, which have no built-in type
+        return item
+    array = numpy.asarray(item)  # a matrix's rows are matrices, without end
+    if hasattr(item, "mask"):
+        array = numpy.ma.masked_array(array, item.mask)
+    return list(array) if array.ndim else array[()]
