@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _FIRST_LINE_S = 2
 _LONGEST_GAP_S = 30
 _SKIPPED_NAMED = 5
+_COUNTERS_SHOWN = 50
 _STAGES_SHOWN = 8
 _SPANS_NAMED = 10
 
@@ -135,7 +136,12 @@ def show_summary(report: Report, skipped: tuple[str, ...]) -> None:
             place = os.path.join(report.output or "", output.name).rstrip("/")
             rows.append(("output", f"{place} ({total})" if place else total))
     rows += [("warning", warning) for warning in report.warnings]
-    rows += [("counter", f"{name} = {value:,}") for name, value in report.counters.items()]
+    counters = itertools.islice(report.counters.items(), _COUNTERS_SHOWN)
+    rows += [("counter", f"{name} = {value:,}") for name, value in counters]
+    if (unshown := len(report.counters) - _COUNTERS_SHOWN) > 0:
+        rows.append(("counter", f"and {unshown:,} more, which --report FILE lists"))
+    if report.empty_rows:
+        rows.append(("skipped", f"{report.empty_rows:,} empty row" + "s" * (report.empty_rows > 1)))
     if skipped:
         more = [f"{len(skipped) - _SKIPPED_NAMED:,} more"] * (len(skipped) > _SKIPPED_NAMED)
         rows.append(("skipped", ", ".join([*skipped[:_SKIPPED_NAMED], *more])))

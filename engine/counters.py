@@ -21,6 +21,11 @@ def count(name: str, n: float = 1) -> None:
     if name not in counts:
         if not isinstance(name, str):
             raise PluginError(f"a counter's name must be a str, not {brief(name)}")
+        if len(name) > LIMITS.counter_name_chars:
+            raise PluginError(
+                f"a counter's name may have {LIMITS.counter_name_chars:,} characters, "
+                f"and {brief(name)} has more"
+            )
         _check_room(counts)
         name = plain_scalar(name)
     counts[name] += amount
@@ -36,7 +41,7 @@ def add_counts(counted: Counts) -> None:
 def _check_room(counts: Counts) -> None:
     if len(counts) >= LIMITS.counters:
         raise PluginError(
-            f"a task may have at most {LIMITS.counters:,} counters. "
+            f"a job may have at most {LIMITS.counters:,} counters. "
             "To count by something in the data, emit it as a key"
         )
 

@@ -1,7 +1,6 @@
 """A job's state, as its client is told it."""
 
-import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from fractions import Fraction
 
 from cartwheel.master import stats
@@ -43,7 +42,7 @@ def report_of(job: Job, status: Status, error: str | None) -> Report:
         output=secrets.hide_in_urls(destination.path)
         if destination and status == "succeeded"
         else None,
-        counters=_counters(job, secrets),
+        counters=_counters(job),
         error=error and secrets.hide(error),
         stages=tuple(
             stats.of_stage(job, stage, secrets) for stage in job.stages if status != "checked"
@@ -52,21 +51,39 @@ def report_of(job: Job, status: Status, error: str | None) -> Report:
         warnings=tuple(filter(None, map(stats.join_warning, job.stages)))[:_MOST_WARNINGS],
         plan=job.plan if status == "checked" else None,
         rejected=job.rejected,
+        empty_rows=stats.empty_rows(job),
         python=job.request.software.python,
         packages=job.request.software.versions,
         native_kernel=job.plan is None or job.plan.native_kernel,
     )
 
 
-def _counters(job: Job, secrets: Secrets) -> dict[str, int | float]:
+def _counters(job: Job) -> dict[str, int | float]:
     """Each task counts once, by its last winning attempt."""
     totals: defaultdict[str, int | Fraction] = defaultdict(int)
     counted = (output.result.counters for stage in job.stages for output in stage.outputs())
-    hide = functools.cache(secrets.hide)
     for counters in (job.plan.counters if job.plan else {}, *counted):
         for name, amount in counters.items():
-            totals[hide(name)] += amount
-    return {name: _plain(totals[name]) for name in sorted(totals)}
+            totals[name] += amount
+    shown = _shown_names(sorted(totals), job.request.software.env)
+    return {masked: _plain(totals[name]) for masked, name in sorted(shown.items())}
+
+
+def _shown_names(names: list[str], env: dict[str, str]) -> dict[str, str]:
+    """Each name by its masked form, which says whose value is masked, and is never another's."""
+    secrets = Secrets(env.values())
+    of_variable = {variable: Secrets([value]) for variable, value in env.items()}
+    masked = {name: secrets.hide_in_data(secrets.hide_in_urls(name)) for name in names}
+    shown = {name: name for name in names if masked[name] == name}
+    repeats: Counter[str] = Counter()
+    for name in (name for name in names if masked[name] != name):
+        variables = [v for v, one in of_variable.items() if one.hide_in_data(name) != name]
+        label = first = masked[name] + f" ({', '.join(variables)})" * bool(variables)
+        while label in shown:
+            repeats[first] += 1
+            label = f"{first} #{repeats[first] + 1}"
+        shown[label] = name
+    return shown
 
 
 def _plain(total: int | Fraction) -> int | float:

@@ -1,13 +1,14 @@
 """The engine's figures for a stage, from those of its tasks."""
 
 import statistics
+from collections.abc import Iterable
 
 from cartwheel.master.job import Job
 from cartwheel.master.stages import StageState
 from cartwheel.model.plan import Target
 from cartwheel.model.report import HotKey, OutputStats, StageStats
 from cartwheel.model.secrets import Secrets
-from cartwheel.model.tasks import Groups
+from cartwheel.model.tasks import Groups, Output
 
 # A key is hot if it has this share of its stage's values, and enough of them to matter.
 _HOT_SHARE = 0.05
@@ -44,6 +45,23 @@ def of_stage(job: Job, stage: StageState, secrets: Secrets) -> StageStats:
 def of_output(job: Job, target: Target) -> OutputStats:
     parts = (output for number in target.stages for output in job.stages[number].outputs())
     return OutputStats(target.name, sum(part.result.records_out for part in parts), target.columns)
+
+
+def empty_rows(job: Job) -> int:
+    """A file that several stages read counts with the one that met the most."""
+    readers = [stage for stage in job.stages if _empty_rows(stage.outputs())]
+    total, counted = 0, set[str]()
+    for stage in sorted(readers, key=lambda stage: -_empty_rows(stage.outputs())):
+        files = [{piece.file.path for piece in split.pieces} for split in stage.spec.splits]
+        total += _empty_rows(
+            output for output in stage.outputs() if not files[output.run.attempt.task] & counted
+        )
+        counted.update(*files)
+    return total
+
+
+def _empty_rows(outputs: Iterable[Output]) -> int:
+    return sum(output.result.figures.empty_rows for output in outputs)
 
 
 def join_warning(stage: StageState) -> str | None:

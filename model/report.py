@@ -115,6 +115,8 @@ class Report:
     # How many records `--skip-bad` set aside, and the file that they are in
     rejected: int = 0
     rejects: str | None = None
+    # Rows of a table that had nothing in them, and were passed over
+    empty_rows: int = 0
     # For a job that only asked for it
     plan: Plan | None = None
 
