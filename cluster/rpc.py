@@ -12,6 +12,7 @@ import grpc
 
 from cartwheel.cluster.tls import MEMBER_NAME, ClusterKey
 from cartwheel.model import wire
+from cartwheel.model.clock import short_waits
 from cartwheel.model.failures import Refused
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.common_pb2 import Envelope
@@ -120,9 +121,8 @@ async def replies(call: grpc.aio.UnaryStreamCall[Any, T], *, silence_s: float) -
     while True:
         reading = asyncio.ensure_future(call.read())
         try:
-            # The second wait is for when it was this process that stood still.
-            for patience_s in (silence_s - LIMITS.progress_s, LIMITS.progress_s):
-                if (await asyncio.wait([reading], timeout=patience_s))[0]:
+            for wait_s in short_waits(silence_s, LIMITS.heartbeat_s):
+                if (await asyncio.wait([reading], timeout=wait_s))[0]:
                     break
             else:
                 raise TimeoutError

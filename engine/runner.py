@@ -9,17 +9,19 @@ import gc
 import io
 import os
 import queue
-import select
+import selectors
 import signal
 import socket
 import sys
 import threading
-import time
+import traceback
 
 from cartwheel.engine.blame import users_stack
+from cartwheel.engine.hiding import set_secrets
 from cartwheel.engine.meter import Meter
 from cartwheel.engine.tasks import carry_out, failure_of
 from cartwheel.model import wire
+from cartwheel.model.clock import AwakeClock
 from cartwheel.model.files import Block
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.tasks import BlockFetched, LocalAssignment, ProcessReady, TaskProgress
@@ -55,6 +57,7 @@ class _Runner:
                 self._control.sendall(wire.frame(outcome))
 
     def _attempt(self, assignment: LocalAssignment) -> object:
+        set_secrets(assignment.assignment.software.env.values())
         try:
             return carry_out(assignment, self._meter or Meter(), self._fetch)
         except BaseException as error:
@@ -71,17 +74,21 @@ class _Runner:
     def _listen(self) -> None:
         """Report progress and take assignments. Once the worker is gone, end the whole group."""
         try:
+            selector = selectors.DefaultSelector()
+            selector.register(self._control, selectors.EVENT_READ)
             while True:
                 wait = None if self._meter is None else LIMITS.progress_s
-                if select.select([self._control], [], [], wait)[0]:
+                if selector.select(wait):
                     match wire.receive(self._control, object):
                         case LocalAssignment() as assignment:
                             self._meter, self._stall = Meter(), _Stall()
                             self._assignments.put(assignment)
                         case BlockFetched() as fetched:
                             self._fetched.put(fetched)
-                if time.monotonic() >= self._stall.looked_at + LIMITS.progress_s:
+                if self._stall.is_due():
                     self._report()
+        except Exception:  # among its last words, if the worker is there to hear them
+            os.write(2, traceback.format_exc(limit=0).encode(errors="backslashreplace"))
         finally:
             os.killpg(0, signal.SIGKILL)
 
@@ -97,18 +104,22 @@ class _Stall:
     """Logs where a task is, the first time that it stands still for long."""
 
     def __init__(self) -> None:
-        self.looked_at = self._since = time.monotonic()
+        self._clock = AwakeClock(LIMITS.progress_s)
+        self._looked_at = self._since = 0.0
         self._steps, self._is_told = 0, False
 
+    def is_due(self) -> bool:
+        return self._clock.now() >= self._looked_at + LIMITS.progress_s
+
     def note(self, steps: int) -> None:
-        self.looked_at = time.monotonic()
+        self._looked_at = self._clock.now()
         if steps != self._steps:
-            self._steps, self._since = steps, self.looked_at
+            self._steps, self._since = steps, self._looked_at
         # A little early, so that it is in the log before a backup can end this attempt.
-        elif self.looked_at - self._since >= LIMITS.stuck_s * 0.8 and not self._is_told:
+        elif self._looked_at - self._since >= LIMITS.stuck_s * 0.8 and not self._is_told:
             self._is_told = True
             if stack := users_stack(sys._current_frames()[threading.main_thread().ident or 0]):
-                text = f"[no progress for {self.looked_at - self._since:.0f} s, at:]\n{stack}"
+                text = f"[no progress for {self._looked_at - self._since:.0f} s, at:]\n{stack}"
                 os.write(2, text.encode(errors="backslashreplace"))
 
 

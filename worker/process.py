@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cartwheel.model import wire
+from cartwheel.model.clock import short_waits
 from cartwheel.model.failures import Crash, Failure, Outcome
 from cartwheel.model.files import Block
 from cartwheel.model.limits import LIMITS
@@ -30,7 +31,7 @@ from cartwheel.model.tasks import (
 )
 from cartwheel.worker.printing import Printing
 from cartwheel.worker.venvs import Venv
-from cartwheel.worker.watchdog import Watchdog
+from cartwheel.worker.watchdog import Watchdog, out_of_memory_kills
 
 Tell = Callable[[TaskProgress | Printed | Block], Awaitable[None]]
 Fetch = Callable[[Block], Awaitable[Path]]
@@ -108,6 +109,7 @@ class TaskProcess:
         task = local.assignment.task
         timeout_s = task.timeout_s if isinstance(task, StageTask) else task.request.task_timeout
         watchdog = Watchdog(self._child.pid, timeout_s, self._memory_limit, self._kill)
+        earlier_kills = out_of_memory_kills()
         try:
             await self._greet()
             await self._send(local)
@@ -122,7 +124,7 @@ class TaskProcess:
         except (EOFError, ConnectionError, TimeoutError, wire.BadMessage):
             news = None
         if not isinstance(news, Outcome):
-            news = await self._autopsy(watchdog.verdict, _trail_of(local))
+            news = await self._autopsy(watchdog.verdict, _trail_of(local), earlier_kills)
         await self._pass_on_printing(tell, is_last=True)
         if isinstance(news, Failure):
             return dataclasses.replace(news, message=secrets.hide(news.message))
@@ -137,8 +139,12 @@ class TaskProcess:
 
     async def _greet(self) -> None:
         if not self._is_greeted:
-            async with asyncio.timeout(LIMITS.hello_s):
-                self._is_greeted = await self._receive() == ProcessReady(wire.PROTOCOL)
+            for wait_s in short_waits(LIMITS.hello_s):
+                if await self._readable_within(wait_s) or not self.is_alive:
+                    break
+            else:
+                raise TimeoutError
+            self._is_greeted = await self._receive() == ProcessReady(wire.PROTOCOL)
             if not self._is_greeted:
                 raise wire.BadMessage("the process speaks another protocol")
 
@@ -181,9 +187,11 @@ class TaskProcess:
             loop.remove_reader(self._socket)
         return readable.is_set()
 
-    async def _autopsy(self, verdict: str | None, place: str) -> Crash:
-        with suppress(subprocess.TimeoutExpired):
-            await asyncio.to_thread(self._child.wait, LIMITS.heartbeat_s)
+    async def _autopsy(self, verdict: str | None, place: str, earlier_kills: int) -> Crash:
+        for wait_s in short_waits(LIMITS.heartbeat_s):
+            with suppress(subprocess.TimeoutExpired):
+                await asyncio.to_thread(self._child.wait, wait_s)
+                break
         status = self._child.returncode
         self._kill()
         if verdict or status is None:
@@ -192,7 +200,8 @@ class TaskProcess:
             ending = f"exited with status {status}"
         else:
             ending = f"was killed by signal {-status} ({signal.strsignal(-status)})"
-            ending += ", as happens when memory runs out" * (-status == signal.SIGKILL)
+            if -status == signal.SIGKILL and out_of_memory_kills() > earlier_kills:
+                ending += ", because memory ran out"
         await asyncio.to_thread(self._child.wait)
         said = _without_us(self._printing.last_words()).strip()
         ending += f", {place}" * bool(place) + f". It last printed:\n{said}" * bool(said)

@@ -9,7 +9,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +18,7 @@ from uv import find_uv_bin
 
 from cartwheel.cluster.pythons import interpreter_for
 from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.model.clock import short_waits
 from cartwheel.model.failures import Crash, Failed
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.request import SIDE_FILES
@@ -133,20 +134,24 @@ def _inherited() -> dict[str, str]:
 
 
 def _run(temporary: Path, *command: str) -> None:
-    try:
-        subprocess.run(
-            command,
-            env={"TMPDIR": str(temporary), **_inherited()},
-            cwd=temporary,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=LIMITS.install_s,
-            check=True,
-        )
-    except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
-        said = (error.stdout or b"It took too long.").decode(errors="replace").strip()
-        raise Failed(Crash(f"its venv could not be installed:\n{said}")) from None
+    with subprocess.Popen(
+        command,
+        env={"TMPDIR": str(temporary), **_inherited()},
+        cwd=temporary,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    ) as tool:
+        for wait_s in short_waits(LIMITS.install_s, LIMITS.heartbeat_s):
+            with suppress(subprocess.TimeoutExpired):
+                said = tool.communicate(timeout=wait_s)[0].strip()
+                break
+        else:
+            tool.kill()
+            said = "It took too long."
+    if tool.returncode:
+        raise Failed(Crash(f"its venv could not be installed:\n{said}"))
 
 
 def _key(*contents: object) -> str:

@@ -4,11 +4,11 @@ import asyncio
 import itertools
 import os
 import signal
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 
+from cartwheel.model.clock import AwakeClock
 from cartwheel.model.limits import LIMITS, MiB
 from cartwheel.model.tasks import TaskProgress
 
@@ -20,6 +20,13 @@ def default_task_memory() -> int:
     return int(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * LIMITS.task_memory_share)
 
 
+def out_of_memory_kills() -> int:
+    """How many processes Linux has killed for want of memory, a container's quota included."""
+    with suppress(OSError), open("/proc/vmstat") as counts:
+        return sum(int(line.split()[1]) for line in counts if line.startswith("oom_kill "))
+    return 0
+
+
 class Watchdog:
     """`verdict` says why it killed the process."""
 
@@ -29,12 +36,13 @@ class Watchdog:
         self._process, self._timeout_s, self._memory_limit = process, timeout_s, memory_limit
         self._kill = kill
         self._latest = TaskProgress(0)
+        self._clock = AwakeClock(LIMITS.progress_s)
         self._advanced_at: float | None = None
         self.verdict: str | None = None
 
     def judge(self, progress: TaskProgress) -> TaskProgress:
         if progress.steps != self._latest.steps:
-            self._latest, self._advanced_at = progress, time.monotonic()
+            self._latest, self._advanced_at = progress, self._clock.now()
         return self._latest
 
     @contextmanager
@@ -42,13 +50,13 @@ class Watchdog:
         """While the task waits for its worker."""
         self._advanced_at = None
         yield
-        self._advanced_at = time.monotonic()
+        self._advanced_at = self._clock.now()
 
     @asynccontextmanager
     async def watching(
         self, tell: Callable[[TaskProgress], Awaitable[None]]
     ) -> AsyncIterator[None]:
-        self._advanced_at = time.monotonic()
+        self._advanced_at = self._clock.now()
         watch = asyncio.create_task(self._watch(tell))
         try:
             yield
@@ -58,7 +66,7 @@ class Watchdog:
     async def _watch(self, tell: Callable[[TaskProgress], Awaitable[None]]) -> None:
         for look in itertools.count(1):
             await asyncio.sleep(LIMITS.progress_s)
-            stalled_s = time.monotonic() - (self._advanced_at or time.monotonic())
+            stalled_s = self._stalled_s()
             if self._is_too_large(with_children=look % _LOOKS_PER_SEARCH == 0):
                 self.verdict = (
                     f"used more than {self._memory_limit // MiB:,} MiB of memory, "
@@ -77,6 +85,10 @@ class Watchdog:
             await asyncio.sleep(LIMITS.progress_s)
         finally:
             self._kill()
+
+    def _stalled_s(self) -> float:
+        now = self._clock.now()
+        return 0 if self._advanced_at is None else now - self._advanced_at
 
     def _is_too_large(self, with_children: bool) -> bool:
         import psutil

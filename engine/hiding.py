@@ -1,0 +1,84 @@
+"""Masks the secrets of the job that this process runs, where no worker would do it in time."""
+
+import io
+import sys
+import traceback
+from collections.abc import Iterable
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
+from typing import Any, BinaryIO, TextIO, cast
+
+from cartwheel.model.secrets import Secrets
+
+_secrets = Secrets(())
+
+
+def set_secrets(values: Iterable[str]) -> None:
+    global _secrets  # noqa: PLW0603
+    _secrets = Secrets(values)
+
+
+def hide(text: str) -> str:
+    return _secrets.hide(text)
+
+
+def hide_in_exception(error: BaseException) -> bool:
+    """Masks its arguments and notes, and those of its causes. False if a secret still shows."""
+    family, is_clean = [error], True
+    for member in family:
+        linked = [member.__cause__, member.__context__]
+        linked += member.exceptions if isinstance(member, BaseExceptionGroup) else ()
+        family += [e for e in linked if e is not None and not any(e is met for met in family)]
+        if _shows_a_secret(member):
+            with suppress(AttributeError):  # it may be frozen
+                member.args = tuple(map(_hidden, member.args))
+                member.__notes__ = list(map(_hidden, getattr(member, "__notes__", ())))
+            is_clean &= not _shows_a_secret(member)
+    return is_clean
+
+
+def _shows_a_secret(error: BaseException) -> bool:
+    text = "".join(traceback.format_exception_only(error))
+    return _secrets.hide_parts(text) != text
+
+
+def _hidden(item: Any) -> Any:
+    text = item if isinstance(item, str) else repr(item)
+    return item if (shown := _secrets.hide_parts(text)) == text else shown
+
+
+def hide_in_printing(until: ExitStack) -> None:
+    """For a job that prints on the user's own terminal."""
+    for stream, redirect in ((sys.stdout, redirect_stdout), (sys.stderr, redirect_stderr)):
+        buffer = cast(BinaryIO, _MaskingBuffer(stream, _secrets))
+        masked = io.TextIOWrapper(buffer, "utf-8", "backslashreplace", line_buffering=True)
+        until.callback(masked.flush)
+        until.enter_context(redirect(masked))
+
+
+class _MaskingBuffer(io.BufferedIOBase):
+    """Holds a line until it ends, or is flushed as a debugger's prompt is."""
+
+    def __init__(self, stream: TextIO, secrets: Secrets) -> None:
+        self._stream, self._secrets = stream, secrets
+        self._held = bytearray()
+
+    def write(self, data: Any) -> int:
+        self._held += data
+        if self._held.endswith(b"\n"):
+            self.flush()
+        return len(data)
+
+    def flush(self) -> None:
+        held, self._held = self._held, bytearray()
+        if held:
+            self._stream.write(self._secrets.hide(held.decode(errors="backslashreplace")))
+            self._stream.flush()
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+    def isatty(self) -> bool:
+        return self._stream.isatty()
