@@ -18,6 +18,7 @@ from cartwheel.cluster.inputs import check_unchanged, read_block
 from cartwheel.cluster.pythons import this_interpreter
 from cartwheel.engine.blame import NotStarted
 from cartwheel.engine.driver import abandon
+from cartwheel.engine.hiding import hide_in_exception, hide_in_printing, set_secrets
 from cartwheel.engine.meter import Meter
 from cartwheel.engine.runs import Run
 from cartwheel.engine.tasks import carry_out, failure_of
@@ -71,12 +72,20 @@ class InlineCluster(Cluster):
                 stack.enter_context(redirect_stdout(sys.stderr))  # stdout is for the rows
             scratch = stack.enter_context(scratch_folder(own_folder(None, "client") / "scratch"))
             swap = stack.enter_context(importable(job, scratch))
-            for name, value in job.request.software.env.items():
-                stack.callback(_set_variable, name, os.environ.get(name))
-                _set_variable(name, value)
             listener(Accepted(request.id, master_publishes=False))
+            if request.software.env:
+                _set_environment(request.software.env, until=stack)
             stack.callback(abandon, request.id)
             return _InlineJob(request, scratch, receiver, listener, swap).run()
+
+
+def _set_environment(env: dict[str, str], until: ExitStack) -> None:
+    for name, value in env.items():
+        until.callback(_set_variable, name, os.environ.get(name))
+        _set_variable(name, value)
+    until.callback(set_secrets, ())
+    set_secrets(env.values())
+    hide_in_printing(until)
 
 
 def _set_variable(name: str, value: str | None) -> None:
@@ -131,10 +140,12 @@ class _InlineJob:
         local = LocalAssignment(assignment, tuple(slices), output, str(self._scratch))
         try:
             return self._carry_out(local)
-        except (CartwheelError, Failed, NotStarted) as error:
-            cause = error.__cause__ if isinstance(error, NotStarted) else None
-            if cause is None or isinstance(cause, CartwheelError):
+        except BaseException as error:
+            cause = (error.__cause__ if isinstance(error, NotStarted) else None) or error
+            if isinstance(cause, CartwheelError | Failed) or not hide_in_exception(cause):
                 return failure_of(error, assignment.software.plugin)
+            if cause is error:
+                raise
         raise cause  # the plugin's own, from its import
 
     def _carry_out(self, local: LocalAssignment) -> Plan | TaskResult:

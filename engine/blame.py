@@ -7,14 +7,32 @@ import threading
 import traceback
 from types import FrameType
 
+from cartwheel.engine.hiding import hide
 from cartwheel.model.failures import CartwheelError
 from cartwheel.model.limits import LIMITS
 
 _ENGINE_FOLDER = os.path.dirname(__file__)
+_BRIEF_CHARS = 120
 
-_short = reprlib.Repr()
-_short.maxstring = _short.maxother = 120
-brief = _short.repr
+
+class _Brief(reprlib.Repr):
+    """Masks each item before it is shortened. Its first cut only saves masking megabytes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxstring = self.maxlong = self.maxother = 50 * _BRIEF_CHARS
+
+    def repr_str(self, x: str, level: int) -> str:
+        return _shortened(super().repr_str(x, level), _BRIEF_CHARS, "...")
+
+    def repr_int(self, x: int, level: int) -> str:
+        return _shortened(super().repr_int(x, level), _BRIEF_CHARS, "...")
+
+    def repr_instance(self, x: object, level: int) -> str:
+        return _shortened(super().repr_instance(x, level), _BRIEF_CHARS, "...")
+
+
+brief = _Brief().repr
 
 
 class PluginError(CartwheelError):
@@ -63,9 +81,14 @@ def explain(error: BaseException) -> str:
     else:
         lines = list(summary.format())
     text = "\n".join(line.rstrip("\n") for line in lines)
-    text = _without_venv(text)
-    half = LIMITS.error_chars // 2
-    return text if len(text) <= 2 * half else f"{text[:half]}\n[...]\n{text[-half:]}"
+    return _shortened(_without_venv(text), LIMITS.error_chars, "\n[...]\n")
+
+
+def _shortened(text: str, most: int, gap: str) -> str:
+    if len(text := hide(text)) <= most:
+        return text
+    head, odd = divmod(most - len(gap), 2)
+    return text[:head] + gap + text[-head - odd :]
 
 
 def users_stack(frame: FrameType) -> str:

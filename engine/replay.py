@@ -7,8 +7,10 @@ import faulthandler
 import pdb
 import socket
 import sys
+from contextlib import ExitStack
 
 from cartwheel.engine.blame import NotStarted
+from cartwheel.engine.hiding import hide_in_printing, set_secrets
 from cartwheel.engine.meter import Meter
 from cartwheel.engine.tasks import carry_out, failure_of
 from cartwheel.model import wire
@@ -28,14 +30,18 @@ def main() -> None:
         return wire.receive(control, bytes)
 
     outcome: Outcome
-    try:
-        outcome = carry_out(local, Meter(), fetch)
-    except BaseException as error:
-        outcome = failure_of(error, local.assignment.software.plugin)
-        if debugs:
-            print(outcome.message, file=sys.stderr, flush=True)
-            cause = error.__cause__ if isinstance(error, NotStarted) else error
-            pdb.post_mortem((cause or error).__traceback__)
+    with ExitStack() as stack:
+        if env := local.assignment.software.env:
+            set_secrets(env.values())
+            hide_in_printing(until=stack)
+        try:
+            outcome = carry_out(local, Meter(), fetch)
+        except BaseException as error:
+            outcome = failure_of(error, local.assignment.software.plugin)
+            if debugs:
+                print(outcome.message, file=sys.stderr, flush=True)
+                cause = error.__cause__ if isinstance(error, NotStarted) else error
+                pdb.post_mortem((cause or error).__traceback__)
     control.sendall(wire.frame(outcome))
 
 
