@@ -80,5 +80,7 @@ def _drop(fetch: asyncio.Task[Path]) -> None:
 def _blocks_of(piece: Piece) -> Iterator[Block]:
     file = piece.file
     holder, base = (file.path, 0) if is_url(file.path) else (UPLOAD, file.upload_at or 0)
-    first, last = ((base + at) // LIMITS.block_bytes for at in (piece.start, piece.end - 1))
+    # The first piece of a job's part is read to the file's end, for its checksum.
+    end = file.size if piece.start == 0 and file.checksum is not None else piece.end
+    first, last = ((base + at) // LIMITS.block_bytes for at in (piece.start, end - 1))
     return (Block(holder, number) for number in range(first, last + 1) if file.size)
