@@ -5,7 +5,7 @@ from collections import defaultdict
 from fractions import Fraction
 
 from cartwheel.engine.blame import PluginError, brief
-from cartwheel.engine.kernel.keys import plain_scalar
+from cartwheel.engine.kernel.scalars import plain_scalar
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.plan import Counts
 

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 
+from cartwheel.model.layout import Layout, Spread
 from cartwheel.model.plan import Counts, Split
 from cartwheel.model.request import JobRequest
 from cartwheel.model.software import Interpreter, Software
@@ -104,6 +105,8 @@ class StageTask:
     skip_bad: int = 0
     timeout_s: float | None = None
     leaves_a_trail: bool = False
+    # Of the whole output, if its rows have been found to need padding
+    layout: Layout = 0
 
 
 @message
@@ -219,6 +222,7 @@ class TaskResult:
     rows: bytes = b""
     is_staged: bool = False
     rejects: Rejects = Rejects()
+    spread: Spread = Spread()
 
 
 @message
