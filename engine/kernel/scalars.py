@@ -17,8 +17,9 @@ def plain_scalar(item: Any) -> Any:
         return None
     if (base := _as_base_type(item)) is item:
         return item
-    is_same = (item == base or base != base) and not _nanoseconds(item)
-    return base if is_same else item
+    if isinstance(base, date) and (base.year != item.year or _nanoseconds(item)):
+        return item  # pandas' Timestamp reaches further, and is finer
+    return base if item == base or base != base else item
 
 
 def _is_missing(item: object) -> bool:
