@@ -1,22 +1,32 @@
 """Lists a job's input files, once, in the order that decides the order of values."""
 
 import functools
-import glob
 import os
-import re
 import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
+from cartwheel.client.bookkeeping import is_bookkeeping
 from cartwheel.client.destinations import without_file_scheme
 from cartwheel.client.display import say
+from cartwheel.client.earlier_outputs import EarlierOutputs
+from cartwheel.client.local_inputs import (
+    Found,
+    in_folder,
+    is_covered,
+    matching,
+    refuse_local_tables,
+)
+from cartwheel.client.patterns import has_magic
 from cartwheel.client.remote_inputs import files_at
 from cartwheel.cluster.inputs import this_machine
+from cartwheel.cluster.output.manifest import MANIFEST
 from cartwheel.cluster.remote import reason
 from cartwheel.model.failures import Refused
 from cartwheel.model.files import (
@@ -30,8 +40,6 @@ from cartwheel.model.files import (
 )
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.secrets import Secrets
-
-_JOB_MARKERS = {"_SUCCESS", "_temporary"}
 
 
 class InputLister:
@@ -47,10 +55,12 @@ class InputLister:
         self._local: dict[str, tuple[str, int]] = {}
         self._real_folder = functools.cache(os.path.realpath)
         self.skipped: list[str] = []
+        self._outputs = EarlierOutputs(self.skipped)
 
     def files_of(self, inputs: Iterable[str]) -> tuple[InputFile, ...]:
         try:
-            return tuple(file for given in inputs for file in self._files_named(given))
+            named = self._without_bookkeeping([without_file_scheme(given) for given in inputs])
+            return tuple(file for given in named for file in self._files_named(given))
         except OSError as error:
             raise Refused(
                 f"cannot read the input {error.filename or ''} ({error.strerror}). "
@@ -62,10 +72,30 @@ class InputLister:
         devices = tuple(device for _, device in self._local.values())
         return LocalFiles(this_machine(), tuple(self._local), versions, devices)
 
+    def _without_bookkeeping(self, inputs: list[str]) -> list[str]:
+        """A shell turns `out/*` into names, so names that cover a folder are taken as it is."""
+        by_folder: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        for given in inputs:
+            if "\0" in given:
+                raise Refused(f"the input {given!r} has a NUL in it, which no path can")
+            folder, name = os.path.split(as_named_from(self._folder or "", given).rstrip("/"))
+            by_folder[folder][name] = given
+        left_out = set()
+        for folder, named in by_folder.items():
+            if len(named) > 1 and is_covered(folder, named):
+                left_out |= {given for name, given in named.items() if is_bookkeeping(name)}
+                self._check_whole(folder)
+        self.skipped += sorted(left_out)
+        return [given for given in inputs if given not in left_out]
+
+    def _check_whole(self, folder: str) -> None:
+        refuse_local_tables(folder, [])
+        if os.path.isfile(os.path.join(folder, MANIFEST)):
+            paths = in_folder(folder or ".").files
+            files = (InputFile(path, path, os.path.getsize(path), "") for path in sorted(paths))
+            self._outputs.checked(files, [folder or "."])
+
     def _files_named(self, given: str) -> list[InputFile]:
-        given = without_file_scheme(given)
-        if "\0" in given:
-            raise Refused(f"the input {given!r} has a NUL in it, which no path can")
         if self._folder is None:
             return self._expand(given)
         place = as_named_from(self._folder, given)
@@ -82,26 +112,31 @@ class InputLister:
             return [self._copy(given, _copying(sys.stdin.buffer))]
         path = given if os.path.lexists(given) else os.path.expanduser(given)
         if os.path.isfile(path):
-            return [self._describe(path)]
+            return [self._outputs.checked_alone(self._describe(path))]
         if os.path.isdir(path):
-            found, trouble = sorted(self._walk(path, ())), f"the folder {given} has no input files"
+            found, trouble = (
+                self._checked(in_folder(path)),
+                f"the folder {given} has no input files",
+            )
         elif os.path.lexists(path):
             with open(path, "rb") as stream:
                 return [self._copy(given, _copying(stream))]
         elif is_url(given):
             return self._at_url(given)
-        elif re.search(r"[*?[]", given):
-            found, trouble = self._matches(path), f"no file matches {given}"
+        elif has_magic(given):
+            found, trouble = self._checked(matching(path)), f"no file matches {given}"
         else:
             found, trouble = [], f"the input {given} does not exist"
         if not found:
             raise Refused(f"{trouble}. Check the path; relative ones start from {os.getcwd()}")
-        return [self._describe(file) for file in found]
+        return found
 
     def _at_url(self, url: str) -> list[InputFile]:
         try:
             files = (
-                [self._on_the_web(url)] if is_web(url) else files_at(url, _is_skipped, self.skipped)
+                [self._on_the_web(url)]
+                if is_web(url)
+                else files_at(url, self._outputs, self.skipped)
             )
         except OSError as error:
             shown = Secrets.hide_in_urls(url)
@@ -119,30 +154,11 @@ class InputLister:
         decoded = suffix_of(url) not in COMPRESSIONS
         return self._copy(url, lambda copy: web.download(url, copy, decoded=decoded))
 
-    def _matches(self, pattern: str) -> list[str]:
-        # A set, because ** matches both a folder and what is in it.
-        found: set[str] = set()
-        for match in glob.iglob(pattern, recursive=True):
-            if _JOB_MARKERS.intersection(Path(match).parts).difference(Path(pattern).parts):
-                self.skipped.append(match)
-            else:
-                found.update(self._walk(match, ()) if os.path.isdir(match) else [match])
-        return sorted(found)
-
-    def _walk(self, folder: str, above: tuple[str, ...]) -> Iterator[str]:
-        real = os.path.realpath(folder)
-        if real in above:
-            self.skipped.append(folder)  # a link back up the tree
-            return
-        with os.scandir(folder) as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
-        for entry in entries:
-            if _is_skipped(entry.name):
-                self.skipped.append(entry.path)
-            elif entry.is_dir():
-                yield from self._walk(entry.path, (*above, real))
-            else:
-                yield entry.path
+    def _checked(self, found: Found) -> list[InputFile]:
+        self.skipped += found.skipped
+        refuse_local_tables(found.top, found.files)
+        files = map(self._describe, sorted(found.files))
+        return self._outputs.checked(files, found.marked, found.is_wanted)
 
     def _add_to_count(self, files: int) -> None:
         self._count += files
@@ -187,7 +203,3 @@ def as_named_from(folder: str, given: str) -> str:
 
 def _copying(stream: IO[bytes]) -> Callable[[IO[bytes]], None]:
     return lambda copy: shutil.copyfileobj(stream, copy)
-
-
-def _is_skipped(name: str) -> bool:
-    return name.startswith(".") or name in _JOB_MARKERS

@@ -1,40 +1,58 @@
 """Lists the files that an fsspec URL names."""
 
 import posixpath
-import re
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 
+from cartwheel.client.bookkeeping import (
+    folders_between,
+    is_skipped,
+    possible_tables_above,
+    refuse_tables,
+)
+from cartwheel.client.earlier_outputs import EarlierOutputs
+from cartwheel.client.patterns import has_magic, leads_into, selects
 from cartwheel.cluster import remote
-from cartwheel.cluster.output.manifest import MANIFEST, PART_OF_A_JOB, read_manifest
+from cartwheel.cluster.output.manifest import MANIFEST
 from cartwheel.model.failures import Refused
 from cartwheel.model.files import InputFile
 
 
-def files_at(url: str, is_skipped: Callable[[str], bool], skipped: list[str]) -> list[InputFile]:
+def files_at(url: str, outputs: EarlierOutputs, skipped: list[str]) -> list[InputFile]:
     """As on a disk, a name that exists is never a pattern."""
     entry = None if url.endswith("/") else remote.stat(url)
-    folder, pattern = url.rstrip("/"), "**"
+    top, pattern = url.rstrip("/"), "**"
     # Some tools mark a folder by an empty object of its name.
-    found = {} if entry and entry.size else remote.files_under(folder)
+    found = {} if entry and entry.size else remote.files_under(top)
     if entry and not found:
-        return [InputFile(url, url, *entry)]
-    names = list(found)
-    if not found and re.search(r"[*?[]", folder):
-        folder, pattern, found = _split_pattern(folder)
-        matches = remote.matcher(pattern).match
-        names = [name for name in found if any(map(matches, _with_parents(name)))]
-    withdrawn = _withdrawn_parts(folder, names, set(found))
-    kept = []
-    for name in names:
-        hidden = [p for p in _with_parents(name) if is_skipped(posixpath.basename(p))]
-        asked_for = [part for part in pattern.split("/") if is_skipped(part)]
-        if len(hidden) > len(asked_for) or name in withdrawn:
-            skipped.append(f"{folder}/{[name, *hidden][-1]}")
+        return [outputs.checked_alone(InputFile(url, url, *entry))]
+    if not found and has_magic(top):
+        top, pattern, found = _split_pattern(top)
+    asked_for = [part for part in pattern.split("/") if is_skipped(part)]
+    is_selected, files = selects(pattern), []
+    for name in filter(is_selected, found):
+        parts = name.split("/")
+        hidden = [count for count, part in enumerate(parts, 1) if is_skipped(part)]
+        if len(hidden) > len(asked_for):
+            skipped.append("/".join([top, *parts[: hidden[0]]]))
         else:
-            kept.append(InputFile(f"{folder}/{name}", f"{folder}/{name}", *found[name]))
-    if not kept:
+            files.append(InputFile(f"{top}/{name}", f"{top}/{name}", *found[name]))
+
+    folders = folders_between(top, (file.path for file in files))
+    refuse_tables(folders, _by_folder(top, found).get)
+    refuse_tables(possible_tables_above(top), _names_at)
+    marked = [posixpath.dirname(name) for name in found if posixpath.basename(name) == MANIFEST]
+    reached = [name for name in filter(leads_into(pattern), marked) if not _is_hidden(name)]
+    files = outputs.checked(
+        files,
+        {f"{top}/{name}".rstrip("/") for name in reached}
+        | folders.intersection(f"{top}/{name}" for name in marked),
+        lambda path: is_selected(path[len(top) + 1 :]),
+    )
+    if not files:
         raise Refused(f"there is no input file at {url}. Check the URL")
-    return kept
+    return files
 
 
 def _split_pattern(url: str) -> tuple[str, str, dict[str, remote.Entry]]:
@@ -42,26 +60,23 @@ def _split_pattern(url: str) -> tuple[str, str, dict[str, remote.Entry]]:
     folder = url
     while "/" in folder.partition("://")[2]:
         folder = folder.rpartition("/")[0]
-        if (found := remote.files_under(folder)) or not re.search(r"[*?[]", folder):
+        if (found := remote.files_under(folder)) or not has_magic(folder):
             return folder, url[len(folder) + 1 :], found
     return folder, "", {}
 
 
-def _with_parents(name: str) -> list[str]:
-    parts = name.split("/")
-    return ["/".join(parts[:count]) for count in range(len(parts), 0, -1)]
+def _is_hidden(name: str) -> bool:
+    return any(map(is_skipped, name.split("/")))
 
 
-def _withdrawn_parts(folder: str, names: list[str], everything: set[str]) -> set[str]:
-    """The parts in a job's output that no manifest lists: not published yet, or replaced."""
-    parts = {name for name in names if PART_OF_A_JOB.fullmatch(name)}
-    for inner in {posixpath.dirname(name) for name in parts}:
-        if (manifest := posixpath.join(inner, MANIFEST)) in everything:
-            listed = read_manifest(remote.read(f"{folder}/{manifest}"))[1]
-            parts -= {posixpath.join(inner, name) for name in listed}
-        else:
-            raise Refused(
-                f"{posixpath.join(folder, inner)} has a job's parts but no {MANIFEST}, so they may "
-                "not be whole. Wait for that job, or copy its manifest too, or name the files"
-            )
-    return parts
+def _by_folder(top: str, names: Iterable[str]) -> dict[str, list[str]]:
+    folders = defaultdict(list)
+    for folder, name in (posixpath.split(f"{top}/{name}") for name in names):
+        folders[folder].append(name)
+    return folders
+
+
+def _names_at(url: str) -> list[str] | None:
+    with suppress(PermissionError):  # the user may be allowed only the folder that they named
+        return list(remote.files_under(url)) or None
+    return None

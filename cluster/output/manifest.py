@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from cartwheel.model.delivery import Delivery, Part
 from cartwheel.model.request import JOB_ID
@@ -12,6 +12,15 @@ MANIFEST = "_SUCCESS"
 MANIFEST_VERSION = 1
 # On an object store, such a part belongs to the output only if the manifest lists it.
 PART_OF_A_JOB = re.compile(rf"(?:.*/)?part-\d+-{JOB_ID}\.[\w.]+")
+_OUR_BEGINNING = re.compile(rb'\{\s*"version":\s*\d+,\s*"job_id"')
+
+
+class Contents(NamedTuple):
+    """`format` is without its compression. `parts` has the size and checksum for each path."""
+
+    format: str
+    outputs: tuple[str, ...]
+    parts: dict[str, tuple[int, int]]
 
 
 def lay_out(
@@ -53,3 +62,21 @@ def read_manifest(data: bytes) -> tuple[str | None, set[str]]:
         return manifest["job_id"], {MANIFEST, *folders, *parts}
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None, set()
+
+
+def contents_of(data: bytes) -> Contents | None:
+    """None for another tool's. Raises ValueError for one of ours that cannot be used."""
+    try:
+        manifest = json.loads(data)
+        version, _ = manifest["version"], manifest["job_id"]
+        if version == MANIFEST_VERSION:
+            parts = {p["name"]: (int(p["bytes"]), int(p["crc32"])) for p in manifest["parts"]}
+            outputs = tuple(manifest.get("outputs", ()))
+            return Contents(manifest["format"].partition(".")[0], outputs, parts)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        if _OUR_BEGINNING.match(data):
+            raise ValueError("is damaged") from None
+        return None
+    if _OUR_BEGINNING.match(data):
+        raise ValueError(f"has version {version}, and this Cartwheel reads {MANIFEST_VERSION}")
+    return None

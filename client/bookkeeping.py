@@ -1,0 +1,70 @@
+"""The files that tools keep beside their data, and the tables whose data only those explain."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from cartwheel.model.failures import Refused
+
+DELTA_LOG = "_delta_log"
+
+# The names in a folder, or None if there is no such folder
+Listing = Callable[[str], Iterable[str] | None]
+
+# By name, since a name that only begins with _ may be data, as a camera's _DSC1.jpg is.
+_BOOKKEEPING = re.compile(
+    r"""
+    _SUCCESS | _temporary | _logs | _partition\.lst | __magic(_.+)?  # Hadoop
+    | .*_\$folder\$ | .+\._COPYING_ | _impala_insert_staging
+    | _metadata | _common_metadata | _spark_metadata  # Spark, Dask
+    | _(started|committed)_(vacuum)?\d+  # Databricks
+    """,
+    re.VERBOSE,
+)
+_ICEBERG_SNAPSHOT = re.compile(r"(v\d+|\d+-.+)(\.gz)?\.metadata\.json(\.gz)?")
+
+
+def is_bookkeeping(name: str) -> bool:
+    return _BOOKKEEPING.fullmatch(name) is not None
+
+
+def is_skipped(name: str) -> bool:
+    return name.startswith(".") or is_bookkeeping(name)
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """The nearest first."""
+    while (folder := os.path.dirname(path)) != path:
+        yield (path := folder)
+
+
+def folders_between(top: str, files: Iterable[str]) -> set[str]:
+    """`top`, and the folders below it that these files are in."""
+    nearest = set(map(os.path.dirname, files))
+    folders = {folder for near in nearest for folder in (near, *folders_above(near))}
+    return {top} | {folder for folder in folders if len(folder) > len(top)}
+
+
+def possible_tables_above(folder: str) -> Iterator[str]:
+    """A table keeps its files in partition folders, and Iceberg keeps those in `data`."""
+    while re.search(r"[^/]/(data|[^/]+=[^/]*)$", folder):
+        yield (folder := os.path.dirname(folder))
+
+
+def refuse_tables(folders: Iterable[str], names_in: Listing) -> None:
+    for folder in sorted(folders):
+        if kind := _kind_of_table(folder, names_in):
+            raise Refused(
+                f"{folder or '.'} is {kind} table. Only its log says which of its files and rows "
+                "count, and Cartwheel does not read that. Export it as plain Parquet"
+            )
+
+
+def _kind_of_table(folder: str, names_in: Listing) -> str | None:
+    if names_in(os.path.join(folder, DELTA_LOG)) is not None:
+        return "a Delta"
+    if names_in(os.path.join(folder, ".hoodie")) is not None:
+        return "a Hudi"
+    if any(map(_ICEBERG_SNAPSHOT.fullmatch, names_in(os.path.join(folder, "metadata")) or ())):
+        return "an Iceberg"
+    return None

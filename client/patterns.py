@@ -1,0 +1,26 @@
+"""What a glob means for paths that need not exist. Both start from the same folder."""
+
+import functools
+import re
+from collections.abc import Callable
+
+from cartwheel.client.bookkeeping import folders_above
+from cartwheel.cluster import remote
+
+
+def has_magic(text: str) -> bool:
+    return re.search(r"[*?[]", text) is not None
+
+
+@functools.lru_cache
+def selects(pattern: str) -> Callable[[str], bool]:
+    """A folder that matches stands for all that is in it."""
+    matches = remote.matcher(pattern).match
+    return lambda path: any(matches(one) for one in (path, *folders_above(path)) if one)
+
+
+def leads_into(pattern: str) -> Callable[[str], bool]:
+    """Whether it may select something in a folder."""
+    is_selected = selects(pattern)
+    beginnings = [remote.matcher(beginning) for beginning in folders_above(pattern)]
+    return lambda folder: is_selected(folder) or any(one.match(folder) for one in beginnings)
