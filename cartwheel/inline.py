@@ -5,21 +5,24 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, nullcontext, redirect_stdout
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, redirect_stdout
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
 
+from cartwheel.client import side_files
 from cartwheel.client.connection import Cluster, Connection, Listener, PreparedJob
 from cartwheel.client.receiving import Receiver
 from cartwheel.client.results import Spool
 from cartwheel.cluster.folders import own_folder, scratch_folder
 from cartwheel.cluster.inputs import check_unchanged, read_block
 from cartwheel.cluster.pythons import this_interpreter
+from cartwheel.cluster.removal import remove_folder
 from cartwheel.engine.blame import NotStarted
 from cartwheel.engine.driver import abandon
 from cartwheel.engine.hiding import hide_in_exception, hide_in_printing, set_secrets
 from cartwheel.engine.meter import Meter
+from cartwheel.engine.read_only import ReadOnlyFolder
 from cartwheel.engine.runs import Run
 from cartwheel.engine.tasks import carry_out, failure_of
 from cartwheel.importing import Modules, importable
@@ -36,7 +39,7 @@ from cartwheel.model.files import Block, Sight, is_url
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.plan import Plan, Split
 from cartwheel.model.report import Accepted, Report
-from cartwheel.model.request import JobRequest
+from cartwheel.model.request import SIDE_FILES, JobRequest
 from cartwheel.model.tasks import (
     Assignment,
     LocalAssignment,
@@ -46,6 +49,7 @@ from cartwheel.model.tasks import (
     TaskResult,
     WorkerInfo,
 )
+from cartwheel.worker.side_files import forbid_writing
 
 # A job takes over `sys.modules` and the counters, which the whole process shares.
 _one_job_at_a_time = threading.RLock()
@@ -72,11 +76,17 @@ class InlineCluster(Cluster):
                 stack.enter_context(redirect_stdout(sys.stderr))  # stdout is for the rows
             scratch = stack.enter_context(scratch_folder(own_folder(None, "client") / "scratch"))
             swap = stack.enter_context(importable(job, scratch))
+            copies = None
+            if request.side_files:
+                stack.callback(remove_folder, folder := scratch / SIDE_FILES)
+                request = replace(request, side_files=side_files.copy(request.side_files, scratch))
+                forbid_writing(folder)
+                copies = stack.enter_context(closing(ReadOnlyFolder(str(folder))))
             listener(Accepted(request.id, master_publishes=False))
             if request.software.env:
                 _set_environment(request.software.env, until=stack)
             stack.callback(abandon, request.id)
-            return _InlineJob(request, scratch, receiver, listener, swap).run()
+            return _InlineJob(request, scratch, receiver, listener, swap, copies).run()
 
 
 def _set_environment(env: dict[str, str], until: ExitStack) -> None:
@@ -102,6 +112,7 @@ class _InlineJob:
     _receiver: Receiver
     _listener: Listener
     _swap_modules: Callable[[Modules], Modules]
+    _side_files: ReadOnlyFolder | None
     _drivers_modules: Modules = field(default_factory=dict)
 
     def run(self) -> Report:
@@ -139,7 +150,10 @@ class _InlineJob:
         output = str(self._scratch / str(assignment.attempt))
         local = LocalAssignment(assignment, tuple(slices), output, str(self._scratch))
         try:
-            return self._carry_out(local)
+            outcome = self._carry_out(local)
+            if self._side_files is not None:
+                self._side_files.check()
+            return outcome
         except BaseException as error:
             cause = (error.__cause__ if isinstance(error, NotStarted) else None) or error
             if isinstance(cause, CartwheelError | Failed) or not hide_in_exception(cause):

@@ -41,7 +41,7 @@ def replay(job: str, session: Session, *, debug: bool) -> None:
     try:
         with (
             scratch_folder(folder / "scratch") as scratch,
-            Venvs(folder / "venvs", shelf, pythons).use(software) as venv,
+            Venvs(folder / "venvs", shelf, pythons).use(software, job) as venv,
         ):
             slices: tuple[Slice, ...] = ()
             if isinstance(task, StageTask):

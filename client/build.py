@@ -30,6 +30,11 @@ class UndatedWheel(WheelFile):  # type: ignore[misc]
     def add_file(self, name: str, file: Path) -> None:
         self.writestr(name, file.read_bytes(), executable=bool(file.stat().st_mode & stat.S_IXUSR))
 
+    def add_metadata(self) -> None:
+        metadata = f"Metadata-Version: 2.1\nName: {self.parsed_filename['name']}\nVersion: 0\n"
+        self.writestr(f"{self.dist_info_path}/METADATA", metadata)
+        self.writestr(f"{self.dist_info_path}/WHEEL", _WHEEL)
+
 
 def build_wheel(name: str, files: Files, folder: Path) -> Path:
     check_size({name: file.stat().st_size for name, file in files.items()})
@@ -38,9 +43,7 @@ def build_wheel(name: str, files: Files, folder: Path) -> Path:
     with UndatedWheel(path, "w") as wheel:
         for member, file in sorted(files.items()):
             wheel.add_file(member, file)
-        metadata = f"Metadata-Version: 2.1\nName: {project}\nVersion: 0\n"
-        wheel.writestr(f"{wheel.dist_info_path}/METADATA", metadata)
-        wheel.writestr(f"{wheel.dist_info_path}/WHEEL", _WHEEL)
+        wheel.add_metadata()
     return path
 
 

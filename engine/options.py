@@ -65,7 +65,16 @@ def options_for(target: Any, given: Given) -> dict[str, Any]:
                 raise PluginError(f"the option {name!r} {wanted}, not {value!r}") from None
         elif parameter.default is parameter.empty:
             raise PluginError(f"the option {name!r} has no default. Give it with -p {name}=VALUE")
+        elif given.side_files and _takes_files(_hint_and_help(target, parameter)[0]):
+            options[name] = _copy_of(parameter.default, given)
     return options
+
+
+def _copy_of(default: Any, given: Given) -> Any:
+    if isinstance(default, list | tuple):
+        return type(default)(_copy_of(item, given) for item in default)
+    is_copied = isinstance(default, str | PurePath) and str(default) in given.side_files
+    return Path(given.side_files[str(default)]) if is_copied else default
 
 
 def _declared(target: Any) -> dict[str, inspect.Parameter]:

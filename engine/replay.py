@@ -4,18 +4,21 @@ It has the user's terminal, takes one assignment over that socket, and answers w
 """
 
 import faulthandler
+import os
 import pdb
 import socket
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from cartwheel.engine.blame import NotStarted
 from cartwheel.engine.hiding import hide_in_printing, set_secrets
 from cartwheel.engine.meter import Meter
+from cartwheel.engine.read_only import ReadOnlyFolder, mount_read_only
 from cartwheel.engine.tasks import carry_out, failure_of
 from cartwheel.model import wire
 from cartwheel.model.failures import Outcome
 from cartwheel.model.files import Block
+from cartwheel.model.request import SIDE_FILES
 from cartwheel.model.tasks import LocalAssignment
 
 
@@ -34,6 +37,9 @@ def main() -> None:
         if env := local.assignment.software.env:
             set_secrets(env.values())
             hide_in_printing(until=stack)
+        if os.path.exists(SIDE_FILES):
+            mount_read_only(SIDE_FILES)
+            stack.enter_context(closing(ReadOnlyFolder(SIDE_FILES)))
         try:
             outcome = carry_out(local, Meter(), fetch)
         except BaseException as error:

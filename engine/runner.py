@@ -4,6 +4,7 @@ It takes assignments over that socket, one at a time. Stdout and stderr are the 
 """
 
 import contextlib
+import errno
 import faulthandler
 import gc
 import io
@@ -16,14 +17,17 @@ import sys
 import threading
 import traceback
 
-from cartwheel.engine.blame import users_stack
+from cartwheel.engine.blame import explain, users_stack
 from cartwheel.engine.hiding import set_secrets
 from cartwheel.engine.meter import Meter
+from cartwheel.engine.read_only import ReadOnlyFolder, mount_read_only
 from cartwheel.engine.tasks import carry_out, failure_of
 from cartwheel.model import wire
 from cartwheel.model.clock import AwakeClock
+from cartwheel.model.failures import JobError
 from cartwheel.model.files import Block
 from cartwheel.model.limits import LIMITS
+from cartwheel.model.request import SIDE_FILES
 from cartwheel.model.tasks import BlockFetched, LocalAssignment, ProcessReady, TaskProgress
 
 # More than a batch of records, which are gone by then and need no collecting.
@@ -39,6 +43,7 @@ class _Runner:
         self._stall = _Stall()
         self._fetching = threading.Lock()
         self._fetched: queue.SimpleQueue[BlockFetched] = queue.SimpleQueue()
+        self._side_files = ReadOnlyFolder(SIDE_FILES) if os.path.exists(SIDE_FILES) else None
 
     def serve(self) -> None:
         """The user's code gets the main thread, which some libraries insist on."""
@@ -59,8 +64,17 @@ class _Runner:
     def _attempt(self, assignment: LocalAssignment) -> object:
         set_secrets(assignment.assignment.software.env.values())
         try:
-            return carry_out(assignment, self._meter or Meter(), self._fetch)
+            outcome = carry_out(assignment, self._meter or Meter(), self._fetch)
+            if self._side_files is not None:
+                self._side_files.check()
+            return outcome
         except BaseException as error:
+            if (
+                isinstance(error, OSError)
+                and error.errno == errno.EROFS
+                and SIDE_FILES in str(error)
+            ):
+                return JobError(explain(error))  # though a read-only disk is a machine's fault
             return failure_of(error, assignment.assignment.software.plugin)
 
     def _fetch(self, block: Block) -> bytes:
@@ -131,6 +145,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # By line, so that what was printed before a crash is in the log.
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+    mount_read_only(SIDE_FILES)
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _Runner(control).serve()

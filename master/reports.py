@@ -34,6 +34,7 @@ def _stage_progress(job: Job, stage: StageState, is_wanted: bool) -> StageProgre
 def report_of(job: Job, status: Status, error: str | None) -> Report:
     destination, targets = job.request.destination, job.plan.targets if job.plan else ()
     secrets = Secrets(job.request.software.env.values())
+    warnings = (stats.left_files_warning(job), *map(stats.join_warning, job.stages))
     return Report(
         job_id=job.id,
         name=job.request.name,
@@ -48,7 +49,7 @@ def report_of(job: Job, status: Status, error: str | None) -> Report:
             stats.of_stage(job, stage, secrets) for stage in job.stages if status != "checked"
         ),
         outputs=tuple(stats.of_output(job, target) for target in targets if status == "succeeded"),
-        warnings=tuple(filter(None, map(stats.join_warning, job.stages)))[:_MOST_WARNINGS],
+        warnings=tuple(filter(None, warnings))[:_MOST_WARNINGS],
         plan=job.plan if status == "checked" else None,
         rejected=job.rejected,
         empty_rows=stats.empty_rows(job),

@@ -8,7 +8,7 @@ from cartwheel.master.stages import StageState
 from cartwheel.model.plan import Target
 from cartwheel.model.report import HotKey, OutputStats, StageStats
 from cartwheel.model.secrets import Secrets
-from cartwheel.model.tasks import Groups, Output
+from cartwheel.model.tasks import LEFT_FILES_NAMED, Groups, Output
 
 # A key is hot if it has this share of its stage's values, and enough of them to matter.
 _HOT_SHARE = 0.05
@@ -62,6 +62,18 @@ def empty_rows(job: Job) -> int:
 
 def _empty_rows(outputs: Iterable[Output]) -> int:
     return sum(output.result.figures.empty_rows for output in outputs)
+
+
+def left_files_warning(job: Job) -> str | None:
+    results = (output.result for stage in job.stages for output in stage.outputs())
+    names = {name for result in results for name in result.left_files}
+    if not (left := sorted(names.union(job.plan.left_files if job.plan else ()))):
+        return None
+    listed = ", ".join(left[:LEFT_FILES_NAMED]) + " and more" * (len(left) > LEFT_FILES_NAMED)
+    return (
+        f"files that the job wrote by a relative path are not kept: {listed}. To keep one, "
+        "emit what it holds, or write it by an absolute path, on a disk that the workers share"
+    )
 
 
 def join_warning(stage: StageState) -> str | None:

@@ -12,6 +12,7 @@ from cartwheel.model.software import Interpreter, Software
 from cartwheel.model.wire import message
 
 DRIVER_STAGE = -1
+LEFT_FILES_NAMED = 5
 
 
 @message
@@ -223,6 +224,8 @@ class TaskResult:
     is_staged: bool = False
     rejects: Rejects = Rejects()
     spread: Spread = Spread()
+    # The first few files that its process has left in its working folder
+    left_files: tuple[str, ...] = ()
 
 
 @message

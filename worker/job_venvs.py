@@ -21,7 +21,7 @@ class JobVenvs:
             self.release(job)
             self._software[job] = software
             stack, loop = ExitStack(), asyncio.get_running_loop()
-            using = self._venvs.use(software)
+            using = self._venvs.use(software, job)
             self._holds[job] = (
                 loop.run_in_executor(self._installers, stack.enter_context, using),
                 stack,

@@ -1,13 +1,13 @@
 """A capped cache of installed folders, which hands out only those that nobody has changed.
 
-Beside each folder is its record, written last: its size, and a fingerprint of every file's times.
-Whoever uses a folder holds a shared lock on the record, so only unlocked ones are ever removed.
+Beside each folder is its record, written last: its size, a fingerprint of every file's times, and
+the job that last took it. Whoever uses a folder holds a shared lock on the record, so only unlocked
+ones are ever removed, or given to another job.
 """
 
 import hashlib
 import itertools
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from cartwheel.cluster.folders import is_locked, private_folder
+from cartwheel.cluster.removal import remove_folder
 from cartwheel.cluster.sizes import cache_bytes
 from cartwheel.model.limits import LIMITS
 
@@ -36,34 +37,38 @@ class Layers:
         self._folder, self._cap_bytes = folder, cache_bytes()
 
     @contextmanager
-    def use(self, name: str, build: Callable[[Path], None]) -> Iterator[Layer]:
+    def use(self, name: str, build: Callable[[Path], None], job: str = "") -> Iterator[Layer]:
         """`build` works in place, because a venv holds absolute paths."""
         with ExitStack() as holding:
-            # If a job that is still running has changed the folder, the next name is tried.
+            # A job may write in its folders, so jobs that run at once each have their own copy.
             for copy in itertools.count():
                 folder = self._folder / f"{name}-{copy}"
-                if layer := self._claim(folder, build, holding):
+                if layer := self._claim(folder, build, job, holding):
                     yield layer
                     return
 
     def _claim(
-        self, folder: Path, build: Callable[[Path], None], holding: ExitStack
+        self, folder: Path, build: Callable[[Path], None], job: str, holding: ExitStack
     ) -> Layer | None:
         with ExitStack() as stack, self._turn(folder):
             record = stack.enter_context(_record_of(folder).open("a+"))
             record.seek(0)
+            measured, _, holder = record.read().partition("\n")
+            is_held = is_locked(_record_of(folder), even_shared=True)
+            if is_held and holder != job:
+                return None
             size, fingerprint = _measure(folder)
-            if is_new := record.read() != f"{size} {fingerprint}":
-                if is_locked(_record_of(folder), even_shared=True):
+            if is_new := measured != f"{size} {fingerprint}":
+                if is_held:
                     return None
                 record.truncate(0)
-                shutil.rmtree(folder, ignore_errors=True)
+                remove_folder(folder)
                 build(folder)
                 size, fingerprint = _measure(folder)
-                record.write(f"{size} {fingerprint}")
-                record.flush()
+            record.truncate(0)
+            record.write(f"{size} {fingerprint}\n{job}")
+            record.flush()
             flock(record, LOCK_SH)
-            os.utime(record.fileno())
             holding.enter_context(stack.pop_all())
         if is_new:
             self._trim()
@@ -88,7 +93,7 @@ class Layers:
                 if room < 0 or rank >= LIMITS.cache_entries or not size:
                     with self._turn(folder, timeout=0):
                         if not is_locked(record, even_shared=True):
-                            shutil.rmtree(folder, ignore_errors=True)
+                            remove_folder(folder)
                             record.unlink()
 
 

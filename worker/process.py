@@ -5,12 +5,10 @@ import dataclasses
 import fcntl
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +27,7 @@ from cartwheel.model.tasks import (
     StageTask,
     TaskProgress,
 )
+from cartwheel.worker.folders import ProcessFolders
 from cartwheel.worker.printing import Printing
 from cartwheel.worker.venvs import Venv
 from cartwheel.worker.watchdog import Watchdog, out_of_memory_kills
@@ -64,8 +63,8 @@ class TaskProcess:
 
     def __init__(self, venv: Venv, scratch: Path, memory_limit: int) -> None:
         self.venv, self._memory_limit = venv, memory_limit
-        self._folder = tempfile.mkdtemp(prefix="process-", dir=scratch)
-        venv.link_side_files(self._folder)
+        self._folders = ProcessFolders(scratch)
+        venv.link_side_files(self._folders.working)
         self._is_greeted = self._is_killed = False
         self._socket, theirs = socket.socketpair()
         printed, prints = os.pipe()
@@ -75,8 +74,8 @@ class TaskProcess:
                 # Not -I, which would ignore PYTHONHASHSEED.
                 [venv.python, "-P", "-s", "-m", "cartwheel.engine.runner", str(theirs.fileno())],
                 pass_fds=[theirs.fileno(), tether],
-                env={"TMPDIR": self._folder} | venv.env,
-                cwd=self._folder,
+                env={"TMPDIR": self._folders.temporary} | venv.env,
+                cwd=self._folders.working,
                 stdin=subprocess.DEVNULL,
                 stdout=prints,
                 stderr=prints,
@@ -87,7 +86,7 @@ class TaskProcess:
             self._socket.close()
             os.close(printed)
             os.close(self._lifeline)
-            os.rmdir(self._folder)
+            self._folders.remove()
             raise
         finally:
             theirs.close()
@@ -128,7 +127,8 @@ class TaskProcess:
         await self._pass_on_printing(tell, is_last=True)
         if isinstance(news, Failure):
             return dataclasses.replace(news, message=secrets.hide(news.message))
-        return news
+        left_files = tuple(map(secrets.hide, self._folders.left_files()))
+        return dataclasses.replace(news, left_files=left_files)
 
     async def close(self) -> None:
         self._kill()
@@ -216,4 +216,4 @@ class TaskProcess:
 
     def _bury(self) -> None:
         self._child.wait()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folders.remove()

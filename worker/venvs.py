@@ -4,6 +4,7 @@ The venv proper holds the plugin. A `.pth` file adds the runtime (a copy of Cart
 engine) and then the dependencies. Nothing of the worker's own packages is in any of them.
 """
 
+import functools
 import hashlib
 import os
 import shutil
@@ -22,8 +23,10 @@ from cartwheel.model.clock import short_waits
 from cartwheel.model.failures import Crash, Failed
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.request import SIDE_FILES
+from cartwheel.model.side_files import SIDE_FILES_WHEEL
 from cartwheel.model.software import Interpreter, Software, Wheel
 from cartwheel.worker.layers import Layer, Layers
+from cartwheel.worker.side_files import forbid_writing, unpack
 
 # The rest of the worker's environment may hold its secrets.
 _INHERITED = ("HOME", "LANG", "LD_LIBRARY_PATH", "TZ")
@@ -53,7 +56,7 @@ class Venvs:
         self._runtime_key = _key(self._runtime)
 
     @contextmanager
-    def use(self, software: Software) -> Iterator[Venv]:
+    def use(self, software: Software, job: str) -> Iterator[Venv]:
         """Blocks while it installs."""
         if (interpreter := interpreter_for(software, self._pythons)) is None:
             raise Failed(Crash(f"its worker has no Python {software.python}"))
@@ -71,13 +74,17 @@ class Venvs:
             self._install(python, folder, dependencies, "--compile-bytecode")
 
         def build_plugin(folder: Path) -> None:
-            self._install(python, folder, software.own)
+            side_files = [wheel for wheel in software.own if wheel.filename == SIDE_FILES_WHEEL]
+            self._install(python, folder, [w for w in software.own if w not in side_files])
+            for wheel in side_files:
+                unpack(self._path_of(wheel), packages_of(folder))
+            forbid_writing(packages_of(folder) / SIDE_FILES)
             places = [runtime.folder, *(packages_of(layer.folder) for layer in below)]
             calls = "".join(f"; site.addsitedir({str(place)!a})" for place in places)
             (packages_of(folder) / "_cartwheel.pth").write_text(f"import site{calls}\n")
 
         with ExitStack() as stack:
-            use = self._layers.use
+            use = functools.partial(self._layers.use, job=job)
             runtime = stack.enter_context(
                 use(name("runtime", self._runtime_key), lambda f: self._build_runtime(python, f))
             )
@@ -95,10 +102,13 @@ class Venvs:
             (folder / name).write_bytes(data)
         _run(folder, python, "-I", "-m", "compileall", "-q", str(folder))
 
+    def _path_of(self, wheel: Wheel) -> Path:
+        if not self._wheels.has_intact(wheel):
+            raise Failed(Crash(f"the worker's copy of {wheel.filename} is missing or damaged"))
+        return self._wheels.path(wheel)
+
     def _install(self, python: str, venv: Path, wheels: Sequence[Wheel], *options: str) -> None:
-        for wheel in wheels:
-            if not self._wheels.has_intact(wheel):
-                raise Failed(Crash(f"the worker's copy of {wheel.filename} is missing or damaged"))
+        paths = [str(self._path_of(wheel)) for wheel in wheels]
         # Inside the venv, so that what a killed install leaves goes with it.
         (temporary := venv / "unpacking").mkdir(parents=True)
         uv = (find_uv_bin(), "--quiet", "--offline", "--no-config", "--no-cache")
@@ -114,7 +124,6 @@ class Venvs:
         )
         # With no cache to share them with, linked files are this venv's alone.
         install = ("pip", "install", "--no-index", "--no-deps", "--link-mode=hardlink", *options)
-        paths = [str(self._wheels.path(wheel)) for wheel in wheels]
         _run(temporary, *uv, *install, "--python", str(venv / "bin" / "python"), *paths)
         shutil.rmtree(temporary)
 

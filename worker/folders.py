@@ -1,0 +1,39 @@
+"""The folders of a task process. Both go when it does."""
+
+import itertools
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from cartwheel.cluster.removal import remove_folder
+from cartwheel.model.request import SIDE_FILES
+from cartwheel.model.tasks import LEFT_FILES_NAMED
+
+
+class ProcessFolders:
+    """Apart, since nobody misses a temporary file, but one written by a relative path may be."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.working = tempfile.mkdtemp(prefix="process-", dir=scratch)
+        self.temporary = tempfile.mkdtemp(prefix="temp-", dir=scratch)
+
+    def left_files(self) -> tuple[str, ...]:
+        """A few, and one more if there are more."""
+        return tuple(itertools.islice(self._working_files(), LEFT_FILES_NAMED + 1))
+
+    def remove(self) -> None:
+        remove_folder(self.working)
+        remove_folder(self.temporary)
+
+    def _working_files(self) -> Iterator[str]:
+        """Not os.walk, which would list all of a large folder after every task."""
+        pending = [self.working]
+        while pending:
+            with suppress(OSError), os.scandir(pending.pop()) as listing:
+                for entry in listing:
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(entry.path)
+                    elif entry.name != SIDE_FILES:
+                        yield os.path.relpath(entry.path, self.working)
