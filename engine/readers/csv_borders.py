@@ -7,21 +7,22 @@ that would close a cell, it is enough to look back by the limit for a record.
 
 import re
 
+from cartwheel.engine.readers.csv_dialect import Dialect
 from cartwheel.engine.readers.text import CHUNK_BYTES, Text
 from cartwheel.model.files import InputFile
 from cartwheel.model.limits import LIMITS
 
 _BYTE_ORDER_MARK = "\ufeff".encode()
-_latest: dict[tuple[InputFile, str], int] = {}
+_latest: dict[tuple[InputFile, Dialect], int] = {}
 
 
 class Borders:
-    """The patterns say what Python's `csv` does with `skipinitialspace`."""
+    """The patterns say where `parse` ends a cell."""
 
-    def __init__(self, text: Text, file: InputFile, delimiter: str) -> None:
-        self._text, self._size, self._key = text, file.size, (file, delimiter)
-        separator = re.escape(delimiter.encode())
-        closing = rb'[^"]*+(?:""[^"]*+)*+"'
+    def __init__(self, text: Text, file: InputFile, dialect: Dialect) -> None:
+        self._text, self._size, self._key = text, file.size, (file, dialect)
+        separator = re.escape(dialect.delimiter.encode())
+        closing = dialect.inside_quotes.encode() + b'"'
         bare = rb"[^%b\r\n]*+" % separator
         cell = rb' *+(?:"%b|(?!"))%b' % (closing, bare)
         self._closing = re.compile(closing + bare)

@@ -3,13 +3,14 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from cartwheel.engine.blame import brief
-from cartwheel.engine.readers.csv_rows import Row, Rows, parse
+from cartwheel.engine.readers.csv_dialect import Dialect
+from cartwheel.engine.readers.csv_rows import Row, Rows, parse, whole_records
 
-_DELIMITERS = ",;\t|"
+DELIMITERS = ",;\t|"
 _MOST_TITLES = 20
 _STATED_DELIMITER = re.compile(r'(?i)"?sep=(.)"?[,;\t]*\s*')
 _NUMBER = re.compile(r"[-+]?[\d.,:/ -]*\d[\d.,:/ -]*")
@@ -25,13 +26,17 @@ class Unclear(Exception):
 class Layout:
     """Rows follow `lines_above`. Each has `width` cells, and up to `padding` empty ones more."""
 
-    delimiter: str
+    dialect: Dialect
     lines_above: int
     header_line: int
     header: Row
     header_cells: int
     width: int
     padding: int
+
+    @property
+    def delimiter(self) -> str:
+        return self.dialect.delimiter
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ def find_layout(
     lines: list[str],
     *,
     delimiter: str | None,
+    has_escapes: bool,
     has_header: bool,
     header_line: int | None,
     wanted: Sequence[str],
@@ -60,13 +66,13 @@ def find_layout(
         delimiter, skipped = delimiter or stated[1], 1
     text = "".join(lines[skipped:])
     # A delimiter that does not occur stands for a file of one column.
-    absent = [mark for mark in _DELIMITERS if mark not in text][:1]
+    absent = [mark for mark in DELIMITERS if mark not in text][:1]
     guesses, unclosed = [], 0
-    for mark in delimiter or [mark for mark in _DELIMITERS if mark in text or mark in absent]:
-        sample = _Sample(lines, skipped, mark)
+    for mark in delimiter or [mark for mark in DELIMITERS if mark in text or mark in absent]:
+        sample = _Sample(lines, skipped, Dialect(mark, has_escapes), has_header)
         if sample.rows:
             is_settled = bool(header_line) or not has_header
-            guesses.append(sample.guess(0, has_header) if is_settled else sample.search(wanted))
+            guesses.append(sample.guess(0) if is_settled else sample.search(wanted))
         elif not sample.open_lines:
             if header_line and "".join(lines).strip():
                 raise Unclear(header_line, "is to be the header, but no row begins there")
@@ -75,7 +81,17 @@ def find_layout(
             unclosed = len(lines) - sample.open_lines + 1
     if unclosed and all(guess.layout.width == 1 for guess in guesses):
         raise Unclear(unclosed, 'has a cell that opens with " and is not closed within 1 MiB')
-    return _best(guesses, wanted if has_header else None, lines[skipped:])
+    layout = _best(guesses, wanted if has_header else None, lines[skipped:])
+    shown_by = lines[layout.header_line - 1 : layout.lines_above] if has_header else lines[skipped:]
+    is_spaced = _is_spaced("".join(shown_by), layout.dialect, any if has_header else all)
+    return replace(layout, dialect=layout.dialect._replace(is_spaced=is_spaced))
+
+
+def _is_spaced(text: str, dialect: Dialect, enough: Callable[[list[bool]], bool]) -> bool:
+    """Unless its separators are followed by spaces, a space that begins a cell is part of it."""
+    bare = dialect.quoted_cells.sub(r'\g<spaces>""', text)
+    following = re.findall(rf"{re.escape(dialect.delimiter)}([^{dialect.cell_ends}])", bare)
+    return bool(following) and enough([character == " " for character in following])
 
 
 def _best(guesses: list[_Guess], wanted: Sequence[str] | None, lines: list[str]) -> Layout:
@@ -93,7 +109,7 @@ def _best(guesses: list[_Guess], wanted: Sequence[str] | None, lines: list[str])
             guess.doubt is None,
             -guess.misfits if is_table or is_named else 0,
             -layout.header_line,
-            is_table and _is_well_quoted(lines, layout.delimiter),
+            is_table and _is_well_quoted(lines, layout.dialect),
         )
 
     best, *others = sorted(guesses, key=merit, reverse=True)
@@ -112,15 +128,19 @@ def _best(guesses: list[_Guess], wanted: Sequence[str] | None, lines: list[str])
 class _Sample:
     """The rows that are not empty, as one delimiter cuts them."""
 
-    def __init__(self, lines: list[str], skipped: int, delimiter: str) -> None:
-        self._lines, self._delimiter = lines, delimiter
-        cells, self.open_lines = parse(lines[skipped:], delimiter)
-        starts = Rows(skipped + 1, [*cells, []]).line_numbers()
+    def __init__(self, lines: list[str], skipped: int, dialect: Dialect, has_header: bool) -> None:
+        self._lines, self._skipped, self._has_header = lines, skipped, has_header
+        self._dialect, self._delimiter = dialect, dialect.delimiter
+        cells, self.open_lines = parse(lines[skipped:], dialect)
+        starts = Rows(skipped + 1, [*cells, []], lines[skipped:]).line_numbers()
         kept = [index for index, row in enumerate(cells) if "".join(row).strip()]
+        if not kept and not has_header:  # rows of quoted empty cells may be all that it has
+            kept = [index for index in range(len(cells)) if '"' in lines[starts[index] - 1]]
         self.rows = [cells[index] for index in kept]
         self._spans = [(starts[index], starts[index + 1] - 1) for index in kept]
 
-    def guess(self, index: int, has_header: bool = True) -> _Guess:
+    def guess(self, index: int) -> _Guess:
+        has_header = self._has_header
         first, (line, last_line) = self.rows[index], self._spans[index]
         body = self.rows[index + has_header :]
         # A last column may have cells but no name.
@@ -130,8 +150,8 @@ class _Sample:
         padding = max(map(len, trailing)) - width
         fitting = sum(_filled_width(row) <= width <= len(row) <= width + padding for row in body)
         header = [name.strip() for name in first[:width]] if has_header else []
-        above = last_line if has_header else line - 1
-        layout = Layout(self._delimiter, above, line, header, len(first), width, max(padding, 0))
+        above = last_line if has_header else self._skipped
+        layout = Layout(self._dialect, above, line, header, len(first), width, max(padding, 0))
         return _Guess(layout, fitting, len(body) - fitting)
 
     def search(self, wanted: Sequence[str]) -> _Guess:
@@ -217,9 +237,9 @@ def _has_all(row: Row, wanted: Sequence[str]) -> bool:
     return set(map(spelling_of, row)).issuperset(map(spelling_of, wanted))
 
 
-def _is_well_quoted(lines: list[str], delimiter: str) -> bool:
+def _is_well_quoted(lines: list[str], dialect: Dialect) -> bool:
     try:
-        parse(lines[: len(lines) - parse(lines, delimiter)[1]], delimiter, strict=True)
+        parse(whole_records(lines, dialect), dialect, strict=True)
     except csv.Error:
         return False
     return True

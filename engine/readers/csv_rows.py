@@ -6,6 +6,13 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from cartwheel.engine.readers.csv_dialect import Dialect
+from cartwheel.engine.readers.csv_escapes import (
+    ESCAPED_QUOTE,
+    WHICH_ESCAPE,
+    EscapeWatch,
+    line_ends_in,
+)
 from cartwheel.engine.readers.reading import TOO_LONG, Reading
 from cartwheel.model.limits import LIMITS
 
@@ -18,26 +25,42 @@ _PROBE = "."
 class Rows(NamedTuple):
     first_line: int
     cells: list[Row]
+    lines: list[str]
 
     def line_numbers(self) -> list[int]:
         heights = (_line_ends_in(row) + 1 for row in self.cells[:-1])
         return list(itertools.accumulate(heights, initial=self.first_line))
 
+    def is_blank(self, line: int, delimiter: str) -> bool:
+        """A row of quoted empty cells is not."""
+        return not self.lines[line - self.first_line].strip(f"{delimiter} \t\r\n")
 
-def parse(lines: list[str], delimiter: str, *, strict: bool = False) -> tuple[list[Row], int]:
+
+def parse(lines: list[str], dialect: Dialect, *, strict: bool = False) -> tuple[list[Row], int]:
     """The whole rows, and how many lines at the end belong to a row that goes on."""
     if csv.field_size_limit() < 4 * LIMITS.record_bytes:
         csv.field_size_limit(4 * LIMITS.record_bytes)
-    reader = csv.reader([*lines, _PROBE], delimiter=delimiter, skipinitialspace=True, strict=strict)
+    reader = csv.reader(
+        [*dialect.for_python(lines), _PROBE],
+        delimiter=dialect.delimiter,
+        skipinitialspace=dialect.is_spaced,
+        strict=strict,
+    )
     *rows, last = reader
     return rows, 0 if last == [_PROBE] else _line_ends_in(last)
+
+
+def whole_records(lines: list[str], dialect: Dialect) -> list[str]:
+    return lines[: len(lines) - parse(lines, dialect)[1]]
 
 
 class RowParser:
     """Takes lines in stretches, and holds back those of a record that is not yet whole."""
 
-    def __init__(self, reading: Reading, delimiter: str, first_line: int) -> None:
-        self._reading, self._delimiter, self._line = reading, delimiter, first_line
+    def __init__(
+        self, reading: Reading, dialect: Dialect, first_line: int, watch: EscapeWatch | None
+    ) -> None:
+        self._reading, self._dialect, self._line, self._watch = reading, dialect, first_line, watch
         self._held: list[str] = []
         self._held_length = self._next_try = 0
 
@@ -59,15 +82,16 @@ class RowParser:
     def finish(self) -> int:
         """The number of the last line."""
         if self._held:
-            raise self._reading.error(
-                self._line,
-                'has a cell that opens with " and is never closed. Close it, or get a whole copy',
+            raise self._unclosed(
+                'has a cell that opens with " and is never closed. Close it, or get a whole copy.'
             )
         return self._line - 1
 
     def _take(self) -> Rows:
-        cells, open_lines = parse(self._held, self._delimiter)
-        rows, taken = Rows(self._line, cells), len(self._held) - open_lines
+        cells, open_lines = parse(self._held, self._dialect)
+        rows, taken = Rows(self._line, cells, self._held), len(self._held) - open_lines
+        if self._watch is not None:
+            self._watch.check(self._held[:taken], self._line)
         if cells and _line_ends_in(cells[0]):
             self._check_size(self._held[: _line_ends_in(cells[0]) + 1])
         self._line, self._held = self._line + taken, self._held[taken:]
@@ -80,7 +104,11 @@ class RowParser:
         """In bytes, as the search for borders counts."""
         encoding = self._reading.encoding
         if len("".join(lines).encode(encoding, "replace")) > LIMITS.record_bytes:
-            raise self._reading.error(self._line, f'{TOO_LONG}. Is a " not closed?')
+            raise self._unclosed(f'{TOO_LONG}. Is a " not closed?')
+
+    def _unclosed(self, problem: str) -> Exception:
+        may_be_escaped = self._watch is not None and ESCAPED_QUOTE in "".join(self._held)
+        return self._reading.error(self._line, problem + f" {WHICH_ESCAPE}" * may_be_escaped)
 
 
 @functools.lru_cache
@@ -92,5 +120,4 @@ def dict_maker(names: tuple[str, ...]) -> Callable[[Iterable[Any]], list[dict[st
 
 
 def _line_ends_in(row: Row) -> int:
-    text = " ".join(row)
-    return text.count("\n") + text.count("\r") - text.count("\r\n")
+    return line_ends_in(" ".join(row))

@@ -22,13 +22,13 @@ def described(data, name="input"):
     return InputFile(name, os.path.abspath(name), len(data), version_of(os.stat(name)))
 
 
-def read(pieces, format=LINES, encoding="utf-8", on_record=lambda record: None):
+def read(pieces, format=LINES, encoding="utf-8", on_record=lambda record: None, meter=None):
     records = []
     sink = Mapper(lambda source, record: records.append(record) or on_record(record), Sink())
     for number, piece in enumerate(pieces):
         if number % 3 != 2:  # as if in another process
             csv_borders._latest.clear()
-        Reader(format, encoding, Opener(fetch=bytes), sink, Meter()).read([piece])
+        Reader(format, encoding, Opener(fetch=bytes), sink, meter or Meter()).read([piece])
     return records
 
 

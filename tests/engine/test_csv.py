@@ -53,12 +53,13 @@ def test_any_split_gives_the_rows_that_python_reads_from_the_whole(seed, monkeyp
         return chance.choice(["x", 'x"', 'x""y"', "", f'"{"".join(inside)}"', ' "\n"z"', '"\n"'])
 
     ends = chance.choices(["\n", "\r", "\r\n", "\n\n"], k=chance.randrange(1, 25))
-    body = "".join(f"{end}{cell()}{delimiter}{cell()}" for end in ends)
+    lines = [f"{cell()}{delimiter}{cell()}" for _ in ends]
+    body = "".join(end + line for end, line in zip(ends, lines, strict=True))
     whole = f'"a"{delimiter}b{body}' + chance.choice(["", "\n"])
     parsed = csv.DictReader(
         io.StringIO(whole, newline=""), delimiter=delimiter, skipinitialspace=True
     )
-    expected = [row for row in parsed if "".join(row.values()).strip()]
+    expected = [row for row, line in zip(parsed, lines, strict=True) if line != delimiter]
     file = described(whole.encode(encoding.replace("utf-8", chance.choice(["utf-8", "utf-8-sig"]))))
     format = Csv(delimiter=delimiter, header_line=1)
     for count in (1, 2, 7, file.size):
@@ -242,7 +243,13 @@ def test_a_quote_that_is_never_closed_is_refused_at_the_limit():
 
 @pytest.mark.parametrize(
     "options",
-    [{"columns": "a"}, {"columns": {"a": int | str}}, {"header": 2}, {"delimiter": "ab"}],
+    [
+        {"columns": "a"},
+        {"columns": {"a": int | str}},
+        {"header": 2},
+        {"delimiter": "ab"},
+        {"escape": "/"},
+    ],
     ids=str,
 )
 def test_slips_in_the_arguments(options):

@@ -1,0 +1,82 @@
+"""Stops at a CSV file that escapes its quotes with backslashes, if the user has not said so.
+
+A backslash before a quote proves nothing: "C:\\dir\\" is a sound cell. It takes a quote that is out
+of place after one, or a file that Spark has named.
+"""
+
+import re
+
+from cartwheel.engine.readers.csv_dialect import Dialect
+from cartwheel.engine.readers.reading import Reading
+from cartwheel.model.files import InputFile
+
+ESCAPED_QUOTE = '\\"'
+WHICH_ESCAPE = (
+    'If a backslash escapes quotes, as in Spark\'s files, write Csv(escape="\\\\"). '
+    "If quotes are only ever doubled, write Csv(escape='\"')"
+)
+_SPARKS_PART = re.compile(r"(.*/)?part-\d+-[^/]*[0-9a-f]{12}[^/]*[-.]c\d{3}\.[^/]+")
+
+
+def is_named_by_spark(file: InputFile) -> bool:
+    return _SPARKS_PART.fullmatch(file.source) is not None
+
+
+class EscapeWatch:
+    """`open_since` is the line of a \\" that ended a cell, until the next quote shows if it did."""
+
+    def __init__(self, reading: Reading, delimiter: str) -> None:
+        self._reading, self._is_sparks = reading, is_named_by_spark(reading.file)
+        self._dialect = dialect = Dialect(delimiter)
+        ends, inside = dialect.cell_ends, dialect.inside_quotes
+        self._sound_cells = re.compile(rf'(?:(?: *+"{inside}" *+|[^"{ends}]*+)[{ends}])*+')
+        self._cell = re.compile(rf'(?P<quoted> *+"{inside}")?[^{ends}]*+.?', re.DOTALL)
+        self._ending_a_cell = re.compile(rf'\\"(?=[{ends}])')
+        self._stray_quote = re.compile(rf'\\"|[^{ends} ] *+"[{ends}]')
+        self.open_since: int | None = None
+
+    def check(self, records: list[str], first_line: int) -> None:
+        """Takes the lines of whole records."""
+        self.check_next_quote(text := "".join(records))
+        if "\\" not in text or (ESCAPED_QUOTE not in text and not self._is_sparks):
+            return
+        if (at := self._sparks_escape(text) if self._is_sparks else self._misfit(text)) is not None:
+            raise self._error(first_line + line_ends_in(text[:at]))
+        for ending in self._ending_a_cell.finditer(text):
+            if (quote := text.find('"', ending.end())) < 0:
+                self.open_since = first_line + line_ends_in(text[: ending.start()])
+            elif self._is_stray(text[ending.end() : quote + 2]):
+                raise self._error(first_line + line_ends_in(text[: ending.start()]))
+
+    def check_next_quote(self, text: str) -> None:
+        if self.open_since is not None and (quote := text.find('"')) >= 0:
+            if self._is_stray(text[: quote + 2]):
+                raise self._error(self.open_since)
+            self.open_since = None
+
+    def _is_stray(self, up_to_a_quote: str) -> bool:
+        """It would close a cell, or is escaped, where only one that opens a cell may come."""
+        return self._stray_quote.search(up_to_a_quote) is not None
+
+    def _sparks_escape(self, text: str) -> int | None:
+        cells = self._dialect.quoted_cells.finditer(text)
+        return next((c.start() for c in cells if ESCAPED_QUOTE in c[0] or "\\\\" in c[0]), None)
+
+    def _misfit(self, text: str) -> int | None:
+        """Where a cell with unsound quotes begins, if it or its line has a \\" by then."""
+        start = 0
+        while (sound := self._sound_cells.match(text, start)) and sound.end() < len(text):
+            cell = self._cell.match(text, sound.end())
+            assert cell is not None
+            before = sound[0][max(map(sound[0].rfind, "\r\n")) + 1 :]
+            if ESCAPED_QUOTE in before or (cell["quoted"] and ESCAPED_QUOTE in cell[0]):
+                return cell.start()
+            start = cell.end()
+        return None
+
+    def _error(self, line: int) -> Exception:
+        return self._reading.error(line, f"has a backslash in a quoted cell. {WHICH_ESCAPE}")
+
+
+def line_ends_in(text: str) -> int:
+    return text.count("\n") + text.count("\r") - text.count("\r\n")

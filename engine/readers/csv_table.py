@@ -1,0 +1,196 @@
+"""Gives the records of a piece of a CSV file whose layout is known."""
+
+import functools
+import itertools
+import operator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from cartwheel.engine.blame import brief
+from cartwheel.engine.readers.csv_borders import Borders
+from cartwheel.engine.readers.csv_cells import AmbiguousCell, BadCell, Cells, Column
+from cartwheel.engine.readers.csv_escapes import (
+    EscapeWatch,
+)
+from cartwheel.engine.readers.csv_layout import Layout, spelling_of
+from cartwheel.engine.readers.csv_rows import Row, RowParser, Rows, dict_maker
+from cartwheel.engine.readers.reading import Reading
+from cartwheel.engine.readers.text import Text, not_valid
+from cartwheel.model.limits import LIMITS
+
+if TYPE_CHECKING:
+    from cartwheel.engine.readers.csv_format import Csv
+
+
+class Table:
+    def __init__(self, format: "Csv", reading: Reading, layout: Layout) -> None:
+        self._reading, self._layout, self._text = reading, layout, Text(reading)
+        self._is_escape_known = format.escape is not None
+        self._names: tuple[str, ...] | None = None
+        self._cells: Cells | None = None
+        if format.columns:
+            places = map(self._place_of, format.columns) if format.header else itertools.count()
+            self._cells = Cells(
+                list(zip(places, format.columns, strict=False)),
+                self._rows_from_start,
+                delimiter=layout.delimiter,
+                decimal=format.decimal,
+                date_format=format.date_format,
+            )
+            if not format.header and len(format.columns) > layout.width:
+                named = f"has {layout.width} cells, but columns names {len(format.columns)}"
+                raise reading.error(layout.header_line, named)
+        elif format.header:
+            self._names = tuple(name or f"column_{n}" for n, name in enumerate(layout.header, 1))
+            for name in [name for name, count in Counter(self._names).items() if count > 1]:
+                raise self._twice(name)
+
+    def read(self) -> None:
+        reading, text, piece = self._reading, self._text, self._reading.piece
+        size, lines_above = piece.file.size, self._layout.lines_above
+        start, end = 0, size
+        borders = Borders(text, piece.file, self._layout.dialect)
+        if not self._layout.delimiter.isascii():  # borders are looked for in bytes
+            if piece.start:
+                return
+        elif (piece.start, piece.end) != (0, size):
+            body = 0
+            for _ in range(lines_above):
+                body = text.line_start(body + 1)
+            start, end = max(text.line_start(piece.start, piece.end), body), piece.end
+            if body < start < end:
+                start = borders.record_start(start)
+            if start >= end:
+                return
+            reading.origin = 0 if start == body else start
+            end, lines_above = text.line_start(end), 0
+        first_line = 1 if reading.origin else self._layout.lines_above + 1
+        parser = RowParser(reading, self._layout.dialect, first_line, watch := self._new_watch())
+        for rows in parser.rows_in(_below(text.lines(start, end, keep_ends=True), lines_above)):
+            self._give(rows)
+        if parser.is_inside_a_record and end < size:
+            rest = text.lines(end, end := borders.end_of_open_record(end), keep_ends=True)
+            for rows in parser.rows_in(rest):
+                self._give(rows)
+        reading.last_line = parser.finish()
+        borders.remember(end)
+        if watch is not None and watch.open_since is not None and end < size:
+            self._look_for_next_quote(watch, end)
+
+    def _new_watch(self) -> EscapeWatch | None:
+        return None if self._is_escape_known else EscapeWatch(self._reading, self._layout.delimiter)
+
+    def _look_for_next_quote(self, watch: EscapeWatch, start: int) -> None:
+        """The next piece's task cannot know what came before that quote."""
+        for lines in self._text.lines(
+            start, self._text.line_start(start + LIMITS.record_bytes), keep_ends=True
+        ):
+            watch.check_next_quote("".join(lines))
+            if watch.open_since is None:
+                break
+
+    def _give(self, rows: Rows) -> None:
+        line_numbers, records = functools.cache(rows.line_numbers), None
+        if not self._text.may_be_invalid and self._are_regular(rows.cells):
+            with suppress(BadCell):
+                records = self._records(rows.cells)
+        if records is not None:
+            return self._reading.give(records, lambda index: line_numbers()[index])
+        lines = zip(line_numbers(), rows.cells, strict=False)
+        filled = [(line, row) for line, row in lines if self._is_a_record(row, line, rows)]
+        self._reading.pass_over(len(rows.cells) - len(filled))
+        for problem, group in itertools.groupby(filled, lambda item: self._problem_of(item[1])):
+            self._give_stretch(list(group), problem)
+        return None
+
+    def _is_a_record(self, row: Row, line: int, rows: Rows) -> bool:
+        """Empty cells are one if they fill a row and are quoted, or if a job wrote them."""
+        if "".join(row).strip():
+            return True
+        is_meant = self._reading.file.written_as == "csv" or not rows.is_blank(
+            line, self._layout.delimiter
+        )
+        return is_meant and self._problem_of(row) is None
+
+    def _give_stretch(self, stretch: list[tuple[int, Row]], problem: str | None) -> None:
+        if problem is None:
+            try:
+                records = self._records([row for _, row in stretch])
+            except BadCell as error:
+                if len(stretch) > 1:
+                    self._give_stretch(stretch[: len(stretch) // 2], None)
+                    return self._give_stretch(stretch[len(stretch) // 2 :], None)
+                if isinstance(error, AmbiguousCell):
+                    raise self._reading.error(stretch[0][0], str(error)) from None
+                problem = str(error)
+            else:
+                return self._reading.give(records, lambda index: stretch[index][0])
+        for line, row in stretch:
+            self._reading.reject(line, problem, self._layout.delimiter.join(row))
+        return None
+
+    def _are_regular(self, rows: list[Row]) -> bool:
+        if not set(map(len, rows)) <= {self._layout.width}:
+            return False
+        first_cells = map(operator.itemgetter(0), rows)
+        return all(map(str.strip, first_cells)) or all(map(str.strip, map("".join, rows)))
+
+    def _problem_of(self, row: Row) -> str | None:
+        width, padding = self._layout.width, self._layout.padding
+        if self._text.is_invalid("".join(row)):
+            return not_valid(self._reading.encoding)
+        if width <= len(row) <= width + padding and not "".join(row[width:]).strip():
+            return None
+        if width < len(row) <= self._layout.header_cells:
+            unnamed = "has a cell under no name. Name its column, or pick with Csv(columns=...)"
+            return None if self._cells else unnamed
+        return (
+            f"has {len(row)} cell{'s' * (len(row) != 1)}, but line {self._layout.header_line} "
+            f"has {width}. Fix the row; a cell that holds {self._layout.delimiter!r} needs quotes"
+        )
+
+    def _records(self, rows: list[Row]) -> list[Any]:
+        if self._cells is not None:
+            return self._cells.records(rows)
+        if self._names is not None:
+            return dict_maker(self._names)(rows)
+        return [row[: self._layout.width] for row in rows]
+
+    def _rows_from_start(self) -> Iterator[Row]:
+        reading, layout = self._reading, self._layout
+        with reading.opener.open(reading.file) as raw:
+            lines = Text(reading, raw).lines(0, reading.file.size, keep_ends=True)
+            parser = RowParser(reading, layout.dialect, layout.lines_above + 1, None)
+            for rows in parser.rows_in(_below(lines, layout.lines_above)):
+                yield from (row for row in rows.cells if self._problem_of(row) is None)
+
+    def _place_of(self, column: Column) -> int:
+        header = self._layout.header
+        for spelling in (str, spelling_of):
+            places = [
+                at for at, name in enumerate(header) if spelling(name) == spelling(column.name)
+            ]
+            if len(places) > 1:
+                raise self._twice(column.name)
+            if places:
+                return places[0]
+        raise self._reading.error(
+            self._layout.header_line,
+            f"has no column {column.name!r}. It has: {', '.join(map(brief, header[:50]))}. "
+            "If the file has no header, write Csv(header=False)",
+        )
+
+    def _twice(self, name: str) -> Exception:
+        return self._reading.error(
+            self._layout.header_line,
+            f"has two columns named {brief(name)}. "
+            "Rename one, or pick others with Csv(columns=...)",
+        )
+
+
+def _below(stretches: Iterable[list[str]], lines_above: int) -> Iterator[list[str]]:
+    for lines in stretches:
+        yield lines[lines_above:]
+        lines_above = max(lines_above - len(lines), 0)
