@@ -72,4 +72,9 @@ def download(url: str, file: IO[bytes], *, decoded: bool) -> None:
     file.seek(0)
     file.truncate()
     with _get(url) as response:
+        if response.raw.length_remaining is None and not response.raw.chunked:
+            raise Unusable(
+                "its server states no length, so a dropped connection would look like the file's "
+                "end. Download it, check that it is whole, and name the copy"
+            )
         file.writelines(response.raw.stream(LIMITS.chunk_bytes, decode_content=decoded))

@@ -132,7 +132,7 @@ class _Sample:
         self._lines, self._skipped, self._has_header = lines, skipped, has_header
         self._dialect, self._delimiter = dialect, dialect.delimiter
         cells, self.open_lines = parse(lines[skipped:], dialect)
-        starts = Rows(skipped + 1, [*cells, []], lines[skipped:]).line_numbers()
+        starts = Rows(skipped + 1, cells, lines[skipped:]).line_numbers
         kept = [index for index, row in enumerate(cells) if "".join(row).strip()]
         if not kept and not has_header:  # rows of quoted empty cells may be all that it has
             kept = [index for index in range(len(cells)) if '"' in lines[starts[index] - 1]]

@@ -1,10 +1,12 @@
 """Lines to rows of cells, by Python's `csv`."""
 
+import bisect
 import csv
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from cartwheel.engine.readers.csv_dialect import Dialect
 from cartwheel.engine.readers.csv_escapes import (
@@ -22,18 +24,24 @@ Row = list[str]
 _PROBE = "."
 
 
-class Rows(NamedTuple):
+@dataclass
+class Rows:
+    """`lines` are those that the cells were parsed from, and may go on past them."""
+
     first_line: int
     cells: list[Row]
     lines: list[str]
 
+    @functools.cached_property
     def line_numbers(self) -> list[int]:
-        heights = (_line_ends_in(row) + 1 for row in self.cells[:-1])
+        """Where each row begins, and where the next would."""
+        heights = (_line_ends_in(row) + 1 for row in self.cells)
         return list(itertools.accumulate(heights, initial=self.first_line))
 
-    def is_blank(self, line: int, delimiter: str) -> bool:
-        """A row of quoted empty cells is not."""
-        return not self.lines[line - self.first_line].strip(f"{delimiter} \t\r\n")
+    def text_at(self, line: int) -> str:
+        following = self.line_numbers[bisect.bisect(self.line_numbers, line)]
+        lines = self.lines[line - self.first_line : following - self.first_line]
+        return "".join(lines).rstrip("\r\n")
 
 
 def parse(lines: list[str], dialect: Dialect, *, strict: bool = False) -> tuple[list[Row], int]:

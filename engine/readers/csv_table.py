@@ -1,6 +1,5 @@
 """Gives the records of a piece of a CSV file whose layout is known."""
 
-import functools
 import itertools
 import operator
 from collections import Counter
@@ -84,51 +83,55 @@ class Table:
 
     def _look_for_next_quote(self, watch: EscapeWatch, start: int) -> None:
         """The next piece's task cannot know what came before that quote."""
-        for lines in self._text.lines(
-            start, self._text.line_start(start + LIMITS.record_bytes), keep_ends=True
-        ):
+        end = self._text.line_start(start + LIMITS.record_bytes)
+        for lines in self._text.lines(start, end, keep_ends=True):
             watch.check_next_quote("".join(lines))
             if watch.open_since is None:
                 break
 
     def _give(self, rows: Rows) -> None:
-        line_numbers, records = functools.cache(rows.line_numbers), None
+        records = None
         if not self._text.may_be_invalid and self._are_regular(rows.cells):
             with suppress(BadCell):
                 records = self._records(rows.cells)
         if records is not None:
-            return self._reading.give(records, lambda index: line_numbers()[index])
-        lines = zip(line_numbers(), rows.cells, strict=False)
+            return self._reading.give(
+                records, lambda index: rows.line_numbers[index], text_at=rows.text_at
+            )
+        lines = zip(rows.line_numbers, rows.cells, strict=False)
         filled = [(line, row) for line, row in lines if self._is_a_record(row, line, rows)]
         self._reading.pass_over(len(rows.cells) - len(filled))
         for problem, group in itertools.groupby(filled, lambda item: self._problem_of(item[1])):
-            self._give_stretch(list(group), problem)
+            self._give_stretch(list(group), problem, rows)
         return None
 
     def _is_a_record(self, row: Row, line: int, rows: Rows) -> bool:
         """Empty cells are one if they fill a row and are quoted, or if a job wrote them."""
         if "".join(row).strip():
             return True
-        is_meant = self._reading.file.written_as == "csv" or not rows.is_blank(
-            line, self._layout.delimiter
-        )
+        is_bare = not rows.text_at(line).strip(f"{self._layout.delimiter} \t")
+        is_meant = not is_bare or self._reading.file.written_as == "csv"
         return is_meant and self._problem_of(row) is None
 
-    def _give_stretch(self, stretch: list[tuple[int, Row]], problem: str | None) -> None:
+    def _give_stretch(
+        self, stretch: list[tuple[int, Row]], problem: str | None, rows: Rows
+    ) -> None:
         if problem is None:
             try:
                 records = self._records([row for _, row in stretch])
             except BadCell as error:
                 if len(stretch) > 1:
-                    self._give_stretch(stretch[: len(stretch) // 2], None)
-                    return self._give_stretch(stretch[len(stretch) // 2 :], None)
+                    self._give_stretch(stretch[: len(stretch) // 2], None, rows)
+                    return self._give_stretch(stretch[len(stretch) // 2 :], None, rows)
                 if isinstance(error, AmbiguousCell):
                     raise self._reading.error(stretch[0][0], str(error)) from None
                 problem = str(error)
             else:
-                return self._reading.give(records, lambda index: stretch[index][0])
-        for line, row in stretch:
-            self._reading.reject(line, problem, self._layout.delimiter.join(row))
+                return self._reading.give(
+                    records, lambda index: stretch[index][0], text_at=rows.text_at
+                )
+        for line, _ in stretch:
+            self._reading.reject(line, problem, rows.text_at(line))
         return None
 
     def _are_regular(self, rows: list[Row]) -> bool:

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -45,7 +45,7 @@ class JsonLines(InputFormat):
     def read(self, reading: Reading) -> None:
         for first, lines in _numbered_lines(reading):
             if values := _parsed_if_all_are_plain(lines):
-                reading.give(values, first.__add__)
+                reading.give(values, first.__add__, text_at=_by_number(lines, first))
                 continue
             for number, line in enumerate(lines, first):
                 if line.strip():
@@ -71,6 +71,10 @@ def _numbered_lines(reading: Reading) -> Iterator[tuple[int, list[str]]]:
             first += len(stretch)
 
 
+def _by_number(lines: list[str], first: int) -> Callable[[int], str]:
+    return lambda number: lines[number - first]
+
+
 def _parsed_if_all_are_plain(lines: list[str]) -> list[Any] | None:
     with suppress(ValueError, RecursionError):
         # A line with no value raises StopIteration, which shortens the lists.
@@ -90,6 +94,6 @@ def _give_json(reading: Reading, number: int, line: str) -> None:
     except ValueError:
         cause = "a number has too many digits"
     else:
-        return reading.give([value], number.__add__)
+        return reading.give([value], number.__add__, text_at=lambda _: line)
     remedy = "Each line must hold one whole value; for a file that is one value, use WholeFiles"
     return reading.reject(number, f"is not valid JSON ({cause}). {remedy}", line)

@@ -1,22 +1,30 @@
 """Parquet, by pyarrow. A piece has the row groups whose middles fall in it."""
 
+import functools
 import importlib
+import posixpath
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
 from cartwheel.engine.blame import InputError, PluginError, brief
 from cartwheel.engine.readers.file_kinds import check_written_as, remedy_if_not_parquet
+from cartwheel.engine.readers.parquet_times import exact
 from cartwheel.engine.readers.reading import InputFormat, Reading
-from cartwheel.model.files import InputFile
+from cartwheel.model.files import InputFile, is_web, path_in
 from cartwheel.model.limits import MiB
 
 # The most rows at a time, and about the most bytes
 _AS_DICTS = 4096, 1 * MiB
 _AS_ARROW = 65_536, 32 * MiB
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_NOT_UTF_8 = re.compile("[\udc80-\udcff]")
+
+# The columns that are not among a file's own: one value for all its rows, or one for each
+_Outside = dict[str, str | range | None]
 
 
 @dataclass(frozen=True)
@@ -48,54 +56,106 @@ class Parquet(InputFormat):
             reading.give(records, first.__add__, at)
 
     def _batches(self, reading: Reading) -> Iterator[tuple[int, int, list[Any]]]:
-        parquet = importlib.import_module("pyarrow.parquet")
         most_rows, most_bytes = _AS_ARROW if self.batches else _AS_DICTS
-        with _blaming(reading.file):
-            table = parquet.ParquetFile(
-                reading.raw, buffer_size=MiB, pre_buffer=False, page_checksum_verification=True
-            )
-            names = table.schema_arrow.names
-            of_path = {n: v for n, v in _partition_of(reading.file).items() if n not in names}
-            columns = self._chosen(names, of_path, reading.file)
-            total, size, before = table.metadata.num_rows, reading.file.size, 0
-            for number in range(table.num_row_groups):
-                group = table.metadata.row_group(number)
+        with _blaming(file := reading.file):
+            table = _Table(reading)
+            groups = list(map(table.metadata.row_group, range(table.metadata.num_row_groups)))
+            # Not the footer's own count, which some writers leave at 0.
+            total, before = sum(group.num_rows for group in groups), 0
+            outside = _partition_of(file) | _index_in(table.schema, total)
+            outside = {n: value for n, value in outside.items() if n not in table.schema.names}
+            columns = self._chosen(table.schema.names, outside, file)
+            for number, group in enumerate(groups):
                 first, before = before + 1, before + group.num_rows
-                middle = (2 * before - group.num_rows) * size // max(2 * total, 1)
+                middle = (2 * before - group.num_rows) * file.size // max(2 * total, 1)
                 if not (group.num_rows and reading.piece.start <= middle < reading.piece.end):
                     continue
                 fitting = most_bytes * group.num_rows // max(group.total_byte_size, 1)
-                rows = min(max(fitting, 1), most_rows)
-                for batch in table.iter_batches(rows, [number], columns, use_threads=False):
-                    batch = _with_constants(batch, of_path, self.columns)  # noqa: PLW2901
-                    records = [batch] if self.batches else _dicts(batch, reading.file)
-                    yield first, (first + len(batch)) * size // total, records
+                for stored in table.batches(min(max(fitting, 1), most_rows), number, columns):
+                    batch = self._with_columns(stored, outside, first - 1, file)
+                    records = [batch] if self.batches else _dicts(batch, file)
+                    yield first, (first + len(batch)) * file.size // total, records
                     first += len(batch)
 
-    def _chosen(
-        self, names: list[str], of_path: dict[str, Any], file: InputFile
-    ) -> list[str] | None:
+    def _chosen(self, names: list[str], outside: _Outside, file: InputFile) -> list[str] | None:
         """pyarrow would pass over a column that is not there."""
-        if missing := [name for name in self.columns or () if name not in [*names, *of_path]]:
+        if missing := [name for name in self.columns or () if name not in [*names, *outside]]:
             raise InputError(f"{file.source} has no column {missing[0]!r}. It has {brief(names)}")
         return None if self.columns is None else [n for n in self.columns if n in names]
 
+    def _with_columns(self, batch: Any, outside: _Outside, start: int, file: InputFile) -> Any:
+        arrow = importlib.import_module("pyarrow")
+        for name, value in outside.items():
+            if self.columns and name not in self.columns:
+                continue
+            if isinstance(value, range):
+                column = arrow.array(value[start : start + len(batch)], arrow.int64())
+            elif _NOT_UTF_8.search(f"{name}{value}"):
+                raise InputError(
+                    f"{file.source} is in a folder whose name is not UTF-8, so {name!r} cannot be "
+                    "a column. Rename the folder, or pick others with Parquet(columns=...)"
+                )
+            else:
+                column = arrow.repeat(arrow.scalar(value, arrow.string()), len(batch))
+            batch = batch.append_column(name, column)
+        return batch.select(self.columns) if outside and self.columns else batch
 
-def _partition_of(file: InputFile) -> dict[str, str | None]:
-    """Spark, Hive and pyarrow keep a column that they partition by in folder names alone."""
-    pairs = (
-        part.split("=", 1) for part in file.source.split("?")[0].split("/")[:-1] if "=" in part[1:]
-    )
-    return {unquote(name): None if text == _HIVE_NULL else unquote(text) for name, text in pairs}
 
+class _Table:
+    """A file's batches. Its INT96 columns are read in two units, to choose the exact one."""
 
-def _with_constants(batch: Any, constants: dict[str, Any], chosen: Sequence[str] | None) -> Any:
-    arrow = importlib.import_module("pyarrow")
-    for name, value in constants.items():
-        batch = batch.append_column(
-            name, arrow.repeat(arrow.scalar(value, arrow.string()), len(batch))
+    def __init__(self, reading: Reading) -> None:
+        self._file = reading.file
+        opened = functools.partial(
+            importlib.import_module("pyarrow.parquet").ParquetFile,
+            reading.raw,
+            buffer_size=MiB,
+            pre_buffer=False,
+            page_checksum_verification=True,
         )
-    return batch.select(chosen) if constants and chosen else batch
+        self._in_micros = opened(coerce_int96_timestamp_unit="us")
+        self.metadata, self.schema = self._in_micros.metadata, self._in_micros.schema_arrow
+        self._in_nanos = opened(metadata=self.metadata)
+        fields = zip(self.schema, self._in_nanos.schema_arrow, strict=True)
+        self._int96 = [one.name for one, other in fields if one.type != other.type]
+
+    def batches(self, rows: int, group: int, columns: list[str] | None) -> Iterator[Any]:
+        batches = self._in_micros.iter_batches(rows, [group], columns, use_threads=False)
+        if not (int96 := [name for name in self._int96 if columns is None or name in columns]):
+            yield from batches
+            return
+        again = self._in_nanos.iter_batches(rows, [group], int96, use_threads=False)
+        for batch, in_nanos in zip(batches, again, strict=True):
+            for name in int96:
+                column = exact(name, batch[name], in_nanos[name], self._file)
+                batch = batch.set_column(batch.schema.names.index(name), name, column)  # noqa: PLW2901
+            yield batch
+
+
+def _partition_of(file: InputFile) -> _Outside:
+    """Spark, Hive and pyarrow keep a column that they partition by in folder names alone."""
+    folders = posixpath.normpath(path_in(file.source)).split("/")[:-1]
+    if is_web(file.source):
+        folders = list(map(_unescaped, folders))
+    pairs = (folder.split("=", 1) for folder in folders if folder.find("=") > 0)
+    return {_unescaped(n): None if text == _HIVE_NULL else _unescaped(text) for n, text in pairs}
+
+
+def _unescaped(text: str) -> str:
+    with suppress(UnicodeError):  # then its % begins no escape
+        return unquote(text, errors="strict")
+    return text
+
+
+def _index_in(schema: Any, rows: int) -> _Outside:
+    """Of a named index that counts in even steps, pandas stores only the ends and the step."""
+    ranges: _Outside = {}
+    for index in (schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index.get("name") is not None:
+            values = range(index["start"], index["stop"], index["step"])
+            if len(values) == rows:  # otherwise it is of a table that these rows were taken from
+                ranges[str(index["name"])] = values
+    return ranges
 
 
 def _dicts(batch: Any, file: InputFile) -> list[Any]:

@@ -51,9 +51,15 @@ class Reading:
         self._reached = piece.start
 
     def give(
-        self, records: list[Any], number_of: Callable[[int], int], at: int | None = None
+        self,
+        records: list[Any],
+        number_of: Callable[[int], int],
+        at: int | None = None,
+        *,
+        text_at: Callable[[int], str] | None = None,
     ) -> None:
-        """`number_of` finds the place of the record at an index. It is called only on trouble.
+        """`number_of` finds the place of the record at an index, and `text_at` the text that was
+        parsed at a place. They are called only on trouble.
 
         `at` is how far into the file they reach, if that is not the position of `raw`.
         """
@@ -66,7 +72,7 @@ class Reading:
                 self._sink.add_records(self.file.source, unread)
             else:
                 for index, record in enumerate(unread):
-                    self._give_with_care(record, number_of(index))
+                    self._give_with_care(record, number_of(index), text_at)
         except BaseException as error:
             index = len(records) - length_hint(unread) - 1
             note_place(error, f"at {self.place(number_of(index))}: {brief(records[index])}")
@@ -82,14 +88,17 @@ class Reading:
     def pass_over(self, empty_rows: int) -> None:
         self._meter.empty_rows += empty_rows
 
-    def _give_with_care(self, record: Any, number: int) -> None:
+    def _give_with_care(
+        self, record: Any, number: int, text_at: Callable[[int], str] | None
+    ) -> None:
         if self._trail is not None:
             self._trail.mark(f"at {self.place(number)}")
         if self._skipper is None:
             self._sink.add(self.file.source, record)
         elif (error := self._skipper.attempt(self._sink, self.file.source, record)) is not None:
+            text = text_at(number) if text_at else record
             self._set_aside(
-                self._skipper, number, error, record if isinstance(record, str) else repr(record)
+                self._skipper, number, error, text if isinstance(text, str) else repr(text)
             )
         if self._trail is not None:
             self._trail.mark(f"after {self.place(number)}")

@@ -161,6 +161,13 @@ def test_the_web_with_and_without_ranges_through_faults(client, site, has_ranges
     assert site.faults == []
 
 
+def test_a_download_whose_end_cannot_be_told_from_a_cut_is_refused(inline, site):
+    site.files["/text"] = b"a\nb\n"
+    site.has_ranges, site.faults = False, [None, "short and silent"]
+    with pytest.raises(cartwheel.JobRefused, match="its server states no length"):
+        inline.submit(WORDCOUNT, f"{site.url}/text")
+
+
 def test_a_page_that_changes_between_tasks_fails_the_job(local, site, write, gates, background):
     site.files["/text"] = b"a\nb\n"
     job = background(local.submit, write("job.py", HELD), f"{site.url}/text", maps=2, max_tasks=1)
