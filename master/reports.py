@@ -74,7 +74,7 @@ def _shown_names(names: list[str], env: dict[str, str]) -> dict[str, str]:
     """Each name by its masked form, which says whose value is masked, and is never another's."""
     secrets = Secrets(env.values())
     of_variable = {variable: Secrets([value]) for variable, value in env.items()}
-    masked = {name: secrets.hide_in_data(secrets.hide_in_urls(name)) for name in names}
+    masked = {name: secrets.hide_in_name(name) for name in names}
     shown = {name: name for name in names if masked[name] == name}
     repeats: Counter[str] = Counter()
     for name in (name for name in names if masked[name] != name):

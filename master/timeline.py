@@ -46,7 +46,7 @@ class Timeline:
 
     def history_of(self, job: Job, *, has_succeeded: bool = False) -> JobHistory:
         request, now = job.request, time.time()
-        hide = Secrets(request.software.env.values()).hide
+        hide = Secrets(request.software.env.values()).hide_in_name
         params = {
             name: tuple(map(_hiding(hide), value))
             if isinstance(value, tuple)

@@ -24,7 +24,7 @@ _CHARS_INSIDE_WORDS = 6
 # Masking a value such as 1 or true would garble every message, and so give the value away.
 _SWITCH = re.compile(r".{0,2}|true|false|yes|off|none", re.IGNORECASE)
 # Where a text has been cut. int() and its like just stop, on a line that is long by then.
-_CUT = re.compile(r"\.\.\.|…|$(?<=.{100})", re.MULTILINE)
+_CUT = re.compile(r"\.{3,}|…+|$(?<=.{100})", re.MULTILINE)
 
 _URL_CREDENTIALS = re.compile(r"://([^/\s'\"]+)@")
 # A signed URL's query is as good as a password.
@@ -71,10 +71,14 @@ class Secrets:
         return _masked(text, self._parts_in(text))
 
     def hide_in_data(self, text: str) -> str:
-        """For the user's own records and names, which keep all but the values themselves."""
+        """For the user's own records, which keep all but the values themselves."""
         fragments = _joined(self._fragments_in(text))
         long = (span for span in fragments if span[1] - span[0] >= _FRAGMENT_CHARS_IN_DATA)
         return _masked(text, chain(self._values_in(text), long))
+
+    def hide_in_name(self, text: str) -> str:
+        """For a path, an option or a counter: data that may be a URL with a password."""
+        return self.hide_in_data(self.hide_in_urls(text))
 
     @staticmethod
     def hide_in_urls(text: str) -> str:

@@ -89,3 +89,13 @@ def test_old_wheels_go_first_and_those_in_use_stay():
     assert present() == ["a", "c"]
     add("d", 0), add("e", 0)
     assert present() == ["a", "d", "e"]
+
+
+def test_a_layer_is_shared_by_the_workers_of_one_job_and_then_passed_on():
+    with Layers(Path()).use("a", build, "job") as first:
+        with Layers(Path()).use("a", build, "job") as same:
+            assert same == first
+        with Layers(Path()).use("a", build, "another") as other:
+            assert other.folder != first.folder
+    with Layers(Path()).use("a", build, "next") as later:
+        assert later == first
