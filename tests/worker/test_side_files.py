@@ -147,3 +147,8 @@ def test_files_left_by_a_relative_path_are_named(local, write):
         """
     (warning,) = local.submit(write("job.py", source), write("text", "x")).warnings
     assert "are not kept: model.bin, plots/a.png. To keep one" in warning
+
+
+def test_a_relative_default_is_copied_too(local, write, side):
+    plugin = write("job.py", doing("side[0].read_text()", "side=[Path('side/words')]"))
+    assert said(local, plugin) == "original"
