@@ -114,6 +114,7 @@ def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetc
             spills=output.spills,
             bytes_spilled=output.bytes_spilled,
             groups=groups,
+            empty_rows=meter.empty_rows,
         )
         return TaskResult(
             size=output.size,
