@@ -19,6 +19,7 @@ from cartwheel.client.installed import installed_versions
 from cartwheel.client.plugins import BuiltPlugin, PluginBuilder, import_root, is_users_own
 from cartwheel.client.syntax import literal_variables
 from cartwheel.cluster.pythons import this_interpreter
+from cartwheel.engine import notebook
 from cartwheel.engine.blame import PluginError
 from cartwheel.engine.pickling import Pickler, captured, pickle_by_value
 from cartwheel.engine.readers.reading import InputFormat
@@ -26,7 +27,6 @@ from cartwheel.engine.readers.whole import ReadFunction
 from cartwheel.model.failures import Refused
 
 _NOT_GIVEN: Any = object()
-_MODULE = "cartwheel_functions"
 _LOADER = """\
 import pathlib
 
@@ -87,18 +87,18 @@ class Plugin:
         for root, names in _by_folder(used).items():
             files |= sources.with_siblings({}, root, builder.chooser, also=names)
         settings = _changed_variables(set(files.values()))
-        for suffix, data in {
-            ".py": _LOADER.encode(),
-            ".pickle": pickle.dumps((settings, pickled)),
+        for name, data in {
+            f"{notebook.MODULE}.py": _LOADER.encode(),
+            notebook.PICKLE: pickle.dumps((settings, pickled)),
         }.items():
-            files[_MODULE + suffix] = builder.scratch / (_MODULE + suffix)
-            files[_MODULE + suffix].write_bytes(data)
+            files[name] = builder.scratch / name
+            files[name].write_bytes(data)
         python = f"=={this_interpreter().minor}.*"
         pins = installed_versions(self.requirements)
         declared = requirements.listed(
             self.requirements, Path.cwd(), requirements.IN_CALL, python, pins
         )
-        return builder.from_files(self.name, files, _MODULE, declared)
+        return builder.from_files(self.name, files, notebook.MODULE, declared)
 
 
 class _Recorder(Pickler):

@@ -93,6 +93,8 @@ class Preparation:
             elif built:
                 self.software = software.as_it_is(built, env)
             self._memo.shelf.trim()
+        if before := self._earlier and self._earlier.software:
+            self.software = replace(self.software, env_edits=before.env_edits + (env != before.env))
 
     def job(self, purpose: Purpose) -> PreparedJob:
         request = JobRequest(
@@ -116,7 +118,7 @@ class Preparation:
         return bool(self._arguments.inputs)
 
     def add_side_files(self, describe: Callable[[], Description]) -> None:
-        """The plugin is asked what its options are only if one of them names a file."""
+        """The plugin is asked what its options are only if one of them may name a file."""
         if self._earlier is not None:
             copied = self._earlier.software.own[-1:] if self._side_files else ()
             self.software = replace(self.software, own=self.software.own + copied)
@@ -124,17 +126,19 @@ class Preparation:
         if isinstance(self._given, Published) and self._given.side_files:
             self._side_files = self._given.side_files
             return
-        if not (named := side_files.paths_named(self._arguments.params)):
+        params, built = self._arguments.params, self._built
+        if built and not (
+            side_files.paths_named(params)
+            or side_files.may_default_to_paths(self._memo.shelf.path(built.wheel))
+        ):
             return
         description = self._given.description if isinstance(self._given, Published) else describe()
-        options = (option.name for option in description.options if option.takes_files)
-        given = [text for name in options for text in named.get(name, ())]
+        given = side_files.wanted_by(description.options, params)
         paths = side_files.locate(given, self._arguments.destination)
         if self._is_inline:
             self._side_files = {text: str(path) for text, path in paths.items()}
         elif paths:
-            with _reading_the_plugin():
-                wheel, self._side_files = side_files.pack(paths, self._memo.shelf)
+            wheel, self._side_files = side_files.pack(paths, self._memo.shelf)
             self.software = replace(self.software, own=(*self.software.own, wheel))
 
     def shipped(self) -> tuple[dict[str, int], dict[str, str]]:

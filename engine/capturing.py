@@ -5,6 +5,7 @@ cached models loaded, but would lose whatever the flow has done to the module's 
 the flow has changed one, the plugin's functions are pickled with the variables that they use.
 """
 
+import gc
 import hashlib
 import inspect
 import sys
@@ -15,6 +16,8 @@ from typing import Any
 from cartwheel.engine.blame import PluginError
 from cartwheel.engine.pickling import Pickler, captured, pickled
 
+# A module and a name in it
+_Place = tuple[str, str]
 _watching: list["FlowCapture"] = []
 
 
@@ -27,7 +30,11 @@ class FlowCapture:
 
     def __init__(self, packages: tuple[str, ...]) -> None:
         self._packages = packages
-        self._as_imported = dict(self._variables())
+        self._as_imported = {
+            place: (value, _content(value, self._owns)) for place, value in self._variables()
+        }
+        self._imported = {module for module, _ in self._as_imported}
+        self._mentions: dict[_Place, set[str]] = {}
 
     def __enter__(self) -> None:
         _watching.append(self)
@@ -36,14 +43,7 @@ class FlowCapture:
         _watching.remove(self)
 
     def capture(self, item: object) -> bytes:
-        imported = {module for module, _ in self._as_imported}
-        changed = {
-            (module, name)
-            for (module, name), (value, content) in self._variables()
-            if module in imported
-            and not _is_same(self._as_imported.get((module, name)), value, content)
-        }
-        if not changed:
+        if not (changed := self._changed_within_reach_of(item)):
             return captured(item)
         owns = self._owns
 
@@ -62,13 +62,72 @@ class FlowCapture:
         name = item.__name__ if isinstance(item, ModuleType) else getattr(item, "__module__", "")
         return str(name).partition(".")[0] in self._packages
 
-    def _variables(self) -> Iterator[tuple[tuple[str, str], tuple[object, bytes]]]:
+    def _variables(self) -> Iterator[tuple[_Place, object]]:
         for module in filter(self._owns, list(sys.modules.values())):
             for name, value in list(vars(module).items()):
-                if not (name.startswith("__") and name != "__name__") and not inspect.ismodule(
-                    value
-                ):
-                    yield (module.__name__, name), (value, _content(value, self._owns))
+                if _is_variable(name, value):
+                    yield (module.__name__, name), value
+
+    def _changed_within_reach_of(self, item: object) -> set[_Place]:
+        """Looking at a variable takes as long as pickling it, so unused ones are passed over."""
+        modules = [vars(sys.modules[name]) for name in self._imported if name in sys.modules]
+        changed: set[_Place] = set()
+        seen = _names_mentioned_in(item, self._owns)
+        pending = list(seen)
+        while pending:
+            name = pending.pop()
+            for variables in (variables for variables in modules if name in variables):
+                place, value = (variables["__name__"], name), variables[name]
+                if _is_variable(name, value) and not self._is_as_imported(place, value):
+                    changed.add(place)
+                if place in changed or place not in self._mentions:
+                    self._mentions[place] = _names_mentioned_in(value, self._owns)
+                pending += self._mentions[place] - seen
+                seen |= self._mentions[place]
+        for place in changed:  # it may yet be changed back
+            del self._mentions[place]
+        return changed
+
+    def _is_as_imported(self, place: _Place, value: object) -> bool:
+        before = self._as_imported.get(place)
+        return (
+            before is not None and before[0] is value and before[1] == _content(value, self._owns)
+        )
+
+
+def _is_variable(name: str, value: object) -> bool:
+    return not (name.startswith("__") and name != "__name__") and not inspect.ismodule(value)
+
+
+def _names_mentioned_in(item: object, owns: Callable[[Any], bool]) -> set[str]:
+    """By the plugin's code that it holds, however deeply, with the names of that code itself."""
+    names: set[str] = set()
+    level, seen = [item], {id(item)}
+    while level:
+        parts: list[object] = []
+        for part in level:
+            if isinstance(part, ModuleType):
+                names.update(vars(part) if owns(part) else ())
+            elif inspect.isfunction(part):
+                if owns(part):
+                    names.update(_names_in_code(part.__code__), [part.__name__])
+                parts += [part.__closure__, part.__defaults__, part.__kwdefaults__, vars(part)]
+            elif not isinstance(part, type):
+                parts += gc.get_referents(part)
+            elif owns(part):
+                names.add(part.__name__)
+                parts += [*part.__bases__, type(part), *vars(part).values()]
+        # What the collector does not track holds nothing but plain data.
+        level = list({id(p): p for p in filter(gc.is_tracked, parts) if id(p) not in seen}.values())
+        seen.update(map(id, level))
+    return names
+
+
+def _names_in_code(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in_code(inner)
 
 
 def _content(value: object, owns: Callable[[Any], bool]) -> bytes:
@@ -89,11 +148,7 @@ def _methods_of(part: Any) -> list[Any]:
     return [function for function in (part, *inner) if inspect.isfunction(function)]
 
 
-def _is_same(before: tuple[object, bytes] | None, value: object, content: bytes) -> bool:
-    return before is not None and before[0] is value and before[1] == content
-
-
-def _refuse_if_stale(part: Any, changed: set[tuple[str, str]], owns: Callable[[Any], bool]) -> None:
+def _refuse_if_stale(part: Any, changed: set[_Place], owns: Callable[[Any], bool]) -> None:
     """A class, a cached function or a module goes by name, and cannot bring its variables."""
     if not owns(part):
         return
@@ -116,10 +171,7 @@ def _names_used(item: Any, owns: Callable[[Any], bool], seen: set[int]) -> set[s
     names: set[str] = set()
     function = inspect.unwrap(item)
     if inspect.isfunction(function):
-        codes = [function.__code__]
-        for code in codes:
-            names.update(code.co_names)
-            codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+        names.update(_names_in_code(function.__code__))
         parts = [function.__globals__.get(name) for name in names]
     else:
         kind = item if isinstance(item, type) else type(item)

@@ -1,6 +1,5 @@
 """Runs a job's flow, which pauses at each `collect` until the master has brought the pairs."""
 
-import functools
 import io
 import queue
 import re
@@ -13,17 +12,16 @@ from typing import Any
 from cartwheel.engine.blame import NotStarted, PluginError, brief
 from cartwheel.engine.counters import Counting
 from cartwheel.engine.flow import Data
-from cartwheel.engine.functions import Function
 from cartwheel.engine.graph import Graph, Node
+from cartwheel.engine.identity import Identities
 from cartwheel.engine.kernel import IS_NATIVE, BlockWriter
-from cartwheel.engine.outputs import Writing
 from cartwheel.engine.planner import Planner
 from cartwheel.engine.plugin import describe, prepare_flow
 from cartwheel.engine.runs import framed, read_pair_blocks
-from cartwheel.engine.writers.columns import Shape, ShapeFinder, widen
+from cartwheel.engine.writers.readying import ready_to_write
 from cartwheel.model.failures import Crash, Failed
 from cartwheel.model.limits import LIMITS, MiB
-from cartwheel.model.plan import Plan, Stage, Target
+from cartwheel.model.plan import Plan, Target
 from cartwheel.model.tasks import Answer, PlanTask
 
 _OUTPUT_NAME = re.compile(r"[^\W_][\w .=-]{0,99}")
@@ -36,7 +34,7 @@ class _Abandoned(BaseException):
 
 
 def plan_round(job: str, task: PlanTask) -> Plan:
-    """A driver that is new to a job under way replays the earlier rounds from their answers."""
+    """A new driver that is given the answers of all earlier rounds replays those."""
     driver = _paused.get(job)
     if driver is not None and driver.rounds == task.round and len(task.answers) == 1:
         plan = driver.resume(task.answers[-1])
@@ -50,12 +48,8 @@ def plan_round(job: str, task: PlanTask) -> Plan:
             driver = _paused[job] = _Driver(task)
         except BaseException as error:
             raise NotStarted from error
-        plan = driver.resume(())
-        earlier: list[Stage] = []
-        for answer in task.answers:
-            earlier += plan.stages
+        for answer in ((), *task.answers):
             plan = driver.resume(answer)
-        plan = replace(plan, earlier=tuple(earlier))
     if plan.is_last:
         abandon(job)
     return plan
@@ -71,7 +65,7 @@ class _Driver:
 
     def __init__(self, task: PlanTask) -> None:
         self._request, self._planner = task.request, Planner(task.request, task.slots)
-        self._graph = Graph(self._collect)
+        self._graph = Graph(self._collect, Identities(task.request.software))
         self._plans: queue.SimpleQueue[Plan | BaseException] = queue.SimpleQueue()
         self.answers: queue.SimpleQueue[Answer | None] = queue.SimpleQueue()
         self._counters: Counter[str] = Counter()
@@ -96,39 +90,11 @@ class _Driver:
         try:
             self._wait()
             outputs = self._outputs(flow())
-            writings = zip(outputs.values(), self._writings(outputs), strict=True)
-            stages = self._planner.writing([(data._node, writing) for data, writing in writings])
+            stages = self._planner.writing(ready_to_write(outputs, self._request, self._collect))
             named = zip(outputs.items(), stages, strict=True)
             self._send([Target(name, last, data._columns) for (name, data), last in named], True)
         except BaseException as error:
             self._plans.put(error)
-
-    def _writings(self, outputs: dict[str, Data]) -> list[Writing]:
-        """Every part must have the same columns, so a round is spent on finding them."""
-        request = self._request
-        shapes: dict[str, Shape] = {name: {} for name in outputs}
-        if request.format in ("csv", "parquet") and request.purpose == "run":
-            finders = []
-            for name, data in outputs.items():
-                options = {
-                    "output": name,
-                    "columns": data._columns,
-                    "with_kinds": request.format == "parquet",
-                }
-                finders.append(data._mapped(functools.partial(Function, ShapeFinder, options)))
-            everything = finders.pop(0).union(*finders)._node
-            finders.clear()  # what is still held would be stored
-            for name, shape in self._collect(everything, None, "columns"):
-                widen(shapes[name], shape)
-        return [
-            Writing(
-                request.format,
-                request.compression,
-                data._columns,
-                shapes[name] or dict.fromkeys(data._columns or ("key", "value")),
-            )
-            for name, data in outputs.items()
-        ]
 
     def _collect(self, node: Node, limit: int | None, name: str = "map") -> list[tuple[Any, Any]]:
         if threading.current_thread() is not self._thread:

@@ -30,7 +30,7 @@ class Data:
     def map(self, fn: Callable[..., Any]) -> "Data":
         """Replace each pair by those that `fn(key, value)` emits."""
         check_callable("map's function", fn, "key", "value")
-        return self._mapped(_loader(Function(fn)))
+        return self._mapped(_loader(Function(fn)), is_step=True)
 
     def reduce(
         self,
@@ -47,7 +47,7 @@ class Data:
             Function(partition) if partition else None,
             sort_values if isinstance(sort_values, bool | None) else Function(sort_values),
         )
-        return self._reduced("reduce", _loader(reduction), reduction.signature)
+        return self._reduced("reduce", reduction)
 
     def join(self, *others: "Data", reduce: Callable[..., Any]) -> "Data":
         """Call `reduce(key, values, other_values, ...)` for each key that any side has."""
@@ -56,7 +56,7 @@ class Data:
             raise PluginError(f"{reduce!r} takes one side. To reduce several as one, use union")
         sides = [f"values_{number + 1}" for number in range(1 + len(others))]
         check_callable("join's reduce", reduce, "key", *sides)
-        return self._reduced("join", _loader(Reduction(Grouping(), Function(reduce))), "", others)
+        return self._reduced("join", Reduction(Grouping(), Function(reduce)), others)
 
     def union(self, *others: "Data") -> "Data":
         """These pairs, and then those of each of the others."""
@@ -66,8 +66,7 @@ class Data:
 
     def sort(self) -> "Data":
         """In key order. Pairs with equal keys stay in the order that they have now."""
-        ordering = _loader(Reduction(Grouping(), Function(_unwrapped)))
-        ordered = self.map(_wrapped)._reduced("sort", ordering, "")
+        ordered = self.map(_wrapped)._reduced("sort", Reduction(Grouping(), Function(_unwrapped)))
         return Data(self._graph, ordered._node, self._columns)
 
     def columns(self, *names: str) -> "Data":
@@ -82,18 +81,20 @@ class Data:
             raise PluginError(f"collect's limit must be a number of pairs, not {brief(limit)}")
         return self._graph.collect(self._node, limit)
 
-    def _mapped(self, load: Callable[[], Function]) -> "Data":
-        return Data(self._graph, self._graph.add(Node("map", (self._node,), load)))
+    def _mapped(self, load: Callable[[], Function], *, is_step: bool = False) -> "Data":
+        return Data(self._graph, self._graph.add(Node("map", (self._node,), load, is_step=is_step)))
 
     def _reduced(
         self,
         name: str,
-        load: Callable[[], Reduction],
-        signature: str,
+        reduction: Reduction,
         others: Sequence["Data"] = (),
+        load: Callable[[], Reduction] | None = None,
     ) -> "Data":
         parents = tuple(data._node for data in (self, *others))
-        return Data(self._graph, self._graph.add(Node(name, parents, load, signature=signature)))
+        node = Node(name, parents, load or _loader(reduction), signature=reduction.signature)
+        node.identity = reduction.identity(self._graph.identities)
+        return Data(self._graph, self._graph.add(node))
 
     def __iter__(self) -> NoReturn:
         raise PluginError("a Data is lazy. To get its pairs inside Flow, call collect()")
@@ -130,6 +131,7 @@ class Files:
             check_callable("an input's reader", format, "file")
             format = OwnFormat(format)
         node = Node("read", load=_loader(format), files=self._files)
+        node.identity = self._graph.identities.of(format)
         return Data(self._graph, self._graph.add(node))
 
 

@@ -20,12 +20,12 @@ class Function:
     def start(self) -> tuple[Callable[..., Any], Callable[[], Any]]:
         """What a task calls for each record or key, and what it calls at its end."""
         if not isinstance(self.target, type):
-            return self.bound(), _emit_nothing
+            return self.bound(), emit_nothing
         instance = self.target(**self.options)
-        return instance.__call__, getattr(instance, "close", _emit_nothing)
+        return instance.__call__, getattr(instance, "close", emit_nothing)
 
 
-def _emit_nothing() -> None:
+def emit_nothing() -> None:
     return None
 
 

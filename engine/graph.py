@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from cartwheel.engine.blame import PluginError
+from cartwheel.engine.identity import Identities
 from cartwheel.model.files import InputFile
+from cartwheel.model.limits import LIMITS
 
 
 @dataclass(eq=False)
@@ -25,7 +28,13 @@ class Node:
     pairs: bytes = b""
     # Of a reduce: how it groups. It is empty for a plain one.
     signature: str = ""
+    # Of a read's format, or of a reduce's grouping
+    identity: str = ""
+    # Of a map: whether it is the flow's own
+    is_step: bool = False
     serial: int = 0
+    # How many maps in a row end in it
+    chained: int = 0
     # Weak, so that they show what the flow can still reach
     handles: weakref.WeakSet[object] = field(default_factory=weakref.WeakSet)
     children: weakref.WeakSet["Node"] = field(default_factory=weakref.WeakSet)
@@ -41,14 +50,23 @@ class Node:
 
 
 class Graph:
-    def __init__(self, collect: Callable[[Node, int | None], list[tuple[Any, Any]]]) -> None:
-        self.collect = collect
+    def __init__(
+        self, collect: Callable[[Node, int | None], list[tuple[Any, Any]]], identities: Identities
+    ) -> None:
+        self.collect, self.identities = collect, identities
         self._serials = itertools.count()
 
     def add(self, node: Node) -> Node:
         node.serial = next(self._serials)
         for parent in node.parents:
             parent.children.add(node)
+            if node.kind in ("map", "union") and not parent.stored:
+                node.chained = max(node.chained, parent.chained + (node.kind == "map"))
+        if node.chained > LIMITS.chained_maps:
+            raise PluginError(
+                f"a flow may have at most {LIMITS.chained_maps:,} maps in a row. "
+                "Move the loop into one map's function"
+            )
         return node
 
 
@@ -62,12 +80,13 @@ def needed_for(roots: Iterable[Node]) -> list[Node]:
     return sorted(found, key=lambda node: node.serial)
 
 
+def uses_of(nodes: list[Node], roots: list[Node]) -> Counter[Node]:
+    return Counter([*roots, *(parent for node in nodes for parent in node.parents)])
+
+
 def used_again(nodes: list[Node], roots: list[Node], *, flow_goes_on: bool) -> set[Node]:
     """Those with a second use among `nodes` or, if the flow goes on, a possible one later."""
-    uses, within = (
-        Counter([*roots, *(parent for node in nodes for parent in node.parents)]),
-        set(nodes),
-    )
+    uses, within = uses_of(nodes, roots), set(nodes)
     again = set()
     for node in reversed(nodes):
         is_held = bool(node.handles) or any(child not in within for child in node.children)

@@ -6,6 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+MODULE = "cartwheel_functions"
+PICKLE = f"{MODULE}.pickle"
+
+
+def settings_in(path: Path) -> object:
+    return pickle.loads(path.read_bytes())[0]
+
 
 def load(path: Path) -> dict[str, Any]:
     """Their modules first get the variables that the client had changed."""

@@ -1,14 +1,17 @@
 """Cuts a flow's graph into stages. Maps are fused into their neighbours unless they are shared."""
 
+import hashlib
 import pickle
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from cartwheel.engine.blame import PluginError
 from cartwheel.engine.functions import Function
-from cartwheel.engine.graph import Node, needed_for, used_again
+from cartwheel.engine.graph import Node, needed_for, used_again, uses_of
+from cartwheel.engine.identity import digest_of
 from cartwheel.engine.outputs import Writing
 from cartwheel.engine.readers.lines import Lines
 from cartwheel.engine.readers.reading import InputFormat
@@ -39,20 +42,63 @@ class Program:
     limit: int | None = None
 
 
-# A stage whose end is still open
-Branch = tuple[Stage, Program]
+class _Maps(NamedTuple):
+    """Linked, so that adding one to a long chain copies nothing."""
+
+    earlier: "_Maps | None"
+    last: Callable[[], Function]
+    # The flow's own, without the checks that writing adds
+    steps: int
+
+
+class Branch(NamedTuple):
+    """A stage whose end is still open."""
+
+    stage: Stage
+    program: Program = Program()
+    maps: _Maps | None = None
+
+    @property
+    def only_reads(self) -> bool:
+        return self.stage.reads == "runs" and self.maps is None
+
+    def called(self, name: str) -> "Branch":
+        is_nameless = self.stage.reads == "runs"
+        return self._replace(stage=replace(self.stage, name=name)) if is_nameless else self
+
+    def bound_to(self, what: str, identity: str, signature: str = "") -> "Branch":
+        """One more thing that all its tasks must agree on."""
+        stage = self.stage
+        identities = (*stage.identity, (what, identity))
+        return self._replace(
+            stage=replace(stage, identity=identities, signature=stage.signature + signature)
+        )
+
+    def mapped(self, load: Callable[[], Function], *, is_step: bool) -> "Branch":
+        return self._replace(maps=_Maps(self.maps, load, self.steps + is_step))
+
+    @property
+    def steps(self) -> int:
+        return self.maps.steps if self.maps else 0
+
+    def all_maps(self) -> tuple[Callable[[], Function], ...]:
+        loads, link = [], self.maps
+        while link is not None:
+            loads.append(link.last)
+            link = link.earlier
+        return tuple(reversed(loads))
 
 
 class Planner:
     def __init__(self, request: JobRequest, slots: int) -> None:
         self._request, self._slots = request, slots
         self.stages: list[Stage] = []
-        self.first_stage = 0
+        self.first_stage = self._maps = 0
         self._names: Counter[str] = Counter()
         self._stored: weakref.WeakSet[Node] = weakref.WeakSet()
 
     def take_stages(self) -> tuple[Stage, ...]:
-        stages, self.stages = tuple(self.stages), []
+        stages, self.stages, self._maps = tuple(self.stages), [], 0
         self.first_stage += len(stages)
         return stages
 
@@ -63,7 +109,8 @@ class Planner:
 
     def collecting(self, node: Node, limit: int | None, name: str = "map") -> tuple[int, ...]:
         (branches,) = self._branches([node], flow_goes_on=True)
-        return tuple(self._close(_called(name, branch), "rows", limit=limit) for branch in branches)
+        limited = (branch.called(name).bound_to("limit", str(limit)) for branch in branches)
+        return tuple(self._close(branch, "rows", limit=limit) for branch in limited)
 
     def writing(self, outputs: Sequence[tuple[Node, Writing]]) -> list[tuple[int, ...]]:
         every = self._branches([node for node, _ in outputs], flow_goes_on=False)
@@ -77,28 +124,26 @@ class Planner:
         is_folder = destination is not None and destination.is_folder
         if writing.format == "parquet" and not is_folder:  # its parts cannot be joined
             runs = tuple(
-                stage.parents[0]
-                if _only_reads((stage, program))
-                else self._close((stage, program), "runs")
-                for stage, program in branches
+                branch.stage.parents[0] if branch.only_reads else self._close(branch, "runs")
+                for branch in branches
             )
-            branches = [(Stage("write", b"", parents=runs, reads="all"), Program())]
+            branches = [Branch(Stage("write", b"", parents=runs, reads="all"))]
         stages: list[int] = []
         for branch in branches:
             headers = LIMITS.tasks_per_stage if is_folder else int(not stages)
-            branch_named = _called("write", branch) if _only_reads(branch) else branch
-            stage, program = branch_named
-            stage = replace(stage, signature=f"{stage.signature} {writing.columns}")
-            stages.append(
-                self._close((stage, program), "parts", writing=replace(writing, headers=headers))
-            )
+            own = replace(writing, headers=headers)
+            named = branch.called("write") if branch.only_reads else branch
+            bound = named.bound_to("columns", digest_of(own), f" {writing.columns}")
+            stages.append(self._close(bound, "parts", writing=own))
         return tuple(stages)
 
     def _branches(self, roots: list[Node], *, flow_goes_on: bool) -> list[list[Branch]]:
         nodes = needed_for(roots)
         shared = used_again(nodes, roots, flow_goes_on=flow_goes_on)
         branches: dict[Node, list[Branch]] = {}
+        uses = uses_of(nodes, roots)
         for node in nodes:
+            node_parents = node.parents
             if not node.stored:
                 branches[node] = self._computing(node, branches)
                 if node in shared and node.kind not in ("read", "pairs", "union"):
@@ -107,7 +152,11 @@ class Planner:
                     self._stored.add(node)
             if node.stored:
                 readers = (Stage("map", b"", parents=(s,), reads="runs") for s in node.stored)
-                branches[node] = [(stage, Program()) for stage in readers]
+                branches[node] = [Branch(stage) for stage in readers]
+            uses.subtract(node_parents)
+            for parent in node_parents:  # or a long chain of unions would keep every list
+                if not uses[parent]:
+                    branches.pop(parent, None)
         return [branches[root] for root in roots]
 
     def _computing(self, node: Node, branches: dict[Node, list[Branch]]) -> list[Branch]:
@@ -116,17 +165,30 @@ class Planner:
             case "read" if (load := node.load) is not None:
                 program = Program(encoding=self._request.encoding, format=load)
                 splits, kind = self._splits(node, format := load()), type(format).__name__
-                return [(Stage("map", b"", splits, signature=kind), program)]
+                return [
+                    Branch(Stage("map", b"", splits), program).bound_to(
+                        "input", node.identity, kind
+                    )
+                ]
             case "pairs":
-                return [(Stage("pairs", b"", (Split(()),)), Program(node.pairs))]
+                listed = Branch(Stage("pairs", b"", (Split(()),)), Program(node.pairs))
+                return [listed.bound_to("input", hashlib.sha256(node.pairs).hexdigest())]
             case "union":
+                _check_stages(len(inherited))
                 return inherited
             case "map" if (load := node.load) is not None:
-                return [(stage, replace(p, maps=(*p.maps, load))) for stage, p in inherited]
+                self._maps += len(inherited)
+                if self._maps > LIMITS.maps_per_round:
+                    raise PluginError(
+                        f"a flow may have at most {LIMITS.maps_per_round:,} maps between two "
+                        "collects, where one that follows a union counts for each of its sides"
+                    )
+                return [branch.mapped(load, is_step=node.is_step) for branch in inherited]
         sides = [self._shuffling(parent, branches[parent], node) for parent in node.parents]
         stage = Stage(node.kind, b"", parents=sum(sides, ()), reads="ranges")
         side_of_each = tuple(side for side, stages in enumerate(sides) for _ in stages)
-        return [(stage, Program(incoming=node.load, sides=side_of_each))]
+        reducing = Branch(stage, Program(incoming=node.load, sides=side_of_each))
+        return [reducing.bound_to("input", digest_of(side_of_each))]
 
     def _shuffling(self, node: Node, branches: list[Branch], reducer: Node) -> tuple[int, ...]:
         is_reusable = not reducer.signature and bool(node.stored)
@@ -134,11 +196,11 @@ class Planner:
             return node.shuffled
         stages = tuple(
             self._close(
-                (replace(stage, signature=stage.signature + reducer.signature), program),
+                branch.bound_to("grouping", reducer.identity, reducer.signature),
                 "runs",
                 outgoing=reducer.load,
             )
-            for stage, program in branches
+            for branch in branches
         )
         if is_reusable:
             node.shuffled = stages
@@ -154,18 +216,18 @@ class Planner:
         )
 
     def _close(self, branch: Branch, leaves: Any, **ending: Any) -> int:
-        stage, program = branch
+        _check_stages(len(self.stages) + 1)
+        stage = branch.bound_to("steps", str(branch.steps)).stage
         self._names[stage.name] += 1
         name = f"{stage.name} {self._names[stage.name]}".removesuffix(" 1")
-        pickled = pickle.dumps(replace(program, **ending))
+        pickled = pickle.dumps(replace(branch.program, maps=branch.all_maps(), **ending))
         self.stages.append(replace(stage, name=name, program=pickled, leaves=leaves))
         return self.first_stage + len(self.stages) - 1
 
 
-def _only_reads(branch: Branch) -> bool:
-    return branch[0].reads == "runs" and not branch[1].maps
-
-
-def _called(name: str, branch: Branch) -> Branch:
-    stage, program = branch
-    return (replace(stage, name=name), program) if stage.reads == "runs" else branch
+def _check_stages(count: int) -> None:
+    if count > LIMITS.stages_per_round:
+        raise PluginError(
+            f"a flow may have at most {LIMITS.stages_per_round:,} stages between two collects. "
+            "Each reduce, and each side of a union, makes one"
+        )

@@ -92,7 +92,7 @@ def _map_reduce(module: ModuleType, files: Files, given: Given) -> Data:
     data = files.read(getattr(module, "Input", Lines()))._mapped(load_map)
     if module.Reduce is not None:
         load_reduction = functools.partial(_load_reduction, module.__name__, given)
-        data = data._reduced("reduce", load_reduction, load_reduction().signature)
+        data = data._reduced("reduce", load_reduction(), load=load_reduction)
     for name in ("Combine", "Partition", "SortValues") if module.Reduce is None else ():
         if getattr(module, name, None):
             raise PluginError(f"{name} has no effect when Reduce is None. Remove one of them")

@@ -1,12 +1,12 @@
 """All that shapes one shuffle and its reduce, checked for slips that would change the answer."""
 
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cartwheel.engine.blame import PluginError
-from cartwheel.engine.fingerprints import fingerprint
 from cartwheel.engine.functions import Function, check_callable
+from cartwheel.engine.identity import Identities
 from cartwheel.engine.kernel.rules import Fold, Grouping
 from cartwheel.engine.reducers import BuiltinReducer, Top
 
@@ -22,12 +22,17 @@ class Reduction:
 
     @property
     def signature(self) -> str:
-        """Runs can be merged only if they were made under the same one."""
+        """The kind of grouping. It is empty for one that only groups by key."""
         grouping = self.grouping
         if grouping == Grouping():
             return ""
-        orders = map(fingerprint, (grouping.partition, grouping.value_order, grouping.rank))
-        return repr((grouping.fold.name, grouping.keep, bool(grouping.combine), *orders))
+        functions = grouping.combine, grouping.partition, grouping.value_order, grouping.rank
+        return repr((grouping.fold.name, grouping.keep, *(f is not None for f in functions)))
+
+    def identity(self, identities: Identities) -> str:
+        """Runs can be merged only if they were made under the same one."""
+        orders = identities.of(replace(self.grouping, combine=None))
+        return orders + identities.of_values(self.grouping.combine)
 
 
 def reduction_of(

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import assert_never
 
+from cartwheel.master.alignment import shifted_parts
 from cartwheel.master.events import Command, Commit, DropOutputs, Record, StartAttempt, StopAttempt
 from cartwheel.master.fleet import Fleet, Worker
 from cartwheel.master.job import Job, Running
 from cartwheel.master.placement import has_untried_worker
-from cartwheel.master.rejects import too_many_rejects
+from cartwheel.master.rejects import nothing_but_rejects, too_many_rejects
+from cartwheel.master.replanning import departure, outdated_stages
 from cartwheel.master.stages import Phase, StageState, Task
 from cartwheel.model.delivery import Delivery
 from cartwheel.model.failures import (
@@ -22,8 +24,9 @@ from cartwheel.model.failures import (
 )
 from cartwheel.model.files import Sight
 from cartwheel.model.journal import Collected, Entry, Planned, Won
+from cartwheel.model.layout import width_of
 from cartwheel.model.limits import Limits
-from cartwheel.model.plan import Plan
+from cartwheel.model.plan import Counts, Plan
 from cartwheel.model.report import Status
 from cartwheel.model.tasks import Assignment, AttemptId, Output, RunRef, TaskResult
 
@@ -88,26 +91,27 @@ class Conductor:
         """Whatever follows from the stages that are complete now."""
         if job.is_on_hold or job.plan is None:
             return
-        for stage in job.unneeded_stages():
+        if job.plan.is_last and not job.demand.wanted:
+            for target in job.plan.targets:  # while the runs that they were made from are there
+                self._redo_shifted_parts([job.stages[number] for number in target.stages])
+        for stage in job.take_unneeded_stages():
             self._discard(job, stage, "nothing needs it any more")
-        if not job.targets or not all(stage.is_complete for stage in job.targets):
+        if not job.targets or job.demand.wanted:
             return
-        if job.rejected > job.request.skip_bad:
-            raise JobEnds("failed", too_many_rejects(job))
+        self._check_counters(job, job.plan.counters)
+        if trouble := too_many_rejects(job) or nothing_but_rejects(job):
+            raise JobEnds("failed", trouble)
         if job.plan.is_last:
             self.stop(job, job.running, "what it was redoing has turned up")
             job.is_committing = True
             outputs = tuple(map(job.parts_of, job.plan.targets))
             self._command(Commit(job.id, Delivery(outputs, self._epoch)))
-        elif sum(map(len, job.collected()[:-1])) > self._limits.collected_bytes:
-            raise JobEnds("failed", TOO_MUCH_TO_COLLECT)
         else:
-            self._record(job, Collected())
-            job.driver.move(Phase.IDLE, "its pairs have been collected")
+            self._end_round(job)
 
     def divide_ready_stages(self, job: Job) -> None:
-        for stage in [stage for stage in job.ready_stages() if not stage.tasks]:
-            self._record(job, job.division_of(stage))
+        while undivided := job.demand.undivided:
+            self._record(job, job.division_of(undivided.pop()))
 
     def take_survey(self, job: Job, worker: Worker, sight: Sight) -> None:
         paths = job.request.local_files.paths
@@ -152,8 +156,28 @@ class Conductor:
         self._command(Record(job.id, entry))
         job.apply(entry)
 
+    def _end_round(self, job: Job) -> None:
+        needed = job.collected()
+        if sum(result.size for _, result in needed[:-1]) > self._limits.collected_bytes:
+            raise JobEnds("failed", TOO_MUCH_TO_COLLECT)
+        let_go = [task for task, result in needed if result.records_out and not result.rows]
+        for task in let_go:
+            task.move(Phase.IDLE, "an earlier task has brought fewer rows than it did before")
+        if not let_go:
+            self._record(job, Collected())
+            job.driver.move(Phase.IDLE, "its pairs have been collected")
+
+    def _check_counters(self, job: Job, more: Counts) -> None:
+        known = job.counter_names
+        if len(known) + sum(name not in known for name in more) > self._limits.counters:
+            raise JobEnds(
+                "failed",
+                f"a job may have at most {self._limits.counters:,} counters. "
+                "To count by something in the data, emit it as a key",
+            )
+
     def _adopt(self, job: Job, plan: Plan, worker: Worker) -> None:
-        if (difference := job.difference_from(plan)) and job.is_replanning:
+        if (difference := departure(job, plan)) and job.is_replanning:
             raise JobEnds("refused", f"the job cannot be resumed: {difference}. Submit it anew")
         if difference:
             raise JobEnds(
@@ -161,15 +185,24 @@ class Conductor:
                 "its driver was lost, and Flow took another path when it was run again: "
                 f"{difference}",
             )
-        self._record(job, Planned(plan))
+        job.driver_worker, job.driver_rounds = worker.name, job.driver_rounds + 1
+        redone = outdated_stages(job, plan)
+        if job.driver_rounds <= len(job.answers) and not redone:
+            job.replayed += plan.stages
+            return  # the driver is idle, and so gets the next answer
+        later = range(plan.first_stage + len(plan.stages), len(job.stages))
+        for number in (*redone, *later):
+            self._discard(job, job.stages[number], "the resumed job cannot use it")
+        self._record(job, Planned(replace(plan, earlier=tuple(job.replayed)), redone))
+        job.replayed = []
         job.driver.move(Phase.DONE, "it has planned the round")
-        job.driver_worker = worker.name
         if job.request.purpose != "run":
             raise JobEnds("checked", None)
         self.advance(job)
 
     def _accept(self, job: Job, task: Task, output: Output) -> None:
         winner = output.run.attempt
+        self._check_counters(job, output.result.counters)
         self.stop(job, task.live, f"{winner} finished first")
         self._fleet.credit(self._fleet.workers[output.worker])
         for name in sorted(set(task.died_on) - {output.worker}):
@@ -183,12 +216,14 @@ class Conductor:
             job.driver_worker = None
             if job.driver.phase is Phase.IDLE:
                 job.driver.move(Phase.DONE, "it has planned this round before")
-        self._record(job, Won(output))
+        job.apply(Won(output))
+        # As the job holds it, without rows that it will not need
+        self._command(Record(job.id, Won(task.output or output)))
         self._done(job, task, f"{winner} won")
-        if job.rejected > job.request.skip_bad:
-            raise JobEnds("failed", too_many_rejects(job))
-        is_unlimited = job.plan is not None and job.plan.targets[0].limit is None
-        if is_unlimited and job.collected_bytes > self._limits.collected_bytes:
+        is_over = job.rejected_in[task.stage] > job.request.skip_bad
+        if is_over and (trouble := too_many_rejects(job)):
+            raise JobEnds("failed", trouble)
+        if job.limit is None and job.collection.size > self._limits.collected_bytes:
             raise JobEnds("failed", TOO_MUCH_TO_COLLECT)
         if task.stage.is_complete:
             self.advance(job)
@@ -213,6 +248,17 @@ class Conductor:
             trouble = f"{task}{task.reading} failed {task.crashes} times: {crash.message}"
             raise JobEnds("failed", trouble, attempt)
         return None
+
+    def _redo_shifted_parts(self, stages: list[StageState]) -> None:
+        shifted, layout = shifted_parts(stages)
+        cause = "the output's tuples differ in length, so its rows need padding"
+        if shifted and width_of(layout) > self._limits.columns:
+            too_wide = f"{cause} to over {self._limits.columns:,} columns"
+            raise JobEnds("failed", f"{too_wide}. Emit lists, which take one column each")
+        for task in shifted:
+            task.stage.layout = layout
+            task.move(Phase.IDLE, cause)
+            self._count_loss(task, cause)
 
     def _count_loss(self, task: Task, cause: str) -> None:
         task.losses += 1

@@ -3,18 +3,31 @@
 What the journal records changes a job only through `apply`, so replaying it gives the same job.
 """
 
-from collections import deque
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from cartwheel.master import cuts
+from cartwheel.master.collecting import Collection, without_rows
+from cartwheel.master.demand import Demand
+from cartwheel.master.rejects import distinct_rejects
 from cartwheel.master.stages import Phase, StageState, Task
 from cartwheel.model.delivery import OutputParts, Part
 from cartwheel.model.journal import Collected, Divided, Entry, Planned, Submitted, Won
+from cartwheel.model.limits import LIMITS
 from cartwheel.model.plan import Plan, Stage, Target
 from cartwheel.model.request import JobRequest
-from cartwheel.model.tasks import DRIVER_STAGE, Answer, AttemptId, Output, PlanTask, StageTask
+from cartwheel.model.tasks import (
+    DRIVER_STAGE,
+    Answer,
+    AttemptId,
+    Output,
+    PlanTask,
+    StageTask,
+    TaskResult,
+)
 
 
 @dataclass(slots=True)
@@ -40,14 +53,26 @@ class Job:
         self._earlier_plans: list[Plan] = []
         # A stage that is planned anew after a rewind must not use its old attempts' names.
         self._attempts_before = 0
-        self.collected_bytes = self.rejected = 0
+        self.collection = self._collect_afresh()
+        self.rejected_in: Counter[StageState] = Counter()
+        # How many outputs have each counter
+        self.counter_names: Counter[str] = Counter()
         # After a resume: the winners until then, and whether its new code has yet to be checked
         self.inherited: set[AttemptId] = set()
         self.is_replanning = False
+        self.planned_with = request.software
+        # For the summary: the finished work that a resume could not keep
+        self.redone: list[str] = []
 
         # The rest is not journalled.
         self.holding: set[StageState] = set()
+        self._demand: Demand | None = None
+        self._moved: dict[StageState, None] = {}
+        self._maybe_unneeded: set[StageState] = set()
         self.driver_worker: str | None = None
+        # How many rounds that worker's driver has planned, and the stages of those it only replayed
+        self.driver_rounds = 0
+        self.replayed: list[Stage] = []
         # The slots of each worker that can run this job, and their sum
         self.workers: dict[str, int] = {}
         self.slots = 0
@@ -80,8 +105,8 @@ class Job:
         match entry:
             case Submitted(request):
                 self._resume(request)
-            case Planned(plan):
-                self._adopt(plan)
+            case Planned(plan, redone):
+                self._adopt(plan, redone)
             case Divided(number, tasks, ranges):
                 self.stages[number].ranges = ranges
                 self.stages[number].add_tasks(tasks, self._attempts_before)
@@ -94,44 +119,87 @@ class Job:
         """Its staging folder is new. Bad records get another chance, if nothing has followed."""
         is_changed = request.software.own != self.request.software.own
         retries = is_changed or self.rejected > request.skip_bad
-        self.request, self.is_replanning = request, True
-        for stage in self.stages if retries else ():
+        self.request, self.is_replanning, self.redone = request, True, []
+        for stage in +self.rejected_in if retries else ():
             is_collected = stage.spec.leaves == "rows" and stage not in self.targets
             if not is_collected and not any(later.outputs() for later in stage.descendants()):
                 for task in stage.tasks:
                     if task.output is not None and task.output.result.rejects.records:
-                        self._count(task.output, -1)
+                        self._count(task, -1)
                         task.output = None
+        self.collection = self._collect_afresh()
         for task in self.tasks():
             if (output := task.output) is not None:
                 self.inherited.add(output.run.attempt)
                 task.output = replace(output, result=replace(output.result, is_staged=False))
 
-    def _adopt(self, plan: Plan) -> None:
+    def _adopt(self, plan: Plan, redone: tuple[int, ...]) -> None:
         """A stage that is known already keeps its splits, and takes the new program."""
+        targets = [number for target in plan.targets for number in target.stages]
+        afresh = set(redone)
+        if redone and (round := self._round_from(plan.first_stage)) is not None:
+            self._rewind(round)
+            afresh.update(targets)  # their rows were let go when the round ended
+        self._drop_stages_after(plan)
+        for number, spec in plan.numbered_stages():
+            if number == len(self.stages):
+                self.stages.append(self._new_stage(number, spec))
+            elif number in afresh:
+                self._note_redone(self.stages[number], spec)
+                self._drop(self.stages[number])
+                self.stages[number] = self._new_stage(number, spec)
+            else:
+                self.stages[number].spec = replace(spec, splits=self.stages[number].spec.splits)
         self.plan, self.is_replanning = replace(plan, earlier=()), False
-        for number, spec in plan.numbered_stages():
-            if number < len(self.stages):
-                self.stages[number].spec = replace(self.stages[number].spec, program=spec.program)
-                continue
-            stage = StageState(number, spec, [self.stages[parent] for parent in spec.parents])
-            stage.add_tasks(len(spec.splits), self._attempts_before)
-            for parent in stage.parents:
-                parent.children.append(stage)
-            self.stages.append(stage)
-        self.targets = [self.stages[number] for target in plan.targets for number in target.stages]
+        self.planned_with = self.request.software
+        self._aim_at(targets)
 
-    def difference_from(self, plan: Plan) -> str | None:
-        """How a driver that was run again has departed from the stages that the job has."""
-        for number, spec in plan.numbered_stages():
-            old = self.stages[number].spec if number < len(self.stages) else spec
-            if spec.shape != old.shape or (self.is_replanning and spec.signature != old.signature):
-                return f"the stage {old.name} is not what it was"
-        if self.plan is not None and self.targets:  # this round was planned before
-            is_same = [t.stages for t in plan.targets] == [t.stages for t in self.plan.targets]
-        else:
-            is_same = plan.first_stage == len(self.stages)
-        return None if is_same else "it has other stages than before"
+    def _new_stage(self, number: int, spec: Stage) -> StageState:
+        parents = [self.stages[parent] for parent in spec.parents]
+        stage = StageState(number, spec, parents, self._moved)
+        stage.add_tasks(len(spec.splits), self._attempts_before)
+        for parent in parents:
+            parent.children.append(stage)
+        return stage
+
+    def _drop_stages_after(self, plan: Plan) -> None:
+        while len(self.stages) > plan.first_stage + len(plan.stages):
+            self._drop(self.stages.pop())
+
+    def _drop(self, stage: StageState) -> None:
+        for task in stage.tasks:
+            self._count(task, -1)
+        for parent in stage.parents:
+            parent.children.remove(stage)
+
+    def _note_redone(self, stage: StageState, spec: Stage) -> None:
+        changed = [what for what, _ in sorted(set(spec.identity) - set(stage.spec.identity))]
+        if changed and stage.outputs():
+            cause = " or ".join(changed) if stage.spec.identity else "code, or Cartwheel itself,"
+            self.redone.append(
+                f"the finished tasks of {spec.name} were done again, with all that follows them: "
+                f"its {cause} may have changed"
+            )
+
+    def _aim_at(self, targets: Iterable[int]) -> None:
+        self.targets, self._demand = [self.stages[number] for number in targets], None
+        self.collection = self._collect_afresh()
+
+    def _collect_afresh(self) -> Collection:
+        tasks = (task for stage in self.targets for task in stage.tasks)
+        return Collection(self.limit, LIMITS.collected_bytes, tasks)
+
+    def _round_from(self, first_stage: int) -> int | None:
+        """The round that begins with that stage, if it is over."""
+        round = bisect_left(self._earlier_plans, first_stage, key=lambda plan: plan.first_stage)
+        is_over = [plan.first_stage for plan in self._earlier_plans[round : round + 1]]
+        return round if is_over == [first_stage] else None
+
+    def plan_from(self, first_stage: int) -> Plan | None:
+        """The plan that began with that stage, if there has been one."""
+        if (round := self._round_from(first_stage)) is not None:
+            return self._earlier_plans[round]
+        return self.plan if self.plan and self.plan.first_stage == first_stage else None
 
     def spoilt_by(self, output: Output) -> tuple[list[StageState], int | None]:
         """The stages that are void if this output wins, and the round to go back to, if any.
@@ -153,48 +221,60 @@ class Job:
 
     def _accept(self, output: Output) -> None:
         task, (voided, round) = self.task_of(output.run.attempt), self.spoilt_by(output)
-        if task.output is not None:
-            self._count(task.output, -1)
-        self._count(output, 1)
+        self._count(task, -1)
         task.output, task.is_void = output, False
+        self._count(task, 1)
         task.attempts = max(task.attempts, output.run.attempt.number)
         for reader in (reader for stage in voided for reader in stage.tasks):
             reader.is_void = True
         if round is not None:
             self._rewind(round)
+        elif voided:
+            self.collection = self._collect_afresh()
+        else:
+            self.collection.add(task)
 
     def _rewind(self, round: int) -> None:
         self._attempts_before = max(task.attempts for task in self.tasks())
         self.plan = plan = self._earlier_plans[round]
-        for stage in self.stages[(kept := plan.first_stage + len(plan.stages)) :]:
-            for output in stage.outputs():
-                self._count(output, -1)
-            for parent in stage.parents:
-                parent.children.remove(stage)
-        del self.stages[kept:], self.answers[round:], self._earlier_plans[round:]
-        self.targets = [self.stages[number] for number in plan.targets[0].stages]
+        self._drop_stages_after(plan)
+        del self.answers[round:], self._earlier_plans[round:]
+        self._aim_at(plan.targets[0].stages)
 
-    def _count(self, output: Output, sign: int) -> None:
-        self.rejected += sign * len(output.result.rejects.records)
-        self.collected_bytes += sign * len(output.result.rows)
+    def _count(self, task: Task, sign: int) -> None:
+        if task.output is not None:
+            result = task.output.result
+            if result.rejects.records:
+                self.rejected_in[task.stage] += sign * len(result.rejects.records)
+            for name in result.counters:
+                self.counter_names[name] += sign
+                if not self.counter_names[name]:
+                    del self.counter_names[name]
 
-    def collected(self) -> Answer:
+    @property
+    def rejected(self) -> int:
+        return len(distinct_rejects(+self.rejected_in))
+
+    @property
+    def limit(self) -> int | None:
+        return self.plan.targets[0].limit if self.plan and self.plan.targets else None
+
+    def collected(self) -> list[tuple[Task, TaskResult]]:
         """Each task brings up to the limit, so the later ones may not be needed."""
-        limit, parts, pairs = self.plan.targets[0].limit if self.plan else None, [], 0
-        for result in (output.result for stage in self.targets for output in stage.outputs()):
-            if limit is None or pairs < limit:
-                parts.append(result.rows)
-                pairs += result.records_out
-        return tuple(parts)
+        limit, needed, pairs = self.limit, [], 0
+        for task in (task for stage in self.targets for task in stage.tasks):
+            if task.output is not None and (limit is None or pairs < limit):
+                needed.append((task, task.output.result))
+                pairs += task.output.result.records_out
+        return needed
 
     def _end_round(self) -> None:
         assert self.plan is not None
-        self.answers.append(self.collected())
+        self.answers.append(tuple(result.rows for _, result in self.collected()))
         self._earlier_plans.append(self.plan)
         for task in (task for stage in self.targets for task in stage.tasks):
-            if task.output is not None:
-                task.output = replace(task.output, result=replace(task.output.result, rows=b""))
-        self.targets, self.collected_bytes = [], 0
+            task.output = task.output and without_rows(task.output)
+        self._aim_at(())
 
     def tasks(self) -> Iterator[Task]:
         return (task for stage in self.stages for task in stage.tasks)
@@ -244,28 +324,29 @@ class Job:
         )
         return OutputParts(target.name, target.columns, tuple(parts))
 
-    def unneeded_stages(self) -> list[StageState]:
-        """Those that hold runs which neither this round nor the flow will read."""
-        needed = {stage for wanted in self.wanted_stages() for stage in (wanted, *wanted.parents)}
-        kept = set(self.plan.kept if self.plan else ())
-        spare = self.holding - needed - set(self.targets)
+    @property
+    def demand(self) -> Demand:
+        for stage in self._moved:
+            self._maybe_unneeded.add(stage)
+            if self._demand is not None and not self._demand.follow(stage):
+                self._demand = None
+            elif stage.is_complete:
+                self._maybe_unneeded.update(stage.parents)
+        self._moved.clear()
+        if self._demand is None:
+            self._demand = Demand(self.targets)
+            self._maybe_unneeded.update(self.holding)
+        return self._demand
+
+    def take_unneeded_stages(self) -> list[StageState]:
+        """Those that have come to hold runs which neither this round nor the flow will read."""
+        demand, kept = self.demand, self.plan.kept if self.plan else ()
+        spare = [s for s in self._maybe_unneeded if s in self.holding and not demand.needs(s)]
+        self._maybe_unneeded.clear()
         return sorted((s for s in spare if s.number not in kept), key=lambda stage: stage.number)
 
-    def wanted_stages(self) -> Iterator[StageState]:
-        """The stages with work that this round still waits for, later ones first.
-
-        Work is pulled backwards from its end, so a lost run that nobody will read is not redone.
-        """
-        pending = deque(self.targets)
-        seen = set(pending)
-        while pending:
-            stage = pending.popleft()
-            if stage.is_complete:
-                continue
-            yield stage
-            if stage.in_phase[Phase.IDLE] or not stage.tasks:
-                pending += [parent for parent in stage.parents if parent not in seen]
-                seen.update(stage.parents)
+    def wanted_stages(self) -> Iterable[StageState]:
+        return self.demand.wanted
 
     @property
     def is_on_hold(self) -> bool:
@@ -275,8 +356,8 @@ class Job:
     def may_start_tasks(self) -> bool:
         return not self.is_on_hold and len(self.running) < (self.request.max_tasks or float("inf"))
 
-    def ready_stages(self) -> Iterator[StageState]:
-        return (s for s in self.wanted_stages() if all(parent.is_complete for parent in s.parents))
+    def ready_stages(self) -> Iterable[StageState]:
+        return self.demand.ready
 
     def division_of(self, stage: StageState) -> Divided:
         if stage.spec.reads != "ranges":
@@ -293,13 +374,22 @@ class Job:
         slots = max(self.slots, self.request.potential_slots, 1)
         return min(slots, self.request.max_tasks or slots)
 
+    def work_to_replay(self, attempt: AttemptId) -> PlanTask | StageTask:
+        work = self.work_of(self.task_of(attempt), "")
+        if isinstance(work, PlanTask):
+            return replace(work, round=len(self.answers), answers=tuple(self.answers))
+        return work
+
     def work_of(self, task: Task, worker: str) -> PlanTask | StageTask:
         request = self.request
         if task is self.driver:
             # It is set again when this attempt succeeds. If it does not, the next one must replay.
             is_warm, self.driver_worker = worker == self.driver_worker, None
-            answers = tuple(self.answers[-1:] if is_warm else self.answers)
-            return PlanTask(request, self._usable_slots(), len(self.answers), answers)
+            if not is_warm:
+                self.driver_rounds, self.replayed = 0, []
+            # A round at a time, since all the answers may be too much for one message.
+            answers = tuple(self.answers[self.driver_rounds - 1 : self.driver_rounds])
+            return PlanTask(request, self._usable_slots(), self.driver_rounds, answers)
         stage, tasks, destination = task.stage, len(task.stage.tasks), request.destination
         return StageTask(
             program=stage.spec.program,
@@ -314,4 +404,5 @@ class Job:
             skip_bad=request.skip_bad,
             timeout_s=request.task_timeout,
             leaves_a_trail=bool(task.died_on),
+            layout=stage.layout,
         )

@@ -1,31 +1,73 @@
-"""The records that `--skip-bad` set aside."""
+"""The records that `--skip-bad` set aside. One counts once, however many stages have read it."""
 
-from cartwheel.master.job import Job
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from cartwheel.master.stages import StageState
 from cartwheel.model.secrets import Secrets
+from cartwheel.model.tasks import Reject
+
+if TYPE_CHECKING:
+    from cartwheel.master.job import Job
 
 
-def too_many_rejects(job: Job) -> str:
-    outputs = (output for stage in job.stages for output in stage.outputs())
-    first = next(reject for output in outputs for reject in output.result.rejects.records)
+def distinct_rejects(stages: Iterable[StageState]) -> list[Reject]:
+    found: dict[object, Reject] = {}
+    for stage in sorted(stages, key=lambda stage: stage.number):
+        for reject in _numbered(stage):
+            found.setdefault((reject.source, reject.unit, reject.origin, reject.number), reject)
+    return list(found.values())
+
+
+def rejects_of(job: "Job") -> list[dict[str, object]]:
+    secrets = Secrets(job.request.software.env.values())
+    return [
+        {
+            "source": secrets.hide_in_data(secrets.hide_in_urls(reject.source)),
+            **({reject.unit: reject.number} if reject.unit else {}),
+            "error": reject.error,
+            "text": reject.text,
+        }
+        for reject in distinct_rejects(+job.rejected_in)
+    ]
+
+
+def too_many_rejects(job: "Job") -> str | None:
+    if len(rejects := distinct_rejects(+job.rejected_in)) <= job.request.skip_bad:
+        return None
     return (
-        f"{job.rejected:,} records are bad, and --skip-bad allows {job.request.skip_bad:,}. "
-        f"One is in {first.source}: {first.error}"
+        f"{len(rejects):,} records are bad, and --skip-bad allows {job.request.skip_bad:,}. "
+        f"One is in {rejects[0].source}: {rejects[0].error}"
     )
 
 
-def rejects_of(job: Job) -> list[dict[str, object]]:
+def nothing_but_rejects(job: "Job") -> str | None:
+    """Such an input is the wrong file, or the code is wrong for it. Ask at the end of a round."""
+    for stage in +job.rejected_in:
+        if not any(output.result.figures.records_in for output in stage.outputs()):
+            first = next(_numbered(stage))
+            return (
+                f"no record that the stage {stage.spec.name} read is good, and --skip-bad does not "
+                f"skip a whole input. The first is in {first.source}: {first.error}"
+            )
+    return None
+
+
+def _numbered(stage: StageState) -> Iterator[Reject]:
     """A task counts lines from where its split begins, and those before it say where that is."""
-    secrets = Secrets(job.request.software.env.values())
-    found: list[dict[str, object]] = []
-    for stage in job.stages if job.rejected else ():
-        lines_before = 0
-        for rejects in (output.result.rejects for output in stage.outputs()):
-            for reject in rejects.records:
-                number = reject.number + (lines_before if reject.origin else 0)
-                place = {reject.unit: number} if reject.unit else {}
-                text = {"error": reject.error, "text": reject.text}
-                source = secrets.hide_in_data(secrets.hide_in_urls(reject.source))
-                found.append({"source": source, **place, **text})
-            if rejects.last_line:
-                lines_before = rejects.last_line + (lines_before if rejects.last_origin else 0)
-    return found
+    lines_before: int | None = 0
+    for task in stage.tasks:
+        if task.output is None:
+            lines_before = None
+            continue
+        rejects = task.output.result.rejects
+        for reject in rejects.records:
+            if reject.origin and lines_before is not None:
+                yield replace(reject, number=lines_before + reject.number, origin=0)
+            else:
+                yield reject
+        if rejects.last_line and not rejects.last_origin:
+            lines_before = rejects.last_line
+        elif lines_before is not None:
+            lines_before += rejects.last_line

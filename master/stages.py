@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from cartwheel.model.files import InputFile
+from cartwheel.model.layout import Layout
 from cartwheel.model.plan import Split, Stage
 from cartwheel.model.tasks import (
     ALL_KEYS,
@@ -86,6 +87,7 @@ class Task:
             raise AssertionError(f"illegal move of {self}: {self.story}")
         del self.stage.in_phase[self.phase][self.index]
         self.stage.in_phase[to][self.index] = self
+        self.stage.moved[self.stage] = None
         if Phase.DONE in (self.phase, to):
             self.stage.forget_runs()
             if self.output is not None and not self.is_durable:
@@ -100,6 +102,8 @@ class StageState:
     number: int
     spec: Stage
     parents: list["StageState"] = field(default_factory=list)
+    # Shared by a job's stages: those with a task that has moved since the job last looked
+    moved: dict["StageState", None] = field(default_factory=dict)
     children: list["StageState"] = field(default_factory=list)
     tasks: list[Task] = field(default_factory=list)
     # Picked once. Cuts that moved between two attempts would lose some rows and repeat others.
@@ -111,6 +115,8 @@ class StageState:
     nearby: dict[frozenset[str], list[Task]] = field(default_factory=dict)
     # How many of its outputs would be lost with each worker
     held_by: Counter[str] = field(default_factory=Counter)
+    # What its rows are padded to, once some of its output's parts have been found to need that
+    layout: Layout = 0
     _runs: tuple[RunRef, ...] | None = None
     # One tuple for all its tasks, or time and memory would grow with maps times reducers
     _inputs: tuple[RunRef, ...] | None = None
@@ -137,7 +143,7 @@ class StageState:
         if self.spec.reads == "runs":
             return Shuffle((self.parents[0].runs()[index],), (1,), ALL_KEYS)
         if self._inputs is None:
-            self._inputs = sum((parent.runs() for parent in self.parents), ())
+            self._inputs = tuple(run for parent in self.parents for run in parent.runs())
         keys = ALL_KEYS if self.spec.reads == "all" else self.ranges[index]
         return Shuffle(self._inputs, tuple(len(parent.tasks) for parent in self.parents), keys)
 

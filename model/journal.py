@@ -25,7 +25,10 @@ class Submitted:
 
 @message
 class Planned:
+    """After a resume, the `redone` stages start afresh, and any later rounds are void."""
+
     plan: Plan
+    redone: tuple[int, ...] = ()
 
 
 @message

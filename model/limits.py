@@ -15,6 +15,9 @@ class Limits:
     key_depth: int = 100
     input_files: int = 250_000
     tasks_per_stage: int = 100_000
+    stages_per_round: int = 10_000
+    chained_maps: int = 10_000
+    maps_per_round: int = 200_000
     counters: int = 10_000
     counter_name_chars: int = 1000
     columns: int = 10_000

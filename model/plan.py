@@ -46,13 +46,16 @@ class Stage:
     parents: tuple[int, ...] = ()
     reads: Literal["splits", "ranges", "runs", "all"] = "splits"
     leaves: Literal["runs", "rows", "parts"] = "runs"
-    # What its splits and its runs mean: the input format, and how pairs are grouped
+    # What kind of input format, grouping and columns it has. A resume refuses another.
     signature: str = ""
+    # Digests of all that must be equal for its tasks to be mixed with another's, by what they cover
+    identity: tuple[tuple[str, str], ...] = ()
 
     @property
     def shape(self) -> tuple[object, ...]:
-        """With the same signature too, one stage's finished tasks can stand in for another's."""
-        files = {piece.file.path for split in self.splits for piece in split.pieces}
+        """Its place in the graph, and its files in order."""
+        pieces = (piece for split in self.splits for piece in split.pieces)
+        files = [(piece.file.source, piece.file.path) for piece in pieces if not piece.start]
         return self.name, self.parents, self.reads, self.leaves, files
 
 

@@ -50,6 +50,12 @@ class Software:
     requires_python: str
     client_python: str
     env: dict[str, str]
+    # How many resumes have changed `env`. A digest of it would let its values be guessed.
+    env_edits: int = 0
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.own, self.dependencies, self.env_edits
 
     def dependencies_on(self, platform: str) -> tuple[Wheel, ...]:
         return self.dependencies.get(platform, ())

@@ -185,22 +185,17 @@ def test_resume_refuses_other_inputs_or_stages(local, write, gates, name, conten
         local.resume(caught.value.summary.job_id)
 
 
-def test_resume_sees_a_change_in_what_partition_refers_to_and_a_refusal_harms_nothing(
-    local, write, gates
-):
-    source = (
-        FRAGILE
-        + "PARTS = 2\ndef route(key): return key % PARTS\ndef Partition(key): return route(key)"
-    )
+def test_a_refused_resume_harms_nothing(local, write, gates):
     with pytest.raises(cartwheel.JobFailed) as caught:
-        local.submit(write("job.py", source), write("text", "1\nx\n"), maps=2, max_tasks=1)
+        local.submit(write("job.py", FRAGILE), write("text", "1\nx\n"), maps=2, max_tasks=1)
     job = caught.value.summary.job_id
     with pytest.raises(cartwheel.JobRefused, match="is not what it was"):
-        local.resume(job, write("other.py", source.replace("= 2", "= 3")))
+        local.resume(job, write("other.py", FRAGILE + "def Partition(key): return key"))
     assert "are for Python" in cartwheel_command("resume", job).stderr
     assert local.jobs(job)[0].status == "failed"
-    write("job.py", "# moved down\n" + source.replace("int(line)", "int(line, 36)"))
+    write("job.py", FRAGILE.replace("int(line)", "int(line, 36)"))
     assert list(local.resume(job).results()) == [(1, 34)]
+    assert (gates.folder / "mapped").read_text() == "1xx"
 
 
 def test_resume_gives_bad_records_another_chance(local, write, gates):

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from cartwheel.master import events
+from cartwheel.master.demand import Demand
 from cartwheel.master.job import Job
 from cartwheel.master.scheduler import Scheduler
 from cartwheel.master.stages import Phase
@@ -211,14 +212,14 @@ class Simulation:
     def _outcome(self, worker, assignment, checksum):
         attempt, task = assignment.attempt, assignment.task
         if isinstance(task, PlanTask):
-            *earlier, plan = self._plans[attempt.job][: task.round + 1]
+            plan = self._plans[attempt.job][task.round]
             if task.answers:
                 # In its programs, so that a plan that a journal has lost takes its beliefs along
                 self.believed[program := repr(attempt).encode()] = frozenset().union(
                     *(self.origins[self._rows[part]] for part in task.answers[-1])
                 )
                 plan = replace(plan, stages=tuple(replace(s, program=program) for s in plan.stages))
-            return replace(plan, earlier=sum((each.stages for each in earlier), ()))
+            return plan
         runs = task.source.runs if isinstance(task.source, Shuffle) else ()
         if missing := tuple(run for run in runs if not self._is_at_hand(run)):
             return RunsLost("gone", missing)
@@ -293,6 +294,9 @@ class Simulation:
                     assert not task.is_void, task.story
                     assert task.is_durable or task.output.worker in fleet.workers, task.story
             assert live == len(job.running)
+            afresh = Demand(job.targets)
+            assert (job.demand.wanted, set(job.demand.ready)) == (afresh.wanted, set(afresh.ready))
+            assert all(job.demand.needs(stage) == afresh.needs(stage) for stage in job.stages)
             for stage in job.stages:
                 done = stage.in_phase[Phase.DONE].values()
                 assert +stage.held_by == Counter(t.output.worker for t in done if not t.is_durable)

@@ -1,0 +1,144 @@
+"""Tells whether a format or a grouping is still the same, so that old and new tasks may be mixed.
+
+Its identity is the values that it holds and, if it has the user's code in it, all source that this
+code could reach, the packages and the environment. Equal identities mean equal behaviour. Different
+ones may mean nothing, and then only cost time.
+"""
+
+import ast
+import csv
+import functools
+import hashlib
+import importlib
+import inspect
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType, ModuleType, SimpleNamespace
+from typing import Any
+
+from cartwheel.engine import notebook, reach
+from cartwheel.engine.pickling import Pickler, cloudpickle
+from cartwheel.model.software import Software
+
+# What a code object does, without where in its file it is
+_BEHAVIOUR = (
+    *("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_cellvars"),
+    *("co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_flags", "co_exceptiontable"),
+)
+
+
+class Identities:
+    def __init__(self, software: Software) -> None:
+        self._software = software
+        self._source_for = functools.cache(self._reachable_source)
+
+    def of(self, item: object) -> str:
+        software, values = self._software, _Values(self._software.plugin.packages)
+        try:
+            parts: list[object] = [values.digest(item)]
+        except Exception:  # in doubt, so it is the same only while nothing at all has changed
+            return digest_of(software.identity)
+        if values.has_functions or values.has_users_code:
+            parts.append(software.env_edits)
+        if values.has_users_code:
+            parts += [software.dependencies, self._source_for(frozenset(values.names))]
+        return digest_of(*parts)
+
+    def of_values(self, item: object) -> str:
+        """For code that may be mended. It differs only if that code, or what it uses, does."""
+        try:
+            return _Values(self._software.plugin.packages).digest(item)
+        except Exception:
+            return self.of(item)
+
+    def _reachable_source(self, names: frozenset[str]) -> str:
+        if self._module is None or not reach.LOOKUPS.isdisjoint(names):
+            return digest_of(self._software.own)
+        others, tree = self._module
+        return digest_of(others, [*map(ast.dump, reach.within_reach(tree, names))])
+
+    @functools.cached_property
+    def _module(self) -> tuple[str, ast.Module] | None:
+        """A digest of the other shipped files, and the job's module, if its names tell all."""
+        name = self._software.plugin.module
+        path = Path(str(importlib.import_module(name).__file__))
+        is_package = path.stem == "__init__"
+        root = path.parents[name.count(".") + is_package]
+        others = {file: digest for file, digest in _installed_in(root) if root / file != path}
+        if name == notebook.MODULE:  # its functions are values, and have no source
+            others[notebook.PICKLE] = digest_of(notebook.settings_in(root / notebook.PICKLE))
+        try:
+            tree = ast.parse(path.read_bytes() if name != notebook.MODULE else "")
+            code = (ast.parse((root / f).read_bytes()) for f in others if f.endswith(".py"))
+            is_open = reach.looks_up_dynamically(tree) or any(
+                reach.may_use(module, name, is_package=is_package) for module in (tree, *code)
+            )
+        except (SyntaxError, ValueError, RecursionError):
+            return None
+        return None if is_open else (digest_of(sorted(others.items())), tree)
+
+
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+
+
+def _installed_in(root: Path) -> Iterator[tuple[str, str]]:
+    """The files of the plugin's own wheels, with their hashes."""
+    for record in root.glob("*.dist-info/RECORD"):
+        for file, digest, _ in csv.reader(record.read_text("utf-8").splitlines()):
+            if digest and not file.startswith((record.parent.name, "..")):
+                yield file, digest
+
+
+class _Values(Pickler):
+    """Pickles into a hash, and goes into the plugin's functions where a pickle would name them."""
+
+    def __init__(self, packages: tuple[str, ...]) -> None:
+        self._packages, self._hash = packages, hashlib.sha256()
+        super().__init__(SimpleNamespace(write=self._hash.update), protocol=5)
+        self.has_functions = self.has_users_code = False
+        self.names: set[str] = set()
+
+    def digest(self, item: object) -> str:
+        self.dump(item)
+        return self._hash.hexdigest()[:32]
+
+    def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, CodeType):
+            self.names.update(item.co_names)
+            return object, (), [getattr(item, name) for name in _BEHAVIOUR]
+        is_named = isinstance(item, type | ModuleType) or inspect.isroutine(item)
+        package = _package_of(item if is_named else type(item))
+        if package != "cartwheel":
+            self.has_functions |= is_named and not isinstance(item, type)
+            self.has_users_code |= package not in sys.stdlib_module_names
+        if is_named:
+            self.names.add(getattr(item, "__qualname__", ""))
+        if inspect.isfunction(item) and (
+            package in self._packages or not cloudpickle._lookup_module_and_qualname(item)
+        ):
+            self.has_users_code |= package != "cartwheel"
+            return object, (), _contents_of(item)
+        reduced = super().reducer_override(item)
+        if isinstance(item, type) and isinstance(reduced, tuple) and len(reduced) > 2:
+            # A class that goes by value, whose last two arguments only tell copies apart
+            return object, (), (reduced[1][:-2], reduced[2])
+        return reduced
+
+
+def _package_of(item: Any) -> str:
+    module = item.__name__ if isinstance(item, ModuleType) else getattr(item, "__module__", None)
+    return str(module or "builtins").partition(".")[0]
+
+
+def _contents_of(function: Any) -> list[object]:
+    used = sorted(cloudpickle._extract_code_globals(function.__code__))
+    return [
+        function.__code__,
+        function.__defaults__,
+        function.__kwdefaults__,
+        vars(function),
+        [cloudpickle._get_cell_contents(cell) for cell in function.__closure__ or ()],
+        {name: function.__globals__[name] for name in used if name in function.__globals__},
+    ]

@@ -1,0 +1,44 @@
+"""Bounds the rows that the master holds for a `collect` with a limit.
+
+Each task brings up to the limit, and they end in any order. Once the earlier ones that have ended
+hold enough, a later one's rows can never be needed.
+"""
+
+import heapq
+from collections.abc import Iterable
+from dataclasses import replace
+
+from cartwheel.master.stages import Task
+from cartwheel.model.tasks import Output
+
+
+class Collection:
+    def __init__(self, limit: int | None, most_bytes: int, tasks: Iterable[Task]) -> None:
+        self._limit, self._most_bytes = limit, most_bytes
+        # Last first
+        self._held: list[tuple[int, int, Task]] = []
+        self._pairs = self.size = 0
+        for task in tasks:
+            self.add(task)
+
+    def add(self, task: Task) -> None:
+        if task.output is None or task.is_void or not task.output.result.rows:
+            return
+        heapq.heappush(self._held, (-task.stage.number, -task.index, task))
+        self._count(task.output, 1)
+        while self._limit is not None and self._held and (last := self._held[0][2]).output:
+            result = last.output.result
+            pairs, size = self._pairs - result.records_out, self.size - len(result.rows)
+            if pairs < self._limit and size <= self._most_bytes:
+                return
+            heapq.heappop(self._held)
+            self._count(last.output, -1)
+            last.output = without_rows(last.output)
+
+    def _count(self, output: Output, sign: int) -> None:
+        self._pairs += sign * output.result.records_out
+        self.size += sign * len(output.result.rows)
+
+
+def without_rows(output: Output) -> Output:
+    return replace(output, result=replace(output.result, rows=b""))

@@ -1,0 +1,51 @@
+"""Which of a job's stages have work that its round still waits for.
+
+Work is pulled backwards from the round's end, so a lost run that nobody will read is not redone.
+"""
+
+from collections import Counter, OrderedDict, deque
+from collections.abc import Iterable
+
+from cartwheel.master.stages import Phase, StageState
+
+
+class Demand:
+    """Found by one walk of the graph, and then kept up to date for as long as nothing is lost."""
+
+    def __init__(self, targets: Iterable[StageState]) -> None:
+        pending = deque(targets)
+        self._targets = set(pending)
+        # With how many of its parents each is waiting for
+        self.wanted: dict[StageState, int] = {}
+        # Those that wait for none, later ones first
+        self.ready: OrderedDict[StageState, None] = OrderedDict()
+        self._readers: Counter[StageState] = Counter()
+        while pending:
+            stage = pending.popleft()
+            if stage.is_complete or stage in self.wanted:
+                continue
+            self._readers.update(stage.parents)
+            self.wanted[stage] = sum(not parent.is_complete for parent in stage.parents)
+            if not self.wanted[stage]:
+                self.ready[stage] = None
+            elif stage.in_phase[Phase.IDLE] or not stage.tasks:
+                pending += stage.parents
+        self.undivided = [stage for stage in self.ready if not stage.tasks]
+
+    def needs(self, stage: StageState) -> bool:
+        return stage in self._targets or stage in self.wanted or self._readers[stage] > 0
+
+    def follow(self, stage: StageState) -> bool:
+        """Take in that the stage's tasks have moved. Returns False if it takes a new walk."""
+        if stage not in self.ready:
+            return not self.needs(stage)
+        if stage.is_complete:
+            del self.wanted[stage], self.ready[stage]
+            self._readers.subtract(stage.parents)
+            for child in filter(self.wanted.__contains__, reversed(stage.children)):
+                self.wanted[child] -= 1
+                if not self.wanted[child]:
+                    self.ready[child] = None
+                    self.ready.move_to_end(child, last=False)
+                    self.undivided += [child] * (not child.tasks)
+        return True

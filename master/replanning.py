@@ -1,0 +1,50 @@
+"""Compares what a driver plans with what its job has, after it was lost or the job was resumed."""
+
+from cartwheel.master.job import Job
+from cartwheel.model.plan import Plan, Stage
+
+
+def departure(job: Job, plan: Plan) -> str | None:
+    """Why the plan is not that of this job, if it is not."""
+    if _is_upgraded(job):
+        return None
+    for old, new in _known_stages(job, plan):
+        if new.shape != old.shape or (job.is_replanning and new.signature != old.signature):
+            return f"the stage {old.name} is not what it was"
+    return None if _has_same_ends(job, plan) else "it has other stages than before"
+
+
+def outdated_stages(job: Job, plan: Plan) -> tuple[int, ...]:
+    """Those whose tasks so far may not be mixed with tasks of the resumed job's code."""
+    numbered = list(enumerate(_known_stages(job, plan), plan.first_stage))
+    if _is_upgraded(job):
+        is_same = job.request.software.identity == job.planned_with.identity
+        if (
+            is_same
+            and _has_same_ends(job, plan)
+            and all(a.shape == b.shape for _, (a, b) in numbered)
+        ):
+            # Its writers have changed, and all the parts of an output must be alike.
+            return tuple(number for number, (old, _) in numbered if old.leaves == "parts")
+        return tuple(number for number, _ in numbered)
+    outdated: set[int] = set()
+    for number, (old, new) in numbered if job.is_replanning else ():
+        if new.identity != old.identity or not outdated.isdisjoint(new.parents):
+            outdated.add(number)
+    return tuple(sorted(outdated))
+
+
+def _is_upgraded(job: Job) -> bool:
+    """Whether it is resumed from a journal of the first release, whose stages had no identity."""
+    return job.is_replanning and bool(job.stages) and not job.stages[0].spec.identity
+
+
+def _has_same_ends(job: Job, plan: Plan) -> bool:
+    if before := job.plan_from(plan.first_stage):
+        return [t.stages for t in plan.targets] == [t.stages for t in before.targets]
+    return plan.first_stage == len(job.stages)
+
+
+def _known_stages(job: Job, plan: Plan) -> list[tuple[Stage, Stage]]:
+    known = job.stages[plan.first_stage : plan.first_stage + len(plan.stages)]
+    return [(old.spec, new) for old, new in zip(known, plan.stages, strict=False)]
