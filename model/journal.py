@@ -58,4 +58,11 @@ class Ended:
     culprit: AttemptId | None
 
 
-Entry = Submitted | Planned | Divided | Won | Collected | Tried | Ended
+@message
+class Sealed:
+    """Another entry, encrypted: its keys, rows or counters may hold an `--env` value."""
+
+    token: str
+
+
+Entry = Submitted | Planned | Divided | Won | Collected | Tried | Ended | Sealed
