@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from operator import length_hint
 from typing import Any
 
-from cartwheel.engine.blame import note_key
+from cartwheel.engine.blame import brief, note_key, note_place
 from cartwheel.engine.kernel import Mapper, Sink, read_pairs
 from cartwheel.engine.meter import Meter
 from cartwheel.engine.planner import Program
@@ -59,5 +59,8 @@ def _feed_pairs(sink: Sink, blocks: Iterable[bytes]) -> None:
         try:
             sink.add_pairs(unread)
         except BaseException as error:
-            note_key(error, pairs[-1 - length_hint(unread)][0])
+            key, value = pairs[-1 - length_hint(unread)]
+            if key == ():  # which all the rows of a table have
+                note_place(error, f"at the row {brief(value)}")
+            note_key(error, key)
             raise

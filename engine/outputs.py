@@ -20,8 +20,11 @@ from cartwheel.engine.merging import (
     write_blocks,
 )
 from cartwheel.engine.runs import RunWriter, framed
+from cartwheel.engine.writers.columns import Namer
+from cartwheel.engine.writers.padding import Survey, layout_of, padded
 from cartwheel.model.failures import TOO_MUCH_TO_COLLECT
 from cartwheel.model.files import Compression
+from cartwheel.model.layout import Layout, Spread
 from cartwheel.model.limits import LIMITS, MiB
 from cartwheel.model.request import Format
 from cartwheel.model.tasks import ALL_KEYS
@@ -38,6 +41,8 @@ class Writing:
     columns: tuple[str, ...] = ()
     shape: dict[str, Any] = field(default_factory=dict)
     headers: int = 0
+    # Of all its rows, if they are known to need padding
+    layout: Layout = 0
 
 
 class Output:
@@ -45,6 +50,7 @@ class Output:
 
     sink: Sink
     size = checksum = largest_block = records_combined = spills = bytes_spilled = 0
+    spread = Spread()
 
     def finish(self) -> None:
         raise NotImplementedError
@@ -134,31 +140,52 @@ class PartOutput(Output):
         self._stream = cast(BinaryIO, self._tally)
         if writing.compression:
             self._stream = compressing(self._stream, writing.compression)
-        self.sink, self._flush = _writer(self._stream, writing, number < writing.headers)
+        self._survey = Survey(writing.layout)
+        has_header = number < writing.headers
+        self.sink, self._flush = _writer(self._stream, writing, has_header, self._survey)
 
     def finish(self) -> None:
         self._flush()
         self._stream.close()
         self.size, self.checksum = self._tally.size, self._tally.checksum
+        self.spread = self._survey.spread
 
 
-def _writer(file: BinaryIO, writing: Writing, has_header: bool) -> tuple[Sink, Callable[[], None]]:
+def _writer(
+    file: BinaryIO, writing: Writing, has_header: bool, survey: Survey
+) -> tuple[Sink, Callable[[], None]]:
     if writing.format == "pairs":
         blocks = BlockWriter(lambda block: file.write(framed(block)))
         return blocks, blocks.flush
-    if writing.format in ("tsv", "txt"):
-        text = TextWriter(file.write, writing.format == "tsv")
+    if writing.format == "txt":
+        text = TextWriter(file.write, False)
         return text, text.flush
+    if writing.format == "tsv":
+        return _tsv_writer(file, survey)
     from cartwheel.engine.writers.tables import CsvWriter, JsonLinesWriter, ParquetWriter
 
+    columns, layout = writing.columns, writing.layout
     table = (
-        CsvWriter(file, writing.columns, writing.shape, has_header)
+        CsvWriter(file, columns, layout, writing.shape, has_header)
         if writing.format == "csv"
-        else JsonLinesWriter(file, writing.columns)
+        else JsonLinesWriter(file, Namer(columns, survey))
         if writing.format == "jsonl"
-        else ParquetWriter(file, writing.columns, writing.shape)
+        else ParquetWriter(file, columns, layout, writing.shape)
     )
     return Mapper(table.write, Sink()), table.finish
+
+
+def _tsv_writer(file: BinaryIO, survey: Survey) -> tuple[Sink, Callable[[], None]]:
+    if not survey.known:
+        text = TextWriter(file.write, True, lambda *pair: survey.note(layout_of(pair)))
+        return text, text.flush
+    text = TextWriter(file.write, True)
+
+    def write_padded(*pair: Any) -> None:
+        survey.note(layout_of(pair))
+        text.add((), tuple(padded(pair, survey.known)))
+
+    return Mapper(write_padded, Sink()), text.flush
 
 
 class RowsOutput(Output):

@@ -12,6 +12,7 @@ from typing import IO, Any
 from cartwheel.engine import pickling
 from cartwheel.engine.counters import Counting, add_counts
 from cartwheel.engine.kernel import Mapper, Sink
+from cartwheel.engine.kernel.cells import BadValue
 from cartwheel.engine.merging import scratch_opener
 from cartwheel.model.failures import CartwheelError, Failed
 from cartwheel.model.limits import LIMITS, KiB, MiB
@@ -23,23 +24,32 @@ MACHINE_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ENFI
 _IMMUTABLE = {type(None), bool, int, float, str, bytes}
 _HELD_BYTES = 1 * MiB
 _ERROR_CHARS = 1000
+_AFTER_A_HOLDER = (
+    "--skip-bad cannot skip in or after {}: a class with close() may hold earlier records, so the "
+    "bad one may be among those, and the rest would be lost with it. Catch the error in the class, "
+    "or in a flow check each record in a map before it"
+)
+_IN_A_BATCH = (
+    "--skip-bad cannot set a batch aside, as its good rows would be lost too. "
+    "Read rows and not batches, or catch the error in Map"
+)
 
 
 class Skipper:
-    """The maps emit into `sink`, and what is kept goes on to `downstream`."""
+    """The maps emit into `sink`, and what is kept goes on to `downstream`.
+
+    That begins with the first map that has `close`, if any: what it holds cannot be taken back.
+    `holder` is its name.
+    """
 
     def __init__(
-        self, most: int, downstream: Sink, local: LocalAssignment, stack: ExitStack
+        self, most: int, downstream: Sink, holder: str, local: LocalAssignment, stack: ExitStack
     ) -> None:
         self._secrets = Secrets(local.assignment.software.env.values())
         self.sink = Mapper(self._hold, Sink())
         self.rejects: list[Reject] = []
-        self._most, self._downstream, self._scratch, self._stack = (
-            most,
-            downstream,
-            local.scratch,
-            stack,
-        )
+        self._most, self._downstream, self._holder = most, downstream, holder
+        self._scratch, self._stack = local.scratch, stack
         self._text_chars = min(max(LIMITS.rejects_chars // most, KiB), MiB)
         # Each is a key, a value, and whether that is pickled. Earlier lists may be in a file.
         self._held: list[tuple[Any, Any, bool]] = []
@@ -58,26 +68,33 @@ class Skipper:
         try:
             with Counting() as counted:
                 maps.add(source, record)
-        except (CartwheelError, Failed, MemoryError, ImportError):
-            raise  # every record would meet these
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in MACHINE_ERRORS:
+            if not _may_be_of_one_record(error):
                 raise
-            if not self.has_room:
-                vars(error).setdefault("__notes__", []).append(self.overflow_note)
+            if (is_batch := _is_batch(record)) or not self.has_room:
+                _note(error, _IN_A_BATCH if is_batch else self.overflow_note)
                 raise
             self._forget()
-            return "".join(traceback.format_exception_only(error)).strip()
+            return _described(error)
         add_counts(counted)
-        self.release()
+        try:
+            self._release()
+        except Exception as error:
+            self.explain(error)
+            raise
         return None
+
+    def explain(self, error: Exception) -> None:
+        """Say why an error from downstream was not skipped."""
+        if self._holder and _may_be_of_one_record(error):
+            _note(error, _AFTER_A_HOLDER.format(self._holder))
 
     def set_aside(self, reject: Reject) -> None:
         error = self._secrets.hide(reject.error)[:_ERROR_CHARS]
-        text = self._secrets.hide(reject.text)[: self._text_chars]
+        text = self._secrets.hide_in_data(reject.text)[: self._text_chars]
         self.rejects.append(replace(reject, error=error, text=text))
 
-    def release(self) -> None:
+    def _release(self) -> None:
         if self._spilled:
             self._overflow.seek(0)
             for _ in range(self._spilled):
@@ -106,6 +123,27 @@ class Skipper:
         if self._held_bytes > _HELD_BYTES:
             pickle.dump(self._held, self._overflow)
             self._held, self._held_bytes, self._spilled = [], 0, self._spilled + 1
+
+
+def _may_be_of_one_record(error: Exception) -> bool:
+    if isinstance(error, CartwheelError | Failed | MemoryError | ImportError):
+        return isinstance(error, BadValue)  # every record would meet the others
+    return not (isinstance(error, OSError) and error.errno in MACHINE_ERRORS)
+
+
+def _is_batch(record: object) -> bool:
+    arrow = sys.modules.get("pyarrow")
+    return arrow is not None and isinstance(record, arrow.RecordBatch)
+
+
+def _note(error: Exception, note: str) -> None:
+    vars(error).setdefault("__notes__", []).append(note)
+
+
+def _described(error: Exception) -> str:
+    if isinstance(error, BadValue):
+        return str(error)
+    return "".join(traceback.format_exception_only(error)).strip()
 
 
 def _pickled(value: Any) -> bytes:

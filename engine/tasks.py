@@ -1,27 +1,26 @@
 """Carries out one assignment: the same code in a job's venv and on the `inline` cluster."""
 
-import functools
 import importlib
 import pickle
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, closing
-from typing import Any, BinaryIO
+from dataclasses import replace
+from typing import BinaryIO
 
 from cartwheel.engine.blame import NotStarted, explain
 from cartwheel.engine.counters import Counting
 from cartwheel.engine.driver import plan_round
 from cartwheel.engine.feeding import feed
 from cartwheel.engine.for_client import pickle_for_client
-from cartwheel.engine.kernel import Mapper, Sink
+from cartwheel.engine.maps import Maps
 from cartwheel.engine.meter import Meter
 from cartwheel.engine.outputs import Output, PartOutput, RowsOutput, SortedOutput, StoredOutput
 from cartwheel.engine.planner import Program
 from cartwheel.engine.readers.opening import Fetch
 from cartwheel.engine.runs import BUFFER_BYTES, DamagedRun, Run
-from cartwheel.engine.skipping import MACHINE_ERRORS, Skipper
+from cartwheel.engine.skipping import MACHINE_ERRORS
 from cartwheel.model.failures import Crash, Failed, Failure, JobError, Refusal
-from cartwheel.model.plan import Plan, Split
+from cartwheel.model.plan import Plan
 from cartwheel.model.software import Plugin
 from cartwheel.model.tasks import Figures, LocalAssignment, PlanTask, Samples, StageTask, TaskResult
 
@@ -79,27 +78,12 @@ def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetc
         file = stack.enter_context(open(local.output, "x+b", BUFFER_BYTES))
         output = stack.enter_context(closing(_open_output(file, program, task, local, stack)))
 
-        sink = output.sink
-        if program.limit is not None:
-            sink = Mapper(_first(program.limit), sink)
-        skipper = None
-        if task.skip_bad and isinstance(task.source, Split) and program.pairs is None:
-            skipper = Skipper(task.skip_bad, sink, local, stack)
-            sink = skipper.sink
-        closers: list[tuple[Callable[[], Any], Sink]] = []
-        for load in reversed(program.maps):
-            function, close = load().start()
-            closers.insert(0, (close, sink))
-            meter.tallies.append(functools.partial(getattr, sink, "added"))
-            sink = Mapper(function, sink)
-        meter.tallies += [functools.partial(getattr, end, "added") for end in (sink, output.sink)]
+        maps = Maps(program, task, local, output.sink, stack)
+        meter.tallies += maps.tallies()
         stack.callback(meter.tallies.clear)
-        groups, rejects = feed(sink, program, task, local, meter, fetch, skipper)
-        records_in = groups.values if groups else sink.added
-        for close, downstream in closers:
-            downstream.add_pairs(close())
-        if skipper is not None:
-            skipper.release()
+        groups, rejects = feed(maps.sink, program, task, local, meter, fetch, maps.skipper)
+        records_in = groups.values if groups else maps.sink.added
+        maps.close()
         output.finish()
 
         file.flush()
@@ -125,6 +109,7 @@ def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetc
             largest_block=output.largest_block,
             figures=figures,
             rejects=rejects,
+            spread=output.spread,
             rows=bytes(output.rows) if isinstance(output, RowsOutput) else b"",
         )
 
@@ -139,9 +124,5 @@ def _open_output(
     if program.writing.format == "pairs":
         pickle_for_client(local.assignment.software, until=stack)
     number = local.assignment.attempt.task
-    return PartOutput(file, program.writing, number, durable=task.staging is not None)
-
-
-def _first(limit: int) -> Callable[[Any, Any], list[tuple[Any, Any]] | None]:
-    places = iter(range(limit))
-    return lambda key, value: None if next(places, None) is None else [(key, value)]
+    writing = replace(program.writing, layout=task.layout or program.writing.layout)
+    return PartOutput(file, writing, number, durable=task.staging is not None)

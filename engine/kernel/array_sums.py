@@ -4,7 +4,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cartwheel.engine.blame import PluginError
+from cartwheel.engine.blame import PluginError, type_name
+from cartwheel.engine.kernel.scalars import is_numpys_own
 
 _LARGEST_FLOAT = 1e280  # beyond it, the splitting below could overflow
 
@@ -15,7 +16,9 @@ def is_array(value: object) -> bool:
 
 
 def checked(array: Any) -> Any:
-    if array.dtype.kind not in "biuf" or array.itemsize > 8 or hasattr(array, "mask"):
+    if hasattr(array, "mask") or not is_numpys_own(array):
+        raise PluginError(f"Sum and Mean add plain arrays, not a {type_name(array)}. Convert it")
+    if array.dtype.kind not in "biuf" or array.itemsize > 8:
         raise PluginError(
             f"Sum and Mean add plain arrays of ints or floats, not this {array.dtype} one"
         )

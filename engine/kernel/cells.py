@@ -2,68 +2,105 @@
 
 import binascii
 import json
-import sys
-from datetime import date
+import math
+from datetime import date, datetime
 from typing import Any
 
 from cartwheel.engine.blame import PluginError, brief, type_name
-from cartwheel.engine.kernel.keys import plain_scalar
+from cartwheel.engine.kernel.scalars import (
+    PLAIN_TYPES,
+    has_nanoseconds,
+    plain_scalar,
+    unpacked_array,
+    what_would_be_lost,
+)
 from cartwheel.engine.kernel.sequence import ValueSequence
 
 
-def cell_bytes(item: object) -> bytes:
+class BadValue(PluginError):
+    """The output's format takes values of this type, but not this one. So its record is bad."""
+
+
+def in_column(error: PluginError, column: str | int) -> PluginError:
+    return type(error)(f"in column {brief(column)}, {error}")
+
+
+def flattened(item: Any) -> list[Any]:
+    if not isinstance(item, tuple):
+        return [item]
+    cells = []
+    for part in item:
+        cells += flattened(part) if isinstance(part, tuple) else [part]
+    return cells
+
+
+def cell_bytes(item: object, column: int) -> bytes:
     """One unescaped cell, in UTF-8. Tuples are for the caller to spread."""
-    return utf8(cell_text(item))
-
-
-def utf8(text: str) -> bytes:
     try:
-        return text.encode()
+        return cell_text(item).encode()
+    except PluginError as error:
+        raise in_column(error, column) from None
+
+
+def encodable(text: str) -> str:
+    try:
+        text.encode()
     except UnicodeEncodeError:
-        raise PluginError(
-            f"{brief(text)} holds a lone surrogate, which UTF-8 cannot. Replace it, or emit bytes"
+        raise BadValue(
+            f"{brief(text)} holds a lone surrogate, which UTF-8 cannot. Replace it, or write jsonl"
         ) from None
+    return text
+
+
+def json_bytes(text: str) -> bytes:
+    """What UTF-8 cannot hold is a lone surrogate, and Python's escape for that is JSON's too."""
+    return text.encode(errors="backslashreplace")
 
 
 def cell_text(item: object) -> str:
-    match item := plain_scalar(item):
-        case str():
-            return item
-        case None:
-            return ""
-        case bool():
-            return "true" if item else "false"
-        case int() | float():
-            return repr(item)
-    plain = jsonable(item)
-    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    if type(item) not in PLAIN_TYPES:
+        item = plain_scalar(unpacked_array(item))
+    if type(item) is str:
+        return item if item.isascii() else encodable(item)
+    if type(item) is int or type(item) is float:
+        return repr(item)
+    if item is None or type(item) is bool:
+        return "" if item is None else "true" if item else "false"
+    if isinstance(plain := jsonable(item), str):
+        return encodable(plain)
+    return json_bytes(json.dumps(plain, ensure_ascii=False)).decode()
 
 
 def jsonable(item: Any) -> Any:
-    item = plain_scalar(item)
-    match item:
-        case None | int() | float() | str():
-            return item
-        case bytes():
-            return binascii.b2a_base64(item, newline=False).decode()
-        case date():
-            return item.isoformat()
-        case list() | tuple() | ValueSequence():
-            return [jsonable(part) for part in item]
-        case dict():
-            return _json_object(item)
-    if (numpy := sys.modules.get("numpy")) and isinstance(item, numpy.ndarray):
-        return jsonable(list(item) if item.ndim else item[()])
+    kind = type(item := plain_scalar(item))
+    if kind is str or kind is int or kind is bool or item is None:
+        return item
+    if kind is float:
+        if math.isinf(item):
+            raise BadValue(f"JSON has no way to write {item}. Replace it by None or a str")
+        return None if math.isnan(item) else item
+    if kind is bytes:
+        return binascii.b2a_base64(item, newline=False).decode()
+    if isinstance(item, dict):
+        return _json_object(item)
+    if isinstance(item, list | tuple | ValueSequence):
+        return [jsonable(part) for part in item]
+    if kind is date or kind is datetime or has_nanoseconds(item):
+        return item.isoformat()
+    if (unpacked := unpacked_array(item)) is not item:
+        return jsonable(unpacked)
+    advice = "Convert it to a str, int, float, date, list or dict"
     raise PluginError(
         f"a {type_name(item)} cannot be written as text: {brief(item)}. "
-        "Convert it to a str, int, float, date, list or dict"
+        + (what_would_be_lost(item) or advice)
     )
 
 
 def _json_object(mapping: dict[Any, Any]) -> dict[str, Any]:
     named = {}
     for key, value in mapping.items():
-        plain = jsonable(key)
+        # A name is a string, so it may be NaN or Infinity.
+        plain = number if type(number := plain_scalar(key)) is float else jsonable(key)
         name = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
         if name in named:
             raise PluginError(f"two keys of a dict would both be written as {name!r}. Rename one")

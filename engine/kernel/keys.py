@@ -7,11 +7,11 @@ So 1, 1.0 and True share their bytes, and any int compares exactly with any floa
 
 import math
 import struct
-import sys
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 from cartwheel.engine.blame import PluginError, brief, type_name
+from cartwheel.engine.kernel.scalars import PLAIN_TYPES, plain_scalar, what_would_be_lost
 from cartwheel.model.limits import LIMITS
 
 END = 0x00
@@ -32,54 +32,35 @@ TUPLE = 0x25
 MORE = 0xFF
 
 _CONSTANTS = {NONE: None, MINUS_INFINITY: -math.inf, INFINITY: math.inf, NAN: math.nan}
-_PLAIN_TYPES = frozenset({type(None), bool, int, float, str, bytes, date, datetime})
 _MICROSECOND = timedelta(microseconds=1)
 _TIME_BIAS = 1 << 62  # an aware time on 1 January of year 1 can lie before datetime.min
 _DOUBLE = struct.Struct(">d")
 _INVERTED = bytes(range(255, -1, -1))
 
 
-def plain_scalar(item: Any) -> Any:
-    """A subclass's instance or a NumPy scalar as its base type. Anything else is unchanged."""
-    match item:
-        case _ if type(item) in _PLAIN_TYPES:
-            return item
-        case str():
-            return str.__str__(item)
-        case bytes():
-            return bytes.__bytes__(item)
-        case int():
-            return int.__int__(item)
-        case float():
-            return float.__float__(item)
-        case datetime():
-            return datetime.combine(datetime.date(item), datetime.timetz(item))
-        case date():
-            return date(item.year, item.month, item.day)
-    numpy = sys.modules.get("numpy")
-    if numpy is None or not isinstance(item, numpy.generic) or item.dtype.kind not in "biufM":
-        return item
-    if item.dtype.kind != "M":
-        return item.item()
-    moment = item.item()
-    if isinstance(moment, int) and (coarser := item.astype("datetime64[us]")) == item:
-        moment = coarser.item()
-    return item if isinstance(moment, int) else moment
-
-
 def plain_key(key: Any, depth: int = 0) -> Any:
     """The key in built-in types, or an error if it may not be a key."""
+    if type(key) in PLAIN_TYPES:
+        return key
     if isinstance(key, tuple):
         if depth >= LIMITS.key_depth:
             raise PluginError(f"a key may nest at most {LIMITS.key_depth} tuples deep")
         return tuple(plain_key(item, depth + 1) for item in key)
-    key = plain_scalar(key)
-    if type(key) not in _PLAIN_TYPES:
+    if type(plain := plain_scalar(key)) not in PLAIN_TYPES or _groups_otherwise(key, plain):
+        advice = "Use None, bool, int, float, str, bytes, date, datetime, or a tuple of these"
         raise PluginError(
             f"a {type_name(key)} cannot be a key or be ordered as one: {brief(key)}. "
-            "Use None, bool, int, float, str, bytes, date, datetime, or a tuple of these"
+            + (what_would_be_lost(key) or advice)
         )
-    return key
+    return plain
+
+
+def _groups_otherwise(key: Any, plain: Any) -> bool:
+    """Whether a dict would group it unlike the text that it holds, as it would a caseless str."""
+    kind: Any = type(key)
+    if type(plain) not in (str, bytes) or kind.__eq__ is type(plain).__eq__:
+        return False
+    return kind.__hash__ is None or hash(key) != hash(plain)
 
 
 def needs_spelling(key: Any) -> bool:

@@ -173,11 +173,13 @@ cdef class Merger:
     cdef inline int write_without_decoding(self, TextWriter tsv) except -1:
         """No Python sees the key of a built-in reducer, so it need not become an object."""
         cdef Record record = self.group.record()
-        cdef size_t start = tsv.text.size
+        cdef size_t start = tsv.begin_row()
         if self.group.size > self.hottest_values or not tsv.put_key_cells(&record.key, 0):
             tsv.text.size = start
             return 0
-        tsv.end_row(start, self.group.result())
+        value = self.group.result()
+        if tsv.end_row(start, value):
+            tsv.note_layout(self.group.key(), value)
         tsv.added += 1
         self.values += self.group.size
         return 1

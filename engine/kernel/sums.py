@@ -9,11 +9,12 @@ from typing import Any
 
 from cartwheel.engine.blame import PluginError, brief, type_name
 from cartwheel.engine.kernel import array_sums
-from cartwheel.engine.kernel.keys import plain_scalar
+from cartwheel.engine.kernel.scalars import plain_scalar
 
 _EXACT = decimal.Context(
     prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN, traps=[]
 )
+_OTHER_NUMBERS = (Fraction, decimal.Decimal, timedelta)
 _FLOAT_SCALE = 1074  # every float is a whole multiple of 2**-1074
 
 
@@ -22,7 +23,7 @@ def summand(value: object) -> Any:
     if array_sums.is_array(value):
         return array_sums.checked(value)
     number = plain_scalar(value)
-    if not isinstance(number, int | float | Fraction | decimal.Decimal | timedelta):
+    if type(number) not in (bool, int, float) and not isinstance(number, _OTHER_NUMBERS):
         raise PluginError(
             f"Sum and Mean add numbers, but got the {type_name(value)} {brief(value)}. "
             "Convert it in Map, or write your own Reduce"

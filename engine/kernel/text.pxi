@@ -3,6 +3,8 @@
 cdef enum:
     TEXT_FLUSH_BYTES = 256 * 1024
     SURROGATE_LEAD = 0xED
+    KEPT_NESTINGS = 4096
+    KEPT_NESTING_BYTES = 256
 
 
 cdef inline bint may_need_escapes(Span text) noexcept:
@@ -40,32 +42,63 @@ cdef inline int put_decimal(Buffer* out, int64_t number) except -1:
 
 @cython.final
 cdef class TextWriter(Sink):
-    cdef object write
+    cdef object write, note_layout
     cdef bint tsv
     cdef Buffer text
+    # A row's nesting is after how many cells each tuple begins and ends, so most rows have none.
+    cdef size_t cells
+    cdef Buffer nesting, last_nesting
+    cdef set nestings
 
-    def __init__(self, write, bint tsv):
+    def __init__(self, write, bint tsv, note_layout=None):
         self.write = write
         self.tsv = tsv
+        self.note_layout = note_layout
+        self.nestings = set()
+        put_byte(&self.last_nesting, 0xFF)  # which no row has
 
     def __dealloc__(self):
         free(self.text.data)
+        free(self.nesting.data)
+        free(self.last_nesting.data)
 
     cdef int accept(self, key, value) except -1:
-        cdef size_t start = self.text.size
+        cdef size_t start = self.begin_row()
         key = plain_key(key)
         if self.tsv:
             self.put_cells(key)
-        return self.end_row(start, value)
+        if self.end_row(start, value):
+            self.note_layout(key, value)
+        return 0
+
+    cdef inline size_t begin_row(self) noexcept:
+        self.cells = self.nesting.size = 0
+        return self.text.size
 
     cdef inline int end_row(self, size_t start, value) except -1:
+        """Returns whether the caller must note its layout."""
         self.put_cells(value)
         if self.text.size > start:
             self.text.size -= 1  # the last cell's tab
         put_byte(&self.text, c'\n')
         if self.text.size >= TEXT_FLUSH_BYTES:
             self.flush()
-        return 0
+        if equal(contents(&self.nesting), contents(&self.last_nesting)):
+            return 0
+        return self.note_layout is not None and self.is_new_nesting()
+
+    cdef int is_new_nesting(self) except -1:
+        self.last_nesting.size = 0
+        put(&self.last_nesting, contents(&self.nesting))
+        nesting = as_bytes(contents(&self.last_nesting))
+        if nesting in self.nestings:
+            return 0
+        if self.nesting.size <= KEPT_NESTING_BYTES and len(self.nestings) < KEPT_NESTINGS:
+            self.nestings.add(nesting)
+        return 1
+
+    cdef inline int mark_tuple(self, bint is_end) except -1:
+        return put_varint(&self.nesting, self.cells << 1 | is_end)
 
     cdef int put_key_cells(self, Span* key, int depth) except -1:
         """Straight from an encoded key of plain text. Returns 0, having written anything, if not."""
@@ -74,12 +107,15 @@ cdef class TextWriter(Sink):
         cdef uint8_t byte
         cdef size_t size
         if tag == KEY_TUPLE:
+            self.mark_tuple(False)
             while not at_tuple_end(key, depth):
                 if not self.put_key_cells(key, depth + 1):
                     return 0
+            self.mark_tuple(True)
             return 1
         if tag != KEY_STR:
             return 0
+        self.cells += 1
         out = reserve(&self.text, key.size)
         for size in range(key.size):
             byte = out[size] = key.data[size]
@@ -94,6 +130,7 @@ cdef class TextWriter(Sink):
         cdef Span cell
         cdef int64_t whole
         if read_int64(item, &whole):
+            self.cells += 1
             put_decimal(&self.text, whole)
             return put_byte(&self.text, c'\t')
         if PyFloat_CheckExact(item):
@@ -101,8 +138,9 @@ cdef class TextWriter(Sink):
         if not (PyUnicode_CheckExact(item) and read_utf8(item, &cell)):
             if PyTuple_Check(item):
                 return self.spread(item)
-            item = cell_bytes(item)
+            item = cell_bytes(item, self.cells + 1)
             cell = span_of(item)
+        self.cells += 1
         if self.tsv and may_need_escapes(cell):
             put_escaped(&self.text, cell)
         else:
@@ -111,13 +149,14 @@ cdef class TextWriter(Sink):
 
     cdef int spread(self, items) except -1:
         cdef Py_ssize_t index
+        self.mark_tuple(False)
         Py_EnterRecursiveCall(" while writing a tuple")
         try:
             for index in range(Py_SIZE(items)):
                 self.put_cells(<object>PyTuple_GetItem(items, index))
         finally:
             Py_LeaveRecursiveCall()
-        return 0
+        return self.mark_tuple(True)
 
     cpdef flush(self):
         if self.text.size:

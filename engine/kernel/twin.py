@@ -15,7 +15,7 @@ from zlib import crc32 as crc32
 
 from cartwheel.engine.blame import note_key
 from cartwheel.engine.kernel import keys, rules, sums
-from cartwheel.engine.kernel.cells import cell_bytes
+from cartwheel.engine.kernel.cells import cell_bytes, flattened
 from cartwheel.engine.kernel.keys import encode_key as encode_key
 from cartwheel.engine.kernel.rules import Fold, Grouping
 from cartwheel.engine.kernel.sequence import SpilledValues, ValueSequence
@@ -144,26 +144,30 @@ class Mapper(Sink):
 
 
 class TextWriter(Sink):
-    """Writes TSV rows or, if not `tsv`, unescaped values alone."""
+    """Writes TSV rows or, if not `tsv`, unescaped values alone.
 
-    def __init__(self, write: Write, tsv: bool) -> None:
-        self._write, self._tsv = write, tsv
+    `note_layout` gets at least one pair of each way that their tuples nest.
+    """
+
+    def __init__(
+        self, write: Write, tsv: bool, note_layout: Callable[[Any, Any], None] | None = None
+    ) -> None:
+        self._write, self._tsv, self._note_layout = write, tsv, note_layout
 
     def _accept(self, key: Any, value: Any) -> None:
-        self._write(b"\t".join(self._cells((key, value) if self._tsv else value)) + b"\n")
-
-    def _cells(self, item: Any) -> Iterator[bytes]:
-        if isinstance(item, tuple):
-            for part in item:
-                yield from self._cells(part)
-        elif self._tsv:
-            cell = cell_bytes(item).replace(b"\\", b"\\\\")
-            yield cell.replace(b"\t", b"\\t").replace(b"\n", b"\\n").replace(b"\r", b"\\r")
-        else:
-            yield cell_bytes(item)
+        items = flattened((key, value) if self._tsv else value)
+        cells = (cell_bytes(item, column) for column, item in enumerate(items, 1))
+        self._write(b"\t".join(map(_escaped, cells) if self._tsv else cells) + b"\n")
+        if self._note_layout is not None:
+            self._note_layout(key, value)
 
     def flush(self) -> None:
         """Rows are written as they come, so nothing is pending."""
+
+
+def _escaped(cell: bytes) -> bytes:
+    cell = cell.replace(b"\\", b"\\\\")
+    return cell.replace(b"\t", b"\\t").replace(b"\n", b"\\n").replace(b"\r", b"\\r")
 
 
 class BlockWriter(Sink):

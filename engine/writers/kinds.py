@@ -4,63 +4,78 @@ pyarrow's own inference sees one batch, and silently makes dates of datetimes an
 """
 
 import importlib
-import sys
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
 from cartwheel.engine.blame import PluginError, brief, type_name
-from cartwheel.engine.kernel.keys import plain_scalar
+from cartwheel.engine.kernel.cells import encodable
+from cartwheel.engine.kernel.scalars import (
+    PLAIN_TYPES,
+    has_nanoseconds,
+    plain_scalar,
+    unpacked_array,
+    what_would_be_lost,
+)
 from cartwheel.model.limits import LIMITS
 
 # None while only None was seen; a scalar's name; a Decimal's places; [item]; or {field: kind}
 Kind = str | int | list["Kind"] | dict[str, "Kind"] | None
 
-_SCALARS = {bool, float, str, bytes, date, timedelta}
+_SCALARS = {kind: kind.__name__ for kind in (bool, float, str, bytes, date, timedelta)}
 _LARGE_INT, _AWARE = "int over 64 bits", "datetime with a time zone"
+_NANO, _AWARE_NANO = "datetime in nanoseconds", "datetime in nanoseconds with a time zone"
 _WIDER: dict[frozenset[str], Kind] = {
     frozenset({"int", "float"}): "float",
     frozenset({"int", _LARGE_INT}): _LARGE_INT,
+    frozenset({"datetime", _NANO}): _NANO,
+    frozenset({_AWARE, _AWARE_NANO}): _AWARE_NANO,
 }
 
 
 def plain(item: Any) -> Any:
     """Without NumPy's types, subclasses or tuples."""
-    if type(item := plain_scalar(item)) in _SCALARS or type(item) is int or item is None:
+    if type(item) in PLAIN_TYPES or type(item := plain_scalar(item)) in PLAIN_TYPES:
         return item
     if isinstance(item, list | tuple):
         return [plain(part) for part in item]
     if isinstance(item, dict):
         return {plain(name): plain(part) for name, part in item.items()}
-    if (numpy := sys.modules.get("numpy")) and isinstance(item, numpy.ndarray):
-        return plain(list(item) if item.ndim else item[()])
-    return item
+    return item if (unpacked := unpacked_array(item)) is item else plain(unpacked)
 
 
 def kind_of(item: Any) -> Kind:
+    """It is an error if Parquet cannot hold the item."""
+    if (exact := type(item)) not in PLAIN_TYPES:
+        exact = type(item := plain_scalar(item))
+    if exact is int:
+        return "int" if -(1 << 63) <= item < 1 << 63 else _LARGE_INT
+    if exact is str and not item.isascii():
+        encodable(item)
+    if exact in _SCALARS or item is None:
+        return _SCALARS.get(exact)
     match item:
-        case None:
-            return None
-        case _ if type(item) in _SCALARS:
-            return type(item).__name__
-        case int():
-            return "int" if -(1 << 63) <= item < 1 << 63 else _LARGE_INT
-        case datetime():
+        case datetime() if exact is datetime:
             return "datetime" if item.utcoffset() is None else _AWARE
+        case datetime() if has_nanoseconds(item):
+            return _NANO if item.utcoffset() is None else _AWARE_NANO
         case time(tzinfo=None):
             return "time"
         case Decimal() if isinstance(exponent := item.as_tuple().exponent, int):
             return max(-exponent, 0)
-        case list():
+        case list() | tuple():
             common: Kind = None
             for part in item:
                 common = common_kind(common, kind_of(part), "a list")
             return [common]
-        case dict() if all(isinstance(name, str) for name in item):
-            return {name: kind_of(part) for name, part in item.items()}
+        case dict() if all(type(plain_scalar(name)) is str for name in item):
+            return {encodable(plain_scalar(name)): kind_of(part) for name, part in item.items()}
+    if (unpacked := unpacked_array(item)) is not item:
+        return kind_of(unpacked)
+    advice = "Convert it to a str, number, date, list, or dict with str keys"
     raise PluginError(
         f"a {type_name(item)} cannot be written as Parquet: {brief(item)}. "
-        "Convert it to a str, number, date, list, or dict with str keys"
+        + (what_would_be_lost(item) or advice)
     )
 
 
@@ -117,4 +132,6 @@ def arrow_type(kind: Kind) -> Any:
         "timedelta": arrow.duration("us"),
         "datetime": arrow.timestamp("us"),
         _AWARE: arrow.timestamp("us", "UTC"),
+        _NANO: arrow.timestamp("ns"),
+        _AWARE_NANO: arrow.timestamp("ns", "UTC"),
     }[str(kind)]
