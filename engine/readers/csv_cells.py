@@ -21,6 +21,7 @@ _MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none", "nan", "-", "\\n"
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
 _NUMBER_TYPES, _DATE_TYPES = (int, float, Decimal), (date, datetime)
+_PAST_MICROSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
 # Where commas separate the cells, a dot is the decimal mark unless the first rows show otherwise.
 _ROWS_TO_DOUBT_A_DOT = 1000
 
@@ -141,6 +142,11 @@ class Cells:
                 found = datetime.strptime(text, self._date_format)
             except ValueError:
                 raise BadCell(f"does not fit the date_format {self._date_format!r}") from None
+        elif _PAST_MICROSECONDS.search(text):
+            raise BadCell(
+                "is finer than the microseconds of a datetime. Read the column as str, or by "
+                "datetime.fromisoformat to drop the rest"
+            )
         else:
             found = self._moment(text)
         if kind is date and found.time() != time():

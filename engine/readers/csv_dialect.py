@@ -41,14 +41,17 @@ class Dialect(NamedTuple):
         text = "".join(lines)
         if self.has_escapes and "\\" in text:
             text = self.quoted_cells.sub(_with_doubled_quotes, text)
-        elif not self.is_spaced and ' "' in text and self._has_spaces_before_a_cell(text):
+        elif not self.is_spaced and ' "' in text and not self.is_tidy(text):
             text = self.quoted_cells.sub(r'"\g<inside>\g<closing>', text)
         else:
             return lines
         return io.StringIO(text, newline="").readlines()
 
-    def _has_spaces_before_a_cell(self, text: str) -> bool:
-        return re.search(rf' (?<![^{self.cell_ends}] ) *+"', text) is not None
+    def is_tidy(self, text: str) -> bool:
+        """A quick test that most files pass: all quoted cells lie right between separators."""
+        ends = self.cell_ends
+        cell = rf'(?<![^{ends}])"{self.inside_quotes}"(?=[{ends}])'
+        return re.fullmatch(rf'(?:[^"]*+{cell})*+[^"]*+', text) is not None
 
 
 def _with_doubled_quotes(cell: re.Match[str]) -> str:

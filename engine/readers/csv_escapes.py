@@ -31,7 +31,8 @@ class EscapeWatch:
         ends, inside = dialect.cell_ends, dialect.inside_quotes
         self._sound_cells = re.compile(rf'(?:(?: *+"{inside}" *+|[^"{ends}]*+)[{ends}])*+')
         self._cell = re.compile(rf'(?P<quoted> *+"{inside}")?[^{ends}]*+.?', re.DOTALL)
-        self._ending_a_cell = re.compile(rf'\\"(?=[{ends}])')
+        # It ends a cell, and the next quote does not come straight after a separator.
+        self._doubtful_quote = re.compile(rf'\\"(?=[{ends}][^"]*+(?:\Z|(?<![{ends}])"))')
         self._stray_quote = re.compile(rf'\\"|[^{ends} ] *+"[{ends}]')
         self.open_since: int | None = None
 
@@ -42,11 +43,15 @@ class EscapeWatch:
             return
         if (at := self._sparks_escape(text) if self._is_sparks else self._misfit(text)) is not None:
             raise self._error(first_line + line_ends_in(text[:at]))
-        for ending in self._ending_a_cell.finditer(text):
+        for ending in self._doubtful_quote.finditer(text):
             if (quote := text.find('"', ending.end())) < 0:
                 self.open_since = first_line + line_ends_in(text[: ending.start()])
             elif self._is_stray(text[ending.end() : quote + 2]):
                 raise self._error(first_line + line_ends_in(text[: ending.start()]))
+
+    def is_sound(self, lines: list[str]) -> bool:
+        """Whether every quote is in place, if backslashes mean nothing."""
+        return self._sound_cells.fullmatch("".join(lines)) is not None
 
     def check_next_quote(self, text: str) -> None:
         if self.open_since is not None and (quote := text.find('"')) >= 0:
@@ -64,7 +69,7 @@ class EscapeWatch:
 
     def _misfit(self, text: str) -> int | None:
         """Where a cell with unsound quotes begins, if it or its line has a \\" by then."""
-        start = 0
+        start = len(text) if self._dialect.is_tidy(text) else 0
         while (sound := self._sound_cells.match(text, start)) and sound.end() < len(text):
             cell = self._cell.match(text, sound.end())
             assert cell is not None

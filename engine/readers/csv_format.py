@@ -118,8 +118,7 @@ class Csv(InputFormat):
             )
         except Unclear as unclear:
             _check_valid(head, text, reading)
-            self._check_escapes(head, None, reading)
-            may_be_escaped = self.escape is None and ESCAPED_QUOTE in "".join(head)
+            may_be_escaped = self._check_escapes(head, None, reading)
             problem = unclear.problem + f". {WHICH_ESCAPE}" * may_be_escaped
             raise reading.error(unclear.line, problem) from None
         _check_valid(head[: layout.lines_above] if layout else head, text, reading)
@@ -132,11 +131,21 @@ class Csv(InputFormat):
             reading.pass_over(len(head))
         return layout
 
-    def _check_escapes(self, head: list[str], found: str | None, reading: Reading) -> None:
-        """Escapes that are taken for quotes can hide the true delimiter and the true header."""
-        if self.escape is None and ESCAPED_QUOTE in "".join(head):
-            for delimiter in found or self.delimiter or DELIMITERS:
-                EscapeWatch(reading, delimiter).check(whole_records(head, Dialect(delimiter)), 1)
+    def _check_escapes(self, head: list[str], found: str | None, reading: Reading) -> bool:
+        """Escapes that are taken for quotes can hide the true delimiter and the true header.
+
+        Raises if they show, and returns whether there may still be some.
+        """
+        if self.escape is not None or ESCAPED_QUOTE not in "".join(head):
+            return False
+        watches = {
+            mark: EscapeWatch(reading, mark) for mark in found or self.delimiter or DELIMITERS
+        }
+        if any(watch.is_sound(head) for watch in watches.values()):
+            return False
+        for mark, watch in watches.items():
+            watch.check(whole_records(head, Dialect(mark)), 1)
+        return True
 
     def _check_has_header(self, layout: Layout, reading: Reading) -> None:
         is_presumed = self.header and not (self.header_line or self.columns)

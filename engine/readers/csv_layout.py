@@ -179,7 +179,8 @@ class _Sample:
             # The cells of a sole column may hold any separator, but commas only as in prose.
             is_bare = self._delimiter == "," and len(self.rows[0]) == 1
             is_phrase = self._delimiter != "|" and " " in self.rows[0][0].strip()
-            is_title = (is_bare or is_phrase) and not self._is_prose(index)
+            is_title = is_bare or (is_phrase and self._may_head_a_table(index))
+            is_title = is_title and not self._is_prose(index)
             is_clear = heads_numbers or is_set_off or is_title
         if is_clear and not any(map(_is_number, self.rows[index])):
             return None
@@ -201,8 +202,16 @@ class _Sample:
     def _is_prose(self, index: int) -> bool:
         return f"{self._delimiter} " in self._lines[self._spans[index][0] - 1]
 
+    def _may_head_a_table(self, index: int) -> bool:
+        """Not if it is one of a sole column's values, which recur and vary in their separators."""
+        names, *body = self.rows[index:]
+        is_even = all(len(row) > 1 for row in body)
+        return is_even and not any(row[at] == names[at] for row in body for at in (0, 1))
+
     def _has_gap_above(self, index: int) -> bool:
-        return self._spans[index][0] > self._spans[index - 1][1] + 1
+        """A line of "" is none: it is how a sole column has an empty value."""
+        between = self._lines[self._spans[index - 1][1] : self._spans[index][0] - 1]
+        return any(line.strip() != '""' for line in between)
 
     def _heads_numbers(self, index: int) -> bool:
         names, *body = self.rows[index:]

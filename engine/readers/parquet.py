@@ -159,12 +159,17 @@ def _index_in(schema: Any, rows: int) -> _Outside:
 
 
 def _dicts(batch: Any, file: InputFile) -> list[Any]:
+    arrow = importlib.import_module("pyarrow")
     try:
+        for column in batch.columns:
+            if column.type == arrow.time64("ns"):
+                column.cast(arrow.time64("us"))  # fails where to_pylist might drop digits
         return list(batch.to_pylist())
     except (ValueError, OverflowError) as error:
         raise InputError(
             f"{file.source} has a value that Python's own types cannot hold ({error}). "
-            "Leave its column out, or use Parquet(batches=True), or declare pandas"
+            "Leave its column out, or use Parquet(batches=True). "
+            "For a timestamp's nanoseconds, it is enough to declare pandas"
         ) from None
 
 

@@ -1,9 +1,11 @@
+import json
 import os
 import threading
 from pathlib import Path
 
 import pytest
 
+from cartwheel import Csv, JsonLines, Plugin
 from cartwheel.client.inputs import InputLister
 from cartwheel.model.failures import Refused
 from tests.harness import WORDCOUNT
@@ -57,3 +59,17 @@ def test_inputs_that_give_nothing_to_read_are_refused(given, message):
     os.symlink("nowhere", "broken/link")
     with pytest.raises(Refused, match=message):
         sources(given)
+
+
+@pytest.mark.parametrize(
+    ("format", "head", "bad"),
+    [
+        (Csv({"n": int}), "n,t\n1,a\n", '0,"x,""\ny"'),
+        (Csv({"n": int}), "n,t\n1,a\n", '"?","x,""\ny"'),
+        (JsonLines(), '{"n":1}\n', '{"n":0,"t":null}'),
+    ],
+)
+def test_a_reject_keeps_the_text_that_it_was_parsed_from(inline, write, format, head, bad):
+    job = Plugin(lambda _, row: [(1 / row["n"], 1)], None, input=format)
+    summary = inline.submit(job, write("in", f"{head}{bad}\n"), skip_bad=1)
+    assert json.loads(Path(summary.rejects).read_text())["text"] == bad

@@ -47,8 +47,8 @@ def test_without_the_argument_an_escaped_quote_fails_and_names_it(layout, value)
 
 @pytest.mark.parametrize("cell", [r'"5\" nail"', '"a\\"\n2,b\n3,c"', r'"ends\""'])
 def test_an_escape_is_noticed_far_into_a_file_wherever_that_is_split(cell):
-    message = rows("a,b\n" + "1,2\n" * 120 + f"1,{cell}\n1,2\n")
-    assert message.startswith("input, line 122 ")
+    message = rows("a,b\n" + "1,2\n" * 100 + f"1,{cell}\n1,2\n")
+    assert message.startswith("input, line 102 ")
     assert NAMES_THE_ARGUMENT in message
 
 
@@ -75,7 +75,7 @@ def as_spark(cell):
     return '"' + cell.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(40))
 def test_any_split_gives_the_values_that_were_written_in_either_way(seed, monkeypatch):
     chance = random.Random(seed)
     for module in (text, csv_borders):

@@ -92,3 +92,9 @@ def test_an_index_that_pandas_keeps_only_as_a_range_is_a_column():
     assert rows(file) == frame.reset_index().to_dict("records")
     assert rows(file, ["id"]) == [{"id": 10}, {"id": 20}, {"id": 30}]
     assert rows(described(frame.rename_axis(None).to_parquet())) == [{"v": v} for v in "abc"]
+
+
+def test_a_time_of_day_does_not_lose_its_nanoseconds():
+    file = described(packed(pa.table({"t": pa.array([1500], pa.time64("ns"))})))
+    with pytest.raises(InputError, match="Python's own types cannot hold"):
+        read(cut(file), Parquet())
