@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from cartwheel.model.files import Compression, Destination, InputFile, LocalFiles
@@ -20,6 +20,7 @@ SOLE_INPUT = ""
 # The package that holds the side files, and a link to it in each process's working directory
 SIDE_FILES = "cartwheel_side_files"
 JOB_ID = r"\d{8}-\d{6}-[0-9a-f]{12}"
+_OUTPUTS_NAMED = 20
 
 
 def new_job_id() -> str:
@@ -74,7 +75,10 @@ class Origin:
 
 @message
 class JobRequest(Arguments):
-    """`side_files` maps each path that an option names to where the job's processes find it."""
+    """`side_files` maps each path that an option names to where the job's processes find it.
+
+    `earlier_outputs` are the named outputs that its destination held when it was submitted.
+    """
 
     id: str
     name: str
@@ -85,3 +89,15 @@ class JobRequest(Arguments):
     upload_bytes: int = 0
     is_resumed: bool = False
     potential_slots: int = 0
+    earlier_outputs: tuple[str, ...] = ()
+
+
+def objection_to_replacing(earlier: Iterable[str], written: Iterable[str]) -> str | None:
+    """`--overwrite` replaces a named output only by one of the same name."""
+    if not (lost := sorted(set(earlier) - set(written))):
+        return None
+    more = [f"{len(lost) - _OUTPUTS_NAMED:,} more"] * (len(lost) > _OUTPUTS_NAMED)
+    return (
+        f"the output folder holds {', '.join(lost[:_OUTPUTS_NAMED] + more)}, which this job does "
+        "not write, so it is not replaced. Delete what you no longer want, or choose another output"
+    )

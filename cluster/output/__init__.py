@@ -4,7 +4,7 @@ Attempts put parts under their own names into a hidden staging folder beside the
 the client makes. Its name is a secret of the job, so whoever finds it has proved that they see the
 client's disk. Whoever publishes, the master or else the client, first fetches the parts that their
 workers could not put there. Every step may be repeated, so a publisher that is killed is simply
-followed by another.
+followed by another. Those of different jobs take turns.
 """
 
 from cartwheel.cluster.output.disk import DiskPublication, DiskStaging

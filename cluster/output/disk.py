@@ -1,25 +1,39 @@
 """On a disk, one rename makes the new output appear.
 
-A publisher works in a folder of its own inside the staging folder, and an old output is moved there
-too. Its successor renames that folder, so if it was only frozen, nothing that it tries will work.
+A draft is a folder that has:
+
+    gate/new    the new output, until it is published or the draft is closed
+    gate/old    the old output, moved aside
+    gate/turn   the folder with its ticket, until that takes the turn
+    unused      the new output, if the draft was closed first
+    replaced    the old output, if it was not
+
+The destination is renamed only to and from `gate`, which closing removes.
 """
 
+import errno
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 from cartwheel.cluster.folders import sync
-from cartwheel.cluster.output.manifest import MANIFEST, lay_out, read_manifest
-from cartwheel.cluster.output.publication import Publication
+from cartwheel.cluster.output.contents import listed_among, outputs_among
+from cartwheel.cluster.output.manifest import MANIFEST, lay_out
+from cartwheel.cluster.output.publication import DRAFT, WITHDRAWN, Publication
+from cartwheel.cluster.output.turns import Ticket, turn_folder, wait_for_turn
 from cartwheel.model.delivery import Delivery, Part
 from cartwheel.model.failures import Refused
-from cartwheel.model.files import Destination, InputFile, is_url
-from cartwheel.model.limits import MiB
+from cartwheel.model.files import STAGING_PREFIX, Destination, InputFile, is_url
+from cartwheel.model.limits import LIMITS, MiB
+from cartwheel.model.request import objection_to_replacing
 
-_PUBLISHER, _NEW, _NEW_INODE, _OLD = "publisher-", "new", "new-inode", "old"
+_GATE, _NEW, _OLD, _OFFER = "gate", "gate/new", "gate/old", "gate/turn"
+_UNUSED, _REPLACED = "unused", "replaced"
+_NOT_EMPTY = (errno.ENOTEMPTY, errno.EEXIST)
 
 
 class DiskStaging:
@@ -28,6 +42,7 @@ class DiskStaging:
 
     def make(self) -> None:
         self.folder.mkdir(exist_ok=True)
+        (self.folder / WITHDRAWN).unlink(missing_ok=True)  # for a resume
 
     def is_reachable(self) -> bool:
         """Only for its owner, who must end up owning the output."""
@@ -60,6 +75,7 @@ class DiskPublication(Publication):
     def __init__(self, job: str, destination: Destination, suffix: str) -> None:
         super().__init__(job, destination, suffix)
         self._path, self.staging = Path(destination.path), DiskStaging(destination.staging)
+        self._turn = self._path.parent / turn_folder(self._path.name)
 
     def missing(self, delivery: Delivery) -> list[Part]:
         first, missing = next(delivery.parts()), super().missing(delivery)
@@ -67,77 +83,149 @@ class DiskPublication(Publication):
         return missing[1:] if is_joined and not self._destination.is_folder else missing
 
     def is_published(self) -> bool:
-        return any(map(self._has_published, self.staging.folder.glob(f"{_PUBLISHER}*")))
+        return any(self._has_published(self.staging.folder / draft) for draft in self._drafts())
 
-    def _has_published(self, work: Path) -> bool:
-        with suppress(OSError):
-            return (work / _NEW_INODE).read_text() == str(self._path.lstat().st_ino)
+    def _has_published(self, draft: Path) -> bool:
+        for new in (draft / _NEW, draft / _UNUSED):
+            with suppress(FileNotFoundError):
+                return self._is_linked(new.lstat())
+        return draft.exists()
+
+    def _is_linked(self, new: os.stat_result) -> bool:
+        """A file that replaces nothing is published by a link."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return os.path.samestat(new, self._path.lstat())
         return False
 
-    def settle(self) -> None:
+    def _drafts(self) -> list[str]:
+        with suppress(FileNotFoundError):
+            if self.staging.is_reachable():
+                return [name for name in os.listdir(self.staging.folder) if name.startswith(DRAFT)]
+        return []
+
+    def _bar_drafts(self) -> None:
+        with suppress(OSError):  # a disk that has no room for this has none for a draft
+            if self.staging.is_reachable():
+                (self.staging.folder / WITHDRAWN).touch()
+
+    def _takes_drafts(self) -> bool:
+        return not (self.staging.folder / WITHDRAWN).exists()
+
+    def _remove_staging(self) -> None:
         # Renamed first, so that a late attempt or publisher has nowhere to write.
         ending = self.staging.folder.with_name(f"{self.staging.folder.name}-ending")
         for rename in (False, True):
             with suppress(OSError):
                 if rename and self.staging.is_reachable():
+                    # Where version 0.1.0 kept the old output while it published
+                    for old in self.staging.folder.glob("publisher-*/old"):
+                        if old.with_name("new").exists():
+                            self._put_back(old)
                     self.staging.folder.rename(ending)
-                if not DiskStaging(str(ending)).is_reachable():
-                    continue
-                for work in ending.glob(f"{_PUBLISHER}*"):
-                    self._dispose_of_old(work)
-                shutil.rmtree(ending)
+                if DiskStaging(str(ending)).is_reachable():
+                    shutil.rmtree(ending)
 
-    def _dispose_of_old(self, work: Path) -> None:
-        if not (old := work / _OLD).exists():
-            return
-        if self._has_published(work):
-            listed = _listed_in(old)
-            # Longer names first, so a folder follows its files. The manifest goes last.
-            for name in sorted(
-                listed, key=lambda name: (name != MANIFEST, len(name)), reverse=True
-            ):
-                with suppress(OSError):
-                    if ".." not in Path(name).parts and not os.path.isabs(name):
-                        (os.rmdir if name.endswith("/") else os.unlink)(old / name)
-            if not any(old.iterdir()):
-                return
-        is_vacant = not os.path.lexists(self._path)
-        old.rename(self._path if is_vacant else f"{self._path}.replaced-by-{self._job}")
-
-    def _publish(self, delivery: Delivery, inputs: Iterable[InputFile]) -> None:
-        work = self._take_over(delivery.epoch)
-        if self._has_published(work):
-            return
-        self._dispose_of_old(work)
-        (work / _NEW_INODE).unlink(missing_ok=True)
-        if (new := work / _NEW).is_dir():
-            shutil.rmtree(new)
-        new.unlink(missing_ok=True)
+    def _make(self, draft: str, delivery: Delivery) -> None:
+        (unfinished := self.staging.folder / f"unfinished-{draft}").mkdir()
+        (unfinished / _GATE).mkdir()
         if self._destination.is_folder:
-            self._gather(delivery, new)
+            self._gather(delivery, unfinished / _NEW)
         else:
-            self._join(list(delivery.parts()), new)
-        _write(work / _NEW_INODE, str(new.stat().st_ino).encode())
+            self._join(list(delivery.parts()), unfinished / _NEW)
+        sync(unfinished / _GATE)  # without `new`, the draft would pass for published
+        unfinished.rename(self.staging.folder / draft)
+
+    def _commit(self, draft: str, delivery: Delivery, inputs: Sequence[InputFile]) -> None:
+        new, old = (self.staging.folder / draft / name for name in (_NEW, _OLD))
         # Missing parents are made only now, so that a failed job leaves none behind.
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        # Checked again, because the job may have taken hours.
-        if self._replaced(inputs) is None:
-            self._create(new)
-        else:
-            shutil.copymode(self._path, new)  # a private output stays private
-            if self._destination.is_folder:
-                self._path.rename(work / _OLD)
-            new.replace(self._path)
+        try:
+            wait_for_turn(lambda: self._take_turn(draft), self._tickets, self._evict)
+            if self._replaced_by(delivery, inputs) is None:
+                self._create(new)
+            else:
+                shutil.copymode(self._path, new)  # a private output stays private
+                if self._destination.is_folder:
+                    self._path.rename(old)
+                    self._check_moved(old, delivery)
+                new.replace(self._path)
+        except FileNotFoundError:
+            if not new.exists():
+                raise self._lost_its_turn() from None
+            raise
         sync(self._path.parent)
 
-    def _take_over(self, epoch: int) -> Path:
-        work = self.staging.folder / f"{_PUBLISHER}{epoch}"
-        for earlier in self.staging.folder.glob(f"{_PUBLISHER}*"):
-            if int(earlier.name.removeprefix(_PUBLISHER)) > epoch:
-                raise Refused("a later master has taken over")
-            earlier.rename(work)
-        work.mkdir(exist_ok=True)
-        return work
+    def _check_moved(self, old: Path, delivery: Delivery) -> None:
+        """Only now can nothing more be added to it."""
+        earlier = outputs_among(self._contents_of(old))
+        if objection := objection_to_replacing(earlier, (out.name for out in delivery.outputs)):
+            raise Refused(objection)
+
+    def _take_turn(self, draft: str) -> Ticket | None:
+        """A folder can be renamed onto another only if that is empty."""
+        ticket, offer = Ticket.new(self._job, draft), self.staging.folder / draft / _OFFER
+        offer.mkdir()
+        (offer / str(ticket)).touch()
+        try:
+            offer.rename(self._turn)
+        except OSError as error:
+            shutil.rmtree(offer)
+            if error.errno in _NOT_EMPTY:
+                return None
+            raise
+        return ticket
+
+    def _tickets(self) -> list[Ticket]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return list(map(Ticket.named, os.listdir(self._turn)))
+        return []
+
+    def _evict(self, ticket: Ticket) -> None:
+        for folder in self._path.parents:
+            if (draft := folder / f"{STAGING_PREFIX}{ticket.job}" / ticket.draft).exists():
+                theirs = replace(self._destination, staging=str(draft.parent))
+                DiskPublication(ticket.job, theirs, self._suffix)._shut(draft)
+        (self._turn / str(ticket)).unlink(missing_ok=True)
+
+    def _close(self, draft: str) -> None:
+        self._shut(self.staging.folder / draft)
+        for ticket in self._tickets():
+            if (ticket.job, ticket.draft) == (self._job, draft):
+                (self._turn / str(ticket)).unlink(missing_ok=True)
+        with suppress(OSError):  # unless another has taken it
+            self._turn.rmdir()
+
+    def _shut(self, draft: Path) -> None:
+        with suppress(FileNotFoundError):
+            (draft / _NEW).rename(draft / _UNUSED)
+        with suppress(FileNotFoundError):
+            if self._is_linked((draft / _UNUSED).lstat()):
+                (draft / _UNUSED).unlink()
+        # Until the gate has gone, its publisher may still move the old output in, or take the turn.
+        for tries_left in reversed(range(LIMITS.storage_tries)):
+            if not (draft / _GATE).exists():
+                return
+            with suppress(FileNotFoundError):
+                if (draft / _UNUSED).exists():
+                    self._put_back(draft / _OLD)
+                else:
+                    (draft / _OLD).rename(draft / _REPLACED)
+            with suppress(FileNotFoundError):
+                (draft / _OFFER).rename(draft / f"turn-{os.urandom(4).hex()}")
+            try:
+                (draft / _GATE).rmdir()
+            except OSError as error:
+                if not tries_left or error.errno not in (*_NOT_EMPTY, errno.ENOENT):
+                    raise
+
+    def _put_back(self, old: Path) -> None:
+        try:
+            old.rename(self._path)
+        except OSError as error:
+            if error.errno not in (*_NOT_EMPTY, errno.ENOTDIR):
+                raise
+            # Another program has made something there meanwhile, and neither may be lost.
+            old.rename(f"{self._path}.replaced-by-{self._job}")
 
     def _gather(self, delivery: Delivery, new: Path) -> None:
         suffix = self._suffix
@@ -162,7 +250,7 @@ class DiskPublication(Publication):
         sync(new)
 
     def _create(self, new: Path) -> None:
-        """A link, unlike a rename, fails if another job has just published a file there."""
+        """A link, unlike a rename, fails if another program has just made a file there."""
         try:
             os.link(new, self._path)
         except FileExistsError:
@@ -170,23 +258,56 @@ class DiskPublication(Publication):
         except OSError:  # a folder, which renames only onto nothing; or a disk without links
             new.rename(self._path)
 
-    def _replaced(self, inputs: Iterable[InputFile]) -> set[str] | None:
+    def _replaced(self, inputs: Sequence[InputFile]) -> set[str] | None:
+        """If a rival replaces the folder meanwhile, this would see some of each."""
+        while seen := self._identity():
+            try:
+                return self._replaceable(inputs)
+            except (Refused, OSError):
+                if self._identity() == seen:
+                    raise
+        return None
+
+    def _identity(self) -> tuple[int, int] | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = self._path.lstat()
+            return status.st_ino, status.st_ctime_ns
+        return None
+
+    def _replaceable(self, inputs: Sequence[InputFile]) -> set[str]:
         path = self._path
-        if not os.path.lexists(path):
-            return None
         self._refuse_replacing(inputs)
         if not (path.is_dir() if self._destination.is_folder else path.is_file()):
             raise self._is_another_kind()
         if not self._destination.overwrite:
             raise self._exists()
-        listed = _listed_in(path)
-        for file in path.rglob("*"):
-            name = str(file.relative_to(path))
-            if file.is_symlink() or (f"{name}/" if file.is_dir() else name) not in listed:
-                raise self._holds_a_stranger(name)
-        return listed
+        if self._destination.is_folder:
+            return self._contents_of(path)
+        with suppress(OSError):
+            if path.name in listed_among([MANIFEST], lambda n: path.with_name(n).read_bytes()):
+                raise self._is_part_of_another()
+        return set()
 
-    def _refuse_replacing(self, inputs: Iterable[InputFile]) -> None:
+    def _contents_of(self, folder: Path) -> set[str]:
+        """Raises Refused unless jobs wrote all of it."""
+        names: set[str] = set()
+        pending = [""]
+        while pending:
+            with os.scandir(folder / (inner := pending.pop())) as entries:
+                for entry in entries:
+                    if entry.is_symlink() or entry.name.startswith(STAGING_PREFIX):
+                        raise self._holds_a_stranger(inner + entry.name)
+                    names.add(name := inner + entry.name + "/" * entry.is_dir())
+                    if entry.is_dir():
+                        pending.append(name)
+            # Before a walk through all of somebody's home
+            if names and MANIFEST not in names:
+                raise self._holds_a_stranger(min(names).rstrip("/"))
+        if strangers := names - listed_among(names, lambda name: (folder / name).read_bytes()):
+            raise self._holds_a_stranger(min(strangers).rstrip("/"))
+        return names
+
+    def _refuse_replacing(self, inputs: Sequence[InputFile]) -> None:
         # By inode, so that no other spelling of the path gets past.
         target = self._path.stat()
         checked: set[str] = set()
@@ -198,12 +319,6 @@ class DiskPublication(Publication):
                     if os.path.samestat(os.stat(path), target):
                         raise self._is_an_input(file)
                 path = os.path.dirname(path)
-
-
-def _listed_in(folder: Path) -> set[str]:
-    with suppress(OSError):
-        return read_manifest((folder / MANIFEST).read_bytes())[1]
-    return set()
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

@@ -1,33 +1,44 @@
 """An object store cannot rename. A file is one write, and for a folder the manifest decides.
 
-Parts carry their job's id, so the new ones lie beside the old until the manifest is replaced. What
-is then left to do is noted in the staging folder beforehand.
+Parts carry their job's id, so the new ones lie beside the old until the manifest is replaced. A
+draft is a note of what is to be done, and a source for the file or for each manifest. Those reach
+the destination by a copy within the store, since that, unlike a write, can be stopped by others.
 """
 
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 from cartwheel.cluster import remote
+from cartwheel.cluster.output.contents import listed_among
 from cartwheel.cluster.output.manifest import MANIFEST, PART_OF_A_JOB, lay_out, read_manifest
-from cartwheel.cluster.output.publication import Publication
+from cartwheel.cluster.output.publication import DRAFT, WITHDRAWN, Publication
+from cartwheel.cluster.output.turns import Ticket, turn_folder, wait_for_turn
 from cartwheel.model import wire
-from cartwheel.model.delivery import Delivery
+from cartwheel.model.delivery import Delivery, Part
 from cartwheel.model.files import STAGING_PREFIX, Destination, InputFile
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, MiB
 
-_CLAIM, _INTENT = "claim", "intent"
+# In the staging folder. The notes have their own, which is quick to list.
+_CLAIM, _COPYING, _NOTES = "claim", "copying", "notes"
+# Begins the name of a note that a draft has been published
+_PUBLISHED = "published-"
+_SLOWEST_COPY_BYTES_PER_S = 20 * MiB
 
 
 @wire.message
 class Intent:
-    """For a folder: its new parts and manifests, and what they replace. For a file: its size."""
+    """A draft's note. `manifests` are a folder's, and `size` is of the first, or of the file.
 
-    parts: tuple[str, ...] = ()
-    manifests: dict[str, bytes] | None = None
-    replaced: tuple[str, ...] = ()
+    The rest is added once it has the turn.
+    """
+
     size: int = 0
+    manifests: tuple[str, ...] = ()
+    ticket: str | None = None
+    replaced: tuple[str, ...] = ()
     replaced_version: str | None = None
 
 
@@ -37,6 +48,7 @@ class ObjectStaging:
 
     def make(self) -> None:
         remote.write(f"{self.url}/{_CLAIM}", b"")
+        remote.remove(f"{self.url}/{WITHDRAWN}")  # for a resume
 
     def is_reachable(self) -> bool:
         with suppress(OSError):
@@ -44,15 +56,30 @@ class ObjectStaging:
         return False
 
     def add(self, file: Path) -> None:
-        remote.upload(file, url := f"{self.url}/{file.name}")
-        if not self.is_reachable():  # the job has ended meanwhile
-            remote.remove(url)
+        with self.adding(file.name) as url:
+            remote.upload(file, url)
 
     def sizes(self) -> dict[str, int]:
         return {name: entry.size for name, entry in remote.files_under(self.url).items()}
 
-    def receiving(self, name: str) -> AbstractContextManager[BinaryIO]:
-        return remote.writing(f"{self.url}/{name}")
+    @contextmanager
+    def receiving(self, name: str) -> Iterator[BinaryIO]:
+        with self.adding(name) as url, remote.writing(url) as file:
+            yield file
+
+    @contextmanager
+    def adding(self, name: str) -> Iterator[str]:
+        """What is written at that URL goes again, if the job has ended meanwhile."""
+        yield (url := f"{self.url}/{name}")
+        if remote.stat(f"{self.url}/{_CLAIM}") is None:
+            remote.remove(url)
+
+    def write(self, name: str, data: bytes) -> None:
+        with self.adding(name) as url:
+            remote.write(url, data)
+
+    def has(self, name: str) -> bool:
+        return remote.stat(f"{self.url}/{name}") is not None
 
 
 class ObjectPublication(Publication):
@@ -61,81 +88,157 @@ class ObjectPublication(Publication):
     def __init__(self, job: str, destination: Destination, suffix: str) -> None:
         super().__init__(job, destination, suffix)
         self._url, self.staging = destination.path, ObjectStaging(destination.staging)
-        self._intent_url = f"{destination.staging}/{_INTENT}"
+        self._beside = destination.staging.rpartition("/")[0]
+        name = self._url.removeprefix(self._beside).lstrip("/")
+        self._turn = f"{self._beside}/{turn_folder(name)}"
 
     def is_published(self) -> bool:
-        if self._destination.is_folder:
-            return self._manifest()[0] == self._job
-        intent, found = self._intent(), remote.stat(self._url)
-        if intent is None or found is None:
+        intents = filter(None, map(self._intent, self._drafts()))
+        return any(map(self._has_landed, intents)) or bool(self._notes(_PUBLISHED))
+
+    def _has_landed(self, intent: Intent) -> bool:
+        """Known for as long as it has the turn. Whoever ends that leaves a note."""
+        found = remote.stat(self._target(intent)) if intent.ticket else None
+        if not found or found.size != intent.size or found.version == intent.replaced_version:
             return False
-        return found.size == intent.size and found.version != intent.replaced_version
+        if intent.manifests and self._manifest()[0] != self._job:
+            return False
+        return remote.stat(f"{self._turn}/{intent.ticket}") is not None
 
-    def settle(self) -> None:
-        with suppress(OSError):
-            # Without its claim, no attempt adds to it.
-            remote.remove(f"{self.staging.url}/{_CLAIM}")
-            if (intent := self._intent()) and intent.manifests:
-                spare = set(intent.parts)
-                if self.is_published():
-                    for name in intent.manifests.keys() - {MANIFEST}:
-                        remote.write(f"{self._url}/{name}", intent.manifests[name])
-                    spare = set(intent.replaced) - set(intent.manifests)
-                remote.each(remote.remove, [f"{self._url}/{name}" for name in sorted(spare)])
-            remote.remove_under(self.staging.url)
+    def _target(self, intent: Intent) -> str:
+        return f"{self._url}/{MANIFEST}" if intent.manifests else self._url
 
-    def _publish(self, delivery: Delivery, inputs: Iterable[InputFile]) -> None:
-        if not self._destination.is_folder:
-            self._replaced(inputs)
-            return self._join(delivery)
+    def _drafts(self) -> list[str]:
+        return self._notes(DRAFT)
+
+    def _notes(self, beginning: str) -> list[str]:
+        names = remote.files_under(f"{self.staging.url}/{_NOTES}")
+        return [name for name in names if name.startswith(beginning)]
+
+    def _bar_drafts(self) -> None:
+        if self.staging.has(_CLAIM):
+            self.staging.write(WITHDRAWN, b"")
+
+    def _takes_drafts(self) -> bool:
+        return not self.staging.has(WITHDRAWN) and self.staging.has(_CLAIM)
+
+    def _remove_staging(self) -> None:
+        # Without its claim nothing is added to it, and without its parts nothing is copied from it.
+        remote.remove(f"{self.staging.url}/{_CLAIM}")
+        names = self.staging.sizes().keys()
+        self._remove(self.staging.url, names - {_COPYING})
+        if _COPYING in names:
+            if self._manifest()[0] != self._job:
+                found = filter(PART_OF_A_JOB.fullmatch, remote.files_under(self._url))
+                self._remove(self._url, (name for name in found if f"-{self._job}." in name))
+            remote.remove(f"{self.staging.url}/{_COPYING}")
+
+    def _make(self, draft: str, delivery: Delivery) -> None:
+        parts = list(delivery.parts())
+        if self._destination.is_folder:
+            manifests = self._lay_out(delivery)[1]
+            sources = [(_source(draft, n), data) for n, data in enumerate(manifests.values())]
+            remote.each(lambda source: self.staging.write(*source), sources)
+            intent = Intent(len(manifests[MANIFEST]), tuple(manifests))
+        else:
+            with self.staging.adding(_source(draft, 0)) as url:
+                self._join(parts, url)
+            intent = Intent(sum(part.size for part in parts))
+        self.staging.write(f"{_NOTES}/{draft}", wire.encode(intent))
+
+    def _lay_out(self, delivery: Delivery) -> tuple[dict[str, Part], dict[str, bytes]]:
         ending = f"{self._job}.{self._suffix}"
-        parts, manifests = lay_out(
-            delivery, self._job, self._suffix, lambda n: f"part-{n:05}-{ending}"
-        )
-        remote.write(self._intent_url, wire.encode(Intent(tuple(parts), manifests)))
-        remote.each(
-            lambda name: remote.copy(
-                f"{self.staging.url}/{parts[name].name}", f"{self._url}/{name}"
-            ),
-            parts,
-        )
-        replaced = self._replaced(inputs)
-        intent = Intent(tuple(parts), manifests, tuple(set(replaced or ()) - set(parts)))
-        remote.write(self._intent_url, wire.encode(intent))
-        try:
-            is_there = MANIFEST in (replaced or ())
-            return remote.write(f"{self._url}/{MANIFEST}", manifests[MANIFEST], replace=is_there)
-        except FileExistsError:
-            raise self._exists() from None
+        return lay_out(delivery, self._job, self._suffix, lambda n: f"part-{n:05}-{ending}")
 
-    def _join(self, delivery: Delivery) -> None:
-        parts, old = list(delivery.parts()), remote.stat(self._url)
-        intent = Intent(
-            size=sum(p.size for p in parts), replaced_version=old.version if old else None
-        )
-        remote.write(self._intent_url, wire.encode(intent))
+    def _join(self, parts: Sequence[Part], url: str) -> None:
         if len(parts) == 1:
-            return remote.copy(f"{self.staging.url}/{parts[0].name}", self._url)
+            return remote.copy(f"{self.staging.url}/{parts[0].name}", url)
         step = LIMITS.blocks_ahead * LIMITS.block_bytes
-        with remote.writing(self._url) as whole:
+        with remote.writing(url) as whole:
             for part in parts:
                 for start in range(0, part.size, step):
                     end = min(start + step, part.size)
                     whole.write(remote.read(f"{self.staging.url}/{part.name}", start, end))
         return None
 
-    def _replaced(self, inputs: Iterable[InputFile]) -> set[str] | None:
+    def _commit(self, draft: str, delivery: Delivery, inputs: Sequence[InputFile]) -> None:
+        if (intent := self._intent(draft)) is None:
+            raise self._lost_its_turn()
+        parts = self._lay_out(delivery)[0] if intent.manifests else {}
+        if parts:
+            self.staging.write(_COPYING, b"")
+        remote.each(
+            lambda name: remote.copy(
+                f"{self.staging.url}/{parts[name].name}", f"{self._url}/{name}"
+            ),
+            parts,
+        )
+        extra_s = intent.size // _SLOWEST_COPY_BYTES_PER_S
+        ticket = wait_for_turn(lambda: self._take_turn(draft, extra_s), self._tickets, self._evict)
+        replaced = self._replaced_by(delivery, inputs) or set()
+        old = remote.stat(self._target(intent))
+        intent = replace(
+            intent,
+            ticket=str(ticket),
+            replaced=tuple(replaced - {*parts, *intent.manifests}),
+            replaced_version=old.version if old else None,
+        )
+        self.staging.write(f"{_NOTES}/{draft}", wire.encode(intent))
+        try:
+            remote.copy(f"{self.staging.url}/{_source(draft, 0)}", self._target(intent))
+        except FileNotFoundError:
+            raise self._lost_its_turn() from None
+        self.staging.write(_published(draft), b"")
+
+    def _take_turn(self, draft: str, extra_s: int) -> Ticket | None:
+        """Of two that both write and then look, at least one sees the other."""
+        ticket = Ticket.new(self._job, draft, extra_s)
+        remote.write(url := f"{self._turn}/{ticket}", b"")
+        if self._tickets() == [ticket]:
+            return ticket
+        remote.remove(url)
+        return None
+
+    def _tickets(self) -> list[Ticket]:
+        return list(map(Ticket.named, remote.files_under(self._turn)))
+
+    def _evict(self, ticket: Ticket) -> None:
+        theirs = replace(self._destination, staging=f"{self._beside}/{STAGING_PREFIX}{ticket.job}")
+        ObjectPublication(ticket.job, theirs, self._suffix)._close(ticket.draft)
+
+    def _close(self, draft: str) -> None:
+        """The note goes last, so that this can be done again after a kill."""
+        staging = self.staging.url
+        remote.remove(f"{staging}/{_source(draft, 0)}")
+        intent = self._intent(draft) or Intent()
+        inner = {_source(draft, n): name for n, name in enumerate(intent.manifests) if n}
+
+        def copy_manifest(source: str) -> None:
+            with suppress(FileNotFoundError):  # another has finished this
+                remote.copy(f"{staging}/{source}", f"{self._url}/{inner[source]}")
+
+        if not self.staging.has(_published(draft)) and self._has_landed(intent):
+            self.staging.write(_published(draft), b"")
+        if is_published := self.staging.has(_published(draft)):
+            remote.each(copy_manifest, inner)
+        self._remove(staging, inner)
+        own = [t for t in self._tickets() if (t.job, t.draft) == (self._job, draft)]
+        self._remove(self._turn, map(str, own))
+        if is_published:
+            self._remove(self._url, intent.replaced)
+        remote.remove(f"{staging}/{_NOTES}/{draft}")
+
+    def _replaced(self, inputs: Sequence[InputFile]) -> set[str] | None:
         entry = remote.stat(self._url)
         # Some tools mark a folder by an empty object of its name.
         is_file = entry is not None and not (self._destination.is_folder and not entry.size)
-        listed = self._manifest()[1]
+        # Listed first, since a rival may publish meanwhile, and its manifest accounts for more.
+        found = remote.files_under(self._url)
+        listed = listed_among(found, lambda name: remote.read(f"{self._url}/{name}"))
         # A part that no manifest lists is of a job that is publishing, or was killed at it.
-        names = {
-            name
-            for name in remote.files_under(self._url)
-            if name in listed
-            or not (PART_OF_A_JOB.fullmatch(name) or name.startswith(STAGING_PREFIX))
-        }
+        names = {name for name in found if name in listed or not PART_OF_A_JOB.fullmatch(name)}
+        if self._url == self._beside:  # a whole bucket
+            names = {name for name in names if not name.startswith(STAGING_PREFIX)}
         if not is_file and not names:
             return None
         for file in inputs:
@@ -145,16 +248,36 @@ class ObjectPublication(Publication):
             raise self._is_another_kind()
         if not self._destination.overwrite:
             raise self._exists()
-        if self._destination.is_folder and (strangers := names - listed):
+        if is_file:
+            self._refuse_replacing_a_part()
+        elif strangers := (names - listed if MANIFEST in names else names):
             raise self._holds_a_stranger(min(strangers))
         return names
+
+    def _refuse_replacing_a_part(self) -> None:
+        folder, _, name = self._url.rpartition("/")
+        with suppress(OSError):
+            if name in listed_among([MANIFEST], lambda other: remote.read(f"{folder}/{other}")):
+                raise self._is_part_of_another()
 
     def _manifest(self) -> tuple[str | None, set[str]]:
         with suppress(FileNotFoundError):
             return read_manifest(remote.read(f"{self._url}/{MANIFEST}"))
         return None, set()
 
-    def _intent(self) -> Intent | None:
+    def _intent(self, draft: str) -> Intent | None:
         with suppress(FileNotFoundError):
-            return wire.decode(remote.read(self._intent_url), Intent)
+            return wire.decode(remote.read(f"{self.staging.url}/{_NOTES}/{draft}"), Intent)
         return None
+
+    @staticmethod
+    def _remove(folder: str, names: Iterable[str]) -> None:
+        remote.each(remote.remove, [f"{folder}/{name}" for name in names])
+
+
+def _published(draft: str) -> str:
+    return f"{_NOTES}/{_PUBLISHED}{draft}"
+
+
+def _source(draft: str, number: int) -> str:
+    return f"source-{number}-of-{draft}"

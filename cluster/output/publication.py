@@ -1,19 +1,30 @@
-"""What publishing is, on a disk or an object store."""
+"""What publishing is, on a disk or an object store.
 
+Each try at it makes a *draft* in the staging folder, and the destination changes only by a rename
+or a copy from there. To *close* a draft is to take that source away, and then to complete or undo
+what it has begun. Anybody may do so at any time, and its publisher can do nothing afterwards.
+"""
+
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import BinaryIO, Protocol
 from zlib import crc32
 
+from cartwheel.cluster.output.contents import outputs_among
 from cartwheel.cluster.remote import reason
 from cartwheel.model.delivery import Delivery, Part
 from cartwheel.model.failures import Failed, Failure, JobError, Refused, RunsLost
-from cartwheel.model.files import Destination, InputFile
+from cartwheel.model.files import STAGING_PREFIX, Destination, InputFile
+from cartwheel.model.request import objection_to_replacing
 
 # Gives a part from the worker that holds it, or raises Failed.
 ReadPart = Callable[[Part], Iterable[bytes]]
+
+# In the staging folder: how drafts' names begin, and the mark that no more may be made
+DRAFT, WITHDRAWN = "draft-", "withdrawn"
 
 
 def lost(part: Part, why: str) -> Failed:
@@ -48,10 +59,10 @@ class Publication(ABC):
     def __init__(self, job: str, destination: Destination, suffix: str) -> None:
         self._job, self._destination, self._suffix = job, destination, suffix
 
-    def check(self, inputs: Iterable[InputFile]) -> None:
-        """Raises Refused if the output could not be published as things stand."""
+    def check(self, inputs: Iterable[InputFile]) -> tuple[str, ...]:
+        """Returns the named outputs that are there. Raises Refused if no job could replace it."""
         try:
-            self._replaced(inputs)
+            return tuple(sorted(outputs_among(self._replaced(tuple(inputs)) or ())))
         except OSError as error:
             raise self._unwritable(error) from None
 
@@ -70,10 +81,13 @@ class Publication(ABC):
                 for part in self.missing(delivery):
                     with self.staging.receiving(part.name) as file:
                         file.writelines(verified(part, read))
-                self._publish(delivery, inputs)
+                self._publish(delivery, tuple(inputs))
         except Failed as failed:
             return failed.failure
         except (Refused, OSError) as error:
+            with suppress(OSError):
+                if self.is_published():  # by another try, or just before the error
+                    return None
             return JobError(f"the output could not be published: {error}")
         return None
 
@@ -81,20 +95,74 @@ class Publication(ABC):
         sizes = self.staging.sizes()
         return [part for part in delivery.parts() if sizes.get(part.name) != part.size]
 
-    @abstractmethod
-    def is_published(self) -> bool:
-        """Known until `settle`."""
+    def withdraw(self) -> bool:
+        """Whether the output has been published. If not, it never will be. Raises OSError."""
+        self._bar_drafts()
+        for draft in self._drafts():
+            self._close(draft)
+        return self.is_published()
 
-    @abstractmethod
     def settle(self) -> None:
         """Leave the old output or the new, whole, and nothing else. It never raises."""
+        with suppress(OSError):
+            self.withdraw()
+            self._remove_staging()
 
     @abstractmethod
-    def _replaced(self, inputs: Iterable[InputFile]) -> set[str] | None:
+    def is_published(self) -> bool:
+        """Known until `settle`, even if another job has replaced the output since."""
+
+    def _publish(self, delivery: Delivery, inputs: Sequence[InputFile]) -> None:
+        self._replaced_by(delivery, inputs)  # a job that will fail must not disturb a rival
+        draft = f"{DRAFT}{delivery.epoch}-{os.urandom(4).hex()}"
+        try:
+            self._make(draft, delivery)
+            # Whoever comes later finds this draft, and whoever came before is found here.
+            others = [other for other in self._drafts() if other != draft]
+            if any(int(other.split("-")[1]) > delivery.epoch for other in others):
+                raise Refused("a later master has taken over")
+            if not self._takes_drafts():
+                raise Refused("the job has ended")
+            for other in others:
+                self._close(other)
+            if not self.is_published():
+                self._commit(draft, delivery, inputs)
+        finally:
+            self._close(draft)
+
+    def _replaced_by(self, delivery: Delivery, inputs: Sequence[InputFile]) -> set[str] | None:
+        replaced, written = self._replaced(inputs), (output.name for output in delivery.outputs)
+        if objection := objection_to_replacing(outputs_among(replaced or ()), written):
+            raise Refused(objection)
+        return replaced
+
+    @abstractmethod
+    def _replaced(self, inputs: Sequence[InputFile]) -> set[str] | None:
         """What publishing would remove from inside the destination. None if nothing is there."""
 
     @abstractmethod
-    def _publish(self, delivery: Delivery, inputs: Iterable[InputFile]) -> None: ...
+    def _make(self, draft: str, delivery: Delivery) -> None:
+        """`_drafts` lists it only once it is whole."""
+
+    @abstractmethod
+    def _commit(self, draft: str, delivery: Delivery, inputs: Sequence[InputFile]) -> None:
+        """Take the turn, check the destination again, and replace it."""
+
+    @abstractmethod
+    def _close(self, draft: str) -> None:
+        """This also gives up its turn."""
+
+    @abstractmethod
+    def _drafts(self) -> list[str]: ...
+
+    @abstractmethod
+    def _bar_drafts(self) -> None: ...
+
+    @abstractmethod
+    def _takes_drafts(self) -> bool: ...
+
+    @abstractmethod
+    def _remove_staging(self) -> None: ...
 
     def _unwritable(self, error: OSError) -> Refused:
         return Refused(
@@ -119,8 +187,24 @@ class Publication(ABC):
             "Choose another output; a name with a format's suffix, such as .tsv, makes one file"
         )
 
-    def _holds_a_stranger(self, name: str) -> Refused:
+    def _is_part_of_another(self) -> Refused:
         return Refused(
-            f"{self._destination.path} holds {name}, which no job wrote there, so it is not "
-            "replaced. Move that away, or choose another output"
+            f"{self._destination.path} is part of the output in its folder, which would be "
+            "damaged. Replace that folder, or choose another output"
+        )
+
+    def _lost_its_turn(self) -> Refused:
+        return Refused(
+            f"it stood still, and another publisher of {self._destination.path} took its turn"
+        )
+
+    def _holds_a_stranger(self, name: str) -> Refused:
+        if any(part.startswith(STAGING_PREFIX) for part in name.split("/")):
+            return Refused(
+                f"{self._destination.path} holds {name}, of a job that is writing inside it, so it "
+                "is not replaced. Wait for that job, or delete this if it was killed"
+            )
+        return Refused(
+            f"{self._destination.path} holds {name}, which no job wrote as part of this output, "
+            "so it is not replaced. Move that away, or choose another output"
         )

@@ -1,0 +1,91 @@
+"""Publishers without a cluster, which can be stopped at any step."""
+
+import itertools
+import json
+import os
+import zlib
+from pathlib import Path
+
+from cartwheel.client.destinations import written_for
+from cartwheel.cluster import remote
+from cartwheel.cluster.output import publication_of
+from cartwheel.model.delivery import Delivery, OutputParts, Part
+from cartwheel.model.request import new_job_id
+from cartwheel.model.tasks import AttemptId, RunRef
+
+STEPS = {
+    os: ["rename", "replace", "link", "unlink", "rmdir", "mkdir", "fsync"],
+    remote: ["write", "copy", "remove", "writing"],
+}
+
+
+class Killed(BaseException):
+    pass
+
+
+def before_step(patch, number, act, once=False, watching=STEPS):
+    """From that step on, `act` comes before each change to the disk or the store."""
+    steps = itertools.count()
+
+    def watched(function):
+        def call(*arguments, **options):
+            if (step := next(steps)) == number or (step > number and not once):
+                act()
+            return function(*arguments, **options)
+
+        return call
+
+    for module, names in watching.items():
+        for name in names:
+            patch.setattr(module, name, watched(getattr(module, name)))
+
+
+def die():
+    raise Killed
+
+
+class Job:
+    def __init__(self, output, text, parts, *, overwrite=True, outputs=("",)):
+        self.id, self.text, self.rows = new_job_id(), text, text * parts
+        self.publication = publication_of(
+            self.id, written_for(self.id, output, None, overwrite).destination, "tsv"
+        )
+        runs = [RunRef(AttemptId(self.id, 0, n, 1), "", 0) for n in range(parts)]
+        self.parts = tuple(Part(run, len(text), zlib.crc32(text), 1) for run in runs)
+        self.outputs = tuple(OutputParts(name, (), self.parts) for name in outputs)
+        self.publication.prepare()
+
+    def publish(self, epoch=1):
+        delivery = Delivery(self.outputs, epoch)
+        return self.publication.publish(delivery, (), lambda part: [self.text])
+
+    def finish(self, epoch=1):
+        assert self.publish(epoch) is None
+        self.publication.settle()
+
+
+def rows_of(files, name):
+    """There must be nothing but the output."""
+    if name in files:
+        assert list(files) == [name]
+        return files[name]
+    manifest = json.loads(files.pop(f"{name}/_SUCCESS"))
+    for output in manifest.get("outputs", ()):
+        assert json.loads(files.pop(f"{name}/{output}/_SUCCESS"))["job_id"] == manifest["job_id"]
+    rows = b"".join(files.pop(f"{name}/{part['name']}") for part in manifest["parts"])
+    assert files == {}
+    return rows
+
+
+def place_for(request):
+    """Where outputs go, and a function that gives all the files there."""
+    if request.param == "s3":
+        bucket = request.getfixturevalue("bucket")
+        return bucket.url, bucket.contents
+    return ".", files_here
+
+
+def files_here():
+    """With any empty folder, which would be a leftover too."""
+    paths = [path for path in Path().rglob("*") if path.is_file() or not os.listdir(path)]
+    return {str(path): path.is_file() and path.read_bytes() for path in paths}

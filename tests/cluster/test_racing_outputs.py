@@ -1,0 +1,197 @@
+"""Jobs that publish one output at once leave one job's whole output, and nothing else."""
+
+import itertools
+import json
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+import cartwheel
+from cartwheel.cluster import remote
+from cartwheel.model.files import is_url
+from cartwheel.model.limits import LIMITS
+from tests.cluster.publishing import STEPS, Job, Killed, before_step, die, place_for, rows_of
+from tests.harness import WORDCOUNT
+
+DAYS = """
+from pathlib import Path
+
+def Flow(text, *, days: list[int], mark: str = ""):
+    def note(source, line):
+        if mark:
+            Path(mark).touch()
+        yield line, 1
+    return {f"date={day}": text.read().map(note) for day in days}
+"""
+
+
+@pytest.fixture(params=["disk", "s3"])
+def place(request):
+    return place_for(request)
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setitem(vars(LIMITS), "stop_s", 0)
+
+
+@pytest.mark.parametrize("name", ["out", "out.tsv"])
+@pytest.mark.parametrize("overwrite", [True, False])
+def test_four_at_once(place, name, overwrite):
+    root, files = place
+    if overwrite:
+        Job(f"{root}/{name}", b"old", 2).finish()
+    jobs = [Job(f"{root}/{name}", b"%d" % n, n + 1, overwrite=overwrite) for n in range(4)]
+    start = threading.Barrier(len(jobs))
+
+    def race(job):
+        start.wait()
+        failure = job.publish()
+        job.publication.settle()
+        return failure
+
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        failures = list(pool.map(race, jobs))
+    winners = [job.rows for job, failure in zip(jobs, failures, strict=True) if failure is None]
+    assert len(winners) == (4 if overwrite else 1)
+    assert all("already exists" in failure.message for failure in failures if failure)
+    assert rows_of(files(), name) in winners
+
+
+def interleavings(root, name, meanwhile, **options):
+    """Each job that was frozen for `meanwhile`, at one step or another, and how it then ended.
+
+    An object store is slow, so there it is frozen only before each copy.
+    """
+    watching = {remote: ["copy"]} if is_url(root) else STEPS
+    for step in itertools.count():
+        job, happened = Job(f"{root}/{name}", b"frozen", 1, **options), []
+        with pytest.MonkeyPatch.context() as patch:
+            before_step(
+                patch, step, lambda j=job, h=happened: h.append(meanwhile(j)), True, watching
+            )
+            failure = job.publish()
+        job.publication.settle()
+        if not happened:
+            assert step > 1
+            return
+        yield job, failure, happened[0]
+
+
+@pytest.mark.parametrize(("name", "outputs"), [("out", ("a",)), ("out.tsv", ("",))])
+def test_a_rival_gets_past_a_frozen_publisher(place, impatient, name, outputs):
+    root, files = place
+
+    def publish_a_rival(frozen):
+        had_published = frozen.publication.is_published()
+        Job(f"{root}/{name}", b"rival!", 1, outputs=outputs).finish()
+        return had_published
+
+    Job(f"{root}/{name}", b"old", 1, outputs=outputs).finish()
+    endings = set()
+    for _, failure, had_published in interleavings(root, name, publish_a_rival, outputs=outputs):
+        rows = rows_of(files(), name)
+        assert rows == (b"rival!" if failure or had_published else b"frozen")
+        assert not (failure and had_published)
+        endings.add((rows, failure is None))
+    assert {(b"frozen", True), (b"rival!", False)} <= endings
+
+
+@pytest.mark.parametrize("name", ["out", "out.tsv"])
+def test_a_master_that_wakes_does_not_undo_a_later_job(place, impatient, name):
+    root, files = place
+
+    def go_on_without(frozen):
+        assert frozen.publish(epoch=2) is None
+        Job(f"{root}/{name}", b"later!", 1).finish()
+
+    for _ in interleavings(root, name, go_on_without):
+        assert rows_of(files(), name) == b"later!"
+
+
+@pytest.mark.parametrize("name", ["out", "out.tsv"])
+def test_an_output_that_is_withdrawn_never_appears(place, name):
+    root, files = place
+    Job(f"{root}/{name}", b"old", 1).finish()
+    for _, _, was_published in interleavings(root, name, lambda job: job.publication.withdraw()):
+        assert rows_of(files(), name) == (b"frozen" if was_published else b"old")
+        if was_published:
+            Job(f"{root}/{name}", b"old", 1).finish()
+
+
+def test_a_job_that_was_killed_does_not_bring_old_data_back_past_a_rival(impatient):
+    for step, overwrite in itertools.product(range(30), [True, False]):
+        Job("out", b"old", 1).finish()
+        killed, rival = Job("out", b"killed", 1), Job("out", b"rival", 1, overwrite=overwrite)
+        with pytest.MonkeyPatch.context() as patch, suppress(Killed):
+            before_step(patch, step, die)
+            killed.publish()
+        expected = b"killed" if killed.publication.is_published() else b"old"
+        assert (rival.publish() is None) == overwrite
+        assert killed.publication.withdraw() == (expected == b"killed")
+        for job in (rival, killed):
+            job.publication.settle()
+        assert os.listdir() == ["out"]
+        assert Path("out/part-00000.tsv").read_bytes() == (b"rival" if overwrite else expected)
+
+
+def test_a_file_that_is_added_at_any_step_is_never_lost():
+    def add_notes(job):
+        if not os.path.exists("out"):
+            return False
+        return Path("out/notes").write_text("precious")
+
+    Job("out", b"old", 1).finish()
+    for _, _, was_added in interleavings(".", "out", add_notes):
+        assert os.listdir() == ["out"]
+        if was_added:
+            Path("out/notes").unlink()
+
+
+def test_what_version_0_1_0_moved_aside_is_put_back(write):
+    job = Job("out", b"new", 1)
+    for name in ("old", "new"):
+        write(f"{job.publication.staging.folder}/publisher-1/{name}/part-00000.tsv", name)
+    job.publication.settle()
+    assert Path("out/part-00000.tsv").read_text() == "old"
+
+
+@pytest.mark.parametrize("format", ["tsv", "csv"])
+def test_overwriting_never_drops_a_named_output(inline, write, format):
+    plugin, text = write("days.py", DAYS), write("text", "a")
+    options = {"output": "out", "format": format, "overwrite": True}
+    inline.submit(plugin, text, params={"days": [1, 2]}, **options)
+    with pytest.raises(cartwheel.JobFailed, match="holds date=1, date=2, which this job does not"):
+        inline.submit(plugin, text, params={"days": [3], "mark": "mapped"}, **options)
+    with pytest.raises(cartwheel.JobFailed, match="holds date=1, date=2"):
+        inline.submit(WORDCOUNT, text, **options)
+    assert sorted(os.listdir("out")) == ["_SUCCESS", "date=1", "date=2"]
+    inline.submit(plugin, text, params={"days": [1, 2, 3]}, **options)
+    assert json.loads(Path("out/_SUCCESS").read_text())["outputs"] == ["date=1", "date=2", "date=3"]
+
+
+def test_outputs_that_other_jobs_put_inside_count_too(place):
+    root, files = place
+    Job(f"{root}/out", b"old", 1, outputs=("a", "b")).finish()
+    late = Job(f"{root}/out", b"late", 1, outputs=("a", "b"))
+    Job(f"{root}/out/b", b"again", 2).finish()
+    inner = Job(f"{root}/out/c", b"added", 1)
+    assert "a job that is writing inside it" in late.publish().message
+    inner.finish()
+    assert "holds c, which this job does not write" in late.publish().message
+    late.publication.settle()
+    Job(f"{root}/out", b"new", 1, outputs=("a", "b", "c")).finish()
+    assert rows_of(files(), "out") == b"new" * 3
+
+
+def test_a_part_of_another_output_is_not_replaced(place):
+    root, files = place
+    Job(f"{root}/out", b"old", 1).finish()
+    job = Job(f"{root}/{max(files())}", b"new", 1)
+    assert "is part of the output in its folder" in job.publish().message
+    job.publication.settle()
+    assert rows_of(files(), "out") == b"old"
