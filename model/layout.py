@@ -23,6 +23,12 @@ class Spread:
     def follows(self, widest: Layout) -> bool:
         return not self.is_shifted and _lines_up(self.widest, widest)
 
+    def with_row(self, layout: Layout) -> "Spread":
+        """Unless the row widens it, this takes time for the row alone, and not for the widest."""
+        if not _fits(layout, self.widest):
+            return joined([self, Spread(layout)])
+        return Spread(self.widest, self.is_shifted or not _lines_up(layout, self.widest))
+
 
 def joined(spreads: Iterable[Spread]) -> Spread:
     distinct = set(spreads)
@@ -52,6 +58,13 @@ def _wider(one: Layout, other: Layout) -> Layout:
     if isinstance(one, int) and isinstance(other, int):
         return max(one, other)
     return nested(starmap(_wider, zip_longest(parts_of(one), parts_of(other), fillvalue=0)))
+
+
+def _fits(layout: Layout, widest: Layout) -> bool:
+    if isinstance(layout, int) and isinstance(widest, int):
+        return layout <= widest
+    parts, places = parts_of(layout), parts_of(widest)
+    return len(parts) <= len(places) and all(map(_fits, parts, places))
 
 
 def _lines_up(layout: Layout, widest: Layout) -> bool:

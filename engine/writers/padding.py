@@ -5,7 +5,7 @@ from typing import Any
 
 from cartwheel.engine.blame import PluginError
 from cartwheel.engine.kernel.scalars import plain_scalar
-from cartwheel.model.layout import Layout, Spread, joined, nested, parts_of, width_of
+from cartwheel.model.layout import Layout, Spread, nested, parts_of, width_of
 from cartwheel.model.limits import LIMITS
 
 
@@ -52,7 +52,7 @@ class Survey:
 
     def note(self, layout: Layout) -> None:
         if layout != self._latest:
-            self._latest, self.spread = layout, joined([self.spread, Spread(layout)])
+            self._latest, self.spread = layout, self.spread.with_row(layout)
             if self.known:
                 self.spread = Spread(self.spread.widest, self.spread.widest != self.known)
 
