@@ -34,7 +34,7 @@ def _stage_progress(job: Job, stage: StageState, is_wanted: bool) -> StageProgre
 def report_of(job: Job, status: Status, error: str | None) -> Report:
     destination, targets = job.request.destination, job.plan.targets if job.plan else ()
     secrets = Secrets(job.request.software.env.values())
-    warnings = (stats.left_files_warning(job), *map(stats.join_warning, job.stages))
+    warnings = (*job.redone, stats.left_files_warning(job), *map(stats.join_warning, job.stages))
     return Report(
         job_id=job.id,
         name=job.request.name,
