@@ -55,6 +55,14 @@ def hide_in_printing(until: ExitStack) -> None:
         until.enter_context(redirect(masked))
 
 
+def _is_in_a_debugger() -> bool:
+    """Whoever asks one for a value means to see it."""
+    return any(
+        frame.f_globals.get("__name__") == "pdb"
+        for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+
+
 class _MaskingBuffer(io.BufferedIOBase):
     """Holds a line until it ends, or is flushed as a debugger's prompt is."""
 
@@ -71,7 +79,8 @@ class _MaskingBuffer(io.BufferedIOBase):
     def flush(self) -> None:
         held, self._held = self._held, bytearray()
         if held:
-            self._stream.write(self._secrets.hide(held.decode(errors="backslashreplace")))
+            text = held.decode(errors="backslashreplace")
+            self._stream.write(text if _is_in_a_debugger() else self._secrets.hide(text))
             self._stream.flush()
 
     def writable(self) -> bool:

@@ -1,4 +1,7 @@
-"""A journal must bring back a job's `--env` values, but whoever can read a store must not."""
+"""A journal must bring back a job's `--env` values, but whoever can read a store must not.
+
+That goes for the entries too that hold the job's keys, rows and counters, where a value may be.
+"""
 
 import base64
 import hashlib
@@ -6,12 +9,13 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from cartwheel.cluster.folders import home, write_whole
 from cartwheel.cluster.tls import ClusterKey
+from cartwheel.model import wire
 from cartwheel.model.failures import Refused
-from cartwheel.model.journal import Submitted
+from cartwheel.model.journal import Entry, Sealed, Submitted
 from cartwheel.model.request import JobRequest
 
 if TYPE_CHECKING:
@@ -40,6 +44,26 @@ def unsealed(entry: Submitted, key: ClusterKey | None) -> Submitted:
             "the job's --env values were stored under another key. Submit again"
         ) from None
     return Submitted(with_env(entry.request, env), entry.at)
+
+
+def sealed_entry(entry: Entry, request: JobRequest, key: ClusterKey | None) -> Entry:
+    if not request.software.env:
+        return entry
+    return Sealed(_cipher(key).encrypt(wire.encode(entry)).decode())
+
+
+def opened(entries: list[Entry], key: ClusterKey | None) -> list[Entry]:
+    """Under another key they stay sealed, and `unsealed` says so."""
+    if not any(isinstance(entry, Sealed) for entry in entries):
+        return entries
+    from cryptography.fernet import InvalidToken
+
+    cipher, found = _cipher(key), list(entries)
+    for place, entry in enumerate(entries):
+        if isinstance(entry, Sealed):
+            with suppress(InvalidToken):
+                found[place] = cast(Entry, wire.decode(cipher.decrypt(entry.token), object))
+    return found
 
 
 def with_env(request: JobRequest, env: dict[str, str]) -> JobRequest:
