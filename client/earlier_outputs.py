@@ -39,12 +39,13 @@ class EarlierOutputs:
         is_wanted: Callable[[str], bool] | None = None,
     ) -> list[InputFile]:
         """`folders` have a manifest, perhaps another tool's. `files` are all that are wanted."""
-        outputs = self._outermost(sorted(folders))
+        outputs = self._deciding(sorted(folders))
         kept = [checked for file in files if (checked := self._checked(file, outputs))]
         present = {file.source for file in kept}
         for folder, contents in outputs.items():
             for path in (os.path.join(folder, name) for name in contents.parts):
-                if path not in present and (is_wanted is None or is_wanted(path)):
+                is_gone = path not in present and _output_above(path, outputs) == folder
+                if is_gone and (is_wanted is None or is_wanted(path)):
                     raise Refused(
                         f"{path} is missing, though {os.path.join(folder, MANIFEST)} lists it. "
                         "Get a whole copy, or run its job again. "
@@ -52,11 +53,14 @@ class EarlierOutputs:
                     )
         return kept
 
-    def _outermost(self, folders: list[str]) -> dict[str, Contents]:
-        """The manifest above several named outputs is the one that decides."""
-        every = remote.each(self._contents_of, folders)
-        ours = {folder: one for folder, one in zip(folders, every, strict=True) if one}
-        return {f: contents for f, contents in ours.items() if _output_above(f, ours) is None}
+    def _deciding(self, folders: list[str]) -> dict[str, Contents]:
+        """The manifest above named outputs decides, except where another job has written since."""
+        outputs: dict[str, Contents] = {}
+        for folder, own in zip(folders, remote.each(self._contents_of, folders), strict=True):
+            above = _output_above(folder, outputs)
+            if own and (above is None or _is_newer(own, outputs[above], folder)):
+                outputs[folder] = own
+        return outputs
 
     def _checked(self, file: InputFile, outputs: dict[str, Contents]) -> InputFile | None:
         is_published_by_manifest = is_url(file.path) and PART_OF_A_JOB.fullmatch(file.path)
@@ -95,6 +99,11 @@ class EarlierOutputs:
 
 def _output_above(path: str, outputs: dict[str, Contents]) -> str | None:
     return next((f for f in folders_above(path) if f in outputs), None) if outputs else None
+
+
+def _is_newer(inner: Contents, outer: Contents, folder: str) -> bool:
+    """An object store gets the inner manifests last, so for a moment they are an earlier job's."""
+    return inner.job > outer.job if is_url(folder) else inner.job != outer.job
 
 
 def _as_listed(file: InputFile, name: str, contents: Contents) -> InputFile:

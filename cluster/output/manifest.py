@@ -18,6 +18,7 @@ _OUR_BEGINNING = re.compile(rb'\{\s*"version":\s*\d+,\s*"job_id"')
 class Contents(NamedTuple):
     """`format` is without its compression. `parts` has the size and checksum for each path."""
 
+    job: str
     format: str
     outputs: tuple[str, ...]
     parts: dict[str, tuple[int, int]]
@@ -68,11 +69,11 @@ def contents_of(data: bytes) -> Contents | None:
     """None for another tool's. Raises ValueError for one of ours that cannot be used."""
     try:
         manifest = json.loads(data)
-        version, _ = manifest["version"], manifest["job_id"]
+        version, job = manifest["version"], str(manifest["job_id"])
         if version == MANIFEST_VERSION:
             parts = {p["name"]: (int(p["bytes"]), int(p["crc32"])) for p in manifest["parts"]}
             outputs = tuple(manifest.get("outputs", ()))
-            return Contents(manifest["format"].partition(".")[0], outputs, parts)
+            return Contents(job, manifest["format"].partition(".")[0], outputs, parts)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         if _OUR_BEGINNING.match(data):
             raise ValueError("is damaged") from None

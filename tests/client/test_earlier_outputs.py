@@ -102,6 +102,17 @@ def test_an_output_that_has_lost_all_its_parts_is_noticed_beside_a_whole_one(
             records(inline, f"{place.root}/{given}")
 
 
+def test_a_named_output_may_be_redone_or_added_by_a_later_job(inline, place, numbers, write):
+    out = f"{place.root}/out"
+    inline.submit(write("job.py", NAMED), numbers, output=out, maps=2)
+    for name in "bc":
+        inline.submit(NUMBERS, write("one", "1"), output=f"{out}/{name}", overwrite=True)
+    assert len(records(inline, out)) == 102
+    place.change(part := place.part("out/b", 0), lambda data: None)
+    with pytest.raises(cartwheel.JobRefused, match=f"{part} is missing"):
+        records(inline, out)
+
+
 def test_a_stray_part_is_refused_and_a_pattern_may_ask_for_the_manifest(inline, place, numbers):
     inline.submit(NUMBERS, numbers, output=f"{place.root}/out", maps=2)
     place.put("out/part-00009.tsv", b"9\tx\n")
