@@ -1,5 +1,6 @@
 """The records that `--skip-bad` set aside. One counts once, however many stages have read it."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -15,8 +16,10 @@ if TYPE_CHECKING:
 def distinct_rejects(stages: Iterable[StageState]) -> list[Reject]:
     found: dict[object, Reject] = {}
     for stage in sorted(stages, key=lambda stage: stage.number):
+        copies: Counter[object] = Counter()  # a file that is given twice has each record twice
         for reject in _numbered(stage):
-            found.setdefault((reject.source, reject.unit, reject.origin, reject.number), reject)
+            copies[place := (reject.source, reject.unit, reject.origin, reject.number)] += 1
+            found.setdefault((place, copies[place]), reject)
     return list(found.values())
 
 
