@@ -55,8 +55,8 @@ class Preparation:
             self._origin = replace(earlier.origin, plugin=path, version=version)
             arguments = arguments_of(earlier, options, lister)
         self._arguments, self.skipped = arguments, tuple(dict.fromkeys(lister.skipped))
-        if output := publication_of(self._job_id, arguments.destination, arguments.suffix):
-            output.check(arguments.files())
+        output = publication_of(self._job_id, arguments.destination, arguments.suffix)
+        self._earlier_outputs = output.check(arguments.files()) if output else ()
 
         job_data = {file.path for file in arguments.files()}
         output_path = arguments.destination.path if arguments.destination else None
@@ -108,6 +108,7 @@ class Preparation:
             upload_bytes=self._earlier.upload_bytes if self._earlier else 0,
             potential_slots=self._potential_slots,
             is_resumed=self._earlier is not None,
+            earlier_outputs=self._earlier_outputs,
         )
         if purpose == "describe":
             request = replace(request, inputs={}, params={}, destination=None, is_detached=False)

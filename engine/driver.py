@@ -19,9 +19,10 @@ from cartwheel.engine.planner import Planner
 from cartwheel.engine.plugin import describe, prepare_flow
 from cartwheel.engine.runs import framed, read_pair_blocks
 from cartwheel.engine.writers.readying import ready_to_write
-from cartwheel.model.failures import Crash, Failed
+from cartwheel.model.failures import Crash, Failed, Refusal
 from cartwheel.model.limits import LIMITS, MiB
 from cartwheel.model.plan import Plan, Target
+from cartwheel.model.request import objection_to_replacing
 from cartwheel.model.tasks import Answer, PlanTask
 
 _OUTPUT_NAME = re.compile(r"[^\W_][\w .=-]{0,99}")
@@ -90,6 +91,8 @@ class _Driver:
         try:
             self._wait()
             outputs = self._outputs(flow())
+            if objection := objection_to_replacing(self._request.earlier_outputs, outputs):
+                raise Failed(Refusal(objection))
             stages = self._planner.writing(ready_to_write(outputs, self._request, self._collect))
             named = zip(outputs.items(), stages, strict=True)
             self._send([Target(name, last, data._columns) for (name, data), last in named], True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from cartwheel.engine.blame import PluginError
+from cartwheel.engine.blame import InputError, PluginError
 from cartwheel.engine.functions import Function
 from cartwheel.engine.graph import Node, needed_for, used_again, uses_of
 from cartwheel.engine.identity import digest_of
@@ -17,6 +17,7 @@ from cartwheel.engine.readers.lines import Lines
 from cartwheel.engine.readers.reading import InputFormat
 from cartwheel.engine.reduction import Reduction
 from cartwheel.engine.splits import default_map_count, plan_splits
+from cartwheel.model.failures import Failed, Refusal
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.plan import Split, Stage
 from cartwheel.model.request import JobRequest
@@ -207,8 +208,11 @@ class Planner:
         return stages
 
     def _splits(self, node: Node, format: InputFormat) -> tuple[Split, ...]:
-        for file in node.files:
-            format.check(file)
+        try:
+            for file in node.files:
+                format.check(file)
+        except InputError as error:
+            raise Failed(Refusal(str(error))) from None
         request, total_bytes = self._request, sum(file.size for file in node.files)
         count = request.maps or default_map_count(total_bytes, self._slots, request.memory)
         return plan_splits(

@@ -77,7 +77,8 @@ class Conductor:
                 run = RunRef(attempt, worker.address, outcome.largest_block)
                 self._accept(job, task, Output(run, worker.name, outcome))
             case Refusal(message):
-                raise JobEnds("refused", message, attempt)
+                has_started = job.plan is not None and not job.is_replanning
+                raise JobEnds("failed" if has_started else "refused", message, attempt)
             case JobError(message):
                 raise JobEnds("failed", f"{task} failed: {message}", attempt)
             case RunsLost():
