@@ -1,53 +1,80 @@
 """What a finished job gives back."""
 
-import mmap
 import os
 import shutil
 import sys
-import tempfile
 import weakref
 from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
+from cartwheel.cluster.folders import own_folder, scratch_folder
 from cartwheel.engine.runs import read_pair_blocks
 from cartwheel.model.failures import CartwheelError
 from cartwheel.model.report import Report, Status
 
 
-class Spool:
-    """Rows that were streamed back, in a file with no name: it goes when this object does."""
+class _SpoolFolder:
+    """A process's spools share one, so that however many are kept, they hold one descriptor."""
 
-    def __init__(self, folder: Path) -> None:
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed by the finalizer
-        weakref.finalize(self, self._file.close)
+    def __init__(self, parent: Path) -> None:
+        stack = ExitStack()
+        self.path = stack.enter_context(scratch_folder(parent))
+        weakref.finalize(self, stack.close)
+
+
+_folders: "weakref.WeakValueDictionary[tuple[Path, int], _SpoolFolder]" = (
+    weakref.WeakValueDictionary()
+)
+
+
+def _remove(path: Path, owner: int) -> None:
+    if os.getpid() == owner:  # and not a forked child, whose parent still needs it
+        path.unlink(missing_ok=True)
+
+
+class Spool:
+    """Rows that were streamed back, in a file that goes when this object does."""
+
+    def __init__(self) -> None:
         self.starts: dict[str, int] = {}
+        self._size = 0
+
+    @cached_property
+    def _path(self) -> Path:
+        key = parent, owner = own_folder(None, "client") / "results", os.getpid()
+        self._folder = _folders[key] = _folders.get(key) or _SpoolFolder(parent)
+        path = self._folder.path / os.urandom(8).hex()
+        weakref.finalize(self, _remove, path, owner)
+        return path
 
     def clear(self) -> None:
-        self._file.seek(0)
-        self._file.truncate()
         self.starts.clear()
+        self._size = 0
+        self.write(b"")
 
     def begin(self, output: str) -> None:
-        self.starts[output] = self._file.tell()
+        self.starts[output] = self._size
 
     def write(self, rows: bytes) -> None:
         try:
-            self._file.write(rows)
-            self._file.flush()
+            with self._path.open("ab" if self._size else "wb") as file:
+                self._size += file.write(rows)
         except OSError as error:
             raise CartwheelError(
                 f"cannot keep the results in CARTWHEEL_HOME ({error.strerror}). Name an output"
             ) from None
 
     def print(self) -> None:
-        self._file.seek(0)
         try:
             sys.stdout.flush()
-            if hasattr(sys.stdout, "buffer"):
-                shutil.copyfileobj(self._file, sys.stdout.buffer)
-            else:  # as in a notebook
-                sys.stdout.writelines(row.decode() for row in self._file)
+            with self._path.open("rb") as file:
+                if hasattr(sys.stdout, "buffer"):
+                    shutil.copyfileobj(file, sys.stdout.buffer)
+                else:  # as in a notebook
+                    sys.stdout.writelines(row.decode() for row in file)
             sys.stdout.flush()
         except OSError as error:
             # Python would try to flush the rest on exit, and print a traceback.
@@ -59,13 +86,11 @@ class Spool:
                 ) from None
 
     def pairs(self, output: str) -> Iterator[tuple[Any, Any]]:
-        bounds = [*self.starts.values(), size := self._file.tell()]
+        bounds = [*self.starts.values(), self._size]
         place = list(self.starts).index(output)
-        if size:
-            # A mapping has a position of its own, so several readers do not disturb each other.
-            with mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ) as view:
-                for pairs in read_pair_blocks(cast(IO[bytes], view), *bounds[place : place + 2]):
-                    yield from pairs
+        with self._path.open("rb") as file:
+            for pairs in read_pair_blocks(file, *bounds[place : place + 2]):
+                yield from pairs
 
 
 class Summary:
@@ -87,6 +112,7 @@ class Summary:
         self.stats: dict[str, Any] = report.as_json()["stats"]
         self.rejected: int = report.rejected
         self.rejects: str | None = report.rejects
+        self.empty_rows: int = report.empty_rows
         self.skipped: tuple[str, ...] = skipped
         self._spool = spool
 

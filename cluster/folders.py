@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
+from cartwheel.cluster.removal import remove_folder
 from cartwheel.model.failures import Refused
 
 
@@ -60,6 +60,7 @@ def is_locked(path: Path, *, even_shared: bool = False) -> bool:
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """A new folder, removed on exit. Those that killed processes left are removed on entry."""
+    owner = os.getpid()
     with locked(private_folder(parent)):
         abandoned = [other for other in parent.iterdir() if not is_locked(other)]
         path = Path(tempfile.mkdtemp(prefix="", dir=parent))
@@ -67,10 +68,11 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
         flock(descriptor, LOCK_EX)
     try:
         for other in abandoned:
-            shutil.rmtree(other, ignore_errors=True)
+            remove_folder(other)
         yield path
     finally:
-        shutil.rmtree(path, ignore_errors=True)
+        if os.getpid() == owner:  # and not a forked child, whose parent still needs it
+            remove_folder(path)
         os.close(descriptor)
 
 
