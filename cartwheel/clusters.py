@@ -1,7 +1,7 @@
 """Chooses the cluster that runs a job. Each kind imports only what it needs, when it needs it."""
 
 import os
-import select
+import selectors
 import subprocess
 import sys
 import threading
@@ -14,7 +14,7 @@ from cartwheel.client.connection import Cluster, Connection
 from cartwheel.cluster.addresses import CONSUL_PORT, Address, parse_address
 from cartwheel.cluster.folders import dev_cluster_file, is_locked
 from cartwheel.master.tenure import local_masters
-from cartwheel.model.failures import Refused
+from cartwheel.model.failures import CartwheelError, Refused
 from cartwheel.model.limits import LIMITS
 
 if TYPE_CHECKING:
@@ -81,26 +81,37 @@ class LocalCluster(Cluster):
     def __init__(self) -> None:
         self._starting = threading.RLock()
         self._child: subprocess.Popen[str] | None = None
-        self._address = ""
+        self._address, self._is_closed = "", False
 
     def connect(self) -> AbstractContextManager[Connection]:
         return self.session()
 
     def session(self, job: str | None = None) -> AbstractContextManager["Session"]:
-        if job is not None and (address := local_masters().get(job)):
-            from cartwheel.client.session import Session
+        if not (address := local_masters().get(job) if job else None):
+            self._started()
+        # Imported here, while the child is importing much the same on another core.
+        from cartwheel.client.session import Session
 
-            return closing(Session(address, None))
+        address = address or self._own_address()
+        return closing(Session(address, None, self._next_address))
+
+    def _own_address(self) -> str:
         with self._starting:
             child = self._started()
-            # Imported here, while the child is importing much the same on another core.
-            from cartwheel.client.session import Session
-
             assert child.stdout is not None
             self._address = self._address or child.stdout.readline().strip()
-        if not self._address:
-            raise Refused("the local cluster could not start, for the reason given above")
-        return closing(Session(self._address, None))
+            if not self._address:
+                raise Refused("the local cluster could not start, for the reason given above")
+            return self._address
+
+    def _next_address(self) -> str:
+        """The next cluster runs none of a dead one's jobs, but finds out how they have ended."""
+        try:
+            if not self._is_closed:
+                return self._own_address()
+        except Refused as refusal:
+            raise CartwheelError(f"the job's cluster died, and then {refusal}") from None
+        raise CartwheelError("the local cluster died, and its client is closed")
 
     def warm_up(self) -> None:
         self._started()
@@ -113,6 +124,7 @@ class LocalCluster(Cluster):
             return self._child
 
     def close(self) -> None:
+        self._is_closed = True
         if self._child is not None:
             _stop_embedded(self._child)
 
@@ -134,8 +146,9 @@ def _stop_embedded(child: subprocess.Popen[str]) -> None:
     if child.stdin.closed:
         return
     child.stdin.close()
-    with child.stdout:
-        while select.select([child.stdout], [], [], 3 * LIMITS.stop_s)[0]:
+    with child.stdout, selectors.DefaultSelector() as selector:
+        selector.register(child.stdout, selectors.EVENT_READ)
+        while selector.select(3 * LIMITS.stop_s):
             if (line := child.stdout.readline()).strip() == "staying":
                 threading.Thread(target=child.wait, daemon=True).start()
                 return

@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 import socket
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass, field, replace
@@ -17,14 +18,14 @@ from cartwheel.cluster.health import Health
 from cartwheel.cluster.metrics import serving_metrics
 from cartwheel.cluster.remote import reason
 from cartwheel.cluster.tls import ClusterKey, load_key
-from cartwheel.lifetime import allow_many_files, first_of, stop_signal
+from cartwheel.lifetime import allow_many_files, exit_soon, first_of, stop_signal
 from cartwheel.master.coordinator import Coordinator
 from cartwheel.master.ledger import Superseded
 from cartwheel.master.service import serving_master
 from cartwheel.master.status import metrics_of
 from cartwheel.master.store import Store
 from cartwheel.master.tenure import ClusterTenure
-from cartwheel.model.failures import Refused
+from cartwheel.model.failures import CartwheelError, Refused
 from cartwheel.model.limits import LIMITS, Limits
 from cartwheel.model.secrets import Secrets
 from cartwheel.worker.service import WorkerSettings, serving_worker
@@ -41,6 +42,9 @@ async def run_master(
 ) -> None:
     allow_many_files()
     master = _Master(discovery, listen, load_key(), Store(place), limits)
+    loop = asyncio.get_running_loop()
+    # Its threads register it, campaign for it, and tell it of workers. It can spare none of them.
+    threading.excepthook = lambda fault: loop.call_soon_threadsafe(master.abort, fault.exc_value)
     try:
         await asyncio.to_thread(master.store.files.sizes, "epochs")
         with serving_metrics(metrics, "master", lambda: metrics_of(master.coordinator)):
@@ -52,6 +56,8 @@ async def run_master(
     except OSError as error:
         shown = Secrets.hide_in_urls(master.store.files.location)
         raise Refused(f"cannot use the store {shown} ({reason(error)})") from None
+    if master.is_aborted:
+        raise CartwheelError("the master has broken down, for the reason given above")
 
 
 @dataclass
@@ -64,6 +70,13 @@ class _Master:
     stop: asyncio.Event = field(default_factory=stop_signal)
     # While it leads
     coordinator: Coordinator | None = None
+    is_aborted: bool = False
+
+    def abort(self, error: BaseException | None) -> None:
+        log.error("the master has broken down", exc_info=error)
+        self.is_aborted = True
+        self.stop.set()
+        exit_soon()
 
     async def stand_and_lead(self) -> None:
         """Returns when another has taken over."""
@@ -95,8 +108,10 @@ class _Master:
                 self.coordinator = coordinator
                 update(replace(myself, epoch=tenure.epoch))
                 log.info("master up", address=myself.address, epoch=tenure.epoch)
-                await first_of(self.stop, deposed, coordinator.links.superseded)
+                await first_of(self.stop, deposed, coordinator.links.superseded, coordinator.broken)
                 self.coordinator = None
+                if coordinator.broken.is_set():
+                    exit_soon()
         if not self.stop.is_set():
             log.warning("a later master has taken over", epoch=tenure.epoch)
 

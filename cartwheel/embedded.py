@@ -18,12 +18,13 @@ from cartwheel.cluster.folders import own_folder
 from cartwheel.cluster.logs import configure_logging
 from cartwheel.cluster.pythons import named_pythons
 from cartwheel.cluster.sizes import task_memory
-from cartwheel.lifetime import allow_many_files, first_of, stop_signal, usable_cores
+from cartwheel.lifetime import allow_many_files, exit_soon, first_of, stop_signal, usable_cores
 from cartwheel.master.coordinator import Coordinator
 from cartwheel.master.service import serving_master
 from cartwheel.master.store import Store
+from cartwheel.master.submission import Submission
 from cartwheel.master.tenure import LocalTenure
-from cartwheel.model.failures import Refused
+from cartwheel.model.failures import CartwheelError
 from cartwheel.model.limits import LIMITS
 from cartwheel.worker.service import WorkerSettings, serving_worker
 
@@ -52,20 +53,28 @@ async def serve() -> None:
         )
         coordinator.links.offer([Member("local", worker)])
         async with asyncio.timeout(LIMITS.hello_s):
-            await first_of(coordinator.links.any_attached, stop, left)
+            await first_of(coordinator.links.any_attached, stop, left, coordinator.broken)
         _say(master)
-        await first_of(stop, left)
+        await first_of(stop, left, coordinator.broken)
         await _wind_down(coordinator, stop)
+        if coordinator.broken.is_set():
+            exit_soon()
+
+
+def _under_way(coordinator: Coordinator) -> list[Submission]:
+    """A report that the store has no room for is left to the next cluster."""
+    jobs = () if coordinator.broken.is_set() else coordinator.submissions.values()
+    return [job for job in jobs if job.report is None]
 
 
 async def _wind_down(coordinator: Coordinator, stop: asyncio.Event) -> None:
-    if any(job.request.is_detached for job in coordinator.submissions.values()):
+    if any(job.request.is_detached for job in _under_way(coordinator)):
         _say("staying")
         # Whoever reads the client's output must not be kept waiting for ours to end.
         with open(os.devnull, "w") as nowhere:
             for stream in (sys.stdout, sys.stderr):
                 os.dup2(nowhere.fileno(), stream.fileno())
-    while jobs := list(coordinator.submissions.values()):
+    while jobs := _under_way(coordinator):
         for job in jobs:
             if stop.is_set():
                 coordinator.cancel(job.id, "the local cluster was shut down")
@@ -84,6 +93,6 @@ def main() -> None:
     configure_logging(logging.ERROR)
     try:
         asyncio.run(serve())
-    except (Refused, OSError) as error:
+    except (CartwheelError, OSError) as error:
         sys.exit(f"Error: {error}")
     os._exit(0)  # the client is waiting, and Python's own way out only frees memory

@@ -4,7 +4,10 @@ import asyncio
 import os
 import resource
 import signal
+import threading
 from contextlib import suppress
+
+from cartwheel.model.limits import LIMITS
 
 _OPEN_FILES = 10_240  # the most that macOS allows
 
@@ -23,6 +26,13 @@ async def first_of(*events: asyncio.Event) -> None:
     finally:
         for wait in waits:
             wait.cancel()
+
+
+def exit_soon() -> None:
+    """For a process that has broken down, and may hang on its orderly way out."""
+    timer = threading.Timer(LIMITS.stop_s, os._exit, [1])
+    timer.daemon = True
+    timer.start()
 
 
 def allow_many_files() -> None:

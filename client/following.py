@@ -13,7 +13,8 @@ import grpc
 from cartwheel.client.connection import Interrupted, Listener
 from cartwheel.client.receiving import Receiver
 from cartwheel.cluster import rpc
-from cartwheel.model.delivery import Delivery, Part
+from cartwheel.model.clock import AwakeClock
+from cartwheel.model.delivery import Delivery, Part, Receipt, Unrecorded
 from cartwheel.model.failures import CartwheelError, Refused
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.queries import Following
@@ -32,7 +33,7 @@ class Follower:
     def __init__(
         self,
         master: MasterStub,
-        reconnect: Callable[[], MasterStub] | None,
+        reconnect: Callable[[], MasterStub],
         following: Following,
         receiver: Receiver,
         listener: Listener,
@@ -42,7 +43,8 @@ class Follower:
         self._accepted: Future[Accepted] = Future()
         self._is_abandoned = False
         self._call: Any = None
-        self._lost_at: float | None = None
+        self._since_lost: AwakeClock | None = None
+        self._is_unrecorded = False
 
     def submit(self, request: JobRequest) -> Report:
         """Ctrl-C cancels the job."""
@@ -118,11 +120,13 @@ class Follower:
 
     def _read_stream(self) -> Report | None:
         for update in self._call:
-            self._lost_at = None
+            self._since_lost = None
             match news := rpc.unseal(update, object):
                 case Report():
-                    self._receiver.job_is_over = True
+                    self._receiver.job_is_over = not self._is_unrecorded
                     return news
+                case Unrecorded():
+                    self._is_unrecorded = True
                 case Delivery():
                     self._master.Settle(rpc.seal(self._receiver.receive(news, self._read_part)))
                 case Accepted():
@@ -145,17 +149,14 @@ class Follower:
 
     def _find_next_master(self) -> None:
         job = self._following.job
-        if self._reconnect is None:
-            self._receiver.job_is_over = True
-            raise CartwheelError(
-                f"the local cluster died. `cartwheel resume {job}` continues the job"
-            )
-        self._lost_at = self._lost_at or time.monotonic()
-        while not self._is_abandoned and time.monotonic() - self._lost_at < LIMITS.no_master_s:
+        clock = self._since_lost = self._since_lost or AwakeClock(LIMITS.stop_s)
+        while not self._is_abandoned and clock.now() < LIMITS.no_master_s:
             self._listener(Progress("waiting for a master", ()))
             time.sleep(LIMITS.heartbeat_s / 2)
-            with suppress(Refused):
+            with suppress(Refused, grpc.RpcError):
                 self._master = self._reconnect()
+                if self._receiver.has_published:  # the master may have given up on this client
+                    self._master.Settle(rpc.seal(Receipt(job, None)))
                 self._call = self._master.Follow(rpc.seal(self._following))
                 return
         raise CartwheelError(

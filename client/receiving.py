@@ -1,23 +1,27 @@
 """The client's end of an output: the staging folder, and the parts that the master hands over."""
 
 import os
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from fcntl import LOCK_EX, flock
+from dataclasses import replace
+from fcntl import LOCK_EX, LOCK_NB, flock
 from pathlib import Path
 from typing import Self
 
+from cartwheel.client.connection import Interrupted
 from cartwheel.client.results import Spool
-from cartwheel.cluster.folders import is_locked, locked, own_folder, private_folder
+from cartwheel.cluster.folders import own_folder, private_folder
 from cartwheel.cluster.output import publication_of
 from cartwheel.cluster.output.publication import ReadPart, verified
 from cartwheel.model import wire
 from cartwheel.model.delivery import Delivery, Part, Receipt
-from cartwheel.model.failures import Failed
+from cartwheel.model.failures import Failed, Refused
 from cartwheel.model.files import Destination
-from cartwheel.model.report import Transfer
+from cartwheel.model.report import Report, Transfer
 from cartwheel.model.request import JobRequest
+from cartwheel.model.secrets import Secrets
 
 
 class _Stopped(Exception):
@@ -33,14 +37,17 @@ class Unsettled:
     suffix: str
 
 
-def settle_abandoned_outputs(sparing: str | None) -> None:
-    with locked(notes := _notes()):
-        for path in notes.iterdir():
-            if path.name != sparing and not is_locked(path):
-                with suppress(wire.BadMessage):
-                    note = wire.decode(path.read_bytes(), Unsettled)
-                    if output := publication_of(note.job, note.destination, note.suffix):
-                        output.settle()
+def settle_abandoned_outputs(sparing: str | None, report_published: Callable[[str], None]) -> None:
+    """A note stays if it is in use, is a later version's, or cannot be acted on now."""
+    for path in _notes().glob("[!.]*"):
+        with suppress(OSError, wire.BadMessage, Refused), path.open("r+b") as file:
+            flock(file, LOCK_EX | LOCK_NB)
+            note = wire.decode(file.read(), Unsettled)
+            output = publication_of(note.job, note.destination, note.suffix)
+            if output and (note.job != sparing or output.is_published()):
+                if output.withdraw():
+                    report_published(note.job)
+                output.settle()
                 path.unlink()
 
 
@@ -66,10 +73,29 @@ class Receiver:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        if self._publication is not None and self.job_is_over:
-            self._publication.settle()
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        output, is_too_late = self._publication, False
+        if output is not None and self.job_is_over:
+            with suppress(OSError):
+                is_too_late = kind is KeyboardInterrupt and output.withdraw()
+            # A master that has published it, and is away, will need the proof.
+            if not is_too_late or self._note is not None:
+                output.settle()
         self.leave_to_master()
+        if is_too_late and (destination := self._request.destination):
+            report = Report.unstarted(self._request.name, "succeeded", None)
+            raise Interrupted(
+                replace(
+                    report,
+                    job_id=self._request.id,
+                    output=Secrets.hide_in_urls(destination.path),
+                    warnings=("it was interrupted too late to stop it, and has no figures",),
+                )
+            )
+
+    @property
+    def has_published(self) -> bool:
+        return self._has_received and self._publication is not None
 
     def prepare(self) -> None:
         if self._publication is not None:
@@ -131,10 +157,14 @@ class Receiver:
     def _take_charge(self) -> None:
         request = self._request
         if self._note is None and request.destination is not None:
-            with locked(notes := _notes()), ExitStack() as stack:
-                file = stack.enter_context((notes / request.id).open("wb", buffering=0))
-                stack.callback(Path(file.name).unlink, missing_ok=True)
+            # Locked before it has its name, or it could be taken for abandoned.
+            descriptor, draft = tempfile.mkstemp(prefix=".", dir=_notes())
+            with ExitStack() as stack:
+                file = stack.enter_context(open(descriptor, "wb", buffering=0))
+                for path in (Path(draft), _notes() / request.id):
+                    stack.callback(path.unlink, missing_ok=True)
                 flock(file, LOCK_EX)
                 file.write(wire.encode(Unsettled(request.id, request.destination, request.suffix)))
-                os.fsync(file.fileno())
+                os.fsync(descriptor)
+                os.replace(draft, path)
                 self._note = stack.pop_all()

@@ -2,9 +2,10 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from cartwheel.cluster.folders import write_whole
+from cartwheel.cluster.folders import own_folder, private_folder, write_whole
 from cartwheel.model.failures import CartwheelError, Refused
 from cartwheel.model.report import Report
 
@@ -41,7 +42,31 @@ class ReportFile:
                 self._path.write_text(text)
             else:
                 write_whole(self._path, text.encode())
+                if report.status == "running" and report.job_id:
+                    write_whole(_detached() / report.job_id, os.fsencode(self._path))
         except OSError as error:
             raise CartwheelError(
                 f"cannot write the report {self._path} ({error.strerror})"
             ) from None
+
+
+def detached_with_reports() -> list[str]:
+    """The jobs whose report files still say that they are running."""
+    return [path.name for path in _detached().glob("[!.]*")]
+
+
+def bring_up_to_date(report: Report) -> tuple[str, ...]:
+    """Rewrite the file that `--detach --report` left, if it is there. Returns its `skipped`."""
+    if report.status == "running" or report.job_id not in detached_with_reports():
+        return ()
+    note, skipped = _detached() / str(report.job_id), ()
+    with suppress(OSError, ValueError, TypeError, KeyError, CartwheelError):
+        path = os.fsdecode(note.read_bytes())
+        if (earlier := json.loads(Path(path).read_bytes()))["job_id"] == report.job_id:
+            ReportFile(path, None).write(report, skipped := tuple(earlier["skipped"]))
+    note.unlink(missing_ok=True)
+    return skipped
+
+
+def _detached() -> Path:
+    return private_folder(own_folder(None, "client") / "detached")

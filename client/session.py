@@ -18,6 +18,7 @@ from cartwheel.cluster.tls import ClusterKey
 from cartwheel.cluster.wheel_service import chunks_of, names_of, wheel_named
 from cartwheel.cluster.wheels import WheelShelf
 from cartwheel.model import wire
+from cartwheel.model.delivery import Receipt
 from cartwheel.model.failures import Refused
 from cartwheel.model.files import LocalFiles, Sight
 from cartwheel.model.history import Published
@@ -43,7 +44,7 @@ from cartwheel.proto.master_pb2_grpc import MasterStub
 
 
 class Session:
-    """Without `find`, its master has no successor."""
+    """Without `find`, only that address is tried."""
 
     def __init__(
         self, address: str, key: ClusterKey | None, find: Callable[[], str] | None = None
@@ -87,6 +88,11 @@ class Session:
     def cancel(self, job: str, reason: str) -> None:
         with self._asking():
             self._master.Cancel(JobName(job=job, reason=reason), timeout=LIMITS.connect_s)
+
+    def report_published(self, job: str) -> None:
+        """For a client that was killed before it could say so."""
+        with self._asking():
+            self._master.Settle(rpc.seal(Receipt(job, None)))
 
     def search(self, search: JobSearch) -> JobList:
         with self._asking():
@@ -154,8 +160,7 @@ class Session:
 
     def reconnect(self) -> MasterStub:
         """Raises Refused while there is no master."""
-        assert self._find is not None
-        address = self._find()
+        address = self._find() if self._find else self._address
         self.close()
         self._open(address)
         return self._master
@@ -165,8 +170,7 @@ class Session:
         self._master, self._wheels = MasterStub(self._channel), WheelsStub(self._channel)
 
     def _follower(self, following: Following, receiver: Receiver, listener: Listener) -> Follower:
-        reconnect = self.reconnect if self._find else None
-        return Follower(self._master, reconnect, following, receiver, listener)
+        return Follower(self._master, self.reconnect, following, receiver, listener)
 
     def _upload_wheels(self, job: PreparedJob) -> None:
         wheels = names_of(job.request.software.all_wheels())

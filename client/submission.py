@@ -16,7 +16,7 @@ from cartwheel.client.naming import looked_up
 from cartwheel.client.plugins import AnyPlugin, name_of
 from cartwheel.client.preparation import Preparation
 from cartwheel.client.receiving import settle_abandoned_outputs
-from cartwheel.client.report_file import ReportFile
+from cartwheel.client.report_file import ReportFile, bring_up_to_date
 from cartwheel.client.results import JobFailed, JobRefused, Spool, Summary
 from cartwheel.client.resuming import plugin_of, resumable_request
 from cartwheel.cluster.folders import own_folder, private_folder, scratch_folder, write_whole
@@ -75,7 +75,7 @@ class Submission:
 
         def work(cluster: Cluster, scratch: Path) -> Report:
             with cluster.session(job) as session:
-                request, spool = session.inspect(job).request, Spool(scratch)
+                request, spool = session.inspect(job).request, Spool()
                 with self._listening(cluster) as listen:
                     report = session.wait(job, listen, spool, takes_pairs)
                 self._take_rows(report, request, spool)
@@ -91,9 +91,11 @@ class Submission:
                     os.fspath(report_path), os.fspath(output) if output else None
                 )
             cluster = self._choose_cluster()
-            settle_abandoned_outputs(sparing=self._job_id)
+            settle_abandoned_outputs(self._job_id, lambda job: _report_published(job, cluster))
             with scratch_folder(own_folder(None, "client") / "scratch") as scratch:
                 report = work(cluster, scratch)
+            # What was skipped is known only to the client that submitted it.
+            self._skipped = bring_up_to_date(report) or self._skipped
         except CartwheelError as error:
             report = self._own_report("refused" if isinstance(error, Refused) else "failed", error)
         except Interrupted as interrupt:
@@ -127,7 +129,7 @@ class Submission:
             preparation.add_side_files(lambda: describe(preparation, connection))
             if is_dry:
                 return self._dry_run(preparation, connection)
-            job, spool = preparation.job("run"), Spool(scratch)
+            job, spool = preparation.job("run"), Spool()
             with self._listening(cluster) as listen:
                 report = connection.run(job, listen, spool)
         if report.status == "succeeded" and not (job.request.destination or spool.starts):
@@ -198,10 +200,16 @@ class Submission:
 
     def _conclude(self, report: Report) -> Summary:
         error = report.error and self._secrets.hide(report.error)
-        skipped = tuple(map(self._secrets.hide, self._skipped))
+        skipped = tuple(map(self._secrets.hide_in_name, self._skipped))
         duration = report.duration if self._only_waits else time.monotonic() - self._started
         report = dataclasses.replace(report, error=error, duration=duration)
         show_summary(report, skipped)
         if self._report_file is not None:
             self._report_file.write(report, skipped)
         return Summary(report, skipped, self._spool)
+
+
+def _report_published(job: str, cluster: Cluster) -> None:
+    if cluster.is_lasting:
+        with cluster.session(job) as session:
+            session.report_published(job)

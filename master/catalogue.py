@@ -3,10 +3,14 @@
 import re
 from dataclasses import replace
 
+import structlog
+
 from cartwheel.master.store import Store
 from cartwheel.model import wire
 from cartwheel.model.failures import Refused
 from cartwheel.model.history import PLUGIN_NAME, Published, decode_stored
+
+log = structlog.get_logger()
 
 
 class Catalogue:
@@ -48,7 +52,7 @@ class Catalogue:
     def find(self, wanted: str) -> Published:
         """NAME or NAME@VERSION, with its wheels on the shelf."""
         name, _, version = wanted.lower().partition("@")
-        versions = self._versions(name) if re.fullmatch(PLUGIN_NAME, name) else []
+        versions = self._versions(name, version) if re.fullmatch(PLUGIN_NAME, name) else []
         for plugin in versions:
             if version in ("", "latest", plugin.version):
                 for wheel in plugin.software.all_wheels():
@@ -63,16 +67,23 @@ class Catalogue:
         )
 
     def latest(self) -> tuple[Published, ...]:
-        names = self._store.files.sizes("plugins")
-        return tuple(plugin for name in names for plugin in self._versions(name)[:1])
+        """One that cannot be read does not hide the others. Asking for it by name says why."""
+        found: list[Published] = []
+        for name in self._store.files.sizes("plugins"):
+            try:
+                found += self._versions(name)[:1]
+            except Refused as refusal:
+                log.warning("plugin not listed", why=str(refusal))
+        return tuple(found)
 
-    def _versions(self, name: str) -> list[Published]:
-        """The latest first."""
+    def _versions(self, name: str, wanted: str = "") -> list[Published]:
+        """The latest first, or only the `wanted` one if it exists."""
         files = self._store.files
+        names = list(files.sizes(f"plugins/{name}"))
         found = (
             decode_stored(
                 files.read(f"plugins/{name}/{file}"), Published, f"the plugin {name}/{file}"
             )
-            for file in files.sizes(f"plugins/{name}")
+            for file in [file for file in names if file == f"{wanted}.json"] or names
         )
         return sorted(found, key=lambda plugin: -plugin.at)

@@ -2,11 +2,11 @@
 
 import asyncio
 import functools
-import math
 import time
 from collections import Counter
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, assert_never
 
 import structlog
@@ -20,8 +20,10 @@ from cartwheel.master.links import Links, WorkerLink
 from cartwheel.master.reports import progress_of
 from cartwheel.master.scheduler import Scheduler
 from cartwheel.master.submission import Submission
+from cartwheel.model.clock import AwakeClock
 from cartwheel.model.delivery import Delivery, Part, Receipt
 from cartwheel.model.failures import Crash, JobError, Outcome, Refused, RunsLost
+from cartwheel.model.journal import Ended
 from cartwheel.model.limits import LIMITS, Limits
 from cartwheel.model.report import Progress
 from cartwheel.model.request import JobRequest
@@ -48,12 +50,14 @@ class Coordinator:
         self._attempts: dict[AttemptId, asyncio.Task[None]] = {}
         self._chores: set[asyncio.Task[None]] = set()
         self._is_closed, self.tally = False, Tally()
-        self._tell(events.Tick(time.monotonic()))
+        # After a fault of its own, its state cannot be trusted. Whoever runs it must then exit.
+        self.broken = asyncio.Event()
+        self._recovering, self._clock = asyncio.Lock(), AwakeClock(LIMITS.heartbeat_s)
+        self._tell(events.Tick(self._clock.now()))
 
     async def open(self) -> None:
         """Recovered jobs wait a moment for the workers, which hold their finished work."""
-        recovered = await self.ledger.recover()
-        self.submissions |= {submission.id: submission for submission in recovered}
+        recovered = await self._recover()
 
         async def take_up() -> None:
             await self.links.gathered()
@@ -63,6 +67,17 @@ class Coordinator:
         for work in (self._tick(), self._keep_house(), *([take_up()] if recovered else ())):
             self._spawn(work)
 
+    async def end_orphans(self) -> None:
+        """Another `local` cluster may have been killed since this one began."""
+        if not self.ledger.tenure.has_successors:
+            await asyncio.shield(self._recover())
+
+    def break_down(self, error: BaseException) -> None:
+        if not self._is_closed:
+            log.error("the master has broken down", exc_info=error)
+            self._is_closed = True
+            self.broken.set()
+
     async def close(self) -> None:
         """What is under way is left to a successor."""
         self._is_closed = True
@@ -71,6 +86,9 @@ class Coordinator:
         journals = [job.journal.flush() for job in self.submissions.values() if job.journal]
         await asyncio.gather(*self._chores, *journals, return_exceptions=True)
         await self.links.close()
+        if self.broken.is_set() and self.ledger.tenure.has_successors:
+            for job in [job.id for job in self.submissions.values() if job.journal]:
+                await asyncio.to_thread(self.ledger.note_fault, job)
 
     async def submit(self, request: JobRequest) -> Submission:
         """Raises Refused."""
@@ -96,12 +114,21 @@ class Coordinator:
 
     def settle(self, receipt: Receipt) -> None:
         if (submission := self.submissions.get(receipt.job)) and submission.is_publishing:
-            submission.delivery, submission.is_publishing = None, False
+            submission.delivery = None
+            submission.is_publishing = submission.is_in_doubt = False
             if receipt.is_declined:
                 self.cancel(receipt.job, "it was interrupted")
             else:
                 self._tell(events.CommitEnded(receipt.job, receipt.failure))
             self.count_clients(submission)
+
+    async def hear_from_client(self, receipt: Receipt) -> None:
+        """One that was frozen or killed while it published may come when the job has gone on."""
+        submission = self.submissions.get(receipt.job)
+        if (submission and submission.is_publishing) or receipt != Receipt(receipt.job, None):
+            self.settle(receipt)
+        elif submission is None or submission.publication is not None:
+            await asyncio.wait([self._spawn(self._succeed_late(receipt.job))])
 
     def count_clients(self, submission: Submission) -> None:
         has_client = submission.followers > 0 or submission.is_publishing
@@ -114,6 +141,18 @@ class Coordinator:
         is_waiting = submission.delivery is not None and not submission.is_publishing
         return Progress("waiting for its client", ()) if is_waiting else progress_of(state)
 
+    async def _recover(self) -> list[Submission]:
+        """Returns those that go on."""
+        async with self._recovering:
+            recovered = await self.ledger.recover()
+            self.submissions |= {submission.id: submission for submission in recovered}
+            for submission in recovered:
+                if submission.ended:
+                    await self._conclude(submission, patience_s=0)
+                else:
+                    log.info("job recovered", job=submission.id, life=submission.job.life)
+        return [submission for submission in recovered if not submission.ended]
+
     def _schedule(self, submission: Submission) -> None:
         self._tell(events.JobSubmitted(submission.job))
         if submission.cancellation:  # while it waited for its workers
@@ -123,14 +162,14 @@ class Coordinator:
     async def _tick(self) -> None:
         while True:
             await asyncio.sleep(LIMITS.heartbeat_s)
-            self._tell(events.Tick(time.monotonic()))
+            self._tell(events.Tick(self._clock.now()))
 
     async def _keep_house(self) -> None:
         """A worker that joins hours into a job needs its wheels too."""
         while True:
             jobs = self.submissions.values()
             wheels = {wheel for job in jobs for wheel in job.request.software.all_wheels()}
-            with suppress(OSError):
+            with suppress(OSError, Refused):
                 await asyncio.to_thread(self._store.keep_wheels, wheels)
                 await asyncio.to_thread(self._store.tidy, time.time())
             await asyncio.sleep(LIMITS.housekeeping_s)
@@ -140,8 +179,11 @@ class Coordinator:
             return
         if isinstance(event, events.WorkerJoined) and event.info.jobs:
             self._spawn(self._release_ended(self.links.attached[event.worker], event.info.jobs))
-        for command in self.scheduler.handle(event):
-            self._obey(command)
+        try:
+            for command in self.scheduler.handle(event):
+                self._obey(command)
+        except Exception as error:  # its caller may be a call from a client, which would hide it
+            self.break_down(error)
 
     def _obey(self, command: events.Command) -> None:
         match command:
@@ -168,16 +210,21 @@ class Coordinator:
             case events.Commit(job, delivery):
                 self.submissions[job].is_publishing = True
                 self._spawn(self._commit(self.submissions[job], delivery))
-            case events.Finish(job):
-                self._spawn(self._finish(self.submissions[job], command))
+            case events.Finish(job, ended):
+                self._spawn(self._finish(self.submissions[job], ended))
             case _:
                 assert_never(command)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
+        task.add_done_callback(self._on_chore_done)
         return task
+
+    def _on_chore_done(self, task: asyncio.Task[None]) -> None:
+        self._chores.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self.break_down(error)
 
     @contextmanager
     def _unless_superseded(self) -> Iterator[None]:
@@ -259,21 +306,44 @@ class Coordinator:
                 submission.announce()
                 self.count_clients(submission)
 
-    async def _finish(self, submission: Submission, finish: events.Finish) -> None:
-        """Clean up first, so that a client that has the report finds nothing left behind."""
-        job, report, submission.delivery = submission.id, finish.ended.report, None
+    async def _finish(self, submission: Submission, ended: Ended) -> None:
+        if submission.is_in_doubt and submission.publication and ended.report.error:
+            error = f"{ended.report.error}. Its client was publishing, and may have finished"
+            ended = replace(ended, report=replace(ended.report, error=error))
+        submission.ended, submission.delivery = ended, None
         with self._unless_superseded():
-            await self.ledger.decide(submission, finish.ended)
-            keep = submission.journal is not None and report.status != "succeeded"
-            links = [link for name in submission.workers if (link := self.links.attached.get(name))]
-            await asyncio.gather(*(link.release(job, keep=keep) for link in links))
-            submission.report = report = await self.ledger.put_away(submission, report)
-            log.info("job ended", job=job, status=report.status, seconds=round(report.duration, 3))
-            self.tally.jobs[report.status] += 1
-            submission.announce()
-            # Or a successor would take up a job whose client has been told that it failed.
-            while not submission.is_put_away and self.ledger.tenure.has_successors:
-                await asyncio.sleep(LIMITS.heartbeat_s)
-                await self.ledger.secure(submission, patience_s=math.inf)
-                await self.ledger.put_away(submission, finish.ended.report)
+            await self._conclude(submission, LIMITS.stop_s)
+
+    async def _succeed_late(self, job: str) -> None:
+        if submission := self.submissions.get(job):
+            submission.is_published = True
+            self.cancel(job, "its client has published it")
+            while job in self.submissions and submission.report is None:
+                await submission.changes_within(LIMITS.progress_s)
+        with self._unless_superseded(), suppress(OSError, Refused):
+            if submission := await self.ledger.reopen(job):
+                submission.is_published, self.submissions[job] = True, submission
+                await self._conclude(submission, LIMITS.stop_s)
+
+    async def _conclude(self, submission: Submission, patience_s: float) -> None:
+        """Clean up first, so that a client that has the report finds nothing left behind."""
+        job, report = submission.id, await self.ledger.decide(submission, patience_s)
+        keep = submission.journal is not None and report.status != "succeeded"
+        links = [link for name in submission.workers if (link := self.links.attached.get(name))]
+        await asyncio.gather(*(link.release(job, keep=keep) for link in links))
+        submission.report = await self.ledger.put_away(submission)
+        log.info("job ended", job=job, status=report.status, seconds=round(report.duration, 3))
+        self.tally.jobs[report.status] += 1
+        submission.announce()
+        if submission.is_put_away:
             del self.submissions[job]
+        else:
+            self._spawn(self._put_away_later(submission))
+
+    async def _put_away_later(self, submission: Submission) -> None:
+        """Until the store has room, questions about the job are answered from memory."""
+        with self._unless_superseded():
+            while not submission.is_put_away:
+                await asyncio.sleep(LIMITS.heartbeat_s)
+                submission.report = await self.ledger.put_away(submission)
+            del self.submissions[submission.id]

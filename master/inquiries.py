@@ -8,6 +8,7 @@ from contextlib import suppress
 from cartwheel.master.job import Job
 from cartwheel.master.ledger import Ledger
 from cartwheel.master.store import name_in, time_of
+from cartwheel.master.tenure import noted_ending
 from cartwheel.model.failures import Refused
 from cartwheel.model.journal import Ended, Submitted
 from cartwheel.model.queries import FailedTask, JobDetails, JobLine, JobList, JobSearch, JobView
@@ -52,12 +53,13 @@ class Inquiries:
             )
         job = Job.recovered(entries, 0)
         self._store.keep_wheels(job.request.software.all_wheels())
-        work = job.work_of(job.task_of(ended.culprit), "")
+        work = job.work_to_replay(ended.culprit)
         return FailedTask(job.request, Assignment(0, ended.culprit, job.request.software, work))
 
     def view(self, job: str) -> JobView:
         """Of one that has ended."""
         if (report := self._store.report_of(job)) is None or job in self._under_way():
+            self._ledger.entries_of(job)  # which says why, if it is one that cannot be read
             raise (
                 Refused(f"job {job} is running on another cluster")
                 if job in self._under_way()
@@ -80,7 +82,7 @@ class Inquiries:
     def _all_lines(self, own: dict[str, JobLine]) -> Iterator[JobLine]:
         under_way = self._under_way() | own.keys()
         for job in sorted(under_way, reverse=True):
-            with suppress(Refused, StopIteration):
+            with suppress(StopIteration):
                 yield own.get(job) or self._line_of_another(job)
         for name, size in reversed(self._store.files.sizes("reports").items()):
             if (job := name.removesuffix(".json")) not in under_way:
@@ -89,9 +91,16 @@ class Inquiries:
                 yield self._lines[job][1]
 
     def _line_of_another(self, job: str) -> JobLine:
-        entries = reversed(self._ledger.entries_of(job))
-        latest = next(entry for entry in entries if isinstance(entry, Submitted))
-        return JobLine(job, latest.request.name, "running", latest.at, time.time() - latest.at)
+        try:
+            entries = self._ledger.entries_of(job)
+        except Refused as refusal:
+            return JobLine(job, f"({refusal})", "refused", 0, 0)
+        latest = next(entry for entry in reversed(entries) if isinstance(entry, Submitted))
+        name, at = latest.request.name, latest.at
+        if isinstance(ended := entries[-1], Ended):  # its report is not stored yet
+            return JobLine(job, name, ended.report.status, at, ended.report.duration)
+        status = noted[0] if (noted := noted_ending(job)) else "running"
+        return JobLine(job, name, status, at, time.time() - at)
 
     def _line_of_ended(self, job: str) -> JobLine:
         try:

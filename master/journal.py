@@ -7,17 +7,17 @@ Each master that takes the job on begins a new *life* of it, with a file of its 
 
 It claims that life by creating LIFE.start, which says how many entries came before. So whatever an
 earlier master appends afterwards counts for nothing. A damaged entry ends its file: everything up
-to there is still a state that the job was in.
+to there is still a state that the job was in. One that is whole but unknown is refused.
 """
 
 import re
-from contextlib import suppress
 from zlib import crc32
 
 from cartwheel.cluster.storage import Storage
 from cartwheel.master.appender import Appender
 from cartwheel.model import wire
 from cartwheel.model.failures import Refused, too_new
+from cartwheel.model.history import from_a_later_version
 from cartwheel.model.journal import JOURNAL_VERSION, Entry
 
 _HEADER = b"cartwheel journal %d\n"
@@ -35,12 +35,16 @@ def decode_entries(data: bytes, name: str) -> list[Entry]:
     if int(found[1]) > JOURNAL_VERSION:
         raise too_new(f"the journal {name}", int(found[1]), JOURNAL_VERSION)
     entries = []
-    with suppress(wire.BadMessage):
-        for line in lines[:-1]:
-            is_whole = line[:9] == b"%08x " % crc32(line[9:])
-            if not (is_whole and isinstance(entry := wire.decode(line[9:], object), Entry)):
-                break
-            entries.append(entry)
+    for line in lines[:-1]:
+        if line[:9] != b"%08x " % crc32(line[9:]):
+            break
+        try:
+            if not isinstance(entry := wire.decode(line[9:], object), Entry):
+                raise wire.UnknownMessage(f"an entry of the kind {type(entry).__name__!r}")
+        except wire.BadMessage as error:
+            unknown = error if isinstance(error, wire.UnknownMessage) else "a form of entry"
+            raise from_a_later_version(f"the journal {name}", int(found[1]), unknown) from None
+        entries.append(entry)
     return entries
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 import structlog
@@ -18,8 +18,9 @@ from cartwheel.master.reports import report_of
 from cartwheel.master.sealing import sealed, unsealed
 from cartwheel.master.store import Store, name_in
 from cartwheel.master.submission import Submission
-from cartwheel.master.tenure import Tenure
+from cartwheel.master.tenure import Tenure, noted_ending
 from cartwheel.master.timeline import Timeline
+from cartwheel.model.clock import AwakeClock
 from cartwheel.model.failures import Refused
 from cartwheel.model.history import Tried
 from cartwheel.model.journal import Ended, Entry, Planned, Submitted
@@ -59,43 +60,73 @@ class Ledger:
         return submission
 
     async def recover(self) -> list[Submission]:
-        """Without successors, a job that has lost its master has failed."""
+        """The jobs that a master has left. Those that cannot go on have their `ended`."""
         recovered = []
-        for job_id in await asyncio.to_thread(self.tenure.claim_orphans):
-            entries, life, log_size = await asyncio.to_thread(self._continue, job_id)
-            if not entries:  # it was never accepted, or has been put away
-                await asyncio.to_thread(self.tenure.unmark, job_id)
-                continue
-            latest = [entry for entry in entries if isinstance(entry, Submitted)][-1]
-            trouble = None if self.tenure.has_successors else "the process that ran it was killed"
+        for job in await asyncio.to_thread(self.tenure.claim_orphans):
             try:
-                entries[entries.index(latest)] = latest = unsealed(latest, self._key)
-            except Refused as refusal:
-                trouble = str(refusal)
-            submission = self._submission(entries, latest.at, life, log_size)
-            job = submission.job
-            if isinstance(entries[-1], Ended):
-                await self.end(submission, entries[-1])
-            elif trouble:
-                output = submission.publication
-                is_done = output is not None and await asyncio.to_thread(output.is_published)
-                report = (
-                    report_of(job, "succeeded", None)
-                    if is_done
-                    else report_of(job, "failed", trouble)
-                )
-                await self.end(submission, Ended(report, None))
-            else:
-                log.info("job recovered", job=job_id, life=life)
-                recovered.append(submission)
+                if submission := await self._recovered(job):
+                    recovered.append(submission)
+                else:  # it was never accepted, or has been put away
+                    await asyncio.to_thread(self.tenure.unmark, job)
+            except Exception as error:  # one job must not stop the others
+                if isinstance(error, OSError) and self.tenure.has_successors:
+                    raise
+                log.warning("job left alone", job=job, why=repr(error))
+                self.tenure.leave(job)
         return recovered
+
+    async def reopen(self, job: str) -> Submission | None:
+        """Take back a job that has ended without success, but whose client has published it."""
+        report = await asyncio.to_thread(self.store.report_of, job)
+        if report is None or report.status == "succeeded":
+            return None
+        await asyncio.to_thread(self.tenure.mark, job)
+        submission = await self._recovered(job)
+        if submission is None:
+            await asyncio.to_thread(self.tenure.unmark, job)
+        return submission
+
+    def note_fault(self, job: str) -> None:
+        with suppress(OSError):
+            self.store.files.append(name_in("faults", job), b"x")
+
+    async def _recovered(self, job: str) -> Submission | None:
+        entries, life, log_size = await asyncio.to_thread(self._continue, job)
+        if not entries:
+            return None
+        latest = [entry for entry in entries if isinstance(entry, Submitted)][-1]
+        trouble = await asyncio.to_thread(self._obstacle, job)
+        try:
+            entries[entries.index(latest)] = latest = unsealed(latest, self._key)
+        except Refused as refusal:
+            trouble = str(refusal)
+        submission = self._submission(entries, latest.at, life, log_size)
+        if isinstance(entries[-1], Ended):
+            submission.ended = entries[-1]
+            submission.is_decided = entries[-1].report.submitted > 0  # 0.1.0 recorded no times
+        elif noted := noted_ending(job):
+            submission.ended = Ended(report_of(submission.job, *noted), None)
+        elif trouble:
+            submission.ended = Ended(report_of(submission.job, "failed", trouble), None)
+        elif await asyncio.to_thread(_is_published, submission):
+            submission.ended = _success(submission)
+        return submission
+
+    def _obstacle(self, job: str) -> str | None:
+        if not self.tenure.has_successors:
+            return f"the local cluster died. `cartwheel resume {job}` continues the job"
+        # Or a job that breaks its master would break each of its successors too.
+        faults = self.store.files.appended_size(name_in("faults", job))
+        if faults >= LIMITS.crashes_per_task:
+            return f"{faults} masters broke down while it ran. Their logs say why"
+        return None
 
     async def secure(self, submission: Submission, patience_s: float = LIMITS.no_store_s) -> None:
         """Once this returns, any successor will see all that the journal has now.
 
         A successor claims its epoch before it reads, and this writes before it looks for one.
         """
-        deadline = time.monotonic() + patience_s
+        clock = AwakeClock(LIMITS.web_s)
         while submission.journal is not None:
             try:
                 await submission.journal.flush(durable=self.tenure.has_successors)
@@ -105,39 +136,69 @@ class Ledger:
                     raise Superseded
                 return
             except OSError:
-                if time.monotonic() >= deadline:
+                if clock.now() >= patience_s:
                     raise
             await asyncio.sleep(LIMITS.heartbeat_s)
 
-    async def decide(self, submission: Submission, ended: Ended) -> None:
-        if submission.journal is not None:
-            submission.journal.record(ended)
-            with suppress(OSError):  # a job must end, even with a store that is full
-                await self.secure(submission, patience_s=LIMITS.stop_s)
+    async def decide(self, submission: Submission, patience_s: float) -> Report:
+        """Journal its `ended`. If its output turns out to be published, it has succeeded after all.
 
-    async def end(self, submission: Submission, ended: Ended) -> Report:
-        await self.decide(submission, ended)
-        return await self.put_away(submission, ended.report)
+        The journal comes first: a successor that has not seen it may be publishing the job.
+        """
+        assert submission.ended is not None
+        if not submission.is_decided:
+            await self._record_end(submission, submission.ended, patience_s)
+        if submission.ended.report.status != "succeeded" and (
+            submission.is_published or await asyncio.to_thread(self._withdraw, submission)
+        ):
+            await self._record_end(submission, _success(submission), patience_s)
+        return submission.ended.report
 
-    async def put_away(self, submission: Submission, report: Report) -> Report:
+    async def put_away(self, submission: Submission) -> Report:
+        """Returns what to tell its clients. Unless it `is_put_away`, this is to be done again."""
+        assert submission.ended is not None
         await submission.log.flush()
-        has_rejects = report.rejected and report.status == "succeeded"
+        has_rejects = (report := submission.ended.report).rejected and report.status == "succeeded"
         report = replace(
             report,
-            submitted=submission.submitted,
-            duration=time.time() - submission.submitted,
             log=self.store.place_of("logs", submission.id) if submission.log.size else None,
             rejects=self.store.place_of("rejects", submission.id) if has_rejects else None,
         )
         try:
             if submission.journal is not None:
+                with suppress(OSError):
+                    await submission.journal.flush(durable=not submission.is_decided)
+                    submission.is_decided = True
                 await asyncio.to_thread(self._put_away, submission, report)
             submission.is_put_away = True
         except OSError as error:
-            log.error("report not stored", job=submission.id, why=str(error))
+            if submission.report is None:
+                log.warning("report not stored", job=submission.id, why=str(error))
             lost = f"the master could not store the report and rejects ({reason(error)})"
             report = replace(report, warnings=(*report.warnings, lost), rejects=None)
         return report
+
+    async def _record_end(self, submission: Submission, ended: Ended, patience_s: float) -> None:
+        at = submission.submitted
+        report = replace(ended.report, submitted=at, duration=time.time() - at)
+        submission.ended = replace(ended, report=report)
+        if submission.journal is None:
+            return
+        submission.journal.record(submission.ended)
+        try:
+            await self.secure(submission, patience_s)
+            submission.is_decided = True
+        except OSError:  # a job must end, even with a store that is full
+            noted = self.tenure.note_ending(submission.id, report.status, report.error)
+            submission.is_decided = noted
+
+    def _withdraw(self, submission: Submission) -> bool:
+        with suppress(OSError):
+            if submission.publication is not None and not self.tenure.is_current():
+                raise Superseded
+        with suppress(OSError):
+            return submission.publication is not None and submission.publication.withdraw()
+        return False
 
     def entries_of(self, job: str) -> list[Entry]:
         entries = _without_refused_resumes(
@@ -167,7 +228,10 @@ class Ledger:
         files, folder = self.store.files, name_in("journals", job)
         entries, life = read_journal(files, folder)
         if entries:
-            claim_life(files, folder, life, len(entries), f"{self.tenure.epoch}-{time.time_ns()}")
+            # On `local` the earlier master is dead, and a full store must not hide how it ended.
+            mark = f"{self.tenure.epoch}-{time.time_ns()}"
+            with nullcontext() if self.tenure.has_successors else suppress(OSError):
+                claim_life(files, folder, life, len(entries), mark)
             entries = _without_refused_resumes(entries)
             latest = [entry for entry in entries if isinstance(entry, Submitted)][-1]
             self.store.keep_wheels(latest.request.software.all_wheels())
@@ -176,16 +240,19 @@ class Ledger:
     def _put_away(self, submission: Submission, report: Report) -> None:
         if not self.tenure.is_current():
             raise Superseded
-        if submission.publication is not None:
+        has_succeeded = report.status == "succeeded"
+        # Until a success is on record, the staging folder is the proof of it.
+        if submission.publication is not None and (submission.is_decided or not has_succeeded):
             submission.publication.settle()
         if report.rejects:
             self.store.save_rejects(submission.id, rejects_of(submission.job))
-        has_succeeded = report.status == "succeeded"
         if not (report.status == "refused" and submission.job.is_replanning):
             history = submission.timeline.history_of(submission.job, has_succeeded=has_succeeded)
             self.store.save(report, history)
         if has_succeeded:
             self.store.forget_work(submission.id)
+        if submission.job.life:
+            self.store.files.remove(name_in("faults", submission.id))
         self.tenure.unmark(submission.id)
 
     def _submission(self, entries: list[Entry], at: float, life: int, log_size: int) -> Submission:
@@ -196,6 +263,16 @@ class Ledger:
 
     def _log(self, job: str, size: int) -> JobLog:
         return JobLog(Appender(self.store.files, name_in("logs", job)), size)
+
+
+def _success(submission: Submission) -> Ended:
+    return Ended(report_of(submission.job, "succeeded", None), None)
+
+
+def _is_published(submission: Submission) -> bool:
+    with suppress(OSError):
+        return submission.publication is not None and submission.publication.is_published()
+    return False
 
 
 def _without_refused_resumes(entries: list[Entry]) -> list[Entry]:

@@ -19,14 +19,14 @@ from cartwheel.master.ledger import Ledger
 from cartwheel.master.status import cluster_status, live_view, own_lines
 from cartwheel.master.store import Store, name_in
 from cartwheel.master.submission import Submission
-from cartwheel.master.tenure import Tenure
+from cartwheel.master.tenure import Tenure, local_masters
 from cartwheel.model import wire
-from cartwheel.model.delivery import Part, Receipt
-from cartwheel.model.failures import Refused
+from cartwheel.model.delivery import Part, Receipt, Unrecorded
+from cartwheel.model.failures import CartwheelError, Refused
 from cartwheel.model.files import LocalFiles
 from cartwheel.model.history import Published
 from cartwheel.model.limits import LIMITS, Limits
-from cartwheel.model.queries import Following, JobSearch, Plugins
+from cartwheel.model.queries import Following, JobDetails, JobSearch, Plugins
 from cartwheel.model.report import Accepted, Report
 from cartwheel.model.request import JobRequest
 from cartwheel.model.tasks import Shuffle
@@ -93,6 +93,7 @@ class MasterService(MasterServicer):
 
     async def Follow(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
         following = rpc.unseal(request, Following)
+        await self._coordinator.end_orphans()
         if submission := self._coordinator.submissions.get(following.job):
             await self._relay(submission, following, context)
         elif report := (
@@ -101,6 +102,12 @@ class MasterService(MasterServicer):
             await context.write(rpc.seal(report))
         else:
             elsewhere = f"job {following.job} is running on another cluster"
+            if (
+                not self._coordinator.ledger.tenure.has_successors
+                and following.job in local_masters()
+            ):
+                # That one has taken it from a dead cluster, so the client is to ask again.
+                await context.abort(grpc.StatusCode.UNAVAILABLE, elsewhere)
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, elsewhere)
 
     async def ReadPart(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
@@ -108,7 +115,7 @@ class MasterService(MasterServicer):
             await context.write(Chunk(data=data))
 
     async def Settle(self, request: Envelope, context: rpc.Context) -> Empty:
-        self._coordinator.settle(rpc.unseal(request, Receipt))
+        await self._coordinator.hear_from_client(rpc.unseal(request, Receipt))
         return Empty()
 
     async def Cancel(self, request: JobName, context: rpc.Context) -> Empty:
@@ -116,14 +123,19 @@ class MasterService(MasterServicer):
         return Empty()
 
     async def Search(self, request: Envelope, context: rpc.Context) -> Envelope:
+        await self._coordinator.end_orphans()
         own = own_lines(self._coordinator)
         search = rpc.unseal(request, JobSearch)
         return rpc.seal(await _answer(context, lambda: self._inquiries.search(search, own)))
 
     async def Inspect(self, request: JobName, context: rpc.Context) -> Envelope:
+        await self._coordinator.end_orphans()
+        if (submission := self._coordinator.submissions.get(request.job)) and submission.journal:
+            return rpc.seal(JobDetails(submission.request, submission.report))
         return rpc.seal(await _answer(context, lambda: self._inquiries.details(request.job)))
 
     async def View(self, request: JobName, context: rpc.Context) -> Envelope:
+        await self._coordinator.end_orphans()
         view = live_view(self._coordinator, request.job)
         return await _answer(context, lambda: rpc.seal(view or self._inquiries.view(request.job)))
 
@@ -141,10 +153,13 @@ class MasterService(MasterServicer):
         return rpc.seal(Plugins(await _answer(context, self._catalogue.latest)))
 
     async def ReadLog(self, request: Span, context: rpc.Context) -> LogText:
+        await self._coordinator.end_orphans()
+        submission = self._coordinator.submissions.get(request.job)
+        is_over = submission is not None and submission.report is not None
         found = await _answer(
             context, lambda: self._inquiries.log_from(request.job, request.start, request.last)
         )
-        return LogText(data=found[0], is_over=found[1])
+        return LogText(data=found[0], is_over=is_over or found[1])
 
     async def ReadRejects(self, request: JobName, context: rpc.Context) -> Chunk:
         files = self._store.files
@@ -179,7 +194,7 @@ class MasterService(MasterServicer):
             while job.report is None:
                 may_take = following.is_owner or (following.takes and not job.owners)
                 if may_take and job.delivery is not None and not job.is_publishing:
-                    job.is_publishing, taken = True, job.delivery
+                    job.is_publishing, job.is_in_doubt, taken = True, True, job.delivery
                     await context.write(rpc.seal(taken))
                 elif not await job.changes_within(LIMITS.progress_s) and (
                     progress := self._coordinator.progress(job.id)
@@ -190,6 +205,8 @@ class MasterService(MasterServicer):
                 job.is_publishing = False
             job.followers, job.owners = job.followers - 1, job.owners - following.is_owner
             self._coordinator.count_clients(job)
+        if job.report.status == "succeeded" and not job.is_decided:
+            await context.write(rpc.seal(Unrecorded()))
         await context.write(rpc.seal(job.report))
 
 
@@ -201,6 +218,7 @@ async def serving_master(
     key: ClusterKey | None,
     limits: Limits = LIMITS,
 ) -> AsyncIterator[Coordinator]:
+    """Leave the block once the coordinator is `broken`. That then raises CartwheelError."""
     coordinator = Coordinator(Ledger(store, tenure, key), key, limits)
     add_MasterServicer_to_server(MasterService(coordinator), server)
     add_WheelsServicer_to_server(WheelService(store.wheels), server)
@@ -212,3 +230,5 @@ async def serving_master(
         await coordinator.close()
         # Long enough for reports that are on their way
         await server.stop(LIMITS.progress_s)
+    if coordinator.broken.is_set():
+        raise CartwheelError("the master has broken down, for the reason given above")

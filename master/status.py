@@ -52,14 +52,21 @@ def own_lines(coordinator: Coordinator) -> dict[str, JobLine]:
         if submission.journal is not None:
             name, at = submission.request.name, submission.submitted
             status: Status = "queued" if job in coordinator.scheduler.queue else "running"
-            status = submission.report.status if submission.report else status
-            lines[job] = JobLine(job, name, status, at, time.time() - at, coordinator.progress(job))
+            duration = time.time() - at
+            if submission.report:
+                status, duration = submission.report.status, submission.report.duration
+            lines[job] = JobLine(job, name, status, at, duration, coordinator.progress(job))
     return lines
 
 
 def live_view(coordinator: Coordinator, job_id: str) -> JobView | None:
     if (submission := coordinator.submissions.get(job_id)) is None:
         return None
+    if report := submission.report:
+        has_succeeded = report.status == "succeeded"
+        return JobView(
+            report, submission.timeline.history_of(submission.job, has_succeeded=has_succeeded)
+        )
     status: Status = "queued" if job_id in coordinator.scheduler.queue else "running"
     at = submission.submitted
     report = replace(

@@ -4,6 +4,7 @@ epochs/N                   claimed by each master of a cluster
 active/JOB or local/JOB    while the job is under way
 journals/JOB/              until it succeeds, or for a day after it has failed
 uploads/JOB                for as long as its journal
+faults/JOB                 a byte for each master that broke down while it ran
 reports/JOB.json
 histories/JOB.json         its attempts, and how it was submitted
 rejects/JOB.jsonl
@@ -28,7 +29,7 @@ from cartwheel.cluster.wheels import WheelShelf
 from cartwheel.model import wire
 from cartwheel.model.failures import Refused
 from cartwheel.model.files import is_url
-from cartwheel.model.history import JobHistory, decode_stored
+from cartwheel.model.history import JobHistory, decode_stored, from_a_later_version
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.report import Report
 from cartwheel.model.request import JOB_ID, JobRequest
@@ -109,12 +110,17 @@ class Store:
         self.files.write(name_in("reports", job), text.encode())
 
     def report_of(self, job: str) -> Report | None:
+        place = self.place_of("reports", job)
         try:
-            return Report.from_json(json.loads(self.files.read(name_in("reports", job))))
+            stored = json.loads(self.files.read(name_in("reports", job)))
+            version = stored["version"]
+            with suppress(TypeError):
+                return Report.from_json(stored)
         except FileNotFoundError:
             return None
         except (ValueError, TypeError, KeyError, AttributeError):
-            raise Refused(f"{self.place_of('reports', job)} is damaged") from None
+            raise Refused(f"{place} is damaged") from None
+        raise from_a_later_version(place, version, "other fields")
 
     def history_of(self, job: str) -> JobHistory:
         data = self.files.read(name_in("histories", job))

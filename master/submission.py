@@ -9,6 +9,7 @@ from cartwheel.master.job_log import JobLog
 from cartwheel.master.journal import Journal
 from cartwheel.master.timeline import Timeline
 from cartwheel.model.delivery import Delivery
+from cartwheel.model.journal import Ended
 from cartwheel.model.report import Report
 
 
@@ -29,9 +30,14 @@ class Submission:
         self.delivery: Delivery | None = None
         # Publishing cannot be called back, so from then on the job's fate is the publisher's.
         self.is_publishing = False
+        # What its client has said of publishing it: in doubt, it took the delivery and went silent.
+        self.is_published = self.is_in_doubt = False
         self.cancellation: str | None = None
+        # How it has ended, and that as its clients are told, with any trouble in storing it
+        self.ended: Ended | None = None
         self.report: Report | None = None
-        self.is_put_away = False
+        # Whether the next master would know how it has ended, and whether all of it is stored
+        self.is_decided = self.is_put_away = False
         self._changed = asyncio.Event()
 
     def is_publishable(self) -> bool:

@@ -1,5 +1,6 @@
 """Which of a store's jobs are a master's own: its cluster's, or one `local` process's."""
 
+import json
 import os
 import time
 from contextlib import suppress
@@ -9,8 +10,11 @@ from typing import IO, Protocol
 
 from cartwheel.cluster.folders import is_locked, locked, own_folder, private_folder
 from cartwheel.cluster.storage import Storage
+from cartwheel.model.report import Status
 
 _EPOCHS_KEPT = 10
+# A mark and its note fit the one block of the disk that it has had from the start.
+_ADDRESS_BYTES, _NOTED_CHARS = 128, 300
 
 
 class Tenure(Protocol):
@@ -24,6 +28,12 @@ class Tenure(Protocol):
         """Raises FileExistsError if the job is under way."""
 
     def unmark(self, job: str) -> None: ...
+
+    def leave(self, job: str) -> None:
+        """It stays marked, for a master that can read it."""
+
+    def note_ending(self, job: str, status: Status, error: str | None) -> bool:
+        """For when the store has no room. Returns whether that could be done."""
 
     def claim_orphans(self) -> list[str]:
         """The jobs that a master has left unfinished."""
@@ -51,6 +61,12 @@ class ClusterTenure:
     def unmark(self, job: str) -> None:
         self._storage.remove(f"active/{job}")
 
+    def leave(self, job: str) -> None:
+        """Every successor looks at every mark."""
+
+    def note_ending(self, job: str, status: Status, error: str | None) -> bool:
+        return False
+
     def claim_orphans(self) -> list[str]:
         return list(self._storage.sizes("active"))
 
@@ -72,30 +88,48 @@ class LocalTenure:
 
     def __init__(self, address: str) -> None:
         self._address, self._folder = address, _local_marks()
-        self._held: dict[str, IO[str]] = {}
+        self._held: dict[str, IO[bytes]] = {}
 
     def is_current(self) -> bool:
         return True
 
     def mark(self, job: str) -> None:
         with locked(self._folder):
-            self._hold(job, "x")
+            self._hold(job, "xb")
 
     def unmark(self, job: str) -> None:
         (self._folder / job).unlink(missing_ok=True)
+        self.leave(job)
+
+    def leave(self, job: str) -> None:
         self._held.pop(job).close()
+
+    def note_ending(self, job: str, status: Status, error: str | None) -> bool:
+        note = json.dumps([status, error and error[:_NOTED_CHARS]]) + "\n"
+        with suppress(OSError):
+            return os.pwrite(self._held[job].fileno(), note.encode(), _ADDRESS_BYTES) == len(note)
+        return False
 
     def claim_orphans(self) -> list[str]:
         with locked(self._folder):
             orphans = [p.name for p in self._folder.iterdir() if not is_locked(p) and p.exists()]
             for job in orphans:
-                self._hold(job, "w")
+                with suppress(OSError):  # on a full disk, it is held without our address
+                    self._hold(job, "r+b")
         return orphans
 
     def _hold(self, job: str, mode: str) -> None:
-        self._held[job] = file = (self._folder / job).open(mode)
+        self._held[job] = file = (self._folder / job).open(mode, buffering=0)
         flock(file, LOCK_EX)
-        print(self._address, file=file, flush=True)
+        file.write(self._address.encode().ljust(_ADDRESS_BYTES - 1) + b"\n")
+
+
+def noted_ending(job: str) -> tuple[Status, str | None] | None:
+    with suppress(FileNotFoundError, ValueError):
+        note = (_local_marks() / job).read_text()[_ADDRESS_BYTES:]
+        status, error = json.loads(note.partition("\n")[0])
+        return status, error
+    return None
 
 
 def local_masters() -> dict[str, str]:
@@ -104,7 +138,7 @@ def local_masters() -> dict[str, str]:
     with locked(folder := _local_marks()):
         for path in filter(is_locked, folder.iterdir()):
             with suppress(FileNotFoundError):
-                found[path.name] = path.read_text().strip()
+                found[path.name] = path.read_text()[:_ADDRESS_BYTES].strip()
     return found
 
 

@@ -47,3 +47,8 @@ class Receipt:
     job: str
     failure: Failure | None
     is_declined: bool = False
+
+
+@message
+class Unrecorded:
+    """The store could not take the job's success, so its staging folder is the only proof."""

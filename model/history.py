@@ -73,5 +73,14 @@ def decode_stored(data: bytes, expected: type[T], what: str) -> T:
         if (version := json.loads(data)["format_version"]) > HISTORY_VERSION:
             raise too_new(what, version, HISTORY_VERSION)
         return wire.decode(data, expected)
+    except wire.UnknownMessage as unknown:
+        raise from_a_later_version(what, version, unknown) from None
     except (ValueError, KeyError, TypeError):
         raise Refused(f"{what} is damaged") from None
+
+
+def from_a_later_version(what: str, version: int, unknown: object) -> Refused:
+    return Refused(
+        f"{what} has format version {version}, but also {unknown}, which this Cartwheel does not "
+        "know. A later version wrote it, and it is left as it is. Upgrade Cartwheel"
+    )

@@ -19,11 +19,15 @@ PROTOCOL = 1
 FRAME_HEADER = struct.Struct("<I")
 
 T = TypeVar("T")
-_CLASSES: dict[str, type] = {}
+_CLASSES: dict[str, Any] = {}
 
 
 class BadMessage(ValueError):
     pass
+
+
+class UnknownMessage(BadMessage):
+    """It is well formed, but its kind or its fields are not this version's."""
 
 
 @dataclass_transform(frozen_default=True)
@@ -42,6 +46,8 @@ def encode(item: object) -> bytes:
 def decode(data: bytes, expected: type[T]) -> T:
     try:
         item = json.loads(data, object_hook=_revive)
+    except UnknownMessage:
+        raise
     except (ValueError, TypeError, KeyError, ArithmeticError, RecursionError) as error:
         raise BadMessage(f"unreadable message: {error!r}") from error
     if not isinstance(item, expected):
@@ -99,7 +105,14 @@ def _revive(fields: dict[str, Any]) -> object:
             for name, part in fields.items():
                 if type(part) is list:
                     fields[name] = _tupled(part)
-            return _CLASSES[kind](**fields)
+            try:
+                return _CLASSES[kind](**fields)
+            except KeyError:
+                raise UnknownMessage(f"a record of the kind {kind!r}") from None
+            except TypeError:
+                if not (strange := fields.keys() - _CLASSES[kind].__match_args__):
+                    raise
+                raise UnknownMessage(f"the field {min(strange)!r} in its {kind}") from None
 
 
 def _tupled(items: list[Any]) -> tuple[Any, ...]:

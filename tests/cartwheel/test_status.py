@@ -1,0 +1,223 @@
+"""The client, `jobs`, `wait`, the web UI's view and the report file say the same, true thing."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+import cartwheel
+from tests.harness import CARTWHEEL, WORDCOUNT, cartwheel_command, is_gone, started, wait_for
+
+HELD = """
+import gates
+def Map(source, line): gates.arrive("map"); gates.hold(); yield line, 1
+Reduce = None
+"""
+# Each is run at the start of every `local` cluster.
+KILLED_AT = """
+sys.addaudithook(
+    lambda event, args: event == {!r} and {!r} in str(args[0]) and os.path.exists("armed")
+    and (os.unlink("armed"), os.kill(os.getpid(), 9))
+)
+"""
+FULL_STORE = """
+from cartwheel.cluster.storage import DiskStorage
+def unless_full(write):
+    def call(*arguments, **options):
+        if os.path.exists("full"):
+            raise OSError(28, "No space left on device")
+        return write(*arguments, **options)
+    return call
+DiskStorage.write, DiskStorage.append = map(unless_full, (DiskStorage.write, DiskStorage.append))
+from cartwheel.model.limits import LIMITS
+vars(LIMITS).update(no_store_s=0, stop_s=0.5)
+sys.addaudithook(
+    lambda event, args: event == "os.link" and str(args[0]).endswith("gate/new")
+    and open("full", "w").close()
+)
+"""
+BROKEN_TICK = """
+from cartwheel.master.scheduler import Scheduler
+review = Scheduler._review_workers
+Scheduler._review_workers = lambda self: review(self) or 1 / (not (self.jobs and os.path.exists({!r})))
+"""
+
+
+@pytest.fixture(autouse=True)
+def _own_home(tmp_path, monkeypatch, home):
+    """Only the store is new, since a new home would have to build its venvs."""
+    (own := tmp_path / "home").mkdir()
+    for name in ("cluster.key", "worker"):
+        (home / "worker").mkdir(exist_ok=True)
+        (own / name).symlink_to(home / name)
+    monkeypatch.setenv("CARTWHEEL_HOME", str(own))
+
+
+@pytest.fixture
+def in_masters(write, tmp_path, monkeypatch):
+    def inject(source):
+        indented = source.replace("\n", "\n    ")
+        condition = "'master' in sys.orig_argv or 'cartwheel.embedded' in sys.orig_argv[-1]"
+        write("site/sitecustomize.py", f"import os, sys\nif {condition}:{indented}")
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+
+    return inject
+
+
+def assert_all_say(status, cluster="local"):
+    """As the file `report` does."""
+    report = json.loads(Path("report").read_text())
+    job = report["job_id"]
+    with cartwheel.Client(cluster) as client:
+        assert [line.status for line in client.jobs(job)] == [status]
+        with client._chosen_cluster().session(job) as session:
+            viewed = session.view(job).report
+        try:
+            waited = client.wait(job)
+        except cartwheel.JobFailed as failed:
+            waited = failed.summary
+    for told in (viewed, waited):
+        assert (told.status, told.error) == (report["status"], report["error"])
+    assert report["status"] == status
+    return report
+
+
+@pytest.mark.parametrize(
+    ("event", "path", "status"),
+    [("os.rename", "gate/new", "failed"), ("os.rename", "gate/old", "succeeded")],
+)
+def test_local_is_killed_while_it_publishes(inline, write, in_masters, event, path, status):
+    inline.submit(WORDCOUNT, write("old", "old"), output="out")
+    in_masters(KILLED_AT.format(event, path))
+    write("armed", "")
+    run = ["run", WORDCOUNT, write("new", "new"), "-o", "out", "--overwrite", "--report=report"]
+    assert cartwheel_command(*run).returncode == (status == "failed")
+    assert not os.path.exists("armed")
+    assert_all_say(status)
+    rows = "".join(part.read_text() for part in Path("out").glob("part-*"))
+    assert rows == ("old\t1\n" if status == "failed" else "new\t1\n")
+    assert not list(Path().glob(".cartwheel*"))
+
+
+def test_a_warm_cluster_notices_that_another_was_killed(write, gates):
+    with cartwheel.Client("local") as client:
+        assert client.jobs() == []
+        run = ["run", write("job.py", HELD), write("text", "x"), "-o", "out", "--detach"]
+        cartwheel_command(*run, "--report=report")
+        psutil.Process(master := gates.wait("map")[0][0]).kill()
+        wait_for(lambda: is_gone(master))
+        assert client.jobs()[0].status == "failed"
+    assert "cartwheel resume" in assert_all_say("failed")["error"]
+
+
+@pytest.mark.parametrize("status", ["failed", "succeeded"])
+def test_the_store_fills_before_or_just_after_publishing(write, gates, in_masters, status):
+    in_masters(FULL_STORE)
+    run = ["run", write("job.py", HELD), write("text", "x"), "-o", "out.tsv", "--report=report"]
+    with started([*CARTWHEEL, *run]):
+        gates.wait("map")
+        if status == "failed":
+            write("full", "")
+        gates.open()
+    assert os.path.exists("out.tsv") == (status == "succeeded")
+    assert_all_say(status)
+    os.unlink("full")
+    report = assert_all_say(status)
+    assert status == "succeeded" or "No space left" in report["error"]
+    assert os.listdir("home/store/local") == []
+    assert not list(Path().glob(".cartwheel*"))
+
+
+def test_waiting_brings_a_detached_jobs_report_up_to_date(write):
+    write("in/.hidden", ""), write("in/text", "a")
+    job = cartwheel_command("run", WORDCOUNT, "in", "-o", "out", "--detach", "--report=report")
+    assert json.loads(Path("report").read_text())["status"] == "running"
+    assert cartwheel_command("wait", job.stdout.strip(), "--report=second").returncode == 0
+    assert Path("report").read_text() == Path("second").read_text()
+    assert assert_all_say("succeeded")["skipped"] == ["in/.hidden"]
+
+
+def test_a_fault_in_the_tick_of_local_fails_its_job(write, gates, in_masters):
+    in_masters(BROKEN_TICK.format("."))
+    done = cartwheel_command_unchecked("run", write("job.py", HELD), write("text", "x"))
+    assert done.returncode == 1
+    assert "ZeroDivisionError" in done.stderr
+    assert_all_say("failed")
+
+
+def cartwheel_command_unchecked(*arguments):
+    command = [*CARTWHEEL, *arguments, "--report=report"]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_a_master_with_a_fault_exits_and_a_standby_goes_on(
+    cluster, write, gates, in_masters, tmp_path, monkeypatch, background
+):
+    in_masters(BROKEN_TICK.format(str(tmp_path / "armed")))
+    cluster.start(workers=1)
+    monkeypatch.delenv("PYTHONPATH")
+    cluster.start_master().says("standing by")
+    job = background(
+        cartwheel.submit, write("job.py", HELD), write("text", "x"), cluster=cluster.url
+    )
+    gates.wait("map")
+    write("armed", "")
+    assert cluster.master.process.wait(60) == 1
+    assert "ZeroDivisionError" in cluster.master.log.read_text()
+    gates.open()
+    assert list(job.result().results()) == [("x", 1)]
+
+
+@pytest.mark.parametrize("fate", [signal.SIGSTOP, signal.SIGKILL])
+def test_a_client_that_publishes_after_its_master_has_given_up_on_it(
+    cluster, write, in_masters, fate
+):
+    in_masters(
+        "\nfrom cartwheel.cluster.output.disk import DiskStaging as S; S.is_reachable = lambda _: False"
+    )
+    cluster.start_consul()
+    cluster.start_master(limits={"no_client_s": 1, "vanished_caller_s": 1})
+    cluster.start_worker()
+    cluster.wait_for_workers(1)
+    moment = "gate/new" if fate == signal.SIGSTOP else "gate/old"
+    script = f"""
+import os, sys
+from cartwheel.cli import main
+fates = [{int(fate)}]
+sys.addaudithook(
+    lambda event, args: event == "os.rename" and str(args[0]).endswith({moment!r})
+    and fates and os.kill(os.getpid(), fates.pop())
+)
+main()
+"""
+    run = ["run", WORDCOUNT, write("text", "a"), "-o", "out", f"--cluster={cluster.url}"]
+    watcher = cartwheel.Client(cluster.url)
+    with started([sys.executable, "-c", script, *run, "--report=report"]) as client:
+        (line,) = wait_for(lambda: watcher.jobs("cancelled"))
+        client.send_signal(signal.SIGCONT)
+    if fate == signal.SIGKILL:
+        cartwheel_command("wait", line.job_id, run[-1], "--report=report")
+    assert assert_all_say("succeeded", cluster.url)["outputs"][0]["rows"] == 1
+    assert Path("out/part-00000.tsv").read_text() == "a\t1\n"
+    assert not list(Path().glob(".cartwheel*"))
+
+
+def test_ctrl_c_just_after_publishing_is_too_late(write):
+    script = """
+import sys
+from cartwheel.cli import main
+def interrupt(event, args, once=[KeyboardInterrupt]):
+    if event == "os.rename" and str(args[0]).endswith("gate/old") and once:
+        raise once.pop()
+sys.addaudithook(interrupt)
+main()
+"""
+    run = ["run", WORDCOUNT, write("text", "a"), "-o", "out", "--cluster=inline", "--report=report"]
+    subprocess.run([sys.executable, "-c", script, *run], check=False)
+    assert json.loads(Path("report").read_text())["status"] == "succeeded"
+    assert sorted(os.listdir()) == ["home", "out", "report", "text"]

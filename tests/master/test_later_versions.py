@@ -1,0 +1,82 @@
+"""What a later version has stored is refused, left as it is, and in nobody's way."""
+
+import json
+import shutil
+import time
+from zlib import crc32
+
+import pytest
+
+import cartwheel
+from cartwheel.master.catalogue import Catalogue
+from cartwheel.master.journal import decode_entries, encode_entry
+from cartwheel.master.store import Store
+from cartwheel.model.failures import Refused
+from cartwheel.model.journal import Collected
+from tools import ROOT
+
+REFUSAL = "format version 1, but also .*Upgrade Cartwheel"
+
+
+def line_of(data):
+    return b"%08x %b\n" % (crc32(data), data)
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("CARTWHEEL_HOME", str(tmp_path / "home"))
+    return shutil.copytree(ROOT / "tests" / "fixtures" / "store", tmp_path / "home" / "store")
+
+
+@pytest.mark.parametrize(
+    ("data", "named"),
+    [
+        (b'{"$":"Paused"}', "'Paused'"),
+        (b'{"$":"Collected","why":1}', "'why'"),
+        (b'{"$":"Won","output":{"$":"Cached"}}', "'Cached'"),
+        (b'{"$":"Unrecorded"}', "'Unrecorded'"),
+        (b"[1]", "'list'"),
+        (b"\x00", "a form of entry"),
+    ],
+)
+def test_a_whole_entry_that_is_unknown_is_refused(data, named):
+    journal = b"cartwheel journal 1\n" + line_of(data) + encode_entry(Collected())
+    with pytest.raises(Refused, match=f"version 1, but also .*{named}"):
+        decode_entries(journal, "")
+
+
+def test_such_a_job_keeps_its_journal_and_stops_no_other(store):
+    (mark,) = (store / "local").iterdir()
+    with (store / "journals" / mark.name / "0").open("ab") as file:
+        file.write(line_of(b'{"$":"Paused"}'))
+
+    def kept():
+        return {path: path.read_bytes() for path in (store / "journals" / mark.name).iterdir()}
+
+    before = kept()
+    with cartwheel.Client("local") as client:
+        assert sorted(line.status for line in client.jobs()) == ["failed", "refused", "succeeded"]
+        for verb in (client.wait, client.resume):
+            with pytest.raises(cartwheel.JobRefused, match=REFUSAL):
+                verb(mark.name)
+    Store().tidy(time.time() + 1e7)
+    assert kept() == before
+
+
+def test_other_records(store):
+    plugin = store / "plugins" / "wordcount" / "1.json"
+    later = shutil.copytree(plugin.parent, store / "plugins" / "later") / "2.json"
+    history = min(store.glob("histories/*"))
+    report = store / "reports" / history.name
+    for source, target in [(plugin, later), (history, history), (report, report)]:
+        target.write_text(json.dumps(json.loads(source.read_text()) | {"colour": "red"}))
+    catalogue = Catalogue(opened := Store())
+    assert len(catalogue.latest()) == 1
+    assert catalogue.find("later@1").version == "1"
+    for read, name in [
+        (catalogue.find, "later"),
+        (opened.history_of, history.stem),
+        (opened.report_of, history.stem),
+    ]:
+        with pytest.raises(Refused, match=REFUSAL):
+            read(name)
