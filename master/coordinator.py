@@ -205,8 +205,7 @@ class Coordinator:
             case events.Dismiss(worker):
                 self._spawn(self.links.attached[worker].dismiss())
             case events.Record(job, entry):
-                if journal := self.submissions[job].journal:
-                    journal.record(entry)
+                self.ledger.record(self.submissions[job], entry)
             case events.Commit(job, delivery):
                 self.submissions[job].is_publishing = True
                 self._spawn(self._commit(self.submissions[job], delivery))

@@ -15,7 +15,7 @@ from cartwheel.master.job_log import JobLog
 from cartwheel.master.journal import Journal, claim_life, read_journal
 from cartwheel.master.rejects import rejects_of
 from cartwheel.master.reports import report_of
-from cartwheel.master.sealing import sealed, unsealed
+from cartwheel.master.sealing import opened, sealed, sealed_entry, unsealed
 from cartwheel.master.store import Store, name_in
 from cartwheel.master.submission import Submission
 from cartwheel.master.tenure import Tenure, noted_ending
@@ -85,6 +85,10 @@ class Ledger:
         if submission is None:
             await asyncio.to_thread(self.tenure.unmark, job)
         return submission
+
+    def record(self, submission: Submission, entry: Entry) -> None:
+        if submission.journal is not None:
+            submission.journal.record(sealed_entry(entry, submission.request, self._key))
 
     def note_fault(self, job: str) -> None:
         with suppress(OSError):
@@ -202,7 +206,7 @@ class Ledger:
 
     def entries_of(self, job: str) -> list[Entry]:
         entries = _without_refused_resumes(
-            read_journal(self.store.files, name_in("journals", job))[0]
+            opened(read_journal(self.store.files, name_in("journals", job))[0], self._key)
         )
         return [unsealed(e, self._key) if isinstance(e, Submitted) else e for e in entries]
 
@@ -228,10 +232,11 @@ class Ledger:
         files, folder = self.store.files, name_in("journals", job)
         entries, life = read_journal(files, folder)
         if entries:
+            count, entries = len(entries), opened(entries, self._key)
             # On `local` the earlier master is dead, and a full store must not hide how it ended.
             mark = f"{self.tenure.epoch}-{time.time_ns()}"
             with nullcontext() if self.tenure.has_successors else suppress(OSError):
-                claim_life(files, folder, life, len(entries), mark)
+                claim_life(files, folder, life, count, mark)
             entries = _without_refused_resumes(entries)
             latest = [entry for entry in entries if isinstance(entry, Submitted)][-1]
             self.store.keep_wheels(latest.request.software.all_wheels())

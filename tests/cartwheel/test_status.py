@@ -18,7 +18,7 @@ import gates
 def Map(source, line): gates.arrive("map"); gates.hold(); yield line, 1
 Reduce = None
 """
-# Each is run at the start of every `local` cluster.
+# Each is run at the start of every master.
 KILLED_AT = """
 sys.addaudithook(
     lambda event, args: event == {!r} and {!r} in str(args[0]) and os.path.exists("armed")
@@ -43,8 +43,13 @@ sys.addaudithook(
 """
 BROKEN_TICK = """
 from cartwheel.master.scheduler import Scheduler
-review = Scheduler._review_workers
-Scheduler._review_workers = lambda self: review(self) or 1 / (not (self.jobs and os.path.exists({!r})))
+def review_workers(self, review=Scheduler._review_workers):
+    return 1 / 0 if self.jobs and os.path.exists({!r}) else review(self)
+Scheduler._review_workers = review_workers
+"""
+OUTPUT_OUT_OF_REACH = """
+from cartwheel.cluster.output.disk import DiskStaging
+DiskStaging.is_reachable = lambda self: False
 """
 
 
@@ -144,15 +149,11 @@ def test_waiting_brings_a_detached_jobs_report_up_to_date(write):
 
 def test_a_fault_in_the_tick_of_local_fails_its_job(write, gates, in_masters):
     in_masters(BROKEN_TICK.format("."))
-    done = cartwheel_command_unchecked("run", write("job.py", HELD), write("text", "x"))
+    run = ["run", write("job.py", HELD), write("text", "x"), "--report=report"]
+    done = subprocess.run([*CARTWHEEL, *run], capture_output=True, text=True, check=False)
     assert done.returncode == 1
     assert "ZeroDivisionError" in done.stderr
     assert_all_say("failed")
-
-
-def cartwheel_command_unchecked(*arguments):
-    command = [*CARTWHEEL, *arguments, "--report=report"]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
 def test_a_master_with_a_fault_exits_and_a_standby_goes_on(
@@ -177,9 +178,7 @@ def test_a_master_with_a_fault_exits_and_a_standby_goes_on(
 def test_a_client_that_publishes_after_its_master_has_given_up_on_it(
     cluster, write, in_masters, fate
 ):
-    in_masters(
-        "\nfrom cartwheel.cluster.output.disk import DiskStaging as S; S.is_reachable = lambda _: False"
-    )
+    in_masters(OUTPUT_OUT_OF_REACH)
     cluster.start_consul()
     cluster.start_master(limits={"no_client_s": 1, "vanished_caller_s": 1})
     cluster.start_worker()

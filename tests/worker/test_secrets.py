@@ -92,5 +92,9 @@ def test_a_dead_process_leaves_no_part_in_the_error_or_the_store(local, write, h
     assert len(stored) >= 4
     assert json.loads(Path("report.json").read_text())["counters"] == {"*** (LONG)": 1}
     for path in [Path("report.json"), *stored]:
-        if "journals" not in path.parts:
-            assert not parts_in(path.read_text()), path
+        assert not parts_in(path.read_text()), path
+
+    write("job.py", source.replace("os._exit(3)", "return 1"))
+    resumed = local.resume(job)
+    assert resumed.counters == {"*** (LONG)": 1}
+    assert resumed.stats["stages"][0]["kept"] == (0,)
