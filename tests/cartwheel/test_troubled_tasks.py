@@ -153,7 +153,7 @@ def test_bad_records_are_set_aside_with_all_that_they_did(client, write, maps):
     assert (summary.counters, summary.rejected) == ({"seen": 4}, 8)
     rejects = list(map(json.loads, Path(summary.rejects).read_text().splitlines()))
     assert [(r["source"], r["line"], r["text"]) for r in rejects] == [
-        ("t.csv", 5, "{'n': 0}"), ("t.csv", 6, "2"), ("t.csv", 8, "x,d"), ("t.csv", 9, "3,\udcff"),
+        ("t.csv", 5, "0,c"), ("t.csv", 6, "2"), ("t.csv", 8, "x,d"), ("t.csv", 9, "3,\udcff"),
     ] * 2  # fmt: skip
     assert rejects[0]["error"].startswith("ZeroDivisionError")
     with pytest.raises(cartwheel.JobFailed, match="--skip-bad allows 7"):
