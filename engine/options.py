@@ -50,6 +50,19 @@ def check_known(targets: Sequence[Any], given: Given) -> None:
         listed = ", ".join(f"{o.name} ({o.kind})" for o in describe_options(targets))
         valid = f"Its options are: {listed}" if known else "It has no options"
         raise PluginError(f"the plugin has no option {unknown[0]!r}. {valid}")
+    for name in sorted(known - given.values.keys()):
+        _check_one_default(name, [_declared(target).get(name) for target in targets])
+
+
+def _check_one_default(name: str, parameters: list[inspect.Parameter | None]) -> None:
+    """An option is described with one default, so the file of another would not be copied."""
+    defaults = [parameter.default for parameter in parameters if parameter is not None]
+    relative = [path for path in defaults if isinstance(path, PurePath) and not path.is_absolute()]
+    if relative and len(set(map(_typed, defaults))) > 1:
+        raise PluginError(
+            f"the option {name!r} has the default {relative[0]}, and elsewhere another. "
+            "Give it one default, or make it two options"
+        )
 
 
 def options_for(target: Any, given: Given) -> dict[str, Any]:

@@ -107,6 +107,13 @@ def test_a_subprocess_cannot_write_unnoticed(client, write, side):
     assert Path("side/words").read_text() == "original"
 
 
+def test_two_defaults_for_one_side_file_are_refused(inline, write, side):
+    reduce = "def Reduce(key, values, *, side=Path('side/words')): return side.exists()"
+    plugin = write("job.py", doing("1", "side=Path('side')") + reduce)
+    with pytest.raises(cartwheel.JobRefused, match="Give it one default"):
+        said(inline, plugin)
+
+
 def test_a_job_does_not_see_what_another_writes_in_its_venv(local, index, write, gates, background):
     index.add("lib", "1")
     source = """
