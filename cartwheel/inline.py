@@ -17,7 +17,6 @@ from cartwheel.client.results import Spool
 from cartwheel.cluster.folders import own_folder, scratch_folder
 from cartwheel.cluster.inputs import check_unchanged, read_block
 from cartwheel.cluster.pythons import this_interpreter
-from cartwheel.cluster.removal import remove_folder
 from cartwheel.engine.blame import NotStarted
 from cartwheel.engine.driver import abandon
 from cartwheel.engine.hiding import hide_in_exception, hide_in_printing, set_secrets
@@ -78,9 +77,8 @@ class InlineCluster(Cluster):
             swap = stack.enter_context(importable(job, scratch))
             copies = None
             if request.side_files:
-                stack.callback(remove_folder, folder := scratch / SIDE_FILES)
                 request = replace(request, side_files=side_files.copy(request.side_files, scratch))
-                forbid_writing(folder)
+                forbid_writing(folder := scratch / SIDE_FILES)
                 copies = stack.enter_context(closing(ReadOnlyFolder(str(folder))))
             listener(Accepted(request.id, master_publishes=False))
             if request.software.env:
