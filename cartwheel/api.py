@@ -9,7 +9,7 @@ from cartwheel.client.arguments import Inputs, Options, ResumeOptions, StrPath
 from cartwheel.client.connection import Cluster
 from cartwheel.client.plugins import AnyPlugin
 from cartwheel.client.publishing import publish
-from cartwheel.client.report_file import bring_up_to_date, detached_with_reports
+from cartwheel.client.report_file import bring_up_to_date, jobs_with_early_reports
 from cartwheel.client.results import JobFailed, Summary
 from cartwheel.clusters import choose_cluster
 from cartwheel.model.failures import Refused
@@ -85,7 +85,7 @@ class Client:
         """The jobs under way and then the past ones, newest first."""
         with self._chosen_cluster().session() as session:
             lines = list(session.search(JobSearch(search, 0, limit)).lines)
-            for job in {line.job_id for line in lines}.intersection(detached_with_reports()):
+            for job in {line.job_id for line in lines}.intersection(jobs_with_early_reports()):
                 with suppress(Refused):
                     if report := session.inspect(job).report:
                         bring_up_to_date(report)

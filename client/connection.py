@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from cartwheel.client.results import Spool
 from cartwheel.client.sources import Files
 from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.model.failures import CartwheelError
 from cartwheel.model.report import Accepted, Progress, Report, Transfer
 from cartwheel.model.request import JobRequest
 from cartwheel.model.tasks import ClusterInfo
@@ -54,6 +55,10 @@ class Cluster:
 
     def close(self) -> None:
         """Let go of whatever is held between jobs."""
+
+
+class MasterLost(CartwheelError):
+    """The client has given up, but the job may yet go on."""
 
 
 class Interrupted(KeyboardInterrupt):

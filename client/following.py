@@ -10,7 +10,7 @@ from typing import Any
 
 import grpc
 
-from cartwheel.client.connection import Interrupted, Listener
+from cartwheel.client.connection import Interrupted, Listener, MasterLost
 from cartwheel.client.receiving import Receiver
 from cartwheel.cluster import rpc
 from cartwheel.model.clock import AwakeClock
@@ -126,7 +126,7 @@ class Follower:
                     self._receiver.job_is_over = not self._is_unrecorded
                     return news
                 case Unrecorded():
-                    self._is_unrecorded = True
+                    self._is_unrecorded = not self._receiver.has_published
                 case Delivery():
                     self._master.Settle(rpc.seal(self._receiver.receive(news, self._read_part)))
                 case Accepted():
@@ -159,7 +159,7 @@ class Follower:
                     self._master.Settle(rpc.seal(Receipt(job, None)))
                 self._call = self._master.Follow(rpc.seal(self._following))
                 return
-        raise CartwheelError(
+        raise MasterLost(
             f"the job's master was lost, and none has come in {LIMITS.no_master_s:.0f} s. "
             f"On Consul, when one is up, run `cartwheel wait {job}`, or `cartwheel resume {job}`"
         )

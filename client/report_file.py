@@ -35,31 +35,32 @@ class ReportFile:
         except (OSError, ValueError, AttributeError, RecursionError):
             return False
 
-    def write(self, report: Report, skipped: tuple[str, ...]) -> None:
+    def write(self, report: Report, skipped: tuple[str, ...], *, is_final: bool = True) -> None:
+        """Unless it is final, `bring_up_to_date` will write it again."""
         text = json.dumps(report.as_json() | {"skipped": skipped}, indent=1) + "\n"
         try:
             if self._is_stream:
                 self._path.write_text(text)
             else:
                 write_whole(self._path, text.encode())
-                if report.status == "running" and report.job_id:
-                    write_whole(_detached() / report.job_id, os.fsencode(self._path))
+                if report.job_id and not is_final:
+                    write_whole(_notes() / report.job_id, os.fsencode(self._path))
         except OSError as error:
             raise CartwheelError(
                 f"cannot write the report {self._path} ({error.strerror})"
             ) from None
 
 
-def detached_with_reports() -> list[str]:
-    """The jobs whose report files still say that they are running."""
-    return [path.name for path in _detached().glob("[!.]*")]
+def jobs_with_early_reports() -> list[str]:
+    """The jobs whose report files do not have their end yet."""
+    return [path.name for path in _notes().glob("[!.]*")]
 
 
 def bring_up_to_date(report: Report) -> tuple[str, ...]:
-    """Rewrite the file that `--detach --report` left, if it is there. Returns its `skipped`."""
-    if report.status == "running" or report.job_id not in detached_with_reports():
+    """Rewrite any file that was left before the job ended. Returns its `skipped`."""
+    if report.status == "running" or report.job_id not in jobs_with_early_reports():
         return ()
-    note, skipped = _detached() / str(report.job_id), ()
+    note, skipped = _notes() / str(report.job_id), ()
     with suppress(OSError, ValueError, TypeError, KeyError, CartwheelError):
         path = os.fsdecode(note.read_bytes())
         if (earlier := json.loads(Path(path).read_bytes()))["job_id"] == report.job_id:
@@ -68,5 +69,5 @@ def bring_up_to_date(report: Report) -> tuple[str, ...]:
     return skipped
 
 
-def _detached() -> Path:
-    return private_folder(own_folder(None, "client") / "detached")
+def _notes() -> Path:
+    return private_folder(own_folder(None, "client") / "early-reports")

@@ -9,7 +9,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from cartwheel.client.arguments import Inputs, Options
-from cartwheel.client.connection import Cluster, Connection, Interrupted, Listener, Update
+from cartwheel.client.connection import (
+    Cluster,
+    Connection,
+    Interrupted,
+    Listener,
+    MasterLost,
+    Update,
+)
 from cartwheel.client.describing import describe, show_plan, show_shipping
 from cartwheel.client.display import BarProgress, PlainProgress, say, show_summary
 from cartwheel.client.naming import looked_up
@@ -39,6 +46,7 @@ class Submission:
         self._secrets = Secrets(())
         # Whether this client only watches, so that the job's time is not its own
         self._only_waits = False
+        self._may_go_on = False
 
     def submit(
         self, plugin: AnyPlugin | Published, inputs: Inputs, folder: str | None = None
@@ -97,6 +105,7 @@ class Submission:
             # What was skipped is known only to the client that submitted it.
             self._skipped = bring_up_to_date(report) or self._skipped
         except CartwheelError as error:
+            self._may_go_on = isinstance(error, MasterLost)
             report = self._own_report("refused" if isinstance(error, Refused) else "failed", error)
         except Interrupted as interrupt:
             self._conclude(interrupt.report)
@@ -205,7 +214,8 @@ class Submission:
         report = dataclasses.replace(report, error=error, duration=duration)
         show_summary(report, skipped)
         if self._report_file is not None:
-            self._report_file.write(report, skipped)
+            is_final = report.status != "running" and not self._may_go_on
+            self._report_file.write(report, skipped, is_final=is_final)
         return Summary(report, skipped, self._spool)
 
 

@@ -99,8 +99,9 @@ class Inquiries:
         name, at = latest.request.name, latest.at
         if isinstance(ended := entries[-1], Ended):  # its report is not stored yet
             return JobLine(job, name, ended.report.status, at, ended.report.duration)
-        status = noted[0] if (noted := noted_ending(job)) else "running"
-        return JobLine(job, name, status, at, time.time() - at)
+        if noted := noted_ending(job):
+            return JobLine(job, name, noted.status, at, noted.duration)
+        return JobLine(job, name, "running", at, time.time() - at)
 
     def _line_of_ended(self, job: str) -> JobLine:
         try:

@@ -11,6 +11,9 @@ to there is still a state that the job was in. One that is whole but unknown is 
 """
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import takewhile
 from zlib import crc32
 
 from cartwheel.cluster.storage import Storage
@@ -34,18 +37,24 @@ def decode_entries(data: bytes, name: str) -> list[Entry]:
         return []
     if int(found[1]) > JOURNAL_VERSION:
         raise too_new(f"the journal {name}", int(found[1]), JOURNAL_VERSION)
-    entries = []
-    for line in lines[:-1]:
-        if line[:9] != b"%08x " % crc32(line[9:]):
-            break
-        try:
-            if not isinstance(entry := wire.decode(line[9:], object), Entry):
-                raise wire.UnknownMessage(f"an entry of the kind {type(entry).__name__!r}")
-        except wire.BadMessage as error:
-            unknown = error if isinstance(error, wire.UnknownMessage) else "a form of entry"
-            raise from_a_later_version(f"the journal {name}", int(found[1]), unknown) from None
-        entries.append(entry)
-    return entries
+    whole = takewhile(lambda line: line[:9] == b"%08x " % crc32(line[9:]), lines[:-1])
+    with refusing_unknown_entries(name, int(found[1])):
+        return [as_entry(wire.decode(line[9:], object)) for line in whole]
+
+
+def as_entry(item: object) -> Entry:
+    if not isinstance(item, Entry):
+        raise wire.UnknownMessage(f"an entry of the kind {type(item).__name__!r}")
+    return item
+
+
+@contextmanager
+def refusing_unknown_entries(name: str, version: int) -> Iterator[None]:
+    try:
+        yield
+    except wire.BadMessage as error:
+        unknown = error if isinstance(error, wire.UnknownMessage) else "a form of entry"
+        raise from_a_later_version(f"the journal {name}", version, unknown) from None
 
 
 def read_journal(storage: Storage, folder: str) -> tuple[list[Entry], int]:

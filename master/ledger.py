@@ -12,7 +12,13 @@ from cartwheel.cluster.tls import ClusterKey
 from cartwheel.master.appender import Appender
 from cartwheel.master.job import Job
 from cartwheel.master.job_log import JobLog
-from cartwheel.master.journal import Journal, claim_life, read_journal
+from cartwheel.master.journal import (
+    Journal,
+    as_entry,
+    claim_life,
+    read_journal,
+    refusing_unknown_entries,
+)
 from cartwheel.master.rejects import rejects_of
 from cartwheel.master.reports import report_of
 from cartwheel.master.sealing import opened, sealed, sealed_entry, unsealed
@@ -23,7 +29,7 @@ from cartwheel.master.timeline import Timeline
 from cartwheel.model.clock import AwakeClock
 from cartwheel.model.failures import Refused
 from cartwheel.model.history import Tried
-from cartwheel.model.journal import Ended, Entry, Planned, Submitted
+from cartwheel.model.journal import JOURNAL_VERSION, Ended, Entry, Planned, Submitted
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.report import Report
 from cartwheel.model.request import JobRequest
@@ -109,7 +115,8 @@ class Ledger:
             submission.ended = entries[-1]
             submission.is_decided = entries[-1].report.submitted > 0  # 0.1.0 recorded no times
         elif noted := noted_ending(job):
-            submission.ended = Ended(report_of(submission.job, *noted), None)
+            report = report_of(submission.job, noted.status, noted.error)
+            submission.ended = Ended(replace(report, duration=noted.duration), None)
         elif trouble:
             submission.ended = Ended(report_of(submission.job, "failed", trouble), None)
         elif await asyncio.to_thread(_is_published, submission):
@@ -184,7 +191,8 @@ class Ledger:
 
     async def _record_end(self, submission: Submission, ended: Ended, patience_s: float) -> None:
         at = submission.submitted
-        report = replace(ended.report, submitted=at, duration=time.time() - at)
+        duration = ended.report.duration or time.time() - at
+        report = replace(ended.report, submitted=at, duration=duration)
         submission.ended = replace(ended, report=report)
         if submission.journal is None:
             return
@@ -193,8 +201,7 @@ class Ledger:
             await self.secure(submission, patience_s)
             submission.is_decided = True
         except OSError:  # a job must end, even with a store that is full
-            noted = self.tenure.note_ending(submission.id, report.status, report.error)
-            submission.is_decided = noted
+            submission.is_decided = self.tenure.note_ending(submission.id, report)
 
     def _withdraw(self, submission: Submission) -> bool:
         with suppress(OSError):
@@ -205,10 +212,13 @@ class Ledger:
         return False
 
     def entries_of(self, job: str) -> list[Entry]:
-        entries = _without_refused_resumes(
-            opened(read_journal(self.store.files, name_in("journals", job))[0], self._key)
-        )
+        entries = _without_refused_resumes(self._read(job)[0])
         return [unsealed(e, self._key) if isinstance(e, Submitted) else e for e in entries]
+
+    def _read(self, job: str) -> tuple[list[Entry], int]:
+        entries, life = read_journal(self.store.files, folder := name_in("journals", job))
+        with refusing_unknown_entries(folder, JOURNAL_VERSION):
+            return list(map(as_entry, opened(entries, self._key))), life
 
     def _take_on(self, request: JobRequest) -> tuple[list[Entry], int, int]:
         name_in("journals", request.id)
@@ -230,13 +240,12 @@ class Ledger:
     def _continue(self, job: str) -> tuple[list[Entry], int, int]:
         """Its entries, its new life, and the size of its log."""
         files, folder = self.store.files, name_in("journals", job)
-        entries, life = read_journal(files, folder)
+        entries, life = self._read(job)
         if entries:
-            count, entries = len(entries), opened(entries, self._key)
             # On `local` the earlier master is dead, and a full store must not hide how it ended.
             mark = f"{self.tenure.epoch}-{time.time_ns()}"
             with nullcontext() if self.tenure.has_successors else suppress(OSError):
-                claim_life(files, folder, life, count, mark)
+                claim_life(files, folder, life, len(entries), mark)
             entries = _without_refused_resumes(entries)
             latest = [entry for entry in entries if isinstance(entry, Submitted)][-1]
             self.store.keep_wheels(latest.request.software.all_wheels())

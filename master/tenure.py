@@ -6,15 +6,21 @@ import time
 from contextlib import suppress
 from fcntl import LOCK_EX, flock
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, NamedTuple, Protocol
 
 from cartwheel.cluster.folders import is_locked, locked, own_folder, private_folder
 from cartwheel.cluster.storage import Storage
-from cartwheel.model.report import Status
+from cartwheel.model.report import Report, Status
 
 _EPOCHS_KEPT = 10
 # A mark and its note fit the one block of the disk that it has had from the start.
 _ADDRESS_BYTES, _NOTED_CHARS = 128, 300
+
+
+class NotedEnding(NamedTuple):
+    status: Status
+    error: str | None
+    duration: float
 
 
 class Tenure(Protocol):
@@ -32,7 +38,7 @@ class Tenure(Protocol):
     def leave(self, job: str) -> None:
         """It stays marked, for a master that can read it."""
 
-    def note_ending(self, job: str, status: Status, error: str | None) -> bool:
+    def note_ending(self, job: str, report: Report) -> bool:
         """For when the store has no room. Returns whether that could be done."""
 
     def claim_orphans(self) -> list[str]:
@@ -64,7 +70,7 @@ class ClusterTenure:
     def leave(self, job: str) -> None:
         """Every successor looks at every mark."""
 
-    def note_ending(self, job: str, status: Status, error: str | None) -> bool:
+    def note_ending(self, job: str, report: Report) -> bool:
         return False
 
     def claim_orphans(self) -> list[str]:
@@ -104,8 +110,9 @@ class LocalTenure:
     def leave(self, job: str) -> None:
         self._held.pop(job).close()
 
-    def note_ending(self, job: str, status: Status, error: str | None) -> bool:
-        note = json.dumps([status, error and error[:_NOTED_CHARS]]) + "\n"
+    def note_ending(self, job: str, report: Report) -> bool:
+        error = report.error and report.error[:_NOTED_CHARS]
+        note = json.dumps(NotedEnding(report.status, error, report.duration)) + "\n"
         with suppress(OSError):
             return os.pwrite(self._held[job].fileno(), note.encode(), _ADDRESS_BYTES) == len(note)
         return False
@@ -124,11 +131,10 @@ class LocalTenure:
         file.write(self._address.encode().ljust(_ADDRESS_BYTES - 1) + b"\n")
 
 
-def noted_ending(job: str) -> tuple[Status, str | None] | None:
-    with suppress(FileNotFoundError, ValueError):
+def noted_ending(job: str) -> NotedEnding | None:
+    with suppress(FileNotFoundError, ValueError, TypeError):
         note = (_local_marks() / job).read_text()[_ADDRESS_BYTES:]
-        status, error = json.loads(note.partition("\n")[0])
-        return status, error
+        return NotedEnding(*json.loads(note.partition("\n")[0]))
     return None
 
 

@@ -165,10 +165,11 @@ def test_overwriting_never_drops_a_named_output(inline, write, format):
     plugin, text = write("days.py", DAYS), write("text", "a")
     options = {"output": "out", "format": format, "overwrite": True}
     inline.submit(plugin, text, params={"days": [1, 2]}, **options)
-    with pytest.raises(cartwheel.JobFailed, match="holds date=1, date=2, which this job does not"):
+    with pytest.raises(cartwheel.JobRefused, match="holds date=1, date=2, which this job does not"):
         inline.submit(plugin, text, params={"days": [3], "mark": "mapped"}, **options)
-    with pytest.raises(cartwheel.JobFailed, match="holds date=1, date=2"):
+    with pytest.raises(cartwheel.JobRefused, match="holds date=1, date=2"):
         inline.submit(WORDCOUNT, text, **options)
+    assert not os.path.exists("mapped")
     assert sorted(os.listdir("out")) == ["_SUCCESS", "date=1", "date=2"]
     inline.submit(plugin, text, params={"days": [1, 2, 3]}, **options)
     assert json.loads(Path("out/_SUCCESS").read_text())["outputs"] == ["date=1", "date=2", "date=3"]

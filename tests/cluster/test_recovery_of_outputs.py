@@ -33,6 +33,7 @@ def test_killed_at_each_step(place, name, has_successor):
                 break
             except Killed:
                 pass
+        was_settling = is_published
         if has_successor and not is_published:
             assert job.publish(epoch=2) is None
         is_published = is_published or job.publication.withdraw()
@@ -40,6 +41,8 @@ def test_killed_at_each_step(place, name, has_successor):
         old = job if is_published else old
         assert rows_of(files(), name) == old.rows
         outcomes.add(is_published)
+        if has_successor and was_settling:  # from here on, a successor makes no difference
+            break
     assert outcomes == {True, has_successor}
 
 

@@ -10,9 +10,11 @@ import pytest
 import cartwheel
 from cartwheel.master.catalogue import Catalogue
 from cartwheel.master.journal import decode_entries, encode_entry
+from cartwheel.master.sealing import _cipher
 from cartwheel.master.store import Store
+from cartwheel.model import wire
 from cartwheel.model.failures import Refused
-from cartwheel.model.journal import Collected
+from cartwheel.model.journal import Collected, Sealed
 from tools import ROOT
 
 REFUSAL = "format version 1, but also .*Upgrade Cartwheel"
@@ -45,10 +47,13 @@ def test_a_whole_entry_that_is_unknown_is_refused(data, named):
         decode_entries(journal, "")
 
 
-def test_such_a_job_keeps_its_journal_and_stops_no_other(store):
-    (mark,) = (store / "local").iterdir()
+@pytest.mark.parametrize("is_sealed", [False, True])
+def test_such_a_job_keeps_its_journal_and_stops_no_other(store, is_sealed):
+    (mark,), entry = (store / "local").iterdir(), b'{"$":"Paused"}'
+    if is_sealed:
+        entry = wire.encode(Sealed(_cipher(None).encrypt(entry).decode()))
     with (store / "journals" / mark.name / "0").open("ab") as file:
-        file.write(line_of(b'{"$":"Paused"}'))
+        file.write(line_of(entry))
 
     def kept():
         return {path: path.read_bytes() for path in (store / "journals" / mark.name).iterdir()}
