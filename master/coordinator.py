@@ -45,7 +45,7 @@ class Coordinator:
     def __init__(self, ledger: Ledger, key: ClusterKey | None, limits: Limits = LIMITS) -> None:
         self.ledger, self._store, self._limits = ledger, ledger.store, limits
         self.scheduler = Scheduler(ledger.tenure.epoch, limits)
-        self.links = Links(ledger.tenure.epoch, key, self._store.wheels, self._tell)
+        self.links = Links(ledger.tenure.epoch, key, self._store.wheels, self._tell, self._spawn)
         self.submissions: dict[str, Submission] = {}
         self._attempts: dict[AttemptId, asyncio.Task[None]] = {}
         self._chores: set[asyncio.Task[None]] = set()

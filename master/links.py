@@ -6,8 +6,9 @@ so that an outage of Consul costs no running work.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import suppress
+from typing import Any
 
 import grpc
 import structlog
@@ -165,8 +166,14 @@ class Links:
     """Keeps a link to each worker on offer, and tells the scheduler who comes and goes."""
 
     def __init__(
-        self, epoch: int, key: ClusterKey | None, wheels: WheelShelf, tell: Callable[[Event], None]
+        self,
+        epoch: int,
+        key: ClusterKey | None,
+        wheels: WheelShelf,
+        tell: Callable[[Event], None],
+        spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
     ) -> None:
+        self._spawn = spawn
         self._epoch, self._key, self._wheels, self._tell = epoch, key, wheels, tell
         self.attached: dict[str, WorkerLink] = {}
         self.problems: dict[str, str] = {}
@@ -179,7 +186,7 @@ class Links:
         # By address: a killed worker stays listed for a while, and its successor may have its port.
         self._offered = {member.address: member for member in members}
         for address in self._offered.keys() - self._keepers.keys():
-            self._keepers[address] = asyncio.create_task(self._keep(address))
+            self._keepers[address] = self._spawn(self._keep(address))
 
     async def describe(self) -> ClusterInfo:
         with suppress(TimeoutError):  # a cluster that has only just started may have none yet

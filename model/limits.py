@@ -79,6 +79,7 @@ class Limits:
     no_client_s: float = 60
     no_master_s: float = 300
     no_store_s: float = 60
+    publishers_turn_s: float = 10
     drain_s: float = 30
     resumable_s: float = 24 * 3600
     uploads_kept_s: float = 7 * 24 * 3600

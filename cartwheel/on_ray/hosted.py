@@ -23,7 +23,7 @@ from cartwheel.cluster.logs import configure_logging
 from cartwheel.cluster.pythons import interpreters, named_pythons
 from cartwheel.cluster.sizes import task_memory
 from cartwheel.daemons import run_master, run_worker
-from cartwheel.model.failures import Refused
+from cartwheel.model.failures import CartwheelError, Refused
 from cartwheel.model.limits import LIMITS
 from cartwheel.worker.service import WorkerSettings
 
@@ -89,7 +89,11 @@ def main() -> None:
     discovery, listen = ActorDiscovery(), Address(settings["host"], 0)
     if settings["role"] == "master":
         limits = replace(LIMITS, no_worker_s=LIMITS.autoscaler_s)
-        asyncio.run(run_master(discovery, listen, None, None, limits))
+        try:
+            asyncio.run(run_master(discovery, listen, None, None, limits))
+        except CartwheelError as error:  # its actor starts another
+            print(f"Error: {error}", file=sys.stderr, flush=True)
+            os._exit(1)
     else:
         pythons = list(_usable([*settings["pythons"], *named_pythons()]))
         worker = WorkerSettings(own_folder(None, "worker"), 1, pythons, task_memory(None))

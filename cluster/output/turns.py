@@ -60,6 +60,6 @@ def wait_for_turn(
         pause_s, now = min(2 * pause_s, _LONGEST_PAUSE_S), time.monotonic()
         first_seen = {ticket: first_seen.get(ticket, time.monotonic()) for ticket in holders()}
         for ticket, since in first_seen.items():
-            if now - since > LIMITS.stop_s + ticket.extra_s:
+            if now - since > LIMITS.publishers_turn_s + ticket.extra_s:
                 evict(ticket)
     return taken

@@ -47,6 +47,14 @@ def review_workers(self, review=Scheduler._review_workers):
     return 1 / 0 if self.jobs and os.path.exists({!r}) else review(self)
 Scheduler._review_workers = review_workers
 """
+BROKEN_LINK = """
+from cartwheel.master.links import Links
+Links._hold = lambda self, member: 1 / 0
+"""
+BROKEN_THREAD = """
+from cartwheel.cluster.consul_api import Agent
+Agent.members = lambda self, role, after=0: 1 / 0
+"""
 OUTPUT_OUT_OF_REACH = """
 from cartwheel.cluster.output.disk import DiskStaging
 DiskStaging.is_reachable = lambda self: False
@@ -172,6 +180,15 @@ def test_a_master_with_a_fault_exits_and_a_standby_goes_on(
     assert "ZeroDivisionError" in cluster.master.log.read_text()
     gates.open()
     assert list(job.result().results()) == [("x", 1)]
+
+
+@pytest.mark.parametrize("fault", [BROKEN_LINK, BROKEN_THREAD], ids=["link", "thread"])
+def test_a_master_exits_when_it_loses_any_task_that_it_needs(cluster, in_masters, fault):
+    in_masters(fault)
+    cluster.start_consul(), cluster.start_worker()
+    master = cluster.start_master()
+    assert master.process.wait(60) == 1
+    assert "ZeroDivisionError" in master.log.read_text()
 
 
 @pytest.mark.parametrize("fate", [signal.SIGSTOP, signal.SIGKILL])

@@ -36,7 +36,7 @@ def place(request):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setitem(vars(LIMITS), "stop_s", 0)
+    monkeypatch.setitem(vars(LIMITS), "publishers_turn_s", 0)
 
 
 @pytest.mark.parametrize("name", ["out", "out.tsv"])
