@@ -2,6 +2,7 @@
 
 import ast
 import re
+import threading
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -12,10 +13,12 @@ from cartwheel.model.failures import Refused
 
 _UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _IMPORTERS = ("import_module", "__import__")
+# The filters of warnings are the whole process's, and in Python 3.11 so is the parser's depth.
+_parsing = threading.Lock()
 
 
 def _parse(source: bytes, name: str = "") -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):
+    with _parsing, warnings.catch_warnings(action="ignore"):
         return ast.parse(source, name)
 
 
