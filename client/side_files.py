@@ -54,7 +54,8 @@ def wanted_by(options: Iterable[Option], params: Mapping[str, OptionValue]) -> l
         wanted += named.get(option.name, ())
         if option.name not in params and option.default not in (None, "none"):
             for text in paths_named({option.name: option.default}).get(option.name, ()):
-                if not os.path.isabs(text):
+                # Nobody who leaves an option at "." means to send all that they have there.
+                if not (os.path.isabs(text) or Path.cwd().is_relative_to(Path(text).resolve())):
                     say(f"  copying {text}, the default of the option {option.name}")
                     wanted.append(text)
     return wanted

@@ -156,6 +156,11 @@ def test_files_left_by_a_relative_path_are_named(local, write):
     assert "are not kept: model.bin, plots/a.png. To keep one" in warning
 
 
+def test_a_default_of_the_working_folder_sends_nothing(local, write, side):
+    plugin = write("job.py", doing("(side / 'job.py').exists()", "side=Path('.')"))
+    assert said(local, plugin) is False
+
+
 def test_a_relative_default_is_copied_too(local, write, side):
     plugin = write("job.py", doing("side[0].read_text()", "side=[Path('side/words')]"))
     assert said(local, plugin) == "original"
