@@ -10,6 +10,7 @@ from benchmarks import (
     cartwheels,
     files,
     flows,
+    growth,
     large,
     latency,
     memory,
@@ -38,6 +39,7 @@ USUAL: dict[str, Part] = {
 }
 ON_REQUEST: dict[str, Part] = {
     "simulation": lambda rounds, scratch: simulated.measure(),
+    "growth": growth.measure,
     "crowd": lambda rounds, scratch: large.crowd(scratch),
     "large-sort": lambda rounds, scratch: large.sort(scratch),
     "others": lambda rounds, scratch: others.compare(CORES, scratch),
