@@ -18,7 +18,7 @@ from cartwheel.model import wire
 from cartwheel.model.failures import CartwheelError, Crash, Failed, Failure, Refused
 from cartwheel.model.files import UPLOAD, Block
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.plan import Split
+from cartwheel.model.plan import Split, closure_file
 from cartwheel.model.request import JobRequest
 from cartwheel.model.secrets import Secrets
 from cartwheel.model.software import Interpreter, Software
@@ -46,6 +46,8 @@ def replay(job: str, session: Session, *, debug: bool) -> None:
             slices: tuple[Slice, ...] = ()
             if isinstance(task, StageTask):
                 slices = _slices(task, session, scratch)
+                for digest in task.closures:
+                    session.download_closure(job, digest, scratch / closure_file(digest))
                 assignment = replace(assignment, task=_as_seen_here(task, request))
             local = LocalAssignment(assignment, slices, str(scratch / "output"), str(scratch))
             failure = _run(local, venv, request, session, debug)

@@ -39,7 +39,7 @@ from cartwheel.model.software import Wheel
 from cartwheel.model.tasks import ClusterInfo, KeyRange, RunRef, Shuffle
 from cartwheel.proto.common_pb2 import Empty
 from cartwheel.proto.common_pb2_grpc import WheelsStub
-from cartwheel.proto.master_pb2 import Chunk, Greeting, JobName, PluginName, Span
+from cartwheel.proto.master_pb2 import Chunk, ClosureName, Greeting, JobName, PluginName, Span
 from cartwheel.proto.master_pb2_grpc import MasterStub
 
 
@@ -148,6 +148,11 @@ class Session:
     def download_slice(self, run: RunRef, keys: KeyRange, path: Path) -> None:
         with self._asking(), path.open("wb") as file:
             chunks = self._master.ReadSlice(rpc.seal(Shuffle((run,), (1,), keys)))
+            file.writelines(chunk.data for chunk in chunks)
+
+    def download_closure(self, job: str, digest: str, path: Path) -> None:
+        with self._asking(), path.open("wb") as file:
+            chunks = self._master.ReadClosure(ClosureName(job=job, digest=digest))
             file.writelines(chunk.data for chunk in chunks)
 
     def download_wheel(self, wheel: Wheel, shelf: WheelShelf) -> None:

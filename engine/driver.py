@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from cartwheel.engine.blame import NotStarted, PluginError, brief
@@ -34,7 +35,7 @@ class _Abandoned(BaseException):
     """Unwinds a paused flow whose job is over."""
 
 
-def plan_round(job: str, task: PlanTask) -> Plan:
+def plan_round(job: str, task: PlanTask, folder: Path) -> Plan:
     """A new driver that is given the answers of all earlier rounds replays those."""
     driver = _paused.get(job)
     if driver is not None and driver.rounds == task.round and len(task.answers) == 1:
@@ -46,7 +47,7 @@ def plan_round(job: str, task: PlanTask) -> Plan:
         try:
             if task.request.purpose == "describe":
                 return Plan(0, (), (), True, (), {}, IS_NATIVE, describe(task.request))
-            driver = _paused[job] = _Driver(task)
+            driver = _paused[job] = _Driver(task, folder)
         except BaseException as error:
             raise NotStarted from error
         for answer in ((), *task.answers):
@@ -64,8 +65,8 @@ def abandon(job: str) -> None:
 class _Driver:
     """The flow has a thread of its own, and it and the caller take turns."""
 
-    def __init__(self, task: PlanTask) -> None:
-        self._request, self._planner = task.request, Planner(task.request, task.slots)
+    def __init__(self, task: PlanTask, folder: Path) -> None:
+        self._request, self._planner = task.request, Planner(task.request, task.slots, folder)
         self._graph = Graph(self._collect, Identities(task.request.software))
         self._plans: queue.SimpleQueue[Plan | BaseException] = queue.SimpleQueue()
         self.answers: queue.SimpleQueue[Answer | None] = queue.SimpleQueue()

@@ -93,6 +93,7 @@ class Data:
     ) -> "Data":
         parents = tuple(data._node for data in (self, *others))
         node = Node(name, parents, load or _loader(reduction), signature=reduction.signature)
+        node.load_grouping = load or _loader(Reduction(reduction.grouping, None))
         node.identity = reduction.identity(self._graph.identities)
         return Data(self._graph, self._graph.add(node))
 

@@ -24,6 +24,8 @@ class Node:
     kind: str
     parents: tuple["Node", ...] = ()
     load: Callable[[], Any] | None = None
+    # Of a reduce: its reduction without the function, for the stages before it
+    load_grouping: Callable[[], Any] | None = None
     files: tuple[InputFile, ...] = ()
     pairs: bytes = b""
     # Of a reduce: how it groups. It is empty for a plain one.
@@ -46,7 +48,7 @@ class Node:
         """Once it is computed, its parents are kept alive only by other uses."""
         for parent in self.parents:
             parent.children.discard(self)
-        self.parents, self.load = (), None
+        self.parents, self.load, self.load_grouping = (), None, None
 
 
 class Graph:

@@ -19,6 +19,7 @@ from typing import Any
 
 from cartwheel.engine import notebook, reach
 from cartwheel.engine.pickling import Pickler, cloudpickle
+from cartwheel.model.request import SIDE_FILES
 from cartwheel.model.software import Software
 
 # What a code object does, without where in its file it is
@@ -74,7 +75,7 @@ class Identities:
             is_open = reach.looks_up_dynamically(tree) or any(
                 reach.may_use(module, name, is_package=is_package) for module in (tree, *code)
             )
-        except (SyntaxError, ValueError, RecursionError):
+        except (OSError, SyntaxError, ValueError, RecursionError):
             return None
         return None if is_open else (digest_of(sorted(others.items())), tree)
 
@@ -84,10 +85,10 @@ def digest_of(*parts: object) -> str:
 
 
 def _installed_in(root: Path) -> Iterator[tuple[str, str]]:
-    """The files of the plugin's own wheels, with their hashes."""
+    """The files of the plugin's own wheels, with their hashes. A resume keeps its side files."""
     for record in root.glob("*.dist-info/RECORD"):
         for file, digest, _ in csv.reader(record.read_text("utf-8").splitlines()):
-            if digest and not file.startswith((record.parent.name, "..")):
+            if digest and not file.startswith((record.parent.name, "..", SIDE_FILES)):
                 yield file, digest
 
 

@@ -7,12 +7,13 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from types import CodeType
 from typing import Any
 
 from cartwheel.engine import own_cloudpickle
 from cartwheel.engine.blame import PluginError, type_name
+from cartwheel.model.limits import LIMITS, MiB
 
 cloudpickle: Any = own_cloudpickle
 _CACHED_FUNCTION = type(functools.cache(len))
@@ -48,8 +49,8 @@ def _cache_again(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
-def dumps(item: object, pickler: Any = Pickler) -> bytes:
-    file = io.BytesIO()
+def dumps(item: object, pickler: Any = Pickler, buffer: type[io.BytesIO] = io.BytesIO) -> bytes:
+    file = buffer()
     pickler(file, protocol=5).dump(item)
     return file.getvalue()
 
@@ -66,13 +67,42 @@ def pickled(value: object) -> bytes:
 def captured(item: object, pickler: Any = Pickler) -> bytes:
     """Functions, or something that holds them, with all that they refer to as it is now."""
     try:
-        return dumps(item, pickler)
+        return dumps(item, pickler, _Bounded)
+    except _TooLarge:
+        raise PluginError(
+            f"{_largest('a function', item, _DEEPEST_SEARCH)} takes over "
+            f"{LIMITS.closure_bytes // MiB} MiB, which is the most that goes to a task with a "
+            "function. Make it a side file, or a Data to join with"
+        ) from None
     except _CANNOT_PICKLE as error:
         name, culprit = _culprit("a function", item, _DEEPEST_SEARCH)
         raise PluginError(
             f"{name} is a {type_name(culprit)}, which cannot be sent to a task ({error}). "
             "Create it inside the function that uses it; functools.cache does that once per process"
         ) from None
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class _Bounded(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > LIMITS.closure_bytes:
+            raise _TooLarge
+        return super().write(data)
+
+
+def _largest(name: str, item: object, depth: int) -> str:
+    """The function's variable that is too large by itself, if one is."""
+    for part_name, part in _parts(name, item) if depth else ():
+        try:
+            with suppress(*_CANNOT_PICKLE):
+                dumps(part, Pickler, _Bounded)
+        except _TooLarge:
+            is_data = callable(item) and not callable(part)
+            return part_name if is_data else _largest(part_name, part, depth - 1)
+    return name
 
 
 def _culprit(name: str, item: object, depth: int) -> tuple[str, object]:

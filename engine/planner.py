@@ -1,14 +1,15 @@
 """Cuts a flow's graph into stages. Maps are fused into their neighbours unless they are shared."""
 
 import hashlib
-import pickle
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from cartwheel.engine.blame import InputError, PluginError
+from cartwheel.engine.closures import ProgramWriter
 from cartwheel.engine.functions import Function
 from cartwheel.engine.graph import Node, needed_for, used_again, uses_of
 from cartwheel.engine.identity import digest_of
@@ -18,7 +19,7 @@ from cartwheel.engine.readers.reading import InputFormat
 from cartwheel.engine.reduction import Reduction
 from cartwheel.engine.splits import default_map_count, plan_splits
 from cartwheel.model.failures import Failed, Refusal
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, MiB
 from cartwheel.model.plan import Split, Stage
 from cartwheel.model.request import JobRequest
 
@@ -91,15 +92,17 @@ class Branch(NamedTuple):
 
 
 class Planner:
-    def __init__(self, request: JobRequest, slots: int) -> None:
-        self._request, self._slots = request, slots
+    def __init__(self, request: JobRequest, slots: int, folder: Path) -> None:
+        self._request, self._slots, self._folder = request, slots, folder
+        self._programs = ProgramWriter(folder)
         self.stages: list[Stage] = []
-        self.first_stage = self._maps = 0
+        self.first_stage = self._maps = self._bytes = 0
         self._names: Counter[str] = Counter()
         self._stored: weakref.WeakSet[Node] = weakref.WeakSet()
 
     def take_stages(self) -> tuple[Stage, ...]:
-        stages, self.stages, self._maps = tuple(self.stages), [], 0
+        stages, self.stages = tuple(self.stages), []
+        self._programs, self._maps, self._bytes = ProgramWriter(self._folder), 0, 0
         self.first_stage += len(stages)
         return stages
 
@@ -199,7 +202,7 @@ class Planner:
             self._close(
                 branch.bound_to("grouping", reducer.identity, reducer.signature),
                 "runs",
-                outgoing=reducer.load,
+                outgoing=reducer.load_grouping,
             )
             for branch in branches
         )
@@ -224,8 +227,17 @@ class Planner:
         stage = branch.bound_to("steps", str(branch.steps)).stage
         self._names[stage.name] += 1
         name = f"{stage.name} {self._names[stage.name]}".removesuffix(" 1")
-        pickled = pickle.dumps(replace(branch.program, maps=branch.all_maps(), **ending))
-        self.stages.append(replace(stage, name=name, program=pickled, leaves=leaves))
+        program = replace(branch.program, maps=branch.all_maps(), **ending)
+        pickled, closures = self._programs.pickled(program)
+        self._bytes += len(pickled)
+        if self._bytes > LIMITS.plan_bytes:
+            raise PluginError(
+                f"a flow's steps between two collects may take {LIMITS.plan_bytes // MiB} MiB, "
+                "apart from their large variables. Use fewer"
+            )
+        self.stages.append(
+            replace(stage, name=name, program=pickled, closures=closures, leaves=leaves)
+        )
         return self.first_stage + len(self.stages) - 1
 
 

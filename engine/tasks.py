@@ -1,13 +1,14 @@
 """Carries out one assignment: the same code in a job's venv and on the `inline` cluster."""
 
 import importlib
-import pickle
 import time
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from pathlib import Path
 from typing import BinaryIO
 
 from cartwheel.engine.blame import NotStarted, explain
+from cartwheel.engine.closures import load_program
 from cartwheel.engine.counters import Counting
 from cartwheel.engine.driver import plan_round
 from cartwheel.engine.feeding import feed
@@ -43,7 +44,7 @@ def carry_out(local: LocalAssignment, meter: Meter, fetch: Fetch) -> Plan | Task
     """Whatever the user's code raises passes through, with a note of the record or key."""
     task = local.assignment.task
     if isinstance(task, PlanTask):
-        return plan_round(local.assignment.attempt.job, task)
+        return plan_round(local.assignment.attempt.job, task, Path(local.output).parent)
     return _run_task(task, local, meter, fetch)
 
 
@@ -72,7 +73,7 @@ def _how_to_declare(error: BaseException, plugin: Plugin) -> str:
 def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetch) -> TaskResult:
     started = time.time()
     importlib.import_module(local.assignment.software.plugin.module)
-    program: Program = pickle.loads(task.program)
+    program: Program = load_program(task.program, Path(local.output).parent)
     with ExitStack() as stack:
         counters = stack.enter_context(Counting())
         file = stack.enter_context(open(local.output, "x+b", BUFFER_BYTES))
@@ -110,7 +111,7 @@ def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetc
             figures=figures,
             rejects=rejects,
             spread=output.spread,
-            rows=bytes(output.rows) if isinstance(output, RowsOutput) else b"",
+            rows=bytes(output.rows) if isinstance(output, RowsOutput) and task.sends_rows else b"",
         )
 
 

@@ -35,6 +35,11 @@ class Collection:
             self._count(last.output, -1)
             last.output = without_rows(last.output)
 
+    def may_need(self, task: Task) -> bool:
+        if self._limit is None or self._pairs < self._limit or not self._held:
+            return True
+        return (-task.stage.number, -task.index) > self._held[0][:2]
+
     def _count(self, output: Output, sign: int) -> None:
         self._pairs += sign * output.result.records_out
         self.size += sign * len(output.result.rows)

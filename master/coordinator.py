@@ -15,6 +15,7 @@ from cartwheel.cluster import rpc
 from cartwheel.cluster.remote import reason
 from cartwheel.cluster.tls import ClusterKey
 from cartwheel.master import events
+from cartwheel.master.closures import ClosureStore
 from cartwheel.master.ledger import Ledger, Superseded
 from cartwheel.master.links import Links, WorkerLink
 from cartwheel.master.reports import progress_of
@@ -45,7 +46,10 @@ class Coordinator:
     def __init__(self, ledger: Ledger, key: ClusterKey | None, limits: Limits = LIMITS) -> None:
         self.ledger, self._store, self._limits = ledger, ledger.store, limits
         self.scheduler = Scheduler(ledger.tenure.epoch, limits)
-        self.links = Links(ledger.tenure.epoch, key, self._store.wheels, self._tell, self._spawn)
+        self.closures = ClosureStore(self._store.files, key)
+        self.links = Links(
+            ledger.tenure.epoch, key, self._store.wheels, self.closures, self._tell, self._spawn
+        )
         self.submissions: dict[str, Submission] = {}
         self._attempts: dict[AttemptId, asyncio.Task[None]] = {}
         self._chores: set[asyncio.Task[None]] = set()
@@ -262,7 +266,7 @@ class Coordinator:
                 )
 
         try:
-            outcome = await link.run(assignment, on_news, read_upload)
+            outcome = await link.run(submission.job, assignment, on_news, read_upload)
         except Exception as error:  # a job must end, even on a fault of ours
             log.exception("attempt broke", job=attempt.job, attempt=str(attempt))
             outcome = Crash(f"the master could not run it: {error!r}")

@@ -405,4 +405,6 @@ class Job:
             timeout_s=request.task_timeout,
             leaves_a_trail=bool(task.died_on),
             layout=stage.layout,
+            closures=stage.spec.closures,
+            sends_rows=self.collection.may_need(task),
         )

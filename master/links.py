@@ -6,7 +6,7 @@ so that an outage of Consul costs no running work.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -20,26 +20,32 @@ from cartwheel.cluster.pythons import interpreter_for
 from cartwheel.cluster.tls import ClusterKey
 from cartwheel.cluster.wheel_service import chunks_of, names_of
 from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.master.closures import ClosureStore, HeldClosures
 from cartwheel.master.events import Event, WorkerDraining, WorkerJoined, WorkerLost
+from cartwheel.master.job import Job
 from cartwheel.master.run_tables import RunTables, SentTables
 from cartwheel.model import wire
 from cartwheel.model.delivery import Part
 from cartwheel.model.failures import Crash, Outcome, Refused
 from cartwheel.model.files import Block, LocalFiles, Sight
 from cartwheel.model.limits import LIMITS
+from cartwheel.model.plan import Plan
 from cartwheel.model.software import Software
 from cartwheel.model.tasks import (
     Assignment,
     AttemptId,
     ClusterInfo,
     KeyRange,
+    PlanTask,
     Printed,
     RunRef,
+    StageTask,
     TaskProgress,
     WorkerInfo,
 )
 from cartwheel.proto.common_pb2_grpc import WheelsStub
 from cartwheel.proto.worker_pb2 import (
+    ClosurePiece,
     Epoch,
     FetchRequest,
     ReleaseRequest,
@@ -63,6 +69,7 @@ class WorkerLink:
         epoch: int,
         wheels: WheelShelf,
         tables: RunTables,
+        closures: ClosureStore,
     ) -> None:
         self._channel = channel
         self._worker, self._their_wheels = WorkerStub(channel), WheelsStub(channel)
@@ -71,6 +78,7 @@ class WorkerLink:
         self._supplying: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._supplied: set[str] = set()
         self._tables = SentTables(tables, self._worker.PutRuns)
+        self._closures = HeldClosures(closures, self)
 
     async def heartbeats(self) -> AsyncIterator[WorkerInfo]:
         call = self._worker.Attach(Epoch(epoch=self._epoch))
@@ -87,14 +95,19 @@ class WorkerLink:
 
     async def run(
         self,
+        job: Job,
         assignment: Assignment,
         on_news: Callable[[TaskProgress | Printed], None],
         read_upload: Callable[[int], bytes],
     ) -> Outcome:
-        attempt = assignment.attempt
+        attempt, task = assignment.attempt, assignment.task
         outcome: Outcome = Crash("the worker gave no outcome")
         try:
             await self._supply(attempt.job, assignment.software)
+            if isinstance(task, PlanTask):
+                await self._closures.let_go(job)
+            else:
+                await self._closures.supply(job, task.closures)
             call = self._worker.Run(rpc.seal(await self._tables.shortened(assignment)))
             try:
                 async for reply in call:
@@ -111,6 +124,10 @@ class WorkerLink:
                             outcome = news
             finally:
                 call.cancel()
+            if isinstance(outcome, Plan):
+                await self._closures.take(job, outcome)
+            elif isinstance(outcome, Crash) and isinstance(task, StageTask):
+                self._closures.doubt(job.id, task.closures)
         except grpc.aio.AioRpcError as error:
             if error.code() in _LINK_IS_DOWN:
                 # No fault of the task's. Once the heartbeat stops too, this attempt is stopped.
@@ -132,12 +149,28 @@ class WorkerLink:
                 await self._their_wheels.Put(chunks_of(self._wheels, name))
             self._supplied.add(job)
 
+    async def put_closure(self, job: str, digest: str, pieces: Iterator[bytes]) -> None:
+        call = self._worker.PutClosure()
+        try:
+            await call.write(ClosurePiece(epoch=self._epoch, job=job, digest=digest))
+            while data := await asyncio.to_thread(next, pieces, b""):
+                await call.write(ClosurePiece(data=data))
+            await call.done_writing()
+            await call
+        finally:
+            call.cancel()
+
     async def drop(self, attempts: tuple[AttemptId, ...]) -> None:
-        await self._release(ReleaseRequest(job=attempts[0].job, attempts=map(str, attempts)))
+        await self.drop_files(attempts[0].job, map(str, attempts))
+
+    async def drop_files(self, job: str, names: Iterable[str]) -> None:
+        if listed := list(names):  # with none, it would end the job
+            await self._release(ReleaseRequest(job=job, attempts=listed))
 
     async def release(self, job: str, *, keep: bool) -> None:
         self._supplied.discard(job)
         self._tables.forget(job)
+        self._closures.forget(job)
         self._supplying.pop(job, None)
         await self._release(ReleaseRequest(job=job, keep=keep))
 
@@ -151,10 +184,12 @@ class WorkerLink:
         with suppress(grpc.aio.AioRpcError):
             await self._worker.Dismiss(Epoch(epoch=self._epoch), timeout=LIMITS.stop_s)
 
-    async def read(self, attempt: AttemptId, keys: KeyRange | None = None) -> AsyncIterator[bytes]:
+    async def read_file(
+        self, job: str, name: str, keys: KeyRange | None = None
+    ) -> AsyncIterator[bytes]:
         """Raises FileNotFoundError if the worker does not have it."""
         span = FetchRequest.Keys(low=keys.low, high=keys.high) if keys else None
-        request = FetchRequest(job=attempt.job, attempts=[str(attempt)], keys=span)
+        request = FetchRequest(job=job, attempts=[name], keys=span)
         async with fetching(self._channel, request) as (header, chunks):
             if UNREADABLE in header.sizes:
                 raise FileNotFoundError
@@ -170,10 +205,11 @@ class Links:
         epoch: int,
         key: ClusterKey | None,
         wheels: WheelShelf,
+        closures: ClosureStore,
         tell: Callable[[Event], None],
         spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
     ) -> None:
-        self._spawn = spawn
+        self._closures, self._spawn = closures, spawn
         self._epoch, self._key, self._wheels, self._tell = epoch, key, wheels, tell
         self.attached: dict[str, WorkerLink] = {}
         self.problems: dict[str, str] = {}
@@ -209,14 +245,14 @@ class Links:
             for link in [
                 link for link in self.attached.values() if link.address == part.run.address
             ]:
-                async for data in link.read(part.run.attempt):
+                async for data in link.read_file(part.run.attempt.job, str(part.run.attempt)):
                     yield data
 
     async def find_slice(self, run: RunRef, keys: KeyRange) -> AsyncIterator[bytes]:
         """Of a job that has ended. Its worker may have another address by now."""
         for link in sorted(self.attached.values(), key=lambda link: link.address != run.address):
             with suppress(FileNotFoundError):
-                async for data in link.read(run.attempt, keys):
+                async for data in link.read_file(run.attempt.job, str(run.attempt), keys):
                     yield data
                 return
         raise Refused(f"no worker has the run of {run.attempt} any more, which the task read")
@@ -251,7 +287,13 @@ class Links:
         name = f"{member.name}@{member.address}"
         async with rpc.async_channel(member.address, self._key) as channel:
             link = WorkerLink(
-                name, member.address, channel, self._epoch, self._wheels, self._tables
+                name,
+                member.address,
+                channel,
+                self._epoch,
+                self._wheels,
+                self._tables,
+                self._closures,
             )
             try:
                 async for info in link.heartbeats():

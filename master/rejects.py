@@ -27,7 +27,7 @@ def rejects_of(job: "Job") -> list[dict[str, object]]:
     secrets = Secrets(job.request.software.env.values())
     return [
         {
-            "source": secrets.hide_in_data(secrets.hide_in_urls(reject.source)),
+            "source": secrets.hide_in_name(reject.source),
             **({reject.unit: reject.number} if reject.unit else {}),
             "error": reject.error,
             "text": reject.text,

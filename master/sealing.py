@@ -28,7 +28,7 @@ def sealed(request: JobRequest, at: float, key: ClusterKey | None) -> Submitted:
     return Submitted(
         with_env(request, dict.fromkeys(env, "")),
         at,
-        _cipher(key).encrypt(json.dumps(env).encode()),
+        cipher_for(key).encrypt(json.dumps(env).encode()),
     )
 
 
@@ -38,7 +38,7 @@ def unsealed(entry: Submitted, key: ClusterKey | None) -> Submitted:
     from cryptography.fernet import InvalidToken
 
     try:
-        env = json.loads(_cipher(key).decrypt(entry.sealed_env))
+        env = json.loads(cipher_for(key).decrypt(entry.sealed_env))
     except InvalidToken:
         raise Refused(
             "the job's --env values were stored under another key. Submit again"
@@ -49,7 +49,7 @@ def unsealed(entry: Submitted, key: ClusterKey | None) -> Submitted:
 def sealed_entry(entry: Entry, request: JobRequest, key: ClusterKey | None) -> Entry:
     if not request.software.env:
         return entry
-    return Sealed(_cipher(key).encrypt(wire.encode(entry)).decode())
+    return Sealed(cipher_for(key).encrypt(wire.encode(entry)).decode())
 
 
 def opened(entries: list[Entry], key: ClusterKey | None) -> list[Entry]:
@@ -58,7 +58,7 @@ def opened(entries: list[Entry], key: ClusterKey | None) -> list[Entry]:
         return entries
     from cryptography.fernet import InvalidToken
 
-    cipher, found = _cipher(key), list(entries)
+    cipher, found = cipher_for(key), list(entries)
     for place, entry in enumerate(entries):
         if isinstance(entry, Sealed):
             with suppress(InvalidToken):
@@ -70,7 +70,7 @@ def with_env(request: JobRequest, env: dict[str, str]) -> JobRequest:
     return replace(request, software=replace(request.software, env=env))
 
 
-def _cipher(key: ClusterKey | None) -> "Fernet":
+def cipher_for(key: ClusterKey | None) -> "Fernet":
     from cryptography.fernet import Fernet
 
     if key is None:  # `local` has no cluster key

@@ -32,7 +32,15 @@ from cartwheel.model.request import JobRequest
 from cartwheel.model.tasks import Shuffle
 from cartwheel.proto.common_pb2 import Empty, Envelope
 from cartwheel.proto.common_pb2_grpc import add_WheelsServicer_to_server
-from cartwheel.proto.master_pb2 import Chunk, Greeting, JobName, LogText, PluginName, Span
+from cartwheel.proto.master_pb2 import (
+    Chunk,
+    ClosureName,
+    Greeting,
+    JobName,
+    LogText,
+    PluginName,
+    Span,
+)
 from cartwheel.proto.master_pb2_grpc import MasterServicer, add_MasterServicer_to_server
 
 T = TypeVar("T")
@@ -185,6 +193,12 @@ class MasterService(MasterServicer):
                 await context.write(Chunk(data=data))
         except Refused as refusal:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(refusal))
+
+    async def ReadClosure(self, request: ClosureName, context: rpc.Context) -> None:  # type: ignore[override]
+        closures = self._coordinator.closures
+        pieces = await _answer(context, lambda: closures.read(request.job, request.digest))
+        while data := await _answer(context, lambda: next(pieces, b"")):
+            await context.write(Chunk(data=data))
 
     async def _relay(self, job: Submission, following: Following, context: rpc.Context) -> None:
         job.followers, job.owners = job.followers + 1, job.owners + following.is_owner

@@ -4,6 +4,7 @@ epochs/N                   claimed by each master of a cluster
 active/JOB or local/JOB    while the job is under way
 journals/JOB/              until it succeeds, or for a day after it has failed
 uploads/JOB                for as long as its journal
+closures/JOB/              likewise
 faults/JOB                 a byte for each master that broke down while it ran
 reports/JOB.json
 histories/JOB.json         its attempts, and how it was submitted
@@ -127,7 +128,7 @@ class Store:
         return decode_stored(data, JobHistory, f"the history of job {job}")
 
     def forget_work(self, job: str) -> None:
-        for folder in ("uploads", "journals"):
+        for folder in ("uploads", "closures", "journals"):
             self.files.remove(name_in(folder, job))
 
     def tidy(self, now: float) -> None:

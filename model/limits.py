@@ -22,6 +22,8 @@ class Limits:
     counter_name_chars: int = 1000
     columns: int = 10_000
     collected_bytes: int = 64 * MiB
+    closure_bytes: int = 512 * MiB
+    plan_bytes: int = 128 * MiB
     skipped_records: int = 100_000
     rejects_chars: int = 64 * MiB
     running_jobs: int = 32
@@ -47,6 +49,7 @@ class Limits:
     fetch_streams: int = 8
     open_channels: int = 256
     runs_per_message: int = 64
+    inline_closure_bytes: int = 16 * KiB
     resident_group_bytes: int = 1 * MiB
 
     # Reading

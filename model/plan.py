@@ -11,6 +11,10 @@ from cartwheel.model.wire import message
 Counts = dict[str, int | Fraction]
 
 
+def closure_file(digest: str) -> str:
+    return f"closure-{digest}"
+
+
 @message
 class Piece:
     """The records of a file that begin at a byte in [start, end)."""
@@ -50,6 +54,8 @@ class Stage:
     signature: str = ""
     # Digests of all that must be equal for its tasks to be mixed with another's, by what they cover
     identity: tuple[tuple[str, str], ...] = ()
+    # The digests of what was too large to be in its program
+    closures: tuple[str, ...] = ()
 
     @property
     def shape(self) -> tuple[object, ...]:

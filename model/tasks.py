@@ -108,6 +108,9 @@ class StageTask:
     leaves_a_trail: bool = False
     # Of the whole output, if its rows have been found to need padding
     layout: Layout = 0
+    closures: tuple[str, ...] = ()
+    # Not if the tasks before it have brought a `collect` all that it wants
+    sends_rows: bool = True
 
 
 @message

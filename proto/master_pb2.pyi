@@ -81,6 +81,28 @@ class JobName(_message.Message):
 Global___JobName: _TypeAlias = JobName  # noqa: Y015
 
 @_typing.final
+class ClosureName(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    digest: _builtins.str
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+        digest: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "job", b"job"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClosureName: _TypeAlias = ClosureName  # noqa: Y015
+
+@_typing.final
 class Span(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -136,6 +136,11 @@ class MasterStub:
                 request_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
                 response_deserializer=cartwheel_dot_proto_dot_master__pb2.Chunk.FromString,
                 _registered_method=True)
+        self.ReadClosure = channel.unary_stream(
+                '/cartwheel.Master/ReadClosure',
+                request_serializer=cartwheel_dot_proto_dot_master__pb2.ClosureName.SerializeToString,
+                response_deserializer=cartwheel_dot_proto_dot_master__pb2.Chunk.FromString,
+                _registered_method=True)
 
 
 class MasterServicer:
@@ -288,6 +293,12 @@ class MasterServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadClosure(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_MasterServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -389,6 +400,11 @@ def add_MasterServicer_to_server(servicer, server):
             'ReadSlice': grpc.unary_stream_rpc_method_handler(
                     servicer.ReadSlice,
                     request_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
+                    response_serializer=cartwheel_dot_proto_dot_master__pb2.Chunk.SerializeToString,
+            ),
+            'ReadClosure': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadClosure,
+                    request_deserializer=cartwheel_dot_proto_dot_master__pb2.ClosureName.FromString,
                     response_serializer=cartwheel_dot_proto_dot_master__pb2.Chunk.SerializeToString,
             ),
     }
@@ -932,6 +948,33 @@ class Master:
             target,
             '/cartwheel.Master/ReadSlice',
             cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
+            cartwheel_dot_proto_dot_master__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadClosure(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/cartwheel.Master/ReadClosure',
+            cartwheel_dot_proto_dot_master__pb2.ClosureName.SerializeToString,
             cartwheel_dot_proto_dot_master__pb2.Chunk.FromString,
             options,
             channel_credentials,

@@ -85,6 +85,7 @@ class MasterStub:
     ReadUpload: _grpc.UnaryUnaryMultiCallable[_master_pb2.Span, _master_pb2.Chunk]
     ReadSlice: _grpc.UnaryStreamMultiCallable[_common_pb2.Envelope, _master_pb2.Chunk]
     """Takes a Shuffle of one run."""
+    ReadClosure: _grpc.UnaryStreamMultiCallable[_master_pb2.ClosureName, _master_pb2.Chunk]
 
 @_typing.type_check_only
 class MasterAsyncStub(MasterStub):
@@ -142,6 +143,7 @@ class MasterAsyncStub(MasterStub):
     ReadUpload: _aio.UnaryUnaryMultiCallable[_master_pb2.Span, _master_pb2.Chunk]  # type: ignore[assignment]
     ReadSlice: _aio.UnaryStreamMultiCallable[_common_pb2.Envelope, _master_pb2.Chunk]  # type: ignore[assignment]
     """Takes a Shuffle of one run."""
+    ReadClosure: _aio.UnaryStreamMultiCallable[_master_pb2.ClosureName, _master_pb2.Chunk]  # type: ignore[assignment]
 
 class MasterServicer(metaclass=_abc_1.ABCMeta):
     """INVALID_ARGUMENT carries a message for the user."""
@@ -316,5 +318,12 @@ class MasterServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_master_pb2.Chunk], _abc.AsyncIterator[_master_pb2.Chunk]]:
         """Takes a Shuffle of one run."""
+
+    @_abc_1.abstractmethod
+    def ReadClosure(
+        self,
+        request: _master_pb2.ClosureName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_master_pb2.Chunk], _abc.AsyncIterator[_master_pb2.Chunk]]: ...
 
 def add_MasterServicer_to_server(servicer: MasterServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -93,6 +93,34 @@ class RunTable(_message.Message):
 Global___RunTable: _TypeAlias = RunTable  # noqa: Y015
 
 @_typing.final
+class ClosurePiece(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EPOCH_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    epoch: _builtins.int
+    job: _builtins.str
+    digest: _builtins.str
+    data: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        epoch: _builtins.int = ...,
+        job: _builtins.str = ...,
+        digest: _builtins.str = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "digest", b"digest", "epoch", b"epoch", "job", b"job"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClosurePiece: _TypeAlias = ClosurePiece  # noqa: Y015
+
+@_typing.final
 class SuppliedBlock(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -122,7 +150,7 @@ Global___SuppliedBlock: _TypeAlias = SuppliedBlock  # noqa: Y015
 
 @_typing.final
 class ReleaseRequest(_message.Message):
-    """Deletes the outputs of these attempts or, with none, ends the job here. Its outputs go too, unless
+    """Deletes these outputs or closures or, with none, ends the job here. Its outputs go too, unless
     they are to be kept for a resume.
     """
 

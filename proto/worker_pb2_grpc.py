@@ -56,6 +56,11 @@ class WorkerStub:
                 request_serializer=cartwheel_dot_proto_dot_worker__pb2.RunTable.SerializeToString,
                 response_deserializer=cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
                 _registered_method=True)
+        self.PutClosure = channel.stream_unary(
+                '/cartwheel.Worker/PutClosure',
+                request_serializer=cartwheel_dot_proto_dot_worker__pb2.ClosurePiece.SerializeToString,
+                response_deserializer=cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
+                _registered_method=True)
         self.Supply = channel.unary_unary(
                 '/cartwheel.Worker/Supply',
                 request_serializer=cartwheel_dot_proto_dot_worker__pb2.SuppliedBlock.SerializeToString,
@@ -107,6 +112,13 @@ class WorkerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PutClosure(self, request_iterator, context):
+        """Keeps a closure beside the job's outputs. The first piece names it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Supply(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -147,6 +159,11 @@ def add_WorkerServicer_to_server(servicer, server):
             'PutRuns': grpc.unary_unary_rpc_method_handler(
                     servicer.PutRuns,
                     request_deserializer=cartwheel_dot_proto_dot_worker__pb2.RunTable.FromString,
+                    response_serializer=cartwheel_dot_proto_dot_common__pb2.Empty.SerializeToString,
+            ),
+            'PutClosure': grpc.stream_unary_rpc_method_handler(
+                    servicer.PutClosure,
+                    request_deserializer=cartwheel_dot_proto_dot_worker__pb2.ClosurePiece.FromString,
                     response_serializer=cartwheel_dot_proto_dot_common__pb2.Empty.SerializeToString,
             ),
             'Supply': grpc.unary_unary_rpc_method_handler(
@@ -273,6 +290,33 @@ class Worker:
             target,
             '/cartwheel.Worker/PutRuns',
             cartwheel_dot_proto_dot_worker__pb2.RunTable.SerializeToString,
+            cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PutClosure(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/cartwheel.Worker/PutClosure',
+            cartwheel_dot_proto_dot_worker__pb2.ClosurePiece.SerializeToString,
             cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
             options,
             channel_credentials,

@@ -46,6 +46,8 @@ class WorkerStub:
     """
     PutRuns: _grpc.UnaryUnaryMultiCallable[_worker_pb2.RunTable, _common_pb2.Empty]
     """Keeps a list of runs until its job ends, for assignments that name it."""
+    PutClosure: _grpc.StreamUnaryMultiCallable[_worker_pb2.ClosurePiece, _common_pb2.Empty]
+    """Keeps a closure beside the job's outputs. The first piece names it."""
     Supply: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SuppliedBlock, _common_pb2.Empty]
     Release: _grpc.UnaryUnaryMultiCallable[_worker_pb2.ReleaseRequest, _common_pb2.Empty]
     Dismiss: _grpc.UnaryUnaryMultiCallable[_worker_pb2.Epoch, _common_pb2.Empty]
@@ -68,6 +70,8 @@ class WorkerAsyncStub(WorkerStub):
     """
     PutRuns: _aio.UnaryUnaryMultiCallable[_worker_pb2.RunTable, _common_pb2.Empty]  # type: ignore[assignment]
     """Keeps a list of runs until its job ends, for assignments that name it."""
+    PutClosure: _aio.StreamUnaryMultiCallable[_worker_pb2.ClosurePiece, _common_pb2.Empty]  # type: ignore[assignment]
+    """Keeps a closure beside the job's outputs. The first piece names it."""
     Supply: _aio.UnaryUnaryMultiCallable[_worker_pb2.SuppliedBlock, _common_pb2.Empty]  # type: ignore[assignment]
     Release: _aio.UnaryUnaryMultiCallable[_worker_pb2.ReleaseRequest, _common_pb2.Empty]  # type: ignore[assignment]
     Dismiss: _aio.UnaryUnaryMultiCallable[_worker_pb2.Epoch, _common_pb2.Empty]  # type: ignore[assignment]
@@ -111,6 +115,14 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_common_pb2.Empty, _abc.Awaitable[_common_pb2.Empty]]:
         """Keeps a list of runs until its job ends, for assignments that name it."""
+
+    @_abc_1.abstractmethod
+    def PutClosure(
+        self,
+        request_iterator: _MaybeAsyncIterator[_worker_pb2.ClosurePiece],
+        context: _ServicerContext,
+    ) -> _typing.Union[_common_pb2.Empty, _abc.Awaitable[_common_pb2.Empty]]:
+        """Keeps a closure beside the job's outputs. The first piece names it."""
 
     @_abc_1.abstractmethod
     def Supply(

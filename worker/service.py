@@ -1,6 +1,8 @@
 """The worker's gRPC face. It serves one master at a time: the one with the latest epoch."""
 
 import asyncio
+import hashlib
+import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
@@ -24,10 +26,12 @@ from cartwheel.model import wire
 from cartwheel.model.failures import Failure
 from cartwheel.model.files import LocalFiles, Sight
 from cartwheel.model.limits import LIMITS
+from cartwheel.model.plan import closure_file
 from cartwheel.model.tasks import Assignment, Shuffle, WorkerInfo
 from cartwheel.proto.common_pb2 import Empty, Envelope
 from cartwheel.proto.common_pb2_grpc import add_WheelsServicer_to_server
 from cartwheel.proto.worker_pb2 import (
+    ClosurePiece,
     Epoch,
     FetchRequest,
     ReleaseRequest,
@@ -155,6 +159,29 @@ class WorkerService(WorkerServicer):
     async def PutRuns(self, request: RunTable, context: rpc.Context) -> Empty:
         await self._check_epoch(request.epoch, context)
         self._outputs.add_table(request.job, rpc.unseal(request.runs, Shuffle))
+        return Empty()
+
+    async def PutClosure(
+        self, request_iterator: AsyncIterator[ClosurePiece], context: rpc.Context
+    ) -> Empty:
+        first = await anext(request_iterator)
+        await self._check_epoch(first.epoch, context)
+        path, found = (
+            self._holdings.path_of(first.job, closure_file(first.digest)),
+            hashlib.sha256(),
+        )
+        path.parent.mkdir(exist_ok=True)
+        draft = path.with_name(f"{path.name}-{secrets.token_hex(4)}")
+        try:
+            with draft.open("wb") as file:
+                async for piece in request_iterator:
+                    found.update(piece.data)
+                    await in_thread(file.write, piece.data)
+            if found.hexdigest() != first.digest:
+                await context.abort(grpc.StatusCode.DATA_LOSS, "a function arrived damaged")
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
         return Empty()
 
     async def Supply(self, request: SuppliedBlock, context: rpc.Context) -> Empty:

@@ -1,0 +1,58 @@
+"""Keeps what is large out of a stage's program, which travels with every task and in the journal.
+
+A closure is a pickled function with the variables that it uses, or a list that Flow returned. It
+lies in a file named by its digest, beside the outputs of the job's attempts.
+"""
+
+import hashlib
+import io
+import os
+import pickle
+from pathlib import Path
+from typing import Any
+
+from cartwheel.model.failures import Crash, Failed
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.plan import closure_file
+
+
+class ProgramWriter:
+    """For one round, during which the stages that share a closure hold the very same bytes."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._digests: dict[bytes, str] = {}
+
+    def pickled(self, program: object) -> tuple[bytes, tuple[str, ...]]:
+        """With the digests of its closures."""
+        used: dict[str, None] = {}
+        digest_of = self._digest_of
+
+        class Pickler(pickle.Pickler):
+            def persistent_id(self, item: object) -> str | None:
+                if type(item) is not bytes or len(item) <= LIMITS.inline_closure_bytes:
+                    return None
+                used[digest := digest_of(item)] = None
+                return digest
+
+        Pickler(file := io.BytesIO()).dump(program)
+        return file.getvalue(), tuple(used)
+
+    def _digest_of(self, closure: bytes) -> str:
+        if closure not in self._digests:
+            digest = self._digests[closure] = hashlib.sha256(closure).hexdigest()
+            path = self._folder / closure_file(digest)
+            (draft := path.with_name(f"{path.name}-{os.getpid()}")).write_bytes(closure)
+            draft.replace(path)
+        return self._digests[closure]
+
+
+def load_program(program: bytes, folder: Path) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, digest: str) -> bytes:
+            try:
+                return (folder / closure_file(digest)).read_bytes()
+            except FileNotFoundError:
+                raise Failed(Crash("its worker no longer has its functions")) from None
+
+    return Unpickler(io.BytesIO(program)).load()

@@ -1,0 +1,112 @@
+"""Takes large closures from a job's driver into the store, and sends each to a worker once.
+
+They stay in the store for as long as the journal, since lost work may need any of them again. Each
+is a series of pieces, behind their sizes. Those of a job with `--env` values are encrypted.
+"""
+
+import asyncio
+import hashlib
+import struct
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
+from typing import Protocol
+
+from cartwheel.cluster import rpc
+from cartwheel.cluster.storage import Storage
+from cartwheel.cluster.tls import ClusterKey
+from cartwheel.master.job import Job
+from cartwheel.master.sealing import cipher_for
+from cartwheel.master.store import name_in
+from cartwheel.model.plan import Plan, closure_file
+
+_PIECE_SIZE = struct.Struct("<I")
+_SEALED = ".sealed"
+
+
+class ClosureStore:
+    """These methods block."""
+
+    def __init__(self, files: Storage, key: ClusterKey | None) -> None:
+        self._files, self._key = files, key
+
+    def add(self, job: Job, digests: Iterable[str], read: Callable[[str], Iterable[bytes]]) -> None:
+        folder, is_sealed = name_in("closures", job.id), bool(job.request.software.env)
+        known = {name.removesuffix(_SEALED) for name in self._files.sizes(folder)}
+        for digest in set(digests) - known:
+            with self._files.writing(f"{folder}/{digest}{_SEALED * is_sealed}") as file:
+                for data in _checked(read(digest), digest):
+                    piece = cipher_for(self._key).encrypt(data) if is_sealed else data
+                    file.write(_PIECE_SIZE.pack(len(piece)))
+                    file.write(piece)
+
+    def read(self, job: str, digest: str) -> Iterator[bytes]:
+        return _checked(self._pieces(name_in("closures", job), digest), digest)
+
+    def _pieces(self, folder: str, digest: str) -> Iterator[bytes]:
+        sizes = self._files.sizes(folder)
+        name, at = digest + _SEALED * (digest not in sizes), 0
+        while at + _PIECE_SIZE.size < sizes.get(name, 0):
+            start = at + _PIECE_SIZE.size
+            at = start + _PIECE_SIZE.unpack(self._files.read(f"{folder}/{name}", at, start))[0]
+            piece = self._files.read(f"{folder}/{name}", start, at)
+            yield piece if name == digest else cipher_for(self._key).decrypt(piece)
+
+
+def _checked(pieces: Iterable[bytes], digest: str) -> Iterator[bytes]:
+    found = hashlib.sha256()
+    for piece in pieces:
+        found.update(piece)
+        yield piece
+    if found.hexdigest() != digest:
+        raise OSError("a function of the flow is missing or damaged")
+
+
+class _Worker(Protocol):
+    def read_file(self, job: str, name: str) -> AsyncIterator[bytes]: ...
+
+    async def put_closure(self, job: str, digest: str, pieces: Iterator[bytes]) -> None: ...
+
+    async def drop_files(self, job: str, names: Iterable[str]) -> None: ...
+
+
+class HeldClosures:
+    """Those that one worker has."""
+
+    def __init__(self, store: ClosureStore, worker: _Worker) -> None:
+        self._store, self._worker = store, worker
+        self._held: defaultdict[str, set[str]] = defaultdict(set)
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def take(self, job: Job, plan: Plan) -> None:
+        """From a driver that ran there."""
+        loop, digests = asyncio.get_running_loop(), {d for s in plan.stages for d in s.closures}
+
+        def read(digest: str) -> Iterator[bytes]:
+            return rpc.in_this_thread(self._worker.read_file(job.id, closure_file(digest)), loop)
+
+        if digests and job.request.purpose == "run":
+            await asyncio.to_thread(self._store.add, job, digests, read)
+            self._held[job.id] |= digests
+
+    async def supply(self, job: Job, digests: Collection[str]) -> None:
+        async with self._turns[job.id]:
+            if missing := set(digests) - self._held[job.id]:
+                await self.let_go(job)
+            for digest in missing:
+                await self._worker.put_closure(job.id, digest, self._store.read(job.id, digest))
+                self._held[job.id].add(digest)
+
+    async def let_go(self, job: Job) -> None:
+        """Of those that no stage with work left uses."""
+        if held := self._held[job.id]:
+            spare = held - {d for stage in job.wanted_stages() for d in stage.spec.closures}
+            held -= spare
+            await self._worker.drop_files(job.id, map(closure_file, spare))
+
+    def doubt(self, job: str, digests: Iterable[str]) -> None:
+        """A task that used these has crashed, so they are sent again."""
+        self._held[job].difference_update(digests)
+
+    def forget(self, job: str) -> None:
+        self._held.pop(job, None)
+        self._turns.pop(job, None)
