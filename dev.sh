@@ -17,7 +17,7 @@ usage: ./dev.sh VERB [ARGS...]
   wordcount-run    count the words of the docs, or of the inputs given, into results/WordCount/
 
   test [ARGS...]   pytest ARGS...
-  soak [ARGS...]   the long tests: -k simulation, chaos or sanitizer picks one
+  soak [ARGS...]   the long tests: -k simulation, resume, chaos or sanitizer picks one
   check            formatting, lint, types, the import table and the stubs
   bench [ARGS...]  compare with PySpark and a hand-written program (see --help)
   stubs            generate the gRPC stubs again
