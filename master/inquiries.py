@@ -11,8 +11,12 @@ from cartwheel.master.store import name_in, time_of
 from cartwheel.master.tenure import noted_ending
 from cartwheel.model.failures import Refused
 from cartwheel.model.journal import Ended, Submitted
+from cartwheel.model.limits import LIMITS, MiB
 from cartwheel.model.queries import FailedTask, JobDetails, JobLine, JobList, JobSearch, JobView
-from cartwheel.model.tasks import Assignment
+from cartwheel.model.tasks import Assignment, PlanTask
+
+# It goes in one message, as text.
+_REPLAYED_BYTES = LIMITS.message_bytes * 5 // 8
 
 
 def no_such_job(job: str) -> Refused:
@@ -54,6 +58,12 @@ class Inquiries:
         job = Job.recovered(entries, 0)
         self._store.keep_wheels(job.request.software.all_wheels())
         work = job.work_to_replay(ended.culprit)
+        answers = work.answers if isinstance(work, PlanTask) else ()
+        if sum(len(rows) for answer in answers for rows in answer) > _REPLAYED_BYTES:
+            raise Refused(
+                f"the flow collected over {_REPLAYED_BYTES // MiB} MiB before it failed, which is "
+                "too much to replay. Resume it, or debug it with `--cluster inline`"
+            )
         return FailedTask(job.request, Assignment(0, ended.culprit, job.request.software, work))
 
     def view(self, job: str) -> JobView:

@@ -5,6 +5,7 @@ of place after one, or a file that Spark has named.
 """
 
 import re
+from collections.abc import Sequence
 
 from cartwheel.engine.readers.csv_dialect import Dialect
 from cartwheel.engine.readers.reading import Reading
@@ -23,9 +24,13 @@ def is_named_by_spark(file: InputFile) -> bool:
 
 
 class EscapeWatch:
-    """`open_since` is the line of a \\" that ended a cell, until the next quote shows if it did."""
+    """`open_since` is the line of a \\" that ended a cell, until the next quote shows if it did.
 
-    def __init__(self, reading: Reading, delimiter: str) -> None:
+    `wanted` are the places of the cells that the job takes, unless it takes all.
+    """
+
+    def __init__(self, reading: Reading, delimiter: str, wanted: Sequence[int] = ()) -> None:
+        self.wanted = wanted
         self._reading, self._is_sparks = reading, is_named_by_spark(reading.file)
         self._dialect = dialect = Dialect(delimiter)
         ends, inside = dialect.cell_ends, dialect.inside_quotes

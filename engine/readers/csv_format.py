@@ -125,7 +125,9 @@ class Csv(InputFormat):
         if layout is None and characters >= _HEAD_CHARACTERS:
             raise reading.error(len(head), "is reached without a first row. Is this a CSV file?")
         if layout is not None:
-            self._check_escapes(head, layout.delimiter if layout.width > 1 else None, reading)
+            # Names that were found settle the layout, and the rows are watched as they are read.
+            if not (self.header and self.columns and layout.width > 1):
+                self._check_escapes(head, layout.delimiter if layout.width > 1 else None, reading)
             self._check_has_header(layout, reading)
         elif not self.header and reading.piece.start == 0:
             reading.pass_over(len(head))

@@ -4,7 +4,7 @@ import bisect
 import csv
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,7 +99,7 @@ class RowParser:
         cells, open_lines = parse(self._held, self._dialect)
         rows, taken = Rows(self._line, cells, self._held), len(self._held) - open_lines
         if self._watch is not None:
-            self._watch.check(self._held[:taken], self._line)
+            self._watch.check(self._to_watch(rows, taken, self._watch.wanted), self._line)
         if cells and _line_ends_in(cells[0]):
             self._check_size(self._held[: _line_ends_in(cells[0]) + 1])
         self._line, self._held = self._line + taken, self._held[taken:]
@@ -107,6 +107,24 @@ class RowParser:
         self._held_length = sum(map(len, self._held))
         self._next_try = min(2 * self._held_length, LIMITS.record_bytes + 1)
         return rows
+
+    def _to_watch(self, rows: Rows, taken: int, wanted: Sequence[int]) -> list[str]:
+        """Without the lines whose wanted cells are the same, whatever a backslash means."""
+        lines = rows.lines[:taken]
+        if wanted and "\\" in "".join(lines):
+            for row, (start, end) in zip(
+                rows.cells, itertools.pairwise(rows.line_numbers), strict=True
+            ):
+                line = lines[at := start - rows.first_line]
+                if end - start == 1 and "\\" in line and self._is_same_escaped(line, row, wanted):
+                    lines[at] = "\n"
+        return lines
+
+    def _is_same_escaped(self, line: str, row: Row, wanted: Sequence[int]) -> bool:
+        others = parse([line], self._dialect._replace(has_escapes=True))[0]
+        if not (others and len(others[0]) == len(row) > max(wanted)):
+            return False
+        return all(others[0][place] == row[place] for place in wanted)
 
     def _check_size(self, lines: list[str]) -> None:
         """In bytes, as the search for borders counts."""

@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any
 from cartwheel.engine.blame import brief
 from cartwheel.engine.readers.csv_borders import Borders
 from cartwheel.engine.readers.csv_cells import AmbiguousCell, BadCell, Cells, Column
-from cartwheel.engine.readers.csv_escapes import (
-    EscapeWatch,
-)
+from cartwheel.engine.readers.csv_escapes import ESCAPED_QUOTE, WHICH_ESCAPE, EscapeWatch
 from cartwheel.engine.readers.csv_layout import Layout, spelling_of
 from cartwheel.engine.readers.csv_rows import Row, RowParser, Rows, dict_maker
 from cartwheel.engine.readers.reading import Reading
@@ -29,10 +27,13 @@ class Table:
         self._is_escape_known = format.escape is not None
         self._names: tuple[str, ...] | None = None
         self._cells: Cells | None = None
+        self._places = [
+            self._place_of(column) if format.header else place
+            for place, column in enumerate(format.columns)
+        ]
         if format.columns:
-            places = map(self._place_of, format.columns) if format.header else itertools.count()
             self._cells = Cells(
-                list(zip(places, format.columns, strict=False)),
+                list(zip(self._places, format.columns, strict=True)),
                 self._rows_from_start,
                 delimiter=layout.delimiter,
                 decimal=format.decimal,
@@ -79,7 +80,9 @@ class Table:
             self._look_for_next_quote(watch, end)
 
     def _new_watch(self) -> EscapeWatch | None:
-        return None if self._is_escape_known else EscapeWatch(self._reading, self._layout.delimiter)
+        if self._is_escape_known:
+            return None
+        return EscapeWatch(self._reading, self._layout.delimiter, self._places)
 
     def _look_for_next_quote(self, watch: EscapeWatch, start: int) -> None:
         """The next piece's task cannot know what came before that quote."""
@@ -131,7 +134,9 @@ class Table:
                     records, lambda index: stretch[index][0], text_at=rows.text_at
                 )
         for line, _ in stretch:
-            self._reading.reject(line, problem, rows.text_at(line))
+            text = rows.text_at(line)
+            may_be_escaped = ESCAPED_QUOTE in text and not self._is_escape_known
+            self._reading.reject(line, problem + f". {WHICH_ESCAPE}" * may_be_escaped, text)
         return None
 
     def _are_regular(self, rows: list[Row]) -> bool:

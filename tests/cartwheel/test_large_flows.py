@@ -119,6 +119,8 @@ def test_a_new_driver_gets_more_answers_than_fit_in_a_message(cluster, write):
     client = cartwheel.Client(cluster.url)
     with pytest.raises(cartwheel.JobFailed, match="ZeroDivisionError") as caught:
         client.submit(write("job.py", source), "text", env={"SHARES": "0"})
+    replayed = cartwheel_command("replay", caught.value.summary.job_id, f"--cluster={cluster.url}")
+    assert (replayed.returncode, "too much to replay" in replayed.stderr) == (2, True)
     summary = client.resume(caught.value.summary.job_id, env={"SHARES": "2"})
     assert list(summary.results()) == [("pairs", 24)]
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import random
+import re
 from dataclasses import replace
 
 import pytest
@@ -50,6 +51,17 @@ def test_an_escape_is_noticed_far_into_a_file_wherever_that_is_split(cell):
     message = rows("a,b\n" + "1,2\n" * 100 + f"1,{cell}\n1,2\n")
     assert message.startswith("input, line 102 ")
     assert NAMES_THE_ARGUMENT in message
+
+
+def test_escapes_matter_only_if_they_change_a_cell_that_the_job_takes():
+    content = 'id,name,city\n1,"W. \\"Bud\\" Barron","Dublin"\n2,"x","y"\n'
+    assert [row["city"] for row in rows(content, columns=["id", "city"])] == ["Dublin", "y"]
+    assert NAMES_THE_ARGUMENT in rows(content, columns=["name"])
+    for shifting in (r'"x\",y"', '"x\\"\n3,y"'):
+        file = described(content.replace('"x"', shifting).encode())
+        for offset in range(file.size):
+            with pytest.raises(InputError, match=re.escape(NAMES_THE_ARGUMENT)):
+                read(cut(file, offset), Csv(["city"]))
 
 
 def test_a_doubled_backslash_is_unclear_only_in_a_file_that_spark_named():

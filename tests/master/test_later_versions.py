@@ -10,7 +10,7 @@ import pytest
 import cartwheel
 from cartwheel.master.catalogue import Catalogue
 from cartwheel.master.journal import decode_entries, encode_entry
-from cartwheel.master.sealing import _cipher
+from cartwheel.master.sealing import cipher_for
 from cartwheel.master.store import Store
 from cartwheel.model import wire
 from cartwheel.model.failures import Refused
@@ -51,7 +51,7 @@ def test_a_whole_entry_that_is_unknown_is_refused(data, named):
 def test_such_a_job_keeps_its_journal_and_stops_no_other(store, is_sealed):
     (mark,), entry = (store / "local").iterdir(), b'{"$":"Paused"}'
     if is_sealed:
-        entry = wire.encode(Sealed(_cipher(None).encrypt(entry).decode()))
+        entry = wire.encode(Sealed(cipher_for(None).encrypt(entry).decode()))
     with (store / "journals" / mark.name / "0").open("ab") as file:
         file.write(line_of(entry))
 

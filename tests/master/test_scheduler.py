@@ -75,15 +75,20 @@ def test_a_late_report_from_a_stopped_attempt_changes_nothing(sim):
     assert sim.reports["job"].status == "succeeded"
 
 
-@pytest.mark.parametrize(
-    ("failure", "status"), [(JobError("x"), "failed"), (Refusal("x"), "refused")]
-)
-def test_the_users_errors_end_the_job_at_once(sim, failure, status):
+def test_a_job_is_refused_only_before_it_has_started(sim):
+    sim.join()
+    sim.submit()
+    sim.end(sim.running_in(-1)[0], Refusal("x"))
+    assert sim.reports["job"].status == "refused"
+
+
+@pytest.mark.parametrize("failure", [JobError("x"), Refusal("x")])
+def test_the_users_errors_end_the_job_at_once(sim, failure):
     sim.join(slots=3)
     sim.submit()
     sim.run_until(lambda: sim.running_in(0))
     sim.end(sim.running_in(0)[0], failure)
-    assert (sim.reports["job"].status, sim.running, redone(sim)) == (status, {}, [])
+    assert (sim.reports["job"].status, sim.running, redone(sim)) == ("failed", {}, [])
 
 
 def test_a_crash_is_tried_elsewhere_a_bounded_number_of_times(sim):

@@ -33,7 +33,7 @@ def test_anything_else_is_a_bad_message(data):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_a_mangled_frame_gives_a_message_or_one_of_two_errors(seed):
+def test_a_mangled_frame_gives_a_message_or_an_error_of_ours(seed):
     chance, outcomes = random.Random(seed), set()
     frame = wire.frame(
         TaskResult(1, 2, Samples.of([b"key"]), {"n": Fraction(1, 3)}, 3, 4, Figures())
@@ -47,4 +47,4 @@ def test_a_mangled_frame_gives_a_message_or_one_of_two_errors(seed):
                 outcomes.add(type(wire.receive(ours, TaskResult)))
             except (wire.BadMessage, EOFError) as error:
                 outcomes.add(type(error))
-    assert outcomes == {TaskResult, wire.BadMessage, EOFError}
+    assert outcomes == {TaskResult, wire.BadMessage, wire.UnknownMessage, EOFError}
