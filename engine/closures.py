@@ -8,6 +8,7 @@ import hashlib
 import io
 import os
 import pickle
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,18 +26,9 @@ class ProgramWriter:
 
     def pickled(self, program: object) -> tuple[bytes, tuple[str, ...]]:
         """With the digests of its closures."""
-        used: dict[str, None] = {}
-        digest_of = self._digest_of
-
-        class Pickler(pickle.Pickler):
-            def persistent_id(self, item: object) -> str | None:
-                if type(item) is not bytes or len(item) <= LIMITS.inline_closure_bytes:
-                    return None
-                used[digest := digest_of(item)] = None
-                return digest
-
-        Pickler(file := io.BytesIO()).dump(program)
-        return file.getvalue(), tuple(used)
+        pickler = _Pickler(file := io.BytesIO(), self._digest_of)
+        pickler.dump(program)
+        return file.getvalue(), tuple(pickler.used)
 
     def _digest_of(self, closure: bytes) -> str:
         if closure not in self._digests:
@@ -48,11 +40,29 @@ class ProgramWriter:
 
 
 def load_program(program: bytes, folder: Path) -> Any:
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, digest: str) -> bytes:
-            try:
-                return (folder / closure_file(digest)).read_bytes()
-            except FileNotFoundError:
-                raise Failed(Crash("its worker no longer has its functions")) from None
+    return _Unpickler(program, folder).load()
 
-    return Unpickler(io.BytesIO(program)).load()
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, digest_of: Callable[[bytes], str]) -> None:
+        super().__init__(file)
+        self._digest_of = digest_of
+        self.used: dict[str, None] = {}
+
+    def persistent_id(self, item: object) -> str | None:
+        if type(item) is not bytes or len(item) <= LIMITS.inline_closure_bytes:
+            return None
+        self.used[digest := self._digest_of(item)] = None
+        return digest
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, program: bytes, folder: Path) -> None:
+        super().__init__(io.BytesIO(program))
+        self._folder = folder
+
+    def persistent_load(self, digest: str) -> bytes:
+        try:
+            return (self._folder / closure_file(digest)).read_bytes()
+        except FileNotFoundError:
+            raise Failed(Crash("its worker no longer has its functions")) from None

@@ -89,6 +89,20 @@ def test_a_task_with_a_large_closure_is_replayed_and_resumed(local, write):
     assert dict(local.resume(job).results())["7"] == 100_000
 
 
+def test_a_driver_lets_go_of_old_rounds_closures(local, write):
+    source = """
+        import tracemalloc
+
+        def Flow(text):
+            tracemalloc.start()
+            for round in range(8):
+                table = bytes([round]) * 1_000_000
+                text.read().map(lambda *_: [(0, table[0])]).reduce(lambda *_: table[0]).collect()
+            return [("held", tracemalloc.get_traced_memory()[0])]
+    """
+    assert dict(local.submit(write("job.py", source), "text").results())["held"] < 3_000_000
+
+
 def test_a_closure_past_the_limit_is_refused_by_its_variable(inline, write, limits):
     limits(closure_bytes=1 * MiB)
     source = """
