@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import assert_never
 
 from cartwheel.master.alignment import shifted_parts
+from cartwheel.master.assignments import division_of, work_of
 from cartwheel.master.events import Command, Commit, DropOutputs, Record, StartAttempt, StopAttempt
 from cartwheel.master.fleet import Fleet, Worker
 from cartwheel.master.job import Job, Running
@@ -56,7 +57,7 @@ class Conductor:
         job.running[attempt] = Running(worker.name, self.now, holds_slot=task is not job.driver)
         if task is not job.driver:
             self._fleet.take_slot(worker)
-        work = job.work_of(task, worker.name)
+        work = work_of(job, task, worker.name)
         assignment = Assignment(self._epoch, attempt, job.request.software, work)
         self._command(StartAttempt(worker.name, assignment, is_backup=len(task.live) > 1))
 
@@ -112,7 +113,7 @@ class Conductor:
 
     def divide_ready_stages(self, job: Job) -> None:
         while undivided := job.demand.undivided:
-            self._record(job, job.division_of(undivided.pop()))
+            self._record(job, division_of(job, undivided.pop()))
 
     def take_survey(self, job: Job, worker: Worker, sight: Sight) -> None:
         paths = job.request.local_files.paths

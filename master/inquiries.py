@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+from cartwheel.master.assignments import work_to_replay
 from cartwheel.master.job import Job
 from cartwheel.master.ledger import Ledger
 from cartwheel.master.store import name_in, time_of
@@ -57,7 +58,7 @@ class Inquiries:
             )
         job = Job.recovered(entries, 0)
         self._store.keep_wheels(job.request.software.all_wheels())
-        work = job.work_to_replay(ended.culprit)
+        work = work_to_replay(job, ended.culprit)
         answers = work.answers if isinstance(work, PlanTask) else ()
         if sum(len(rows) for answer in answers for rows in answer) > _REPLAYED_BYTES:
             raise Refused(

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from cartwheel.master import cuts
 from cartwheel.master.collecting import Collection, without_rows
 from cartwheel.master.demand import Demand
 from cartwheel.master.rejects import distinct_rejects
@@ -24,8 +23,6 @@ from cartwheel.model.tasks import (
     Answer,
     AttemptId,
     Output,
-    PlanTask,
-    StageTask,
     TaskResult,
 )
 
@@ -192,8 +189,8 @@ class Job:
     def _round_from(self, first_stage: int) -> int | None:
         """The round that begins with that stage, if it is over."""
         round = bisect_left(self._earlier_plans, first_stage, key=lambda plan: plan.first_stage)
-        is_over = [plan.first_stage for plan in self._earlier_plans[round : round + 1]]
-        return round if is_over == [first_stage] else None
+        found = self._earlier_plans[round : round + 1]
+        return round if found and found[0].first_stage == first_stage else None
 
     def plan_from(self, first_stage: int) -> Plan | None:
         """The plan that began with that stage, if there has been one."""
@@ -358,53 +355,3 @@ class Job:
 
     def ready_stages(self) -> Iterable[StageState]:
         return self.demand.ready
-
-    def division_of(self, stage: StageState) -> Divided:
-        if stage.spec.reads != "ranges":
-            tasks = len(stage.parents[0].tasks) if stage.spec.reads == "runs" else 1
-            return Divided(stage.number, tasks, ())
-        results = [output.result for parent in stage.parents for output in parent.outputs()]
-        total_bytes = sum(result.size for result in results)
-        asked = self.request.reducers
-        count = asked or cuts.default_range_count(total_bytes, self._usable_slots())
-        ranges = cuts.pick_ranges(results, count, pad=asked is not None)
-        return Divided(stage.number, len(ranges), tuple(ranges))
-
-    def _usable_slots(self) -> int:
-        slots = max(self.slots, self.request.potential_slots, 1)
-        return min(slots, self.request.max_tasks or slots)
-
-    def work_to_replay(self, attempt: AttemptId) -> PlanTask | StageTask:
-        work = self.work_of(self.task_of(attempt), "")
-        if isinstance(work, PlanTask):
-            return replace(work, round=len(self.answers), answers=tuple(self.answers))
-        return work
-
-    def work_of(self, task: Task, worker: str) -> PlanTask | StageTask:
-        request = self.request
-        if task is self.driver:
-            # It is set again when this attempt succeeds. If it does not, the next one must replay.
-            is_warm, self.driver_worker = worker == self.driver_worker, None
-            if not is_warm:
-                self.driver_rounds, self.replayed = 0, []
-            # A round at a time, since all the answers may be too much for one message.
-            answers = tuple(self.answers[self.driver_rounds - 1 : self.driver_rounds])
-            return PlanTask(request, self._usable_slots(), self.driver_rounds, answers)
-        stage, tasks, destination = task.stage, len(task.stage.tasks), request.destination
-        return StageTask(
-            program=stage.spec.program,
-            source=stage.source_of(task.index),
-            memory=request.memory,
-            samples=cuts.samples_per_task(
-                tasks, request.reducers or max(self._usable_slots(), tasks)
-            ),
-            leaves=stage.spec.leaves,
-            staging=destination.staging if destination and stage.spec.leaves == "parts" else None,
-            unseen=tuple(f.path for f in task.files() if f.path in self.unseen.get(worker, ())),
-            skip_bad=request.skip_bad,
-            timeout_s=request.task_timeout,
-            leaves_a_trail=bool(task.died_on),
-            layout=stage.layout,
-            closures=stage.spec.closures,
-            sends_rows=self.collection.may_need(task),
-        )

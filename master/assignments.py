@@ -1,0 +1,61 @@
+"""How a stage is divided into tasks, and what a worker is told to run one of them."""
+
+from dataclasses import replace
+
+from cartwheel.master import cuts
+from cartwheel.master.job import Job
+from cartwheel.master.stages import StageState, Task
+from cartwheel.model.journal import Divided
+from cartwheel.model.tasks import AttemptId, PlanTask, StageTask
+
+
+def division_of(job: Job, stage: StageState) -> Divided:
+    if stage.spec.reads != "ranges":
+        tasks = len(stage.parents[0].tasks) if stage.spec.reads == "runs" else 1
+        return Divided(stage.number, tasks, ())
+    results = [output.result for parent in stage.parents for output in parent.outputs()]
+    total_bytes = sum(result.size for result in results)
+    asked = job.request.reducers
+    count = asked or cuts.default_range_count(total_bytes, _usable_slots(job))
+    ranges = cuts.pick_ranges(results, count, pad=asked is not None)
+    return Divided(stage.number, len(ranges), tuple(ranges))
+
+
+def _usable_slots(job: Job) -> int:
+    slots = max(job.slots, job.request.potential_slots, 1)
+    return min(slots, job.request.max_tasks or slots)
+
+
+def work_to_replay(job: Job, attempt: AttemptId) -> PlanTask | StageTask:
+    work = work_of(job, job.task_of(attempt), "")
+    if isinstance(work, PlanTask):
+        return replace(work, round=len(job.answers), answers=tuple(job.answers))
+    return work
+
+
+def work_of(job: Job, task: Task, worker: str) -> PlanTask | StageTask:
+    request = job.request
+    if task is job.driver:
+        # It is set again when this attempt succeeds. If it does not, the next one must replay.
+        is_warm, job.driver_worker = worker == job.driver_worker, None
+        if not is_warm:
+            job.driver_rounds, job.replayed = 0, []
+        # A round at a time, since all the answers may be too much for one message.
+        answers = tuple(job.answers[job.driver_rounds - 1 : job.driver_rounds])
+        return PlanTask(request, _usable_slots(job), job.driver_rounds, answers)
+    stage, tasks, destination = task.stage, len(task.stage.tasks), request.destination
+    return StageTask(
+        program=stage.spec.program,
+        source=stage.source_of(task.index),
+        memory=request.memory,
+        samples=cuts.samples_per_task(tasks, request.reducers or max(_usable_slots(job), tasks)),
+        leaves=stage.spec.leaves,
+        staging=destination.staging if destination and stage.spec.leaves == "parts" else None,
+        unseen=tuple(f.path for f in task.files() if f.path in job.unseen.get(worker, ())),
+        skip_bad=request.skip_bad,
+        timeout_s=request.task_timeout,
+        leaves_a_trail=bool(task.died_on),
+        layout=stage.layout,
+        closures=stage.spec.closures,
+        sends_rows=job.collection.may_need(task),
+    )
