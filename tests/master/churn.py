@@ -122,4 +122,4 @@ class Churn:
         for attempt in self.any_of(self.sim.running):
             self.sim.end(attempt, JobError("a bug"))
             self.sim.surveys = [s for s in self.sim.surveys if s.job != attempt.job]
-            self.sim.resume(attempt.job)
+            self.sim.resume(attempt.job, edited_stage=self.chance.choice([None, None, 0, 1, 2]))

@@ -20,6 +20,8 @@ from cartwheel.model.software import ANY_PLATFORM, Interpreter, Plugin, Software
 from cartwheel.model.tasks import Figures, PlanTask, Samples, Shuffle, TaskResult, WorkerInfo
 
 CHAIN = [(), (0,)]
+# In place of a task, among the origins of a run: how often its stage had been edited
+EDITS = -2
 
 
 def request_for(job, files, staging, python, platform, **settings):
@@ -61,6 +63,7 @@ class Simulation:
         self.surveys, self.dismissed, self.answers_surveys = [], set(), True
         self.started, self.commits, self.reports, self._plans = [], {}, {}, {}
         self._names = itertools.count()
+        self.edits = Counter()  # by job and stage
 
     def tell(self, event):
         for command in self.scheduler.handle(event):
@@ -150,8 +153,9 @@ class Simulation:
             self.secured[job] = len(journal)
             self._take_on(job)
 
-    def resume(self, job):
+    def resume(self, job, edited_stage=None):
         del self.reports[job]
+        self.edits[job, edited_stage] += 1
         self.held = {
             a: holder for a, holder in self.held.items() if (a.job, holder) != (job, "staging")
         }
@@ -213,6 +217,11 @@ class Simulation:
         attempt, task = assignment.attempt, assignment.task
         if isinstance(task, PlanTask):
             plan = self._plans[attempt.job][task.round]
+            stages = (
+                replace(stage, identity=(("grouping", str(self.edits[attempt.job, number])),))
+                for number, stage in plan.numbered_stages()
+            )
+            plan = replace(plan, stages=tuple(stages))
             if task.answers:
                 # In its programs, so that a plan that a journal has lost takes its beliefs along
                 self.believed[program := repr(attempt).encode()] = frozenset().union(
@@ -230,6 +239,7 @@ class Simulation:
         if runs:  # each task of a stage must have been cut by the same keys
             cuts = self.scheduler.jobs[attempt.job].stages[attempt.stage].ranges
             origins |= {((attempt.stage, -1), zlib.crc32(repr(cuts).encode()))}
+        origins |= {((attempt.stage, EDITS), self.edits[attempt.job, attempt.stage])}
         self.origins[attempt] = origins | {((attempt.stage, attempt.task), checksum)}
         self.held[attempt] = "staging" if task.staging else worker
         rows = repr(attempt).encode() if task.leaves == "rows" else b""
@@ -260,6 +270,8 @@ class Simulation:
         assert [part.run.attempt.task for part in parts] == list(range(len(parts)))
         origins = frozenset().union(*(self.origins[part.run.attempt] for part in parts))
         assert len(dict(origins)) == len(origins), "the parts derive from two versions of one run"
+        edits = [(stage, count) for (stage, what), count in origins if what == EDITS]
+        assert all(self.edits[job, stage] == count for stage, count in edits), "old work was kept"
         return self.tell(events.CommitEnded(job, None))
 
     def run_until(self, condition=lambda: False):
