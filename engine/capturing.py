@@ -14,10 +14,14 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from cartwheel.engine.blame import PluginError
-from cartwheel.engine.pickling import Pickler, captured, pickled
+from cartwheel.engine.pickling import Pickler, captured, cloudpickle, pickled
+from cartwheel.engine.reach import LOOKUPS
 
 # A module and a name in it
 _Place = tuple[str, str]
+# Among names, it stands for every variable.
+_ANY = "*"
+_CONSTANTS = (type(None), int, float, str, bytes, type, ModuleType)
 _watching: list["FlowCapture"] = []
 
 
@@ -72,20 +76,27 @@ class FlowCapture:
         """Looking at a variable takes as long as pickling it, so unused ones are passed over."""
         modules = [vars(sys.modules[name]) for name in self._imported if name in sys.modules]
         changed: set[_Place] = set()
-        seen = _names_mentioned_in(item, self._owns)
+        # What the item itself holds goes with it, or else is met again through its name.
+        seen = _names_mentioned_in(item, self._owns) - {_ANY}
         pending = list(seen)
         while pending:
-            name = pending.pop()
+            if (name := pending.pop()) == _ANY or name in LOOKUPS:
+                return {
+                    place
+                    for place, value in self._variables()
+                    if place[0] in self._imported and not self._is_as_imported(place, value)
+                }
             for variables in (variables for variables in modules if name in variables):
                 place, value = (variables["__name__"], name), variables[name]
                 if _is_variable(name, value) and not self._is_as_imported(place, value):
                     changed.add(place)
-                if place in changed or place not in self._mentions:
-                    self._mentions[place] = _names_mentioned_in(value, self._owns)
-                pending += self._mentions[place] - seen
-                seen |= self._mentions[place]
-        for place in changed:  # it may yet be changed back
-            del self._mentions[place]
+                    mentions = _names_mentioned_in(value, self._owns)
+                elif place in self._mentions:
+                    mentions = self._mentions[place]
+                else:
+                    mentions = self._mentions[place] = _names_mentioned_in(value, self._owns)
+                pending += mentions - seen
+                seen |= mentions
         return changed
 
     def _is_as_imported(self, place: _Place, value: object) -> bool:
@@ -106,6 +117,8 @@ def _names_mentioned_in(item: object, owns: Callable[[Any], bool]) -> set[str]:
     while level:
         parts: list[object] = []
         for part in level:
+            if _holds_data(part):
+                names.add(_ANY)
             if isinstance(part, ModuleType):
                 names.update(vars(part) if owns(part) else ())
             elif inspect.isfunction(part):
@@ -121,6 +134,16 @@ def _names_mentioned_in(item: object, owns: Callable[[Any], bool]) -> set[str]:
         level = list({id(p): p for p in filter(gc.is_tracked, parts) if id(p) not in seen}.values())
         seen.update(map(id, level))
     return names
+
+
+def _holds_data(item: Any) -> bool:
+    """A function's default or cell, or a method's object, may be a variable under another name."""
+    if inspect.isfunction(item):
+        cells = [cloudpickle._get_cell_contents(cell) for cell in item.__closure__ or ()]
+        held = [*cells, *(item.__defaults__ or ()), *(item.__kwdefaults__ or {}).values()]
+    else:
+        held = [getattr(item, "__self__", None)] if inspect.isroutine(item) else []
+    return not all(isinstance(part, _CONSTANTS) or inspect.isfunction(part) for part in held)
 
 
 def _names_in_code(code: CodeType) -> Iterator[str]:

@@ -30,7 +30,7 @@ class Node:
     pairs: bytes = b""
     # Of a reduce: how it groups. It is empty for a plain one.
     signature: str = ""
-    # Of a read's format, or of a reduce's grouping
+    # Of a read's format, of a reduce's grouping, or of what a map finds the columns for
     identity: str = ""
     # Of a map: whether it is the flow's own
     is_step: bool = False

@@ -7,13 +7,15 @@ ones may mean nothing, and then only cost time.
 
 import ast
 import csv
+import dis
 import functools
 import hashlib
 import importlib
 import inspect
+import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -34,24 +36,18 @@ class Identities:
         self._software = software
         self._source_for = functools.cache(self._reachable_source)
 
-    def of(self, item: object) -> str:
+    def of(self, item: object, *, by_values: bool = False) -> str:
+        """`by_values` leaves the source out, if the item's functions and values are all it uses."""
         software, values = self._software, _Values(self._software.plugin.packages)
         try:
             parts: list[object] = [values.digest(item)]
+            if values.has_functions or values.has_users_code:
+                parts.append(software.env_edits)
+            if values.has_users_code and not (by_values and values.is_whole):
+                parts += [software.dependencies, self._source_for(frozenset(values.names))]
         except Exception:  # in doubt, so it is the same only while nothing at all has changed
             return digest_of(software.identity)
-        if values.has_functions or values.has_users_code:
-            parts.append(software.env_edits)
-        if values.has_users_code:
-            parts += [software.dependencies, self._source_for(frozenset(values.names))]
         return digest_of(*parts)
-
-    def of_values(self, item: object) -> str:
-        """For code that may be mended. It differs only if that code, or what it uses, does."""
-        try:
-            return _Values(self._software.plugin.packages).digest(item)
-        except Exception:
-            return self.of(item)
 
     def _reachable_source(self, names: frozenset[str]) -> str:
         if self._module is None or not reach.LOOKUPS.isdisjoint(names):
@@ -69,14 +65,11 @@ class Identities:
         others = {file: digest for file, digest in _installed_in(root) if root / file != path}
         if name == notebook.MODULE:  # its functions are values, and have no source
             others[notebook.PICKLE] = digest_of(notebook.settings_in(root / notebook.PICKLE))
-        try:
-            tree = ast.parse(path.read_bytes() if name != notebook.MODULE else "")
-            code = (ast.parse((root / f).read_bytes()) for f in others if f.endswith(".py"))
-            is_open = reach.looks_up_dynamically(tree) or any(
-                reach.may_use(module, name, is_package=is_package) for module in (tree, *code)
-            )
-        except (OSError, SyntaxError, ValueError, RecursionError):
-            return None
+        tree = ast.parse(path.read_bytes() if name != notebook.MODULE else "")
+        code = (ast.parse((root / file).read_bytes()) for file in others if file.endswith(".py"))
+        is_open = reach.looks_up_dynamically(tree) or any(
+            reach.may_use(module, name, is_package=is_package) for module in (tree, *code)
+        )
         return None if is_open else (digest_of(sorted(others.items())), tree)
 
 
@@ -100,20 +93,34 @@ class _Values(Pickler):
         super().__init__(SimpleNamespace(write=self._hash.update), protocol=5)
         self.has_functions = self.has_users_code = False
         self.names: set[str] = set()
+        self._names_users_code = False
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the digest has all of the user's code and files that the item can come to."""
+        return not self._names_users_code and reach.LOOKUPS.isdisjoint(self.names)
 
     def digest(self, item: object) -> str:
         self.dump(item)
         return self._hash.hexdigest()[:32]
 
+    def persistent_id(self, item: object) -> str | None:
+        """A path from `__file__` is another in each venv."""
+        if isinstance(item, str | PurePath) and (path := str(item)).startswith(sys.prefix + os.sep):
+            self.has_users_code = self._names_users_code = True
+            return path.removeprefix(sys.prefix)
+        return None
+
     def reducer_override(self, item: Any) -> Any:
         if isinstance(item, CodeType):
             self.names.update(item.co_names)
+            self._names_users_code |= dis.opmap["IMPORT_NAME"] in item.co_code[::2]
             return object, (), [getattr(item, name) for name in _BEHAVIOUR]
         is_named = isinstance(item, type | ModuleType) or inspect.isroutine(item)
         package = _package_of(item if is_named else type(item))
-        if package != "cartwheel":
-            self.has_functions |= is_named and not isinstance(item, type)
-            self.has_users_code |= package not in sys.stdlib_module_names
+        is_users = package != "cartwheel" and package not in sys.stdlib_module_names
+        self.has_functions |= package != "cartwheel" and is_named and not isinstance(item, type)
+        self.has_users_code |= is_users
         if is_named:
             self.names.add(getattr(item, "__qualname__", ""))
         if inspect.isfunction(item) and (
@@ -121,6 +128,7 @@ class _Values(Pickler):
         ):
             self.has_users_code |= package != "cartwheel"
             return object, (), _contents_of(item)
+        self._names_users_code |= is_users
         reduced = super().reducer_override(item)
         if isinstance(item, type) and isinstance(reduced, tuple) and len(reduced) > 2:
             # A class that goes by value, whose last two arguments only tell copies apart

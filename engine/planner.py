@@ -136,7 +136,7 @@ class Planner:
         for branch in branches:
             headers = LIMITS.tasks_per_stage if is_folder else int(not stages)
             own = replace(writing, headers=headers)
-            named = branch.called("write") if branch.only_reads else branch
+            named = branch if branch.steps else branch.called("write")
             bound = named.bound_to("columns", digest_of(own), f" {writing.columns}")
             stages.append(self._close(bound, "parts", writing=own))
         return tuple(stages)
@@ -187,7 +187,10 @@ class Planner:
                         f"a flow may have at most {LIMITS.maps_per_round:,} maps between two "
                         "collects, where one that follows a union counts for each of its sides"
                     )
-                return [branch.mapped(load, is_step=node.is_step) for branch in inherited]
+                mapped = [branch.mapped(load, is_step=node.is_step) for branch in inherited]
+                return [
+                    b.bound_to("columns", node.identity) if node.identity else b for b in mapped
+                ]
         sides = [self._shuffling(parent, branches[parent], node) for parent in node.parents]
         stage = Stage(node.kind, b"", parents=sum(sides, ()), reads="ranges")
         side_of_each = tuple(side for side, stages in enumerate(sides) for _ in stages)

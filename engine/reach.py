@@ -40,7 +40,7 @@ def may_use(module: ast.Module, other: str, *, is_package: bool) -> bool:
         match node:
             case ast.ImportFrom(level=level) if level and is_package:
                 return True
-            case ast.alias(str(dotted)) | ast.ImportFrom(str(dotted)) | ast.Constant(str(dotted)):
+            case ast.alias(str(dotted)) | ast.ImportFrom(str(dotted)):
                 if name in dotted.split("."):
                     return True
             case ast.Attribute(attr=attribute) if attribute == name != other:

@@ -32,7 +32,7 @@ class Reduction:
     def identity(self, identities: Identities) -> str:
         """Runs can be merged only if they were made under the same one."""
         orders = identities.of(replace(self.grouping, combine=None))
-        return orders + identities.of_values(self.grouping.combine)
+        return orders + identities.of(self.grouping.combine, by_values=True)
 
 
 def reduction_of(

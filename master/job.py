@@ -114,7 +114,7 @@ class Job:
 
     def _resume(self, request: JobRequest) -> None:
         """Its staging folder is new. Bad records get another chance, if nothing has followed."""
-        is_changed = request.software.own != self.request.software.own
+        is_changed = request.software.identity != self.request.software.identity
         retries = is_changed or self.rejected > request.skip_bad
         self.request, self.is_replanning, self.redone = request, True, []
         for stage in +self.rejected_in if retries else ():

@@ -16,20 +16,22 @@ def departure(job: Job, plan: Plan) -> str | None:
 
 def outdated_stages(job: Job, plan: Plan) -> tuple[int, ...]:
     """Those whose tasks so far may not be mixed with tasks of the resumed job's code."""
-    numbered = list(enumerate(_known_stages(job, plan), plan.first_stage))
-    if _is_upgraded(job):
-        is_same = job.request.software.identity == job.planned_with.identity
-        if (
-            is_same
-            and _has_same_ends(job, plan)
-            and all(a.shape == b.shape for _, (a, b) in numbered)
-        ):
-            # Its writers have changed, and all the parts of an output must be alike.
-            return tuple(number for number, (old, _) in numbered if old.leaves == "parts")
-        return tuple(number for number, _ in numbered)
+    if not job.is_replanning:
+        return ()
+    known, is_upgraded = _known_stages(job, plan), _is_upgraded(job)
+    is_unchanged = (
+        job.request.software.identity == job.planned_with.identity
+        and _has_same_ends(job, plan)
+        and all(old.shape == new.shape for old, new in known)
+    )
     outdated: set[int] = set()
-    for number, (old, new) in numbered if job.is_replanning else ():
-        if new.identity != old.identity or not outdated.isdisjoint(new.parents):
+    for number, (old, new) in enumerate(known, plan.first_stage):
+        if is_upgraded:  # that release also read and wrote some things otherwise
+            is_same = is_unchanged and old.leaves != "parts"
+            is_same &= not old.signature.startswith(("Csv", "Parquet"))
+        else:
+            is_same = new.identity == old.identity
+        if not (is_same and outdated.isdisjoint(new.parents)):
             outdated.add(number)
     return tuple(sorted(outdated))
 

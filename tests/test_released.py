@@ -69,6 +69,8 @@ def test_its_failed_job_is_replayed_and_resumed(failed_job, write, is_edited):
     assert (done.returncode, done.stdout) == (0, SHARES), done.stderr
     assert "rows = 6" in done.stderr
     assert ("2 of 2 tasks of map," in done.stderr) != is_edited
+    redone = "map" if is_edited else "map 3"  # which read CSV
+    assert f"tasks of {redone} were done again" in done.stderr
 
 
 def test_its_output_folder_is_read_and_replaced(inline, write):
@@ -86,6 +88,6 @@ def test_its_output_folder_is_read_and_replaced(inline, write):
 
 
 def test_its_key_admits_a_master_a_worker_and_a_client(cluster):
-    assert load_key().fingerprint == "5868a2bafab6f596"
+    assert load_key().fingerprint == "112621b2b86a63d4"
     client = cartwheel.Client(cluster.start(workers=1).url)
     assert dict(client.submit("totals.py", "sales.csv").results())["south"] == 27

@@ -8,6 +8,7 @@ from typing import Any
 from cartwheel.engine.flow import Data
 from cartwheel.engine.functions import Function
 from cartwheel.engine.graph import Node
+from cartwheel.engine.identity import digest_of
 from cartwheel.engine.outputs import Writing
 from cartwheel.engine.writers.checking import CellChecker, ShapeChecker
 from cartwheel.engine.writers.columns import Shape, ShapeFinder, widen
@@ -63,7 +64,7 @@ def _with_shapes(
 
     If an output's tuples differ in length, that round finds its layout, and another the columns.
     """
-    finders = [_shaping(outputs[name], ShapeFinder, name, how) for name, how in writings.items()]
+    finders = [_finding(outputs[name], name, writing) for name, writing in writings.items()]
     everything = finders.pop(0).union(*finders)._node
     finders.clear()  # what is still held would be stored
     found: dict[str, list[Shape | Spread]] = {name: [] for name in writings}
@@ -83,6 +84,12 @@ def _with_shapes(
         shape = shape or dict.fromkeys(writing.columns or ("key", "value"))
         shaped[name] = replace(writing, shape=shape)
     return writings | shaped | (_with_shapes(outputs, ragged, collect) if ragged else {})
+
+
+def _finding(data: Data, name: str, writing: Writing) -> Data:
+    finder = _shaping(data, ShapeFinder, name, writing)
+    finder._node.identity = digest_of(name, writing)
+    return finder
 
 
 def _shaping(data: Data, kind: type[ShapeFinder], name: str, writing: Writing) -> Data:

@@ -199,6 +199,31 @@ def test_a_global_that_no_function_uses_is_not_looked_at_for_each(inline, write)
     assert looks.read_text() == "."
 
 
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "def keep(line, stop=STOP): return line not in stop",
+        "def keep(line, *, stop=LISTS['stop']): return line not in stop",
+        "keep = lambda line: not is_stop(line)",
+        "keep = (lambda stop: lambda line: line not in stop)(STOP)",
+    ],
+)
+def test_a_changed_global_is_seen_under_another_name(inline, write, definition):
+    source = f"""
+        STOP = set()
+        LISTS, is_stop = {{"stop": STOP}}, STOP.__contains__
+        {definition}
+
+        def kept(source, line):
+            return [(line, None)] * keep(line)
+
+        def Flow(text):
+            STOP.update("0123456")
+            return text.read().map(kept)
+    """
+    assert list(inline.submit(write("job.py", source), "text").results()) == [("7", None)]
+
+
 def test_counters_have_a_limit_for_the_whole_job(inline, write, limits):
     limits(counters=5)
     job = cartwheel.Plugin(lambda _, line: cartwheel.count(line), None)

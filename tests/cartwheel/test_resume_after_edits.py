@@ -142,6 +142,80 @@ def test_a_notebooks_functions_count_by_their_code_and_values(local, write, part
     assert kept(summary) == [kept_maps, 0]
 
 
+@pytest.mark.parametrize(
+    ("best", "env", "kept_maps"),
+    [
+        ("max(values)", {}, 1),
+        ("helper.best(values)", {}, 0),
+        ("Chooser().best(values)", {}, 0),
+        ("(min if os.environ.get('LEAST') else max)(values)", {"LEAST": "1"}, 0),
+    ],
+)
+def test_combine_counts_with_all_that_it_uses(local, inline, write, best, env, kept_maps):
+    source = f"""
+        import os, helper
+        class Chooser:
+            def best(self, values): return max(list(values))
+        def Map(source, line): yield 0, int(line)
+        def Combine(key, values): return {best}
+        Reduce = Combine
+    """
+    write("helper.py", "def best(values): return max(values)")
+    job = failed(local, write("job.py", source), write("text", "1\n9\n5\nx\n"), maps=2)
+    write("helper.py", "def best(values): return min(values)")
+    write("job.py", mended(source).replace("max(list", "min(list"))
+    summary = local.resume(job, env=env)
+    assert list(summary.results()) == list(inline.submit("job.py", "text", env=env).results())
+    assert kept(summary) == [kept_maps, 0]
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        'key % len("job")',
+        "key % (2 + os.path.exists(HERE / 'x') + os.path.exists(__file__))",
+        "0 if key < 0 else " * 400 + "1",
+    ],
+    ids=["its own name", "its own place", "deep"],
+)
+def test_a_partition_that_is_the_same_keeps_its_tasks(local, write, route):
+    head = "import pathlib\nHERE = pathlib.Path(__file__).parent"
+    source = f"{head}{ROUTED}\ndef Partition(key): return {route}"
+    write("helper.py", "")
+    job = failed(local, write("job.py", source), write("text", NUMBERS), maps=2)
+    write("job.py", source if len(route) > 100 else mended(source))
+    assert kept(local.resume(job, skip_bad=1)) == [1, 0]
+
+
+def test_columns_that_are_renamed_are_found_again(local, write):
+    source = """
+        def Flow(a, b):
+            parse = lambda source, line: [(line, int(line))]
+            return a.read().map(parse).union(b.read().map(parse)).columns("word", "n")
+    """
+    inputs = {"a": write("a", "1\n"), "b": write("b", "x\n")}
+    job = failed(local, write("job.py", source), inputs, output="out.csv")
+    write("job.py", mended(source).replace('"word", "n"', '"text", "number"'))
+    local.resume(job)
+    assert Path("out.csv").read_text() == "text,number\n1,1\nx,33\n"
+
+
+def test_skip_bad_and_env_can_be_changed_and_rejects_are_tried_again(local, write):
+    source = """
+        import os
+        from cartwheel import Sum
+        def Flow(text):
+            rows = text.read().map(lambda _, line: [(0, int(line, int(os.environ["BASE"])))])
+            return {"rows": rows, "sums": rows.reduce(Sum)}
+    """
+    options = {"output": "out/", "maps": 2, "env": {"BASE": "10"}}
+    job = failed(local, write("job.py", source), write("text", "1\nf\n2\nz\n"), **options)
+    with pytest.raises(cartwheel.JobFailed, match="2 records are bad"):
+        local.resume(job, skip_bad=1)
+    assert local.resume(job, skip_bad=2, env={"BASE": "16"}).rejected == 1
+    assert "".join(part.read_text() for part in Path("out/sums").glob("part*")) == "0\t18\n"
+
+
 FLOW = """
 import os
 from dataclasses import dataclass
