@@ -31,6 +31,8 @@ def hide_in_exception(error: BaseException) -> bool:
         if _shows_a_secret(member):
             with suppress(AttributeError):  # it may be frozen
                 member.args = tuple(map(_hidden, member.args))
+                if isinstance(member, SystemExit):
+                    member.code = _hidden(member.code)
                 member.__notes__ = list(map(_hidden, getattr(member, "__notes__", ())))
             is_clean &= not _shows_a_secret(member)
     return is_clean
@@ -49,8 +51,11 @@ def _hidden(item: Any) -> Any:
 def hide_in_printing(until: ExitStack) -> None:
     """For a job that prints on the user's own terminal."""
     for stream, redirect in ((sys.stdout, redirect_stdout), (sys.stderr, redirect_stderr)):
-        buffer = cast(BinaryIO, _MaskingBuffer(stream, _secrets))
-        masked = io.TextIOWrapper(buffer, "utf-8", "backslashreplace", line_buffering=True)
+        buffer = _MaskingBuffer(stream, _secrets)
+        masked = io.TextIOWrapper(
+            cast(BinaryIO, buffer), "utf-8", "backslashreplace", line_buffering=True
+        )
+        until.callback(buffer.pass_on)
         until.callback(masked.flush)
         until.enter_context(redirect(masked))
 
@@ -64,7 +69,7 @@ def _is_in_a_debugger() -> bool:
 
 
 class _MaskingBuffer(io.BufferedIOBase):
-    """Holds a line until it ends, or is flushed as a debugger's prompt is."""
+    """Holds a line until it ends, unless it is a debugger's prompt."""
 
     def __init__(self, stream: TextIO, secrets: Secrets) -> None:
         self._stream, self._secrets = stream, secrets
@@ -72,11 +77,15 @@ class _MaskingBuffer(io.BufferedIOBase):
 
     def write(self, data: Any) -> int:
         self._held += data
-        if self._held.endswith(b"\n"):
-            self.flush()
+        if self._held.endswith((b"\n", b"\r")):
+            self.pass_on()
         return len(data)
 
     def flush(self) -> None:
+        if _is_in_a_debugger():
+            self.pass_on()
+
+    def pass_on(self) -> None:
         held, self._held = self._held, bytearray()
         if held:
             text = held.decode(errors="backslashreplace")

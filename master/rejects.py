@@ -51,8 +51,8 @@ def nothing_but_rejects(job: "Job") -> str | None:
         if not any(output.result.figures.records_in for output in stage.outputs()):
             first = next(_numbered(stage))
             return (
-                f"no record that the stage {stage.spec.name} read is good, and --skip-bad does not "
-                f"skip a whole input. The first is in {first.source}: {first.error}"
+                "no record of an input is good, and --skip-bad does not skip a whole input. "
+                f"The first is in {first.source}: {first.error}"
             )
     return None
 

@@ -26,6 +26,7 @@ _SWITCH = re.compile(r".{0,2}|true|false|yes|off|none", re.IGNORECASE)
 # Where a text has been cut. int() and its like just stop, on a line that is long by then.
 _CUT = re.compile(r"\.{3,}|…+|$(?<=.{100})", re.MULTILINE)
 
+_PLACE = re.compile(r"/|\w+(:|%3A)//")
 _URL_CREDENTIALS = re.compile(r"://([^/\s'\"]+)@")
 # A signed URL's query is as good as a password.
 _WEB_QUERY = re.compile(r"https?://[^\s?'\"]*(?:\?([^\s'\"]*[^\s'\",.:)]))?")
@@ -94,7 +95,13 @@ class Secrets:
 
     @functools.cached_property
     def _fragments(self) -> set[str]:
-        return _slices(map(_lowered, self._spellings), FRAGMENT_CHARS) - {"https://"}
+        """Other URLs and paths begin as a value's does, so its fragments lie between slashes."""
+        pieces = (
+            piece
+            for text in self._spellings
+            for piece in (text.split("/") if _PLACE.match(text) else [text])
+        )
+        return _slices(map(_lowered, pieces), FRAGMENT_CHARS) - {"https://"}
 
     @functools.cached_property
     def _strides(self) -> set[str]:

@@ -16,7 +16,9 @@ class ProcessFolders:
     """Apart, since nobody misses a temporary file, but one written by a relative path may be."""
 
     def __init__(self, scratch: Path) -> None:
-        self.working = tempfile.mkdtemp(prefix="process-", dir=scratch)
+        # A relative path may begin with .. too.
+        self._around = tempfile.mkdtemp(prefix="process-", dir=scratch)
+        self.working = tempfile.mkdtemp(prefix="", dir=self._around)
         self.temporary = tempfile.mkdtemp(prefix="temp-", dir=scratch)
 
     def left_files(self) -> tuple[str, ...]:
@@ -24,12 +26,12 @@ class ProcessFolders:
         return tuple(itertools.islice(self._working_files(), LEFT_FILES_NAMED + 1))
 
     def remove(self) -> None:
-        remove_folder(self.working)
+        remove_folder(self._around)
         remove_folder(self.temporary)
 
     def _working_files(self) -> Iterator[str]:
         """Not os.walk, which would list all of a large folder after every task."""
-        pending = [self.working]
+        pending = [self._around]
         while pending:
             with suppress(OSError), os.scandir(pending.pop()) as listing:
                 for entry in listing:

@@ -158,6 +158,18 @@ class Csv(InputFormat):
                 "does not look like a header, and Spark writes none by default. "
                 "Say which, as in Csv(header=False) or Csv(header_line=1)",
             )
+        if is_presumed and content_suffix(reading.file) == "tsv" and _has_a_count(layout.header):
+            raise reading.error(
+                layout.header_line,
+                "has a number, so it may be no header. A job's TSV output has none: read that by "
+                "Lines(). Otherwise write Csv(header=False) or "
+                f"Csv(header_line={layout.header_line})",
+            )
+
+
+def _has_a_count(names: list[str]) -> bool:
+    """Years are often the names of columns."""
+    return any(re.fullmatch(r"(?!(19|20)\d\d$)-?\d+(\.\d+)?", name) for name in names)
 
 
 def _check_valid(lines: list[str], text: Text, reading: Reading) -> None:

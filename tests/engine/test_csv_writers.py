@@ -74,6 +74,15 @@ def test_a_doubled_backslash_is_unclear_only_in_a_file_that_spark_named():
     assert read(cut(file), Csv(escape='"')) == [{"a": "x", "b": "\\\\,"}]
 
 
+def test_the_first_row_of_a_jobs_single_tsv_is_not_taken_for_a_header():
+    file = described(b"apple\t12\npear\t7\n", "counts.tsv")
+    with pytest.raises(InputError, match=r"read that by Lines\(\)"):
+        read(cut(file), Csv())
+    assert len(read(cut(file), Csv(header=False))) == 2
+    years = described(b"fruit\t2024\npear\t7\n", "years.tsv")
+    assert read(cut(years), Csv()) == [{"fruit": "pear", "2024": "7"}]
+
+
 def test_sparks_first_row_is_not_taken_for_a_header():
     file = described(b"1,a\n2,b\n", SPARKS_NAME)
     with pytest.raises(InputError, match=r"Csv\(header=False\)"):

@@ -74,3 +74,11 @@ def test_data_keeps_all_but_the_values():
     hide = Secrets(["/data/documents/cache", LONG]).hide_in_data
     text = "http://example.test/item?id=1 /data/documents/a"
     assert hide(f"{text} /data/documents/cache {LONG[:100]}") == f"{text} *** ***"
+
+
+def test_a_url_or_a_path_that_only_begins_like_a_value_is_left_alone():
+    secrets = Secrets([f"https://api.example.test/v1/hooks/{LONG}", "/srv/data/my/cache"])
+    other = "https://api.example.test/v1/hooks/7"
+    assert secrets.hide_in_data(other) == other
+    assert secrets.hide("at /srv/data/my/in.txt") == "at /srv/data/my/in.txt"
+    assert secrets.hide_in_data(f"sent {LONG[5:45]}") == "sent ***"

@@ -98,3 +98,11 @@ def test_a_dead_process_leaves_no_part_in_the_error_or_the_store(local, write, h
     resumed = local.resume(job)
     assert resumed.counters == {"*** (LONG)": 1}
     assert resumed.stats["stages"][0]["kept"] == (0,)
+
+
+def test_inline_hides_a_value_that_is_streamed_or_exited_with(inline, write, capsys):
+    streaming = "[print(c, end='', flush=True) for c in os.environ['LONG']]"
+    source = reporting(f"{streaming}, sys.exit('bad key: ' + os.environ['LONG'])", "os", "sys")
+    with pytest.raises(SystemExit) as caught:
+        said(inline, write("job.py", source), env=ENV)
+    assert (caught.value.code, capsys.readouterr().out) == ("bad key: ***", "***")

@@ -149,11 +149,11 @@ def test_files_left_by_a_relative_path_are_named(local, write):
             tempfile.mkstemp()
 
         def Flow(text):
-            pathlib.Path("model.bin").touch()
+            pathlib.Path("../model.bin").touch()
             return text.read().map(leave)
         """
     (warning,) = local.submit(write("job.py", source), write("text", "x")).warnings
-    assert "are not kept: model.bin, plots/a.png. To keep one" in warning
+    assert "are not kept: ../model.bin, plots/a.png. To keep one" in warning
 
 
 def test_a_default_of_the_working_folder_sends_nothing(local, write, side):
