@@ -107,7 +107,9 @@ def test_a_job_whose_client_vanishes_can_be_waited_for_until_it_is_cancelled(clu
     with started(run) as one, started(run) as other:
         gates.wait("map", 2)
         waited, forgotten = (line.job_id for line in client.jobs())
-        with started([*CARTWHEEL, "wait", waited, run[-1]], stdout=subprocess.PIPE) as waiting:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with started([*CARTWHEEL, "wait", waited, run[-1]], **pipes) as waiting:
+            assert b"map" in waiting.stderr.readline()  # progress, so it is following
             one.kill(), other.kill()
             wait_for(lambda: client.jobs(forgotten)[0].status == "cancelled")
             gates.open()
