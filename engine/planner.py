@@ -176,7 +176,7 @@ class Planner:
                 ]
             case "pairs":
                 listed = Branch(Stage("pairs", b"", (Split(()),)), Program(node.pairs))
-                return [listed.bound_to("input", hashlib.sha256(node.pairs).hexdigest())]
+                return [listed.bound_to("list of pairs", hashlib.sha256(node.pairs).hexdigest())]
             case "union":
                 _check_stages(len(inherited))
                 return inherited
@@ -195,7 +195,7 @@ class Planner:
         stage = Stage(node.kind, b"", parents=sum(sides, ()), reads="ranges")
         side_of_each = tuple(side for side, stages in enumerate(sides) for _ in stages)
         reducing = Branch(stage, Program(incoming=node.load, sides=side_of_each))
-        return [reducing.bound_to("input", digest_of(side_of_each))]
+        return [reducing.bound_to("sides", digest_of(side_of_each))]
 
     def _shuffling(self, node: Node, branches: list[Branch], reducer: Node) -> tuple[int, ...]:
         is_reusable = not reducer.signature and bool(node.stored)
@@ -227,7 +227,7 @@ class Planner:
 
     def _close(self, branch: Branch, leaves: Any, **ending: Any) -> int:
         _check_stages(len(self.stages) + 1)
-        stage = branch.bound_to("steps", str(branch.steps)).stage
+        stage = branch.bound_to("number of maps", str(branch.steps)).stage
         self._names[stage.name] += 1
         name = f"{stage.name} {self._names[stage.name]}".removesuffix(" 1")
         program = replace(branch.program, maps=branch.all_maps(), **ending)
