@@ -169,11 +169,8 @@ class Planner:
             case "read" if (load := node.load) is not None:
                 program = Program(encoding=self._request.encoding, format=load)
                 splits, kind = self._splits(node, format := load()), type(format).__name__
-                return [
-                    Branch(Stage("map", b"", splits), program).bound_to(
-                        "input", node.identity, kind
-                    )
-                ]
+                reading = Branch(Stage("map", b"", splits), program)
+                return [reading.bound_to("input format", node.identity, kind)]
             case "pairs":
                 listed = Branch(Stage("pairs", b"", (Split(()),)), Program(node.pairs))
                 return [listed.bound_to("list of pairs", hashlib.sha256(node.pairs).hexdigest())]

@@ -108,7 +108,9 @@ def test_a_format_with_other_arguments_reads_every_file_again(local, write):
     write("in/a.csv", "id,n\n7,1\n8,1\n"), write("in/b.csv", "id,n\n7,2\nA7,1\n")
     job = failed(local, write("job.py", source), "in", maps=2)
     write("job.py", source.replace('"id": int', '"id": str'))
-    assert list(local.resume(job).results()) == [("7", 3), ("8", 1), ("A7", 1)]
+    summary = local.resume(job)
+    assert list(summary.results()) == [("7", 3), ("8", 1), ("A7", 1)]
+    assert summary.warnings[0].endswith("its input format may have changed")
 
 
 def test_a_collect_with_another_limit_is_made_again_and_what_it_read_is_kept(local, write):
