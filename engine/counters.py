@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from cartwheel.engine.blame import PluginError, brief
 from cartwheel.engine.kernel.scalars import plain_scalar
+from cartwheel.model.failures import too_many_counters
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.plan import Counts
 
@@ -40,10 +41,7 @@ def add_counts(counted: Counts) -> None:
 
 def _check_room(counts: Counts) -> None:
     if len(counts) >= LIMITS.counters:
-        raise PluginError(
-            f"a job may have at most {LIMITS.counters:,} counters. "
-            "To count by something in the data, emit it as a key"
-        )
+        raise PluginError(too_many_counters(LIMITS.counters))
 
 
 def _exact(n: object) -> int | Fraction:

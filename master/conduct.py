@@ -22,6 +22,7 @@ from cartwheel.model.failures import (
     Outcome,
     Refusal,
     RunsLost,
+    too_many_counters,
 )
 from cartwheel.model.files import Sight
 from cartwheel.model.journal import Collected, Entry, Planned, Won
@@ -172,11 +173,7 @@ class Conductor:
     def _check_counters(self, job: Job, more: Counts) -> None:
         known = job.counter_names
         if len(known) + sum(name not in known for name in more) > self._limits.counters:
-            raise JobEnds(
-                "failed",
-                f"a job may have at most {self._limits.counters:,} counters. "
-                "To count by something in the data, emit it as a key",
-            )
+            raise JobEnds("failed", too_many_counters(self._limits.counters))
 
     def _adopt(self, job: Job, plan: Plan, worker: Worker) -> None:
         if (difference := departure(job, plan)) and job.is_replanning:

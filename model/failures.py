@@ -11,6 +11,13 @@ TOO_MUCH_TO_COLLECT = (
 )
 
 
+def too_many_counters(limit: int) -> str:
+    return (
+        f"a job may have at most {limit:,} counters. "
+        "To count by something in the data, emit it as a key"
+    )
+
+
 @message
 class Refusal:
     """The job cannot start as it was submitted."""
