@@ -73,7 +73,7 @@ def with_env(request: JobRequest, env: dict[str, str]) -> JobRequest:
 def cipher_for(key: ClusterKey | None) -> "Fernet":
     from cryptography.fernet import Fernet
 
-    if key is None:  # `local` has no cluster key
+    if key is None and not (home() / "local.key").exists():  # `local` has no cluster key
         with suppress(FileExistsError):
             write_whole(home() / "local.key", os.urandom(32), replace=False)
     secret = key.private_key if key else (home() / "local.key").read_bytes()
