@@ -1,1 +1,0 @@
-"""The `cartwheel` command's verbs. Slow imports wait until one needs them."""
