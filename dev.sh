@@ -44,7 +44,7 @@ find_python() {
 # setup [EXTRAS]: install the checkout into .venv, again whenever its build inputs change.
 setup() {
     local extras=${1:-} stamp=$venv/installed wanted
-    wanted=$root/$(cd "$root" && cat pyproject.toml setup.py constraints.txt engine/kernel/*.p[xy][ix] | cksum)
+    wanted=$root/$(cd "$root" && cat pyproject.toml setup.py constraints.txt engine/kernel/{*.pyx,cython/*} | cksum)
     [[ -x $python && -f $stamp && $(<"$stamp") == "$wanted $extras"* ]] && return
     echo "Setting up .venv" >&2
     if ! "$python" -m pip --version >/dev/null 2>&1; then

@@ -1,7 +1,17 @@
-"""Builds the kernel, once for every CPython from 3.11 up. The rest is in pyproject.toml."""
+"""Finds the packages, and builds the kernel for every CPython from 3.11 up.
+
+The rest is in pyproject.toml.
+"""
 
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
+
+# These top-level folders are installed inside `cartwheel`: master/ is cartwheel.master.
+PARTS = ("client", "common", "engine", "master", "model", "proto", "worker")
+packages = [
+    *find_packages(include=["cartwheel", "cartwheel.*"]),
+    *(f"cartwheel.{name}" for name in find_packages() if name.partition(".")[0] in PARTS),
+]
 
 kernel = Extension(
     "cartwheel.engine.kernel.native",
@@ -15,6 +25,8 @@ kernel = Extension(
     extra_compile_args=["-O3", "-g0", "-fno-plt"],
 )
 (compiled,) = cythonize([kernel], build_dir="build/cython")
-compiled.optional = True  # without a C compiler, the pure-Python twin runs
+compiled.optional = True  # without a C compiler, the pure-Python reference kernel runs
 
-setup(ext_modules=[compiled], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+setup(
+    packages=packages, ext_modules=[compiled], options={"bdist_wheel": {"py_limited_api": "cp311"}}
+)

@@ -22,8 +22,8 @@ from benchmarks import (
     ui,
     workloads,
 )
+from cartwheel.common.process import usable_cores
 from cartwheel.engine.kernel import IS_NATIVE
-from cartwheel.lifetime import usable_cores
 
 CORES = usable_cores()
 # Each prints its figures, and returns the targets that it missed.

@@ -13,17 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cartwheel.engine.kernel.keys import encode_key
-from cartwheel.engine.runs import sample_points
-from cartwheel.master import events
-from cartwheel.master.job import Job
-from cartwheel.master.scheduler import Scheduler
-from cartwheel.model.failures import Outcome
-from cartwheel.model.files import Destination, InputFile, LocalFiles, Sight
-from cartwheel.model.limits import LIMITS, MiB
-from cartwheel.model.plan import Piece, Plan, Split, Stage, Target
-from cartwheel.model.request import JobRequest, Origin
-from cartwheel.model.software import ANY_PLATFORM, Interpreter, Plugin, Software
-from cartwheel.model.tasks import (
+from cartwheel.engine.shuffle.run_file import sample_points
+from cartwheel.master.scheduler import events
+from cartwheel.master.scheduler.core import Scheduler
+from cartwheel.master.scheduler.job_state import Job
+from cartwheel.model.execution.failures import Outcome
+from cartwheel.model.execution.plan import Piece, Plan, Split, Stage, Target
+from cartwheel.model.execution.tasks import (
     Assignment,
     Figures,
     KeyRange,
@@ -32,6 +28,10 @@ from cartwheel.model.tasks import (
     TaskResult,
     WorkerInfo,
 )
+from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, Plugin, Software
+from cartwheel.model.job.inputs import Destination, InputFile, LocalFiles, Sight
+from cartwheel.model.job.request import JobRequest, Origin
+from cartwheel.model.limits import LIMITS, MiB
 
 WORKERS, SLOTS, MAPS, REDUCERS = 1000, 8, 100_000, 10_000
 LEAST_PER_SECOND, MOST_MB, MOST_IMBALANCE = 5000, 2000, 1.3

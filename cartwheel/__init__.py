@@ -11,38 +11,38 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cartwheel.api import Client as Client
     from cartwheel.api import submit as submit
-    from cartwheel.client.results import JobFailed as JobFailed
-    from cartwheel.client.results import JobRefused as JobRefused
-    from cartwheel.client.results import Summary as Summary
-    from cartwheel.engine.counters import count as count
-    from cartwheel.engine.flow import Data as Data
-    from cartwheel.engine.flow import Files as Files
-    from cartwheel.engine.readers.csv_format import Csv as Csv
+    from cartwheel.client.summary import JobFailed as JobFailed
+    from cartwheel.client.summary import JobRefused as JobRefused
+    from cartwheel.client.summary import Summary as Summary
+    from cartwheel.engine.api.counters import count as count
+    from cartwheel.engine.api.flow import Data as Data
+    from cartwheel.engine.api.flow import Files as Files
+    from cartwheel.engine.api.reducers import Count as Count
+    from cartwheel.engine.api.reducers import Max as Max
+    from cartwheel.engine.api.reducers import Mean as Mean
+    from cartwheel.engine.api.reducers import Min as Min
+    from cartwheel.engine.api.reducers import Sum as Sum
+    from cartwheel.engine.api.reducers import Top as Top
+    from cartwheel.engine.readers.csv.reader import Csv as Csv
     from cartwheel.engine.readers.lines import JsonLines as JsonLines
     from cartwheel.engine.readers.lines import Lines as Lines
     from cartwheel.engine.readers.parquet import Parquet as Parquet
-    from cartwheel.engine.readers.whole import WholeFiles as WholeFiles
-    from cartwheel.engine.reducers import Count as Count
-    from cartwheel.engine.reducers import Max as Max
-    from cartwheel.engine.reducers import Mean as Mean
-    from cartwheel.engine.reducers import Min as Min
-    from cartwheel.engine.reducers import Sum as Sum
-    from cartwheel.engine.reducers import Top as Top
-    from cartwheel.functions import Plugin as Plugin
-    from cartwheel.model.failures import CartwheelError as CartwheelError
+    from cartwheel.engine.readers.whole_files import WholeFiles as WholeFiles
+    from cartwheel.function_plugin import Plugin as Plugin
+    from cartwheel.model.execution.failures import CartwheelError as CartwheelError
 
 _NAMES_BY_MODULE = {
     "api": ("Client", "submit"),
-    "client.results": ("JobFailed", "JobRefused", "Summary"),
-    "engine.counters": ("count",),
-    "engine.flow": ("Data", "Files"),
-    "engine.readers.csv_format": ("Csv",),
+    "client.summary": ("JobFailed", "JobRefused", "Summary"),
+    "engine.api.counters": ("count",),
+    "engine.api.flow": ("Data", "Files"),
+    "engine.readers.csv.reader": ("Csv",),
     "engine.readers.lines": ("JsonLines", "Lines"),
     "engine.readers.parquet": ("Parquet",),
-    "engine.readers.whole": ("WholeFiles",),
-    "engine.reducers": ("Count", "Max", "Mean", "Min", "Sum", "Top"),
-    "functions": ("Plugin",),
-    "model.failures": ("CartwheelError",),
+    "engine.readers.whole_files": ("WholeFiles",),
+    "engine.api.reducers": ("Count", "Max", "Mean", "Min", "Sum", "Top"),
+    "function_plugin": ("Plugin",),
+    "model.errors": ("CartwheelError",),
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

@@ -5,18 +5,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
-from cartwheel.client.arguments import Inputs, Options, ResumeOptions, StrPath
-from cartwheel.client.connection import Cluster
-from cartwheel.client.plugins import AnyPlugin
-from cartwheel.client.publishing import publish
-from cartwheel.client.report_file import bring_up_to_date, jobs_with_early_reports
-from cartwheel.client.results import JobFailed, Summary
+from cartwheel.client.cluster import Cluster
+from cartwheel.client.options import Inputs, Options, ResumeOptions, StrPath
+from cartwheel.client.outputs.report_file import bring_up_to_date, jobs_with_early_reports
+from cartwheel.client.packaging.builder import AnyPlugin
+from cartwheel.client.registry import publish
+from cartwheel.client.summary import JobFailed, Summary
 from cartwheel.clusters import choose_cluster
-from cartwheel.model.failures import Refused
-from cartwheel.model.queries import JobLine, JobSearch
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.reporting.queries import JobLine, JobSearch
 
 if TYPE_CHECKING:
-    from cartwheel.client.submission import Submission
+    from cartwheel.client.submit import Submission
 
 
 class Client:
@@ -93,7 +93,7 @@ class Client:
 
     def logs(self, job: str, *, follow: bool = False) -> Iterator[str]:
         """What its tasks have printed, in pieces. With `follow`, until the job ends."""
-        from cartwheel.client.logs import log_of
+        from cartwheel.client.rpc.logs import log_of
 
         with self._chosen_cluster().session() as session:
             yield from log_of(job, session, follow=follow)
@@ -111,7 +111,7 @@ class Client:
         self.close()
 
     def _submission(self, options: Options) -> "Submission":
-        from cartwheel.client.submission import Submission  # while a `local` cluster is starting
+        from cartwheel.client.submit import Submission  # while a `local` cluster is starting
 
         return Submission(self._chosen_cluster, options)
 

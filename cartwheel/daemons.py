@@ -11,23 +11,23 @@ from dataclasses import dataclass, field, replace
 
 import structlog
 
-from cartwheel.cluster import rpc
-from cartwheel.cluster.addresses import Address
-from cartwheel.cluster.discovery import Discovery, Member, Role, Update
-from cartwheel.cluster.health import Health
-from cartwheel.cluster.metrics import serving_metrics
-from cartwheel.cluster.remote import reason
-from cartwheel.cluster.tls import ClusterKey, load_key
-from cartwheel.lifetime import allow_many_files, exit_soon, first_of, stop_signal
+from cartwheel.common.discovery.interface import Discovery, Member, Role, Update
+from cartwheel.common.metrics import serving_metrics
+from cartwheel.common.net import rpc
+from cartwheel.common.net.addresses import Address
+from cartwheel.common.net.health import Health
+from cartwheel.common.net.tls import ClusterKey, load_key
+from cartwheel.common.process import allow_many_files, exit_soon, first_of, stop_signal
+from cartwheel.common.storage.object_store import reason
 from cartwheel.master.coordinator import Coordinator
-from cartwheel.master.ledger import Superseded
+from cartwheel.master.persistence.job_store import Superseded
+from cartwheel.master.persistence.lease import ClusterTenure
+from cartwheel.master.persistence.store import Store
 from cartwheel.master.service import serving_master
-from cartwheel.master.status import metrics_of
-from cartwheel.master.store import Store
-from cartwheel.master.tenure import ClusterTenure
-from cartwheel.model.failures import CartwheelError, Refused
+from cartwheel.master.views.cluster import metrics_of
+from cartwheel.model.execution.failures import CartwheelError, Refused
 from cartwheel.model.limits import LIMITS, Limits
-from cartwheel.model.secrets import Secrets
+from cartwheel.model.redaction import Secrets
 from cartwheel.worker.service import WorkerSettings, serving_worker
 
 log = structlog.get_logger()

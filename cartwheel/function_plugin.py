@@ -14,23 +14,24 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from cartwheel.client import requirements, sources
-from cartwheel.client.installed import installed_versions
-from cartwheel.client.plugins import BuiltPlugin, PluginBuilder, import_root, is_users_own
-from cartwheel.client.syntax import literal_variables
-from cartwheel.cluster.pythons import this_interpreter
-from cartwheel.engine import notebook
-from cartwheel.engine.blame import PluginError
-from cartwheel.engine.pickling import Pickler, captured, pickle_by_value
-from cartwheel.engine.readers.reading import InputFormat
-from cartwheel.engine.readers.whole import ReadFunction
-from cartwheel.model.failures import Refused
+from cartwheel.client.dependencies import requirements
+from cartwheel.client.dependencies.installed_pins import installed_versions
+from cartwheel.client.packaging import source_files
+from cartwheel.client.packaging.builder import BuiltPlugin, PluginBuilder, import_root, is_users_own
+from cartwheel.client.packaging.static_analysis import literal_variables
+from cartwheel.common.wheels.interpreters import this_interpreter
+from cartwheel.engine.errors import PluginError
+from cartwheel.engine.readers.base import InputFormat
+from cartwheel.engine.readers.whole_files import ReadFunction
+from cartwheel.engine.serialization import notebook
+from cartwheel.engine.serialization.pickler import Pickler, captured, pickle_by_value
+from cartwheel.model.execution.failures import Refused
 
 _NOT_GIVEN: Any = object()
 _LOADER = """\
 import pathlib
 
-from cartwheel.engine.notebook import load
+from cartwheel.engine.serialization.notebook import load
 
 globals().update(load(pathlib.Path(__file__).with_suffix(".pickle")))
 """
@@ -83,9 +84,9 @@ class Plugin:
                 pickled = captured(self._parts, functools.partial(_Recorder, used=used))
             except PluginError as error:
                 raise Refused(str(error)) from None
-        files: sources.Files = {}
+        files: source_files.Files = {}
         for root, names in _by_folder(used).items():
-            files |= sources.with_siblings({}, root, builder.chooser, also=names)
+            files |= source_files.with_siblings({}, root, builder.chooser, also=names)
         settings = _changed_variables(set(files.values()))
         for name, data in {
             f"{notebook.MODULE}.py": _LOADER.encode(),

@@ -5,16 +5,16 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from cartwheel.client.results import Spool
-from cartwheel.client.sources import Files
-from cartwheel.cluster.wheels import WheelShelf
-from cartwheel.model.failures import CartwheelError
-from cartwheel.model.report import Accepted, Progress, Report, Transfer
-from cartwheel.model.request import JobRequest
-from cartwheel.model.tasks import ClusterInfo
+from cartwheel.client.packaging.source_files import Files
+from cartwheel.client.summary import Spool
+from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.model.execution.failures import CartwheelError
+from cartwheel.model.execution.tasks import ClusterInfo
+from cartwheel.model.job.request import JobRequest
+from cartwheel.model.reporting.report import Accepted, Progress, Report, Transfer
 
 if TYPE_CHECKING:
-    from cartwheel.client.session import Session
+    from cartwheel.client.rpc.master_client import Session
 
 Update = Accepted | Progress | Transfer
 Listener = Callable[[Update], None]

@@ -1,14 +1,14 @@
 """What `describe` and `--dry-run` find out and print."""
 
-from cartwheel.client.connection import Cluster, Connection
-from cartwheel.client.display import printable
+from cartwheel.client.cluster import Cluster, Connection
+from cartwheel.client.console.progress import printable
 from cartwheel.client.naming import looked_up
-from cartwheel.client.plugins import AnyPlugin, SeveralJobs
-from cartwheel.client.preparation import Preparation
-from cartwheel.cluster.folders import own_folder, scratch_folder
-from cartwheel.model.failures import Refused
-from cartwheel.model.plan import Description, Piece, Plan, Stage
-from cartwheel.model.software import Software
+from cartwheel.client.packaging.builder import AnyPlugin, SeveralJobs
+from cartwheel.client.request_builder import Preparation
+from cartwheel.common.storage.local_files import own_folder, scratch_folder
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.execution.plan import Description, Piece, Plan, Stage
+from cartwheel.model.job.environment import Software
 
 _SPLITS_SHOWN = 20
 

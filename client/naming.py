@@ -3,9 +3,9 @@
 import os
 import re
 
-from cartwheel.client.connection import Cluster
-from cartwheel.client.plugins import AnyPlugin
-from cartwheel.model.history import PLUGIN_NAME, Published
+from cartwheel.client.cluster import Cluster
+from cartwheel.client.packaging.builder import AnyPlugin
+from cartwheel.model.reporting.history import PLUGIN_NAME, Published
 
 
 def looked_up(plugin: AnyPlugin | Published, cluster: Cluster) -> AnyPlugin | Published:

@@ -8,18 +8,18 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TypedDict
 
-from cartwheel.client.destinations import written_for
-from cartwheel.client.inputs import InputLister
-from cartwheel.cluster.sizes import parse_size
-from cartwheel.model.failures import Refused
-from cartwheel.model.files import Destination
-from cartwheel.model.limits import LIMITS, GiB, MiB
-from cartwheel.model.request import (
+from cartwheel.client.inputs.listing import InputLister
+from cartwheel.client.outputs.destination import written_for
+from cartwheel.common.sizes import parse_size
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.job.inputs import Destination
+from cartwheel.model.job.request import (
     SOLE_INPUT,
     Arguments,
     OptionValue,
     Scalar,
 )
+from cartwheel.model.limits import LIMITS, GiB, MiB
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]

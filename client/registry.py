@@ -3,13 +3,13 @@
 import re
 import time
 
-from cartwheel.client.connection import Cluster
-from cartwheel.client.describing import describe
-from cartwheel.client.plugins import AnyPlugin
-from cartwheel.client.preparation import Preparation
-from cartwheel.cluster.folders import own_folder, scratch_folder
-from cartwheel.model.failures import Refused
-from cartwheel.model.history import Published
+from cartwheel.client.cluster import Cluster
+from cartwheel.client.describe import describe
+from cartwheel.client.packaging.builder import AnyPlugin
+from cartwheel.client.request_builder import Preparation
+from cartwheel.common.storage.local_files import own_folder, scratch_folder
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.reporting.history import Published
 
 
 def publish(

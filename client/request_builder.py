@@ -7,23 +7,24 @@ from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
-from cartwheel.client import side_files, software
-from cartwheel.client.arguments import Inputs, Options, by_name, check_arguments, check_env
-from cartwheel.client.built import contents_of
-from cartwheel.client.connection import PreparedJob
-from cartwheel.client.files import FileChooser
-from cartwheel.client.inputs import InputLister
-from cartwheel.client.memo import Memo
-from cartwheel.client.plugins import AnyPlugin, BuiltPlugin, PluginBuilder, name_of
-from cartwheel.client.resuming import arguments_of
-from cartwheel.cluster.folders import own_folder
-from cartwheel.cluster.output import publication_of
-from cartwheel.cluster.wheels import WheelShelf
-from cartwheel.model.failures import Refused
-from cartwheel.model.history import Published
-from cartwheel.model.plan import Description
-from cartwheel.model.request import JobRequest, Origin, Purpose, new_job_id
-from cartwheel.model.tasks import ClusterInfo
+from cartwheel.client.cluster import PreparedJob
+from cartwheel.client.dependencies import environment
+from cartwheel.client.inputs.listing import InputLister
+from cartwheel.client.options import Inputs, Options, by_name, check_arguments, check_env
+from cartwheel.client.packaging import side_files
+from cartwheel.client.packaging.build_cache import Memo
+from cartwheel.client.packaging.builder import AnyPlugin, BuiltPlugin, PluginBuilder, name_of
+from cartwheel.client.packaging.file_filter import FileChooser
+from cartwheel.client.packaging.wheel_reader import contents_of
+from cartwheel.client.resume import arguments_of
+from cartwheel.common.commit import publication_of
+from cartwheel.common.storage.local_files import own_folder
+from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.execution.plan import Description
+from cartwheel.model.execution.tasks import ClusterInfo
+from cartwheel.model.job.request import JobRequest, Origin, Purpose, new_job_id
+from cartwheel.model.reporting.history import Published
 
 
 class Preparation:
@@ -85,13 +86,15 @@ class Preparation:
             cluster = _with_only(self._earlier.software.python, cluster)
         with _reading_the_plugin():
             if cluster and isinstance(given, Published):
-                self.software = software.as_published(given.software, arguments, env, cluster, memo)
+                self.software = environment.as_published(
+                    given.software, arguments, env, cluster, memo
+                )
             elif cluster and built:
-                self.software = software.for_cluster(
+                self.software = environment.for_cluster(
                     built, arguments, env, cluster, self._chooser, memo
                 )
             elif built:
-                self.software = software.as_it_is(built, env)
+                self.software = environment.as_it_is(built, env)
             self._memo.shelf.trim()
         if before := self._earlier and self._earlier.software:
             self.software = replace(self.software, env_edits=before.env_edits + (env != before.env))
@@ -101,7 +104,7 @@ class Preparation:
             **vars(self._arguments),
             id=self._job_id if purpose == "run" else new_job_id(),
             name=self.name,
-            software=self.software,
+            environment=self.software,
             purpose=purpose,
             side_files=self._side_files,
             origin=self._origin,

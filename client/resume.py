@@ -3,12 +3,12 @@
 import os
 from dataclasses import fields, replace
 
-from cartwheel.client.arguments import Options, check_tolerance
-from cartwheel.client.inputs import InputLister, as_named_from
-from cartwheel.model.failures import Refused
-from cartwheel.model.files import LocalFiles
-from cartwheel.model.queries import JobDetails
-from cartwheel.model.request import Arguments, JobRequest
+from cartwheel.client.inputs.listing import InputLister, as_named_from
+from cartwheel.client.options import Options, check_tolerance
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.job.inputs import LocalFiles
+from cartwheel.model.job.request import Arguments, JobRequest
+from cartwheel.model.reporting.queries import JobDetails
 
 
 def resumable_request(job: str, details: JobDetails) -> JobRequest:

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from cartwheel.client.arguments import Inputs, Options
-from cartwheel.client.connection import (
+from cartwheel.client.cluster import (
     Cluster,
     Connection,
     Interrupted,
@@ -17,21 +16,27 @@ from cartwheel.client.connection import (
     MasterLost,
     Update,
 )
-from cartwheel.client.describing import describe, show_plan, show_shipping
-from cartwheel.client.display import BarProgress, PlainProgress, say, show_summary
+from cartwheel.client.console.progress import BarProgress, PlainProgress, say, show_summary
+from cartwheel.client.describe import describe, show_plan, show_shipping
 from cartwheel.client.naming import looked_up
-from cartwheel.client.plugins import AnyPlugin, name_of
-from cartwheel.client.preparation import Preparation
-from cartwheel.client.receiving import settle_abandoned_outputs
-from cartwheel.client.report_file import ReportFile, bring_up_to_date
-from cartwheel.client.results import JobFailed, JobRefused, Spool, Summary
-from cartwheel.client.resuming import plugin_of, resumable_request
-from cartwheel.cluster.folders import own_folder, private_folder, scratch_folder, write_whole
-from cartwheel.model.failures import CartwheelError, Refused
-from cartwheel.model.history import Published
-from cartwheel.model.report import Accepted, Progress, Report, Status, Transfer
-from cartwheel.model.request import JobRequest
-from cartwheel.model.secrets import Secrets
+from cartwheel.client.options import Inputs, Options
+from cartwheel.client.outputs.receiver import settle_abandoned_outputs
+from cartwheel.client.outputs.report_file import ReportFile, bring_up_to_date
+from cartwheel.client.packaging.builder import AnyPlugin, name_of
+from cartwheel.client.request_builder import Preparation
+from cartwheel.client.resume import plugin_of, resumable_request
+from cartwheel.client.summary import JobFailed, JobRefused, Spool, Summary
+from cartwheel.common.storage.local_files import (
+    own_folder,
+    private_folder,
+    scratch_folder,
+    write_whole,
+)
+from cartwheel.model.execution.failures import CartwheelError, Refused
+from cartwheel.model.job.request import JobRequest
+from cartwheel.model.redaction import Secrets
+from cartwheel.model.reporting.history import Published
+from cartwheel.model.reporting.report import Accepted, Progress, Report, Status, Transfer
 
 
 class Submission:

@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cartwheel.cluster.folders import own_folder, scratch_folder
-from cartwheel.engine.runs import read_pair_blocks
-from cartwheel.model.failures import CartwheelError
-from cartwheel.model.report import Report, Status
+from cartwheel.common.storage.local_files import own_folder, scratch_folder
+from cartwheel.engine.shuffle.run_file import read_pair_blocks
+from cartwheel.model.execution.failures import CartwheelError
+from cartwheel.model.reporting.report import Report, Status
 
 
 class _SpoolFolder:

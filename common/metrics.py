@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
-from cartwheel.cluster.addresses import Address
-from cartwheel.model.failures import Refused
+from cartwheel.common.net.addresses import Address
+from cartwheel.model.execution.failures import Refused
 
 
 class Metric(NamedTuple):

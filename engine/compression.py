@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import IO, Any, BinaryIO, cast
 
-from cartwheel.model.files import Compression
+from cartwheel.model.job.inputs import Compression
 
 _CHUNK_BYTES = 1 << 16
 _MODULES: dict[Compression, str] = {

@@ -11,24 +11,24 @@ from typing import Any, assert_never
 
 import structlog
 
-from cartwheel.cluster import rpc
-from cartwheel.cluster.remote import reason
-from cartwheel.cluster.tls import ClusterKey
-from cartwheel.master import events
-from cartwheel.master.closures import ClosureStore
-from cartwheel.master.ledger import Ledger, Superseded
-from cartwheel.master.links import Links, WorkerLink
-from cartwheel.master.reports import progress_of
-from cartwheel.master.scheduler import Scheduler
-from cartwheel.master.submission import Submission
+from cartwheel.common.net import rpc
+from cartwheel.common.net.tls import ClusterKey
+from cartwheel.common.storage.object_store import reason
+from cartwheel.master.connections.closures import ClosureStore
+from cartwheel.master.connections.worker import Links, WorkerLink
+from cartwheel.master.job_handle import Submission
+from cartwheel.master.persistence.job_store import Ledger, Superseded
+from cartwheel.master.scheduler import events
+from cartwheel.master.scheduler.core import Scheduler
+from cartwheel.master.scheduler.report import progress_of
 from cartwheel.model.clock import AwakeClock
-from cartwheel.model.delivery import Delivery, Part, Receipt
-from cartwheel.model.failures import Crash, JobError, Outcome, Refused, RunsLost
-from cartwheel.model.journal import Ended
+from cartwheel.model.execution.commit import Delivery, Part, Receipt
+from cartwheel.model.execution.failures import Crash, JobError, Outcome, Refused, RunsLost
+from cartwheel.model.execution.journal import Ended
+from cartwheel.model.execution.tasks import Assignment, AttemptId, Printed, TaskProgress
+from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS, Limits
-from cartwheel.model.report import Progress
-from cartwheel.model.request import JobRequest
-from cartwheel.model.tasks import Assignment, AttemptId, Printed, TaskProgress
+from cartwheel.model.reporting.report import Progress
 
 log = structlog.get_logger()
 

@@ -3,14 +3,14 @@
 import asyncio
 from contextlib import suppress
 
-from cartwheel.cluster.output import publication_of
-from cartwheel.master.job import Job
-from cartwheel.master.job_log import JobLog
-from cartwheel.master.journal import Journal
-from cartwheel.master.timeline import Timeline
-from cartwheel.model.delivery import Delivery
-from cartwheel.model.journal import Ended
-from cartwheel.model.report import Report
+from cartwheel.common.commit import publication_of
+from cartwheel.master.persistence.job_log import JobLog
+from cartwheel.master.persistence.journal import Journal
+from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.views.history import Timeline
+from cartwheel.model.execution.commit import Delivery
+from cartwheel.model.execution.journal import Ended
+from cartwheel.model.reporting.report import Report
 
 
 class Submission:

@@ -7,29 +7,29 @@ from typing import TypeVar
 
 import grpc
 
-from cartwheel.cluster import rpc
-from cartwheel.cluster.cancellation import in_thread
-from cartwheel.cluster.remote import reason
-from cartwheel.cluster.tls import ClusterKey
-from cartwheel.cluster.wheel_service import WheelService
-from cartwheel.master.catalogue import Catalogue
+from cartwheel.common.asyncio_tools import in_thread
+from cartwheel.common.net import rpc
+from cartwheel.common.net.tls import ClusterKey
+from cartwheel.common.storage.object_store import reason
+from cartwheel.common.wheels.service import WheelService
 from cartwheel.master.coordinator import Coordinator
-from cartwheel.master.inquiries import Inquiries
-from cartwheel.master.ledger import Ledger
-from cartwheel.master.status import cluster_status, live_view, own_lines
-from cartwheel.master.store import Store, name_in
-from cartwheel.master.submission import Submission
-from cartwheel.master.tenure import Tenure, local_masters
+from cartwheel.master.job_handle import Submission
+from cartwheel.master.persistence.job_store import Ledger
+from cartwheel.master.persistence.lease import Tenure, local_masters
+from cartwheel.master.persistence.plugin_registry import Catalogue
+from cartwheel.master.persistence.store import Store, name_in
+from cartwheel.master.views.cluster import cluster_status, live_view, own_lines
+from cartwheel.master.views.jobs import Inquiries
 from cartwheel.model import wire
-from cartwheel.model.delivery import Part, Receipt, Unrecorded
-from cartwheel.model.failures import CartwheelError, Refused
-from cartwheel.model.files import LocalFiles
-from cartwheel.model.history import Published
+from cartwheel.model.execution.commit import Part, Receipt, Unrecorded
+from cartwheel.model.execution.failures import CartwheelError, Refused
+from cartwheel.model.execution.tasks import Shuffle
+from cartwheel.model.job.inputs import LocalFiles
+from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS, Limits
-from cartwheel.model.queries import Following, JobDetails, JobSearch, Plugins
-from cartwheel.model.report import Accepted, Report
-from cartwheel.model.request import JobRequest
-from cartwheel.model.tasks import Shuffle
+from cartwheel.model.reporting.history import Published
+from cartwheel.model.reporting.queries import Following, JobDetails, JobSearch, Plugins
+from cartwheel.model.reporting.report import Accepted, Report
 from cartwheel.proto.common_pb2 import Empty, Envelope
 from cartwheel.proto.common_pb2_grpc import add_WheelsServicer_to_server
 from cartwheel.proto.master_pb2 import (

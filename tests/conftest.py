@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from cartwheel.cluster.tls import create_key
-from tests.harness import ConsulCluster, Gates, network_in
-from tests.packages import Index
-from tests.servers import Bucket, s3_environment, start_s3
+from cartwheel.common.net.tls import create_key
+from tests.support.harness import ConsulCluster, Gates, network_in
+from tests.support.package_index import Index
+from tests.support.servers import Bucket, s3_environment, start_s3
 
 # A shell ignores Ctrl-C in its background jobs, and the processes that tests start would too.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from cartwheel.cluster.tls import load_key
-from tests.harness import cartwheel_command, other_python
+from cartwheel.common.net.tls import load_key
+from tests.support.harness import cartwheel_command, other_python
 from tools import ROOT
 
 SHARES = "shop,percent\nnorth,26\nsouth,48\nwest,25\n"

@@ -5,19 +5,19 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-_SHARED = {"cartwheel.model", "cartwheel.proto", "cartwheel.cluster"}
+_SHARED = {"cartwheel.model", "cartwheel.proto", "cartwheel.common"}
 MAY_IMPORT = {
     "model": set(),
     "engine": {"cartwheel.model", "cloudpickle"},
-    "cluster": {"cartwheel.model", "cartwheel.proto"},
+    "common": {"cartwheel.model", "cartwheel.proto"},
     "master": _SHARED,
-    "worker": _SHARED | {"cartwheel.engine.runs"},
-    "client": _SHARED | {"cartwheel.engine.runs"},
+    "worker": _SHARED | {"cartwheel.engine.shuffle.run_file"},
+    "client": _SHARED | {"cartwheel.engine.shuffle.run_file"},
     "plugins": set(),
 }
 # These run in a job's venv, where no other library is installed.
 NO_OTHER_LIBRARIES = {"model", "engine"}
-IMPORT_RAY = ("cartwheel/on_ray/cluster.py", "cartwheel/on_ray/membership.py")
+IMPORT_RAY = ("cartwheel/clusters/ray/cluster.py", "cartwheel/clusters/ray/membership.py")
 
 
 def _imports(path: Path) -> Iterator[tuple[int, str]]:

@@ -8,12 +8,10 @@ from collections import defaultdict, deque
 from contextlib import closing, suppress
 from pathlib import Path
 
-from cartwheel.cluster.cancellation import in_thread
-from cartwheel.model.failures import Crash, Failed, Outcome
-from cartwheel.model.files import Block
-from cartwheel.model.plan import Plan, Split
-from cartwheel.model.secrets import Secrets
-from cartwheel.model.tasks import (
+from cartwheel.common.asyncio_tools import in_thread
+from cartwheel.model.execution.failures import Crash, Failed, Outcome
+from cartwheel.model.execution.plan import Plan, Split
+from cartwheel.model.execution.tasks import (
     Assignment,
     AttemptId,
     LocalAssignment,
@@ -23,13 +21,15 @@ from cartwheel.model.tasks import (
     TaskProgress,
     TaskResult,
 )
-from cartwheel.worker.holdings import Holdings
-from cartwheel.worker.inputs import FetchedInputs
-from cartwheel.worker.job_venvs import JobVenvs
-from cartwheel.worker.pool import Owner, ProcessPool
-from cartwheel.worker.process import Tell
-from cartwheel.worker.shuffle import Outputs
-from cartwheel.worker.staging import is_in_the_way, stage
+from cartwheel.model.job.inputs import Block
+from cartwheel.model.redaction import Secrets
+from cartwheel.worker.environments.leases import JobVenvs
+from cartwheel.worker.input_prefetch import FetchedInputs
+from cartwheel.worker.output_staging import is_in_the_way, stage
+from cartwheel.worker.processes.pool import Owner, ProcessPool
+from cartwheel.worker.processes.task_process import Tell
+from cartwheel.worker.shuffle.server import Outputs
+from cartwheel.worker.shuffle.store import Holdings
 
 _REMEMBERED_JOBS = 1000
 

@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cartwheel.cluster import remote
-from cartwheel.cluster.inputs import check_unchanged, read_block
-from cartwheel.model.files import UPLOAD, Block, is_url
+from cartwheel.common.storage import object_store
+from cartwheel.common.storage.input_access import check_unchanged, read_block
+from cartwheel.model.execution.plan import Piece
+from cartwheel.model.job.inputs import UPLOAD, Block, is_url
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.plan import Piece
 
 # Threads of their own, so that a slow store does not hold up the serving of runs.
 _readers = ThreadPoolExecutor(64)
@@ -50,7 +50,7 @@ class FetchedInputs:
     async def check_unchanged(self) -> None:
         if self._at_urls:
             check = asyncio.get_running_loop().run_in_executor
-            await check(_readers, remote.each, check_unchanged, self._at_urls.values())
+            await check(_readers, object_store.each, check_unchanged, self._at_urls.values())
 
     def close(self) -> None:
         for fetch in self._fetches.values():

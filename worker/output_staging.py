@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from cartwheel.cluster.output import staging_at
+from cartwheel.common.commit import staging_at
 
 # Threads of their own, so that a slow disk or store does not hold up the serving of runs.
 _writers = ThreadPoolExecutor(64)

@@ -12,22 +12,22 @@ from pathlib import Path
 import grpc
 import structlog
 
-from cartwheel.cluster import rpc
-from cartwheel.cluster.cancellation import in_thread, seen_through
-from cartwheel.cluster.fetching import add_fetch_to_server
-from cartwheel.cluster.folders import scratch_folder
-from cartwheel.cluster.inputs import unseen_among
-from cartwheel.cluster.metrics import Metric
-from cartwheel.cluster.pythons import interpreters
-from cartwheel.cluster.tls import ClusterKey
-from cartwheel.cluster.wheel_service import WheelService
-from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.common.asyncio_tools import in_thread, seen_through
+from cartwheel.common.metrics import Metric
+from cartwheel.common.net import rpc
+from cartwheel.common.net.fetch_rpc import add_fetch_to_server
+from cartwheel.common.net.tls import ClusterKey
+from cartwheel.common.storage.input_access import unseen_among
+from cartwheel.common.storage.local_files import scratch_folder
+from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.interpreters import interpreters
+from cartwheel.common.wheels.service import WheelService
 from cartwheel.model import wire
-from cartwheel.model.failures import Failure
-from cartwheel.model.files import LocalFiles, Sight
+from cartwheel.model.execution.failures import Failure
+from cartwheel.model.execution.plan import closure_file
+from cartwheel.model.execution.tasks import Assignment, Shuffle, WorkerInfo
+from cartwheel.model.job.inputs import LocalFiles, Sight
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.plan import closure_file
-from cartwheel.model.tasks import Assignment, Shuffle, WorkerInfo
 from cartwheel.proto.common_pb2 import Empty, Envelope
 from cartwheel.proto.common_pb2_grpc import add_WheelsServicer_to_server
 from cartwheel.proto.worker_pb2 import (
@@ -41,13 +41,13 @@ from cartwheel.proto.worker_pb2 import (
 )
 from cartwheel.proto.worker_pb2_grpc import WorkerServicer, add_WorkerServicer_to_server
 from cartwheel.worker.attempts import Attempts
-from cartwheel.worker.holdings import Holdings
-from cartwheel.worker.job_venvs import JobVenvs
-from cartwheel.worker.peers import Peers
-from cartwheel.worker.pool import ProcessPool
-from cartwheel.worker.shuffle import Outputs
-from cartwheel.worker.venvs import Venvs
-from cartwheel.worker.watchdog import default_task_memory
+from cartwheel.worker.environments.leases import JobVenvs
+from cartwheel.worker.environments.venvs import Venvs
+from cartwheel.worker.processes.pool import ProcessPool
+from cartwheel.worker.processes.watchdog import default_task_memory
+from cartwheel.worker.shuffle.channels import Peers
+from cartwheel.worker.shuffle.server import Outputs
+from cartwheel.worker.shuffle.store import Holdings
 
 log = structlog.get_logger()
 

@@ -2,7 +2,7 @@
 
 import click
 
-from cartwheel.commands import jobs, run, servers
+from cartwheel.cli import jobs, run, servers
 
 
 @click.group(

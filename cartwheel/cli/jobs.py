@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cartwheel.client.display import printable
-from cartwheel.client.tables import show_jobs
-from cartwheel.commands import common
+from cartwheel.cli import options
+from cartwheel.client.console.progress import printable
+from cartwheel.client.console.tables import show_jobs
 
 if TYPE_CHECKING:
     from cartwheel.api import Client
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @contextmanager
 def _client(cluster: str | None) -> Iterator["Client"]:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with common.exit_statuses():
+    with options.exit_statuses():
         from cartwheel.api import Client
 
         with Client(cluster) as client:
@@ -32,7 +32,7 @@ def _client(cluster: str | None) -> Iterator["Client"]:
 @click.argument("search", required=False, default="")
 @click.option("--limit", metavar="N", type=click.IntRange(1), default=20, help="Default: 20.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@common.cluster
+@options.cluster
 def jobs(search: str, limit: int, as_json: bool, cluster: str | None) -> None:
     """List the jobs under way and the past ones, or those whose id, name or status has SEARCH."""
     with _client(cluster) as client:
@@ -47,8 +47,8 @@ def jobs(search: str, limit: int, as_json: bool, cluster: str | None) -> None:
 
 @click.command()
 @click.argument("job")
-@common.report
-@common.cluster
+@options.report
+@options.cluster
 def wait(job: str, report: str | None, cluster: str | None) -> None:
     """Wait for JOB, and exit as `run` would. Ctrl-C leaves it running."""
     with _client(cluster) as client:
@@ -58,7 +58,7 @@ def wait(job: str, report: str | None, cluster: str | None) -> None:
 @click.command()
 @click.argument("job")
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
-@common.cluster
+@options.cluster
 def logs(job: str, follow: bool, cluster: str | None) -> None:
     """Print what JOB's tasks have printed."""
     with _client(cluster) as client:
@@ -68,7 +68,7 @@ def logs(job: str, follow: bool, cluster: str | None) -> None:
 
 @click.command()
 @click.argument("job")
-@common.cluster
+@options.cluster
 def cancel(job: str, cluster: str | None) -> None:
     """Cancel JOB. It can be resumed for a day."""
     with _client(cluster) as client:
@@ -78,13 +78,13 @@ def cancel(job: str, cluster: str | None) -> None:
 @click.command()
 @click.argument("job")
 @click.option("--plugin", metavar="PLUGIN", help="Default: the job's own, as it is now.")
-@common.skip_bad
-@common.task_timeout
-@common.env
-@common.overwrite
-@common.detach
-@common.report
-@common.cluster
+@options.skip_bad
+@options.task_timeout
+@options.env
+@options.overwrite
+@options.detach
+@options.report
+@options.cluster
 def resume(job: str, plugin: str | None, cluster: str | None, **options: Any) -> None:
     """Go on with a failed or cancelled JOB, keeping its finished tasks."""
     with _client(cluster) as client:
@@ -95,14 +95,14 @@ def resume(job: str, plugin: str | None, cluster: str | None, **options: Any) ->
 @click.command()
 @click.argument("job")
 @click.option("--pdb", "debug", is_flag=True, help="Stop at the exception, in Python's debugger.")
-@common.cluster
+@options.cluster
 def replay(job: str, debug: bool, cluster: str | None) -> None:
     """Run the task that failed JOB here, with the job's code, packages and input."""
+    from cartwheel.cli.replay import replay
     from cartwheel.clusters import choose_cluster
-    from cartwheel.replay import replay
 
     with (
-        common.exit_statuses(),
+        options.exit_statuses(),
         closing(choose_cluster(cluster)) as chosen,
         chosen.session() as session,
     ):

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import click
 
-from cartwheel.client.display import say
-from cartwheel.model.failures import CartwheelError, Refused
+from cartwheel.client.console.progress import say
+from cartwheel.model.execution.failures import CartwheelError, Refused
 
 EXIT_FAILED, EXIT_REFUSED, EXIT_INTERRUPTED = 1, 2, 130
 
@@ -41,7 +41,7 @@ def exit_statuses() -> Iterator[None]:
     try:
         yield
     except CartwheelError as error:
-        from cartwheel.client.results import JobRefused
+        from cartwheel.client.summary import JobRefused
 
         say(f"Error: {error}")
         sys.exit(EXIT_REFUSED if isinstance(error, Refused | JobRefused) else EXIT_FAILED)

@@ -8,22 +8,22 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from cartwheel.client.display import say
-from cartwheel.client.session import Session
-from cartwheel.cluster.folders import own_folder, scratch_folder
-from cartwheel.cluster.inputs import read_block, unseen_among
-from cartwheel.cluster.pythons import interpreter_for, interpreters, named_pythons
-from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.client.console.progress import say
+from cartwheel.client.rpc.master_client import Session
+from cartwheel.common.storage.input_access import read_block, unseen_among
+from cartwheel.common.storage.local_files import own_folder, scratch_folder
+from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.interpreters import interpreter_for, interpreters, named_pythons
 from cartwheel.model import wire
-from cartwheel.model.failures import CartwheelError, Crash, Failed, Failure, Refused
-from cartwheel.model.files import UPLOAD, Block
+from cartwheel.model.execution.failures import CartwheelError, Crash, Failed, Failure, Refused
+from cartwheel.model.execution.plan import Split, closure_file
+from cartwheel.model.execution.tasks import LocalAssignment, Shuffle, Slice, StageTask
+from cartwheel.model.job.environment import Interpreter, Software
+from cartwheel.model.job.inputs import UPLOAD, Block
+from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.plan import Split, closure_file
-from cartwheel.model.request import JobRequest
-from cartwheel.model.secrets import Secrets
-from cartwheel.model.software import Interpreter, Software
-from cartwheel.model.tasks import LocalAssignment, Shuffle, Slice, StageTask
-from cartwheel.worker.venvs import Venv, Venvs
+from cartwheel.model.redaction import Secrets
+from cartwheel.worker.environments.venvs import Venv, Venvs
 
 
 def replay(job: str, session: Session, *, debug: bool) -> None:
@@ -109,7 +109,14 @@ def _run(
 
     venv.link_side_files(local.scratch)
     ours, theirs = socket.socketpair()
-    command = [str(venv.python), "-P", "-s", "-m", "cartwheel.engine.replay", str(theirs.fileno())]
+    command = [
+        str(venv.python),
+        "-P",
+        "-s",
+        "-m",
+        "cartwheel.engine.task.replay_main",
+        str(theirs.fileno()),
+    ]
     env = {"TMPDIR": local.scratch, "TERM": os.environ.get("TERM", "dumb")} | venv.env
     with (
         ours,

@@ -10,11 +10,11 @@ from typing import Any
 
 import click
 
-from cartwheel.client.display import say
-from cartwheel.client.tables import show_status
-from cartwheel.cluster.addresses import CONSUL_PORT, Address, parse_address
-from cartwheel.commands import common
-from cartwheel.commands.common import exit_statuses
+from cartwheel.cli import options
+from cartwheel.cli.options import exit_statuses
+from cartwheel.client.console.progress import say
+from cartwheel.client.console.tables import show_status
+from cartwheel.common.net.addresses import CONSUL_PORT, Address, parse_address
 from cartwheel.model.limits import LIMITS
 
 _consul = click.option(
@@ -36,7 +36,7 @@ _metrics = click.option(
 @click.command()
 def init() -> None:
     """Create the cluster key, unless there is one."""
-    from cartwheel.cluster.tls import create_key, key_path
+    from cartwheel.common.net.tls import create_key, key_path
 
     with exit_statuses():
         verb = "Created" if create_key() else "Keeping"
@@ -99,11 +99,11 @@ def worker(
     drain: float,
 ) -> None:
     """Run a worker, in the foreground."""
-    from cartwheel.cluster import sizes
-    from cartwheel.cluster.folders import own_folder
-    from cartwheel.cluster.pythons import named_pythons
+    from cartwheel.common import sizes
+    from cartwheel.common.process import usable_cores
+    from cartwheel.common.storage.local_files import own_folder
+    from cartwheel.common.wheels.interpreters import named_pythons
     from cartwheel.daemons import run_worker
-    from cartwheel.lifetime import usable_cores
     from cartwheel.worker.service import WorkerSettings
 
     with exit_statuses():
@@ -125,7 +125,7 @@ def worker(
     multiple=True,
     help="Another name that browsers know it by.",
 )
-@common.cluster
+@options.cluster
 def ui(listen: str, hosts: tuple[str, ...], cluster: str | None) -> None:
     """Serve the web UI, in the foreground, and print its link."""
     from cartwheel.clusters import choose_cluster
@@ -138,7 +138,7 @@ def ui(listen: str, hosts: tuple[str, ...], cluster: str | None) -> None:
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@common.cluster
+@options.cluster
 def status(as_json: bool, cluster: str | None) -> None:
     """Show the workers, and how many jobs are under way."""
     from cartwheel.clusters import choose_cluster
@@ -160,8 +160,8 @@ def _serve(
 ) -> None:
     import asyncio
 
-    from cartwheel.cluster.consul import Consul
-    from cartwheel.cluster.logs import configure_logging
+    from cartwheel.common.discovery.consul import Consul
+    from cartwheel.common.log_setup import configure_logging
 
     configure_logging()
     with exit_statuses():

@@ -10,21 +10,21 @@ from contextlib import AbstractContextManager, closing
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from cartwheel.client.connection import Cluster, Connection
-from cartwheel.cluster.addresses import CONSUL_PORT, Address, parse_address
-from cartwheel.cluster.folders import dev_cluster_file, is_locked
-from cartwheel.master.tenure import local_masters
-from cartwheel.model.failures import CartwheelError, Refused
+from cartwheel.client.cluster import Cluster, Connection
+from cartwheel.common.net.addresses import CONSUL_PORT, Address, parse_address
+from cartwheel.common.storage.local_files import dev_cluster_file, is_locked
+from cartwheel.master.persistence.lease import local_masters
+from cartwheel.model.execution.failures import CartwheelError, Refused
 from cartwheel.model.limits import LIMITS
 
 if TYPE_CHECKING:
-    from cartwheel.client.session import Session
+    from cartwheel.client.rpc.master_client import Session
 
 # Imports are most of its start. They leave no garbage, and structlog would spend a quarter of the
 # time on rich, for colours that this process never shows.
 _EMBEDDED = (
     "import gc, sys; gc.disable(); sys.modules['rich'] = None; "
-    "from cartwheel.embedded import main; gc.freeze(); gc.enable(); main()"
+    "from cartwheel.clusters.local.server import main; gc.freeze(); gc.enable(); main()"
 )
 
 
@@ -33,7 +33,7 @@ def choose_cluster(name: str | None) -> Cluster:
     if name == "local":
         return LocalCluster()
     if name == "inline":
-        from cartwheel.inline import InlineCluster
+        from cartwheel.clusters.inline.cluster import InlineCluster
 
         return InlineCluster()
     if name.startswith("consul://"):
@@ -41,7 +41,7 @@ def choose_cluster(name: str | None) -> Cluster:
     if name.partition(":")[0] == "ray":
         if find_spec("ray") is None:
             raise Refused("this needs the ray extra. Run: pip install 'cartwheel[ray]'")
-        from cartwheel.on_ray.cluster import RayCluster
+        from cartwheel.clusters.ray.cluster import RayCluster
 
         return RayCluster(name)
     raise Refused(
@@ -66,8 +66,8 @@ class ConsulCluster(Cluster):
         return self.session()
 
     def session(self, job: str | None = None) -> AbstractContextManager["Session"]:
-        from cartwheel.client.finding import find_master
-        from cartwheel.client.session import Session
+        from cartwheel.client.rpc.finding import find_master
+        from cartwheel.client.rpc.master_client import Session
 
         address, key = find_master(self._consul)
         return closing(Session(address, key, lambda: find_master(self._consul)[0]))
@@ -90,7 +90,7 @@ class LocalCluster(Cluster):
         if not (address := local_masters().get(job) if job else None):
             self._started()
         # Imported here, while the child is importing much the same on another core.
-        from cartwheel.client.session import Session
+        from cartwheel.client.rpc.master_client import Session
 
         address = address or self._own_address()
         return closing(Session(address, None, self._next_address))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.queries import ClusterStatus
+from cartwheel.model.reporting.queries import ClusterStatus
 
 # Asked for beyond what the cluster has, at the least, so that its autoscaler sees demand
 _LEAST_REACH = 4

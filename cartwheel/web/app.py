@@ -9,18 +9,18 @@ from flask import Flask, render_template
 from waitress.server import create_server
 from werkzeug.exceptions import HTTPException
 
-from cartwheel.client import wording
-from cartwheel.client.connection import Cluster
-from cartwheel.client.display import printable
-from cartwheel.cluster.addresses import Address
-from cartwheel.cluster.consul_api import ConsulUnavailable
-from cartwheel.cluster.rpc import MasterUnreachable
-from cartwheel.model.failures import CartwheelError, Refused
+from cartwheel.client.cluster import Cluster
+from cartwheel.client.console import text
+from cartwheel.client.console.progress import printable
+from cartwheel.common.discovery.consul_api import ConsulUnavailable
+from cartwheel.common.net.addresses import Address
+from cartwheel.common.net.rpc import MasterUnreachable
+from cartwheel.model.execution.failures import CartwheelError, Refused
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.queries import JobSearch
+from cartwheel.model.reporting.queries import JobSearch
 from cartwheel.web import job_pages, launch_pages
-from cartwheel.web.launcher import Launcher
 from cartwheel.web.security import Gate
+from cartwheel.web.submitter import Launcher
 
 _THREADS = 16
 
@@ -37,10 +37,10 @@ def create_app(cluster: Cluster, host_names: Collection[str] = ()) -> tuple[Flas
         "lstrip_blocks": True,
     }
     app.jinja_env.filters |= {
-        "size": wording.size,
-        "short": wording.short,
-        "duration": wording.duration,
-        "moment": wording.moment,
+        "size": text.size,
+        "short": text.short,
+        "duration": text.duration,
+        "moment": text.moment,
         "number": "{:,}".format,
         "percent": "{:.0%}".format,
     }

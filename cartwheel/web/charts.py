@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cartwheel.model.history import Tried
-from cartwheel.model.queries import JobView
-from cartwheel.model.tasks import DRIVER_STAGE
+from cartwheel.model.execution.tasks import DRIVER_STAGE
+from cartwheel.model.reporting.history import Tried
+from cartwheel.model.reporting.queries import JobView
 
 NODE_WIDTH, NODE_HEIGHT = 168, 64
 _NODE_GAP_X, _NODE_GAP_Y = 44, 14

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 from zlib import crc32
 
-from cartwheel.cluster import remote
-from cartwheel.cluster.output.manifest import MANIFEST
+from cartwheel.common.commit.manifest import MANIFEST
+from cartwheel.common.storage import object_store
 from cartwheel.engine.compression import decompressing
-from cartwheel.model.failures import Refused
-from cartwheel.model.files import is_url
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.job.inputs import is_url
 from cartwheel.model.limits import LIMITS, KiB, MiB
-from cartwheel.model.queries import JobView
+from cartwheel.model.reporting.queries import JobView
 
 PREVIEW_ROWS = 20
 _PREVIEW_BYTES = 256 * KiB
@@ -64,7 +64,7 @@ class Result:
                 else _joined(destination.path, view.history.parts)
             )
             ends = {stretch.place: stretch.start + stretch.size for stretch in self._stretches}
-            if list(ends.values()) != remote.each(_size_of, ends):
+            if list(ends.values()) != object_store.each(_size_of, ends):
                 raise self._gone
             self.size = sum(ends.values())
             self._checked = list(self._first_stretches())
@@ -201,13 +201,13 @@ def _joined(place: str, parts: tuple[tuple[int, int], ...]) -> list[_Stretch]:
 
 def _size_of(place: str) -> int | None:
     if is_url(place):
-        return entry.size if (entry := remote.stat(place)) else None
+        return entry.size if (entry := object_store.stat(place)) else None
     return os.path.getsize(place)
 
 
 def _opened(place: str) -> IO[bytes]:
     if is_url(place):
-        return remote.open_for_reading(place)
+        return object_store.open_for_reading(place)
     if os.path.realpath(place) != place or not os.path.isfile(place):  # a job leaves no links
         raise FileNotFoundError(place)
     return open(place, "rb")

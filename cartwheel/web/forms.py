@@ -9,14 +9,14 @@ from pathlib import Path
 
 from werkzeug.datastructures import FileStorage, MultiDict
 
-from cartwheel.client.arguments import Options, check_encoding
-from cartwheel.client.destinations import without_file_scheme
-from cartwheel.client.display import printable
-from cartwheel.client.inputs import InputLister
-from cartwheel.model.failures import Refused
-from cartwheel.model.files import is_url
+from cartwheel.client.console.progress import printable
+from cartwheel.client.inputs.listing import InputLister
+from cartwheel.client.options import Options, check_encoding
+from cartwheel.client.outputs.destination import without_file_scheme
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.execution.plan import Description, Option
+from cartwheel.model.job.inputs import is_url
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.plan import Description, Option
 
 FORMATS = {"csv": "CSV", "tsv": "TSV", "jsonl": "JSON Lines", "parquet": "Parquet", "txt": "Text"}
 _NUMBERS: dict[str, tuple[Callable[[str], object], str]] = {

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from flask import Blueprint, Response, abort, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from cartwheel.client.connection import Cluster
-from cartwheel.model.failures import Refused
+from cartwheel.client.cluster import Cluster
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.job.request import JOB_ID
 from cartwheel.model.limits import KiB
-from cartwheel.model.queries import JobSearch, JobView
-from cartwheel.model.request import JOB_ID
+from cartwheel.model.reporting.queries import JobSearch, JobView
 from cartwheel.web import charts
-from cartwheel.web.launcher import Launcher, obstacle_to_running_again
-from cartwheel.web.results import Result
+from cartwheel.web.downloads import Result
+from cartwheel.web.submitter import Launcher, obstacle_to_running_again
 
 _JOBS_PER_PAGE = 50
 _LOG_BYTES_SHOWN = 32 * KiB

@@ -5,11 +5,11 @@ import shutil
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from cartwheel.client.connection import Cluster
-from cartwheel.model.failures import CartwheelError
+from cartwheel.client.cluster import Cluster
+from cartwheel.model.execution.failures import CartwheelError
 from cartwheel.model.limits import LIMITS
 from cartwheel.web.forms import FORMATS, Filled, choices_of, prefilled
-from cartwheel.web.launcher import Launcher
+from cartwheel.web.submitter import Launcher
 
 
 def blueprint(cluster: Cluster, launcher: Launcher) -> Blueprint:

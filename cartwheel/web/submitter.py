@@ -10,15 +10,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from cartwheel.client.arguments import Options
-from cartwheel.client.connection import Cluster
-from cartwheel.client.submission import Submission
-from cartwheel.cluster.folders import own_folder, private_folder
-from cartwheel.model.failures import CartwheelError, Refused
-from cartwheel.model.history import JobHistory, Published
+from cartwheel.client.cluster import Cluster
+from cartwheel.client.options import Options
+from cartwheel.client.submit import Submission
+from cartwheel.common.storage.local_files import own_folder, private_folder
+from cartwheel.model.execution.failures import CartwheelError, Refused
+from cartwheel.model.execution.plan import Description
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.plan import Description
-from cartwheel.model.secrets import HIDDEN
+from cartwheel.model.redaction import HIDDEN
+from cartwheel.model.reporting.history import JobHistory, Published
 
 
 class Launcher:

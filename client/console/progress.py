@@ -7,8 +7,8 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
-from cartwheel.client import wording
-from cartwheel.model.report import Progress, Report, StageProgress, Transfer
+from cartwheel.client.console import text
+from cartwheel.model.reporting.report import Progress, Report, StageProgress, Transfer
 
 if TYPE_CHECKING:
     import rich.progress
@@ -45,7 +45,7 @@ class PlainProgress:
     def show(self, progress: Progress | Transfer) -> None:
         if isinstance(progress, Transfer) and progress.verb == "uploading" and not self._is_told:
             self._is_told = True
-            say(f"  uploading {wording.size(progress.total)} of input that not every worker sees")
+            say(f"  uploading {text.size(progress.total)} of input that not every worker sees")
         if time.monotonic() < self._due:
             return None
         self._gap = min(2 * self._gap, _LONGEST_GAP_S)
@@ -114,7 +114,7 @@ def _most_telling(progress: Progress) -> tuple[StageProgress, ...]:
 
 
 def _amount(transfer: Transfer) -> str:
-    return f"{transfer.done / transfer.total:.0%} of {wording.size(transfer.total)}"
+    return f"{transfer.done / transfer.total:.0%} of {text.size(transfer.total)}"
 
 
 def _tasks(stage: StageProgress) -> str:
@@ -162,5 +162,5 @@ def show_summary(report: Report, skipped: tuple[str, ...]) -> None:
             if is_detached
             else f"{job} {report.status} in {report.duration:.2f} s"
         )
-        for label, text in rows:
-            say(f"  {label:8}{text}")
+        for label, value in rows:
+            say(f"  {label:8}{value}")

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from cartwheel.client import wording
-from cartwheel.client.display import printable
-from cartwheel.model.queries import ClusterStatus, JobLine
+from cartwheel.client.console import text
+from cartwheel.client.console.progress import printable
+from cartwheel.model.reporting.queries import ClusterStatus, JobLine
 
 
 def show_jobs(lines: Sequence[JobLine]) -> None:
@@ -13,7 +13,7 @@ def show_jobs(lines: Sequence[JobLine]) -> None:
         progress = (
             f" {line.progress.fraction:.0%}" if line.progress and line.progress.stages else ""
         )
-        times = wording.moment(line.submitted), wording.duration(line.duration)
+        times = text.moment(line.submitted), text.duration(line.duration)
         rows.append((line.job_id, line.status + progress, *times, line.name))
     _show(rows)
 
@@ -22,7 +22,7 @@ def show_status(cluster: str, status: ClusterStatus) -> None:
     print(f"{cluster}: {status.running_jobs:,} running, {status.queued_jobs:,} queued\n")
     rows = [("WORKER", "HEALTH", "BUSY", "DISK FREE", "PYTHONS", "ADDRESS")]
     for worker in status.workers:
-        load = f"{worker.busy_slots} of {worker.slots}", wording.size(worker.disk_free)
+        load = f"{worker.busy_slots} of {worker.slots}", text.size(worker.disk_free)
         rows.append((worker.name, worker.health, *load, ", ".join(worker.pythons), worker.address))
     _show(rows)
     for address, problem in status.problems.items():

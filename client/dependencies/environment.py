@@ -9,19 +9,19 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from cartwheel.client.built import contents_of, name_and_version
-from cartwheel.client.files import FileChooser
-from cartwheel.client.format_packages import packages_for, wheels_of
-from cartwheel.client.locks import read_toml
-from cartwheel.client.memo import Memo
-from cartwheel.client.plugins import BuiltPlugin
-from cartwheel.client.projects import build_project
-from cartwheel.client.resolve import refuse_misfit, resolve
-from cartwheel.cluster.pythons import interpreter_for, this_interpreter, wheel_fits
-from cartwheel.model.failures import Refused
-from cartwheel.model.request import Arguments
-from cartwheel.model.software import ANY_PLATFORM, Interpreter, Software, Wheel
-from cartwheel.model.tasks import ClusterInfo
+from cartwheel.client.dependencies.format_packages import packages_for, wheels_of
+from cartwheel.client.dependencies.lock_files import read_toml
+from cartwheel.client.dependencies.resolver import refuse_misfit, resolve
+from cartwheel.client.packaging.build_backend import build_project
+from cartwheel.client.packaging.build_cache import Memo
+from cartwheel.client.packaging.builder import BuiltPlugin
+from cartwheel.client.packaging.file_filter import FileChooser
+from cartwheel.client.packaging.wheel_reader import contents_of, name_and_version
+from cartwheel.common.wheels.interpreters import interpreter_for, this_interpreter, wheel_fits
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.execution.tasks import ClusterInfo
+from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, Software, Wheel
+from cartwheel.model.job.request import Arguments
 
 
 def as_it_is(plugin: BuiltPlugin, env: dict[str, str]) -> Software:

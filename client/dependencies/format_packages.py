@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from cartwheel.client.memo import Memo, Outcome, stamps
-from cartwheel.client.repack import repack, wheel_name
-from cartwheel.client.requirements import listed
-from cartwheel.client.resolve import resolve
-from cartwheel.cluster.pythons import wheel_fits
-from cartwheel.model.request import Arguments
-from cartwheel.model.software import Interpreter, Wheel
+from cartwheel.client.dependencies.repack import repack, wheel_name
+from cartwheel.client.dependencies.requirements import listed
+from cartwheel.client.dependencies.resolver import resolve
+from cartwheel.client.packaging.build_cache import Memo, Outcome, stamps
+from cartwheel.common.wheels.interpreters import wheel_fits
+from cartwheel.model.job.environment import Interpreter, Wheel
+from cartwheel.model.job.request import Arguments
 
 # In source, or in a pickle
 _USES_PARQUET = re.compile(

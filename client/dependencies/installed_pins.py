@@ -7,9 +7,9 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from cartwheel.client import requirements
-from cartwheel.client.indexes import local_path
-from cartwheel.client.locks import Pins
+from cartwheel.client.dependencies import requirements
+from cartwheel.client.dependencies.index_config import local_path
+from cartwheel.client.dependencies.lock_files import Pins
 
 
 def installed_versions(wanted: list[str]) -> Pins:

@@ -11,9 +11,16 @@ import tomli_w
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from cartwheel.client.indexes import local_path, names_default
-from cartwheel.client.locks import LOCK_NAMES, Pins, pins_in, read_toml, setting, sha256s_in
-from cartwheel.model.failures import Refused
+from cartwheel.client.dependencies.index_config import local_path, names_default
+from cartwheel.client.dependencies.lock_files import (
+    LOCK_NAMES,
+    Pins,
+    pins_in,
+    read_toml,
+    setting,
+    sha256s_in,
+)
+from cartwheel.model.execution.failures import Refused
 
 _HEADER = re.compile(r"(?m)^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$")
 _HEADER_BEGINS = re.compile(r"(?mi)^#\s*///\s*script")

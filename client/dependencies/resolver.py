@@ -11,18 +11,23 @@ from typing import Any
 import tomli_w
 from packaging.utils import canonicalize_name
 
-from cartwheel.client.built import shelve_copy
-from cartwheel.client.display import say
-from cartwheel.client.indexes import indexes_for, local_path
-from cartwheel.client.locks import read_toml, sha256s_in
-from cartwheel.client.memo import Memo, Outcome, stamps
-from cartwheel.client.repack import repack
-from cartwheel.client.requirements import Declared
-from cartwheel.client.uv_tool import run_uv
-from cartwheel.cluster.folders import digest_of
-from cartwheel.cluster.pythons import interpreters, named_pythons, this_interpreter, wheel_fits
-from cartwheel.model.failures import Refused
-from cartwheel.model.software import Interpreter, Wheel
+from cartwheel.client.console.progress import say
+from cartwheel.client.dependencies.index_config import indexes_for, local_path
+from cartwheel.client.dependencies.lock_files import read_toml, sha256s_in
+from cartwheel.client.dependencies.repack import repack
+from cartwheel.client.dependencies.requirements import Declared
+from cartwheel.client.dependencies.uv import run_uv
+from cartwheel.client.packaging.build_cache import Memo, Outcome, stamps
+from cartwheel.client.packaging.wheel_reader import shelve_copy
+from cartwheel.common.storage.local_files import digest_of
+from cartwheel.common.wheels.interpreters import (
+    interpreters,
+    named_pythons,
+    this_interpreter,
+    wheel_fits,
+)
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.job.environment import Interpreter, Wheel
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from cartwheel.client.indexes import Indexes
-from cartwheel.model.failures import Refused
+from cartwheel.client.dependencies.index_config import Indexes
+from cartwheel.model.execution.failures import Refused
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.secrets import Secrets
+from cartwheel.model.redaction import Secrets
 
 
 def run_uv(

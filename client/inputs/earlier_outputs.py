@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from cartwheel.client.bookkeeping import folders_above, is_skipped
-from cartwheel.cluster import remote
-from cartwheel.cluster.output.manifest import MANIFEST, PART_OF_A_JOB, Contents, contents_of
-from cartwheel.model.failures import Refused
-from cartwheel.model.files import InputFile, is_url
+from cartwheel.client.inputs.bookkeeping import folders_above, is_skipped
+from cartwheel.common.commit.manifest import MANIFEST, PART_OF_A_JOB, Contents, contents_of
+from cartwheel.common.storage import object_store
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.job.inputs import InputFile, is_url
 
 _PART = re.compile(r"part-\d+\b.*")
 
@@ -56,7 +56,7 @@ class EarlierOutputs:
     def _deciding(self, folders: list[str]) -> dict[str, Contents]:
         """The manifest above named outputs decides, except where another job has written since."""
         outputs: dict[str, Contents] = {}
-        for folder, own in zip(folders, remote.each(self._contents_of, folders), strict=True):
+        for folder, own in zip(folders, object_store.each(self._contents_of, folders), strict=True):
             above = _output_above(folder, outputs)
             if own and (above is None or _is_newer(own, outputs[above], folder)):
                 outputs[folder] = own
@@ -89,7 +89,7 @@ class EarlierOutputs:
         if folder not in self._contents:
             path, data = os.path.join(folder, MANIFEST), b""
             with suppress(FileNotFoundError, IsADirectoryError):
-                data = remote.read(path) if is_url(path) else Path(path).read_bytes()
+                data = object_store.read(path) if is_url(path) else Path(path).read_bytes()
             try:
                 self._contents[folder] = contents_of(data)
             except ValueError as error:

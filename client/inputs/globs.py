@@ -4,8 +4,8 @@ import functools
 import re
 from collections.abc import Callable
 
-from cartwheel.client.bookkeeping import folders_above
-from cartwheel.cluster import remote
+from cartwheel.client.inputs.bookkeeping import folders_above
+from cartwheel.common.storage import object_store
 
 
 def has_magic(text: str) -> bool:
@@ -15,12 +15,12 @@ def has_magic(text: str) -> bool:
 @functools.lru_cache
 def selects(pattern: str) -> Callable[[str], bool]:
     """A folder that matches stands for all that is in it."""
-    matches = remote.matcher(pattern).match
+    matches = object_store.matcher(pattern).match
     return lambda path: any(matches(one) for one in (path, *folders_above(path)) if one)
 
 
 def leads_into(pattern: str) -> Callable[[str], bool]:
     """Whether it may select something in a folder."""
     is_selected = selects(pattern)
-    beginnings = [remote.matcher(beginning) for beginning in folders_above(pattern)]
+    beginnings = [object_store.matcher(beginning) for beginning in folders_above(pattern)]
     return lambda folder: is_selected(folder) or any(one.match(folder) for one in beginnings)

@@ -12,24 +12,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from cartwheel.client.bookkeeping import is_bookkeeping
-from cartwheel.client.destinations import without_file_scheme
-from cartwheel.client.display import say
-from cartwheel.client.earlier_outputs import EarlierOutputs
-from cartwheel.client.local_inputs import (
+from cartwheel.client.console.progress import say
+from cartwheel.client.inputs.bookkeeping import is_bookkeeping
+from cartwheel.client.inputs.earlier_outputs import EarlierOutputs
+from cartwheel.client.inputs.globs import has_magic
+from cartwheel.client.inputs.local_listing import (
     Found,
     in_folder,
     is_covered,
     matching,
     refuse_local_tables,
 )
-from cartwheel.client.patterns import has_magic
-from cartwheel.client.remote_inputs import files_at
-from cartwheel.cluster.inputs import this_machine
-from cartwheel.cluster.output.manifest import MANIFEST
-from cartwheel.cluster.remote import reason
-from cartwheel.model.failures import Refused
-from cartwheel.model.files import (
+from cartwheel.client.inputs.remote_listing import files_at
+from cartwheel.client.outputs.destination import without_file_scheme
+from cartwheel.common.commit.manifest import MANIFEST
+from cartwheel.common.storage.input_access import this_machine
+from cartwheel.common.storage.object_store import reason
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.job.inputs import (
     COMPRESSIONS,
     InputFile,
     LocalFiles,
@@ -39,7 +39,7 @@ from cartwheel.model.files import (
     version_of,
 )
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.secrets import Secrets
+from cartwheel.model.redaction import Secrets
 
 
 class InputLister:
@@ -146,13 +146,13 @@ class InputLister:
 
     def _on_the_web(self, url: str) -> InputFile:
         """If its server gives no ranges, it is a stream like any other."""
-        from cartwheel.cluster import web
+        from cartwheel.common.storage import http
 
-        if entry := web.stat(url):
+        if entry := http.stat(url):
             return InputFile(url, url, *entry)
         say(f"Downloading {Secrets.hide_in_urls(url)}, which its server gives only whole")
         decoded = suffix_of(url) not in COMPRESSIONS
-        return self._copy(url, lambda copy: web.download(url, copy, decoded=decoded))
+        return self._copy(url, lambda copy: http.download(url, copy, decoded=decoded))
 
     def _checked(self, found: Found) -> list[InputFile]:
         self.skipped += found.skipped

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cartwheel.client.bookkeeping import (
+from cartwheel.client.inputs.bookkeeping import (
     DELTA_LOG,
     folders_above,
     folders_between,
@@ -17,8 +17,8 @@ from cartwheel.client.bookkeeping import (
     possible_tables_above,
     refuse_tables,
 )
-from cartwheel.client.patterns import has_magic, selects
-from cartwheel.cluster.output.manifest import MANIFEST
+from cartwheel.client.inputs.globs import has_magic, selects
+from cartwheel.common.commit.manifest import MANIFEST
 
 
 @dataclass

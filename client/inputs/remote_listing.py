@@ -5,26 +5,26 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
-from cartwheel.client.bookkeeping import (
+from cartwheel.client.inputs.bookkeeping import (
     folders_between,
     is_skipped,
     possible_tables_above,
     refuse_tables,
 )
-from cartwheel.client.earlier_outputs import EarlierOutputs
-from cartwheel.client.patterns import has_magic, leads_into, selects
-from cartwheel.cluster import remote
-from cartwheel.cluster.output.manifest import MANIFEST
-from cartwheel.model.failures import Refused
-from cartwheel.model.files import InputFile
+from cartwheel.client.inputs.earlier_outputs import EarlierOutputs
+from cartwheel.client.inputs.globs import has_magic, leads_into, selects
+from cartwheel.common.commit.manifest import MANIFEST
+from cartwheel.common.storage import object_store
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.job.inputs import InputFile
 
 
 def files_at(url: str, outputs: EarlierOutputs, skipped: list[str]) -> list[InputFile]:
     """As on a disk, a name that exists is never a pattern."""
-    entry = None if url.endswith("/") else remote.stat(url)
+    entry = None if url.endswith("/") else object_store.stat(url)
     top, pattern = url.rstrip("/"), "**"
     # Some tools mark a folder by an empty object of its name.
-    found = {} if entry and entry.size else remote.files_under(top)
+    found = {} if entry and entry.size else object_store.files_under(top)
     if entry and not found:
         return [outputs.checked_alone(InputFile(url, url, *entry))]
     if not found and has_magic(top):
@@ -55,12 +55,12 @@ def files_at(url: str, outputs: EarlierOutputs, skipped: list[str]) -> list[Inpu
     return files
 
 
-def _split_pattern(url: str) -> tuple[str, str, dict[str, remote.Entry]]:
+def _split_pattern(url: str) -> tuple[str, str, dict[str, object_store.Entry]]:
     """The deepest folder on its way that exists, the rest of it, and that folder's files."""
     folder = url
     while "/" in folder.partition("://")[2]:
         folder = folder.rpartition("/")[0]
-        if (found := remote.files_under(folder)) or not has_magic(folder):
+        if (found := object_store.files_under(folder)) or not has_magic(folder):
             return folder, url[len(folder) + 1 :], found
     return folder, "", {}
 
@@ -78,5 +78,5 @@ def _by_folder(top: str, names: Iterable[str]) -> dict[str, list[str]]:
 
 def _names_at(url: str) -> list[str] | None:
     with suppress(PermissionError):  # the user may be allowed only the folder that they named
-        return list(remote.files_under(url)) or None
+        return list(object_store.files_under(url)) or None
     return None

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from cartwheel.model.failures import Refused
-from cartwheel.model.files import InputFile, Sight, version_of
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.job.inputs import InputFile, Sight, version_of
+from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.report import Transfer
-from cartwheel.model.request import JobRequest
+from cartwheel.model.reporting.report import Transfer
 
 
 def with_upload(request: JobRequest, sight: Sight) -> JobRequest:

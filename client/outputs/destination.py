@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from cartwheel.model.failures import Refused
-from cartwheel.model.files import (
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.job.inputs import (
     COMPRESSIONS,
     STAGING_PREFIX,
     Compression,
@@ -15,7 +15,7 @@ from cartwheel.model.files import (
     is_url,
     is_web,
 )
-from cartwheel.model.request import Format
+from cartwheel.model.job.request import Format
 
 STDOUT = "-"
 

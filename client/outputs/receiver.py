@@ -10,18 +10,18 @@ from fcntl import LOCK_EX, LOCK_NB, flock
 from pathlib import Path
 from typing import Self
 
-from cartwheel.client.connection import Interrupted
-from cartwheel.client.results import Spool
-from cartwheel.cluster.folders import own_folder, private_folder
-from cartwheel.cluster.output import publication_of
-from cartwheel.cluster.output.publication import ReadPart, verified
+from cartwheel.client.cluster import Interrupted
+from cartwheel.client.summary import Spool
+from cartwheel.common.commit import publication_of
+from cartwheel.common.commit.committer import ReadPart, verified
+from cartwheel.common.storage.local_files import own_folder, private_folder
 from cartwheel.model import wire
-from cartwheel.model.delivery import Delivery, Part, Receipt
-from cartwheel.model.failures import Failed, Refused
-from cartwheel.model.files import Destination
-from cartwheel.model.report import Report, Transfer
-from cartwheel.model.request import JobRequest
-from cartwheel.model.secrets import Secrets
+from cartwheel.model.execution.commit import Delivery, Part, Receipt
+from cartwheel.model.execution.failures import Failed, Refused
+from cartwheel.model.job.inputs import Destination
+from cartwheel.model.job.request import JobRequest
+from cartwheel.model.redaction import Secrets
+from cartwheel.model.reporting.report import Report, Transfer
 
 
 class _Stopped(Exception):

@@ -9,17 +9,17 @@ import shutil
 import sys
 from pathlib import Path
 
-from cartwheel.client.build import check_size
-from cartwheel.client.built import contents_of
-from cartwheel.client.display import say
-from cartwheel.client.files import FileChooser
-from cartwheel.client.indexes import indexes_for
-from cartwheel.client.memo import Memo, Outcome
-from cartwheel.client.sources import Files
-from cartwheel.client.uv_tool import run_uv
-from cartwheel.cluster.folders import digest_of, stamp_of
+from cartwheel.client.console.progress import say
+from cartwheel.client.dependencies.index_config import indexes_for
+from cartwheel.client.dependencies.uv import run_uv
+from cartwheel.client.packaging.build_cache import Memo, Outcome
+from cartwheel.client.packaging.file_filter import FileChooser
+from cartwheel.client.packaging.source_files import Files
+from cartwheel.client.packaging.wheel_reader import contents_of
+from cartwheel.client.packaging.wheel_writer import check_size
+from cartwheel.common.storage.local_files import digest_of, stamp_of
+from cartwheel.model.job.environment import Wheel
 from cartwheel.model.limits import MiB
-from cartwheel.model.software import Wheel
 
 # Larger files are often data that the backend will not take, so they are linked and not read.
 _LARGEST_COPIED_BYTES = MiB

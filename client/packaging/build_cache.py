@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from cartwheel.cluster.folders import private_folder, stamp_of, write_whole
-from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.common.storage.local_files import private_folder, stamp_of, write_whole
+from cartwheel.common.wheels.cache import WheelShelf
 from cartwheel.model import wire
+from cartwheel.model.job.environment import Wheel
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.software import Wheel
 
 
 @wire.message

@@ -9,18 +9,19 @@ from pathlib import Path
 from types import ModuleType
 from typing import Protocol
 
-from cartwheel.client import built, requirements, sources
-from cartwheel.client.build import build_wheel, check_size
-from cartwheel.client.files import FileChooser
-from cartwheel.client.locks import read_toml, setting
-from cartwheel.client.memo import Memo
-from cartwheel.client.projects import build_project
-from cartwheel.client.repack import repack
-from cartwheel.client.requirements import Declared
-from cartwheel.client.sources import Files
-from cartwheel.client.syntax import check_syntax
-from cartwheel.model.failures import Refused
-from cartwheel.model.software import Plugin, Wheel
+from cartwheel.client.dependencies import requirements
+from cartwheel.client.dependencies.lock_files import read_toml, setting
+from cartwheel.client.dependencies.repack import repack
+from cartwheel.client.dependencies.requirements import Declared
+from cartwheel.client.packaging import source_files, wheel_reader
+from cartwheel.client.packaging.build_backend import build_project
+from cartwheel.client.packaging.build_cache import Memo
+from cartwheel.client.packaging.file_filter import FileChooser
+from cartwheel.client.packaging.source_files import Files
+from cartwheel.client.packaging.static_analysis import check_syntax
+from cartwheel.client.packaging.wheel_writer import build_wheel, check_size
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.job.environment import Plugin, Wheel
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class PluginBuilder:
     def from_files(
         self, name: str, files: Files, module: str | None, declared: Declared
     ) -> BuiltPlugin:
-        sources.refuse_hiding_the_standard_library(files)
+        source_files.refuse_hiding_the_standard_library(files)
         with self._memo.shelf.drafts() as drafts:
             wheel = self._memo.shelf.add(build_wheel(name, files, drafts))
         return self._described(name, wheel, module, files, declared)
@@ -108,7 +109,10 @@ class PluginBuilder:
             location, _, module = given.rpartition(":")
             path = Path(location).expanduser()
         if path.name == "__init__.py" and path.is_file():
-            path, module = path.parent, module or sources.module_name(path.resolve().parent.name)
+            path, module = (
+                path.parent,
+                module or source_files.module_name(path.resolve().parent.name),
+            )
         if path.is_dir():
             return self._folder(path.resolve(), module)
         if not path.exists():
@@ -125,23 +129,25 @@ class PluginBuilder:
         return self._script(path)
 
     def _script(self, path: Path) -> BuiltPlugin:
-        module, declared = sources.module_name(path.stem), requirements.of_script(path)
+        module, declared = source_files.module_name(path.stem), requirements.of_script(path)
         if not declared.requires_python:  # otherwise its syntax may be too new for this Python
             check_syntax(path)
         own = {f"{module}.py": path.resolve()}
-        files = sources.with_siblings(own, path.resolve().parent, self.chooser)
+        files = source_files.with_siblings(own, path.resolve().parent, self.chooser)
         return self.from_files(path.stem, files, module, declared)
 
     def _folder(self, folder: Path, module: str | None) -> BuiltPlugin:
         if _is_project(folder, module):
             wheel = build_project(folder, self.chooser, self._memo)
-            contents = built.contents_of(self._memo.shelf.path(wheel))
+            contents = wheel_reader.contents_of(self._memo.shelf.path(wheel))
             declared = requirements.of_folder(
-                folder, built=(contents.requires, contents.requires_python)
+                folder, wheel_reader=(contents.requires, contents.requires_python)
             )
             return self._described(folder.name, wheel, module, None, declared)
-        package = sources.module_name(folder.name) if (folder / "__init__.py").is_file() else None
-        files = sources.folder_files(folder, package, self.chooser)
+        package = (
+            source_files.module_name(folder.name) if (folder / "__init__.py").is_file() else None
+        )
+        files = source_files.folder_files(folder, package, self.chooser)
         declared = requirements.of_folder(folder)
         plugin = self.from_files(folder.name, files, module, declared)
         job_file = files.get(f"{(path := plugin.plugin.module.replace('.', '/'))}.py")
@@ -152,13 +158,15 @@ class PluginBuilder:
         return plugin
 
     def _wheel(self, path: Path, module: str | None) -> BuiltPlugin:
-        contents = built.contents_of(path)
+        contents = wheel_reader.contents_of(path)
         check_size(contents.sizes)
-        wheel = built.shelve_copy(path, self._memo.shelf)
+        wheel = wheel_reader.shelve_copy(path, self._memo.shelf)
         declared = requirements.listed(
             contents.requires, Path.cwd(), requires_python=contents.requires_python
         )
-        return self._described(built.name_and_version(wheel)[0], wheel, module, None, declared)
+        return self._described(
+            wheel_reader.name_and_version(wheel)[0], wheel, module, None, declared
+        )
 
     def _module(self, module: ModuleType) -> BuiltPlugin:
         """What ships is its files as they are now, and not the object."""
@@ -167,7 +175,7 @@ class PluginBuilder:
         if not module.__package__ or module.__spec__ is None:
             return self._script(Path(str(module.__file__)))
         name, top = module.__spec__.name, module.__package__.partition(".")[0]
-        files = sources.with_siblings({}, root, self.chooser, also=[name])
+        files = source_files.with_siblings({}, root, self.chooser, also=[name])
         declared = requirements.of_folder(root / top)
         if declared.source is None:
             declared = requirements.of_folder(root.parent if root.name == "src" else root)
@@ -192,11 +200,13 @@ class PluginBuilder:
     ) -> BuiltPlugin:
         path = self._memo.shelf.path(wheel)
         code = [
-            member for member in built.contents_of(path).sizes if member.endswith((".py", ".so"))
+            member
+            for member in wheel_reader.contents_of(path).sizes
+            if member.endswith((".py", ".so"))
         ]
-        packages = tuple(sorted({sources.top_name(member) for member in code}))
+        packages = tuple(sorted({source_files.top_name(member) for member in code}))
         sources_only = [member for member in code if member.endswith(".py")]
-        jobs = tuple(map(_dotted, built.modules_with_jobs(path, sources_only)))
+        jobs = tuple(map(_dotted, wheel_reader.modules_with_jobs(path, sources_only)))
         module = _named_module(module, code) if module else _default_module(name, jobs, code)
         return BuiltPlugin(
             Plugin(module, packages, declared.declaring), wheel, origins, declared, jobs

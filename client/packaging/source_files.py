@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from cartwheel.client.files import FileChooser
-from cartwheel.client.syntax import imported_names
-from cartwheel.model.failures import Refused
+from cartwheel.client.packaging.file_filter import FileChooser
+from cartwheel.client.packaging.static_analysis import imported_names
+from cartwheel.model.execution.failures import Refused
 
 # Each path in the wheel, and the file that goes there
 Files = dict[str, Path]

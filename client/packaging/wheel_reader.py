@@ -13,12 +13,12 @@ from typing import Any
 from packaging.utils import parse_wheel_filename
 from wheel.wheelfile import WheelError, WheelFile
 
-from cartwheel.client.syntax import defines_job
-from cartwheel.cluster.folders import digest_of
-from cartwheel.cluster.wheels import WheelShelf
-from cartwheel.model.failures import Refused
+from cartwheel.client.packaging.static_analysis import defines_job
+from cartwheel.common.storage.local_files import digest_of
+from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.job.environment import Wheel
 from cartwheel.model.limits import MiB
-from cartwheel.model.software import Wheel
 
 _DAMAGE = (WheelError, zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, RuntimeError)
 

@@ -9,8 +9,8 @@ from zipfile import ZIP_DEFLATED, ZipInfo
 
 from wheel.wheelfile import WheelFile
 
-from cartwheel.client.sources import Files
-from cartwheel.model.failures import Refused
+from cartwheel.client.packaging.source_files import Files
+from cartwheel.model.execution.failures import Refused
 from cartwheel.model.limits import LIMITS, MiB
 
 _WHEEL = "Wheel-Version: 1.0\nGenerator: cartwheel\nRoot-Is-Purelib: true\nTag: py3-none-any\n"

@@ -3,10 +3,10 @@
 import time
 from contextlib import suppress
 
-from cartwheel.cluster.addresses import Address
-from cartwheel.cluster.consul import Consul
-from cartwheel.cluster.tls import ClusterKey, load_key
-from cartwheel.model.failures import Refused
+from cartwheel.common.discovery.consul import Consul
+from cartwheel.common.net.addresses import Address
+from cartwheel.common.net.tls import ClusterKey, load_key
+from cartwheel.model.execution.failures import Refused
 from cartwheel.model.limits import LIMITS
 
 

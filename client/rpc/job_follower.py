@@ -10,16 +10,16 @@ from typing import Any
 
 import grpc
 
-from cartwheel.client.connection import Interrupted, Listener, MasterLost
-from cartwheel.client.receiving import Receiver
-from cartwheel.cluster import rpc
+from cartwheel.client.cluster import Interrupted, Listener, MasterLost
+from cartwheel.client.outputs.receiver import Receiver
+from cartwheel.common.net import rpc
 from cartwheel.model.clock import AwakeClock
-from cartwheel.model.delivery import Delivery, Part, Receipt, Unrecorded
-from cartwheel.model.failures import CartwheelError, Refused
+from cartwheel.model.execution.commit import Delivery, Part, Receipt, Unrecorded
+from cartwheel.model.execution.failures import CartwheelError, Refused
+from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.queries import Following
-from cartwheel.model.report import Accepted, Progress, Report
-from cartwheel.model.request import JobRequest
+from cartwheel.model.reporting.queries import Following
+from cartwheel.model.reporting.report import Accepted, Progress, Report
 from cartwheel.proto.master_pb2 import JobName
 from cartwheel.proto.master_pb2_grpc import MasterStub
 

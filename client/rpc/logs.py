@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from cartwheel.client.session import Session
-from cartwheel.cluster.rpc import MasterUnreachable
+from cartwheel.client.rpc.master_client import Session
+from cartwheel.common.net.rpc import MasterUnreachable
 from cartwheel.model.clock import AwakeClock
-from cartwheel.model.failures import Refused
+from cartwheel.model.execution.failures import Refused
 from cartwheel.model.limits import LIMITS
 
 

@@ -8,22 +8,25 @@ from typing import Any
 
 import grpc
 
-from cartwheel.client.connection import Listener, PreparedJob
-from cartwheel.client.following import Follower
-from cartwheel.client.receiving import Receiver
-from cartwheel.client.results import Spool
-from cartwheel.client.uploading import upload_chunks, with_upload
-from cartwheel.cluster import rpc
-from cartwheel.cluster.tls import ClusterKey
-from cartwheel.cluster.wheel_service import chunks_of, names_of, wheel_named
-from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.client.cluster import Listener, PreparedJob
+from cartwheel.client.inputs.upload import upload_chunks, with_upload
+from cartwheel.client.outputs.receiver import Receiver
+from cartwheel.client.rpc.job_follower import Follower
+from cartwheel.client.summary import Spool
+from cartwheel.common.net import rpc
+from cartwheel.common.net.tls import ClusterKey
+from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.service import chunks_of, names_of, wheel_named
 from cartwheel.model import wire
-from cartwheel.model.delivery import Receipt
-from cartwheel.model.failures import Refused
-from cartwheel.model.files import LocalFiles, Sight
-from cartwheel.model.history import Published
+from cartwheel.model.execution.commit import Receipt
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.execution.tasks import ClusterInfo, KeyRange, RunRef, Shuffle
+from cartwheel.model.job.environment import Wheel
+from cartwheel.model.job.inputs import LocalFiles, Sight
+from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.queries import (
+from cartwheel.model.reporting.history import Published
+from cartwheel.model.reporting.queries import (
     ClusterStatus,
     FailedTask,
     Following,
@@ -33,10 +36,7 @@ from cartwheel.model.queries import (
     JobView,
     Plugins,
 )
-from cartwheel.model.report import Report
-from cartwheel.model.request import JobRequest
-from cartwheel.model.software import Wheel
-from cartwheel.model.tasks import ClusterInfo, KeyRange, RunRef, Shuffle
+from cartwheel.model.reporting.report import Report
 from cartwheel.proto.common_pb2 import Empty
 from cartwheel.proto.common_pb2_grpc import WheelsStub
 from cartwheel.proto.master_pb2 import Chunk, ClosureName, Greeting, JobName, PluginName, Span

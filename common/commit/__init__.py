@@ -7,10 +7,10 @@ workers could not put there. Every step may be repeated, so a publisher that is 
 followed by another. Those of different jobs take turns.
 """
 
-from cartwheel.cluster.output.disk import DiskPublication, DiskStaging
-from cartwheel.cluster.output.objects import ObjectPublication, ObjectStaging
-from cartwheel.cluster.output.publication import Publication, Staging
-from cartwheel.model.files import Destination, is_url
+from cartwheel.common.commit.committer import Publication, Staging
+from cartwheel.common.commit.disk import DiskPublication, DiskStaging
+from cartwheel.common.commit.object_store import ObjectPublication, ObjectStaging
+from cartwheel.model.job.inputs import Destination, is_url
 
 
 def staging_at(place: str) -> Staging:

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import BinaryIO, Protocol
 from zlib import crc32
 
-from cartwheel.cluster.output.contents import outputs_among
-from cartwheel.cluster.remote import reason
-from cartwheel.model.delivery import Delivery, Part
-from cartwheel.model.failures import Failed, Failure, JobError, Refused, RunsLost
-from cartwheel.model.files import STAGING_PREFIX, Destination, InputFile
-from cartwheel.model.request import objection_to_replacing
+from cartwheel.common.commit.existing_output import outputs_among
+from cartwheel.common.storage.object_store import reason
+from cartwheel.model.execution.commit import Delivery, Part
+from cartwheel.model.execution.failures import Failed, Failure, JobError, Refused, RunsLost
+from cartwheel.model.job.inputs import STAGING_PREFIX, Destination, InputFile
+from cartwheel.model.job.request import objection_to_replacing
 
 # Gives a part from the worker that holds it, or raises Failed.
 ReadPart = Callable[[Part], Iterable[bytes]]

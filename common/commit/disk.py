@@ -20,16 +20,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from cartwheel.cluster.folders import sync
-from cartwheel.cluster.output.contents import listed_among, outputs_among
-from cartwheel.cluster.output.manifest import MANIFEST, lay_out
-from cartwheel.cluster.output.publication import DRAFT, WITHDRAWN, Publication
-from cartwheel.cluster.output.turns import Ticket, turn_folder, wait_for_turn
-from cartwheel.model.delivery import Delivery, Part
-from cartwheel.model.failures import Refused
-from cartwheel.model.files import STAGING_PREFIX, Destination, InputFile, is_url
+from cartwheel.common.commit.committer import DRAFT, WITHDRAWN, Publication
+from cartwheel.common.commit.existing_output import listed_among, outputs_among
+from cartwheel.common.commit.manifest import MANIFEST, lay_out
+from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
+from cartwheel.common.storage.local_files import sync
+from cartwheel.model.execution.commit import Delivery, Part
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.job.inputs import STAGING_PREFIX, Destination, InputFile, is_url
+from cartwheel.model.job.request import objection_to_replacing
 from cartwheel.model.limits import LIMITS, MiB
-from cartwheel.model.request import objection_to_replacing
 
 _GATE, _NEW, _OLD, _OFFER = "gate", "gate/new", "gate/old", "gate/turn"
 _UNUSED, _REPLACED = "unused", "replaced"

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from cartwheel.cluster.output.manifest import MANIFEST, read_manifest
+from cartwheel.common.commit.manifest import MANIFEST, read_manifest
 
 
 def listed_among(names: Iterable[str], read: Callable[[str], bytes]) -> set[str]:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from cartwheel.model.delivery import Delivery, Part
-from cartwheel.model.request import JOB_ID
+from cartwheel.model.execution.commit import Delivery, Part
+from cartwheel.model.job.request import JOB_ID
 
 MANIFEST = "_SUCCESS"
 MANIFEST_VERSION = 1

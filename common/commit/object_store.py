@@ -11,14 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from cartwheel.cluster import remote
-from cartwheel.cluster.output.contents import listed_among
-from cartwheel.cluster.output.manifest import MANIFEST, PART_OF_A_JOB, lay_out, read_manifest
-from cartwheel.cluster.output.publication import DRAFT, WITHDRAWN, Publication
-from cartwheel.cluster.output.turns import Ticket, turn_folder, wait_for_turn
+from cartwheel.common.commit.committer import DRAFT, WITHDRAWN, Publication
+from cartwheel.common.commit.existing_output import listed_among
+from cartwheel.common.commit.manifest import MANIFEST, PART_OF_A_JOB, lay_out, read_manifest
+from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
+from cartwheel.common.storage import object_store
 from cartwheel.model import wire
-from cartwheel.model.delivery import Delivery, Part
-from cartwheel.model.files import STAGING_PREFIX, Destination, InputFile
+from cartwheel.model.execution.commit import Delivery, Part
+from cartwheel.model.job.inputs import STAGING_PREFIX, Destination, InputFile
 from cartwheel.model.limits import LIMITS, MiB
 
 # In the staging folder. The notes have their own, which is quick to list.
@@ -47,39 +47,39 @@ class ObjectStaging:
         self.url = place
 
     def make(self) -> None:
-        remote.write(f"{self.url}/{_CLAIM}", b"")
-        remote.remove(f"{self.url}/{WITHDRAWN}")  # for a resume
+        object_store.write(f"{self.url}/{_CLAIM}", b"")
+        object_store.remove(f"{self.url}/{WITHDRAWN}")  # for a resume
 
     def is_reachable(self) -> bool:
         with suppress(OSError):
-            return remote.stat(f"{self.url}/{_CLAIM}") is not None
+            return object_store.stat(f"{self.url}/{_CLAIM}") is not None
         return False
 
     def add(self, file: Path) -> None:
         with self.adding(file.name) as url:
-            remote.upload(file, url)
+            object_store.upload(file, url)
 
     def sizes(self) -> dict[str, int]:
-        return {name: entry.size for name, entry in remote.files_under(self.url).items()}
+        return {name: entry.size for name, entry in object_store.files_under(self.url).items()}
 
     @contextmanager
     def receiving(self, name: str) -> Iterator[BinaryIO]:
-        with self.adding(name) as url, remote.writing(url) as file:
+        with self.adding(name) as url, object_store.writing(url) as file:
             yield file
 
     @contextmanager
     def adding(self, name: str) -> Iterator[str]:
         """What is written at that URL goes again, if the job has ended meanwhile."""
         yield (url := f"{self.url}/{name}")
-        if remote.stat(f"{self.url}/{_CLAIM}") is None:
-            remote.remove(url)
+        if object_store.stat(f"{self.url}/{_CLAIM}") is None:
+            object_store.remove(url)
 
     def write(self, name: str, data: bytes) -> None:
         with self.adding(name) as url:
-            remote.write(url, data)
+            object_store.write(url, data)
 
     def has(self, name: str) -> bool:
-        return remote.stat(f"{self.url}/{name}") is not None
+        return object_store.stat(f"{self.url}/{name}") is not None
 
 
 class ObjectPublication(Publication):
@@ -98,12 +98,12 @@ class ObjectPublication(Publication):
 
     def _has_landed(self, intent: Intent) -> bool:
         """Known for as long as it has the turn. Whoever ends that leaves a note."""
-        found = remote.stat(self._target(intent)) if intent.ticket else None
+        found = object_store.stat(self._target(intent)) if intent.ticket else None
         if not found or found.size != intent.size or found.version == intent.replaced_version:
             return False
         if intent.manifests and self._manifest()[0] != self._job:
             return False
-        return remote.stat(f"{self._turn}/{intent.ticket}") is not None
+        return object_store.stat(f"{self._turn}/{intent.ticket}") is not None
 
     def _target(self, intent: Intent) -> str:
         return f"{self._url}/{MANIFEST}" if intent.manifests else self._url
@@ -112,7 +112,7 @@ class ObjectPublication(Publication):
         return self._notes(DRAFT)
 
     def _notes(self, beginning: str) -> list[str]:
-        names = remote.files_under(f"{self.staging.url}/{_NOTES}")
+        names = object_store.files_under(f"{self.staging.url}/{_NOTES}")
         return [name for name in names if name.startswith(beginning)]
 
     def _bar_drafts(self) -> None:
@@ -124,21 +124,21 @@ class ObjectPublication(Publication):
 
     def _remove_staging(self) -> None:
         # Without its claim nothing is added to it, and without its parts nothing is copied from it.
-        remote.remove(f"{self.staging.url}/{_CLAIM}")
+        object_store.remove(f"{self.staging.url}/{_CLAIM}")
         names = self.staging.sizes().keys()
         self._remove(self.staging.url, names - {_COPYING})
         if _COPYING in names:
             if self._manifest()[0] != self._job:
-                found = filter(PART_OF_A_JOB.fullmatch, remote.files_under(self._url))
+                found = filter(PART_OF_A_JOB.fullmatch, object_store.files_under(self._url))
                 self._remove(self._url, (name for name in found if f"-{self._job}." in name))
-            remote.remove(f"{self.staging.url}/{_COPYING}")
+            object_store.remove(f"{self.staging.url}/{_COPYING}")
 
     def _make(self, draft: str, delivery: Delivery) -> None:
         parts = list(delivery.parts())
         if self._destination.is_folder:
             manifests = self._lay_out(delivery)[1]
             sources = [(_source(draft, n), data) for n, data in enumerate(manifests.values())]
-            remote.each(lambda source: self.staging.write(*source), sources)
+            object_store.each(lambda source: self.staging.write(*source), sources)
             intent = Intent(len(manifests[MANIFEST]), tuple(manifests))
         else:
             with self.staging.adding(_source(draft, 0)) as url:
@@ -152,13 +152,13 @@ class ObjectPublication(Publication):
 
     def _join(self, parts: Sequence[Part], url: str) -> None:
         if len(parts) == 1:
-            return remote.copy(f"{self.staging.url}/{parts[0].name}", url)
+            return object_store.copy(f"{self.staging.url}/{parts[0].name}", url)
         step = LIMITS.blocks_ahead * LIMITS.block_bytes
-        with remote.writing(url) as whole:
+        with object_store.writing(url) as whole:
             for part in parts:
                 for start in range(0, part.size, step):
                     end = min(start + step, part.size)
-                    whole.write(remote.read(f"{self.staging.url}/{part.name}", start, end))
+                    whole.write(object_store.read(f"{self.staging.url}/{part.name}", start, end))
         return None
 
     def _commit(self, draft: str, delivery: Delivery, inputs: Sequence[InputFile]) -> None:
@@ -167,8 +167,8 @@ class ObjectPublication(Publication):
         parts = self._lay_out(delivery)[0] if intent.manifests else {}
         if parts:
             self.staging.write(_COPYING, b"")
-        remote.each(
-            lambda name: remote.copy(
+        object_store.each(
+            lambda name: object_store.copy(
                 f"{self.staging.url}/{parts[name].name}", f"{self._url}/{name}"
             ),
             parts,
@@ -176,7 +176,7 @@ class ObjectPublication(Publication):
         extra_s = intent.size // _SLOWEST_COPY_BYTES_PER_S
         ticket = wait_for_turn(lambda: self._take_turn(draft, extra_s), self._tickets, self._evict)
         replaced = self._replaced_by(delivery, inputs) or set()
-        old = remote.stat(self._target(intent))
+        old = object_store.stat(self._target(intent))
         intent = replace(
             intent,
             ticket=str(ticket),
@@ -185,7 +185,7 @@ class ObjectPublication(Publication):
         )
         self.staging.write(f"{_NOTES}/{draft}", wire.encode(intent))
         try:
-            remote.copy(f"{self.staging.url}/{_source(draft, 0)}", self._target(intent))
+            object_store.copy(f"{self.staging.url}/{_source(draft, 0)}", self._target(intent))
         except FileNotFoundError:
             raise self._lost_its_turn() from None
         self.staging.write(_published(draft), b"")
@@ -193,14 +193,14 @@ class ObjectPublication(Publication):
     def _take_turn(self, draft: str, extra_s: int) -> Ticket | None:
         """Of two that both write and then look, at least one sees the other."""
         ticket = Ticket.new(self._job, draft, extra_s)
-        remote.write(url := f"{self._turn}/{ticket}", b"")
+        object_store.write(url := f"{self._turn}/{ticket}", b"")
         if self._tickets() == [ticket]:
             return ticket
-        remote.remove(url)
+        object_store.remove(url)
         return None
 
     def _tickets(self) -> list[Ticket]:
-        return list(map(Ticket.named, remote.files_under(self._turn)))
+        return list(map(Ticket.named, object_store.files_under(self._turn)))
 
     def _evict(self, ticket: Ticket) -> None:
         theirs = replace(self._destination, staging=f"{self._beside}/{STAGING_PREFIX}{ticket.job}")
@@ -209,32 +209,32 @@ class ObjectPublication(Publication):
     def _close(self, draft: str) -> None:
         """The note goes last, so that this can be done again after a kill."""
         staging = self.staging.url
-        remote.remove(f"{staging}/{_source(draft, 0)}")
+        object_store.remove(f"{staging}/{_source(draft, 0)}")
         intent = self._intent(draft) or Intent()
         inner = {_source(draft, n): name for n, name in enumerate(intent.manifests) if n}
 
         def copy_manifest(source: str) -> None:
             with suppress(FileNotFoundError):  # another has finished this
-                remote.copy(f"{staging}/{source}", f"{self._url}/{inner[source]}")
+                object_store.copy(f"{staging}/{source}", f"{self._url}/{inner[source]}")
 
         if not self.staging.has(_published(draft)) and self._has_landed(intent):
             self.staging.write(_published(draft), b"")
         if is_published := self.staging.has(_published(draft)):
-            remote.each(copy_manifest, inner)
+            object_store.each(copy_manifest, inner)
         self._remove(staging, inner)
         own = [t for t in self._tickets() if (t.job, t.draft) == (self._job, draft)]
         self._remove(self._turn, map(str, own))
         if is_published:
             self._remove(self._url, intent.replaced)
-        remote.remove(f"{staging}/{_NOTES}/{draft}")
+        object_store.remove(f"{staging}/{_NOTES}/{draft}")
 
     def _replaced(self, inputs: Sequence[InputFile]) -> set[str] | None:
-        entry = remote.stat(self._url)
+        entry = object_store.stat(self._url)
         # Some tools mark a folder by an empty object of its name.
         is_file = entry is not None and not (self._destination.is_folder and not entry.size)
         # Listed first, since a rival may publish meanwhile, and its manifest accounts for more.
-        found = remote.files_under(self._url)
-        listed = listed_among(found, lambda name: remote.read(f"{self._url}/{name}"))
+        found = object_store.files_under(self._url)
+        listed = listed_among(found, lambda name: object_store.read(f"{self._url}/{name}"))
         # A part that no manifest lists is of a job that is publishing, or was killed at it.
         names = {name for name in found if name in listed or not PART_OF_A_JOB.fullmatch(name)}
         if self._url == self._beside:  # a whole bucket
@@ -242,7 +242,9 @@ class ObjectPublication(Publication):
         if not is_file and not names:
             return None
         for file in inputs:
-            if f"{remote.canonical(file.path)}/".startswith(f"{remote.canonical(self._url)}/"):
+            if f"{object_store.canonical(file.path)}/".startswith(
+                f"{object_store.canonical(self._url)}/"
+            ):
                 raise self._is_an_input(file)
         if is_file == self._destination.is_folder:
             raise self._is_another_kind()
@@ -257,22 +259,24 @@ class ObjectPublication(Publication):
     def _refuse_replacing_a_part(self) -> None:
         folder, _, name = self._url.rpartition("/")
         with suppress(OSError):
-            if name in listed_among([MANIFEST], lambda other: remote.read(f"{folder}/{other}")):
+            if name in listed_among(
+                [MANIFEST], lambda other: object_store.read(f"{folder}/{other}")
+            ):
                 raise self._is_part_of_another()
 
     def _manifest(self) -> tuple[str | None, set[str]]:
         with suppress(FileNotFoundError):
-            return read_manifest(remote.read(f"{self._url}/{MANIFEST}"))
+            return read_manifest(object_store.read(f"{self._url}/{MANIFEST}"))
         return None, set()
 
     def _intent(self, draft: str) -> Intent | None:
         with suppress(FileNotFoundError):
-            return wire.decode(remote.read(f"{self.staging.url}/{_NOTES}/{draft}"), Intent)
+            return wire.decode(object_store.read(f"{self.staging.url}/{_NOTES}/{draft}"), Intent)
         return None
 
     @staticmethod
     def _remove(folder: str, names: Iterable[str]) -> None:
-        remote.each(remote.remove, [f"{folder}/{name}" for name in names])
+        object_store.each(object_store.remove, [f"{folder}/{name}" for name in names])
 
 
 def _published(draft: str) -> str:

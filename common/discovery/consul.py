@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import structlog
 
-from cartwheel.cluster.addresses import Address
-from cartwheel.cluster.consul_api import Agent, ConsulUnavailable
-from cartwheel.cluster.discovery import Member, Role, Update
+from cartwheel.common.discovery.consul_api import Agent, ConsulUnavailable
+from cartwheel.common.discovery.interface import Member, Role, Update
+from cartwheel.common.net.addresses import Address
 from cartwheel.model.limits import LIMITS
 
 log = structlog.get_logger()

@@ -9,9 +9,9 @@ import consul
 import requests
 from requests.adapters import HTTPAdapter
 
-from cartwheel.cluster.addresses import Address
-from cartwheel.cluster.discovery import Member, Role
-from cartwheel.model.failures import Refused
+from cartwheel.common.discovery.interface import Member, Role
+from cartwheel.common.net.addresses import Address
+from cartwheel.model.execution.failures import Refused
 from cartwheel.model.limits import LIMITS
 
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from cartwheel.cluster.addresses import Address
+from cartwheel.common.net.addresses import Address
 
 Role = Literal["master", "worker"]
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from cartwheel.model.failures import Refused
+from cartwheel.model.execution.failures import Refused
 
 CONSUL_PORT = 8500
 

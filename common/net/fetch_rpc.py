@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 
 import grpc
 
-from cartwheel.cluster import rpc
+from cartwheel.common.net import rpc
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.worker_pb2 import FetchHeader, FetchRequest
 

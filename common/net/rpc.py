@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 import grpc
 
-from cartwheel.cluster.tls import MEMBER_NAME, ClusterKey
+from cartwheel.common.net.tls import MEMBER_NAME, ClusterKey
 from cartwheel.model import wire
 from cartwheel.model.clock import short_waits
-from cartwheel.model.failures import Refused
+from cartwheel.model.execution.failures import Refused
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.common_pb2 import Envelope
 

@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
-from cartwheel.cluster import remote
-from cartwheel.cluster.folders import private_folder, sync, write_whole
+from cartwheel.common.storage import object_store
+from cartwheel.common.storage.local_files import private_folder, sync, write_whole
 
 
 class Storage(Protocol):
@@ -122,13 +122,13 @@ class RemoteStorage:
         return f"{self.location}/{name}"
 
     def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
-        return remote.read(self._url(name), start, end)
+        return object_store.read(self._url(name), start, end)
 
     def write(self, name: str, data: bytes, *, replace: bool = True) -> None:
-        remote.write(self._url(name), data, replace=replace)
+        object_store.write(self._url(name), data, replace=replace)
 
     def writing(self, name: str) -> AbstractContextManager[BinaryIO]:
-        return remote.writing(self._url(name))
+        return object_store.writing(self._url(name))
 
     def append(self, name: str, data: bytes, *, durable: bool = False) -> None:
         if name not in self._ends:
@@ -139,7 +139,7 @@ class RemoteStorage:
 
     def read_appended(self, name: str, start: int = 0) -> bytes:
         pieces = [at for at, size in self.sizes(name).items() if int(at) + size > start]
-        data = b"".join(remote.each(self.read, [f"{name}/{at}" for at in pieces]))
+        data = b"".join(object_store.each(self.read, [f"{name}/{at}" for at in pieces]))
         return data[start - int(pieces[0]) :] if pieces else b""
 
     def appended_size(self, name: str) -> int:
@@ -147,11 +147,11 @@ class RemoteStorage:
 
     def sizes(self, folder: str) -> dict[str, int]:
         found: Counter[str] = Counter()
-        for path, entry in remote.files_under(self._url(folder)).items():
+        for path, entry in object_store.files_under(self._url(folder)).items():
             found[path.partition("/")[0]] += entry.size
         return dict(found)
 
     def remove(self, name: str) -> None:
         self._ends.pop(name, None)
-        remote.remove_under(self._url(name))
-        remote.remove(self._url(name))
+        object_store.remove_under(self._url(name))
+        object_store.remove(self._url(name))

@@ -9,7 +9,7 @@ from typing import IO
 
 import requests
 
-from cartwheel.cluster.remote import Entry, Unusable, retried
+from cartwheel.common.storage.object_store import Entry, Unusable, retried
 from cartwheel.model.limits import LIMITS
 
 _ANSWERS = {HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT}

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from cartwheel.cluster import remote
-from cartwheel.model.failures import Crash, Failed, JobError
-from cartwheel.model.files import InputFile, LocalFiles, is_web, version_of
+from cartwheel.common.storage import object_store
+from cartwheel.model.execution.failures import Crash, Failed, JobError
+from cartwheel.model.job.inputs import InputFile, LocalFiles, is_web, version_of
 from cartwheel.model.limits import LIMITS
 
 
@@ -43,11 +43,11 @@ def read_block(file: InputFile, number: int) -> bytes:
     end = min(start + LIMITS.block_bytes, file.size)
     with _reading(file):
         if is_web(file.path):
-            from cartwheel.cluster import web
+            from cartwheel.common.storage import http
 
-            return web.read(file.path, start, end, file.version)
+            return http.read(file.path, start, end, file.version)
         try:
-            return remote.read(file.path, start, end)
+            return object_store.read(file.path, start, end)
         except OSError:
             check_unchanged(file)
             raise
@@ -56,7 +56,7 @@ def read_block(file: InputFile, number: int) -> bytes:
 def check_unchanged(file: InputFile) -> None:
     """Each range from the web was checked as it came."""
     with _reading(file):
-        if not is_web(file.path) and remote.stat(file.path) != (file.size, file.version):
+        if not is_web(file.path) and object_store.stat(file.path) != (file.size, file.version):
             raise FileNotFoundError(file.path)
 
 
@@ -69,7 +69,7 @@ def _reading(file: InputFile) -> Iterator[None]:
     except OSError as error:
         raise Failed(
             Crash(
-                f"its worker cannot read {file.source} ({remote.reason(error)}). "
+                f"its worker cannot read {file.source} ({object_store.reason(error)}). "
                 "Workers read URLs themselves, with the credentials that they were started with"
             )
         ) from None

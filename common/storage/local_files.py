@@ -10,8 +10,8 @@ from pathlib import Path
 
 import platformdirs
 
-from cartwheel.cluster.removal import remove_folder
-from cartwheel.model.failures import Refused
+from cartwheel.common.storage.removal import remove_folder
+from cartwheel.model.execution.failures import Refused
 
 
 def home() -> Path:

@@ -8,10 +8,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from cartwheel.cluster.folders import digest_of, locked, private_folder, scratch_folder, stamp_of
-from cartwheel.cluster.sizes import cache_bytes
+from cartwheel.common.sizes import cache_bytes
+from cartwheel.common.storage.local_files import (
+    digest_of,
+    locked,
+    private_folder,
+    scratch_folder,
+    stamp_of,
+)
+from cartwheel.model.job.environment import Wheel
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.software import Wheel
 
 
 class WheelShelf:

@@ -12,10 +12,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 
-from cartwheel.cluster import probe
-from cartwheel.model.failures import Refused
+from cartwheel.common.wheels import interpreter_probe
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, Software
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.software import ANY_PLATFORM, Interpreter, Software
 
 _GLIBC_MINORS_IN_UV = (17, 28, *range(31, 41))
 _OLD_MANYLINUX_NAMES = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
@@ -23,7 +23,7 @@ _OLD_MANYLINUX_NAMES = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 1
 
 @functools.cache
 def this_interpreter() -> Interpreter:
-    return described_interpreter(sys.executable, probe.describe())
+    return described_interpreter(sys.executable, interpreter_probe.describe())
 
 
 def named_pythons() -> list[str]:
@@ -36,7 +36,7 @@ def interpreters(executables: Iterable[str]) -> dict[Interpreter, str]:
     for name in executables:
         path = os.path.abspath(shutil.which(name) or name)
         try:
-            command = [path, "-I", probe.__file__]
+            command = [path, "-I", interpreter_probe.__file__]
             said = subprocess.check_output(
                 command, stderr=subprocess.DEVNULL, text=True, timeout=LIMITS.hello_s
             )

@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 
 import grpc
 
-from cartwheel.cluster.cancellation import in_thread
-from cartwheel.cluster.rpc import Context
-from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.common.asyncio_tools import in_thread
+from cartwheel.common.net.rpc import Context
+from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.model.job.environment import Wheel
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.software import Wheel
 from cartwheel.proto.common_pb2 import Empty, WheelChunk, WheelName, WheelNames
 from cartwheel.proto.common_pb2_grpc import WheelsServicer
 

@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from fractions import Fraction
 
-from cartwheel.engine.blame import PluginError, brief
+from cartwheel.engine.errors import PluginError, brief
 from cartwheel.engine.kernel.scalars import plain_scalar
-from cartwheel.model.failures import too_many_counters
+from cartwheel.model.execution.failures import too_many_counters
+from cartwheel.model.execution.plan import Counts
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.plan import Counts
 
 _open: list[Counts] = []
 

@@ -5,17 +5,17 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
-from cartwheel.engine.blame import PluginError, brief
-from cartwheel.engine.capturing import capture
-from cartwheel.engine.functions import Function, check_callable
-from cartwheel.engine.graph import Graph, Node
-from cartwheel.engine.kernel.rules import Grouping
+from cartwheel.engine.api.reducers import BuiltinReducer
+from cartwheel.engine.api.user_function import Function, check_callable
+from cartwheel.engine.errors import PluginError, brief
+from cartwheel.engine.kernel.grouping import Grouping
+from cartwheel.engine.planning.logical_plan import Graph, Node
+from cartwheel.engine.planning.shuffle_spec import Reduction, reduction_of
+from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.readers.lines import Lines
-from cartwheel.engine.readers.reading import InputFormat
-from cartwheel.engine.readers.whole import OwnFormat, ReadFunction
-from cartwheel.engine.reducers import BuiltinReducer
-from cartwheel.engine.reduction import Reduction, reduction_of
-from cartwheel.model.files import InputFile
+from cartwheel.engine.readers.whole_files import OwnFormat, ReadFunction
+from cartwheel.engine.serialization.flow_closures import capture
+from cartwheel.model.job.inputs import InputFile
 
 T = TypeVar("T")
 

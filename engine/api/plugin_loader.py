@@ -7,18 +7,18 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from cartwheel.engine.blame import PluginError, brief
-from cartwheel.engine.capturing import FlowCapture
-from cartwheel.engine.flow import Data, Files
-from cartwheel.engine.functions import Function, check_callable
-from cartwheel.engine.graph import Graph
-from cartwheel.engine.options import Given, check_known, describe_options, options_for
+from cartwheel.engine.api.flow import Data, Files
+from cartwheel.engine.api.plugin_options import Given, check_known, describe_options, options_for
+from cartwheel.engine.api.user_function import Function, check_callable
+from cartwheel.engine.errors import PluginError, brief
+from cartwheel.engine.planning.logical_plan import Graph
+from cartwheel.engine.planning.shuffle_spec import Reduction, reduction_of
+from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.readers.lines import Lines
-from cartwheel.engine.readers.reading import InputFormat
-from cartwheel.engine.reduction import Reduction, reduction_of
-from cartwheel.model.files import InputFile
-from cartwheel.model.plan import Description
-from cartwheel.model.request import SOLE_INPUT, JobRequest
+from cartwheel.engine.serialization.flow_closures import FlowCapture
+from cartwheel.model.execution.plan import Description
+from cartwheel.model.job.inputs import InputFile
+from cartwheel.model.job.request import SOLE_INPUT, JobRequest
 
 _NEAR_MISSES = {
     "Map": {"map", "mapper"},

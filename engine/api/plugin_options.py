@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
-from cartwheel.engine.blame import PluginError
-from cartwheel.model.plan import Option
-from cartwheel.model.request import OptionValue
+from cartwheel.engine.errors import PluginError
+from cartwheel.model.execution.plan import Option
+from cartwheel.model.job.request import OptionValue
 
 _BOOLS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _SCALARS = (bool, int, float, str)

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from cartwheel.engine.blame import PluginError
+from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel import sums
+from cartwheel.engine.kernel.grouping import Fold
 from cartwheel.engine.kernel.keys import encode_key
-from cartwheel.engine.kernel.rules import Fold
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from cartwheel.engine.blame import PluginError, brief
+from cartwheel.engine.errors import PluginError, brief
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ if IS_NATIVE and not TYPE_CHECKING:
         split_lines,
     )
 else:
-    from cartwheel.engine.kernel.twin import (
+    from cartwheel.engine.kernel.reference import (
         BlockWriter,
         Grouper,
         Mapper,

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cartwheel.engine.blame import PluginError, type_name
+from cartwheel.engine.errors import PluginError, type_name
 from cartwheel.engine.kernel.scalars import is_numpys_own
 
 _LARGEST_FLOAT = 1e280  # beyond it, the splitting below could overflow

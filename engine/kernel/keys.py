@@ -10,7 +10,7 @@ import struct
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
-from cartwheel.engine.blame import PluginError, brief, type_name
+from cartwheel.engine.errors import PluginError, brief, type_name
 from cartwheel.engine.kernel.scalars import PLAIN_TYPES, plain_scalar, what_would_be_lost
 from cartwheel.model.limits import LIMITS
 

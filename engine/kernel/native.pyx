@@ -1,23 +1,23 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 # cython: auto_pickle=False, infer_types=False
-"""The kernel in C. twin.py specifies each public name; here the comments are about speed.
+"""The kernel in C. reference.py specifies each public name; here the comments are about speed.
 
 It is one module, so that the compiler can inline across its files.
 """
 
-include "python.pxi"
-include "buffers.pxi"
-include "crc.pxi"
-include "keys.pxi"
-include "values.pxi"
-include "sort.pxi"
-include "sinks.pxi"
-include "lines.pxi"
-include "text.pxi"
-include "blocks.pxi"
-include "sums.pxi"
-include "groups.pxi"
-include "pages.pxi"
-include "table.pxi"
-include "grouper.pxi"
-include "merger.pxi"
+include "cython/python.pxi"
+include "cython/buffers.pxi"
+include "cython/crc.pxi"
+include "cython/keys.pxi"
+include "cython/values.pxi"
+include "cython/sort.pxi"
+include "cython/sinks.pxi"
+include "cython/lines.pxi"
+include "cython/text.pxi"
+include "cython/blocks.pxi"
+include "cython/sums.pxi"
+include "cython/groups.pxi"
+include "cython/pages.pxi"
+include "cython/table.pxi"
+include "cython/grouper.pxi"
+include "cython/merger.pxi"

@@ -13,12 +13,12 @@ from types import GeneratorType
 from typing import Any, BinaryIO, NamedTuple
 from zlib import crc32 as crc32
 
-from cartwheel.engine.blame import note_key
-from cartwheel.engine.kernel import keys, rules, sums
-from cartwheel.engine.kernel.cells import cell_bytes, flattened
+from cartwheel.engine.errors import note_key
+from cartwheel.engine.kernel import checks, keys, sums
+from cartwheel.engine.kernel.grouping import BLOCK_BYTES, Fold, Grouping
 from cartwheel.engine.kernel.keys import encode_key as encode_key
-from cartwheel.engine.kernel.rules import Fold, Grouping
-from cartwheel.engine.kernel.sequence import SpilledValues, ValueSequence
+from cartwheel.engine.kernel.text_cells import cell_bytes, flattened
+from cartwheel.engine.kernel.value_sequence import SpilledValues, ValueSequence
 from cartwheel.engine.kernel.values import encode_value as encode_value
 from cartwheel.engine.kernel.values import (
     read_sized,
@@ -122,12 +122,12 @@ class Sink:
         """Add what a user's function returned."""
 
         def pairs() -> Iterator[Any]:
-            if (last := (yield from rules.pairs_in(returned))) is not None:
-                raise rules.generator_returned(last)
+            if (last := (yield from checks.pairs_in(returned))) is not None:
+                raise checks.generator_returned(last)
 
         for pair in () if returned is None else pairs():
             if not isinstance(pair, tuple) or len(pair) != 2:
-                raise rules.not_a_pair(pair)
+                raise checks.not_a_pair(pair)
             self.add(*pair)
 
     def add_records(self, source: str, records: Iterator[Any]) -> None:
@@ -184,10 +184,10 @@ class BlockWriter(Sink):
     def _put(self, record: _Record) -> None:
         key, spelling, weight, values = record
         if len(key) + len(values) > LIMITS.encoded_pair_bytes:
-            raise rules.pair_too_large()
+            raise checks.pair_too_large()
         self.records += 1
         self._block += sized(key) + sized(spelling) + varint(weight) + sized(values)
-        if len(self._block) >= rules.BLOCK_BYTES:
+        if len(self._block) >= BLOCK_BYTES:
             self.flush()
 
     def flush(self) -> None:
@@ -330,7 +330,7 @@ def _combined(group: _Group, combine: Callable[[Any, Any], Any]) -> _Record:
         return group.first
     try:
         if (combined := combine(group.key(), values)) is None:
-            rules.check_combined_to_none(values)
+            checks.check_combined_to_none(values)
         return group.first._replace(weight=1, values=encode_value(combined))
     except BaseException as error:
         note_key(error, group.key())

@@ -7,7 +7,7 @@ from datetime import timedelta
 from fractions import Fraction
 from typing import Any
 
-from cartwheel.engine.blame import PluginError, brief, type_name
+from cartwheel.engine.errors import PluginError, brief, type_name
 from cartwheel.engine.kernel import array_sums
 from cartwheel.engine.kernel.scalars import plain_scalar
 

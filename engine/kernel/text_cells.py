@@ -6,7 +6,7 @@ import math
 from datetime import date, datetime
 from typing import Any
 
-from cartwheel.engine.blame import PluginError, brief, type_name
+from cartwheel.engine.errors import PluginError, brief, type_name
 from cartwheel.engine.kernel.scalars import (
     PLAIN_TYPES,
     has_nanoseconds,
@@ -14,7 +14,7 @@ from cartwheel.engine.kernel.scalars import (
     unpacked_array,
     what_would_be_lost,
 )
-from cartwheel.engine.kernel.sequence import ValueSequence
+from cartwheel.engine.kernel.value_sequence import ValueSequence
 
 
 class BadValue(PluginError):

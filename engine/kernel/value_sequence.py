@@ -12,7 +12,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO
 
-from cartwheel.engine.blame import brief
+from cartwheel.engine.errors import brief
 
 
 class ValueSequence(Sequence[Any]):

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from cartwheel.engine.pickling import pickled
+from cartwheel.engine.serialization.pickler import pickled
 
 NONE, FALSE, TRUE, INT, FLOAT, STR, BYTES, TUPLE, LIST, DICT, PICKLE = range(11)
 

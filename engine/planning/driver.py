@@ -10,21 +10,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cartwheel.engine.blame import NotStarted, PluginError, brief
-from cartwheel.engine.counters import Counting
-from cartwheel.engine.flow import Data
-from cartwheel.engine.graph import Graph, Node
-from cartwheel.engine.identity import Identities
+from cartwheel.engine.api.counters import Counting
+from cartwheel.engine.api.flow import Data
+from cartwheel.engine.api.plugin_loader import describe, prepare_flow
+from cartwheel.engine.errors import NotStarted, PluginError, brief
 from cartwheel.engine.kernel import IS_NATIVE, BlockWriter
-from cartwheel.engine.planner import Planner
-from cartwheel.engine.plugin import describe, prepare_flow
-from cartwheel.engine.runs import framed, read_pair_blocks
+from cartwheel.engine.planning.identity import Identities
+from cartwheel.engine.planning.logical_plan import Graph, Node
+from cartwheel.engine.planning.stage_planner import Planner
+from cartwheel.engine.shuffle.run_file import framed, read_pair_blocks
 from cartwheel.engine.writers.readying import ready_to_write
-from cartwheel.model.failures import Crash, Failed, Refusal
+from cartwheel.model.execution.failures import Crash, Failed, Refusal
+from cartwheel.model.execution.plan import Plan, Target
+from cartwheel.model.execution.tasks import Answer, PlanTask
+from cartwheel.model.job.request import objection_to_replacing
 from cartwheel.model.limits import LIMITS, MiB
-from cartwheel.model.plan import Plan, Target
-from cartwheel.model.request import objection_to_replacing
-from cartwheel.model.tasks import Answer, PlanTask
 
 _OUTPUT_NAME = re.compile(r"[^\W_][\w .=-]{0,99}")
 

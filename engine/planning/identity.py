@@ -19,10 +19,11 @@ from pathlib import Path, PurePath
 from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
-from cartwheel.engine import notebook, reach
-from cartwheel.engine.pickling import Pickler, cloudpickle
-from cartwheel.model.request import SIDE_FILES
-from cartwheel.model.software import Software
+from cartwheel.engine.planning import reachability
+from cartwheel.engine.serialization import notebook
+from cartwheel.engine.serialization.pickler import Pickler, cloudpickle
+from cartwheel.model.job.environment import Software
+from cartwheel.model.job.request import SIDE_FILES
 
 # What a code object does, without where in its file it is
 _BEHAVIOUR = (
@@ -50,10 +51,10 @@ class Identities:
         return digest_of(*parts)
 
     def _reachable_source(self, names: frozenset[str]) -> str:
-        if self._module is None or not reach.LOOKUPS.isdisjoint(names):
+        if self._module is None or not reachability.LOOKUPS.isdisjoint(names):
             return digest_of(self._software.own)
         others, tree = self._module
-        return digest_of(others, [*map(ast.dump, reach.within_reach(tree, names))])
+        return digest_of(others, [*map(ast.dump, reachability.within_reach(tree, names))])
 
     @functools.cached_property
     def _module(self) -> tuple[str, ast.Module] | None:
@@ -67,8 +68,8 @@ class Identities:
             others[notebook.PICKLE] = digest_of(notebook.settings_in(root / notebook.PICKLE))
         tree = ast.parse(path.read_bytes() if name != notebook.MODULE else "")
         code = (ast.parse((root / file).read_bytes()) for file in others if file.endswith(".py"))
-        is_open = reach.looks_up_dynamically(tree) or any(
-            reach.may_use(module, name, is_package=is_package) for module in (tree, *code)
+        is_open = reachability.looks_up_dynamically(tree) or any(
+            reachability.may_use(module, name, is_package=is_package) for module in (tree, *code)
         )
         return None if is_open else (digest_of(sorted(others.items())), tree)
 
@@ -98,7 +99,7 @@ class _Values(Pickler):
     @property
     def is_whole(self) -> bool:
         """Whether the digest has all of the user's code and files that the item can come to."""
-        return not self._names_users_code and reach.LOOKUPS.isdisjoint(self.names)
+        return not self._names_users_code and reachability.LOOKUPS.isdisjoint(self.names)
 
     def digest(self, item: object) -> str:
         self.dump(item)

@@ -4,9 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from cartwheel.model.files import InputFile
+from cartwheel.model.execution.plan import Piece, Split
+from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.plan import Piece, Split
 
 
 def default_map_count(total_bytes: int, slots: int, memory: int) -> int:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from cartwheel.engine.blame import PluginError
-from cartwheel.engine.identity import Identities
-from cartwheel.model.files import InputFile
+from cartwheel.engine.errors import PluginError
+from cartwheel.engine.planning.identity import Identities
+from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS
 
 

@@ -4,11 +4,11 @@ import inspect
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cartwheel.engine.blame import PluginError
-from cartwheel.engine.functions import Function, check_callable
-from cartwheel.engine.identity import Identities
-from cartwheel.engine.kernel.rules import Fold, Grouping
-from cartwheel.engine.reducers import BuiltinReducer, Top
+from cartwheel.engine.api.reducers import BuiltinReducer, Top
+from cartwheel.engine.api.user_function import Function, check_callable
+from cartwheel.engine.errors import PluginError
+from cartwheel.engine.kernel.grouping import Fold, Grouping
+from cartwheel.engine.planning.identity import Identities
 
 _PYTHON_REDUCERS = {"sum": "Sum", "len": "Count", "min": "Min", "max": "Max"}
 

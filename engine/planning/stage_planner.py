@@ -8,20 +8,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cartwheel.engine.blame import InputError, PluginError
-from cartwheel.engine.closures import ProgramWriter
-from cartwheel.engine.functions import Function
-from cartwheel.engine.graph import Node, needed_for, used_again, uses_of
-from cartwheel.engine.identity import digest_of
-from cartwheel.engine.outputs import Writing
+from cartwheel.engine.api.user_function import Function
+from cartwheel.engine.errors import InputError, PluginError
+from cartwheel.engine.planning.identity import digest_of
+from cartwheel.engine.planning.input_splits import default_map_count, plan_splits
+from cartwheel.engine.planning.logical_plan import Node, needed_for, used_again, uses_of
+from cartwheel.engine.planning.shuffle_spec import Reduction
+from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.readers.lines import Lines
-from cartwheel.engine.readers.reading import InputFormat
-from cartwheel.engine.reduction import Reduction
-from cartwheel.engine.splits import default_map_count, plan_splits
-from cartwheel.model.failures import Failed, Refusal
+from cartwheel.engine.serialization.closure_files import ProgramWriter
+from cartwheel.engine.task.sinks import Writing
+from cartwheel.model.execution.failures import Failed, Refusal
+from cartwheel.model.execution.plan import Split, Stage
+from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS, MiB
-from cartwheel.model.plan import Split, Stage
-from cartwheel.model.request import JobRequest
 
 
 @dataclass(frozen=True)

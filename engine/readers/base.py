@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from operator import length_hint
 from typing import Any, BinaryIO, ClassVar
 
-from cartwheel.engine.blame import InputError, brief, note_place
+from cartwheel.engine.errors import InputError, brief, note_place
 from cartwheel.engine.kernel import Sink, crc32
-from cartwheel.engine.meter import Meter
-from cartwheel.engine.readers.opening import Opener
-from cartwheel.engine.skipping import Skipper
-from cartwheel.engine.trail import Trail
-from cartwheel.model.files import InputFile
+from cartwheel.engine.progress import Meter
+from cartwheel.engine.readers.input_stream import Opener
+from cartwheel.engine.task.bad_records import Skipper
+from cartwheel.engine.task.crash_marker import Trail
+from cartwheel.model.execution.plan import Piece
+from cartwheel.model.execution.tasks import Reject, Rejects
+from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS, MiB
-from cartwheel.model.plan import Piece
-from cartwheel.model.tasks import Reject, Rejects
 
 TOO_LONG = f"is longer than {LIMITS.record_bytes // MiB} MiB, the limit for a record"
 

@@ -2,8 +2,8 @@
 
 import os
 
-from cartwheel.engine.blame import InputError
-from cartwheel.model.files import InputFile, path_in, suffix_of
+from cartwheel.engine.errors import InputError
+from cartwheel.model.job.inputs import InputFile, path_in, suffix_of
 
 _OWN_READER = "Read it by a function of your own, or by WholeFiles(binary=True)"
 _RECOMPRESS = "Unpack it, or have it written as .gz, .bz2, .xz or .zst"

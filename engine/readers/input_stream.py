@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from cartwheel.engine.blame import InputError
 from cartwheel.engine.compression import damage_in, decompressing
-from cartwheel.model.files import UPLOAD, Block, Compression, InputFile, is_url, version_of
+from cartwheel.engine.errors import InputError
+from cartwheel.model.job.inputs import UPLOAD, Block, Compression, InputFile, is_url, version_of
 from cartwheel.model.limits import LIMITS
 
 Fetch = Callable[[Block], bytes]

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from cartwheel.engine.readers.base import InputFormat, Reading
 from cartwheel.engine.readers.file_kinds import check_is_text, check_written_as
-from cartwheel.engine.readers.reading import InputFormat, Reading
 from cartwheel.engine.readers.text import Text, has_seekable_lines, not_valid
-from cartwheel.model.files import InputFile
+from cartwheel.model.job.inputs import InputFile
 
 # json.loads spends a third of its time around this call.
 _scan_json = json.JSONDecoder().scan_once  # type: ignore[attr-defined]

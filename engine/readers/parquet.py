@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
-from cartwheel.engine.blame import InputError, PluginError, brief
+from cartwheel.engine.errors import InputError, PluginError, brief
+from cartwheel.engine.readers.base import InputFormat, Reading
 from cartwheel.engine.readers.file_kinds import check_written_as, remedy_if_not_parquet
 from cartwheel.engine.readers.parquet_times import exact
-from cartwheel.engine.readers.reading import InputFormat, Reading
-from cartwheel.model.files import InputFile, is_web, path_in
+from cartwheel.model.job.inputs import InputFile, is_web, path_in
 from cartwheel.model.limits import MiB
 
 # The most rows at a time, and about the most bytes

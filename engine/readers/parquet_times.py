@@ -7,8 +7,8 @@ import importlib
 from collections.abc import Iterator
 from typing import Any
 
-from cartwheel.engine.blame import InputError
-from cartwheel.model.files import InputFile
+from cartwheel.engine.errors import InputError
+from cartwheel.model.job.inputs import InputFile
 
 _MOST_MICROSECONDS = (1 << 63) // 1000 - 1
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from cartwheel.engine.kernel import split_lines
-from cartwheel.engine.readers.opening import content_of
-from cartwheel.engine.readers.reading import TOO_LONG, Reading
-from cartwheel.model.files import InputFile
+from cartwheel.engine.readers.base import TOO_LONG, Reading
+from cartwheel.engine.readers.input_stream import content_of
+from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS, KiB
 
 CHUNK_BYTES = 64 * KiB

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from cartwheel.engine.blame import InputError, PluginError, brief, note_place
+from cartwheel.engine.errors import InputError, PluginError, brief, note_place
+from cartwheel.engine.readers.base import TOO_LONG, InputFormat, Reading
 from cartwheel.engine.readers.file_kinds import check_is_text
-from cartwheel.engine.readers.opening import content_of
-from cartwheel.engine.readers.reading import TOO_LONG, InputFormat, Reading
+from cartwheel.engine.readers.input_stream import content_of
 from cartwheel.engine.readers.text import CHUNK_BYTES, Text, not_valid
-from cartwheel.model.files import InputFile
+from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS
 
 ReadFunction = Callable[[BinaryIO], Iterable[Any]]

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from cartwheel.model.failures import Crash, Failed
+from cartwheel.model.execution.failures import Crash, Failed
+from cartwheel.model.execution.plan import closure_file
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.plan import closure_file
 
 
 class ProgramWriter:

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
-from cartwheel.engine.blame import PluginError
-from cartwheel.engine.pickling import Pickler, captured, cloudpickle, pickled
-from cartwheel.engine.reach import LOOKUPS
+from cartwheel.engine.errors import PluginError
+from cartwheel.engine.planning.reachability import LOOKUPS
+from cartwheel.engine.serialization.pickler import Pickler, captured, cloudpickle, pickled
 
 # A module and a name in it
 _Place = tuple[str, str]

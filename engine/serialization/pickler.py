@@ -12,7 +12,7 @@ from types import CodeType
 from typing import Any
 
 from cartwheel.engine import own_cloudpickle
-from cartwheel.engine.blame import PluginError, type_name
+from cartwheel.engine.errors import PluginError, type_name
 from cartwheel.model.limits import LIMITS, MiB
 
 cloudpickle: Any = own_cloudpickle

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from types import CodeType
 from typing import Any
 
-from cartwheel.engine import pickling
-from cartwheel.engine.blame import PluginError
-from cartwheel.engine.pickling import Pickler, cloudpickle, pickle_by_value
-from cartwheel.model.software import Software
+from cartwheel.engine.errors import PluginError
+from cartwheel.engine.serialization import pickler
+from cartwheel.engine.serialization.pickler import Pickler, cloudpickle, pickle_by_value
+from cartwheel.model.job.environment import Software
 
 _received: dict[str, type] = {}
 
@@ -36,10 +36,10 @@ def pickle_for_client(software: Software, *, until: ExitStack) -> None:
             if (identity := _identity(item, software)) in sent:
                 return _class_of, (identity, b"")
             sent.add(identity)
-            return _class_of, (identity, pickling.dumps(item, WholeClasses))
+            return _class_of, (identity, pickler.dumps(item, WholeClasses))
 
-    pickling.value_picklers.append(EachClassOnce)
-    until.callback(pickling.value_picklers.pop)
+    pickler.value_picklers.append(EachClassOnce)
+    until.callback(pickler.value_picklers.pop)
 
 
 def _goes_by_value(item: object) -> bool:

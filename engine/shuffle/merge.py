@@ -7,10 +7,10 @@ from collections.abc import Callable, Generator, Iterator
 from typing import BinaryIO, NamedTuple
 
 from cartwheel.engine.kernel import BlockWriter, Merger
-from cartwheel.engine.kernel.rules import Grouping
-from cartwheel.engine.runs import BUFFER_BYTES, RunWriter, read_blocks
+from cartwheel.engine.kernel.grouping import Grouping
+from cartwheel.engine.shuffle.run_file import BUFFER_BYTES, RunWriter, read_blocks
+from cartwheel.model.execution.tasks import KeyRange
 from cartwheel.model.limits import LIMITS, KiB
-from cartwheel.model.tasks import KeyRange
 
 # Small, so that strides pass it by, and a wide merge stays in the cache
 READ_BUFFER_BYTES = 8 * KiB

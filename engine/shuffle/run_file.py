@@ -18,10 +18,10 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from cartwheel.engine.kernel import crc32, joined_blocks, read_pairs, routing_key_at
-from cartwheel.engine.kernel.rules import BLOCK_BYTES
-from cartwheel.engine.meter import Meter
+from cartwheel.engine.kernel.grouping import BLOCK_BYTES
+from cartwheel.engine.progress import Meter
+from cartwheel.model.execution.tasks import KeyRange
 from cartwheel.model.limits import LIMITS, KiB
-from cartwheel.model.tasks import KeyRange
 
 MAGIC = b"CWRUN001"
 BUFFER_BYTES = 256 * KiB

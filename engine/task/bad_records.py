@@ -9,15 +9,15 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import IO, Any
 
-from cartwheel.engine import pickling
-from cartwheel.engine.counters import Counting, add_counts
+from cartwheel.engine.api.counters import Counting, add_counts
 from cartwheel.engine.kernel import Mapper, Sink
-from cartwheel.engine.kernel.cells import BadValue
-from cartwheel.engine.merging import scratch_opener
-from cartwheel.model.failures import CartwheelError, Failed
+from cartwheel.engine.kernel.text_cells import BadValue
+from cartwheel.engine.serialization import pickler
+from cartwheel.engine.shuffle.merge import scratch_opener
+from cartwheel.model.execution.failures import CartwheelError, Failed
+from cartwheel.model.execution.tasks import LocalAssignment, Reject
 from cartwheel.model.limits import LIMITS, KiB, MiB
-from cartwheel.model.secrets import Secrets
-from cartwheel.model.tasks import LocalAssignment, Reject
+from cartwheel.model.redaction import Secrets
 
 MACHINE_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ENFILE}
 
@@ -149,4 +149,4 @@ def _described(error: Exception) -> str:
 def _pickled(value: Any) -> bytes:
     with suppress(Exception):
         return pickle.dumps(value)
-    return pickling.captured(value)
+    return pickler.captured(value)

@@ -4,7 +4,7 @@ import mmap
 from collections.abc import Callable
 from typing import Any
 
-from cartwheel.engine.blame import brief
+from cartwheel.engine.errors import brief
 
 _SIZE = 8192
 

@@ -7,23 +7,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from cartwheel.engine.blame import NotStarted, explain
-from cartwheel.engine.closures import load_program
-from cartwheel.engine.counters import Counting
-from cartwheel.engine.driver import plan_round
-from cartwheel.engine.feeding import feed
-from cartwheel.engine.for_client import pickle_for_client
-from cartwheel.engine.maps import Maps
-from cartwheel.engine.meter import Meter
-from cartwheel.engine.outputs import Output, PartOutput, RowsOutput, SortedOutput, StoredOutput
-from cartwheel.engine.planner import Program
-from cartwheel.engine.readers.opening import Fetch
-from cartwheel.engine.runs import BUFFER_BYTES, DamagedRun, Run
-from cartwheel.engine.skipping import MACHINE_ERRORS
-from cartwheel.model.failures import Crash, Failed, Failure, JobError, Refusal
-from cartwheel.model.plan import Plan
-from cartwheel.model.software import Plugin
-from cartwheel.model.tasks import Figures, LocalAssignment, PlanTask, Samples, StageTask, TaskResult
+from cartwheel.engine.api.counters import Counting
+from cartwheel.engine.errors import NotStarted, explain
+from cartwheel.engine.planning.driver import plan_round
+from cartwheel.engine.planning.stage_planner import Program
+from cartwheel.engine.progress import Meter
+from cartwheel.engine.readers.input_stream import Fetch
+from cartwheel.engine.serialization.closure_files import load_program
+from cartwheel.engine.serialization.results import pickle_for_client
+from cartwheel.engine.shuffle.run_file import BUFFER_BYTES, DamagedRun, Run
+from cartwheel.engine.task.bad_records import MACHINE_ERRORS
+from cartwheel.engine.task.map_chain import Maps
+from cartwheel.engine.task.sinks import Output, PartOutput, RowsOutput, SortedOutput, StoredOutput
+from cartwheel.engine.task.sources import feed
+from cartwheel.model.execution.failures import Crash, Failed, Failure, JobError, Refusal
+from cartwheel.model.execution.plan import Plan
+from cartwheel.model.execution.tasks import (
+    Figures,
+    LocalAssignment,
+    PlanTask,
+    Samples,
+    StageTask,
+    TaskResult,
+)
+from cartwheel.model.job.environment import Plugin
 
 # Well-known modules whose package has another name. The module's own name may be a stranger's.
 _PROJECT_NAMES = {

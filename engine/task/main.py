@@ -1,4 +1,4 @@
-"""A task process: `python -m cartwheel.engine.runner DESCRIPTOR`.
+"""A task process: `python -m cartwheel.engine.task.main DESCRIPTOR`.
 
 It takes assignments over that socket, one at a time. Stdout and stderr are the user's.
 """
@@ -17,18 +17,23 @@ import sys
 import threading
 import traceback
 
-from cartwheel.engine.blame import explain, users_stack
-from cartwheel.engine.hiding import set_secrets
-from cartwheel.engine.meter import Meter
-from cartwheel.engine.read_only import ReadOnlyFolder, mount_read_only
-from cartwheel.engine.tasks import carry_out, failure_of
+from cartwheel.engine.errors import explain, users_stack
+from cartwheel.engine.progress import Meter
+from cartwheel.engine.task.execute import carry_out, failure_of
+from cartwheel.engine.task.read_only import ReadOnlyFolder, mount_read_only
+from cartwheel.engine.task.redaction import set_secrets
 from cartwheel.model import wire
 from cartwheel.model.clock import AwakeClock
-from cartwheel.model.failures import JobError
-from cartwheel.model.files import Block
+from cartwheel.model.execution.failures import JobError
+from cartwheel.model.execution.tasks import (
+    BlockFetched,
+    LocalAssignment,
+    ProcessReady,
+    TaskProgress,
+)
+from cartwheel.model.job.inputs import Block
+from cartwheel.model.job.request import SIDE_FILES
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.request import SIDE_FILES
-from cartwheel.model.tasks import BlockFetched, LocalAssignment, ProcessReady, TaskProgress
 
 # More than a batch of records, which are gone by then and need no collecting.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000

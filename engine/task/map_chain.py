@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from cartwheel.engine.functions import emit_nothing
+from cartwheel.engine.api.user_function import emit_nothing
 from cartwheel.engine.kernel import Mapper, Sink
-from cartwheel.engine.planner import Program
-from cartwheel.engine.skipping import Skipper
-from cartwheel.model.plan import Split
-from cartwheel.model.tasks import LocalAssignment, StageTask
+from cartwheel.engine.planning.stage_planner import Program
+from cartwheel.engine.task.bad_records import Skipper
+from cartwheel.model.execution.plan import Split
+from cartwheel.model.execution.tasks import LocalAssignment, StageTask
 
 
 class Maps:

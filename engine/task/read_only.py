@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from cartwheel.engine.blame import PluginError
+from cartwheel.engine.errors import PluginError
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # Audit events, and which of their arguments they change: what a link leads to, or the link itself

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from typing import Any, BinaryIO, TextIO, cast
 
-from cartwheel.model.secrets import Secrets
+from cartwheel.model.redaction import Secrets
 
 _secrets = Secrets(())
 

@@ -5,16 +5,16 @@ import sys
 from collections.abc import Generator
 from typing import Any
 
-from cartwheel.engine.blame import brief, type_name
+from cartwheel.engine.errors import brief, type_name
 from cartwheel.engine.kernel import Sink
-from cartwheel.engine.merging import READ_BUFFER_BYTES, Sorted, few_enough, merger_of
-from cartwheel.engine.meter import Meter
-from cartwheel.engine.reduction import Reduction
-from cartwheel.engine.runs import DamagedRun, read_blocks
-from cartwheel.engine.trail import Trail
-from cartwheel.model.failures import Failed, RunsLost
+from cartwheel.engine.planning.shuffle_spec import Reduction
+from cartwheel.engine.progress import Meter
+from cartwheel.engine.shuffle.merge import READ_BUFFER_BYTES, Sorted, few_enough, merger_of
+from cartwheel.engine.shuffle.run_file import DamagedRun, read_blocks
+from cartwheel.engine.task.crash_marker import Trail
+from cartwheel.model.execution.failures import Failed, RunsLost
+from cartwheel.model.execution.tasks import Groups, LocalAssignment, Shuffle, Slice
 from cartwheel.model.limits import KiB, MiB
-from cartwheel.model.tasks import Groups, LocalAssignment, Shuffle, Slice
 
 _SMALL_SLICE_BYTES = 64 * KiB
 _AHEAD_BYTES = 4 * MiB

@@ -1,4 +1,4 @@
-"""A task process for `cartwheel replay`: `python -m cartwheel.engine.replay DESCRIPTOR [pdb]`.
+"""The task process of `cartwheel replay`. Its arguments are DESCRIPTOR [pdb].
 
 It has the user's terminal, takes one assignment over that socket, and answers with its outcome.
 """
@@ -10,16 +10,16 @@ import socket
 import sys
 from contextlib import ExitStack, closing
 
-from cartwheel.engine.blame import NotStarted
-from cartwheel.engine.hiding import hide_in_printing, set_secrets
-from cartwheel.engine.meter import Meter
-from cartwheel.engine.read_only import ReadOnlyFolder, mount_read_only
-from cartwheel.engine.tasks import carry_out, failure_of
+from cartwheel.engine.errors import NotStarted
+from cartwheel.engine.progress import Meter
+from cartwheel.engine.task.execute import carry_out, failure_of
+from cartwheel.engine.task.read_only import ReadOnlyFolder, mount_read_only
+from cartwheel.engine.task.redaction import hide_in_printing, set_secrets
 from cartwheel.model import wire
-from cartwheel.model.failures import Outcome
-from cartwheel.model.files import Block
-from cartwheel.model.request import SIDE_FILES
-from cartwheel.model.tasks import LocalAssignment
+from cartwheel.model.execution.failures import Outcome
+from cartwheel.model.execution.tasks import LocalAssignment
+from cartwheel.model.job.inputs import Block
+from cartwheel.model.job.request import SIDE_FILES
 
 
 def main() -> None:

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, cast
 
-from cartwheel.engine.blame import PluginError
 from cartwheel.engine.compression import compressing
+from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel import BlockWriter, Grouper, Mapper, Sink, TextWriter, crc32
-from cartwheel.engine.kernel.rules import Grouping
-from cartwheel.engine.merging import (
+from cartwheel.engine.kernel.grouping import Grouping
+from cartwheel.engine.shuffle.merge import (
     Sorted,
     few_enough,
     merger_of,
@@ -19,15 +19,15 @@ from cartwheel.engine.merging import (
     spill,
     write_blocks,
 )
-from cartwheel.engine.runs import RunWriter, framed
-from cartwheel.engine.writers.columns import Namer
+from cartwheel.engine.shuffle.run_file import RunWriter, framed
 from cartwheel.engine.writers.padding import Survey, layout_of, padded
-from cartwheel.model.failures import TOO_MUCH_TO_COLLECT
-from cartwheel.model.files import Compression
-from cartwheel.model.layout import Layout, Spread
+from cartwheel.engine.writers.schema import Namer
+from cartwheel.model.execution.failures import TOO_MUCH_TO_COLLECT
+from cartwheel.model.execution.layout import Layout, Spread
+from cartwheel.model.execution.tasks import ALL_KEYS
+from cartwheel.model.job.inputs import Compression
+from cartwheel.model.job.request import Format
 from cartwheel.model.limits import LIMITS, MiB
-from cartwheel.model.request import Format
-from cartwheel.model.tasks import ALL_KEYS
 
 _WRITE_BACK_BYTES = 8 * MiB
 

@@ -5,18 +5,18 @@ from collections.abc import Iterable, Iterator
 from operator import length_hint
 from typing import Any
 
-from cartwheel.engine.blame import brief, note_key, note_place
+from cartwheel.engine.errors import brief, note_key, note_place
 from cartwheel.engine.kernel import Mapper, Sink, read_pairs
-from cartwheel.engine.meter import Meter
-from cartwheel.engine.planner import Program
-from cartwheel.engine.readers.opening import Fetch, Opener
-from cartwheel.engine.readers.reading import Reader
-from cartwheel.engine.reducing import blocks_of, reduce_into
-from cartwheel.engine.runs import read_blocks
-from cartwheel.engine.skipping import Skipper
-from cartwheel.engine.trail import Trail
-from cartwheel.model.plan import Split
-from cartwheel.model.tasks import Groups, LocalAssignment, Rejects, StageTask
+from cartwheel.engine.planning.stage_planner import Program
+from cartwheel.engine.progress import Meter
+from cartwheel.engine.readers.base import Reader
+from cartwheel.engine.readers.input_stream import Fetch, Opener
+from cartwheel.engine.shuffle.run_file import read_blocks
+from cartwheel.engine.task.bad_records import Skipper
+from cartwheel.engine.task.crash_marker import Trail
+from cartwheel.engine.task.reduce import blocks_of, reduce_into
+from cartwheel.model.execution.plan import Split
+from cartwheel.model.execution.tasks import Groups, LocalAssignment, Rejects, StageTask
 
 
 def feed(

@@ -8,8 +8,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from cartwheel.engine.blame import PluginError, brief, type_name
-from cartwheel.engine.kernel.cells import encodable
+from cartwheel.engine.errors import PluginError, brief, type_name
 from cartwheel.engine.kernel.scalars import (
     PLAIN_TYPES,
     has_nanoseconds,
@@ -17,6 +16,7 @@ from cartwheel.engine.kernel.scalars import (
     unpacked_array,
     what_would_be_lost,
 )
+from cartwheel.engine.kernel.text_cells import encodable
 from cartwheel.model.limits import LIMITS
 
 # None while only None was seen; a scalar's name; a Decimal's places; [item]; or {field: kind}

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, count
 from typing import Any
 
-from cartwheel.engine.blame import PluginError
-from cartwheel.engine.kernel.cells import cell_text, flattened, in_column, jsonable
-from cartwheel.engine.writers.columns import ShapeFinder
-from cartwheel.engine.writers.kinds import kind_of
-from cartwheel.model.request import Format
+from cartwheel.engine.errors import PluginError
+from cartwheel.engine.kernel.text_cells import cell_text, flattened, in_column, jsonable
+from cartwheel.engine.writers.arrow_types import kind_of
+from cartwheel.engine.writers.schema import ShapeFinder
+from cartwheel.model.job.request import Format
 
 _CONVERTERS = {"jsonl": jsonable, "parquet": kind_of}
 

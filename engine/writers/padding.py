@@ -3,9 +3,9 @@
 from itertools import repeat, zip_longest
 from typing import Any
 
-from cartwheel.engine.blame import PluginError
+from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel.scalars import plain_scalar
-from cartwheel.model.layout import Layout, Spread, nested, parts_of, width_of
+from cartwheel.model.execution.layout import Layout, Spread, nested, parts_of, width_of
 from cartwheel.model.limits import LIMITS
 
 

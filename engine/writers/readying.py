@@ -5,15 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from cartwheel.engine.flow import Data
-from cartwheel.engine.functions import Function
-from cartwheel.engine.graph import Node
-from cartwheel.engine.identity import digest_of
-from cartwheel.engine.outputs import Writing
+from cartwheel.engine.api.flow import Data
+from cartwheel.engine.api.user_function import Function
+from cartwheel.engine.planning.identity import digest_of
+from cartwheel.engine.planning.logical_plan import Node
+from cartwheel.engine.task.sinks import Writing
 from cartwheel.engine.writers.checking import CellChecker, ShapeChecker
-from cartwheel.engine.writers.columns import Shape, ShapeFinder, widen
-from cartwheel.model.layout import Spread, joined
-from cartwheel.model.request import JobRequest
+from cartwheel.engine.writers.schema import Shape, ShapeFinder, widen
+from cartwheel.model.execution.layout import Spread, joined
+from cartwheel.model.job.request import JobRequest
 
 Collect = Callable[[Node, int | None, str], list[tuple[Any, Any]]]
 

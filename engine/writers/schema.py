@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from cartwheel.engine.blame import PluginError, brief
-from cartwheel.engine.kernel.cells import cell_text, encodable, flattened, in_column
+from cartwheel.engine.errors import PluginError, brief
 from cartwheel.engine.kernel.scalars import plain_scalar
-from cartwheel.engine.writers.kinds import Kind, common_kind, kind_of
+from cartwheel.engine.kernel.text_cells import cell_text, encodable, flattened, in_column
+from cartwheel.engine.writers.arrow_types import Kind, common_kind, kind_of
 from cartwheel.engine.writers.padding import Survey, fills, layout_of, padded
-from cartwheel.model.layout import Layout, Spread, nested, parts_of, width_of
+from cartwheel.model.execution.layout import Layout, Spread, nested, parts_of, width_of
 from cartwheel.model.limits import LIMITS
 
 # Each column, in the order that they first appear. Only Parquet needs their kinds.

@@ -5,11 +5,11 @@ import json
 import re
 from typing import IO, Any
 
-from cartwheel.engine.blame import PluginError, brief, note_place
-from cartwheel.engine.kernel.cells import cell_text, json_bytes, jsonable
-from cartwheel.engine.writers.columns import Namer, Shape, converted, named_cells
-from cartwheel.engine.writers.kinds import arrow_type, plain
-from cartwheel.model.layout import Layout
+from cartwheel.engine.errors import PluginError, brief, note_place
+from cartwheel.engine.kernel.text_cells import cell_text, json_bytes, jsonable
+from cartwheel.engine.writers.arrow_types import arrow_type, plain
+from cartwheel.engine.writers.schema import Namer, Shape, converted, named_cells
+from cartwheel.model.execution.layout import Layout
 from cartwheel.model.limits import KiB, MiB
 
 _TEXT_BYTES = 256 * KiB

@@ -11,13 +11,13 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from typing import Protocol
 
-from cartwheel.cluster import rpc
-from cartwheel.cluster.storage import Storage
-from cartwheel.cluster.tls import ClusterKey
-from cartwheel.master.job import Job
-from cartwheel.master.sealing import cipher_for
-from cartwheel.master.store import name_in
-from cartwheel.model.plan import Plan, closure_file
+from cartwheel.common.net import rpc
+from cartwheel.common.net.tls import ClusterKey
+from cartwheel.common.storage.backends import Storage
+from cartwheel.master.persistence.env_encryption import cipher_for
+from cartwheel.master.persistence.store import name_in
+from cartwheel.master.scheduler.job_state import Job
+from cartwheel.model.execution.plan import Plan, closure_file
 
 _PIECE_SIZE = struct.Struct("<I")
 _SEALED = ".sealed"

@@ -6,9 +6,9 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from cartwheel.cluster import rpc
+from cartwheel.common.net import rpc
+from cartwheel.model.execution.tasks import ALL_KEYS, Assignment, RunRef, Shuffle, StageTask
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.tasks import ALL_KEYS, Assignment, RunRef, Shuffle, StageTask
 from cartwheel.proto.worker_pb2 import RunTable
 
 _TABLES_KEPT = 32

@@ -13,25 +13,22 @@ from typing import Any
 import grpc
 import structlog
 
-from cartwheel.cluster import rpc
-from cartwheel.cluster.discovery import Member
-from cartwheel.cluster.fetching import UNREADABLE, fetching
-from cartwheel.cluster.pythons import interpreter_for
-from cartwheel.cluster.tls import ClusterKey
-from cartwheel.cluster.wheel_service import chunks_of, names_of
-from cartwheel.cluster.wheels import WheelShelf
-from cartwheel.master.closures import ClosureStore, HeldClosures
-from cartwheel.master.events import Event, WorkerDraining, WorkerJoined, WorkerLost
-from cartwheel.master.job import Job
-from cartwheel.master.run_tables import RunTables, SentTables
+from cartwheel.common.discovery.interface import Member
+from cartwheel.common.net import rpc
+from cartwheel.common.net.fetch_rpc import UNREADABLE, fetching
+from cartwheel.common.net.tls import ClusterKey
+from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.interpreters import interpreter_for
+from cartwheel.common.wheels.service import chunks_of, names_of
+from cartwheel.master.connections.closures import ClosureStore, HeldClosures
+from cartwheel.master.connections.run_lists import RunTables, SentTables
+from cartwheel.master.scheduler.events import Event, WorkerDraining, WorkerJoined, WorkerLost
+from cartwheel.master.scheduler.job_state import Job
 from cartwheel.model import wire
-from cartwheel.model.delivery import Part
-from cartwheel.model.failures import Crash, Outcome, Refused
-from cartwheel.model.files import Block, LocalFiles, Sight
-from cartwheel.model.limits import LIMITS
-from cartwheel.model.plan import Plan
-from cartwheel.model.software import Software
-from cartwheel.model.tasks import (
+from cartwheel.model.execution.commit import Part
+from cartwheel.model.execution.failures import Crash, Outcome, Refused
+from cartwheel.model.execution.plan import Plan
+from cartwheel.model.execution.tasks import (
     Assignment,
     AttemptId,
     ClusterInfo,
@@ -43,6 +40,9 @@ from cartwheel.model.tasks import (
     TaskProgress,
     WorkerInfo,
 )
+from cartwheel.model.job.environment import Software
+from cartwheel.model.job.inputs import Block, LocalFiles, Sight
+from cartwheel.model.limits import LIMITS
 from cartwheel.proto.common_pb2_grpc import WheelsStub
 from cartwheel.proto.worker_pb2 import (
     ClosurePiece,

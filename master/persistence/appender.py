@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from cartwheel.cluster.storage import Storage
+from cartwheel.common.storage.backends import Storage
 
 
 class Appender:

@@ -11,12 +11,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
-from cartwheel.cluster.folders import home, write_whole
-from cartwheel.cluster.tls import ClusterKey
+from cartwheel.common.net.tls import ClusterKey
+from cartwheel.common.storage.local_files import home, write_whole
 from cartwheel.model import wire
-from cartwheel.model.failures import Refused
-from cartwheel.model.journal import Entry, Sealed, Submitted
-from cartwheel.model.request import JobRequest
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.execution.journal import Entry, Sealed, Submitted
+from cartwheel.model.job.request import JobRequest
 
 if TYPE_CHECKING:
     from cryptography.fernet import Fernet

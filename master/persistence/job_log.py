@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from cartwheel.master.appender import Appender
+from cartwheel.master.persistence.appender import Appender
+from cartwheel.model.execution.tasks import AttemptId
 from cartwheel.model.limits import LIMITS, MiB
-from cartwheel.model.tasks import AttemptId
 
 
 class JobLog:

@@ -7,32 +7,32 @@ from dataclasses import replace
 
 import structlog
 
-from cartwheel.cluster.remote import reason
-from cartwheel.cluster.tls import ClusterKey
-from cartwheel.master.appender import Appender
-from cartwheel.master.job import Job
-from cartwheel.master.job_log import JobLog
-from cartwheel.master.journal import (
+from cartwheel.common.net.tls import ClusterKey
+from cartwheel.common.storage.object_store import reason
+from cartwheel.master.job_handle import Submission
+from cartwheel.master.persistence.appender import Appender
+from cartwheel.master.persistence.env_encryption import opened, sealed, sealed_entry, unsealed
+from cartwheel.master.persistence.job_log import JobLog
+from cartwheel.master.persistence.journal import (
     Journal,
     as_entry,
     claim_life,
     read_journal,
     refusing_unknown_entries,
 )
-from cartwheel.master.rejects import rejects_of
-from cartwheel.master.reports import report_of
-from cartwheel.master.sealing import opened, sealed, sealed_entry, unsealed
-from cartwheel.master.store import Store, name_in
-from cartwheel.master.submission import Submission
-from cartwheel.master.tenure import Tenure, noted_ending
-from cartwheel.master.timeline import Timeline
+from cartwheel.master.persistence.lease import Tenure, noted_ending
+from cartwheel.master.persistence.store import Store, name_in
+from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.scheduler.rejects import rejects_of
+from cartwheel.master.scheduler.report import report_of
+from cartwheel.master.views.history import Timeline
 from cartwheel.model.clock import AwakeClock
-from cartwheel.model.failures import Refused
-from cartwheel.model.history import Tried
-from cartwheel.model.journal import JOURNAL_VERSION, Ended, Entry, Planned, Submitted
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.execution.journal import JOURNAL_VERSION, Ended, Entry, Planned, Submitted
+from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.report import Report
-from cartwheel.model.request import JobRequest
+from cartwheel.model.reporting.history import Tried
+from cartwheel.model.reporting.report import Report
 
 log = structlog.get_logger()
 

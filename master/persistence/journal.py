@@ -16,12 +16,12 @@ from contextlib import contextmanager
 from itertools import takewhile
 from zlib import crc32
 
-from cartwheel.cluster.storage import Storage
-from cartwheel.master.appender import Appender
+from cartwheel.common.storage.backends import Storage
+from cartwheel.master.persistence.appender import Appender
 from cartwheel.model import wire
-from cartwheel.model.failures import Refused, too_new
-from cartwheel.model.history import from_a_later_version
-from cartwheel.model.journal import JOURNAL_VERSION, Entry
+from cartwheel.model.execution.failures import Refused, too_new
+from cartwheel.model.execution.journal import JOURNAL_VERSION, Entry
+from cartwheel.model.reporting.history import from_a_later_version
 
 _HEADER = b"cartwheel journal %d\n"
 

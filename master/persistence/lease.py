@@ -8,9 +8,9 @@ from fcntl import LOCK_EX, flock
 from pathlib import Path
 from typing import IO, NamedTuple, Protocol
 
-from cartwheel.cluster.folders import is_locked, locked, own_folder, private_folder
-from cartwheel.cluster.storage import Storage
-from cartwheel.model.report import Report, Status
+from cartwheel.common.storage.backends import Storage
+from cartwheel.common.storage.local_files import is_locked, locked, own_folder, private_folder
+from cartwheel.model.reporting.report import Report, Status
 
 _EPOCHS_KEPT = 10
 # A mark and its note fit the one block of the disk that it has had from the start.

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import structlog
 
-from cartwheel.master.store import Store
+from cartwheel.master.persistence.store import Store
 from cartwheel.model import wire
-from cartwheel.model.failures import Refused
-from cartwheel.model.history import PLUGIN_NAME, Published, decode_stored
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.reporting.history import PLUGIN_NAME, Published, decode_stored
 
 log = structlog.get_logger()
 

@@ -24,17 +24,17 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from cartwheel.cluster.folders import own_folder
-from cartwheel.cluster.storage import DiskStorage, RemoteStorage, Storage
-from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.common.storage.backends import DiskStorage, RemoteStorage, Storage
+from cartwheel.common.storage.local_files import own_folder
+from cartwheel.common.wheels.cache import WheelShelf
 from cartwheel.model import wire
-from cartwheel.model.failures import Refused
-from cartwheel.model.files import is_url
-from cartwheel.model.history import JobHistory, decode_stored, from_a_later_version
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.job.environment import Wheel
+from cartwheel.model.job.inputs import is_url
+from cartwheel.model.job.request import JOB_ID, JobRequest
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.report import Report
-from cartwheel.model.request import JOB_ID, JobRequest
-from cartwheel.model.software import Wheel
+from cartwheel.model.reporting.history import JobHistory, decode_stored, from_a_later_version
+from cartwheel.model.reporting.report import Report
 
 _SUFFIXES = {"reports": ".json", "histories": ".json", "rejects": ".jsonl", "logs": ".log"}
 

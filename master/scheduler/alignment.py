@@ -6,8 +6,8 @@ know that others met wider ones, so it reports what it met, and is run again if 
 
 from collections.abc import Sequence
 
-from cartwheel.master.stages import StageState, Task
-from cartwheel.model.layout import Layout, joined
+from cartwheel.master.scheduler.stage_state import StageState, Task
+from cartwheel.model.execution.layout import Layout, joined
 
 
 def shifted_parts(stages: Sequence[StageState]) -> tuple[list[Task], Layout]:

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from cartwheel.master import cuts
-from cartwheel.master.job import Job
-from cartwheel.master.stages import StageState, Task
-from cartwheel.model.journal import Divided
-from cartwheel.model.tasks import AttemptId, PlanTask, StageTask
+from cartwheel.master.scheduler import range_partitioner
+from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.scheduler.stage_state import StageState, Task
+from cartwheel.model.execution.journal import Divided
+from cartwheel.model.execution.tasks import AttemptId, PlanTask, StageTask
 
 
 def division_of(job: Job, stage: StageState) -> Divided:
@@ -16,8 +16,8 @@ def division_of(job: Job, stage: StageState) -> Divided:
     results = [output.result for parent in stage.parents for output in parent.outputs()]
     total_bytes = sum(result.size for result in results)
     asked = job.request.reducers
-    count = asked or cuts.default_range_count(total_bytes, _usable_slots(job))
-    ranges = cuts.pick_ranges(results, count, pad=asked is not None)
+    count = asked or range_partitioner.default_range_count(total_bytes, _usable_slots(job))
+    ranges = range_partitioner.pick_ranges(results, count, pad=asked is not None)
     return Divided(stage.number, len(ranges), tuple(ranges))
 
 
@@ -48,7 +48,9 @@ def work_of(job: Job, task: Task, worker: str) -> PlanTask | StageTask:
         program=stage.spec.program,
         source=stage.source_of(task.index),
         memory=request.memory,
-        samples=cuts.samples_per_task(tasks, request.reducers or max(_usable_slots(job), tasks)),
+        samples=range_partitioner.samples_per_task(
+            tasks, request.reducers or max(_usable_slots(job), tasks)
+        ),
         leaves=stage.spec.leaves,
         staging=destination.staging if destination and stage.spec.leaves == "parts" else None,
         unseen=tuple(f.path for f in task.files() if f.path in job.unseen.get(worker, ())),

@@ -8,8 +8,8 @@ import heapq
 from collections.abc import Iterable
 from dataclasses import replace
 
-from cartwheel.master.stages import Task
-from cartwheel.model.tasks import Output
+from cartwheel.master.scheduler.stage_state import Task
+from cartwheel.model.execution.tasks import Output
 
 
 class Collection:

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from cartwheel.cluster.pythons import interpreter_for
-from cartwheel.master.conduct import Conductor, JobEnds
-from cartwheel.master.events import (
+from cartwheel.common.wheels.interpreters import interpreter_for
+from cartwheel.master.scheduler.events import (
     AttemptAdvanced,
     AttemptEnded,
     ClientsChanged,
@@ -22,13 +21,18 @@ from cartwheel.master.events import (
     WorkerLost,
     WorkerSurveyed,
 )
-from cartwheel.master.fleet import Fleet, Worker
-from cartwheel.master.job import Job
-from cartwheel.master.placement import backup_placements, next_placement, what_workers_lack
-from cartwheel.master.reports import report_of
-from cartwheel.master.stages import Phase
-from cartwheel.model.failures import RunsLost
-from cartwheel.model.journal import Ended
+from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.scheduler.placement import (
+    backup_placements,
+    next_placement,
+    what_workers_lack,
+)
+from cartwheel.master.scheduler.report import report_of
+from cartwheel.master.scheduler.stage_state import Phase
+from cartwheel.master.scheduler.transitions import Conductor, JobEnds
+from cartwheel.master.scheduler.workers import Fleet, Worker
+from cartwheel.model.execution.failures import RunsLost
+from cartwheel.model.execution.journal import Ended
 from cartwheel.model.limits import LIMITS, Limits
 
 

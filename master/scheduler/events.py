@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from cartwheel.master.job import Job
-from cartwheel.model.delivery import Delivery
-from cartwheel.model.failures import Failure, Outcome
-from cartwheel.model.files import Sight
-from cartwheel.model.journal import Ended, Entry
-from cartwheel.model.tasks import Assignment, AttemptId, WorkerInfo
+from cartwheel.master.scheduler.job_state import Job
+from cartwheel.model.execution.commit import Delivery
+from cartwheel.model.execution.failures import Failure, Outcome
+from cartwheel.model.execution.journal import Ended, Entry
+from cartwheel.model.execution.tasks import Assignment, AttemptId, WorkerInfo
+from cartwheel.model.job.inputs import Sight
 
 
 @dataclass(frozen=True)

@@ -9,22 +9,22 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from cartwheel.master.collecting import Collection, without_rows
-from cartwheel.master.demand import Demand
-from cartwheel.master.rejects import distinct_rejects
-from cartwheel.master.stages import Phase, StageState, Task
-from cartwheel.model.delivery import OutputParts, Part
-from cartwheel.model.journal import Collected, Divided, Entry, Planned, Submitted, Won
-from cartwheel.model.limits import LIMITS
-from cartwheel.model.plan import Plan, Stage, Target
-from cartwheel.model.request import JobRequest
-from cartwheel.model.tasks import (
+from cartwheel.master.scheduler.collecting import Collection, without_rows
+from cartwheel.master.scheduler.demand import Demand
+from cartwheel.master.scheduler.rejects import distinct_rejects
+from cartwheel.master.scheduler.stage_state import Phase, StageState, Task
+from cartwheel.model.execution.commit import OutputParts, Part
+from cartwheel.model.execution.journal import Collected, Divided, Entry, Planned, Submitted, Won
+from cartwheel.model.execution.plan import Plan, Stage, Target
+from cartwheel.model.execution.tasks import (
     DRIVER_STAGE,
     Answer,
     AttemptId,
     Output,
     TaskResult,
 )
+from cartwheel.model.job.request import JobRequest
+from cartwheel.model.limits import LIMITS
 
 
 @dataclass(slots=True)

@@ -7,8 +7,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from cartwheel.model.execution.tasks import ALL_KEYS, KeyRange, TaskResult
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.tasks import ALL_KEYS, KeyRange, TaskResult
 
 # Appended to a routing key, this sorts after all that shares it and before any other key.
 _JUST_AFTER = b"\xfe"

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cartwheel.master.stages import StageState
-from cartwheel.model.secrets import Secrets
-from cartwheel.model.tasks import Reject
+from cartwheel.master.scheduler.stage_state import StageState
+from cartwheel.model.execution.tasks import Reject
+from cartwheel.model.redaction import Secrets
 
 if TYPE_CHECKING:
-    from cartwheel.master.job import Job
+    from cartwheel.master.scheduler.job_state import Job
 
 
 def distinct_rejects(stages: Iterable[StageState]) -> list[Reject]:

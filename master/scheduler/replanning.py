@@ -1,7 +1,7 @@
 """Compares what a driver plans with what its job has, after it was lost or the job was resumed."""
 
-from cartwheel.master.job import Job
-from cartwheel.model.plan import Plan, Stage
+from cartwheel.master.scheduler.job_state import Job
+from cartwheel.model.execution.plan import Plan, Stage
 
 
 def departure(job: Job, plan: Plan) -> str | None:

@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from fractions import Fraction
 
-from cartwheel.master import stats
-from cartwheel.master.job import Job
-from cartwheel.master.stages import Phase, StageState
-from cartwheel.model.report import Progress, Report, StageProgress, Status
-from cartwheel.model.secrets import Secrets
+from cartwheel.master.scheduler import stats
+from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.scheduler.stage_state import Phase, StageState
+from cartwheel.model.redaction import Secrets
+from cartwheel.model.reporting.report import Progress, Report, StageProgress, Status
 
 _MOST_WARNINGS = 10
 

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from cartwheel.model.files import InputFile
-from cartwheel.model.layout import Layout
-from cartwheel.model.plan import Split, Stage
-from cartwheel.model.tasks import (
+from cartwheel.model.execution.layout import Layout
+from cartwheel.model.execution.plan import Split, Stage
+from cartwheel.model.execution.tasks import (
     ALL_KEYS,
     DRIVER_STAGE,
     AttemptId,
@@ -17,6 +16,7 @@ from cartwheel.model.tasks import (
     RunRef,
     Shuffle,
 )
+from cartwheel.model.job.inputs import InputFile
 
 _STORY_LENGTH = 12
 

@@ -3,12 +3,12 @@
 import statistics
 from collections.abc import Iterable
 
-from cartwheel.master.job import Job
-from cartwheel.master.stages import StageState
-from cartwheel.model.plan import Target
-from cartwheel.model.report import HotKey, OutputStats, StageStats
-from cartwheel.model.secrets import Secrets
-from cartwheel.model.tasks import LEFT_FILES_NAMED, Groups, Output
+from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.scheduler.stage_state import StageState
+from cartwheel.model.execution.plan import Target
+from cartwheel.model.execution.tasks import LEFT_FILES_NAMED, Groups, Output
+from cartwheel.model.redaction import Secrets
+from cartwheel.model.reporting.report import HotKey, OutputStats, StageStats
 
 # A key is hot if it has this share of its stage's values, and enough of them to matter.
 _HOT_SHARE = 0.05

@@ -5,17 +5,24 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import assert_never
 
-from cartwheel.master.alignment import shifted_parts
-from cartwheel.master.assignments import division_of, work_of
-from cartwheel.master.events import Command, Commit, DropOutputs, Record, StartAttempt, StopAttempt
-from cartwheel.master.fleet import Fleet, Worker
-from cartwheel.master.job import Job, Running
-from cartwheel.master.placement import has_untried_worker
-from cartwheel.master.rejects import nothing_but_rejects, too_many_rejects
-from cartwheel.master.replanning import departure, outdated_stages
-from cartwheel.master.stages import Phase, StageState, Task
-from cartwheel.model.delivery import Delivery
-from cartwheel.model.failures import (
+from cartwheel.master.scheduler.alignment import shifted_parts
+from cartwheel.master.scheduler.assignments import division_of, work_of
+from cartwheel.master.scheduler.events import (
+    Command,
+    Commit,
+    DropOutputs,
+    Record,
+    StartAttempt,
+    StopAttempt,
+)
+from cartwheel.master.scheduler.job_state import Job, Running
+from cartwheel.master.scheduler.placement import has_untried_worker
+from cartwheel.master.scheduler.rejects import nothing_but_rejects, too_many_rejects
+from cartwheel.master.scheduler.replanning import departure, outdated_stages
+from cartwheel.master.scheduler.stage_state import Phase, StageState, Task
+from cartwheel.master.scheduler.workers import Fleet, Worker
+from cartwheel.model.execution.commit import Delivery
+from cartwheel.model.execution.failures import (
     TOO_MUCH_TO_COLLECT,
     Crash,
     JobError,
@@ -24,13 +31,13 @@ from cartwheel.model.failures import (
     RunsLost,
     too_many_counters,
 )
-from cartwheel.model.files import Sight
-from cartwheel.model.journal import Collected, Entry, Planned, Won
-from cartwheel.model.layout import width_of
+from cartwheel.model.execution.journal import Collected, Entry, Planned, Won
+from cartwheel.model.execution.layout import width_of
+from cartwheel.model.execution.plan import Counts, Plan
+from cartwheel.model.execution.tasks import Assignment, AttemptId, Output, RunRef, TaskResult
+from cartwheel.model.job.inputs import Sight
 from cartwheel.model.limits import Limits
-from cartwheel.model.plan import Counts, Plan
-from cartwheel.model.report import Status
-from cartwheel.model.tasks import Assignment, AttemptId, Output, RunRef, TaskResult
+from cartwheel.model.reporting.report import Status
 
 
 class JobEnds(Exception):

@@ -3,8 +3,8 @@
 from collections import OrderedDict
 from dataclasses import dataclass
 
+from cartwheel.model.execution.tasks import WorkerInfo
 from cartwheel.model.limits import Limits
-from cartwheel.model.tasks import WorkerInfo
 
 
 @dataclass

@@ -4,12 +4,18 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from cartwheel.cluster.metrics import Metric
+from cartwheel.common.metrics import Metric
 from cartwheel.master.coordinator import Coordinator
-from cartwheel.master.fleet import Worker
-from cartwheel.master.reports import report_of
-from cartwheel.model.queries import ClusterStatus, JobLine, JobView, RunningTask, WorkerStatus
-from cartwheel.model.report import Status
+from cartwheel.master.scheduler.report import report_of
+from cartwheel.master.scheduler.workers import Worker
+from cartwheel.model.reporting.queries import (
+    ClusterStatus,
+    JobLine,
+    JobView,
+    RunningTask,
+    WorkerStatus,
+)
+from cartwheel.model.reporting.report import Status
 
 
 def cluster_status(coordinator: Coordinator) -> ClusterStatus:

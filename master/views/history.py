@@ -4,16 +4,16 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from cartwheel.master.job import Job
-from cartwheel.master.rejects import rejects_of
-from cartwheel.master.sealing import with_env
-from cartwheel.model.failures import Failure, Outcome
-from cartwheel.model.files import LocalFiles, is_url
-from cartwheel.model.history import JobHistory, Tried
+from cartwheel.master.persistence.env_encryption import with_env
+from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.scheduler.rejects import rejects_of
+from cartwheel.model.execution.failures import Failure, Outcome
+from cartwheel.model.execution.tasks import AttemptId, TaskResult
+from cartwheel.model.job.inputs import LocalFiles, is_url
+from cartwheel.model.job.request import Scalar
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.request import Scalar
-from cartwheel.model.secrets import Secrets
-from cartwheel.model.tasks import AttemptId, TaskResult
+from cartwheel.model.redaction import Secrets
+from cartwheel.model.reporting.history import JobHistory, Tried
 
 _WHY_CHARS = 300
 _REJECTS_SHOWN = 20

@@ -5,16 +5,23 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from cartwheel.master.assignments import work_to_replay
-from cartwheel.master.job import Job
-from cartwheel.master.ledger import Ledger
-from cartwheel.master.store import name_in, time_of
-from cartwheel.master.tenure import noted_ending
-from cartwheel.model.failures import Refused
-from cartwheel.model.journal import Ended, Submitted
+from cartwheel.master.persistence.job_store import Ledger
+from cartwheel.master.persistence.lease import noted_ending
+from cartwheel.master.persistence.store import name_in, time_of
+from cartwheel.master.scheduler.assignments import work_to_replay
+from cartwheel.master.scheduler.job_state import Job
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.execution.journal import Ended, Submitted
+from cartwheel.model.execution.tasks import Assignment, PlanTask
 from cartwheel.model.limits import LIMITS, MiB
-from cartwheel.model.queries import FailedTask, JobDetails, JobLine, JobList, JobSearch, JobView
-from cartwheel.model.tasks import Assignment, PlanTask
+from cartwheel.model.reporting.queries import (
+    FailedTask,
+    JobDetails,
+    JobLine,
+    JobList,
+    JobSearch,
+    JobView,
+)
 
 # It goes in one message, as text.
 _REPLAYED_BYTES = LIMITS.message_bytes * 5 // 8

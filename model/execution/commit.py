@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from cartwheel.model.failures import Failure
-from cartwheel.model.tasks import RunRef
+from cartwheel.model.execution.failures import Failure
+from cartwheel.model.execution.tasks import RunRef
 from cartwheel.model.wire import message
 
 

@@ -1,8 +1,8 @@
 """Why an attempt failed. Each kind has its own remedy."""
 
+from cartwheel.model.execution.plan import Plan
+from cartwheel.model.execution.tasks import RunRef, TaskResult
 from cartwheel.model.limits import LIMITS, MiB
-from cartwheel.model.plan import Plan
-from cartwheel.model.tasks import RunRef, TaskResult
 from cartwheel.model.wire import message
 
 TOO_MUCH_TO_COLLECT = (

@@ -4,11 +4,11 @@ These messages are stored, with all that they hold. A field that is added needs 
 other change needs a new version and a migration. tests/fixtures/store guards that.
 """
 
-from cartwheel.model.history import Tried
-from cartwheel.model.plan import Plan
-from cartwheel.model.report import Report
-from cartwheel.model.request import JobRequest
-from cartwheel.model.tasks import AttemptId, KeyRange, Output
+from cartwheel.model.execution.plan import Plan
+from cartwheel.model.execution.tasks import AttemptId, KeyRange, Output
+from cartwheel.model.job.request import JobRequest
+from cartwheel.model.reporting.history import Tried
+from cartwheel.model.reporting.report import Report
 from cartwheel.model.wire import message
 
 JOURNAL_VERSION = 1

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Literal
 
-from cartwheel.model.files import InputFile
+from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.wire import message
 
 # Floats are counted as fractions, so that a total does not depend on how tasks were divided.

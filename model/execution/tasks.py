@@ -5,10 +5,10 @@ import os
 import re
 from collections.abc import Sequence
 
-from cartwheel.model.layout import Layout, Spread
-from cartwheel.model.plan import Counts, Split
-from cartwheel.model.request import JobRequest
-from cartwheel.model.software import Interpreter, Software
+from cartwheel.model.execution.layout import Layout, Spread
+from cartwheel.model.execution.plan import Counts, Split
+from cartwheel.model.job.environment import Interpreter, Software
+from cartwheel.model.job.request import JobRequest
 from cartwheel.model.wire import message
 
 DRIVER_STAGE = -1

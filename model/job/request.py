@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from cartwheel.model.files import Compression, Destination, InputFile, LocalFiles
-from cartwheel.model.software import Software
+from cartwheel.model.job.environment import Software
+from cartwheel.model.job.inputs import Compression, Destination, InputFile, LocalFiles
 from cartwheel.model.wire import message
 
 # "pairs" keeps Python objects, for `results()`.

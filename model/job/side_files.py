@@ -4,7 +4,7 @@ import os
 import re
 from urllib.parse import quote, unquote
 
-from cartwheel.model.request import SIDE_FILES
+from cartwheel.model.job.request import SIDE_FILES
 
 SIDE_FILES_WHEEL = f"{SIDE_FILES}-0-py3-none-any.whl"
 

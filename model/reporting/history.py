@@ -5,10 +5,10 @@ from dataclasses import field
 from typing import TypeVar
 
 from cartwheel.model import wire
-from cartwheel.model.failures import Refused, too_new
-from cartwheel.model.plan import Description
-from cartwheel.model.request import JobRequest
-from cartwheel.model.software import Software
+from cartwheel.model.execution.failures import Refused, too_new
+from cartwheel.model.execution.plan import Description
+from cartwheel.model.job.environment import Software
+from cartwheel.model.job.request import JobRequest
 
 HISTORY_VERSION = 1
 PLUGIN_NAME = r"[a-z0-9][a-z0-9_.-]{0,63}"

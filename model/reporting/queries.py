@@ -1,9 +1,9 @@
 """What a client may ask about jobs, workers and plugins."""
 
-from cartwheel.model.history import JobHistory, Published
-from cartwheel.model.report import Progress, Report, Status
-from cartwheel.model.request import JobRequest
-from cartwheel.model.tasks import Assignment
+from cartwheel.model.execution.tasks import Assignment
+from cartwheel.model.job.request import JobRequest
+from cartwheel.model.reporting.history import JobHistory, Published
+from cartwheel.model.reporting.report import Progress, Report, Status
 from cartwheel.model.wire import message
 
 

@@ -3,8 +3,8 @@
 from dataclasses import asdict, field, replace
 from typing import Any, Literal
 
-from cartwheel.model.failures import too_new
-from cartwheel.model.plan import Plan
+from cartwheel.model.execution.failures import too_new
+from cartwheel.model.execution.plan import Plan
 from cartwheel.model.wire import message
 
 REPORT_VERSION = 1

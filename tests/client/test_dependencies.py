@@ -9,8 +9,8 @@ import pytest
 from uv import find_uv_bin
 
 import cartwheel
-from cartwheel.cluster.pythons import this_interpreter
-from tests.packages import Index, header, reporting, said, sha256, write_project
+from cartwheel.common.wheels.interpreters import this_interpreter
+from tests.support.package_index import Index, header, reporting, said, sha256, write_project
 
 VERSION_OF_LIB = reporting("lib.VERSION", "lib")
 

@@ -7,7 +7,7 @@ import sys
 
 import psutil
 
-from tests.harness import WORDCOUNT
+from tests.support.harness import WORDCOUNT
 
 
 def test_kept_summaries_hold_no_descriptor_each(inline, write, home):

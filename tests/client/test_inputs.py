@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from cartwheel import Csv, JsonLines, Plugin
-from cartwheel.client.inputs import InputLister
-from cartwheel.model.failures import Refused
-from tests.harness import WORDCOUNT
+from cartwheel.client.inputs.listing import InputLister
+from cartwheel.model.execution.failures import Refused
+from tests.support.harness import WORDCOUNT
 
 
 def sources(*inputs):

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.backend import write_wheel
-from tests.harness import cartwheel_command
-from tests.packages import header, reporting, said, write_project
+from tests.support.build_backend import write_wheel
+from tests.support.harness import cartwheel_command
+from tests.support.package_index import header, reporting, said, write_project
 
 READS_DATA = reporting("pathlib.Path(__file__).with_name('words.txt').read_text()", "pathlib")
 BACKENDS = {

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from cartwheel.client.preparation import Preparation
-from cartwheel.cluster.pythons import this_interpreter, wheel_fits
-from cartwheel.model.failures import Refused
-from cartwheel.model.software import Interpreter
-from cartwheel.model.tasks import ClusterInfo, WorkerInfo
-from tests.harness import other_python
-from tests.packages import header, reporting, said
+from cartwheel.client.request_builder import Preparation
+from cartwheel.common.wheels.interpreters import this_interpreter, wheel_fits
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.execution.tasks import ClusterInfo, WorkerInfo
+from cartwheel.model.job.environment import Interpreter
+from tests.support.harness import other_python
+from tests.support.package_index import header, reporting, said
 from tools import ROOT
 
 OURS = this_interpreter()
@@ -74,7 +74,7 @@ def test_a_client_on_another_python(shared_cluster, write):
     subprocess.run([*pip, f"--constraint={ROOT / 'constraints.txt'}", *libraries], check=True)
     tree = Path("venv/lib/python3.12/site-packages/cartwheel")
     shutil.copytree(ROOT / "cartwheel", tree)
-    for folder in ("client", "cluster", "engine", "master", "model", "proto"):
+    for folder in ("client", "common", "engine", "master", "model", "proto"):
         (tree / folder).symlink_to(ROOT / folder)
     script = f"""
         import cartwheel

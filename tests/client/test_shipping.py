@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from cartwheel.client.preparation import Preparation
+from cartwheel.client.request_builder import Preparation
 
 ECHO = "def Map(source, line): yield 'said', WORD\nReduce = None\n"
 

@@ -6,16 +6,16 @@ import os
 import zlib
 from pathlib import Path
 
-from cartwheel.client.destinations import written_for
-from cartwheel.cluster import remote
-from cartwheel.cluster.output import publication_of
-from cartwheel.model.delivery import Delivery, OutputParts, Part
-from cartwheel.model.request import new_job_id
-from cartwheel.model.tasks import AttemptId, RunRef
+from cartwheel.client.outputs.destination import written_for
+from cartwheel.common.commit import publication_of
+from cartwheel.common.storage import object_store
+from cartwheel.model.execution.commit import Delivery, OutputParts, Part
+from cartwheel.model.execution.tasks import AttemptId, RunRef
+from cartwheel.model.job.request import new_job_id
 
 STEPS = {
     os: ["rename", "replace", "link", "unlink", "rmdir", "mkdir", "fsync"],
-    remote: ["write", "copy", "remove", "writing"],
+    object_store: ["write", "copy", "remove", "writing"],
 }
 
 

@@ -1,4 +1,4 @@
-from cartwheel.cluster.folders import scratch_folder
+from cartwheel.common.storage.local_files import scratch_folder
 
 
 def test_scratch_is_swept_only_when_its_owner_is_gone(tmp_path):

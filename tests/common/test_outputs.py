@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.harness import WORDCOUNT
+from tests.support.harness import WORDCOUNT
 
 ROWS = "".join(f"{letter}\t1\n" for letter in "abcdef")
 

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from cartwheel.cluster import remote
-from cartwheel.model.files import is_url
+from cartwheel.common.storage import object_store
+from cartwheel.model.job.inputs import is_url
 from cartwheel.model.limits import LIMITS
-from tests.cluster.publishing import STEPS, Job, Killed, before_step, die, place_for, rows_of
-from tests.harness import WORDCOUNT
+from tests.common.publishing import STEPS, Job, Killed, before_step, die, place_for, rows_of
+from tests.support.harness import WORDCOUNT
 
 DAYS = """
 from pathlib import Path
@@ -67,7 +67,7 @@ def interleavings(root, name, meanwhile, **options):
 
     An object store is slow, so there it is frozen only before each copy.
     """
-    watching = {remote: ["copy"]} if is_url(root) else STEPS
+    watching = {object_store: ["copy"]} if is_url(root) else STEPS
     for step in itertools.count():
         job, happened = Job(f"{root}/{name}", b"frozen", 1, **options), []
         with pytest.MonkeyPatch.context() as patch:

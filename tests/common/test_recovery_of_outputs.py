@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from tests.cluster.publishing import Job, Killed, before_step, die, files_here, place_for, rows_of
-from tests.harness import WORDCOUNT
+from tests.common.publishing import Job, Killed, before_step, die, files_here, place_for, rows_of
+from tests.support.harness import WORDCOUNT
 
 
 @pytest.fixture(params=["disk", "s3"])

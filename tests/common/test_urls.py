@@ -10,8 +10,8 @@ import pytest
 import cartwheel
 from cartwheel import Csv, Parquet, Plugin, Sum
 from tests.engine.test_readers import packed
-from tests.harness import WORDCOUNT, cartwheel_command
-from tests.servers import web_site
+from tests.support.harness import WORDCOUNT, cartwheel_command
+from tests.support.servers import web_site
 
 SOURCES = Plugin(lambda source, line: [(source.split("/", 3)[3], line)], None)
 HELD = "import gates\ndef Map(s, line): gates.arrive('map'); gates.hold()\nReduce = None"

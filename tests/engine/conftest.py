@@ -1,8 +1,8 @@
 import pytest
 
-from cartwheel.engine.kernel import native, twin
+from cartwheel.engine.kernel import native, reference
 
 
-@pytest.fixture(params=[native, twin], ids=["native", "twin"])
+@pytest.fixture(params=[native, reference], ids=["native", "reference"])
 def kernel(request):
     return request.param

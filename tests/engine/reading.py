@@ -6,13 +6,13 @@ from pathlib import Path
 
 from cartwheel import Lines
 from cartwheel.engine.kernel import Mapper, Sink
-from cartwheel.engine.meter import Meter
-from cartwheel.engine.readers import csv_borders
-from cartwheel.engine.readers.opening import Opener
-from cartwheel.engine.readers.reading import Reader
-from cartwheel.engine.splits import plan_splits
-from cartwheel.model.files import InputFile, version_of
-from cartwheel.model.plan import Piece
+from cartwheel.engine.planning.input_splits import plan_splits
+from cartwheel.engine.progress import Meter
+from cartwheel.engine.readers.base import Reader
+from cartwheel.engine.readers.csv import record_boundaries
+from cartwheel.engine.readers.input_stream import Opener
+from cartwheel.model.execution.plan import Piece
+from cartwheel.model.job.inputs import InputFile, version_of
 
 LINES = Lines()
 
@@ -27,7 +27,7 @@ def read(pieces, format=LINES, encoding="utf-8", on_record=lambda record: None, 
     sink = Mapper(lambda source, record: records.append(record) or on_record(record), Sink())
     for number, piece in enumerate(pieces):
         if number % 3 != 2:  # as if in another process
-            csv_borders._latest.clear()
+            record_boundaries._latest.clear()
         Reader(format, encoding, Opener(fetch=bytes), sink, meter or Meter()).read([piece])
     return records
 

@@ -8,8 +8,9 @@ from decimal import Decimal
 import pytest
 
 from cartwheel import Csv
-from cartwheel.engine.blame import InputError, PluginError
-from cartwheel.engine.readers import csv_borders, csv_rows, text
+from cartwheel.engine.errors import InputError, PluginError
+from cartwheel.engine.readers import text
+from cartwheel.engine.readers.csv import parser, record_boundaries
 from cartwheel.model.limits import LIMITS
 from tests.engine.reading import cut, described, planned, read
 
@@ -42,7 +43,7 @@ def test_a_newline_inside_a_cell():
 @pytest.mark.parametrize("seed", range(150))
 def test_any_split_gives_the_rows_that_python_reads_from_the_whole(seed, monkeypatch):
     chance = random.Random(seed)
-    for module in (text, csv_borders):
+    for module in (text, record_boundaries):
         monkeypatch.setattr(module, "CHUNK_BYTES", chance.choice([1, 3, 16, 1000]))
     delimiter, encoding = chance.choice(",;\t"), chance.choice(["utf-8", "cp1252", "utf-16"])
 
@@ -70,9 +71,9 @@ def test_any_split_gives_the_rows_that_python_reads_from_the_whole(seed, monkeyp
 
 @pytest.mark.parametrize("filler", ["x,y\n", 'x,""\n'])
 def test_a_split_looks_back_no_further_than_a_record_may_be_long(filler, monkeypatch):
-    for module in (csv_borders, csv_rows):
+    for module in (record_boundaries, parser):
         monkeypatch.setattr(module, "LIMITS", replace(LIMITS, record_bytes=100))
-    monkeypatch.setattr(csv_borders, "CHUNK_BYTES", 10)
+    monkeypatch.setattr(record_boundaries, "CHUNK_BYTES", 10)
     assert len(rows(f'a,b\n1,"{filler * 18}"\n{filler * 60}')) == 61
     file = described(f'a,b\n1,2\n3,"{filler * 60}'.encode())
     with pytest.raises(InputError, match="line 3 is longer than"):

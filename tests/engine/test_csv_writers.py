@@ -9,9 +9,10 @@ from dataclasses import replace
 import pytest
 
 from cartwheel import Csv
-from cartwheel.engine.blame import InputError
-from cartwheel.engine.meter import Meter
-from cartwheel.engine.readers import csv_borders, text
+from cartwheel.engine.errors import InputError
+from cartwheel.engine.progress import Meter
+from cartwheel.engine.readers import text
+from cartwheel.engine.readers.csv import record_boundaries
 from tests.engine.reading import cut, described, planned, read
 from tests.engine.test_csv import rows
 
@@ -99,7 +100,7 @@ def as_spark(cell):
 @pytest.mark.parametrize("seed", range(40))
 def test_any_split_gives_the_values_that_were_written_in_either_way(seed, monkeypatch):
     chance = random.Random(seed)
-    for module in (text, csv_borders):
+    for module in (text, record_boundaries):
         monkeypatch.setattr(module, "CHUNK_BYTES", chance.choice([1, 3, 16, 1000]))
 
     def cell():

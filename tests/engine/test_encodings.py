@@ -7,8 +7,8 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from cartwheel.engine.blame import PluginError
-from cartwheel.engine.kernel import native, twin
+from cartwheel.engine.errors import PluginError
+from cartwheel.engine.kernel import native, reference
 from tests.engine import generators
 
 
@@ -49,8 +49,8 @@ def test_bytes_compare_as_keys_do(kernel, seed):
 def test_kernels_write_the_same_blocks_and_read_back_what_was_added(seed):
     chance = random.Random(seed)
     pairs = [(generators.key(chance), generators.value(chance)) for _ in range(500)]
-    assert blocks_of(native, pairs) == blocks_of(twin, pairs)
-    assert repr(round_trip(native, pairs)) == repr(round_trip(twin, pairs)) == repr(pairs)
+    assert blocks_of(native, pairs) == blocks_of(reference, pairs)
+    assert repr(round_trip(native, pairs)) == repr(round_trip(reference, pairs)) == repr(pairs)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -65,7 +65,7 @@ def test_kernels_write_the_same_text(seed, tsv):
         return None if "inf" in repr(item := cell()) else item
 
     pairs = [(cell(), chance.choice([cell(), [finite()], {"k": finite()}])) for _ in range(500)]
-    assert text_of(native, pairs, tsv) == text_of(twin, pairs, tsv)
+    assert text_of(native, pairs, tsv) == text_of(reference, pairs, tsv)
 
 
 class Colour(enum.StrEnum):

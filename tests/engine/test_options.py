@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.harness import cartwheel_command
-from tests.packages import said
+from tests.support.harness import cartwheel_command
+from tests.support.package_index import said
 
 PLUGIN = '''
 """Says its options."""

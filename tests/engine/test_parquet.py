@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from cartwheel import Parquet
-from cartwheel.engine.blame import InputError
+from cartwheel.engine.errors import InputError
 from tests.engine.reading import cut, described, planned, read
 
 FAR = [datetime.max, datetime.min, None, datetime(2024, 3, 4, 5, 6, 7, 123456)]

@@ -7,12 +7,12 @@ import re
 import pytest
 
 from cartwheel import JsonLines, WholeFiles
-from cartwheel.engine.blame import InputError
 from cartwheel.engine.compression import compressing
+from cartwheel.engine.errors import InputError
+from cartwheel.engine.planning.input_splits import default_map_count, plan_splits
 from cartwheel.engine.readers import text as text_module
-from cartwheel.engine.readers.whole import OwnFormat
-from cartwheel.engine.splits import default_map_count, plan_splits
-from cartwheel.model.files import InputFile
+from cartwheel.engine.readers.whole_files import OwnFormat
+from cartwheel.model.job.inputs import InputFile
 from tests.engine.reading import cut, described, planned, read
 
 

@@ -5,18 +5,18 @@ from pathlib import Path
 
 import pytest
 
-from cartwheel.engine import merging
 from cartwheel.engine.kernel import Mapper, Sink, read_pairs
+from cartwheel.engine.kernel.grouping import Grouping
 from cartwheel.engine.kernel.keys import encode_key
-from cartwheel.engine.kernel.rules import Grouping
-from cartwheel.engine.runs import DamagedRun, Run, framed, read_blocks
+from cartwheel.engine.shuffle import merge
+from cartwheel.engine.shuffle.run_file import DamagedRun, Run, framed, read_blocks
+from cartwheel.model.execution.tasks import ALL_KEYS, KeyRange
 from cartwheel.model.limits import Limits
-from cartwheel.model.tasks import ALL_KEYS, KeyRange
 
 
 def write_run(pairs):
     with open("run", "wb") as file:
-        merging.write_blocks(file, lambda writer: writer.add_pairs(pairs))[0].finish()
+        merge.write_blocks(file, lambda writer: writer.add_pairs(pairs))[0].finish()
 
 
 def pairs_in(keys):
@@ -96,12 +96,12 @@ def test_a_long_run_is_read_in_strides_and_its_damage_is_caught():
 
 @pytest.mark.parametrize("count", [1, 3, 4, 5, 10, 28])
 def test_merging_in_passes_keeps_input_order_and_leaves_nothing(count, monkeypatch):
-    monkeypatch.setattr(merging, "LIMITS", Limits(merge_runs=3))
-    runs = [merging.spill(".", lambda w, n=n: w.add("key", n)) for n in range(count)]
+    monkeypatch.setattr(merge, "LIMITS", Limits(merge_runs=3))
+    runs = [merge.spill(".", lambda w, n=n: w.add("key", n)) for n in range(count)]
     found = []
-    runs = merging.few_enough(runs, ALL_KEYS, Grouping(), 1 << 20, ".")
+    runs = merge.few_enough(runs, ALL_KEYS, Grouping(), 1 << 20, ".")
     assert len(runs) <= 3
-    merger = merging.merger_of(runs, ALL_KEYS, Grouping(), ".")
+    merger = merge.merger_of(runs, ALL_KEYS, Grouping(), ".")
     merger.reduce(lambda key, values: list(values), Mapper(lambda k, v: found.append(v), Sink()))
     assert found == [list(range(count))]
     assert os.listdir() == []

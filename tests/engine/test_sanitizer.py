@@ -40,5 +40,14 @@ def test_the_kernels_tests_under_the_address_sanitizer(tmp_path):
         "PYTHONMALLOC": "malloc",
     }
     tests = [f"tests/engine/test_{name}.py" for name in ("encodings", "shuffle", "runs")]
-    command = [sys.executable, "-P", "-c", RUN_WITH_THAT_KERNEL, kernel, *tests, "-k", "not twin"]
+    command = [
+        sys.executable,
+        "-P",
+        "-c",
+        RUN_WITH_THAT_KERNEL,
+        kernel,
+        *tests,
+        "-k",
+        "not reference",
+    ]
     assert subprocess.run(command, cwd=ROOT, env=os.environ | settings, check=False).returncode == 0

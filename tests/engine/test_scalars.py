@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from cartwheel import Max, Sum
-from cartwheel.engine.blame import PluginError
+from cartwheel.engine.errors import PluginError
 from tests.engine.test_encodings import round_trip, text_of
 from tests.engine.test_shuffle import grouping_of, shuffle
 

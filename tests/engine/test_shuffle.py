@@ -19,9 +19,9 @@ import numpy as np
 import pytest
 
 from cartwheel import Count, Max, Mean, Min, Sum, Top
-from cartwheel.engine.blame import PluginError
-from cartwheel.engine.kernel import native, twin
-from cartwheel.engine.kernel.rules import Grouping
+from cartwheel.engine.errors import PluginError
+from cartwheel.engine.kernel import native, reference
+from cartwheel.engine.kernel.grouping import Grouping
 from tests.engine import generators
 from tests.engine.generators import order_of
 
@@ -107,8 +107,8 @@ def exact(values, divisor=None):
 
 
 @pytest.fixture(
-    params=[(native, native), (twin, twin), (native, twin), (twin, native)],
-    ids=["native", "twin", "native-to-twin", "twin-to-native"],
+    params=[(native, native), (reference, reference), (native, reference), (reference, native)],
+    ids=["native", "reference", "native-to-reference", "reference-to-native"],
 )
 def check(request):
     mapping, reducing = request.param
@@ -385,7 +385,7 @@ def test_folded_rows_are_written_alike_whether_or_not_keys_are_decoded(chance, g
 
     pairs = [(make_key(), 1) for _ in range(3000)]
     results = []
-    for kernel in (native, twin):
+    for kernel in (native, reference):
         writer = kernel.TextWriter((text := io.BytesIO()).write, True)
         merging = merger(kernel, [mapped(kernel, pairs, grouping, 1 << 26)], grouping)
         merging.reduce(None, writer)

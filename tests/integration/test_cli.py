@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.harness import (
+from tests.support.harness import (
     CARTWHEEL,
     WORDCOUNT,
     cartwheel_command,

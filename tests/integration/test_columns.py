@@ -11,10 +11,10 @@ import pytest
 
 import cartwheel
 from cartwheel import Csv, Plugin, Sum
-from cartwheel.engine.kernel import native, twin
+from cartwheel.engine.kernel import native, reference
 from cartwheel.engine.writers.padding import Survey, layout_of, padded
-from cartwheel.model.layout import joined
-from tests.cartwheel.test_formats import copying, emitting, values
+from cartwheel.model.execution.layout import joined
+from tests.integration.test_formats import copying, emitting, values
 
 FORMATS = ["tsv", "csv", "jsonl", "parquet"]
 JOINED_TWICE = [(2, ((20, None), 9)), (1, ((10, (30, 94110)), 8))]
@@ -105,7 +105,7 @@ def test_padding_has_a_limit(inline):
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize("kernel", [native, twin], ids=["native", "twin"])
+@pytest.mark.parametrize("kernel", [native, reference], ids=["native", "reference"])
 def test_rows_are_found_to_be_shifted_just_when_padding_would_change_them(kernel, seed):
     chance = random.Random(seed)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.harness import WORDCOUNT
+from tests.support.harness import WORDCOUNT
 
 
 def rows(client, plugin, inputs, **options):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.harness import WORDCOUNT, is_gone, scratch_files, wait_for
+from tests.support.harness import WORDCOUNT, is_gone, scratch_files, wait_for
 
 FAILING_MAP = """
 import dataclasses, os, sys

@@ -15,7 +15,7 @@ import pytest
 import cartwheel
 from cartwheel import Csv, JsonLines, Parquet, Plugin, Sum
 from tests.engine.test_readers import packed
-from tests.harness import WORDCOUNT, cartwheel_command, other_python
+from tests.support.harness import WORDCOUNT, cartwheel_command, other_python
 
 TEXTS = ['a,"b"', " c ", "d\r\ne", "=1+1", "'é;😀"]
 # Only later rows have a float, or the last column.

@@ -16,7 +16,7 @@ from jupyter_client import KernelManager
 
 import cartwheel
 from cartwheel import Plugin, Sum
-from tests.packages import Index, said
+from tests.support.package_index import Index, said
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import cartwheel
-from tests.harness import CARTWHEEL, WORDCOUNT, cartwheel_command, started, wait_for
+from tests.support.harness import CARTWHEEL, WORDCOUNT, cartwheel_command, started, wait_for
 
 HELD = """
 import gates

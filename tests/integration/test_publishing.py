@@ -3,9 +3,9 @@ import shutil
 import pytest
 
 import cartwheel
-from cartwheel.cluster.tls import key_path
-from tests.harness import cartwheel_command
-from tests.packages import header, reporting, said
+from cartwheel.common.net.tls import key_path
+from tests.support.harness import cartwheel_command
+from tests.support.package_index import header, reporting, said
 
 
 def test_a_published_version_runs_anywhere_as_it_was_built(

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from cartwheel import JsonLines, Parquet, Plugin
-from tests.cartwheel.test_formats import values
+from tests.integration.test_formats import values
 
 WHY_NOT = r"--skip-bad cannot skip in or after Buffering: a class with close\(\)"
 

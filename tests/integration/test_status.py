@@ -11,7 +11,14 @@ import psutil
 import pytest
 
 import cartwheel
-from tests.harness import CARTWHEEL, WORDCOUNT, cartwheel_command, is_gone, started, wait_for
+from tests.support.harness import (
+    CARTWHEEL,
+    WORDCOUNT,
+    cartwheel_command,
+    is_gone,
+    started,
+    wait_for,
+)
 
 HELD = """
 import gates
@@ -26,7 +33,7 @@ sys.addaudithook(
 )
 """
 FULL_STORE = """
-from cartwheel.cluster.storage import DiskStorage
+from cartwheel.common.storage.backends import DiskStorage
 def unless_full(write):
     def call(*arguments, **options):
         if os.path.exists("full"):
@@ -42,21 +49,21 @@ sys.addaudithook(
 )
 """
 BROKEN_TICK = """
-from cartwheel.master.scheduler import Scheduler
+from cartwheel.master.scheduler.core import Scheduler
 def review_workers(self, review=Scheduler._review_workers):
     return 1 / 0 if self.jobs and os.path.exists({!r}) else review(self)
 Scheduler._review_workers = review_workers
 """
 BROKEN_LINK = """
-from cartwheel.master.links import Links
+from cartwheel.master.connections.worker import Links
 Links._hold = lambda self, member: 1 / 0
 """
 BROKEN_THREAD = """
-from cartwheel.cluster.consul_api import Agent
+from cartwheel.common.discovery.consul_api import Agent
 Agent.members = lambda self, role, after=0: 1 / 0
 """
 OUTPUT_OUT_OF_REACH = """
-from cartwheel.cluster.output.disk import DiskStaging
+from cartwheel.common.commit.disk import DiskStaging
 DiskStaging.is_reachable = lambda self: False
 """
 
@@ -75,7 +82,9 @@ def _own_home(tmp_path, monkeypatch, home):
 def in_masters(write, tmp_path, monkeypatch):
     def inject(source):
         indented = source.replace("\n", "\n    ")
-        condition = "'master' in sys.orig_argv or 'cartwheel.embedded' in sys.orig_argv[-1]"
+        condition = (
+            "'master' in sys.orig_argv or 'cartwheel.clusters.local.server' in sys.orig_argv[-1]"
+        )
         write("site/sitecustomize.py", f"import os, sys\nif {condition}:{indented}")
         monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.packages import reporting, said
+from tests.support.package_index import reporting, said
 
 
 def counting(names):

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from cartwheel.master.collecting import Collection
-from cartwheel.master.stages import StageState
-from cartwheel.model.plan import Stage
-from cartwheel.model.tasks import Figures, Output, Samples, TaskResult
+from cartwheel.master.scheduler.collecting import Collection
+from cartwheel.master.scheduler.stage_state import StageState
+from cartwheel.model.execution.plan import Stage
+from cartwheel.model.execution.tasks import Figures, Output, Samples, TaskResult
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -8,13 +8,13 @@ from zlib import crc32
 import pytest
 
 import cartwheel
-from cartwheel.master.catalogue import Catalogue
-from cartwheel.master.journal import decode_entries, encode_entry
-from cartwheel.master.sealing import cipher_for
-from cartwheel.master.store import Store
+from cartwheel.master.persistence.env_encryption import cipher_for
+from cartwheel.master.persistence.journal import decode_entries, encode_entry
+from cartwheel.master.persistence.plugin_registry import Catalogue
+from cartwheel.master.persistence.store import Store
 from cartwheel.model import wire
-from cartwheel.model.failures import Refused
-from cartwheel.model.journal import Collected, Sealed
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.execution.journal import Collected, Sealed
 from tools import ROOT
 
 REFUSAL = "format version 1, but also .*Upgrade Cartwheel"

@@ -4,9 +4,9 @@ from collections import Counter
 import pytest
 
 from cartwheel.engine.kernel.keys import encode_key
-from cartwheel.master import cuts
-from cartwheel.master.cuts import pick_ranges
-from cartwheel.model.tasks import Figures, Samples, TaskResult
+from cartwheel.master.scheduler import range_partitioner
+from cartwheel.master.scheduler.range_partitioner import pick_ranges
+from cartwheel.model.execution.tasks import Figures, Samples, TaskResult
 
 
 def sampled(keys, size=None):
@@ -46,7 +46,7 @@ def test_there_are_as_many_ranges_as_keys_permit(seed):
 
 
 def test_many_keys_with_a_long_prefix_are_cut_evenly(monkeypatch):
-    monkeypatch.setattr(cuts, "_KEYS_PER_SORT", 40)
+    monkeypatch.setattr(range_partitioner, "_KEYS_PER_SORT", 40)
     keys = [f"{'shared/' * 40}{number}" for number in range(1000)]
     random.Random(0).shuffle(keys)
     ranges = pick_ranges([sampled(keys[:500]), sampled(keys[500:])], 10, pad=False)

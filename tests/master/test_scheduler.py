@@ -1,10 +1,10 @@
 import pytest
 
-from cartwheel.master import events
-from cartwheel.model.failures import Crash, JobError, Refusal
+from cartwheel.master.scheduler import events
+from cartwheel.model.execution.failures import Crash, JobError, Refusal
 from cartwheel.model.limits import Limits
-from tests.master.churn import LONG_CHAIN, Churn
-from tests.master.simulation import Simulation
+from tests.master.simulation.faults import LONG_CHAIN, Churn
+from tests.master.simulation.harness import Simulation
 
 
 @pytest.fixture

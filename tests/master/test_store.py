@@ -10,14 +10,19 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from cartwheel.cluster.storage import DiskStorage, RemoteStorage
-from cartwheel.master.job import Job
-from cartwheel.master.journal import claim_life, decode_entries, encode_entry, read_journal
-from cartwheel.master.store import Store
-from cartwheel.model.failures import Refused
-from cartwheel.model.journal import Divided
+from cartwheel.common.storage.backends import DiskStorage, RemoteStorage
+from cartwheel.master.persistence.journal import (
+    claim_life,
+    decode_entries,
+    encode_entry,
+    read_journal,
+)
+from cartwheel.master.persistence.store import Store
+from cartwheel.master.scheduler.job_state import Job
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.execution.journal import Divided
 from tests.engine.generators import mangled
-from tests.harness import WORDCOUNT, cartwheel_command
+from tests.support.harness import WORDCOUNT, cartwheel_command
 from tools import ROOT
 
 HEADER = b"cartwheel journal 1\n"

@@ -7,7 +7,7 @@ import urllib.parse
 
 import pytest
 
-from cartwheel.model.secrets import Secrets
+from cartwheel.model.redaction import Secrets
 
 LONG = "".join(random.Random(0).choices(string.ascii_letters + string.digits, k=164))
 VALUES = [

@@ -1,6 +1,6 @@
 import re
 
-from cartwheel.model.request import JOB_ID, new_job_id
+from cartwheel.model.job.request import JOB_ID, new_job_id
 
 
 def test_ids_sort_by_time_within_a_second_too(monkeypatch):

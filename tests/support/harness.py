@@ -13,13 +13,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from cartwheel.client.finding import find_master
-from cartwheel.client.session import Session
-from cartwheel.cluster.addresses import Address
-from cartwheel.cluster.consul import Consul
-from cartwheel.cluster.consul_api import ConsulUnavailable
-from cartwheel.cluster.pythons import interpreters, this_interpreter
-from cartwheel.model.failures import Refused
+from cartwheel.client.rpc.finding import find_master
+from cartwheel.client.rpc.master_client import Session
+from cartwheel.common.discovery.consul import Consul
+from cartwheel.common.discovery.consul_api import ConsulUnavailable
+from cartwheel.common.net.addresses import Address
+from cartwheel.common.wheels.interpreters import interpreters, this_interpreter
+from cartwheel.model.execution.failures import Refused
 from tools import ROOT
 from tools.consul_agent import agent_command, free_ports
 from tools.hosts import Network, NoNamespaces

@@ -10,7 +10,7 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests import backend
+from tests.support import build_backend
 
 LOGIN = "reader:open-sesame"
 
@@ -36,7 +36,7 @@ def write_project(folder, name, files, dependencies=(), more=""):
     for path, text in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(text)
-    shutil.copy(backend.__file__, folder)
+    shutil.copy(build_backend.__file__, folder)
     (folder / "pyproject.toml").write_text(
         f'[project]\nname = "{name}"\nversion = "1"\ndependencies = {list(dependencies)!r}\n'
         f'[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n{more}'
@@ -52,7 +52,7 @@ class Index:
 
     def add(self, name, version, files=None, **options):
         files = {f"{name}.py": f"VERSION = {version!r}\n"} | (files or {})
-        return backend.write_wheel(self.folder, name, version, files, **options)
+        return build_backend.write_wheel(self.folder, name, version, files, **options)
 
     def add_source(self, name, files):
         with (

@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from cartwheel.cluster.tls import key_path
-from tests.harness import scratch_files, started, wait_for, with_limits
+from cartwheel.common.net.tls import key_path
+from tests.support.harness import scratch_files, started, wait_for, with_limits
 from tools.consul_agent import agent_command
 
 # Faults are noticed sooner, so that more of them fit in.

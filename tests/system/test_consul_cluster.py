@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from cartwheel.cluster.consul import Consul
-from tests.harness import WORDCOUNT, cartwheel_command, is_gone, wait_for
+from cartwheel.common.discovery.consul import Consul
+from tests.support.harness import WORDCOUNT, cartwheel_command, is_gone, wait_for
 
 GATED = """
 import cartwheel, random

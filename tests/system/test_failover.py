@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.cartwheel.test_consul_cluster import assert_each_id_once, run_wordcount
-from tests.harness import CARTWHEEL, cartwheel_command, started, wait_for
+from tests.support.harness import CARTWHEEL, cartwheel_command, started, wait_for
+from tests.system.test_consul_cluster import assert_each_id_once, run_wordcount
 
 NOTING = """
 import cartwheel, os

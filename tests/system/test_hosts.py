@@ -11,8 +11,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from cartwheel.cluster.tls import key_path
-from tests.harness import CARTWHEEL, ConsulCluster, network_in, scratch_files, wait_for
+from cartwheel.common.net.tls import key_path
+from tests.support.harness import CARTWHEEL, ConsulCluster, network_in, scratch_files, wait_for
 from tools import ROOT
 from tools.consul_agent import agent_command
 from tools.consul_install import ensure_consul

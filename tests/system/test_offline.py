@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.harness import CARTWHEEL
-from tests.packages import header
+from tests.support.harness import CARTWHEEL
+from tests.support.package_index import header
 from tools.consul_agent import agent_command
 
 HEAD, WORKER, PORT = "192.0.2.1", "192.0.2.2", 8500

@@ -7,10 +7,10 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
 import cartwheel
-from cartwheel.cluster import rpc
-from cartwheel.cluster.consul import Consul
-from cartwheel.cluster.tls import load_key
-from tests.harness import WORDCOUNT, cartwheel_command
+from cartwheel.common.discovery.consul import Consul
+from cartwheel.common.net import rpc
+from cartwheel.common.net.tls import load_key
+from tests.support.harness import WORDCOUNT, cartwheel_command
 from tools.consul_agent import free_ports
 
 

@@ -13,14 +13,14 @@ import pytest
 from packaging.requirements import Requirement
 
 import cartwheel
-from cartwheel.cluster.discovery import Member
-from cartwheel.cluster.tls import new_key
-from cartwheel.model.failures import Refused
+from cartwheel.clusters.autoscaling import Scaler
+from cartwheel.clusters.ray import watcher
+from cartwheel.common.discovery.interface import Member
+from cartwheel.common.net.tls import new_key
+from cartwheel.model.execution.failures import Refused
 from cartwheel.model.limits import Limits
-from cartwheel.model.queries import ClusterStatus, WorkerStatus
-from cartwheel.on_ray import watcher
-from cartwheel.on_ray.scaling import Scaler
-from tests.harness import (
+from cartwheel.model.reporting.queries import ClusterStatus, WorkerStatus
+from tests.support.harness import (
     CARTWHEEL,
     WORDCOUNT,
     cartwheel_command,

@@ -8,7 +8,7 @@ import pytest
 
 import cartwheel
 from cartwheel import Csv, JsonLines, Plugin, Sum
-from tests.harness import WORDCOUNT, cartwheel_command, is_gone, wait_for
+from tests.support.harness import WORDCOUNT, cartwheel_command, is_gone, wait_for
 
 FIRST_TRY = """
 import cartwheel, os, re, signal, time

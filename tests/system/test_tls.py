@@ -6,16 +6,16 @@ from pathlib import Path
 import grpc
 import pytest
 
-from cartwheel.cluster import rpc
-from cartwheel.cluster.addresses import Address, parse_address
-from cartwheel.cluster.consul import Consul
-from cartwheel.cluster.tls import MEMBER_NAME, create_key, key_path, load_key
-from cartwheel.model.failures import Refused
+from cartwheel.common.discovery.consul import Consul
+from cartwheel.common.net import rpc
+from cartwheel.common.net.addresses import Address, parse_address
+from cartwheel.common.net.tls import MEMBER_NAME, create_key, key_path, load_key
+from cartwheel.model.execution.failures import Refused
 from cartwheel.proto.common_pb2 import WheelChunk, WheelName, WheelNames
 from cartwheel.proto.common_pb2_grpc import WheelsStub
 from cartwheel.proto.worker_pb2 import Epoch, ReleaseRequest, RunTable
 from cartwheel.proto.worker_pb2_grpc import WorkerStub
-from tests.harness import cartwheel_command
+from tests.support.harness import cartwheel_command
 
 WHEEL = WheelName(digest=hashlib.sha256(b"right").hexdigest(), filename="a-0-py3-none-any.whl")
 

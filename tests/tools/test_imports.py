@@ -11,7 +11,7 @@ from tools.imports import violations
         ("model", "import json", True),
         ("model", "import cloudpickle", False),
         ("engine", "def late():\n    import grpc", False),
-        ("worker", "from cartwheel.engine.runs import Run", True),
+        ("worker", "from cartwheel.engine.shuffle.run_file import Run", True),
         ("worker", "from cartwheel.engine import tasks", False),
         ("master", "from cartwheel import worker", False),
         ("master", "from ..worker import pool", False),

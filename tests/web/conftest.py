@@ -4,7 +4,7 @@ import subprocess
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.harness import CARTWHEEL, started
+from tests.support.harness import CARTWHEEL, started
 from tests.web.site import Site
 
 QUIET = [

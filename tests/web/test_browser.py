@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import cartwheel
-from tests.harness import WORDCOUNT, cartwheel_command
+from tests.support.harness import WORDCOUNT, cartwheel_command
 
 expect.set_options(timeout=30_000)
 

@@ -14,7 +14,7 @@ import pytest
 import requests
 
 from cartwheel import Plugin
-from tests.harness import CARTWHEEL, WORDCOUNT, cartwheel_command, started, wait_for
+from tests.support.harness import CARTWHEEL, WORDCOUNT, cartwheel_command, started, wait_for
 from tests.web.site import Site
 
 

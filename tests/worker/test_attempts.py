@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cartwheel.model.plan import Split
-from cartwheel.model.software import Plugin, Software
-from cartwheel.model.tasks import Assignment, AttemptId, StageTask
+from cartwheel.model.execution.plan import Split
+from cartwheel.model.execution.tasks import Assignment, AttemptId, StageTask
+from cartwheel.model.job.environment import Plugin, Software
 from cartwheel.worker.attempts import Attempts
-from cartwheel.worker.holdings import Holdings
+from cartwheel.worker.shuffle.store import Holdings
 
 ASSIGNMENT = Assignment(
     1,

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from cartwheel.cluster.wheels import WheelShelf
-from cartwheel.worker.layers import Layers
+from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.worker.environments.layer_cache import Layers
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +57,7 @@ def test_a_layer_changed_by_a_running_job_is_left_to_it():
 def test_an_install_that_was_killed_is_neither_used_nor_kept(next_name):
     script = """
 import os, pathlib
-from cartwheel.worker.layers import Layers
+from cartwheel.worker.environments.layer_cache import Layers
 
 def build(folder):
     folder.mkdir()

@@ -3,13 +3,13 @@ import random
 
 import pytest
 
-from cartwheel.cluster import rpc
-from cartwheel.cluster.fetching import UNREADABLE, fetching
-from cartwheel.cluster.tls import load_key
+from cartwheel.common.net import rpc
+from cartwheel.common.net.fetch_rpc import UNREADABLE, fetching
+from cartwheel.common.net.tls import load_key
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.worker_pb2 import FetchRequest
-from cartwheel.worker.peers import decompressed
 from cartwheel.worker.service import WorkerSettings, serving_worker
+from cartwheel.worker.shuffle.channels import decompressed
 
 CHUNK = LIMITS.fetched_chunk_bytes
 TEXT, NOISE = b"word " * (CHUNK // 4), random.Random(0).randbytes(CHUNK + 1)

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.harness import WORDCOUNT
-from tests.packages import header, reporting, said
+from tests.support.harness import WORDCOUNT
+from tests.support.package_index import header, reporting, said
 
 PROBE = """
 import importlib.util, os, sys

@@ -8,8 +8,8 @@ import pytest
 
 import cartwheel
 from cartwheel import clusters
-from tests.harness import WORDCOUNT
-from tests.packages import reporting, said
+from tests.support.harness import WORDCOUNT
+from tests.support.package_index import reporting, said
 
 MANY_FILES = """
 import os, resource

@@ -4,8 +4,8 @@ import os
 import pytest
 
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.secrets import Secrets
-from cartwheel.worker.printing import Printing
+from cartwheel.model.redaction import Secrets
+from cartwheel.worker.processes.log_capture import Printing
 
 TEXT = "a sécret-value, and séc".encode()
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.model.test_secrets import LONG
-from tests.packages import reporting, said
+from tests.model.test_redaction import LONG
+from tests.support.package_index import reporting, said
 
 SHORT = "Zä9qX7w"
 ENV = {"LONG": LONG, "SHORT": SHORT}

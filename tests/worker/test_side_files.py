@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.packages import header, said
+from tests.support.package_index import header, said
 
 LISTING = """
 import os

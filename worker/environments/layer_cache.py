@@ -16,9 +16,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from cartwheel.cluster.folders import is_locked, private_folder
-from cartwheel.cluster.removal import remove_folder
-from cartwheel.cluster.sizes import cache_bytes
+from cartwheel.common.sizes import cache_bytes
+from cartwheel.common.storage.local_files import is_locked, private_folder
+from cartwheel.common.storage.removal import remove_folder
 from cartwheel.model.limits import LIMITS
 
 

@@ -4,8 +4,8 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from cartwheel.model.software import Software
-from cartwheel.worker.venvs import Venv, Venvs
+from cartwheel.model.job.environment import Software
+from cartwheel.worker.environments.venvs import Venv, Venvs
 
 
 class JobVenvs:

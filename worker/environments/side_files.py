@@ -6,7 +6,7 @@ import stat
 import zipfile
 from pathlib import Path
 
-from cartwheel.model.side_files import path_of
+from cartwheel.model.job.side_files import path_of
 
 
 def unpack(wheel: Path, folder: Path) -> None:

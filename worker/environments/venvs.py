@@ -17,16 +17,16 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from cartwheel.cluster.pythons import interpreter_for
-from cartwheel.cluster.wheels import WheelShelf
+from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.interpreters import interpreter_for
 from cartwheel.model.clock import short_waits
-from cartwheel.model.failures import Crash, Failed
+from cartwheel.model.execution.failures import Crash, Failed
+from cartwheel.model.job.environment import Interpreter, Software, Wheel
+from cartwheel.model.job.request import SIDE_FILES
+from cartwheel.model.job.side_files import SIDE_FILES_WHEEL
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.request import SIDE_FILES
-from cartwheel.model.side_files import SIDE_FILES_WHEEL
-from cartwheel.model.software import Interpreter, Software, Wheel
-from cartwheel.worker.layers import Layer, Layers
-from cartwheel.worker.side_files import forbid_writing, unpack
+from cartwheel.worker.environments.layer_cache import Layer, Layers
+from cartwheel.worker.environments.side_files import forbid_writing, unpack
 
 # The rest of the worker's environment may hold its secrets.
 _INHERITED = ("HOME", "LANG", "LD_LIBRARY_PATH", "TZ")

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cartwheel.cluster.removal import remove_folder
-from cartwheel.model.request import SIDE_FILES
-from cartwheel.model.tasks import LEFT_FILES_NAMED
+from cartwheel.common.storage.removal import remove_folder
+from cartwheel.model.execution.tasks import LEFT_FILES_NAMED
+from cartwheel.model.job.request import SIDE_FILES
 
 
 class ProcessFolders:

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 
 from cartwheel.model.limits import LIMITS, KiB, MiB
-from cartwheel.model.secrets import FRAGMENT_CHARS, Secrets
+from cartwheel.model.redaction import FRAGMENT_CHARS, Secrets
 
 _LAST_WORDS_BYTES = 4 * KiB
 

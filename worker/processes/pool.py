@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cartwheel.worker.process import TaskProcess
-from cartwheel.worker.venvs import Venv
+from cartwheel.worker.environments.venvs import Venv
+from cartwheel.worker.processes.task_process import TaskProcess
 
 # Starting processes takes every core, so a job that has just ended gets its report out first.
 _RESTOCK_DELAY_S = 0.02

@@ -15,11 +15,8 @@ from pathlib import Path
 
 from cartwheel.model import wire
 from cartwheel.model.clock import short_waits
-from cartwheel.model.failures import Crash, Failure, Outcome
-from cartwheel.model.files import Block
-from cartwheel.model.limits import LIMITS
-from cartwheel.model.secrets import Secrets
-from cartwheel.model.tasks import (
+from cartwheel.model.execution.failures import Crash, Failure, Outcome
+from cartwheel.model.execution.tasks import (
     BlockFetched,
     LocalAssignment,
     Printed,
@@ -27,10 +24,13 @@ from cartwheel.model.tasks import (
     StageTask,
     TaskProgress,
 )
-from cartwheel.worker.folders import ProcessFolders
-from cartwheel.worker.printing import Printing
-from cartwheel.worker.venvs import Venv
-from cartwheel.worker.watchdog import Watchdog, out_of_memory_kills
+from cartwheel.model.job.inputs import Block
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.redaction import Secrets
+from cartwheel.worker.environments.venvs import Venv
+from cartwheel.worker.processes.folders import ProcessFolders
+from cartwheel.worker.processes.log_capture import Printing
+from cartwheel.worker.processes.watchdog import Watchdog, out_of_memory_kills
 
 Tell = Callable[[TaskProgress | Printed | Block], Awaitable[None]]
 Fetch = Callable[[Block], Awaitable[Path]]
@@ -72,7 +72,7 @@ class TaskProcess:
         try:
             self._child = subprocess.Popen(
                 # Not -I, which would ignore PYTHONHASHSEED.
-                [venv.python, "-P", "-s", "-m", "cartwheel.engine.runner", str(theirs.fileno())],
+                [venv.python, "-P", "-s", "-m", "cartwheel.engine.task.main", str(theirs.fileno())],
                 pass_fds=[theirs.fileno(), tether],
                 env={"TMPDIR": self._folders.temporary} | venv.env,
                 cwd=self._folders.working,

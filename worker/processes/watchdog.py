@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 
 from cartwheel.model.clock import AwakeClock
+from cartwheel.model.execution.tasks import TaskProgress
 from cartwheel.model.limits import LIMITS, MiB
-from cartwheel.model.tasks import TaskProgress
 
 # Looking for a process's children means looking at every process.
 _LOOKS_PER_SEARCH = 5

@@ -12,10 +12,10 @@ from contextlib import asynccontextmanager, suppress
 
 import grpc
 
-from cartwheel.cluster import rpc
-from cartwheel.cluster.addresses import parse_address
-from cartwheel.cluster.cancellation import seen_through
-from cartwheel.cluster.tls import ClusterKey
+from cartwheel.common.asyncio_tools import seen_through
+from cartwheel.common.net import rpc
+from cartwheel.common.net.addresses import parse_address
+from cartwheel.common.net.tls import ClusterKey
 from cartwheel.model.limits import LIMITS
 
 if sys.version_info >= (3, 14):

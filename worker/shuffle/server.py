@@ -10,21 +10,21 @@ from typing import BinaryIO
 
 import grpc
 
-from cartwheel.cluster import rpc
-from cartwheel.cluster.cancellation import in_thread
-from cartwheel.cluster.fetching import UNREADABLE, fetching
-from cartwheel.engine.runs import DamagedRun, Run
-from cartwheel.model.failures import Crash, Failed, RunsLost
+from cartwheel.common.asyncio_tools import in_thread
+from cartwheel.common.net import rpc
+from cartwheel.common.net.fetch_rpc import UNREADABLE, fetching
+from cartwheel.engine.shuffle.run_file import DamagedRun, Run
+from cartwheel.model.execution.failures import Crash, Failed, RunsLost
+from cartwheel.model.execution.tasks import KeyRange, RunRef, Shuffle, Slice
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.tasks import KeyRange, RunRef, Shuffle, Slice
 from cartwheel.proto.worker_pb2 import FetchHeader, FetchRequest
-from cartwheel.worker.holdings import Holdings
-from cartwheel.worker.peers import (
+from cartwheel.worker.shuffle.channels import (
     Peers,
     compressed_if_shrinking,
     decompressed,
     is_worth_compressing,
 )
+from cartwheel.worker.shuffle.store import Holdings
 
 
 class Outputs:

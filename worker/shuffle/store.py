@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from cartwheel.cluster.folders import private_folder
+from cartwheel.common.storage.local_files import private_folder
 from cartwheel.model.limits import LIMITS, GiB
 
 # Marks the folder of a job that has failed, and may be resumed

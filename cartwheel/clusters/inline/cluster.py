@@ -10,36 +10,32 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
 
-from cartwheel.client import side_files
-from cartwheel.client.connection import Cluster, Connection, Listener, PreparedJob
-from cartwheel.client.receiving import Receiver
-from cartwheel.client.results import Spool
-from cartwheel.cluster.folders import own_folder, scratch_folder
-from cartwheel.cluster.inputs import check_unchanged, read_block
-from cartwheel.cluster.pythons import this_interpreter
-from cartwheel.engine.blame import NotStarted
-from cartwheel.engine.driver import abandon
-from cartwheel.engine.hiding import hide_in_exception, hide_in_printing, set_secrets
-from cartwheel.engine.meter import Meter
-from cartwheel.engine.read_only import ReadOnlyFolder
-from cartwheel.engine.runs import Run
-from cartwheel.engine.tasks import carry_out, failure_of
-from cartwheel.importing import Modules, importable
-from cartwheel.master import events
-from cartwheel.master.job import Job
-from cartwheel.master.rejects import rejects_of
-from cartwheel.master.reports import progress_of
-from cartwheel.master.scheduler import Scheduler
-from cartwheel.master.store import Store
+from cartwheel.client.cluster import Cluster, Connection, Listener, PreparedJob
+from cartwheel.client.outputs.receiver import Receiver
+from cartwheel.client.packaging import side_files
+from cartwheel.client.summary import Spool
+from cartwheel.clusters.inline.importer import Modules, importable
+from cartwheel.common.storage.input_access import check_unchanged, read_block
+from cartwheel.common.storage.local_files import own_folder, scratch_folder
+from cartwheel.common.wheels.interpreters import this_interpreter
+from cartwheel.engine.errors import NotStarted
+from cartwheel.engine.planning.driver import abandon
+from cartwheel.engine.progress import Meter
+from cartwheel.engine.shuffle.run_file import Run
+from cartwheel.engine.task.execute import carry_out, failure_of
+from cartwheel.engine.task.read_only import ReadOnlyFolder
+from cartwheel.engine.task.redaction import hide_in_exception, hide_in_printing, set_secrets
+from cartwheel.master.persistence.store import Store
+from cartwheel.master.scheduler import events
+from cartwheel.master.scheduler.core import Scheduler
+from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.scheduler.rejects import rejects_of
+from cartwheel.master.scheduler.report import progress_of
 from cartwheel.model import wire
-from cartwheel.model.delivery import Part
-from cartwheel.model.failures import CartwheelError, Failed, Outcome, Refused
-from cartwheel.model.files import Block, Sight, is_url
-from cartwheel.model.limits import LIMITS
-from cartwheel.model.plan import Plan, Split
-from cartwheel.model.report import Accepted, Report
-from cartwheel.model.request import SIDE_FILES, JobRequest
-from cartwheel.model.tasks import (
+from cartwheel.model.execution.commit import Part
+from cartwheel.model.execution.failures import CartwheelError, Failed, Outcome, Refused
+from cartwheel.model.execution.plan import Plan, Split
+from cartwheel.model.execution.tasks import (
     Assignment,
     LocalAssignment,
     PlanTask,
@@ -48,7 +44,11 @@ from cartwheel.model.tasks import (
     TaskResult,
     WorkerInfo,
 )
-from cartwheel.worker.side_files import forbid_writing
+from cartwheel.model.job.inputs import Block, Sight, is_url
+from cartwheel.model.job.request import SIDE_FILES, JobRequest
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.reporting.report import Accepted, Report
+from cartwheel.worker.environments.side_files import forbid_writing
 
 # A job takes over `sys.modules` and the counters, which the whole process shares.
 _one_job_at_a_time = threading.RLock()

@@ -10,8 +10,8 @@ from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from cartwheel.client.connection import PreparedJob
-from cartwheel.client.sources import Files
+from cartwheel.client.cluster import PreparedJob
+from cartwheel.client.packaging.source_files import Files
 
 Modules = dict[str, ModuleType]
 

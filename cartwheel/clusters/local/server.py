@@ -12,19 +12,25 @@ import sys
 import tempfile
 from contextlib import AsyncExitStack, suppress
 
-from cartwheel.cluster import rpc
-from cartwheel.cluster.discovery import Member
-from cartwheel.cluster.folders import own_folder
-from cartwheel.cluster.logs import configure_logging
-from cartwheel.cluster.pythons import named_pythons
-from cartwheel.cluster.sizes import task_memory
-from cartwheel.lifetime import allow_many_files, exit_soon, first_of, stop_signal, usable_cores
+from cartwheel.common.discovery.interface import Member
+from cartwheel.common.log_setup import configure_logging
+from cartwheel.common.net import rpc
+from cartwheel.common.process import (
+    allow_many_files,
+    exit_soon,
+    first_of,
+    stop_signal,
+    usable_cores,
+)
+from cartwheel.common.sizes import task_memory
+from cartwheel.common.storage.local_files import own_folder
+from cartwheel.common.wheels.interpreters import named_pythons
 from cartwheel.master.coordinator import Coordinator
+from cartwheel.master.job_handle import Submission
+from cartwheel.master.persistence.lease import LocalTenure
+from cartwheel.master.persistence.store import Store
 from cartwheel.master.service import serving_master
-from cartwheel.master.store import Store
-from cartwheel.master.submission import Submission
-from cartwheel.master.tenure import LocalTenure
-from cartwheel.model.failures import CartwheelError
+from cartwheel.model.execution.failures import CartwheelError
 from cartwheel.model.limits import LIMITS
 from cartwheel.worker.service import WorkerSettings, serving_worker
 

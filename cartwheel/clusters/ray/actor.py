@@ -33,13 +33,11 @@ try:
 except OSError:
     pass
 """
-_SERVER = (
-    "import sys; sys.path.insert(0, sys.argv[1]); import cartwheel.on_ray.hosted as h; h.main()"
-)
+_SERVER = "import sys; sys.path.insert(0, sys.argv[1]); import cartwheel.clusters.ray.server as h; h.main()"
 
 
 def describe() -> str:
-    """As cluster/probe.py does."""
+    """As common/wheels/interpreter_probe.py does."""
     version, kind = platform.python_version(), sys.implementation.name + sys.abiflags
     return f"{version} {kind} {sys.platform} {os.uname().machine} {platform.libc_ver()[1] or '-'}"
 

@@ -10,15 +10,15 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from cartwheel.client.built import name_and_version
-from cartwheel.client.format_packages import wheels_of
-from cartwheel.client.memo import Memo
-from cartwheel.cluster.folders import own_folder
-from cartwheel.cluster.pythons import this_interpreter
-from cartwheel.cluster.wheels import WheelShelf
-from cartwheel.model.software import Interpreter, Wheel
+from cartwheel.client.dependencies.format_packages import wheels_of
+from cartwheel.client.packaging.build_cache import Memo
+from cartwheel.client.packaging.wheel_reader import name_and_version
+from cartwheel.common.storage.local_files import own_folder
+from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.interpreters import this_interpreter
+from cartwheel.model.job.environment import Interpreter, Wheel
 
-_PACKAGES = ("", ".cluster", ".engine", ".master", ".model", ".proto", ".worker")
+_PACKAGES = ("", ".common", ".engine", ".master", ".model", ".proto", ".worker")
 # Those that are not installed here are left out, as s3fs may be.
 _LIBRARIES = (
     *("backports-zstd", "cloudpickle", "cryptography", "filelock", "fsspec", "grpcio"),

@@ -12,23 +12,23 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from cartwheel.client.connection import Cluster
-from cartwheel.client.display import say
-from cartwheel.client.session import Session
-from cartwheel.cluster.addresses import parse_address
-from cartwheel.cluster.discovery import Member
-from cartwheel.cluster.pythons import described_interpreter, named_pythons
-from cartwheel.cluster.tls import new_key
-from cartwheel.model.failures import Refused
-from cartwheel.model.files import LocalFiles, Sight
+from cartwheel.client.cluster import Cluster
+from cartwheel.client.console.progress import say
+from cartwheel.client.rpc.master_client import Session
+from cartwheel.clusters.autoscaling import Scaler
+from cartwheel.clusters.ray import actor as actor_module
+from cartwheel.clusters.ray.bundle import archives_for
+from cartwheel.clusters.ray.membership import check_joined, membership
+from cartwheel.clusters.ray.watcher import Watcher
+from cartwheel.common.discovery.interface import Member
+from cartwheel.common.net.addresses import parse_address
+from cartwheel.common.net.tls import new_key
+from cartwheel.common.wheels.interpreters import described_interpreter, named_pythons
+from cartwheel.model.execution.failures import Refused
+from cartwheel.model.execution.tasks import ClusterInfo
+from cartwheel.model.job.inputs import LocalFiles, Sight
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.queries import ClusterStatus
-from cartwheel.model.tasks import ClusterInfo
-from cartwheel.on_ray import node
-from cartwheel.on_ray.bundle import archives_for
-from cartwheel.on_ray.membership import check_joined, membership
-from cartwheel.on_ray.scaling import Scaler
-from cartwheel.on_ray.watcher import Watcher
+from cartwheel.model.reporting.queries import ClusterStatus
 
 # On a smaller cluster, a whole CPU for the master would cost more than it uses.
 _CPUS_FOR_A_MASTERS_OWN = 16
@@ -104,13 +104,13 @@ class RayCluster(Cluster):
     def _begin(self) -> None:
         membership.join(self, self._address)
         atexit.register(self.close)  # which then comes before Ray's own
-        ray.cloudpickle.register_pickle_by_value(node)
+        ray.cloudpickle.register_pickle_by_value(actor_module)
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         described = ray.get(
-            ray.remote(node.describe).options(num_cpus=0, scheduling_strategy=here).remote()
+            ray.remote(actor_module.describe).options(num_cpus=0, scheduling_strategy=here).remote()
         )
         self._archives = ray.put(archives_for(described_interpreter("Ray's Python", described)))
-        self._hosts = ray.remote(max_restarts=-1)(_located(node.Host))
+        self._hosts = ray.remote(max_restarts=-1)(_located(actor_module.Host))
         # It keeps the master's store through a restart. Both are on this node, which cannot
         # fail without this client.
         self._keeper = self._hosts.options(num_cpus=0, scheduling_strategy=here).remote(self._id)
@@ -238,7 +238,7 @@ class _RaySession(Session):
 
     def survey(self, files: LocalFiles) -> Sight:
         """The master asks its workers. Only nodes without one take a Ray task, which is slow."""
-        look = ray.remote(node.unseen_among)
+        look = ray.remote(actor_module.unseen_among)
         asked = {parse_address(w.address, default_port=0).host for w in self.status().workers}
         calls = [
             look.options(

@@ -11,8 +11,8 @@ from pathlib import Path
 import ray
 from ray._private import auto_init_hook
 
-from cartwheel.cluster.addresses import parse_address
-from cartwheel.model.failures import Refused
+from cartwheel.common.net.addresses import parse_address
+from cartwheel.model.execution.failures import Refused
 from cartwheel.model.limits import LIMITS
 
 _GCS_PORT = 6379

@@ -16,14 +16,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import astuple, replace
 from pathlib import Path
 
-from cartwheel.cluster.addresses import Address
-from cartwheel.cluster.discovery import Member, Role, Update
-from cartwheel.cluster.folders import own_folder, write_whole
-from cartwheel.cluster.logs import configure_logging
-from cartwheel.cluster.pythons import interpreters, named_pythons
-from cartwheel.cluster.sizes import task_memory
+from cartwheel.common.discovery.interface import Member, Role, Update
+from cartwheel.common.log_setup import configure_logging
+from cartwheel.common.net.addresses import Address
+from cartwheel.common.sizes import task_memory
+from cartwheel.common.storage.local_files import own_folder, write_whole
+from cartwheel.common.wheels.interpreters import interpreters, named_pythons
 from cartwheel.daemons import run_master, run_worker
-from cartwheel.model.failures import CartwheelError, Refused
+from cartwheel.model.execution.failures import CartwheelError, Refused
 from cartwheel.model.limits import LIMITS
 from cartwheel.worker.service import WorkerSettings
 

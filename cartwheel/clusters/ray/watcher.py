@@ -2,12 +2,12 @@
 
 import time
 
-from cartwheel.client.session import Session
-from cartwheel.cluster.discovery import Member
-from cartwheel.cluster.tls import ClusterKey
-from cartwheel.model.failures import Refused
+from cartwheel.client.rpc.master_client import Session
+from cartwheel.common.discovery.interface import Member
+from cartwheel.common.net.tls import ClusterKey
+from cartwheel.model.execution.failures import Refused
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.queries import ClusterStatus
+from cartwheel.model.reporting.queries import ClusterStatus
 
 
 class Watcher:

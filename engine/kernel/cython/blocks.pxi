@@ -89,7 +89,7 @@ cdef class BlockWriter(Sink):
         cdef size_t spelling_end = self.pair.size
         put_value(&self.pair, value)
         if self.pair.size > PAIR_BYTES:
-            raise rules.pair_too_large()
+            raise checks.pair_too_large()
         cdef Record record = Record(
             span(self.pair.data, key_end),
             span(self.pair.data + key_end, spelling_end - key_end),
@@ -100,7 +100,7 @@ cdef class BlockWriter(Sink):
 
     cdef int put_record(self, Record* record) except -1:
         if record.key.size + record.values.size > PAIR_BYTES:
-            raise rules.pair_too_large()
+            raise checks.pair_too_large()
         self.records += 1
         put_sized(&self.block, record.key)
         put_sized(&self.block, record.spelling)

@@ -82,7 +82,7 @@ cdef class Grouper(Sink):
     cdef inline int enqueue(self, Pending* pair, uint32_t weight) except -1:
         pair.end = self.batch.size
         if pair.end - pair.start > PAIR_BYTES:
-            raise rules.pair_too_large()
+            raise checks.pair_too_large()
         pair.weight = weight
         reserve(&self.batch, PADDING)
         if self.table.slots == NULL:
@@ -236,7 +236,7 @@ cdef class Grouper(Sink):
             values = self.group.values()
             combined = call(self.combine, key, values)
             if combined is None:
-                rules.check_combined_to_none(values)
+                checks.check_combined_to_none(values)
             return put_value(&self.spare, combined)
         except BaseException as error:
             note_key(error, key)

@@ -11,12 +11,13 @@ from math import fsum
 from pickle import loads
 from types import GeneratorType
 
-from cartwheel.engine.blame import note_key
-from cartwheel.engine.kernel import keys, rules, sums
-from cartwheel.engine.kernel.cells import cell_bytes
-from cartwheel.engine.kernel.sequence import SpilledValues, ValueSequence
+from cartwheel.engine.errors import note_key
+from cartwheel.engine.kernel import checks, keys, sums
+from cartwheel.engine.kernel.grouping import BLOCK_BYTES, RECORD_BYTES, Fold
+from cartwheel.engine.kernel.text_cells import cell_bytes
+from cartwheel.engine.kernel.value_sequence import SpilledValues, ValueSequence
 from cartwheel.engine.kernel.values import MAX_DEPTH
-from cartwheel.engine.pickling import pickled
+from cartwheel.engine.serialization.pickler import pickled
 from cartwheel.model.limits import LIMITS
 
 ctypedef const uint8_t* Bytes
@@ -81,14 +82,14 @@ cdef extern from *:
     void prefetch "__builtin_prefetch"(const void*)
 
 cdef void* GENERATOR_TYPE = <void*>GeneratorType
-cdef size_t BLOCK_BYTES = rules.BLOCK_BYTES
-cdef size_t RECORD_BYTES = rules.RECORD_BYTES
+cdef size_t BLOCK_BYTES = BLOCK_BYTES
+cdef size_t RECORD_BYTES = RECORD_BYTES
 cdef size_t PAIR_BYTES = LIMITS.encoded_pair_bytes
 cdef size_t GROUP_BYTES = LIMITS.resident_group_bytes
 cdef int KEY_DEPTH = LIMITS.key_depth
 cdef int VALUE_DEPTH = MAX_DEPTH
 
-cdef enum Fold:  # rules.Fold
+cdef enum Fold:  # Fold
     NO_FOLD, COUNT, SUM, MEAN, MIN, MAX, TOP
 
 

@@ -13,7 +13,7 @@ cdef class Sink:
 
     cdef inline int push_pair(self, pair) except -1:
         if not (PyTuple_CheckExact(pair) or PyTuple_Check(pair)) or Py_SIZE(pair) != 2:
-            raise rules.not_a_pair(pair)
+            raise checks.not_a_pair(pair)
         return self.push(<object>PyTuple_GetItem(pair, 0), <object>PyTuple_GetItem(pair, 1))
 
     cdef int push_pairs(self, returned) except -1:
@@ -26,14 +26,14 @@ cdef class Sink:
                 self.push_pair(pair)
             return 0
         if Py_TYPE(returned) != GENERATOR_TYPE:
-            returned = rules.pairs_in(returned)
+            returned = checks.pairs_in(returned)
         while True:
             status = PyIter_Send(returned, None, &following)
             pair = <object>following
             Py_DECREF(following)
             if status == PYGEN_RETURN:
                 if pair is not None:
-                    raise rules.generator_returned(pair)
+                    raise checks.generator_returned(pair)
                 return 0
             self.push_pair(pair)
             pair = None  # lets the next pair reuse this one's memory while it is in cache

@@ -11,9 +11,9 @@ from decimal import Decimal
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
-from cartwheel.engine.blame import PluginError, brief
-from cartwheel.engine.readers import spellings
-from cartwheel.engine.readers.csv_rows import Row, dict_maker
+from cartwheel.engine.errors import PluginError, brief
+from cartwheel.engine.readers.csv import numbers_and_dates
+from cartwheel.engine.readers.csv.parser import Row, dict_maker
 from cartwheel.model.limits import LIMITS
 
 _MISSING_TEXT = frozenset({"", "NA", "N/A", "#N/A", "NULL"})
@@ -115,7 +115,9 @@ class Cells:
         raise kind(f"has {brief(cell)} in the column {column.name!r}, which {problem}")
 
     def _number(self, text: str, kind: Any) -> Any:
-        readings = {mark: spellings.plain_number(text, mark) for mark in spellings.MARKS}
+        readings = {
+            mark: numbers_and_dates.plain_number(text, mark) for mark in numbers_and_dates.MARKS
+        }
         plain = readings["."]
         if plain != readings[","]:
             is_clear = None in readings.values()
@@ -154,9 +156,11 @@ class Cells:
         return found.date() if kind is date else found
 
     def _moment(self, text: str) -> datetime:
-        day_first, month_first = (spellings.moment(text, order) for order in spellings.ORDERS)
+        day_first, month_first = (
+            numbers_and_dates.moment(text, order) for order in numbers_and_dates.ORDERS
+        )
         if day_first == month_first:
-            if day_first is None and spellings.lacks_century(text):
+            if day_first is None and numbers_and_dates.lacks_century(text):
                 raise AmbiguousCell(
                     'has no century. Say how to read it, as in Csv(date_format="%d/%m/%y")'
                 )
@@ -167,7 +171,7 @@ class Cells:
             raise AmbiguousCell(
                 'may have the day or the month first. Say which, as in Csv(date_format="%d/%m/%Y")'
             )
-        if (found := spellings.moment(text, self._order)) is None:
+        if (found := numbers_and_dates.moment(text, self._order)) is None:
             raise BadCell(f"is not in this file's date order, {self._order}")
         return found
 
@@ -180,13 +184,17 @@ class Cells:
         rows = _ROWS_TO_DOUBT_A_DOT if self._usual_mark else LIMITS.csv_evidence_rows
         cells = self._cells_of(_NUMBER_TYPES, rows)
         marked = (cell for cell in cells if "." in cell or "," in cell)
-        return self._decimal or _first_shown(marked, spellings.MARKS, spellings.plain_number)
+        return self._decimal or _first_shown(
+            marked, numbers_and_dates.MARKS, numbers_and_dates.plain_number
+        )
 
     @functools.cached_property
     def _order(self) -> str | None:
         cells = self._cells_of(_DATE_TYPES, LIMITS.csv_evidence_rows)
         return _first_shown(
-            filter(spellings.may_show_order, cells), spellings.ORDERS, spellings.moment
+            filter(numbers_and_dates.may_show_order, cells),
+            numbers_and_dates.ORDERS,
+            numbers_and_dates.moment,
         )
 
     def _cells_of(self, kinds: tuple[type, ...], most_rows: int) -> Iterator[str]:

@@ -7,9 +7,9 @@ of place after one, or a file that Spark has named.
 import re
 from collections.abc import Sequence
 
-from cartwheel.engine.readers.csv_dialect import Dialect
-from cartwheel.engine.readers.reading import Reading
-from cartwheel.model.files import InputFile
+from cartwheel.engine.readers.base import Reading
+from cartwheel.engine.readers.csv.dialect import Dialect
+from cartwheel.model.job.inputs import InputFile
 
 ESCAPED_QUOTE = '\\"'
 WHICH_ESCAPE = (

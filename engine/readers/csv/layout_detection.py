@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from cartwheel.engine.blame import brief
-from cartwheel.engine.readers.csv_dialect import Dialect
-from cartwheel.engine.readers.csv_rows import Row, Rows, parse, whole_records
+from cartwheel.engine.errors import brief
+from cartwheel.engine.readers.csv.dialect import Dialect
+from cartwheel.engine.readers.csv.parser import Row, Rows, parse, whole_records
 
 DELIMITERS = ",;\t|"
 _MOST_TITLES = 20

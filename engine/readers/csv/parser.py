@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cartwheel.engine.readers.csv_dialect import Dialect
-from cartwheel.engine.readers.csv_escapes import (
+from cartwheel.engine.readers.base import TOO_LONG, Reading
+from cartwheel.engine.readers.csv.dialect import Dialect
+from cartwheel.engine.readers.csv.escapes import (
     ESCAPED_QUOTE,
     WHICH_ESCAPE,
     EscapeWatch,
     line_ends_in,
 )
-from cartwheel.engine.readers.reading import TOO_LONG, Reading
 from cartwheel.model.limits import LIMITS
 
 Row = list[str]

@@ -6,27 +6,27 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cartwheel.engine.blame import InputError, PluginError, brief
-from cartwheel.engine.readers.csv_cells import Column
-from cartwheel.engine.readers.csv_dialect import Dialect
-from cartwheel.engine.readers.csv_escapes import (
+from cartwheel.engine.errors import InputError, PluginError, brief
+from cartwheel.engine.readers.base import InputFormat, Reading
+from cartwheel.engine.readers.csv.conversion import Column
+from cartwheel.engine.readers.csv.dialect import Dialect
+from cartwheel.engine.readers.csv.escapes import (
     ESCAPED_QUOTE,
     WHICH_ESCAPE,
     EscapeWatch,
     is_named_by_spark,
 )
-from cartwheel.engine.readers.csv_layout import (
+from cartwheel.engine.readers.csv.layout_detection import (
     DELIMITERS,
     Layout,
     Unclear,
     find_layout,
 )
-from cartwheel.engine.readers.csv_rows import whole_records
-from cartwheel.engine.readers.csv_table import Table
+from cartwheel.engine.readers.csv.parser import whole_records
+from cartwheel.engine.readers.csv.records import Table
 from cartwheel.engine.readers.file_kinds import check_is_text, check_written_as, content_suffix
-from cartwheel.engine.readers.reading import InputFormat, Reading
 from cartwheel.engine.readers.text import Text, has_seekable_lines, not_valid
-from cartwheel.model.files import InputFile
+from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import MiB
 
 # The layout is judged by this many lines that are not blank, or by fewer that take this much.

@@ -7,9 +7,9 @@ that would close a cell, it is enough to look back by the limit for a record.
 
 import re
 
-from cartwheel.engine.readers.csv_dialect import Dialect
+from cartwheel.engine.readers.csv.dialect import Dialect
 from cartwheel.engine.readers.text import CHUNK_BYTES, Text
-from cartwheel.model.files import InputFile
+from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS
 
 _BYTE_ORDER_MARK = "\ufeff".encode()

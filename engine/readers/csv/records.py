@@ -7,18 +7,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from cartwheel.engine.blame import brief
-from cartwheel.engine.readers.csv_borders import Borders
-from cartwheel.engine.readers.csv_cells import AmbiguousCell, BadCell, Cells, Column
-from cartwheel.engine.readers.csv_escapes import ESCAPED_QUOTE, WHICH_ESCAPE, EscapeWatch
-from cartwheel.engine.readers.csv_layout import Layout, spelling_of
-from cartwheel.engine.readers.csv_rows import Row, RowParser, Rows, dict_maker
-from cartwheel.engine.readers.reading import Reading
+from cartwheel.engine.errors import brief
+from cartwheel.engine.readers.base import Reading
+from cartwheel.engine.readers.csv.conversion import AmbiguousCell, BadCell, Cells, Column
+from cartwheel.engine.readers.csv.escapes import ESCAPED_QUOTE, WHICH_ESCAPE, EscapeWatch
+from cartwheel.engine.readers.csv.layout_detection import Layout, spelling_of
+from cartwheel.engine.readers.csv.parser import Row, RowParser, Rows, dict_maker
+from cartwheel.engine.readers.csv.record_boundaries import Borders
 from cartwheel.engine.readers.text import Text, not_valid
 from cartwheel.model.limits import LIMITS
 
 if TYPE_CHECKING:
-    from cartwheel.engine.readers.csv_format import Csv
+    from cartwheel.engine.readers.csv.reader import Csv
 
 
 class Table:

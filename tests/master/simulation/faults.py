@@ -2,10 +2,10 @@
 
 import random
 
-from cartwheel.master import events
-from cartwheel.model.failures import Crash, JobError
+from cartwheel.master.scheduler import events
+from cartwheel.model.execution.failures import Crash, JobError
 from cartwheel.model.limits import Limits
-from tests.master.simulation import CHAIN, Simulation
+from tests.master.simulation.harness import CHAIN, Simulation
 
 LONG_CHAIN = [(), (0,), (1,)]
 DIAMOND = [(), (0,), (0,), (1, 2)]

@@ -5,19 +5,26 @@ import zlib
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from cartwheel.master import events
-from cartwheel.master.demand import Demand
-from cartwheel.master.job import Job
-from cartwheel.master.scheduler import Scheduler
-from cartwheel.master.stages import Phase
-from cartwheel.model.failures import RunsLost
-from cartwheel.model.files import Destination, InputFile, LocalFiles, Sight
-from cartwheel.model.journal import Submitted
+from cartwheel.master.scheduler import events
+from cartwheel.master.scheduler.core import Scheduler
+from cartwheel.master.scheduler.demand import Demand
+from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.scheduler.stage_state import Phase
+from cartwheel.model.execution.failures import RunsLost
+from cartwheel.model.execution.journal import Submitted
+from cartwheel.model.execution.plan import Piece, Plan, Split, Stage, Target
+from cartwheel.model.execution.tasks import (
+    Figures,
+    PlanTask,
+    Samples,
+    Shuffle,
+    TaskResult,
+    WorkerInfo,
+)
+from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, Plugin, Software
+from cartwheel.model.job.inputs import Destination, InputFile, LocalFiles, Sight
+from cartwheel.model.job.request import JobRequest, Origin
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.plan import Piece, Plan, Split, Stage, Target
-from cartwheel.model.request import JobRequest, Origin
-from cartwheel.model.software import ANY_PLATFORM, Interpreter, Plugin, Software
-from cartwheel.model.tasks import Figures, PlanTask, Samples, Shuffle, TaskResult, WorkerInfo
 
 CHAIN = [(), (0,)]
 # In place of a task, among the origins of a run: how often its stage had been edited

@@ -1,0 +1,1 @@
+"""The `local` cluster: a master and a worker in a child process."""

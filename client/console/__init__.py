@@ -1,0 +1,1 @@
+"""What the client prints: progress, summaries and tables."""

@@ -1,0 +1,1 @@
+"""Resolves a plugin's dependencies, and gets their wheels."""

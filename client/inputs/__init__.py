@@ -1,0 +1,1 @@
+"""Lists a job's input files, and uploads those that workers cannot see."""

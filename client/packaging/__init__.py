@@ -1,0 +1,1 @@
+"""Builds a plugin and its side files into wheels."""

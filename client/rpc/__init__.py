@@ -1,0 +1,1 @@
+"""The client's calls to a master."""

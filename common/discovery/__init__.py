@@ -1,0 +1,1 @@
+"""How masters and workers find each other."""

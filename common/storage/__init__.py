@@ -1,0 +1,1 @@
+"""Reads and writes files: on a disk, in an object store or on the web."""

@@ -1,0 +1,1 @@
+"""Caches and transfers wheels, and finds the interpreters that can run them."""

@@ -1,0 +1,1 @@
+"""What plugins are written against, and the loader that reads a plugin."""

@@ -1,0 +1,1 @@
+"""Runs a job's flow, and turns it into stages."""

@@ -1,0 +1,1 @@
+"""What a client asks for: a job's options, inputs, outputs and environment."""

@@ -1,0 +1,1 @@
+"""What the master tells clients about jobs, workers and published plugins."""

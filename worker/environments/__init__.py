@@ -1,0 +1,1 @@
+"""Installs and caches the venvs that jobs run in."""

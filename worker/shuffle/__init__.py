@@ -1,0 +1,1 @@
+"""Stores the runs that tasks leave, and moves them between workers."""
