@@ -12,7 +12,7 @@ from typing import Any
 
 import cartwheel
 from benchmarks.workloads import DATA
-from cartwheel.common.storage.local_files import dev_cluster_file
+from cartwheel.common.home import dev_cluster_file
 
 
 @contextmanager

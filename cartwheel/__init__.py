@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from cartwheel.engine.readers.parquet import Parquet as Parquet
     from cartwheel.engine.readers.whole_files import WholeFiles as WholeFiles
     from cartwheel.function_plugin import Plugin as Plugin
-    from cartwheel.model.execution.failures import CartwheelError as CartwheelError
+    from cartwheel.model.errors import CartwheelError as CartwheelError
 
 _NAMES_BY_MODULE = {
     "api": ("Client", "submit"),

@@ -12,7 +12,7 @@ from cartwheel.client.packaging.builder import AnyPlugin
 from cartwheel.client.registry import publish
 from cartwheel.client.summary import JobFailed, Summary
 from cartwheel.clusters import choose_cluster
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.reporting.queries import JobLine, JobSearch
 
 if TYPE_CHECKING:

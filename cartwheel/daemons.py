@@ -11,13 +11,14 @@ from dataclasses import dataclass, field, replace
 
 import structlog
 
+from cartwheel.common.asyncio_tools import first_of
 from cartwheel.common.discovery.interface import Discovery, Member, Role, Update
 from cartwheel.common.metrics import serving_metrics
 from cartwheel.common.net import rpc
 from cartwheel.common.net.addresses import Address
 from cartwheel.common.net.health import Health
 from cartwheel.common.net.tls import ClusterKey, load_key
-from cartwheel.common.process import allow_many_files, exit_soon, first_of, stop_signal
+from cartwheel.common.process import allow_many_files, exit_soon, stop_signal
 from cartwheel.common.storage.object_store import reason
 from cartwheel.master.coordinator import Coordinator
 from cartwheel.master.persistence.job_store import Superseded
@@ -25,7 +26,7 @@ from cartwheel.master.persistence.lease import ClusterTenure
 from cartwheel.master.persistence.store import Store
 from cartwheel.master.service import serving_master
 from cartwheel.master.views.cluster import metrics_of
-from cartwheel.model.execution.failures import CartwheelError, Refused
+from cartwheel.model.errors import CartwheelError, Refused
 from cartwheel.model.limits import LIMITS, Limits
 from cartwheel.model.redaction import Secrets
 from cartwheel.worker.service import WorkerSettings, serving_worker

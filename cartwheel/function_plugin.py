@@ -25,7 +25,7 @@ from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.readers.whole_files import ReadFunction
 from cartwheel.engine.serialization import notebook
 from cartwheel.engine.serialization.pickler import Pickler, captured, pickle_by_value
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 
 _NOT_GIVEN: Any = object()
 _LOADER = """\

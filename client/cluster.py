@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Protocol
 from cartwheel.client.packaging.source_files import Files
 from cartwheel.client.summary import Spool
 from cartwheel.common.wheels.cache import WheelShelf
-from cartwheel.model.execution.failures import CartwheelError
-from cartwheel.model.execution.tasks import ClusterInfo
+from cartwheel.model.errors import CartwheelError
+from cartwheel.model.execution.membership import ClusterInfo
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.reporting.report import Accepted, Progress, Report, Transfer
 

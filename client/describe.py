@@ -1,12 +1,13 @@
 """What `describe` and `--dry-run` find out and print."""
 
 from cartwheel.client.cluster import Cluster, Connection
-from cartwheel.client.console.progress import printable
-from cartwheel.client.naming import looked_up
+from cartwheel.client.console.text import printable
 from cartwheel.client.packaging.builder import AnyPlugin, SeveralJobs
+from cartwheel.client.registry import looked_up
 from cartwheel.client.request_builder import Preparation
-from cartwheel.common.storage.local_files import own_folder, scratch_folder
-from cartwheel.model.execution.failures import Refused
+from cartwheel.common.home import own_folder
+from cartwheel.common.storage.local_files import scratch_folder
+from cartwheel.model.errors import Refused
 from cartwheel.model.execution.plan import Description, Piece, Plan, Stage
 from cartwheel.model.job.environment import Software
 

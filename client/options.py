@@ -11,8 +11,8 @@ from typing import TypedDict
 from cartwheel.client.inputs.listing import InputLister
 from cartwheel.client.outputs.destination import written_for
 from cartwheel.common.sizes import parse_size
-from cartwheel.model.execution.failures import Refused
-from cartwheel.model.job.inputs import Destination
+from cartwheel.model.errors import Refused
+from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import (
     SOLE_INPUT,
     Arguments,

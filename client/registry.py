@@ -1,5 +1,6 @@
 """Builds a plugin, and has the master keep it under a name."""
 
+import os
 import re
 import time
 
@@ -7,9 +8,10 @@ from cartwheel.client.cluster import Cluster
 from cartwheel.client.describe import describe
 from cartwheel.client.packaging.builder import AnyPlugin
 from cartwheel.client.request_builder import Preparation
-from cartwheel.common.storage.local_files import own_folder, scratch_folder
-from cartwheel.model.execution.failures import Refused
-from cartwheel.model.reporting.history import Published
+from cartwheel.common.home import own_folder
+from cartwheel.common.storage.local_files import scratch_folder
+from cartwheel.model.errors import Refused
+from cartwheel.model.reporting.registry import PLUGIN_NAME, Published
 
 
 def publish(
@@ -35,3 +37,15 @@ def publish(
                 preparation.software,
             )
         )
+
+
+def looked_up(plugin: AnyPlugin | Published, cluster: Cluster) -> AnyPlugin | Published:
+    """A path that exists comes first. NAME@latest gets past one."""
+    if not isinstance(plugin, str) or os.path.lexists(plugin) or not cluster.is_lasting:
+        return plugin
+    if plugin.endswith((".py", ".whl")) or not re.fullmatch(
+        f"(?i){PLUGIN_NAME}(@{PLUGIN_NAME})?", plugin
+    ):
+        return plugin
+    with cluster.session() as session:
+        return session.find_plugin(plugin)

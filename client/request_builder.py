@@ -18,13 +18,13 @@ from cartwheel.client.packaging.file_filter import FileChooser
 from cartwheel.client.packaging.wheel_reader import contents_of
 from cartwheel.client.resume import arguments_of
 from cartwheel.common.commit import publication_of
-from cartwheel.common.storage.local_files import own_folder
+from cartwheel.common.home import own_folder
 from cartwheel.common.wheels.cache import WheelShelf
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
+from cartwheel.model.execution.membership import ClusterInfo
 from cartwheel.model.execution.plan import Description
-from cartwheel.model.execution.tasks import ClusterInfo
 from cartwheel.model.job.request import JobRequest, Origin, Purpose, new_job_id
-from cartwheel.model.reporting.history import Published
+from cartwheel.model.reporting.registry import Published
 
 
 class Preparation:

@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 
 from cartwheel.client.inputs.listing import InputLister, as_named_from
 from cartwheel.client.options import Options, check_tolerance
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.job.inputs import LocalFiles
 from cartwheel.model.job.request import Arguments, JobRequest
 from cartwheel.model.reporting.queries import JobDetails

@@ -16,26 +16,23 @@ from cartwheel.client.cluster import (
     MasterLost,
     Update,
 )
-from cartwheel.client.console.progress import BarProgress, PlainProgress, say, show_summary
+from cartwheel.client.console.progress import BarProgress, PlainProgress, show_summary
+from cartwheel.client.console.text import say
 from cartwheel.client.describe import describe, show_plan, show_shipping
-from cartwheel.client.naming import looked_up
 from cartwheel.client.options import Inputs, Options
 from cartwheel.client.outputs.receiver import settle_abandoned_outputs
 from cartwheel.client.outputs.report_file import ReportFile, bring_up_to_date
 from cartwheel.client.packaging.builder import AnyPlugin, name_of
+from cartwheel.client.registry import looked_up
 from cartwheel.client.request_builder import Preparation
 from cartwheel.client.resume import plugin_of, resumable_request
 from cartwheel.client.summary import JobFailed, JobRefused, Spool, Summary
-from cartwheel.common.storage.local_files import (
-    own_folder,
-    private_folder,
-    scratch_folder,
-    write_whole,
-)
-from cartwheel.model.execution.failures import CartwheelError, Refused
+from cartwheel.common.home import own_folder
+from cartwheel.common.storage.local_files import private_folder, scratch_folder, write_whole
+from cartwheel.model.errors import CartwheelError, Refused
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.redaction import Secrets
-from cartwheel.model.reporting.history import Published
+from cartwheel.model.reporting.registry import Published
 from cartwheel.model.reporting.report import Accepted, Progress, Report, Status, Transfer
 
 

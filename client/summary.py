@@ -10,9 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cartwheel.common.storage.local_files import own_folder, scratch_folder
+from cartwheel.common.home import own_folder
+from cartwheel.common.storage.local_files import scratch_folder
 from cartwheel.engine.shuffle.run_file import read_pair_blocks
-from cartwheel.model.execution.failures import CartwheelError
+from cartwheel.model.errors import CartwheelError
 from cartwheel.model.reporting.report import Report, Status
 
 

@@ -27,3 +27,12 @@ async def in_thread(function: Callable[..., T], *arguments: object) -> T:
     Cancelled, a plain `to_thread` either never starts, or runs on behind its caller's back.
     """
     return await seen_through(asyncio.to_thread(function, *arguments))
+
+
+async def first_of(*events: asyncio.Event) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()

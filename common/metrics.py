@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
 from cartwheel.common.net.addresses import Address
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 
 
 class Metric(NamedTuple):

@@ -19,15 +19,6 @@ def stop_signal() -> asyncio.Event:
     return stop
 
 
-async def first_of(*events: asyncio.Event) -> None:
-    waits = [asyncio.create_task(event.wait()) for event in events]
-    try:
-        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for wait in waits:
-            wait.cancel()
-
-
 def exit_soon() -> None:
     """For a process that has broken down, and may hang on its orderly way out."""
     timer = threading.Timer(LIMITS.stop_s, os._exit, [1])

@@ -3,7 +3,7 @@
 import os
 import re
 
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.limits import LIMITS, GiB, KiB, MiB
 
 _UNITS = {"": 1, "k": KiB, "m": MiB, "g": GiB}

@@ -8,7 +8,7 @@ import traceback
 from types import FrameType
 
 from cartwheel.engine.task.redaction import hide
-from cartwheel.model.execution.failures import CartwheelError
+from cartwheel.model.errors import CartwheelError
 from cartwheel.model.limits import LIMITS
 
 _ENGINE_FOLDER = os.path.dirname(__file__)

@@ -22,10 +22,13 @@ from cartwheel.master.scheduler import events
 from cartwheel.master.scheduler.core import Scheduler
 from cartwheel.master.scheduler.report import progress_of
 from cartwheel.model.clock import AwakeClock
+from cartwheel.model.errors import Refused
 from cartwheel.model.execution.commit import Delivery, Part, Receipt
-from cartwheel.model.execution.failures import Crash, JobError, Outcome, Refused, RunsLost
+from cartwheel.model.execution.failures import Crash, JobError, Outcome, RunsLost
 from cartwheel.model.execution.journal import Ended
-from cartwheel.model.execution.tasks import Assignment, AttemptId, Printed, TaskProgress
+from cartwheel.model.execution.results import TaskProgress
+from cartwheel.model.execution.task_protocol import Printed
+from cartwheel.model.execution.tasks import Assignment, AttemptId
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS, Limits
 from cartwheel.model.reporting.report import Progress

@@ -21,14 +21,14 @@ from cartwheel.master.persistence.store import Store, name_in
 from cartwheel.master.views.cluster import cluster_status, live_view, own_lines
 from cartwheel.master.views.jobs import Inquiries
 from cartwheel.model import wire
+from cartwheel.model.errors import CartwheelError, Refused
 from cartwheel.model.execution.commit import Part, Receipt, Unrecorded
-from cartwheel.model.execution.failures import CartwheelError, Refused
 from cartwheel.model.execution.tasks import Shuffle
 from cartwheel.model.job.inputs import LocalFiles
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS, Limits
-from cartwheel.model.reporting.history import Published
 from cartwheel.model.reporting.queries import Following, JobDetails, JobSearch, Plugins
+from cartwheel.model.reporting.registry import Published
 from cartwheel.model.reporting.report import Accepted, Report
 from cartwheel.proto.common_pb2 import Empty, Envelope
 from cartwheel.proto.common_pb2_grpc import add_WheelsServicer_to_server

@@ -23,11 +23,12 @@ from filelock import FileLock
 from cartwheel.api import Client
 from cartwheel.client.rpc.finding import find_master
 from cartwheel.client.rpc.master_client import Session
+from cartwheel.common.home import dev_cluster_file, own_folder
 from cartwheel.common.net.addresses import CONSUL_PORT, Address
 from cartwheel.common.net.tls import create_key
 from cartwheel.common.process import usable_cores
-from cartwheel.common.storage.local_files import dev_cluster_file, is_locked, own_folder
-from cartwheel.model.execution.failures import CartwheelError, Refused
+from cartwheel.common.storage.local_files import is_locked
+from cartwheel.model.errors import CartwheelError, Refused
 from tools import ROOT
 from tools.consul_agent import agent_command, free_ports
 

@@ -11,16 +11,9 @@ from pathlib import Path
 from cartwheel.common.asyncio_tools import in_thread
 from cartwheel.model.execution.failures import Crash, Failed, Outcome
 from cartwheel.model.execution.plan import Plan, Split
-from cartwheel.model.execution.tasks import (
-    Assignment,
-    AttemptId,
-    LocalAssignment,
-    PlanTask,
-    Shuffle,
-    StageTask,
-    TaskProgress,
-    TaskResult,
-)
+from cartwheel.model.execution.results import TaskProgress, TaskResult
+from cartwheel.model.execution.task_protocol import LocalAssignment
+from cartwheel.model.execution.tasks import Assignment, AttemptId, PlanTask, Shuffle, StageTask
 from cartwheel.model.job.inputs import Block
 from cartwheel.model.redaction import Secrets
 from cartwheel.worker.environments.leases import JobVenvs

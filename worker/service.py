@@ -24,8 +24,9 @@ from cartwheel.common.wheels.interpreters import interpreters
 from cartwheel.common.wheels.service import WheelService
 from cartwheel.model import wire
 from cartwheel.model.execution.failures import Failure
+from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.plan import closure_file
-from cartwheel.model.execution.tasks import Assignment, Shuffle, WorkerInfo
+from cartwheel.model.execution.tasks import Assignment, Shuffle
 from cartwheel.model.job.inputs import LocalFiles, Sight
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.common_pb2 import Empty, Envelope

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cartwheel.cli import options
-from cartwheel.client.console.progress import printable
 from cartwheel.client.console.tables import show_jobs
+from cartwheel.client.console.text import printable
 
 if TYPE_CHECKING:
     from cartwheel.api import Client

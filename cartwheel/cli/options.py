@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import click
 
-from cartwheel.client.console.progress import say
-from cartwheel.model.execution.failures import CartwheelError, Refused
+from cartwheel.client.console.text import say
+from cartwheel.model.errors import CartwheelError, Refused
 
 EXIT_FAILED, EXIT_REFUSED, EXIT_INTERRUPTED = 1, 2, 130
 

@@ -8,16 +8,19 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from cartwheel.client.console.progress import say
+from cartwheel.client.console.text import say
 from cartwheel.client.rpc.master_client import Session
+from cartwheel.common.home import own_folder
 from cartwheel.common.storage.input_access import read_block, unseen_among
-from cartwheel.common.storage.local_files import own_folder, scratch_folder
+from cartwheel.common.storage.local_files import scratch_folder
 from cartwheel.common.wheels.cache import WheelShelf
 from cartwheel.common.wheels.interpreters import interpreter_for, interpreters, named_pythons
 from cartwheel.model import wire
-from cartwheel.model.execution.failures import CartwheelError, Crash, Failed, Failure, Refused
+from cartwheel.model.errors import CartwheelError, Refused
+from cartwheel.model.execution.failures import Crash, Failed, Failure
 from cartwheel.model.execution.plan import Split, closure_file
-from cartwheel.model.execution.tasks import LocalAssignment, Shuffle, Slice, StageTask
+from cartwheel.model.execution.task_protocol import LocalAssignment, Slice
+from cartwheel.model.execution.tasks import Shuffle, StageTask
 from cartwheel.model.job.environment import Interpreter, Software
 from cartwheel.model.job.inputs import UPLOAD, Block
 from cartwheel.model.job.request import JobRequest

@@ -12,8 +12,8 @@ import click
 
 from cartwheel.cli import options
 from cartwheel.cli.options import exit_statuses
-from cartwheel.client.console.progress import say
 from cartwheel.client.console.tables import show_status
+from cartwheel.client.console.text import say
 from cartwheel.common.net.addresses import CONSUL_PORT, Address, parse_address
 from cartwheel.model.limits import LIMITS
 
@@ -100,8 +100,8 @@ def worker(
 ) -> None:
     """Run a worker, in the foreground."""
     from cartwheel.common import sizes
+    from cartwheel.common.home import own_folder
     from cartwheel.common.process import usable_cores
-    from cartwheel.common.storage.local_files import own_folder
     from cartwheel.common.wheels.interpreters import named_pythons
     from cartwheel.daemons import run_worker
     from cartwheel.worker.service import WorkerSettings

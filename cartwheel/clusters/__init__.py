@@ -11,10 +11,11 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from cartwheel.client.cluster import Cluster, Connection
+from cartwheel.common.home import dev_cluster_file
 from cartwheel.common.net.addresses import CONSUL_PORT, Address, parse_address
-from cartwheel.common.storage.local_files import dev_cluster_file, is_locked
+from cartwheel.common.storage.local_files import is_locked
 from cartwheel.master.persistence.lease import local_masters
-from cartwheel.model.execution.failures import CartwheelError, Refused
+from cartwheel.model.errors import CartwheelError, Refused
 from cartwheel.model.limits import LIMITS
 
 if TYPE_CHECKING:

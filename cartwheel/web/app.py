@@ -11,11 +11,11 @@ from werkzeug.exceptions import HTTPException
 
 from cartwheel.client.cluster import Cluster
 from cartwheel.client.console import text
-from cartwheel.client.console.progress import printable
+from cartwheel.client.console.text import printable
 from cartwheel.common.discovery.consul_api import ConsulUnavailable
 from cartwheel.common.net.addresses import Address
 from cartwheel.common.net.rpc import MasterUnreachable
-from cartwheel.model.execution.failures import CartwheelError, Refused
+from cartwheel.model.errors import CartwheelError, Refused
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.queries import JobSearch
 from cartwheel.web import job_pages, launch_pages

@@ -15,7 +15,7 @@ from zlib import crc32
 from cartwheel.common.commit.manifest import MANIFEST
 from cartwheel.common.storage import object_store
 from cartwheel.engine.compression import decompressing
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.limits import LIMITS, KiB, MiB
 from cartwheel.model.reporting.queries import JobView

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from werkzeug.datastructures import FileStorage, MultiDict
 
-from cartwheel.client.console.progress import printable
+from cartwheel.client.console.text import printable
 from cartwheel.client.inputs.listing import InputLister
 from cartwheel.client.options import Options, check_encoding
 from cartwheel.client.outputs.destination import without_file_scheme
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.execution.plan import Description, Option
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.limits import LIMITS

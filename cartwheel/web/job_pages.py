@@ -7,7 +7,7 @@ from flask import Blueprint, Response, abort, redirect, render_template, request
 from flask.typing import ResponseReturnValue
 
 from cartwheel.client.cluster import Cluster
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.job.request import JOB_ID
 from cartwheel.model.limits import KiB
 from cartwheel.model.reporting.queries import JobSearch, JobView

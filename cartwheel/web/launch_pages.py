@@ -6,7 +6,7 @@ from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from cartwheel.client.cluster import Cluster
-from cartwheel.model.execution.failures import CartwheelError
+from cartwheel.model.errors import CartwheelError
 from cartwheel.model.limits import LIMITS
 from cartwheel.web.forms import FORMATS, Filled, choices_of, prefilled
 from cartwheel.web.submitter import Launcher

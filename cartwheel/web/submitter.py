@@ -13,12 +13,14 @@ from pathlib import Path
 from cartwheel.client.cluster import Cluster
 from cartwheel.client.options import Options
 from cartwheel.client.submit import Submission
-from cartwheel.common.storage.local_files import own_folder, private_folder
-from cartwheel.model.execution.failures import CartwheelError, Refused
+from cartwheel.common.home import own_folder
+from cartwheel.common.storage.local_files import private_folder
+from cartwheel.model.errors import CartwheelError, Refused
 from cartwheel.model.execution.plan import Description
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.redaction import HIDDEN
-from cartwheel.model.reporting.history import JobHistory, Published
+from cartwheel.model.reporting.history import JobHistory
+from cartwheel.model.reporting.registry import Published
 
 
 class Launcher:

@@ -2,12 +2,11 @@
 
 import itertools
 import os
-import re
-import sys
 import time
 from typing import TYPE_CHECKING
 
 from cartwheel.client.console import text
+from cartwheel.client.console.text import say
 from cartwheel.model.reporting.report import Progress, Report, StageProgress, Transfer
 
 if TYPE_CHECKING:
@@ -19,17 +18,6 @@ _SKIPPED_NAMED = 5
 _COUNTERS_SHOWN = 50
 _STAGES_SHOWN = 8
 _SPANS_NAMED = 10
-
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Names, keys and errors are users' text, and must not drive the terminal."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
 
 
 class PlainProgress:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cartwheel.client.console import text
-from cartwheel.client.console.progress import printable
+from cartwheel.client.console.text import printable
 from cartwheel.model.reporting.queries import ClusterStatus, JobLine
 
 

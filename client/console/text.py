@@ -1,5 +1,7 @@
 """Figures, as people read them."""
 
+import re
+import sys
 import time
 
 
@@ -27,3 +29,15 @@ def duration(seconds: float) -> str:
 
 def moment(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Names, keys and errors are users' text, and must not drive the terminal."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)

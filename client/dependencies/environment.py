@@ -18,8 +18,8 @@ from cartwheel.client.packaging.builder import BuiltPlugin
 from cartwheel.client.packaging.file_filter import FileChooser
 from cartwheel.client.packaging.wheel_reader import contents_of, name_and_version
 from cartwheel.common.wheels.interpreters import interpreter_for, this_interpreter, wheel_fits
-from cartwheel.model.execution.failures import Refused
-from cartwheel.model.execution.tasks import ClusterInfo
+from cartwheel.model.errors import Refused
+from cartwheel.model.execution.membership import ClusterInfo
 from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, Software, Wheel
 from cartwheel.model.job.request import Arguments
 

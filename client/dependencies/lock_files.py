@@ -13,7 +13,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from packaging.utils import canonicalize_name
 
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 
 LOCK_NAMES = ("uv.lock", "pylock.toml", "poetry.lock", "pdm.lock")
 

@@ -20,7 +20,7 @@ from cartwheel.client.dependencies.lock_files import (
     setting,
     sha256s_in,
 )
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 
 _HEADER = re.compile(r"(?m)^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$")
 _HEADER_BEGINS = re.compile(r"(?mi)^#\s*///\s*script")

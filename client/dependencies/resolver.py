@@ -11,7 +11,7 @@ from typing import Any
 import tomli_w
 from packaging.utils import canonicalize_name
 
-from cartwheel.client.console.progress import say
+from cartwheel.client.console.text import say
 from cartwheel.client.dependencies.index_config import indexes_for, local_path
 from cartwheel.client.dependencies.lock_files import read_toml, sha256s_in
 from cartwheel.client.dependencies.repack import repack
@@ -26,7 +26,7 @@ from cartwheel.common.wheels.interpreters import (
     this_interpreter,
     wheel_fits,
 )
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.job.environment import Interpreter, Wheel
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")

@@ -8,7 +8,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from cartwheel.client.dependencies.index_config import Indexes
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.redaction import Secrets
 

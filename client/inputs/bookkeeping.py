@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 
 DELTA_LOG = "_delta_log"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from cartwheel.client.inputs.bookkeeping import folders_above, is_skipped
 from cartwheel.common.commit.manifest import MANIFEST, PART_OF_A_JOB, Contents, contents_of
 from cartwheel.common.storage import object_store
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.job.inputs import InputFile, is_url
 
 _PART = re.compile(r"part-\d+\b.*")

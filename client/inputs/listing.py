@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from cartwheel.client.console.progress import say
+from cartwheel.client.console.text import say
 from cartwheel.client.inputs.bookkeeping import is_bookkeeping
 from cartwheel.client.inputs.earlier_outputs import EarlierOutputs
 from cartwheel.client.inputs.globs import has_magic
@@ -28,7 +28,7 @@ from cartwheel.client.outputs.destination import without_file_scheme
 from cartwheel.common.commit.manifest import MANIFEST
 from cartwheel.common.storage.input_access import this_machine
 from cartwheel.common.storage.object_store import reason
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.job.inputs import (
     COMPRESSIONS,
     InputFile,

@@ -15,7 +15,7 @@ from cartwheel.client.inputs.earlier_outputs import EarlierOutputs
 from cartwheel.client.inputs.globs import has_magic, leads_into, selects
 from cartwheel.common.commit.manifest import MANIFEST
 from cartwheel.common.storage import object_store
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.job.inputs import InputFile
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.job.inputs import InputFile, Sight, version_of
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS

@@ -6,16 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from cartwheel.model.execution.failures import Refused
-from cartwheel.model.job.inputs import (
-    COMPRESSIONS,
-    STAGING_PREFIX,
-    Compression,
-    Destination,
-    is_url,
-    is_web,
-)
-from cartwheel.model.job.request import Format
+from cartwheel.model.errors import Refused
+from cartwheel.model.job.inputs import COMPRESSIONS, Compression, is_url, is_web
+from cartwheel.model.job.outputs import STAGING_PREFIX, Destination, Format
 
 STDOUT = "-"
 

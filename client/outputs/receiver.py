@@ -14,11 +14,13 @@ from cartwheel.client.cluster import Interrupted
 from cartwheel.client.summary import Spool
 from cartwheel.common.commit import publication_of
 from cartwheel.common.commit.committer import ReadPart, verified
-from cartwheel.common.storage.local_files import own_folder, private_folder
+from cartwheel.common.home import own_folder
+from cartwheel.common.storage.local_files import private_folder
 from cartwheel.model import wire
+from cartwheel.model.errors import Refused
 from cartwheel.model.execution.commit import Delivery, Part, Receipt
-from cartwheel.model.execution.failures import Failed, Refused
-from cartwheel.model.job.inputs import Destination
+from cartwheel.model.execution.failures import Failed
+from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.redaction import Secrets
 from cartwheel.model.reporting.report import Report, Transfer

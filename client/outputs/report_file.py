@@ -5,8 +5,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from cartwheel.common.storage.local_files import own_folder, private_folder, write_whole
-from cartwheel.model.execution.failures import CartwheelError, Refused
+from cartwheel.common.home import own_folder
+from cartwheel.common.storage.local_files import private_folder, write_whole
+from cartwheel.model.errors import CartwheelError, Refused
 from cartwheel.model.reporting.report import Report
 
 _FIELDS = {"job_id", "status", "counters"}

@@ -9,7 +9,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from cartwheel.client.console.progress import say
+from cartwheel.client.console.text import say
 from cartwheel.client.dependencies.index_config import indexes_for
 from cartwheel.client.dependencies.uv import run_uv
 from cartwheel.client.packaging.build_cache import Memo, Outcome

@@ -20,7 +20,7 @@ from cartwheel.client.packaging.file_filter import FileChooser
 from cartwheel.client.packaging.source_files import Files
 from cartwheel.client.packaging.static_analysis import check_syntax
 from cartwheel.client.packaging.wheel_writer import build_wheel, check_size
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.job.environment import Plugin, Wheel
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from cartwheel.client.console.progress import say
+from cartwheel.client.console.text import say
 from cartwheel.model.limits import KiB
 
 _KEY_NAME = re.compile(

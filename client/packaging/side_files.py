@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from cartwheel.client.console.progress import say
+from cartwheel.client.console.text import say
 from cartwheel.client.packaging.wheel_writer import UndatedWheel
 from cartwheel.common.wheels.cache import WheelShelf
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.execution.plan import Option
 from cartwheel.model.job.environment import Wheel
-from cartwheel.model.job.inputs import Destination
+from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import SIDE_FILES, OptionValue
 from cartwheel.model.job.side_files import SIDE_FILES_WHEEL, member_for
 from cartwheel.model.limits import LIMITS, MiB

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cartwheel.client.packaging.file_filter import FileChooser
 from cartwheel.client.packaging.static_analysis import imported_names
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 
 # Each path in the wheel, and the file that goes there
 Files = dict[str, Path]

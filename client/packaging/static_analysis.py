@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 
 _UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _IMPORTERS = ("import_module", "__import__")

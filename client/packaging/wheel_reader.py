@@ -16,7 +16,7 @@ from wheel.wheelfile import WheelError, WheelFile
 from cartwheel.client.packaging.static_analysis import defines_job
 from cartwheel.common.storage.local_files import digest_of
 from cartwheel.common.wheels.cache import WheelShelf
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.job.environment import Wheel
 from cartwheel.model.limits import MiB
 

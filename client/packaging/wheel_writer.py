@@ -10,7 +10,7 @@ from zipfile import ZIP_DEFLATED, ZipInfo
 from wheel.wheelfile import WheelFile
 
 from cartwheel.client.packaging.source_files import Files
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.limits import LIMITS, MiB
 
 _WHEEL = "Wheel-Version: 1.0\nGenerator: cartwheel\nRoot-Is-Purelib: true\nTag: py3-none-any\n"

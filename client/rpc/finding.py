@@ -6,7 +6,7 @@ from contextlib import suppress
 from cartwheel.common.discovery.consul import Consul
 from cartwheel.common.net.addresses import Address
 from cartwheel.common.net.tls import ClusterKey, load_key
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.limits import LIMITS
 
 

@@ -14,8 +14,8 @@ from cartwheel.client.cluster import Interrupted, Listener, MasterLost
 from cartwheel.client.outputs.receiver import Receiver
 from cartwheel.common.net import rpc
 from cartwheel.model.clock import AwakeClock
+from cartwheel.model.errors import CartwheelError, Refused
 from cartwheel.model.execution.commit import Delivery, Part, Receipt, Unrecorded
-from cartwheel.model.execution.failures import CartwheelError, Refused
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.queries import Following

@@ -8,7 +8,7 @@ from contextlib import suppress
 from cartwheel.client.rpc.master_client import Session
 from cartwheel.common.net.rpc import MasterUnreachable
 from cartwheel.model.clock import AwakeClock
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.limits import LIMITS
 
 

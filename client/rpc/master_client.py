@@ -18,14 +18,14 @@ from cartwheel.common.net.tls import ClusterKey
 from cartwheel.common.wheels.cache import WheelShelf
 from cartwheel.common.wheels.service import chunks_of, names_of, wheel_named
 from cartwheel.model import wire
+from cartwheel.model.errors import Refused
 from cartwheel.model.execution.commit import Receipt
-from cartwheel.model.execution.failures import Refused
-from cartwheel.model.execution.tasks import ClusterInfo, KeyRange, RunRef, Shuffle
+from cartwheel.model.execution.membership import ClusterInfo
+from cartwheel.model.execution.tasks import KeyRange, RunRef, Shuffle
 from cartwheel.model.job.environment import Wheel
 from cartwheel.model.job.inputs import LocalFiles, Sight
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.reporting.history import Published
 from cartwheel.model.reporting.queries import (
     ClusterStatus,
     FailedTask,
@@ -36,6 +36,7 @@ from cartwheel.model.reporting.queries import (
     JobView,
     Plugins,
 )
+from cartwheel.model.reporting.registry import Published
 from cartwheel.model.reporting.report import Report
 from cartwheel.proto.common_pb2 import Empty
 from cartwheel.proto.common_pb2_grpc import WheelsStub

@@ -10,7 +10,8 @@ followed by another. Those of different jobs take turns.
 from cartwheel.common.commit.committer import Publication, Staging
 from cartwheel.common.commit.disk import DiskPublication, DiskStaging
 from cartwheel.common.commit.object_store import ObjectPublication, ObjectStaging
-from cartwheel.model.job.inputs import Destination, is_url
+from cartwheel.model.job.inputs import is_url
+from cartwheel.model.job.outputs import Destination
 
 
 def staging_at(place: str) -> Staging:

@@ -15,10 +15,11 @@ from zlib import crc32
 
 from cartwheel.common.commit.existing_output import outputs_among
 from cartwheel.common.storage.object_store import reason
+from cartwheel.model.errors import Refused
 from cartwheel.model.execution.commit import Delivery, Part
-from cartwheel.model.execution.failures import Failed, Failure, JobError, Refused, RunsLost
-from cartwheel.model.job.inputs import STAGING_PREFIX, Destination, InputFile
-from cartwheel.model.job.request import objection_to_replacing
+from cartwheel.model.execution.failures import Failed, Failure, JobError, RunsLost
+from cartwheel.model.job.inputs import InputFile
+from cartwheel.model.job.outputs import STAGING_PREFIX, Destination, objection_to_replacing
 
 # Gives a part from the worker that holds it, or raises Failed.
 ReadPart = Callable[[Part], Iterable[bytes]]

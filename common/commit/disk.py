@@ -25,10 +25,10 @@ from cartwheel.common.commit.existing_output import listed_among, outputs_among
 from cartwheel.common.commit.manifest import MANIFEST, lay_out
 from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
 from cartwheel.common.storage.local_files import sync
+from cartwheel.model.errors import Refused
 from cartwheel.model.execution.commit import Delivery, Part
-from cartwheel.model.execution.failures import Refused
-from cartwheel.model.job.inputs import STAGING_PREFIX, Destination, InputFile, is_url
-from cartwheel.model.job.request import objection_to_replacing
+from cartwheel.model.job.inputs import InputFile, is_url
+from cartwheel.model.job.outputs import STAGING_PREFIX, Destination, objection_to_replacing
 from cartwheel.model.limits import LIMITS, MiB
 
 _GATE, _NEW, _OLD, _OFFER = "gate", "gate/new", "gate/old", "gate/turn"

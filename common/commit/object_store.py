@@ -18,7 +18,8 @@ from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
 from cartwheel.common.storage import object_store
 from cartwheel.model import wire
 from cartwheel.model.execution.commit import Delivery, Part
-from cartwheel.model.job.inputs import STAGING_PREFIX, Destination, InputFile
+from cartwheel.model.job.inputs import InputFile
+from cartwheel.model.job.outputs import STAGING_PREFIX, Destination
 from cartwheel.model.limits import LIMITS, MiB
 
 # In the staging folder. The notes have their own, which is quick to list.

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
-from cartwheel.model.job.inputs import STAGING_PREFIX
+from cartwheel.model.job.outputs import STAGING_PREFIX
 from cartwheel.model.limits import LIMITS
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 1

@@ -11,7 +11,7 @@ from requests.adapters import HTTPAdapter
 
 from cartwheel.common.discovery.interface import Member, Role
 from cartwheel.common.net.addresses import Address
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.limits import LIMITS
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 
 CONSUL_PORT = 8500
 

@@ -13,7 +13,7 @@ import grpc
 from cartwheel.common.net.tls import MEMBER_NAME, ClusterKey
 from cartwheel.model import wire
 from cartwheel.model.clock import short_waits
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.common_pb2 import Envelope
 

@@ -10,8 +10,9 @@ import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cartwheel.common.storage.local_files import home, private_folder, write_whole
-from cartwheel.model.execution.failures import Refused
+from cartwheel.common.home import home
+from cartwheel.common.storage.local_files import private_folder, write_whole
+from cartwheel.model.errors import Refused
 
 # Members are told apart by the key, not by host name, so they all go by this one.
 MEMBER_NAME = "member.cartwheel"

@@ -2,41 +2,17 @@
 
 import hashlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
 from pathlib import Path
 
-import platformdirs
-
-from cartwheel.common.storage.removal import remove_folder
-from cartwheel.model.execution.failures import Refused
-
-
-def home() -> Path:
-    chosen = os.environ.get("CARTWHEEL_HOME") or platformdirs.user_state_dir("cartwheel")
-    return Path(chosen).expanduser().absolute()
-
-
-def own_folder(parent: Path | None, name: str) -> Path:
-    """A folder that is ours alone, so that cleaning up never touches the user's files."""
-    root = parent.absolute() / "cartwheel" if parent else home()
-    try:
-        return private_folder(private_folder(root) / name)
-    except OSError as error:
-        remedy = "Choose another folder" if parent else "Set CARTWHEEL_HOME to another folder"
-        raise Refused(f"cannot write in {root} ({error.strerror}). {remedy}") from None
-
 
 def private_folder(path: Path) -> Path:
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     return path
-
-
-def dev_cluster_file() -> Path:
-    """Names the cluster of `dev.sh up`. It counts only while that cluster holds its lock."""
-    return home() / "dev-cluster"
 
 
 def is_locked(path: Path, *, even_shared: bool = False) -> bool:
@@ -120,3 +96,13 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def remove_folder(folder: Path | str) -> None:
+    """As much of it as can be removed."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.isdir(folder):
+        for parent, _, _ in os.walk(folder):
+            with suppress(OSError):
+                os.chmod(parent, 0o700)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -13,7 +13,7 @@ from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 
 from cartwheel.common.wheels import interpreter_probe
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, Software
 from cartwheel.model.limits import LIMITS
 

@@ -23,7 +23,7 @@ from cartwheel.engine.writers.readying import ready_to_write
 from cartwheel.model.execution.failures import Crash, Failed, Refusal
 from cartwheel.model.execution.plan import Plan, Target
 from cartwheel.model.execution.tasks import Answer, PlanTask
-from cartwheel.model.job.request import objection_to_replacing
+from cartwheel.model.job.outputs import objection_to_replacing
 from cartwheel.model.limits import LIMITS, MiB
 
 _OUTPUT_NAME = re.compile(r"[^\W_][\w .=-]{0,99}")

@@ -4,7 +4,7 @@ import hashlib
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,35 +13,14 @@ from cartwheel.engine.errors import InputError, PluginError
 from cartwheel.engine.planning.identity import digest_of
 from cartwheel.engine.planning.input_splits import default_map_count, plan_splits
 from cartwheel.engine.planning.logical_plan import Node, needed_for, used_again, uses_of
-from cartwheel.engine.planning.shuffle_spec import Reduction
+from cartwheel.engine.program import Program
 from cartwheel.engine.readers.base import InputFormat
-from cartwheel.engine.readers.lines import Lines
 from cartwheel.engine.serialization.closure_files import ProgramWriter
 from cartwheel.engine.task.sinks import Writing
 from cartwheel.model.execution.failures import Failed, Refusal
 from cartwheel.model.execution.plan import Split, Stage
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS, MiB
-
-
-@dataclass(frozen=True)
-class Program:
-    """What each task of a stage does.
-
-    It takes `pairs`, or reads its split in `format`, or its runs, or reduces by `incoming`, where
-    `sides` says which side each parent stage is. It passes the pairs through `maps`. Then it groups
-    them for `outgoing`, or writes at most `limit` of them.
-    """
-
-    pairs: bytes | None = None
-    incoming: Callable[[], Reduction] | None = None
-    sides: tuple[int, ...] = ()
-    maps: tuple[Callable[[], Function], ...] = ()
-    outgoing: Callable[[], Reduction] | None = None
-    encoding: str = "utf-8"
-    format: Callable[[], InputFormat] = Lines
-    writing: Writing = field(default_factory=Writing)
-    limit: int | None = None
 
 
 class _Maps(NamedTuple):

@@ -13,7 +13,7 @@ from cartwheel.engine.readers.input_stream import Opener
 from cartwheel.engine.task.bad_records import Skipper
 from cartwheel.engine.task.crash_marker import Trail
 from cartwheel.model.execution.plan import Piece
-from cartwheel.model.execution.tasks import Reject, Rejects
+from cartwheel.model.execution.results import Reject, Rejects
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS, MiB
 

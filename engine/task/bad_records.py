@@ -14,8 +14,10 @@ from cartwheel.engine.kernel import Mapper, Sink
 from cartwheel.engine.kernel.text_cells import BadValue
 from cartwheel.engine.serialization import pickler
 from cartwheel.engine.shuffle.merge import scratch_opener
-from cartwheel.model.execution.failures import CartwheelError, Failed
-from cartwheel.model.execution.tasks import LocalAssignment, Reject
+from cartwheel.model.errors import CartwheelError
+from cartwheel.model.execution.failures import Failed
+from cartwheel.model.execution.results import Reject
+from cartwheel.model.execution.task_protocol import LocalAssignment
 from cartwheel.model.limits import LIMITS, KiB, MiB
 from cartwheel.model.redaction import Secrets
 

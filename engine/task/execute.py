@@ -10,7 +10,7 @@ from typing import BinaryIO
 from cartwheel.engine.api.counters import Counting
 from cartwheel.engine.errors import NotStarted, explain
 from cartwheel.engine.planning.driver import plan_round
-from cartwheel.engine.planning.stage_planner import Program
+from cartwheel.engine.program import Program
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.readers.input_stream import Fetch
 from cartwheel.engine.serialization.closure_files import load_program
@@ -22,14 +22,9 @@ from cartwheel.engine.task.sinks import Output, PartOutput, RowsOutput, SortedOu
 from cartwheel.engine.task.sources import feed
 from cartwheel.model.execution.failures import Crash, Failed, Failure, JobError, Refusal
 from cartwheel.model.execution.plan import Plan
-from cartwheel.model.execution.tasks import (
-    Figures,
-    LocalAssignment,
-    PlanTask,
-    Samples,
-    StageTask,
-    TaskResult,
-)
+from cartwheel.model.execution.results import Figures, Samples, TaskResult
+from cartwheel.model.execution.task_protocol import LocalAssignment
+from cartwheel.model.execution.tasks import PlanTask, StageTask
 from cartwheel.model.job.environment import Plugin
 
 # Well-known modules whose package has another name. The module's own name may be a stranger's.

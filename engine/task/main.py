@@ -25,12 +25,8 @@ from cartwheel.engine.task.redaction import set_secrets
 from cartwheel.model import wire
 from cartwheel.model.clock import AwakeClock
 from cartwheel.model.execution.failures import JobError
-from cartwheel.model.execution.tasks import (
-    BlockFetched,
-    LocalAssignment,
-    ProcessReady,
-    TaskProgress,
-)
+from cartwheel.model.execution.results import TaskProgress
+from cartwheel.model.execution.task_protocol import BlockFetched, LocalAssignment, ProcessReady
 from cartwheel.model.job.inputs import Block
 from cartwheel.model.job.request import SIDE_FILES
 from cartwheel.model.limits import LIMITS

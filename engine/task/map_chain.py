@@ -7,10 +7,11 @@ from typing import Any
 
 from cartwheel.engine.api.user_function import emit_nothing
 from cartwheel.engine.kernel import Mapper, Sink
-from cartwheel.engine.planning.stage_planner import Program
+from cartwheel.engine.program import Program
 from cartwheel.engine.task.bad_records import Skipper
 from cartwheel.model.execution.plan import Split
-from cartwheel.model.execution.tasks import LocalAssignment, StageTask
+from cartwheel.model.execution.task_protocol import LocalAssignment
+from cartwheel.model.execution.tasks import StageTask
 
 
 class Maps:

@@ -13,7 +13,9 @@ from cartwheel.engine.shuffle.merge import READ_BUFFER_BYTES, Sorted, few_enough
 from cartwheel.engine.shuffle.run_file import DamagedRun, read_blocks
 from cartwheel.engine.task.crash_marker import Trail
 from cartwheel.model.execution.failures import Failed, RunsLost
-from cartwheel.model.execution.tasks import Groups, LocalAssignment, Shuffle, Slice
+from cartwheel.model.execution.results import Groups
+from cartwheel.model.execution.task_protocol import LocalAssignment, Slice
+from cartwheel.model.execution.tasks import Shuffle
 from cartwheel.model.limits import KiB, MiB
 
 _SMALL_SLICE_BYTES = 64 * KiB

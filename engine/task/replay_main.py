@@ -17,7 +17,7 @@ from cartwheel.engine.task.read_only import ReadOnlyFolder, mount_read_only
 from cartwheel.engine.task.redaction import hide_in_printing, set_secrets
 from cartwheel.model import wire
 from cartwheel.model.execution.failures import Outcome
-from cartwheel.model.execution.tasks import LocalAssignment
+from cartwheel.model.execution.task_protocol import LocalAssignment
 from cartwheel.model.job.inputs import Block
 from cartwheel.model.job.request import SIDE_FILES
 

@@ -26,7 +26,7 @@ from cartwheel.model.execution.failures import TOO_MUCH_TO_COLLECT
 from cartwheel.model.execution.layout import Layout, Spread
 from cartwheel.model.execution.tasks import ALL_KEYS
 from cartwheel.model.job.inputs import Compression
-from cartwheel.model.job.request import Format
+from cartwheel.model.job.outputs import Format
 from cartwheel.model.limits import LIMITS, MiB
 
 _WRITE_BACK_BYTES = 8 * MiB

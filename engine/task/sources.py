@@ -7,7 +7,7 @@ from typing import Any
 
 from cartwheel.engine.errors import brief, note_key, note_place
 from cartwheel.engine.kernel import Mapper, Sink, read_pairs
-from cartwheel.engine.planning.stage_planner import Program
+from cartwheel.engine.program import Program
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.readers.base import Reader
 from cartwheel.engine.readers.input_stream import Fetch, Opener
@@ -16,7 +16,9 @@ from cartwheel.engine.task.bad_records import Skipper
 from cartwheel.engine.task.crash_marker import Trail
 from cartwheel.engine.task.reduce import blocks_of, reduce_into
 from cartwheel.model.execution.plan import Split
-from cartwheel.model.execution.tasks import Groups, LocalAssignment, Rejects, StageTask
+from cartwheel.model.execution.results import Groups, Rejects
+from cartwheel.model.execution.task_protocol import LocalAssignment
+from cartwheel.model.execution.tasks import StageTask
 
 
 def feed(

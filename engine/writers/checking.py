@@ -8,7 +8,7 @@ from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel.text_cells import cell_text, flattened, in_column, jsonable
 from cartwheel.engine.writers.arrow_types import kind_of
 from cartwheel.engine.writers.schema import ShapeFinder
-from cartwheel.model.job.request import Format
+from cartwheel.model.job.outputs import Format
 
 _CONVERTERS = {"jsonl": jsonable, "parquet": kind_of}
 

@@ -25,20 +25,20 @@ from cartwheel.master.connections.run_lists import RunTables, SentTables
 from cartwheel.master.scheduler.events import Event, WorkerDraining, WorkerJoined, WorkerLost
 from cartwheel.master.scheduler.job_state import Job
 from cartwheel.model import wire
+from cartwheel.model.errors import Refused
 from cartwheel.model.execution.commit import Part
-from cartwheel.model.execution.failures import Crash, Outcome, Refused
+from cartwheel.model.execution.failures import Crash, Outcome
+from cartwheel.model.execution.membership import ClusterInfo, WorkerInfo
 from cartwheel.model.execution.plan import Plan
+from cartwheel.model.execution.results import TaskProgress
+from cartwheel.model.execution.task_protocol import Printed
 from cartwheel.model.execution.tasks import (
     Assignment,
     AttemptId,
-    ClusterInfo,
     KeyRange,
     PlanTask,
-    Printed,
     RunRef,
     StageTask,
-    TaskProgress,
-    WorkerInfo,
 )
 from cartwheel.model.job.environment import Software
 from cartwheel.model.job.inputs import Block, LocalFiles, Sight

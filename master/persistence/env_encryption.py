@@ -11,10 +11,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
+from cartwheel.common.home import home
 from cartwheel.common.net.tls import ClusterKey
-from cartwheel.common.storage.local_files import home, write_whole
+from cartwheel.common.storage.local_files import write_whole
 from cartwheel.model import wire
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.execution.journal import Entry, Sealed, Submitted
 from cartwheel.model.job.request import JobRequest
 

@@ -27,7 +27,7 @@ from cartwheel.master.scheduler.rejects import rejects_of
 from cartwheel.master.scheduler.report import report_of
 from cartwheel.master.views.history import Timeline
 from cartwheel.model.clock import AwakeClock
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.execution.journal import JOURNAL_VERSION, Ended, Entry, Planned, Submitted
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS

@@ -19,7 +19,7 @@ from zlib import crc32
 from cartwheel.common.storage.backends import Storage
 from cartwheel.master.persistence.appender import Appender
 from cartwheel.model import wire
-from cartwheel.model.execution.failures import Refused, too_new
+from cartwheel.model.errors import Refused, too_new
 from cartwheel.model.execution.journal import JOURNAL_VERSION, Entry
 from cartwheel.model.reporting.history import from_a_later_version
 

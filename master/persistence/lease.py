@@ -8,8 +8,9 @@ from fcntl import LOCK_EX, flock
 from pathlib import Path
 from typing import IO, NamedTuple, Protocol
 
+from cartwheel.common.home import own_folder
 from cartwheel.common.storage.backends import Storage
-from cartwheel.common.storage.local_files import is_locked, locked, own_folder, private_folder
+from cartwheel.common.storage.local_files import is_locked, locked, private_folder
 from cartwheel.model.reporting.report import Report, Status
 
 _EPOCHS_KEPT = 10

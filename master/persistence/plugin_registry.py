@@ -7,8 +7,9 @@ import structlog
 
 from cartwheel.master.persistence.store import Store
 from cartwheel.model import wire
-from cartwheel.model.execution.failures import Refused
-from cartwheel.model.reporting.history import PLUGIN_NAME, Published, decode_stored
+from cartwheel.model.errors import Refused
+from cartwheel.model.reporting.history import decode_stored
+from cartwheel.model.reporting.registry import PLUGIN_NAME, Published
 
 log = structlog.get_logger()
 

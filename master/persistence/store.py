@@ -24,11 +24,11 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from cartwheel.common.home import own_folder
 from cartwheel.common.storage.backends import DiskStorage, RemoteStorage, Storage
-from cartwheel.common.storage.local_files import own_folder
 from cartwheel.common.wheels.cache import WheelShelf
 from cartwheel.model import wire
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.job.environment import Wheel
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.job.request import JOB_ID, JobRequest

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from cartwheel.master.scheduler.stage_state import Task
-from cartwheel.model.execution.tasks import Output
+from cartwheel.model.execution.results import Output
 
 
 class Collection:

@@ -3,18 +3,15 @@
 from collections.abc import Iterable
 
 from cartwheel.common.wheels.interpreters import interpreter_for
+from cartwheel.master.scheduler.commands import Command, Dismiss, Finish, Survey
 from cartwheel.master.scheduler.events import (
     AttemptAdvanced,
     AttemptEnded,
     ClientsChanged,
-    Command,
     CommitEnded,
-    Dismiss,
     Event,
-    Finish,
     JobCancelled,
     JobSubmitted,
-    Survey,
     Tick,
     WorkerDraining,
     WorkerJoined,

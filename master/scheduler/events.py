@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from cartwheel.master.scheduler.job_state import Job
-from cartwheel.model.execution.commit import Delivery
 from cartwheel.model.execution.failures import Failure, Outcome
-from cartwheel.model.execution.journal import Ended, Entry
-from cartwheel.model.execution.tasks import Assignment, AttemptId, WorkerInfo
+from cartwheel.model.execution.membership import WorkerInfo
+from cartwheel.model.execution.tasks import AttemptId
 from cartwheel.model.job.inputs import Sight
 
 
@@ -95,62 +94,3 @@ Event = (
     | AttemptEnded
     | CommitEnded
 )
-
-
-@dataclass(frozen=True)
-class Survey:
-    job: str
-    worker: str
-
-
-@dataclass(frozen=True)
-class StartAttempt:
-    worker: str
-    assignment: Assignment
-    is_backup: bool
-
-
-@dataclass(frozen=True)
-class StopAttempt:
-    attempt: AttemptId
-    cause: str
-
-
-@dataclass(frozen=True)
-class DropOutputs:
-    worker: str
-    attempts: tuple[AttemptId, ...]
-
-
-@dataclass(frozen=True)
-class Dismiss:
-    """Nothing needs this draining worker any more."""
-
-    worker: str
-
-
-@dataclass(frozen=True)
-class Record:
-    """Work may go on before this is stored: if it is lost, so is every entry that builds on it."""
-
-    job: str
-    entry: Entry
-
-
-@dataclass(frozen=True)
-class Commit:
-    """Unlike other work, this must wait until the journal is stored."""
-
-    job: str
-    delivery: Delivery
-
-
-@dataclass(frozen=True)
-class Finish:
-    """The scheduler has forgotten the job. Its report lacks only times and places."""
-
-    job: str
-    ended: Ended
-
-
-Command = Survey | StartAttempt | StopAttempt | DropOutputs | Dismiss | Record | Commit | Finish

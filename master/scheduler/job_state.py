@@ -16,13 +16,8 @@ from cartwheel.master.scheduler.stage_state import Phase, StageState, Task
 from cartwheel.model.execution.commit import OutputParts, Part
 from cartwheel.model.execution.journal import Collected, Divided, Entry, Planned, Submitted, Won
 from cartwheel.model.execution.plan import Plan, Stage, Target
-from cartwheel.model.execution.tasks import (
-    DRIVER_STAGE,
-    Answer,
-    AttemptId,
-    Output,
-    TaskResult,
-)
+from cartwheel.model.execution.results import Output, TaskResult
+from cartwheel.model.execution.tasks import DRIVER_STAGE, Answer, AttemptId
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
 

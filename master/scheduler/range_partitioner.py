@@ -7,7 +7,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from cartwheel.model.execution.tasks import ALL_KEYS, KeyRange, TaskResult
+from cartwheel.model.execution.results import TaskResult
+from cartwheel.model.execution.tasks import ALL_KEYS, KeyRange
 from cartwheel.model.limits import LIMITS
 
 # Appended to a routing key, this sorts after all that shares it and before any other key.

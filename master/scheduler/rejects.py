@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cartwheel.master.scheduler.stage_state import StageState
-from cartwheel.model.execution.tasks import Reject
+from cartwheel.model.execution.results import Reject
 from cartwheel.model.redaction import Secrets
 
 if TYPE_CHECKING:

@@ -7,12 +7,12 @@ from enum import StrEnum
 
 from cartwheel.model.execution.layout import Layout
 from cartwheel.model.execution.plan import Split, Stage
+from cartwheel.model.execution.results import Output
 from cartwheel.model.execution.tasks import (
     ALL_KEYS,
     DRIVER_STAGE,
     AttemptId,
     KeyRange,
-    Output,
     RunRef,
     Shuffle,
 )

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from cartwheel.master.scheduler.job_state import Job
 from cartwheel.master.scheduler.stage_state import StageState
 from cartwheel.model.execution.plan import Target
-from cartwheel.model.execution.tasks import LEFT_FILES_NAMED, Groups, Output
+from cartwheel.model.execution.results import LEFT_FILES_NAMED, Groups, Output
 from cartwheel.model.redaction import Secrets
 from cartwheel.model.reporting.report import HotKey, OutputStats, StageStats
 

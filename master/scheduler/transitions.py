@@ -7,7 +7,7 @@ from typing import assert_never
 
 from cartwheel.master.scheduler.alignment import shifted_parts
 from cartwheel.master.scheduler.assignments import division_of, work_of
-from cartwheel.master.scheduler.events import (
+from cartwheel.master.scheduler.commands import (
     Command,
     Commit,
     DropOutputs,
@@ -34,7 +34,8 @@ from cartwheel.model.execution.failures import (
 from cartwheel.model.execution.journal import Collected, Entry, Planned, Won
 from cartwheel.model.execution.layout import width_of
 from cartwheel.model.execution.plan import Counts, Plan
-from cartwheel.model.execution.tasks import Assignment, AttemptId, Output, RunRef, TaskResult
+from cartwheel.model.execution.results import Output, TaskResult
+from cartwheel.model.execution.tasks import Assignment, AttemptId, RunRef
 from cartwheel.model.job.inputs import Sight
 from cartwheel.model.limits import Limits
 from cartwheel.model.reporting.report import Status

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from cartwheel.model.execution.tasks import WorkerInfo
+from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.limits import Limits
 
 

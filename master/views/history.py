@@ -8,7 +8,8 @@ from cartwheel.master.persistence.env_encryption import with_env
 from cartwheel.master.scheduler.job_state import Job
 from cartwheel.master.scheduler.rejects import rejects_of
 from cartwheel.model.execution.failures import Failure, Outcome
-from cartwheel.model.execution.tasks import AttemptId, TaskResult
+from cartwheel.model.execution.results import TaskResult
+from cartwheel.model.execution.tasks import AttemptId
 from cartwheel.model.job.inputs import LocalFiles, is_url
 from cartwheel.model.job.request import Scalar
 from cartwheel.model.limits import LIMITS

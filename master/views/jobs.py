@@ -10,7 +10,7 @@ from cartwheel.master.persistence.lease import noted_ending
 from cartwheel.master.persistence.store import name_in, time_of
 from cartwheel.master.scheduler.assignments import work_to_replay
 from cartwheel.master.scheduler.job_state import Job
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.execution.journal import Ended, Submitted
 from cartwheel.model.execution.tasks import Assignment, PlanTask
 from cartwheel.model.limits import LIMITS, MiB

@@ -1,7 +1,8 @@
 """Why an attempt failed. Each kind has its own remedy."""
 
 from cartwheel.model.execution.plan import Plan
-from cartwheel.model.execution.tasks import RunRef, TaskResult
+from cartwheel.model.execution.results import TaskResult
+from cartwheel.model.execution.tasks import RunRef
 from cartwheel.model.limits import LIMITS, MiB
 from cartwheel.model.wire import message
 
@@ -61,18 +62,3 @@ class Failed(Exception):
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.message)
         self.failure = failure
-
-
-class CartwheelError(Exception):
-    """An error whose message is written for the user."""
-
-
-class Refused(CartwheelError):
-    """Nothing was started. The message says what to change."""
-
-
-def too_new(what: str, version: int, known: int) -> Refused:
-    return Refused(
-        f"{what} has format version {version}, and this Cartwheel reads only up to {known}. "
-        "Upgrade Cartwheel, or use another store"
-    )

@@ -5,7 +5,8 @@ other change needs a new version and a migration. tests/fixtures/store guards th
 """
 
 from cartwheel.model.execution.plan import Plan
-from cartwheel.model.execution.tasks import AttemptId, KeyRange, Output
+from cartwheel.model.execution.results import Output
+from cartwheel.model.execution.tasks import AttemptId, KeyRange
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.reporting.history import Tried
 from cartwheel.model.reporting.report import Report

@@ -17,7 +17,6 @@ COMPRESSIONS: dict[str, Compression] = {
 }
 # Stands for a job's uploaded inputs, which lie end to end in one object of the store.
 UPLOAD = "upload"
-STAGING_PREFIX = ".cartwheel-"
 
 
 def is_url(path: str) -> bool:
@@ -96,16 +95,6 @@ class Sight:
 
     unseen: tuple[int, ...]
     holdings: tuple[str, ...] = ()
-
-
-@message
-class Destination:
-    """`path` is a URL, or absolute with symlinks resolved. Parts wait in `staging`, beside it."""
-
-    path: str
-    is_folder: bool
-    overwrite: bool
-    staging: str
 
 
 @message

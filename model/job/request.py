@@ -2,15 +2,14 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Literal
 
 from cartwheel.model.job.environment import Software
-from cartwheel.model.job.inputs import Compression, Destination, InputFile, LocalFiles
+from cartwheel.model.job.inputs import Compression, InputFile, LocalFiles
+from cartwheel.model.job.outputs import Destination, Format
 from cartwheel.model.wire import message
 
-# "pairs" keeps Python objects, for `results()`.
-Format = Literal["tsv", "txt", "csv", "jsonl", "parquet", "pairs"]
 Scalar = str | int | float | bool | None
 OptionValue = Scalar | tuple[Scalar, ...]
 # A dry run plans the first round, and neither it nor a description runs a task.
@@ -20,7 +19,6 @@ SOLE_INPUT = ""
 # The package that holds the side files, and a link to it in each process's working directory
 SIDE_FILES = "cartwheel_side_files"
 JOB_ID = r"\d{8}-\d{6}-[0-9a-f]{12}"
-_OUTPUTS_NAMED = 20
 
 
 def new_job_id() -> str:
@@ -90,14 +88,3 @@ class JobRequest(Arguments):
     is_resumed: bool = False
     potential_slots: int = 0
     earlier_outputs: tuple[str, ...] = ()
-
-
-def objection_to_replacing(earlier: Iterable[str], written: Iterable[str]) -> str | None:
-    """`--overwrite` replaces a named output only by one of the same name."""
-    if not (lost := sorted(set(earlier) - set(written))):
-        return None
-    more = [f"{len(lost) - _OUTPUTS_NAMED:,} more"] * (len(lost) > _OUTPUTS_NAMED)
-    return (
-        f"the output folder holds {', '.join(lost[:_OUTPUTS_NAMED] + more)}, which this job does "
-        "not write, so it is not replaced. Delete what you no longer want, or choose another output"
-    )

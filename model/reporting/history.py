@@ -1,17 +1,13 @@
 """What is kept of a job beside its report, and of a published plugin. Both are stored."""
 
 import json
-from dataclasses import field
 from typing import TypeVar
 
 from cartwheel.model import wire
-from cartwheel.model.execution.failures import Refused, too_new
-from cartwheel.model.execution.plan import Description
-from cartwheel.model.job.environment import Software
+from cartwheel.model.errors import Refused, too_new
 from cartwheel.model.job.request import JobRequest
 
 HISTORY_VERSION = 1
-PLUGIN_NAME = r"[a-z0-9][a-z0-9_.-]{0,63}"
 
 T = TypeVar("T")
 
@@ -52,19 +48,6 @@ class JobHistory:
     parts: tuple[tuple[int, int], ...] = ()
     first_rejects: tuple[tuple[str, str, str], ...] = ()
     had_stream: bool = False
-    format_version: int = HISTORY_VERSION
-
-
-@wire.message
-class Published:
-    """A past job that is run again is one with no version, and may have `side_files`."""
-
-    name: str
-    version: str
-    at: float
-    description: Description
-    software: Software
-    side_files: dict[str, str] = field(default_factory=dict)
     format_version: int = HISTORY_VERSION
 
 

@@ -2,7 +2,8 @@
 
 from cartwheel.model.execution.tasks import Assignment
 from cartwheel.model.job.request import JobRequest
-from cartwheel.model.reporting.history import JobHistory, Published
+from cartwheel.model.reporting.history import JobHistory
+from cartwheel.model.reporting.registry import Published
 from cartwheel.model.reporting.report import Progress, Report, Status
 from cartwheel.model.wire import message
 

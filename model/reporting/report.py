@@ -3,7 +3,7 @@
 from dataclasses import asdict, field, replace
 from typing import Any, Literal
 
-from cartwheel.model.execution.failures import too_new
+from cartwheel.model.errors import too_new
 from cartwheel.model.execution.plan import Plan
 from cartwheel.model.wire import message
 

@@ -7,7 +7,7 @@ import pytest
 
 from cartwheel import Csv, JsonLines, Plugin
 from cartwheel.client.inputs.listing import InputLister
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from tests.support.harness import WORDCOUNT
 
 

@@ -10,8 +10,8 @@ import pytest
 import cartwheel
 from cartwheel.client.request_builder import Preparation
 from cartwheel.common.wheels.interpreters import this_interpreter, wheel_fits
-from cartwheel.model.execution.failures import Refused
-from cartwheel.model.execution.tasks import ClusterInfo, WorkerInfo
+from cartwheel.model.errors import Refused
+from cartwheel.model.execution.membership import ClusterInfo, WorkerInfo
 from cartwheel.model.job.environment import Interpreter
 from tests.support.harness import other_python
 from tests.support.package_index import header, reporting, said

@@ -5,7 +5,7 @@ import pytest
 from cartwheel.master.scheduler.collecting import Collection
 from cartwheel.master.scheduler.stage_state import StageState
 from cartwheel.model.execution.plan import Stage
-from cartwheel.model.execution.tasks import Figures, Output, Samples, TaskResult
+from cartwheel.model.execution.results import Figures, Output, Samples, TaskResult
 
 
 @pytest.mark.parametrize("seed", range(20))

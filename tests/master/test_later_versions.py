@@ -13,7 +13,7 @@ from cartwheel.master.persistence.journal import decode_entries, encode_entry
 from cartwheel.master.persistence.plugin_registry import Catalogue
 from cartwheel.master.persistence.store import Store
 from cartwheel.model import wire
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.execution.journal import Collected, Sealed
 from tools import ROOT
 

@@ -6,7 +6,7 @@ import pytest
 from cartwheel.engine.kernel.keys import encode_key
 from cartwheel.master.scheduler import range_partitioner
 from cartwheel.master.scheduler.range_partitioner import pick_ranges
-from cartwheel.model.execution.tasks import Figures, Samples, TaskResult
+from cartwheel.model.execution.results import Figures, Samples, TaskResult
 
 
 def sampled(keys, size=None):

@@ -19,7 +19,7 @@ from cartwheel.master.persistence.journal import (
 )
 from cartwheel.master.persistence.store import Store
 from cartwheel.master.scheduler.job_state import Job
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.execution.journal import Divided
 from tests.engine.generators import mangled
 from tests.support.harness import WORDCOUNT, cartwheel_command

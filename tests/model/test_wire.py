@@ -5,7 +5,7 @@ from fractions import Fraction
 import pytest
 
 from cartwheel.model import wire
-from cartwheel.model.execution.tasks import Figures, Samples, TaskProgress, TaskResult
+from cartwheel.model.execution.results import Figures, Samples, TaskProgress, TaskResult
 from tests.engine.generators import mangled
 
 

@@ -19,7 +19,7 @@ from cartwheel.common.discovery.consul import Consul
 from cartwheel.common.discovery.consul_api import ConsulUnavailable
 from cartwheel.common.net.addresses import Address
 from cartwheel.common.wheels.interpreters import interpreters, this_interpreter
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from tools import ROOT
 from tools.consul_agent import agent_command, free_ports
 from tools.hosts import Network, NoNamespaces

@@ -17,7 +17,7 @@ from cartwheel.clusters.autoscaling import Scaler
 from cartwheel.clusters.ray import watcher
 from cartwheel.common.discovery.interface import Member
 from cartwheel.common.net.tls import new_key
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.limits import Limits
 from cartwheel.model.reporting.queries import ClusterStatus, WorkerStatus
 from tests.support.harness import (

@@ -10,7 +10,7 @@ from cartwheel.common.discovery.consul import Consul
 from cartwheel.common.net import rpc
 from cartwheel.common.net.addresses import Address, parse_address
 from cartwheel.common.net.tls import MEMBER_NAME, create_key, key_path, load_key
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.proto.common_pb2 import WheelChunk, WheelName, WheelNames
 from cartwheel.proto.common_pb2_grpc import WheelsStub
 from cartwheel.proto.worker_pb2 import Epoch, ReleaseRequest, RunTable

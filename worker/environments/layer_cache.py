@@ -17,8 +17,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from cartwheel.common.sizes import cache_bytes
-from cartwheel.common.storage.local_files import is_locked, private_folder
-from cartwheel.common.storage.removal import remove_folder
+from cartwheel.common.storage.local_files import is_locked, private_folder, remove_folder
 from cartwheel.model.limits import LIMITS
 
 

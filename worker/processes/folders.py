@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cartwheel.common.storage.removal import remove_folder
-from cartwheel.model.execution.tasks import LEFT_FILES_NAMED
+from cartwheel.common.storage.local_files import remove_folder
+from cartwheel.model.execution.results import LEFT_FILES_NAMED
 from cartwheel.model.job.request import SIDE_FILES
 
 

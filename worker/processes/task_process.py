@@ -16,14 +16,14 @@ from pathlib import Path
 from cartwheel.model import wire
 from cartwheel.model.clock import short_waits
 from cartwheel.model.execution.failures import Crash, Failure, Outcome
-from cartwheel.model.execution.tasks import (
+from cartwheel.model.execution.results import TaskProgress
+from cartwheel.model.execution.task_protocol import (
     BlockFetched,
     LocalAssignment,
     Printed,
     ProcessReady,
-    StageTask,
-    TaskProgress,
 )
+from cartwheel.model.execution.tasks import StageTask
 from cartwheel.model.job.inputs import Block
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.redaction import Secrets

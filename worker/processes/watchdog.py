@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 
 from cartwheel.model.clock import AwakeClock
-from cartwheel.model.execution.tasks import TaskProgress
+from cartwheel.model.execution.results import TaskProgress
 from cartwheel.model.limits import LIMITS, MiB
 
 # Looking for a process's children means looking at every process.

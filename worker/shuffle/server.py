@@ -15,7 +15,8 @@ from cartwheel.common.net import rpc
 from cartwheel.common.net.fetch_rpc import UNREADABLE, fetching
 from cartwheel.engine.shuffle.run_file import DamagedRun, Run
 from cartwheel.model.execution.failures import Crash, Failed, RunsLost
-from cartwheel.model.execution.tasks import KeyRange, RunRef, Shuffle, Slice
+from cartwheel.model.execution.task_protocol import Slice
+from cartwheel.model.execution.tasks import KeyRange, RunRef, Shuffle
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.worker_pb2 import FetchHeader, FetchRequest
 from cartwheel.worker.shuffle.channels import (

@@ -15,8 +15,9 @@ from cartwheel.client.outputs.receiver import Receiver
 from cartwheel.client.packaging import side_files
 from cartwheel.client.summary import Spool
 from cartwheel.clusters.inline.importer import Modules, importable
+from cartwheel.common.home import own_folder
 from cartwheel.common.storage.input_access import check_unchanged, read_block
-from cartwheel.common.storage.local_files import own_folder, scratch_folder
+from cartwheel.common.storage.local_files import scratch_folder
 from cartwheel.common.wheels.interpreters import this_interpreter
 from cartwheel.engine.errors import NotStarted
 from cartwheel.engine.planning.driver import abandon
@@ -32,18 +33,14 @@ from cartwheel.master.scheduler.job_state import Job
 from cartwheel.master.scheduler.rejects import rejects_of
 from cartwheel.master.scheduler.report import progress_of
 from cartwheel.model import wire
+from cartwheel.model.errors import CartwheelError, Refused
 from cartwheel.model.execution.commit import Part
-from cartwheel.model.execution.failures import CartwheelError, Failed, Outcome, Refused
+from cartwheel.model.execution.failures import Failed, Outcome
+from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.plan import Plan, Split
-from cartwheel.model.execution.tasks import (
-    Assignment,
-    LocalAssignment,
-    PlanTask,
-    Shuffle,
-    Slice,
-    TaskResult,
-    WorkerInfo,
-)
+from cartwheel.model.execution.results import TaskResult
+from cartwheel.model.execution.task_protocol import LocalAssignment, Slice
+from cartwheel.model.execution.tasks import Assignment, PlanTask, Shuffle
 from cartwheel.model.job.inputs import Block, Sight, is_url
 from cartwheel.model.job.request import SIDE_FILES, JobRequest
 from cartwheel.model.limits import LIMITS

@@ -12,25 +12,20 @@ import sys
 import tempfile
 from contextlib import AsyncExitStack, suppress
 
+from cartwheel.common.asyncio_tools import first_of
 from cartwheel.common.discovery.interface import Member
+from cartwheel.common.home import own_folder
 from cartwheel.common.log_setup import configure_logging
 from cartwheel.common.net import rpc
-from cartwheel.common.process import (
-    allow_many_files,
-    exit_soon,
-    first_of,
-    stop_signal,
-    usable_cores,
-)
+from cartwheel.common.process import allow_many_files, exit_soon, stop_signal, usable_cores
 from cartwheel.common.sizes import task_memory
-from cartwheel.common.storage.local_files import own_folder
 from cartwheel.common.wheels.interpreters import named_pythons
 from cartwheel.master.coordinator import Coordinator
 from cartwheel.master.job_handle import Submission
 from cartwheel.master.persistence.lease import LocalTenure
 from cartwheel.master.persistence.store import Store
 from cartwheel.master.service import serving_master
-from cartwheel.model.execution.failures import CartwheelError
+from cartwheel.model.errors import CartwheelError
 from cartwheel.model.limits import LIMITS
 from cartwheel.worker.service import WorkerSettings, serving_worker
 

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from cartwheel.client.dependencies.format_packages import wheels_of
 from cartwheel.client.packaging.build_cache import Memo
 from cartwheel.client.packaging.wheel_reader import name_and_version
-from cartwheel.common.storage.local_files import own_folder
+from cartwheel.common.home import own_folder
 from cartwheel.common.wheels.cache import WheelShelf
 from cartwheel.common.wheels.interpreters import this_interpreter
 from cartwheel.model.job.environment import Interpreter, Wheel

@@ -13,7 +13,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cartwheel.client.cluster import Cluster
-from cartwheel.client.console.progress import say
+from cartwheel.client.console.text import say
 from cartwheel.client.rpc.master_client import Session
 from cartwheel.clusters.autoscaling import Scaler
 from cartwheel.clusters.ray import actor as actor_module
@@ -24,8 +24,8 @@ from cartwheel.common.discovery.interface import Member
 from cartwheel.common.net.addresses import parse_address
 from cartwheel.common.net.tls import new_key
 from cartwheel.common.wheels.interpreters import described_interpreter, named_pythons
-from cartwheel.model.execution.failures import Refused
-from cartwheel.model.execution.tasks import ClusterInfo
+from cartwheel.model.errors import Refused
+from cartwheel.model.execution.membership import ClusterInfo
 from cartwheel.model.job.inputs import LocalFiles, Sight
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.queries import ClusterStatus

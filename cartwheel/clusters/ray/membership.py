@@ -12,7 +12,7 @@ import ray
 from ray._private import auto_init_hook
 
 from cartwheel.common.net.addresses import parse_address
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.limits import LIMITS
 
 _GCS_PORT = 6379

@@ -17,13 +17,14 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 from cartwheel.common.discovery.interface import Member, Role, Update
+from cartwheel.common.home import own_folder
 from cartwheel.common.log_setup import configure_logging
 from cartwheel.common.net.addresses import Address
 from cartwheel.common.sizes import task_memory
-from cartwheel.common.storage.local_files import own_folder, write_whole
+from cartwheel.common.storage.local_files import write_whole
 from cartwheel.common.wheels.interpreters import interpreters, named_pythons
 from cartwheel.daemons import run_master, run_worker
-from cartwheel.model.execution.failures import CartwheelError, Refused
+from cartwheel.model.errors import CartwheelError, Refused
 from cartwheel.model.limits import LIMITS
 from cartwheel.worker.service import WorkerSettings
 

@@ -5,7 +5,7 @@ import time
 from cartwheel.client.rpc.master_client import Session
 from cartwheel.common.discovery.interface import Member
 from cartwheel.common.net.tls import ClusterKey
-from cartwheel.model.execution.failures import Refused
+from cartwheel.model.errors import Refused
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.queries import ClusterStatus
 

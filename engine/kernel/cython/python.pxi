@@ -12,8 +12,7 @@ from pickle import loads
 from types import GeneratorType
 
 from cartwheel.engine.errors import note_key
-from cartwheel.engine.kernel import checks, keys, sums
-from cartwheel.engine.kernel.grouping import BLOCK_BYTES, RECORD_BYTES, Fold
+from cartwheel.engine.kernel import checks, grouping, keys, sums
 from cartwheel.engine.kernel.text_cells import cell_bytes
 from cartwheel.engine.kernel.value_sequence import SpilledValues, ValueSequence
 from cartwheel.engine.kernel.values import MAX_DEPTH
@@ -82,14 +81,14 @@ cdef extern from *:
     void prefetch "__builtin_prefetch"(const void*)
 
 cdef void* GENERATOR_TYPE = <void*>GeneratorType
-cdef size_t BLOCK_BYTES = BLOCK_BYTES
-cdef size_t RECORD_BYTES = RECORD_BYTES
+cdef size_t BLOCK_BYTES = grouping.BLOCK_BYTES
+cdef size_t RECORD_BYTES = grouping.RECORD_BYTES
 cdef size_t PAIR_BYTES = LIMITS.encoded_pair_bytes
 cdef size_t GROUP_BYTES = LIMITS.resident_group_bytes
 cdef int KEY_DEPTH = LIMITS.key_depth
 cdef int VALUE_DEPTH = MAX_DEPTH
 
-cdef enum Fold:  # Fold
+cdef enum Fold:  # grouping.Fold
     NO_FOLD, COUNT, SUM, MEAN, MIN, MAX, TOP
 
 

@@ -12,17 +12,13 @@ from cartwheel.master.scheduler.job_state import Job
 from cartwheel.master.scheduler.stage_state import Phase
 from cartwheel.model.execution.failures import RunsLost
 from cartwheel.model.execution.journal import Submitted
+from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.plan import Piece, Plan, Split, Stage, Target
-from cartwheel.model.execution.tasks import (
-    Figures,
-    PlanTask,
-    Samples,
-    Shuffle,
-    TaskResult,
-    WorkerInfo,
-)
+from cartwheel.model.execution.results import Figures, Samples, TaskResult
+from cartwheel.model.execution.tasks import PlanTask, Shuffle
 from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, Plugin, Software
-from cartwheel.model.job.inputs import Destination, InputFile, LocalFiles, Sight
+from cartwheel.model.job.inputs import InputFile, LocalFiles, Sight
+from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import JobRequest, Origin
 from cartwheel.model.limits import LIMITS
 

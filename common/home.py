@@ -1,0 +1,31 @@
+"""Cartwheel's home folder, and the folders of its own inside another."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+from cartwheel.common.storage.local_files import (
+    private_folder,
+)
+from cartwheel.model.errors import Refused
+
+
+def home() -> Path:
+    chosen = os.environ.get("CARTWHEEL_HOME") or platformdirs.user_state_dir("cartwheel")
+    return Path(chosen).expanduser().absolute()
+
+
+def own_folder(parent: Path | None, name: str) -> Path:
+    """A folder that is ours alone, so that cleaning up never touches the user's files."""
+    root = parent.absolute() / "cartwheel" if parent else home()
+    try:
+        return private_folder(private_folder(root) / name)
+    except OSError as error:
+        remedy = "Choose another folder" if parent else "Set CARTWHEEL_HOME to another folder"
+        raise Refused(f"cannot write in {root} ({error.strerror}). {remedy}") from None
+
+
+def dev_cluster_file() -> Path:
+    """Names the cluster of `dev.sh up`. It counts only while that cluster holds its lock."""
+    return home() / "dev-cluster"

@@ -1,0 +1,30 @@
+"""A stage's program: the planner writes it, and each task of the stage runs it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from cartwheel.engine.api.user_function import Function
+from cartwheel.engine.planning.shuffle_spec import Reduction
+from cartwheel.engine.readers.base import InputFormat
+from cartwheel.engine.readers.lines import Lines
+from cartwheel.engine.task.sinks import Writing
+
+
+@dataclass(frozen=True)
+class Program:
+    """What each task of a stage does.
+
+    It takes `pairs`, or reads its split in `format`, or its runs, or reduces by `incoming`, where
+    `sides` says which side each parent stage is. It passes the pairs through `maps`. Then it groups
+    them for `outgoing`, or writes at most `limit` of them.
+    """
+
+    pairs: bytes | None = None
+    incoming: Callable[[], Reduction] | None = None
+    sides: tuple[int, ...] = ()
+    maps: tuple[Callable[[], Function], ...] = ()
+    outgoing: Callable[[], Reduction] | None = None
+    encoding: str = "utf-8"
+    format: Callable[[], InputFormat] = Lines
+    writing: Writing = field(default_factory=Writing)
+    limit: int | None = None

@@ -1,0 +1,16 @@
+"""Exceptions whose messages are written for the user."""
+
+
+class CartwheelError(Exception):
+    """An error whose message is written for the user."""
+
+
+class Refused(CartwheelError):
+    """Nothing was started. The message says what to change."""
+
+
+def too_new(what: str, version: int, known: int) -> Refused:
+    return Refused(
+        f"{what} has format version {version}, and this Cartwheel reads only up to {known}. "
+        "Upgrade Cartwheel, or use another store"
+    )

@@ -1,0 +1,120 @@
+"""What a task reports: its progress while it runs, and its result at the end."""
+
+import itertools
+import os
+from collections.abc import Sequence
+
+from cartwheel.model.execution.layout import Spread
+from cartwheel.model.execution.plan import Counts
+from cartwheel.model.execution.tasks import (
+    RunRef,
+)
+from cartwheel.model.wire import message
+
+LEFT_FILES_NAMED = 5
+
+
+@message
+class Groups:
+    """What a reduce task saw. For a join: how many keys met, and a key's type on each side."""
+
+    values: int
+    hottest_key: str
+    hottest_values: int
+    matches: int
+    key_types: tuple[str, ...]
+
+
+@message
+class Figures:
+    """For the job's stats. Times are by the worker's clock."""
+
+    started: float = 0
+    ended: float = 0
+    records_in: int = 0
+    bytes_in: int = 0
+    records_combined: int = 0
+    spills: int = 0
+    bytes_spilled: int = 0
+    groups: Groups | None = None
+    # Rows of a table that have nothing in them, and were passed over
+    empty_rows: int = 0
+
+
+@message
+class Reject:
+    """A bad record. It is the `number`th `unit` of its file from the byte `origin` on."""
+
+    source: str
+    unit: str
+    number: int
+    origin: int
+    error: str
+    text: str
+
+
+@message
+class Rejects:
+    """With the number of the task's last line, counted from the byte `last_origin` of its file."""
+
+    records: tuple[Reject, ...] = ()
+    last_line: int = 0
+    last_origin: int = 0
+
+
+@message
+class Samples:
+    """Routing keys that each stand for an equal share of a run's bytes, without what they share."""
+
+    prefix: bytes = b""
+    endings: bytes = b""
+    sizes: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, keys: Sequence[bytes]) -> "Samples":
+        shared = len(prefix := os.path.commonprefix(keys) or b"")  # noqa: RUF071
+        return cls(
+            prefix, b"".join(key[shared:] for key in keys), tuple(len(key) - shared for key in keys)
+        )
+
+    def keys_from(self, start: int) -> list[bytes]:
+        """Each without its first `start` bytes, which are within the prefix."""
+        head, ends = self.prefix[start:], itertools.accumulate(self.sizes, initial=0)
+        return [head + self.endings[begin:end] for begin, end in itertools.pairwise(ends)]
+
+
+@message
+class TaskResult:
+    size: int
+    checksum: int
+    samples: Samples
+    counters: Counts
+    records_out: int
+    largest_block: int
+    figures: Figures
+    rows: bytes = b""
+    is_staged: bool = False
+    rejects: Rejects = Rejects()
+    spread: Spread = Spread()
+    # The first few files that its process has left in its working folder
+    left_files: tuple[str, ...] = ()
+
+
+@message
+class Output:
+    """What a task's winning attempt left."""
+
+    run: RunRef
+    worker: str
+    result: TaskResult
+
+
+@message
+class TaskProgress:
+    """`steps` changes whenever the task gets anywhere."""
+
+    fraction: float
+    steps: int = 0
+    is_stuck: bool = False
+    # Its process is done, and its part is on the way to the output's disk or store.
+    is_staging: bool = False
