@@ -97,8 +97,8 @@ def scale(rounds: int, scratch: Path) -> list[str]:
             )
         _check_tenfold(job, small, large)
         ratio, peak_mb, budget_mb = tenfold / usual, peak[0] / 1e6, budget / 1e6
-        figures = f"{usual:.2f} s | {tenfold:.1f} s | {ratio:.1f} | {peak_mb:.0f} MB"
-        print(f"| {name} | {budget // MiB}M | {figures} |", flush=True)
+        metrics = f"{usual:.2f} s | {tenfold:.1f} s | {ratio:.1f} | {peak_mb:.0f} MB"
+        print(f"| {name} | {budget // MiB}M | {metrics} |", flush=True)
         missed += [f"{name}: over {most}x as long"] * (ratio > most)
         missed += [f"{name}: {peak_mb:.0f} MB"] * (peak_mb > budget_mb + MB_BEYOND_BUDGET)
     return missed

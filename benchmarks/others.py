@@ -115,8 +115,8 @@ def compare(cores: int, scratch: Path) -> list[str]:
         expected = summarise(rows_in(scratch / "output", escaped=True))
         # A bag cannot be sorted.
         able = [_duckdb if job.name in _SQL else None, None if job.is_sort else _dask, _mrjob]
-        figures = (
+        metrics = (
             _figure(c, job.name, cores, scratch / "peer", expected) if c else "" for c in able
         )
-        print(f"| {job.name} | {ours:.2f} s | {' | '.join(figures)} |", flush=True)
+        print(f"| {job.name} | {ours:.2f} s | {' | '.join(metrics)} |", flush=True)
     return []

@@ -14,16 +14,16 @@ import numpy as np
 
 from cartwheel.engine.kernel.keys import encode_key
 from cartwheel.engine.shuffle.run_file import sample_points
-from cartwheel.master.scheduler import events
+from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.core import Scheduler
 from cartwheel.master.scheduler.job_state import Job
 from cartwheel.model.execution.failures import Outcome
 from cartwheel.model.execution.membership import WorkerInfo
-from cartwheel.model.execution.plan import Piece, Plan, Split, Stage, Target
-from cartwheel.model.execution.results import Figures, Samples, TaskResult
+from cartwheel.model.execution.plan import FileRange, Plan, Split, Stage, Target
+from cartwheel.model.execution.results import Samples, TaskMetrics, TaskResult
 from cartwheel.model.execution.tasks import Assignment, KeyRange, PlanTask
-from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, Plugin, Software
-from cartwheel.model.job.inputs import InputFile, LocalFiles, Sight
+from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, JobEnvironment, PluginModule
+from cartwheel.model.job.inputs import InputFile, InputVisibility, LocalFiles
 from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import JobRequest, Origin
 from cartwheel.model.limits import LIMITS, MiB
@@ -71,7 +71,9 @@ class _Keys:
 
 
 def _job(reducers: int) -> Job:
-    software = Software(Plugin("", (), ""), (), {ANY_PLATFORM: ()}, {}, "3.11", "", "3.11", {})
+    environment = JobEnvironment(
+        PluginModule("", (), ""), (), {ANY_PLATFORM: ()}, {}, "3.11", "", "3.11", {}
+    )
     request = JobRequest(
         inputs={},
         local_files=LocalFiles("", (), (), ()),
@@ -89,7 +91,7 @@ def _job(reducers: int) -> Job:
         is_detached=False,
         id="job",
         name="job",
-        software=software,
+        environment=environment,
         purpose="run",
         side_files={},
         origin=Origin("", None, {}),
@@ -100,12 +102,12 @@ def _job(reducers: int) -> Job:
 def _outcome(assignment: Assignment, maps: int, keys: _Keys) -> Outcome:
     if isinstance(task := assignment.task, PlanTask):
         files = (InputFile(f"{n}", f"s3://bucket/{n}", 128 * MiB, "1") for n in range(maps))
-        splits = tuple(Split((Piece(file, 0, file.size),)) for file in files)
+        splits = tuple(Split((FileRange(file, 0, file.size),)) for file in files)
         stages = Stage("map", b"", splits), Stage("reduce", b"", (), (0,), "ranges", "parts")
         return Plan(0, stages, (Target("", (1,)),), True, (), {}, True)
     is_map = assignment.attempt.stage == 0
     samples = keys.samples(assignment.attempt.task, task.samples) if is_map else Samples()
-    return TaskResult(128 * MiB, 0, samples, {}, 1, 0, Figures(0, 1), is_staged=not is_map)
+    return TaskResult(128 * MiB, 0, samples, {}, 1, 0, TaskMetrics(0, 1), is_staged=not is_map)
 
 
 def _joining(workers: int) -> Iterator[events.Event]:
@@ -126,18 +128,18 @@ def _simulate(shape: str, divisor: int) -> Measured:
         if (handled := handled + 1) % 1000 == 0:
             pending.appendleft(events.Tick(handled / 1e5))
         started = time.perf_counter()
-        commands = scheduler.handle(event)
+        asked = scheduler.handle(event)
         seconds += time.perf_counter() - started
-        for command in commands:
+        for command in asked:
             match command:
-                case events.Survey(name, worker):
-                    pending.append(events.WorkerSurveyed(name, worker, Sight(())))
-                case events.StartAttempt(_, assignment):
+                case commands.CheckInputs(name, worker):
+                    pending.append(events.InputsChecked(name, worker, InputVisibility(())))
+                case commands.StartAttempt(_, assignment):
                     pending.append(assignment)
-                case events.Commit(name):
+                case commands.Commit(name):
                     imbalance = keys.imbalance(list(job.stages[1].ranges or ()))
                     pending.append(events.CommitEnded(name, None))
-                case events.Finish(_, ended):
+                case commands.Finish(_, ended):
                     status = ended.report.status
     if status != "succeeded":
         raise AssertionError(f"the simulated job ended as {status}")

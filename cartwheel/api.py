@@ -12,11 +12,11 @@ from cartwheel.client.packaging.builder import AnyPlugin
 from cartwheel.client.registry import publish
 from cartwheel.client.summary import JobFailed, Summary
 from cartwheel.clusters import choose_cluster
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.reporting.queries import JobLine, JobSearch
 
 if TYPE_CHECKING:
-    from cartwheel.client.submit import Submission
+    from cartwheel.client.submit import JobRunner
 
 
 class Client:
@@ -35,7 +35,7 @@ class Client:
     def submit(self, plugin: AnyPlugin, inputs: Inputs = (), **options: Unpack[Options]) -> Summary:
         """Run the job and wait for it. Raises JobFailed unless it succeeds; Ctrl-C cancels it."""
         _check_keywords("submit", options, Options)
-        with suppress(Refused):  # the submission will report it
+        with suppress(InvalidRequest):  # the submission will report it
             self._chosen_cluster().warm_up()
         return self._submission(options).submit(plugin, inputs)
 
@@ -86,7 +86,7 @@ class Client:
         with self._chosen_cluster().session() as session:
             lines = list(session.search(JobSearch(search, 0, limit)).lines)
             for job in {line.job_id for line in lines}.intersection(jobs_with_early_reports()):
-                with suppress(Refused):
+                with suppress(InvalidRequest):
                     if report := session.inspect(job).report:
                         bring_up_to_date(report)
         return lines
@@ -110,10 +110,10 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _submission(self, options: Options) -> "Submission":
-        from cartwheel.client.submit import Submission  # while a `local` cluster is starting
+    def _submission(self, options: Options) -> "JobRunner":
+        from cartwheel.client.submit import JobRunner  # while a `local` cluster is starting
 
-        return Submission(self._chosen_cluster, options)
+        return JobRunner(self._chosen_cluster, options)
 
     def _chosen_cluster(self) -> Cluster:
         with self._choosing:

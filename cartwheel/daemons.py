@@ -22,11 +22,11 @@ from cartwheel.common.process import allow_many_files, exit_soon, stop_signal
 from cartwheel.common.storage.object_store import reason
 from cartwheel.master.coordinator import Coordinator
 from cartwheel.master.persistence.job_store import Superseded
-from cartwheel.master.persistence.lease import ClusterTenure
+from cartwheel.master.persistence.lease import ClusterLease
 from cartwheel.master.persistence.store import Store
 from cartwheel.master.service import serving_master
 from cartwheel.master.views.cluster import metrics_of
-from cartwheel.model.errors import CartwheelError, Refused
+from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.limits import LIMITS, Limits
 from cartwheel.model.redaction import Secrets
 from cartwheel.worker.service import WorkerSettings, serving_worker
@@ -56,7 +56,7 @@ async def run_master(
                     await asyncio.wait_for(master.stop.wait(), LIMITS.heartbeat_s)
     except OSError as error:
         shown = Secrets.hide_in_urls(master.store.files.location)
-        raise Refused(f"cannot use the store {shown} ({reason(error)})") from None
+        raise InvalidRequest(f"cannot use the store {shown} ({reason(error)})") from None
     if master.is_aborted:
         raise CartwheelError("the master has broken down, for the reason given above")
 
@@ -103,7 +103,7 @@ class _Master:
 
     async def _lead(self, myself: Member, update: Update, deposed: asyncio.Event) -> None:
         Health(server := rpc.server(myself.address, self.key)[0])
-        tenure = await asyncio.to_thread(ClusterTenure, self.store.files)
+        tenure = await asyncio.to_thread(ClusterLease, self.store.files)
         async with serving_master(server, self.store, tenure, self.key, self.limits) as coordinator:
             with _watching(self.discovery, "worker", coordinator.links.offer):
                 self.coordinator = coordinator

@@ -25,7 +25,7 @@ from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.readers.whole_files import ReadFunction
 from cartwheel.engine.serialization import notebook
 from cartwheel.engine.serialization.pickler import Pickler, captured, pickle_by_value
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 
 _NOT_GIVEN: Any = object()
 _LOADER = """\
@@ -83,7 +83,7 @@ class Plugin:
             try:
                 pickled = captured(self._parts, functools.partial(_Recorder, used=used))
             except PluginError as error:
-                raise Refused(str(error)) from None
+                raise InvalidRequest(str(error)) from None
         files: source_files.Files = {}
         for root, names in _by_folder(used).items():
             files |= source_files.with_siblings({}, root, builder.chooser, also=names)

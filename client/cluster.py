@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING, Protocol
 
 from cartwheel.client.packaging.source_files import Files
 from cartwheel.client.summary import Spool
-from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.model.errors import CartwheelError
 from cartwheel.model.execution.membership import ClusterInfo
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.reporting.report import Accepted, Progress, Report, Transfer
 
 if TYPE_CHECKING:
-    from cartwheel.client.rpc.master_client import Session
+    from cartwheel.client.rpc.master_client import MasterClient
+
+if TYPE_CHECKING:
+    pass
 
 Update = Accepted | Progress | Transfer
 Listener = Callable[[Update], None]
@@ -25,7 +28,7 @@ class PreparedJob:
     """`origins` gives the user's file for each member of the plugin's wheel, where there is one."""
 
     request: JobRequest
-    shelf: WheelShelf
+    wheel_cache: WheelCache
     origins: Files | None
 
 
@@ -49,7 +52,7 @@ class Cluster:
     def connect(self) -> AbstractContextManager[Connection]:
         raise NotImplementedError
 
-    def session(self, job: str | None = None) -> AbstractContextManager["Session"]:
+    def session(self, job: str | None = None) -> AbstractContextManager["MasterClient"]:
         """With the master that has the job."""
         raise NotImplementedError
 

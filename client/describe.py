@@ -3,13 +3,13 @@
 from cartwheel.client.cluster import Cluster, Connection
 from cartwheel.client.console.text import printable
 from cartwheel.client.packaging.builder import AnyPlugin, SeveralJobs
-from cartwheel.client.registry import looked_up
+from cartwheel.client.plugin_names import looked_up
 from cartwheel.client.request_builder import Preparation
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.local_files import scratch_folder
-from cartwheel.model.errors import Refused
-from cartwheel.model.execution.plan import Description, Piece, Plan, Stage
-from cartwheel.model.job.environment import Software
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.execution.plan import Description, FileRange, Plan, Stage
+from cartwheel.model.job.environment import JobEnvironment
 
 _SPLITS_SHOWN = 20
 
@@ -17,7 +17,7 @@ _SPLITS_SHOWN = 20
 def describe(preparation: Preparation, connection: Connection) -> Description:
     report = connection.run(preparation.job("describe"), lambda update: None)
     if report.plan is None or report.plan.description is None:
-        raise Refused(report.error)
+        raise InvalidRequest(report.error)
     return report.plan.description
 
 
@@ -51,24 +51,28 @@ def show_description(plugin: AnyPlugin, cluster: Cluster) -> None:
     _show([found.doc or f"{preparation.name} has no docstring.", ""], sections)
 
 
-def show_shipping(software: Software, files: dict[str, int], left_out: dict[str, str]) -> None:
+def show_shipping(
+    environment: JobEnvironment, files: dict[str, int], left_out: dict[str, str]
+) -> None:
     sections = {
         "Files": [f"{name} ({size:,} bytes)" for name, size in files.items()],
         "Left out": [f"{name} ({reason})" for name, reason in left_out.items()],
-        "Packages": [f"{name}=={version}" for name, version in software.versions.items()],
-        "Environment": list(software.env),
+        "Packages": [f"{name}=={version}" for name, version in environment.versions.items()],
+        "Environment": list(environment.env),
     }
-    _show([f"Job: {software.plugin.module}, on Python {software.python}"], sections)
+    _show([f"Job: {environment.plugin.module}, on Python {environment.python}"], sections)
 
 
 def show_plan(plan: Plan) -> None:
     lines = []
     for stage in plan.stages:
-        ending = {"runs": "", "rows": ", for collect()", "parts": ", to the output"}[stage.leaves]
+        ending = {"runs": "", "rows": ", for collect()", "parts": ", to the output"}[
+            stage.output_kind
+        ]
         lines.append(f"{stage.name}: {_source(stage, plan)}{ending}")
         for split in stage.splits[:_SPLITS_SHOWN]:
-            more = f" and {len(split.pieces) - 1:,} more files" * (len(split.pieces) > 1)
-            lines += [f"  {_piece(piece)}{more}" for piece in split.pieces[:1]]
+            more = f" and {len(split.file_ranges) - 1:,} more files" * (len(split.file_ranges) > 1)
+            lines += [f"  {_piece(file_range)}{more}" for file_range in split.file_ranges[:1]]
         lines += [f"  and {len(stage.splits) - _SPLITS_SHOWN:,} more"] * (
             len(stage.splits) > _SPLITS_SHOWN
         )
@@ -76,14 +80,14 @@ def show_plan(plan: Plan) -> None:
 
 
 def _source(stage: Stage, plan: Plan) -> str:
-    if stage.reads == "splits":
+    if stage.input_kind == "splits":
         return f"{len(stage.splits):,} split" + "s" * (len(stage.splits) > 1)
     parents = " and ".join(plan.stages[parent].name for parent in stage.parents)
-    return f"shuffles {parents}" if stage.reads == "ranges" else f"follows {parents}"
+    return f"shuffles {parents}" if stage.input_kind == "ranges" else f"follows {parents}"
 
 
-def _piece(piece: Piece) -> str:
-    return f"{piece.file.source} [{piece.start:,} to {piece.end:,}]"
+def _piece(file_range: FileRange) -> str:
+    return f"{file_range.file.source} [{file_range.start:,} to {file_range.end:,}]"
 
 
 def _show(lines: list[str], sections: dict[str, list[str]]) -> None:

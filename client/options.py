@@ -11,7 +11,7 @@ from typing import TypedDict
 from cartwheel.client.inputs.listing import InputLister
 from cartwheel.client.outputs.destination import written_for
 from cartwheel.common.sizes import parse_size
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import (
     SOLE_INPUT,
@@ -86,12 +86,18 @@ def check_tolerance(
     """Of bad records, of slow tasks, and of the client's going."""
     skip_bad, timeout = options.get("skip_bad") or 0, options.get("task_timeout")
     if not (type(skip_bad) is int and 0 <= skip_bad <= LIMITS.skipped_records):
-        raise Refused(f"skip_bad must be from 0 to {LIMITS.skipped_records:,}, not {skip_bad!r}")
+        raise InvalidRequest(
+            f"skip_bad must be from 0 to {LIMITS.skipped_records:,}, not {skip_bad!r}"
+        )
     if timeout is not None and not (isinstance(timeout, int | float) and 1 <= timeout < math.inf):
-        raise Refused(f"task_timeout must be a number of seconds, at least 1, not {timeout!r}")
+        raise InvalidRequest(
+            f"task_timeout must be a number of seconds, at least 1, not {timeout!r}"
+        )
     is_detached = bool(options.get("detach")) and not options.get("dry_run")
     if is_detached and destination is None:
-        raise Refused("a detached job has no client to give its rows to. Name an output with -o")
+        raise InvalidRequest(
+            "a detached job has no client to give its rows to. Name an output with -o"
+        )
     return skip_bad, timeout, is_detached
 
 
@@ -104,13 +110,15 @@ def check_env(given: Env | None) -> dict[str, str]:
     env = {}
     for name, value in given.items():
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise Refused("--env takes NAME or NAME=VALUE, where NAME is letters, digits and _")
+            raise InvalidRequest(
+                "--env takes NAME or NAME=VALUE, where NAME is letters, digits and _"
+            )
         if name in _RESERVED_VARIABLES:
-            raise Refused(f"{name} is set by Cartwheel, for the same answer on every worker")
+            raise InvalidRequest(f"{name} is set by Cartwheel, for the same answer on every worker")
         if value is None and (value := os.environ.get(name)) is None:
-            raise Refused(f"--env {name} passes on your own {name}, which is not set")
+            raise InvalidRequest(f"--env {name} passes on your own {name}, which is not set")
         if not isinstance(value, str) or "\0" in value:
-            raise Refused(f"the value of the environment variable {name} must be text")
+            raise InvalidRequest(f"the value of the environment variable {name} must be text")
         env[name] = value
     return env
 
@@ -128,7 +136,7 @@ def by_name(inputs: Inputs) -> dict[str, tuple[str, ...]]:
 
 def _count(name: str, value: int | None) -> int | None:
     if value is not None and not (type(value) is int and 1 <= value <= LIMITS.tasks_per_stage):
-        raise Refused(f"{name} must be from 1 to {LIMITS.tasks_per_stage:,}, not {value!r}")
+        raise InvalidRequest(f"{name} must be from 1 to {LIMITS.tasks_per_stage:,}, not {value!r}")
     return value
 
 
@@ -137,7 +145,7 @@ def _memory(value: int | str | None) -> int:
         return LIMITS.default_memory_bytes
     size = parse_size(str(value)) or 0
     if not LIMITS.least_memory_bytes <= size <= LIMITS.most_memory_bytes:
-        raise Refused(
+        raise InvalidRequest(
             f"memory must be a size from {LIMITS.least_memory_bytes // MiB}M to "
             f"{LIMITS.most_memory_bytes // GiB}G, such as 256M, not {value!r}"
         )
@@ -148,7 +156,7 @@ def check_encoding(name: str | None) -> str:
     try:
         "".encode(name or "utf-8")  # unlike lookup, this refuses codecs such as hex
     except (LookupError, ValueError):
-        raise Refused(f"there is no text encoding {name!r}. Try cp1252 or utf-16") from None
+        raise InvalidRequest(f"there is no text encoding {name!r}. Try cp1252 or utf-16") from None
     return codecs.lookup(name or "utf-8").name.removesuffix("-sig")
 
 
@@ -160,7 +168,7 @@ def _params(params: Mapping[str, object]) -> dict[str, OptionValue]:
             return os.fsdecode(value)
         value = value.item() if getattr(value, "shape", None) == () else value  # type: ignore[attr-defined]
         if not isinstance(value, Scalar):
-            raise Refused(
+            raise InvalidRequest(
                 f"the option {name!r} must be a str, number, bool, enum or path, "
                 f"or a list of these, not a {type(value).__name__}"
             )

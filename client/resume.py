@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 
 from cartwheel.client.inputs.listing import InputLister, as_named_from
 from cartwheel.client.options import Options, check_tolerance
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.inputs import LocalFiles
 from cartwheel.model.job.request import Arguments, JobRequest
 from cartwheel.model.reporting.queries import JobDetails
@@ -14,15 +14,19 @@ from cartwheel.model.reporting.queries import JobDetails
 def resumable_request(job: str, details: JobDetails) -> JobRequest:
     if details.report is None or details.report.status == "succeeded":
         state = "has succeeded" if details.report else "is still running"
-        raise Refused(f"job {job} {state}, so there is nothing to resume")
+        raise InvalidRequest(f"job {job} {state}, so there is nothing to resume")
     if details.request is None:
-        raise Refused(f"job {job} ended more than a day ago, and cannot be resumed. Submit it anew")
+        raise InvalidRequest(
+            f"job {job} ended more than a day ago, and cannot be resumed. Submit it anew"
+        )
     return details.request
 
 
 def plugin_of(request: JobRequest) -> str:
     if request.origin.plugin is None:
-        raise Refused("the job's plugin was not a file. Name it, as in resume(job, plugin=...)")
+        raise InvalidRequest(
+            "the job's plugin was not a file. Name it, as in resume(job, plugin=...)"
+        )
     if request.origin.version:
         return f"{request.origin.plugin}@latest"
     return os.path.join(request.origin.folder, os.path.expanduser(request.origin.plugin))
@@ -39,7 +43,7 @@ def arguments_of(earlier: JobRequest, options: Options, lister: InputLister) -> 
         then = {(f.path, f.version): f for f in earlier.inputs[name] if f.version}
         for key in sorted(now.keys() ^ then.keys()):
             if key[1]:
-                raise Refused(
+                raise InvalidRequest(
                     f"the job cannot be resumed: its input {(then.get(key) or now[key]).source} "
                     "has been changed, added or removed since. Submit it anew"
                 )

@@ -23,20 +23,20 @@ from cartwheel.client.options import Inputs, Options
 from cartwheel.client.outputs.receiver import settle_abandoned_outputs
 from cartwheel.client.outputs.report_file import ReportFile, bring_up_to_date
 from cartwheel.client.packaging.builder import AnyPlugin, name_of
-from cartwheel.client.registry import looked_up
+from cartwheel.client.plugin_names import looked_up
 from cartwheel.client.request_builder import Preparation
 from cartwheel.client.resume import plugin_of, resumable_request
 from cartwheel.client.summary import JobFailed, JobRefused, Spool, Summary
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.local_files import private_folder, scratch_folder, write_whole
-from cartwheel.model.errors import CartwheelError, Refused
+from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.redaction import Secrets
-from cartwheel.model.reporting.registry import Published
+from cartwheel.model.reporting.registry import PluginVersion
 from cartwheel.model.reporting.report import Accepted, Progress, Report, Status, Transfer
 
 
-class Submission:
+class JobRunner:
     def __init__(self, choose_cluster: Callable[[], Cluster], options: Options) -> None:
         self._choose_cluster, self._options = choose_cluster, options
         self._name = options.get("name") or "job"
@@ -51,7 +51,7 @@ class Submission:
         self._may_go_on = False
 
     def submit(
-        self, plugin: AnyPlugin | Published, inputs: Inputs, folder: str | None = None
+        self, plugin: AnyPlugin | PluginVersion, inputs: Inputs, folder: str | None = None
     ) -> Summary:
         self._name = self._options.get("name") or name_of(plugin)
 
@@ -68,7 +68,9 @@ class Submission:
             with cluster.session(job) as session:
                 earlier = resumable_request(job, session.inspect(job))
             if earlier.format == "pairs" and not takes_pairs:
-                raise Refused(f"this job's results() are for Python. Call Client().resume({job!r})")
+                raise InvalidRequest(
+                    f"this job's results() are for Python. Call Client().resume({job!r})"
+                )
             preparation = Preparation(
                 looked_up(plugin or plugin_of(earlier), cluster),
                 (),
@@ -108,7 +110,9 @@ class Submission:
             self._skipped = bring_up_to_date(report) or self._skipped
         except CartwheelError as error:
             self._may_go_on = isinstance(error, MasterLost)
-            report = self._own_report("refused" if isinstance(error, Refused) else "failed", error)
+            report = self._own_report(
+                "refused" if isinstance(error, InvalidRequest) else "failed", error
+            )
         except Interrupted as interrupt:
             self._conclude(interrupt.report)
             raise KeyboardInterrupt from None
@@ -128,7 +132,7 @@ class Submission:
         self._name, self._skipped = preparation.name, preparation.skipped
         self._secrets = Secrets(preparation.env.values())
         if self._options.get("detach") and not cluster.is_lasting:
-            raise Refused(
+            raise InvalidRequest(
                 f"a job on `{cluster.name}` ends with its client, and cannot be detached. "
                 "Use `local` or Consul"
             )
@@ -151,11 +155,13 @@ class Submission:
         return self._with_files_here(report, cluster)
 
     def _dry_run(self, preparation: Preparation, connection: Connection) -> Report:
-        software = preparation.software
-        show_shipping(software, *preparation.shipped())
+        environment = preparation.environment
+        show_shipping(environment, *preparation.shipped())
         if not preparation.has_inputs:
             report = Report.unstarted(self._name, "checked", None)
-            return dataclasses.replace(report, python=software.python, packages=software.versions)
+            return dataclasses.replace(
+                report, python=environment.python, packages=environment.versions
+            )
         report = connection.run(preparation.job("dry run"), lambda update: None)
         if report.plan is not None:
             show_plan(report.plan)
@@ -200,7 +206,7 @@ class Submission:
                 if wants_log:
                     write_whole(path := folder / f"{job}.log", session.read_log(job, 0)[0])
                     report = dataclasses.replace(report, log=str(path))
-        except (Refused, OSError) as error:
+        except (InvalidRequest, OSError) as error:
             warning = f"the job's files are only in the master's store, since {error}"
             return dataclasses.replace(report, warnings=(*report.warnings, warning))
         return report

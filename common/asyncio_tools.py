@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-async def seen_through(work: Awaitable[T]) -> T:
+async def uncancellable(work: Awaitable[T]) -> T:
     """Any cancellation is passed on only once the work has ended."""
     future = asyncio.ensure_future(work)
     cancellation = None
@@ -26,7 +26,7 @@ async def in_thread(function: Callable[..., T], *arguments: object) -> T:
 
     Cancelled, a plain `to_thread` either never starts, or runs on behind its caller's back.
     """
-    return await seen_through(asyncio.to_thread(function, *arguments))
+    return await uncancellable(asyncio.to_thread(function, *arguments))
 
 
 async def first_of(*events: asyncio.Event) -> None:

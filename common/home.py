@@ -8,7 +8,7 @@ import platformdirs
 from cartwheel.common.storage.local_files import (
     private_folder,
 )
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 
 
 def home() -> Path:
@@ -23,7 +23,7 @@ def own_folder(parent: Path | None, name: str) -> Path:
         return private_folder(private_folder(root) / name)
     except OSError as error:
         remedy = "Choose another folder" if parent else "Set CARTWHEEL_HOME to another folder"
-        raise Refused(f"cannot write in {root} ({error.strerror}). {remedy}") from None
+        raise InvalidRequest(f"cannot write in {root} ({error.strerror}). {remedy}") from None
 
 
 def dev_cluster_file() -> Path:

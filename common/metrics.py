@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
 from cartwheel.common.net.addresses import Address
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 
 
 class Metric(NamedTuple):
@@ -45,7 +45,7 @@ def serving_metrics(
     try:
         server, _ = start_http_server(address.port, address.host, registry)
     except OSError as error:
-        raise Refused(f"cannot serve metrics on {address} ({error.strerror})") from None
+        raise InvalidRequest(f"cannot serve metrics on {address} ({error.strerror})") from None
     try:
         yield
     finally:

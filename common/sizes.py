@@ -3,7 +3,7 @@
 import os
 import re
 
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import LIMITS, GiB, KiB, MiB
 
 _UNITS = {"": 1, "k": KiB, "m": MiB, "g": GiB}
@@ -19,7 +19,7 @@ def cache_bytes() -> int:
     if not (text := os.environ.get("CARTWHEEL_CACHE_SIZE")):
         return LIMITS.default_cache_bytes
     if (size := parse_size(text)) is None:
-        raise Refused(f"CARTWHEEL_CACHE_SIZE must be a size such as 20G, not {text!r}")
+        raise InvalidRequest(f"CARTWHEEL_CACHE_SIZE must be a size such as 20G, not {text!r}")
     return size
 
 
@@ -27,5 +27,5 @@ def task_memory(given: str | None) -> int | None:
     if not (text := given or os.environ.get("CARTWHEEL_TASK_MEMORY")):
         return None
     if not (size := parse_size(text)):
-        raise Refused(f"a task's memory must be a size such as 4G, not {text!r}")
+        raise InvalidRequest(f"a task's memory must be a size such as 4G, not {text!r}")
     return size

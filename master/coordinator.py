@@ -16,14 +16,14 @@ from cartwheel.common.net.tls import ClusterKey
 from cartwheel.common.storage.object_store import reason
 from cartwheel.master.connections.closures import ClosureStore
 from cartwheel.master.connections.worker import Links, WorkerLink
-from cartwheel.master.job_handle import Submission
-from cartwheel.master.persistence.job_store import Ledger, Superseded
-from cartwheel.master.scheduler import events
+from cartwheel.master.job_handle import JobHandle
+from cartwheel.master.persistence.job_store import JobStore, Superseded
+from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.core import Scheduler
 from cartwheel.master.scheduler.report import progress_of
 from cartwheel.model.clock import AwakeClock
-from cartwheel.model.errors import Refused
-from cartwheel.model.execution.commit import Delivery, Part, Receipt
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.execution.commit import CommitRequest, CommitResult, Part
 from cartwheel.model.execution.failures import Crash, JobError, Outcome, RunsLost
 from cartwheel.model.execution.journal import Ended
 from cartwheel.model.execution.results import TaskProgress
@@ -46,14 +46,14 @@ class Tally:
 
 
 class Coordinator:
-    def __init__(self, ledger: Ledger, key: ClusterKey | None, limits: Limits = LIMITS) -> None:
+    def __init__(self, ledger: JobStore, key: ClusterKey | None, limits: Limits = LIMITS) -> None:
         self.ledger, self._store, self._limits = ledger, ledger.store, limits
         self.scheduler = Scheduler(ledger.tenure.epoch, limits)
         self.closures = ClosureStore(self._store.files, key)
         self.links = Links(
             ledger.tenure.epoch, key, self._store.wheels, self.closures, self._tell, self._spawn
         )
-        self.submissions: dict[str, Submission] = {}
+        self.submissions: dict[str, JobHandle] = {}
         self._attempts: dict[AttemptId, asyncio.Task[None]] = {}
         self._chores: set[asyncio.Task[None]] = set()
         self._is_closed, self.tally = False, Tally()
@@ -97,12 +97,12 @@ class Coordinator:
             for job in [job.id for job in self.submissions.values() if job.journal]:
                 await asyncio.to_thread(self.ledger.note_fault, job)
 
-    async def submit(self, request: JobRequest) -> Submission:
+    async def submit(self, request: JobRequest) -> JobHandle:
         """Raises Refused."""
         if request.purpose == "run" and len(self.scheduler.queue) >= self._limits.queued_jobs:
             if request.upload_bytes and not request.is_resumed:
                 await asyncio.to_thread(self._store.forget_work, request.id)
-            raise Refused(
+            raise InvalidRequest(
                 f"{self._limits.queued_jobs:,} jobs are waiting already, which is the limit. "
                 "Submit again later"
             )
@@ -112,14 +112,14 @@ class Coordinator:
             self.submissions[request.id] = submission
             self._schedule(submission)
             return submission
-        raise Refused("another master has just taken over. Submit again")
+        raise InvalidRequest("another master has just taken over. Submit again")
 
     def cancel(self, job: str, reason: str) -> None:
         if (submission := self.submissions.get(job)) and not submission.is_publishing:
             submission.cancellation = reason
             self._tell(events.JobCancelled(job, reason))
 
-    def settle(self, receipt: Receipt) -> None:
+    def settle(self, receipt: CommitResult) -> None:
         if (submission := self.submissions.get(receipt.job)) and submission.is_publishing:
             submission.delivery = None
             submission.is_publishing = submission.is_in_doubt = False
@@ -129,15 +129,15 @@ class Coordinator:
                 self._tell(events.CommitEnded(receipt.job, receipt.failure))
             self.count_clients(submission)
 
-    async def hear_from_client(self, receipt: Receipt) -> None:
+    async def hear_from_client(self, receipt: CommitResult) -> None:
         """One that was frozen or killed while it published may come when the job has gone on."""
         submission = self.submissions.get(receipt.job)
-        if (submission and submission.is_publishing) or receipt != Receipt(receipt.job, None):
+        if (submission and submission.is_publishing) or receipt != CommitResult(receipt.job, None):
             self.settle(receipt)
         elif submission is None or submission.publication is not None:
             await asyncio.wait([self._spawn(self._succeed_late(receipt.job))])
 
-    def count_clients(self, submission: Submission) -> None:
+    def count_clients(self, submission: JobHandle) -> None:
         has_client = submission.followers > 0 or submission.is_publishing
         self._tell(events.ClientsChanged(submission.id, has_client))
 
@@ -148,7 +148,7 @@ class Coordinator:
         is_waiting = submission.delivery is not None and not submission.is_publishing
         return Progress("waiting for its client", ()) if is_waiting else progress_of(state)
 
-    async def _recover(self) -> list[Submission]:
+    async def _recover(self) -> list[JobHandle]:
         """Returns those that go on."""
         async with self._recovering:
             recovered = await self.ledger.recover()
@@ -157,10 +157,12 @@ class Coordinator:
                 if submission.ended:
                     await self._conclude(submission, patience_s=0)
                 else:
-                    log.info("job recovered", job=submission.id, life=submission.job.life)
+                    log.info(
+                        "job recovered", job=submission.id, incarnation=submission.job.incarnation
+                    )
         return [submission for submission in recovered if not submission.ended]
 
-    def _schedule(self, submission: Submission) -> None:
+    def _schedule(self, submission: JobHandle) -> None:
         self._tell(events.JobSubmitted(submission.job))
         if submission.cancellation:  # while it waited for its workers
             self.cancel(submission.id, submission.cancellation)
@@ -175,8 +177,8 @@ class Coordinator:
         """A worker that joins hours into a job needs its wheels too."""
         while True:
             jobs = self.submissions.values()
-            wheels = {wheel for job in jobs for wheel in job.request.software.all_wheels()}
-            with suppress(OSError, Refused):
+            wheels = {wheel for job in jobs for wheel in job.request.environment.all_wheels()}
+            with suppress(OSError, InvalidRequest):
                 await asyncio.to_thread(self._store.keep_wheels, wheels)
                 await asyncio.to_thread(self._store.tidy, time.time())
             await asyncio.sleep(LIMITS.housekeeping_s)
@@ -192,31 +194,31 @@ class Coordinator:
         except Exception as error:  # its caller may be a call from a client, which would hide it
             self.break_down(error)
 
-    def _obey(self, command: events.Command) -> None:
+    def _obey(self, command: commands.Command) -> None:
         match command:
-            case events.Survey(job, worker):
+            case commands.CheckInputs(job, worker):
                 self._spawn(
                     self._survey(self.submissions[job], worker, self.links.attached[worker])
                 )
-            case events.StartAttempt(worker, assignment, is_backup):
+            case commands.StartAttempt(worker, assignment, is_backup):
                 submission = self.submissions[assignment.attempt.job]
                 submission.timeline.begin(assignment.attempt, worker, is_backup)
                 submission.workers.add(worker)
                 run = self._run(submission, self.links.attached[worker], assignment)
                 self._attempts[assignment.attempt] = self._spawn(run)
-            case events.StopAttempt(attempt, cause):
+            case commands.StopAttempt(attempt, cause):
                 self._attempts.pop(attempt).cancel()
                 self._note_end(attempt, cause)
-            case events.DropOutputs(worker, attempts):
+            case commands.DropOutputs(worker, attempts):
                 self._spawn(self.links.attached[worker].drop(attempts))
-            case events.Dismiss(worker):
+            case commands.Dismiss(worker):
                 self._spawn(self.links.attached[worker].dismiss())
-            case events.Record(job, entry):
+            case commands.Record(job, entry):
                 self.ledger.record(self.submissions[job], entry)
-            case events.Commit(job, delivery):
+            case commands.Commit(job, delivery):
                 self.submissions[job].is_publishing = True
                 self._spawn(self._commit(self.submissions[job], delivery))
-            case events.Finish(job, ended):
+            case commands.Finish(job, ended):
                 self._spawn(self._finish(self.submissions[job], ended))
             case _:
                 assert_never(command)
@@ -239,24 +241,24 @@ class Coordinator:
         except Superseded:
             self.links.superseded.set()
 
-    async def _survey(self, submission: Submission, worker: str, link: WorkerLink) -> None:
+    async def _survey(self, submission: JobHandle, worker: str, link: WorkerLink) -> None:
         sight = await link.survey(submission.request.local_files, submission.id)
         if sight.holdings:
             submission.workers.add(worker)
         if self.links.attached.get(worker) is link:
-            self._tell(events.WorkerSurveyed(submission.id, worker, sight))
+            self._tell(events.InputsChecked(submission.id, worker, sight))
 
     async def _release_ended(self, link: WorkerLink, jobs: tuple[str, ...]) -> None:
         """The worker was away when these ended, or they are another master's."""
         for job in jobs:
-            with suppress(OSError, Refused):
+            with suppress(OSError, InvalidRequest):
                 report = await asyncio.to_thread(self._store.report_of, job)
                 if submission := self.submissions.get(job):
                     submission.workers.add(link.name)
                 elif report and report.status == "succeeded":
                     await link.release(job, keep=False)
 
-    async def _run(self, submission: Submission, link: WorkerLink, assignment: Assignment) -> None:
+    async def _run(self, submission: JobHandle, link: WorkerLink, assignment: Assignment) -> None:
         attempt = assignment.attempt
         read_upload = functools.partial(self._store.upload_block, submission.request)
 
@@ -289,7 +291,7 @@ class Coordinator:
         if submission.journal is not None:
             submission.journal.record(tried)
 
-    async def _commit(self, submission: Submission, delivery: Delivery) -> None:
+    async def _commit(self, submission: JobHandle, delivery: CommitRequest) -> None:
         loop, publication = asyncio.get_running_loop(), submission.publication
 
         def read(part: Part) -> Iterator[bytes]:
@@ -301,18 +303,18 @@ class Coordinator:
                 await self.ledger.secure(submission)
             except OSError as error:
                 trouble = JobError(f"the master cannot write to its store ({reason(error)})")
-                self.settle(Receipt(submission.id, trouble))
+                self.settle(CommitResult(submission.id, trouble))
                 return
             if publication is not None and await asyncio.to_thread(submission.is_publishable):
                 inputs = submission.request.files()
                 failure = await asyncio.to_thread(publication.publish, delivery, inputs, read)
-                self.settle(Receipt(submission.id, failure))
+                self.settle(CommitResult(submission.id, failure))
             else:
                 submission.delivery, submission.is_publishing = delivery, False
                 submission.announce()
                 self.count_clients(submission)
 
-    async def _finish(self, submission: Submission, ended: Ended) -> None:
+    async def _finish(self, submission: JobHandle, ended: Ended) -> None:
         if submission.is_in_doubt and submission.publication and ended.report.error:
             error = f"{ended.report.error}. Its client was publishing, and may have finished"
             ended = replace(ended, report=replace(ended.report, error=error))
@@ -326,12 +328,12 @@ class Coordinator:
             self.cancel(job, "its client has published it")
             while job in self.submissions and submission.report is None:
                 await submission.changes_within(LIMITS.progress_s)
-        with self._unless_superseded(), suppress(OSError, Refused):
+        with self._unless_superseded(), suppress(OSError, InvalidRequest):
             if submission := await self.ledger.reopen(job):
                 submission.is_published, self.submissions[job] = True, submission
                 await self._conclude(submission, LIMITS.stop_s)
 
-    async def _conclude(self, submission: Submission, patience_s: float) -> None:
+    async def _conclude(self, submission: JobHandle, patience_s: float) -> None:
         """Clean up first, so that a client that has the report finds nothing left behind."""
         job, report = submission.id, await self.ledger.decide(submission, patience_s)
         keep = submission.journal is not None and report.status != "succeeded"
@@ -346,7 +348,7 @@ class Coordinator:
         else:
             self._spawn(self._put_away_later(submission))
 
-    async def _put_away_later(self, submission: Submission) -> None:
+    async def _put_away_later(self, submission: JobHandle) -> None:
         """Until the store has room, questions about the job are answered from memory."""
         with self._unless_superseded():
             while not submission.is_put_away:

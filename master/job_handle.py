@@ -3,17 +3,17 @@
 import asyncio
 from contextlib import suppress
 
-from cartwheel.common.commit import publication_of
+from cartwheel.common.commit import committer_for
 from cartwheel.master.persistence.job_log import JobLog
 from cartwheel.master.persistence.journal import Journal
 from cartwheel.master.scheduler.job_state import Job
 from cartwheel.master.views.history import Timeline
-from cartwheel.model.execution.commit import Delivery
+from cartwheel.model.execution.commit import CommitRequest
 from cartwheel.model.execution.journal import Ended
 from cartwheel.model.reporting.report import Report
 
 
-class Submission:
+class JobHandle:
     """A job that is only checked has no journal."""
 
     def __init__(
@@ -23,11 +23,11 @@ class Submission:
         self.journal, self.log, self.timeline = journal, log, timeline
         self.request = request = job.request
         destination = request.destination if request.purpose == "run" else None
-        self.publication = publication_of(self.id, destination, request.suffix)
+        self.publication = committer_for(self.id, destination, request.suffix)
         self.workers: set[str] = set()
         self.followers = self.owners = 0
         # It waits here for a client, if this master cannot publish it.
-        self.delivery: Delivery | None = None
+        self.delivery: CommitRequest | None = None
         # Publishing cannot be called back, so from then on the job's fate is the publisher's.
         self.is_publishing = False
         # What its client has said of publishing it: in doubt, it took the delivery and went silent.

@@ -13,22 +13,22 @@ from cartwheel.common.net.tls import ClusterKey
 from cartwheel.common.storage.object_store import reason
 from cartwheel.common.wheels.service import WheelService
 from cartwheel.master.coordinator import Coordinator
-from cartwheel.master.job_handle import Submission
-from cartwheel.master.persistence.job_store import Ledger
-from cartwheel.master.persistence.lease import Tenure, local_masters
-from cartwheel.master.persistence.plugin_registry import Catalogue
+from cartwheel.master.job_handle import JobHandle
+from cartwheel.master.persistence.job_store import JobStore
+from cartwheel.master.persistence.lease import Lease, local_masters
+from cartwheel.master.persistence.plugin_registry import PluginRegistry
 from cartwheel.master.persistence.store import Store, name_in
 from cartwheel.master.views.cluster import cluster_status, live_view, own_lines
-from cartwheel.master.views.jobs import Inquiries
+from cartwheel.master.views.jobs import JobQueries
 from cartwheel.model import wire
-from cartwheel.model.errors import CartwheelError, Refused
-from cartwheel.model.execution.commit import Part, Receipt, Unrecorded
+from cartwheel.model.errors import CartwheelError, InvalidRequest
+from cartwheel.model.execution.commit import CommitResult, Part, Unrecorded
 from cartwheel.model.execution.tasks import Shuffle
 from cartwheel.model.job.inputs import LocalFiles
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS, Limits
 from cartwheel.model.reporting.queries import Following, JobDetails, JobSearch, Plugins
-from cartwheel.model.reporting.registry import Published
+from cartwheel.model.reporting.registry import PluginVersion
 from cartwheel.model.reporting.report import Accepted, Report
 from cartwheel.proto.common_pb2 import Empty, Envelope
 from cartwheel.proto.common_pb2_grpc import add_WheelsServicer_to_server
@@ -49,7 +49,7 @@ T = TypeVar("T")
 async def _answer(context: rpc.Context, work: Callable[[], T]) -> T:
     try:
         return await asyncio.to_thread(work)
-    except Refused as refusal:
+    except InvalidRequest as refusal:
         await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(refusal))
     except OSError as error:
         await context.abort(grpc.StatusCode.ABORTED, f"its store failed ({reason(error)})")
@@ -58,7 +58,10 @@ async def _answer(context: rpc.Context, work: Callable[[], T]) -> T:
 class MasterService(MasterServicer):
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator, self._store = coordinator, coordinator.ledger.store
-        self._inquiries, self._catalogue = Inquiries(coordinator.ledger), Catalogue(self._store)
+        self._inquiries, self._catalogue = (
+            JobQueries(coordinator.ledger),
+            PluginRegistry(self._store),
+        )
 
     async def Describe(self, request: Greeting, context: rpc.Context) -> Envelope:
         if request.protocol != wire.PROTOCOL:
@@ -67,10 +70,10 @@ class MasterService(MasterServicer):
                 f"this client speaks protocol {request.protocol} and the master {wire.PROTOCOL}. "
                 "Install the same version of Cartwheel on both",
             )
-        return rpc.seal(await self._coordinator.links.describe())
+        return rpc.pack(await self._coordinator.links.describe())
 
     async def Survey(self, request: Envelope, context: rpc.Context) -> Envelope:
-        return rpc.seal(await self._coordinator.links.survey(rpc.unseal(request, LocalFiles)))
+        return rpc.pack(await self._coordinator.links.survey(rpc.unpack(request, LocalFiles)))
 
     async def Upload(self, request_iterator: AsyncIterator[Chunk], context: rpc.Context) -> Empty:
         first = await anext(request_iterator)
@@ -87,27 +90,27 @@ class MasterService(MasterServicer):
         return Empty()
 
     async def Submit(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
-        job = rpc.unseal(request, JobRequest)
+        job = rpc.unpack(request, JobRequest)
         try:
             # A job that has begun to be stored must be seen through, even if its client goes.
             submission = await asyncio.shield(self._coordinator.submit(job))
-        except Refused as refusal:
-            await context.write(rpc.seal(Report.unstarted(job.name, "refused", str(refusal))))
+        except InvalidRequest as refusal:
+            await context.write(rpc.pack(Report.unstarted(job.name, "refused", str(refusal))))
             return
         publishes = await asyncio.to_thread(submission.is_publishable)
-        await context.write(rpc.seal(Accepted(job.id, publishes)))
+        await context.write(rpc.pack(Accepted(job.id, publishes)))
         if not job.is_detached:
             await self._relay(submission, Following(job.id, takes=True, is_owner=True), context)
 
     async def Follow(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
-        following = rpc.unseal(request, Following)
+        following = rpc.unpack(request, Following)
         await self._coordinator.end_orphans()
         if submission := self._coordinator.submissions.get(following.job):
             await self._relay(submission, following, context)
         elif report := (
             await _answer(context, lambda: self._inquiries.details(following.job))
         ).report:
-            await context.write(rpc.seal(report))
+            await context.write(rpc.pack(report))
         else:
             elsewhere = f"job {following.job} is running on another cluster"
             if (
@@ -119,11 +122,11 @@ class MasterService(MasterServicer):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, elsewhere)
 
     async def ReadPart(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
-        async for data in self._coordinator.links.read(rpc.unseal(request, Part)):
+        async for data in self._coordinator.links.read(rpc.unpack(request, Part)):
             await context.write(Chunk(data=data))
 
     async def Settle(self, request: Envelope, context: rpc.Context) -> Empty:
-        await self._coordinator.hear_from_client(rpc.unseal(request, Receipt))
+        await self._coordinator.hear_from_client(rpc.unpack(request, CommitResult))
         return Empty()
 
     async def Cancel(self, request: JobName, context: rpc.Context) -> Empty:
@@ -133,32 +136,32 @@ class MasterService(MasterServicer):
     async def Search(self, request: Envelope, context: rpc.Context) -> Envelope:
         await self._coordinator.end_orphans()
         own = own_lines(self._coordinator)
-        search = rpc.unseal(request, JobSearch)
-        return rpc.seal(await _answer(context, lambda: self._inquiries.search(search, own)))
+        search = rpc.unpack(request, JobSearch)
+        return rpc.pack(await _answer(context, lambda: self._inquiries.search(search, own)))
 
     async def Inspect(self, request: JobName, context: rpc.Context) -> Envelope:
         await self._coordinator.end_orphans()
         if (submission := self._coordinator.submissions.get(request.job)) and submission.journal:
-            return rpc.seal(JobDetails(submission.request, submission.report))
-        return rpc.seal(await _answer(context, lambda: self._inquiries.details(request.job)))
+            return rpc.pack(JobDetails(submission.request, submission.report))
+        return rpc.pack(await _answer(context, lambda: self._inquiries.details(request.job)))
 
     async def View(self, request: JobName, context: rpc.Context) -> Envelope:
         await self._coordinator.end_orphans()
         view = live_view(self._coordinator, request.job)
-        return await _answer(context, lambda: rpc.seal(view or self._inquiries.view(request.job)))
+        return await _answer(context, lambda: rpc.pack(view or self._inquiries.view(request.job)))
 
     async def Status(self, request: Empty, context: rpc.Context) -> Envelope:
-        return rpc.seal(cluster_status(self._coordinator))
+        return rpc.pack(cluster_status(self._coordinator))
 
     async def Publish(self, request: Envelope, context: rpc.Context) -> Envelope:
-        plugin = rpc.unseal(request, Published)
-        return rpc.seal(await _answer(context, lambda: self._catalogue.add(plugin)))
+        plugin = rpc.unpack(request, PluginVersion)
+        return rpc.pack(await _answer(context, lambda: self._catalogue.add(plugin)))
 
     async def FindPlugin(self, request: PluginName, context: rpc.Context) -> Envelope:
-        return rpc.seal(await _answer(context, lambda: self._catalogue.find(request.name)))
+        return rpc.pack(await _answer(context, lambda: self._catalogue.find(request.name)))
 
     async def ListPlugins(self, request: Empty, context: rpc.Context) -> Envelope:
-        return rpc.seal(Plugins(await _answer(context, self._catalogue.latest)))
+        return rpc.pack(Plugins(await _answer(context, self._catalogue.latest)))
 
     async def ReadLog(self, request: Span, context: rpc.Context) -> LogText:
         await self._coordinator.end_orphans()
@@ -176,7 +179,7 @@ class MasterService(MasterServicer):
         )
 
     async def FindFailedTask(self, request: JobName, context: rpc.Context) -> Envelope:
-        return rpc.seal(await _answer(context, lambda: self._inquiries.failed_task(request.job)))
+        return rpc.pack(await _answer(context, lambda: self._inquiries.failed_task(request.job)))
 
     async def ReadUpload(self, request: Span, context: rpc.Context) -> Chunk:
         def read() -> bytes:
@@ -187,11 +190,11 @@ class MasterService(MasterServicer):
         return Chunk(data=await _answer(context, read))
 
     async def ReadSlice(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
-        shuffle = rpc.unseal(request, Shuffle)
+        shuffle = rpc.unpack(request, Shuffle)
         try:
             async for data in self._coordinator.links.find_slice(shuffle.runs[0], shuffle.keys):
                 await context.write(Chunk(data=data))
-        except Refused as refusal:
+        except InvalidRequest as refusal:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(refusal))
 
     async def ReadClosure(self, request: ClosureName, context: rpc.Context) -> None:  # type: ignore[override]
@@ -200,7 +203,7 @@ class MasterService(MasterServicer):
         while data := await _answer(context, lambda: next(pieces, b"")):
             await context.write(Chunk(data=data))
 
-    async def _relay(self, job: Submission, following: Following, context: rpc.Context) -> None:
+    async def _relay(self, job: JobHandle, following: Following, context: rpc.Context) -> None:
         job.followers, job.owners = job.followers + 1, job.owners + following.is_owner
         self._coordinator.count_clients(job)
         taken = None
@@ -209,31 +212,31 @@ class MasterService(MasterServicer):
                 may_take = following.is_owner or (following.takes and not job.owners)
                 if may_take and job.delivery is not None and not job.is_publishing:
                     job.is_publishing, job.is_in_doubt, taken = True, True, job.delivery
-                    await context.write(rpc.seal(taken))
+                    await context.write(rpc.pack(taken))
                 elif not await job.changes_within(LIMITS.progress_s) and (
                     progress := self._coordinator.progress(job.id)
                 ):
-                    await context.write(rpc.seal(progress))
+                    await context.write(rpc.pack(progress))
         finally:
             if taken is not None and taken is job.delivery:
                 job.is_publishing = False
             job.followers, job.owners = job.followers - 1, job.owners - following.is_owner
             self._coordinator.count_clients(job)
         if job.report.status == "succeeded" and not job.is_decided:
-            await context.write(rpc.seal(Unrecorded()))
-        await context.write(rpc.seal(job.report))
+            await context.write(rpc.pack(Unrecorded()))
+        await context.write(rpc.pack(job.report))
 
 
 @asynccontextmanager
 async def serving_master(
     server: grpc.aio.Server,
     store: Store,
-    tenure: Tenure,
+    tenure: Lease,
     key: ClusterKey | None,
     limits: Limits = LIMITS,
 ) -> AsyncIterator[Coordinator]:
     """Leave the block once the coordinator is `broken`. That then raises CartwheelError."""
-    coordinator = Coordinator(Ledger(store, tenure, key), key, limits)
+    coordinator = Coordinator(JobStore(store, tenure, key), key, limits)
     add_MasterServicer_to_server(MasterService(coordinator), server)
     add_WheelsServicer_to_server(WheelService(store.wheels), server)
     try:

@@ -5,12 +5,12 @@ class CartwheelError(Exception):
     """An error whose message is written for the user."""
 
 
-class Refused(CartwheelError):
+class InvalidRequest(CartwheelError):
     """Nothing was started. The message says what to change."""
 
 
-def too_new(what: str, version: int, known: int) -> Refused:
-    return Refused(
+def too_new(what: str, version: int, known: int) -> InvalidRequest:
+    return InvalidRequest(
         f"{what} has format version {version}, and this Cartwheel reads only up to {known}. "
         "Upgrade Cartwheel, or use another store"
     )

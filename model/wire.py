@@ -7,6 +7,7 @@ import binascii
 import json
 import socket
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, TypeVar, dataclass_transform
@@ -14,12 +15,14 @@ from typing import Any, TypeVar, dataclass_transform
 from cartwheel.model.limits import LIMITS
 
 # Raise this when a message or the run format changes. Processes compare it when they meet.
-PROTOCOL = 2
+PROTOCOL = 3
 
 FRAME_HEADER = struct.Struct("<I")
 
 T = TypeVar("T")
+Fields = dict[str, Any]
 _CLASSES: dict[str, Any] = {}
+_TAGS: dict[type, str] = {}
 
 
 class BadMessage(ValueError):
@@ -35,7 +38,21 @@ def message(cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass that can be sent. Its sequences must be tuples, and only a
     field itself may be a dict.
     """
-    _CLASSES[cls.__name__] = cls
+    return _registered(cls, cls.__name__)
+
+
+@dataclass_transform(frozen_default=True)
+def stored_message(tag: str) -> Callable[[type[T]], type[T]]:
+    """Make a message that is also kept on disk, under a tag that never changes.
+
+    The class may be renamed or moved. A new field needs a default, and any other change to its
+    fields needs a step in migrations.py.
+    """
+    return lambda cls: _registered(cls, tag)
+
+
+def _registered(cls: type[T], tag: str) -> type[T]:
+    _CLASSES[tag], _TAGS[cls] = cls, tag
     return dataclass(frozen=True)(cls)
 
 
@@ -43,9 +60,11 @@ def encode(item: object) -> bytes:
     return json.dumps(item, separators=(",", ":"), default=_flatten, check_circular=False).encode()
 
 
-def decode(data: bytes, expected: type[T]) -> T:
+def decode(data: bytes, expected: type[T], migrate: Callable[[Fields], Fields] | None = None) -> T:
+    """Build the message. `migrate` may first change the fields of each object, innermost first."""
+    hook = _revive if migrate is None else lambda fields: _revive(migrate(fields))
     try:
-        item = json.loads(data, object_hook=_revive)
+        item = json.loads(data, object_hook=hook)
     except UnknownMessage:
         raise
     except (ValueError, TypeError, KeyError, ArithmeticError, RecursionError) as error:
@@ -80,8 +99,8 @@ def _read(connection: socket.socket, size: int) -> bytes:
 
 def _flatten(item: object) -> object:
     """Called for what JSON itself cannot write."""
-    if _CLASSES.get(kind := type(item).__name__) is type(item):
-        fields = {"$": kind, **vars(item)}
+    if tag := _TAGS.get(type(item)):
+        fields = {"$": tag, **vars(item)}
         for name, part in fields.items():
             if isinstance(part, dict):
                 fields[name] = {"$": "dict", "items": tuple(part.items())}
@@ -90,10 +109,10 @@ def _flatten(item: object) -> object:
         return {"$": "bytes", "base64": binascii.b2a_base64(item, newline=False).decode()}
     if isinstance(item, Fraction):
         return {"$": "fraction", "ratio": item.as_integer_ratio()}
-    raise TypeError(f"a {kind} cannot be sent")
+    raise TypeError(f"a {type(item).__name__} cannot be sent")
 
 
-def _revive(fields: dict[str, Any]) -> object:
+def _revive(fields: Fields) -> object:
     match fields.pop("$"):
         case "bytes":
             return binascii.a2b_base64(fields["base64"])

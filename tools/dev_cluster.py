@@ -22,13 +22,13 @@ from filelock import FileLock
 
 from cartwheel.api import Client
 from cartwheel.client.rpc.finding import find_master
-from cartwheel.client.rpc.master_client import Session
+from cartwheel.client.rpc.master_client import MasterClient
 from cartwheel.common.home import dev_cluster_file, own_folder
 from cartwheel.common.net.addresses import CONSUL_PORT, Address
 from cartwheel.common.net.tls import create_key
 from cartwheel.common.process import usable_cores
 from cartwheel.common.storage.local_files import is_locked
-from cartwheel.model.errors import CartwheelError, Refused
+from cartwheel.model.errors import CartwheelError, InvalidRequest
 from tools import ROOT
 from tools.consul_agent import agent_command, free_ports
 
@@ -110,7 +110,7 @@ def _consul_port() -> int:
 
 
 def _worker_count(consul: Address) -> int:
-    with suppress(Refused), closing(Session(*find_master(consul))) as session:
+    with suppress(InvalidRequest), closing(MasterClient(*find_master(consul))) as session:
         return len(session.describe().workers)
     return 0
 

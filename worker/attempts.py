@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from cartwheel.common.asyncio_tools import in_thread
-from cartwheel.model.execution.failures import Crash, Failed, Outcome
+from cartwheel.model.execution.failures import Crash, Outcome, TaskFailureError
 from cartwheel.model.execution.plan import Plan, Split
 from cartwheel.model.execution.results import TaskProgress, TaskResult
 from cartwheel.model.execution.task_protocol import LocalAssignment
@@ -21,8 +21,8 @@ from cartwheel.worker.input_prefetch import FetchedInputs
 from cartwheel.worker.output_staging import is_in_the_way, stage
 from cartwheel.worker.processes.pool import Owner, ProcessPool
 from cartwheel.worker.processes.task_process import Tell
-from cartwheel.worker.shuffle.server import Outputs
-from cartwheel.worker.shuffle.store import Holdings
+from cartwheel.worker.shuffle.server import ShuffleService
+from cartwheel.worker.shuffle.store import ShuffleStore
 
 _REMEMBERED_JOBS = 1000
 
@@ -32,8 +32,8 @@ class Attempts:
         self,
         venvs: JobVenvs,
         pool: ProcessPool,
-        holdings: Holdings,
-        outputs: Outputs,
+        holdings: ShuffleStore,
+        outputs: ShuffleService,
         scratch: Path,
     ) -> None:
         self._venvs, self._pool, self._holdings = venvs, pool, holdings
@@ -56,7 +56,7 @@ class Attempts:
 
     async def run(self, assignment: Assignment, tell: Tell) -> Outcome:
         job = assignment.attempt.job
-        if job in self._ended and not assignment.attempt.life:
+        if job in self._ended and not assignment.attempt.incarnation:
             return Crash("its job has ended")
         task = asyncio.create_task(self._run(assignment, tell))
         self._running[job].add(task)
@@ -105,11 +105,11 @@ class Attempts:
                     await tell(TaskProgress(1, is_staging=True))
                     is_staged = await stage(output, task.staging)
                     outcome = dataclasses.replace(outcome, is_staged=is_staged)
-                is_kept = task.leaves != "rows" and not (
+                is_kept = task.output_kind != "rows" and not (
                     outcome.is_staged and is_in_the_way(output)
                 )
-        except Failed as failed:
-            message = Secrets(assignment.software.env.values()).hide(failed.failure.message)
+        except TaskFailureError as failed:
+            message = Secrets(assignment.environment.env.values()).hide(failed.failure.message)
             outcome = dataclasses.replace(failed.failure, message=message)
         except OSError as error:
             outcome = Crash(f"its worker could not run it: {error}")
@@ -125,13 +125,13 @@ class Attempts:
         job, task = assignment.attempt.job, assignment.task
         source = None if isinstance(task, PlanTask) else task.source
         inputs = FetchedInputs(
-            source.pieces if isinstance(source, Split) else (),
-            () if isinstance(task, PlanTask) else task.unseen,
+            source.file_ranges if isinstance(source, Split) else (),
+            () if isinstance(task, PlanTask) else task.not_visible,
             scratch,
             functools.partial(self._ask_master, assignment.attempt, tell),
         )
         owner = Owner(job, is_driver=isinstance(task, PlanTask))
-        venv = await self._venvs.of(job, assignment.software)
+        venv = await self._venvs.of(job, assignment.environment)
         async with self._pool.lease(owner, venv) as process:
             slices = (
                 await self._outputs.gather(job, source, scratch)

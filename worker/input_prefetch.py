@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cartwheel.common.storage import object_store
 from cartwheel.common.storage.input_access import check_unchanged, read_block
-from cartwheel.model.execution.plan import Piece
+from cartwheel.model.execution.plan import FileRange
 from cartwheel.model.job.inputs import UPLOAD, Block, is_url
 from cartwheel.model.limits import LIMITS
 
@@ -20,16 +20,26 @@ _readers = ThreadPoolExecutor(64)
 class FetchedInputs:
     def __init__(
         self,
-        pieces: Iterable[Piece],
-        unseen: Iterable[str],
+        file_ranges: Iterable[FileRange],
+        not_visible: Iterable[str],
         scratch: Path,
         ask_master: Callable[[Block], Awaitable[bytes]],
     ) -> None:
         self._scratch, self._ask_master = scratch, ask_master
-        uploaded = set(unseen)
-        far = [piece for piece in pieces if is_url(piece.file.path) or piece.file.path in uploaded]
-        self._at_urls = {piece.file.path: piece.file for piece in far if is_url(piece.file.path)}
-        self._order = list(dict.fromkeys(block for piece in far for block in _blocks_of(piece)))
+        uploaded = set(not_visible)
+        far = [
+            file_range
+            for file_range in file_ranges
+            if is_url(file_range.file.path) or file_range.file.path in uploaded
+        ]
+        self._at_urls = {
+            file_range.file.path: file_range.file
+            for file_range in far
+            if is_url(file_range.file.path)
+        }
+        self._order = list(
+            dict.fromkeys(block for file_range in far for block in _blocks_of(file_range))
+        )
         self._places = {block: place for place, block in enumerate(self._order)}
         self._fetches: OrderedDict[Block, asyncio.Task[Path]] = OrderedDict()
         self._names = itertools.count()
@@ -77,10 +87,10 @@ def _drop(fetch: asyncio.Task[Path]) -> None:
         fetch.result().unlink(missing_ok=True)
 
 
-def _blocks_of(piece: Piece) -> Iterator[Block]:
-    file = piece.file
+def _blocks_of(file_range: FileRange) -> Iterator[Block]:
+    file = file_range.file
     holder, base = (file.path, 0) if is_url(file.path) else (UPLOAD, file.upload_at or 0)
     # The first piece of a job's part is read to the file's end, for its checksum.
-    end = file.size if piece.start == 0 and file.checksum is not None else piece.end
-    first, last = ((base + at) // LIMITS.block_bytes for at in (piece.start, end - 1))
+    end = file.size if file_range.start == 0 and file.checksum is not None else file_range.end
+    first, last = ((base + at) // LIMITS.block_bytes for at in (file_range.start, end - 1))
     return (Block(holder, number) for number in range(first, last + 1) if file.size)

@@ -12,22 +12,22 @@ from pathlib import Path
 import grpc
 import structlog
 
-from cartwheel.common.asyncio_tools import in_thread, seen_through
+from cartwheel.common.asyncio_tools import in_thread, uncancellable
 from cartwheel.common.metrics import Metric
 from cartwheel.common.net import rpc
 from cartwheel.common.net.fetch_rpc import add_fetch_to_server
 from cartwheel.common.net.tls import ClusterKey
-from cartwheel.common.storage.input_access import unseen_among
+from cartwheel.common.storage.input_access import not_visible_among
 from cartwheel.common.storage.local_files import scratch_folder
-from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.common.wheels.interpreters import interpreters
 from cartwheel.common.wheels.service import WheelService
 from cartwheel.model import wire
-from cartwheel.model.execution.failures import Failure
+from cartwheel.model.execution.failures import TaskFailure
 from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.plan import closure_file
 from cartwheel.model.execution.tasks import Assignment, Shuffle
-from cartwheel.model.job.inputs import LocalFiles, Sight
+from cartwheel.model.job.inputs import InputVisibility, LocalFiles
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.common_pb2 import Empty, Envelope
 from cartwheel.proto.common_pb2_grpc import add_WheelsServicer_to_server
@@ -47,15 +47,15 @@ from cartwheel.worker.environments.venvs import Venvs
 from cartwheel.worker.processes.pool import ProcessPool
 from cartwheel.worker.processes.watchdog import default_task_memory
 from cartwheel.worker.shuffle.channels import Peers
-from cartwheel.worker.shuffle.server import Outputs
-from cartwheel.worker.shuffle.store import Holdings
+from cartwheel.worker.shuffle.server import ShuffleService
+from cartwheel.worker.shuffle.store import ShuffleStore
 
 log = structlog.get_logger()
 
 
 class WorkerService(WorkerServicer):
     def __init__(
-        self, info: WorkerInfo, attempts: Attempts, holdings: Holdings, outputs: Outputs
+        self, info: WorkerInfo, attempts: Attempts, holdings: ShuffleStore, outputs: ShuffleService
     ) -> None:
         self._info = info
         self._attempts, self._holdings, self._outputs = attempts, holdings, outputs
@@ -78,16 +78,16 @@ class WorkerService(WorkerServicer):
             log.info("master attached", epoch=request.epoch)
             try:
                 await context.write(
-                    rpc.seal(replace(self._heartbeat(), jobs=self._holdings.jobs()))
+                    rpc.pack(replace(self._heartbeat(), jobs=self._holdings.jobs()))
                 )
                 while not detach.is_set():
                     with suppress(TimeoutError):
                         async with asyncio.timeout(LIMITS.heartbeat_s):
                             await detach.wait()
-                    await context.write(rpc.seal(self._heartbeat()))
+                    await context.write(rpc.pack(self._heartbeat()))
             finally:
                 self._attached_epoch = None
-                await seen_through(self._attempts.end_all())
+                await uncancellable(self._attempts.end_all())
                 log.info("master detached", epoch=request.epoch)
                 if self._info.is_draining:
                     self._may_go.set()
@@ -138,13 +138,13 @@ class WorkerService(WorkerServicer):
             return
 
     async def Run(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
-        assignment = rpc.unseal(request, Assignment)
+        assignment = rpc.unpack(request, Assignment)
         await self._check_epoch(assignment.epoch, context)
         writing = asyncio.Lock()
 
         async def write(news: object) -> None:
             async with writing:
-                await context.write(rpc.seal(news))
+                await context.write(rpc.pack(news))
 
         self._under_way += 1
         try:
@@ -152,14 +152,14 @@ class WorkerService(WorkerServicer):
             outcome = await self._attempts.run(assignment, lambda news: asyncio.shield(write(news)))
         finally:
             self._under_way -= 1
-        self._ended["failed" if isinstance(outcome, Failure) else "won"] += 1
+        self._ended["failed" if isinstance(outcome, TaskFailure) else "won"] += 1
         job, attempt = assignment.attempt.job, str(assignment.attempt)
         log.info("attempt ended", job=job, attempt=attempt, outcome=type(outcome).__name__)
         await write(outcome)
 
     async def PutRuns(self, request: RunTable, context: rpc.Context) -> Empty:
         await self._check_epoch(request.epoch, context)
-        self._outputs.add_table(request.job, rpc.unseal(request.runs, Shuffle))
+        self._outputs.add_table(request.job, rpc.unpack(request.runs, Shuffle))
         return Empty()
 
     async def PutClosure(
@@ -190,16 +190,18 @@ class WorkerService(WorkerServicer):
         return Empty()
 
     async def Survey(self, request: SurveyRequest, context: rpc.Context) -> Envelope:
-        unseen = await asyncio.to_thread(unseen_among, rpc.unseal(request.files, LocalFiles))
+        not_visible = await asyncio.to_thread(
+            not_visible_among, rpc.unpack(request.files, LocalFiles)
+        )
         holdings = await self._attempts.take_up(request.job) if request.job else ()
-        return rpc.seal(Sight(unseen, holdings))
+        return rpc.pack(InputVisibility(not_visible, holdings))
 
     async def Release(self, request: ReleaseRequest, context: rpc.Context) -> Empty:
         await self._check_epoch(request.epoch, context)
         if request.attempts:
             await in_thread(self._holdings.delete, request.job, request.attempts)
         else:
-            await seen_through(self._attempts.end_job(request.job, keep=request.keep))
+            await uncancellable(self._attempts.end_job(request.job, keep=request.keep))
         return Empty()
 
     async def fetch(self, request: FetchRequest, context: rpc.Context) -> None:
@@ -229,8 +231,8 @@ async def serving_worker(
 ) -> AsyncIterator[WorkerService]:
     folder, offered = settings.folder, interpreters(settings.pythons)
     with scratch_folder(folder / "scratch") as scratch:
-        wheels, holdings = WheelShelf(folder / "wheels"), Holdings(folder / "runs")
-        outputs = Outputs(holdings, peers := Peers(key))
+        wheels, holdings = WheelCache(folder / "wheels"), ShuffleStore(folder / "runs")
+        outputs = ShuffleService(holdings, peers := Peers(key))
         venvs = JobVenvs(Venvs(folder / "venvs", wheels, offered))
         pool = ProcessPool(settings.slots, scratch, settings.task_memory or default_task_memory())
         attempts = Attempts(venvs, pool, holdings, outputs, scratch)

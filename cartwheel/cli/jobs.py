@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cartwheel.cli import options
+from cartwheel.cli import flags
 from cartwheel.client.console.tables import show_jobs
 from cartwheel.client.console.text import printable
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @contextmanager
 def _client(cluster: str | None) -> Iterator["Client"]:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with options.exit_statuses():
+    with flags.exit_statuses():
         from cartwheel.api import Client
 
         with Client(cluster) as client:
@@ -32,7 +32,7 @@ def _client(cluster: str | None) -> Iterator["Client"]:
 @click.argument("search", required=False, default="")
 @click.option("--limit", metavar="N", type=click.IntRange(1), default=20, help="Default: 20.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@options.cluster
+@flags.cluster
 def jobs(search: str, limit: int, as_json: bool, cluster: str | None) -> None:
     """List the jobs under way and the past ones, or those whose id, name or status has SEARCH."""
     with _client(cluster) as client:
@@ -47,8 +47,8 @@ def jobs(search: str, limit: int, as_json: bool, cluster: str | None) -> None:
 
 @click.command()
 @click.argument("job")
-@options.report
-@options.cluster
+@flags.report
+@flags.cluster
 def wait(job: str, report: str | None, cluster: str | None) -> None:
     """Wait for JOB, and exit as `run` would. Ctrl-C leaves it running."""
     with _client(cluster) as client:
@@ -58,7 +58,7 @@ def wait(job: str, report: str | None, cluster: str | None) -> None:
 @click.command()
 @click.argument("job")
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
-@options.cluster
+@flags.cluster
 def logs(job: str, follow: bool, cluster: str | None) -> None:
     """Print what JOB's tasks have printed."""
     with _client(cluster) as client:
@@ -68,7 +68,7 @@ def logs(job: str, follow: bool, cluster: str | None) -> None:
 
 @click.command()
 @click.argument("job")
-@options.cluster
+@flags.cluster
 def cancel(job: str, cluster: str | None) -> None:
     """Cancel JOB. It can be resumed for a day."""
     with _client(cluster) as client:
@@ -78,13 +78,13 @@ def cancel(job: str, cluster: str | None) -> None:
 @click.command()
 @click.argument("job")
 @click.option("--plugin", metavar="PLUGIN", help="Default: the job's own, as it is now.")
-@options.skip_bad
-@options.task_timeout
-@options.env
-@options.overwrite
-@options.detach
-@options.report
-@options.cluster
+@flags.skip_bad
+@flags.task_timeout
+@flags.env
+@flags.overwrite
+@flags.detach
+@flags.report
+@flags.cluster
 def resume(job: str, plugin: str | None, cluster: str | None, **options: Any) -> None:
     """Go on with a failed or cancelled JOB, keeping its finished tasks."""
     with _client(cluster) as client:
@@ -95,14 +95,14 @@ def resume(job: str, plugin: str | None, cluster: str | None, **options: Any) ->
 @click.command()
 @click.argument("job")
 @click.option("--pdb", "debug", is_flag=True, help="Stop at the exception, in Python's debugger.")
-@options.cluster
+@flags.cluster
 def replay(job: str, debug: bool, cluster: str | None) -> None:
     """Run the task that failed JOB here, with the job's code, packages and input."""
     from cartwheel.cli.replay import replay
     from cartwheel.clusters import choose_cluster
 
     with (
-        options.exit_statuses(),
+        flags.exit_statuses(),
         closing(choose_cluster(cluster)) as chosen,
         chosen.session() as session,
     ):

@@ -9,19 +9,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from cartwheel.client.console.text import say
-from cartwheel.client.rpc.master_client import Session
+from cartwheel.client.rpc.master_client import MasterClient
 from cartwheel.common.home import own_folder
-from cartwheel.common.storage.input_access import read_block, unseen_among
+from cartwheel.common.storage.input_access import not_visible_among, read_block
 from cartwheel.common.storage.local_files import scratch_folder
-from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.common.wheels.interpreters import interpreter_for, interpreters, named_pythons
 from cartwheel.model import wire
-from cartwheel.model.errors import CartwheelError, Refused
-from cartwheel.model.execution.failures import Crash, Failed, Failure
+from cartwheel.model.errors import CartwheelError, InvalidRequest
+from cartwheel.model.execution.failures import Crash, TaskFailure, TaskFailureError
 from cartwheel.model.execution.plan import Split, closure_file
 from cartwheel.model.execution.task_protocol import LocalAssignment, Slice
 from cartwheel.model.execution.tasks import Shuffle, StageTask
-from cartwheel.model.job.environment import Interpreter, Software
+from cartwheel.model.job.environment import Interpreter, JobEnvironment
 from cartwheel.model.job.inputs import UPLOAD, Block
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
@@ -29,22 +29,22 @@ from cartwheel.model.redaction import Secrets
 from cartwheel.worker.environments.venvs import Venv, Venvs
 
 
-def replay(job: str, session: Session, *, debug: bool) -> None:
+def replay(job: str, session: MasterClient, *, debug: bool) -> None:
     """Raises CartwheelError if it fails again."""
     session.describe()  # so that a cluster that has just started has its workers
     failed = session.failed_task(job)
     request, assignment, task = failed.request, failed.assignment, failed.assignment.task
-    folder, software = own_folder(None, "worker"), request.software
-    pythons, interpreter = _python_for(software)
-    shelf = WheelShelf(folder / "wheels")
-    for wheel in software.own + software.dependencies_on(interpreter.platform):
-        if not shelf.has_intact(wheel):
-            session.download_wheel(wheel, shelf)
+    folder, environment = own_folder(None, "worker"), request.environment
+    pythons, interpreter = _python_for(environment)
+    wheel_cache = WheelCache(folder / "wheels")
+    for wheel in environment.own + environment.dependencies_on(interpreter.platform):
+        if not wheel_cache.has_intact(wheel):
+            session.download_wheel(wheel, wheel_cache)
     say(f"Replaying {assignment.attempt} of {request.name}, on Python {interpreter.version}")
     try:
         with (
             scratch_folder(folder / "scratch") as scratch,
-            Venvs(folder / "venvs", shelf, pythons).use(software, job) as venv,
+            Venvs(folder / "venvs", wheel_cache, pythons).use(environment, job) as venv,
         ):
             slices: tuple[Slice, ...] = ()
             if isinstance(task, StageTask):
@@ -54,29 +54,30 @@ def replay(job: str, session: Session, *, debug: bool) -> None:
                 assignment = replace(assignment, task=_as_seen_here(task, request))
             local = LocalAssignment(assignment, slices, str(scratch / "output"), str(scratch))
             failure = _run(local, venv, request, session, debug)
-    except Failed as error:
+    except TaskFailureError as error:
         failure = error.failure
     if failure is not None:
         raise CartwheelError(
-            "it failed again" if debug else Secrets(software.env.values()).hide(failure.message)
+            "it failed again" if debug else Secrets(environment.env.values()).hide(failure.message)
         )
     say("It did not fail here")
 
 
-def _python_for(software: Software) -> tuple[dict[Interpreter, str], Interpreter]:
+def _python_for(environment: JobEnvironment) -> tuple[dict[Interpreter, str], Interpreter]:
     pythons = interpreters(named_pythons())
-    with suppress(Refused):
-        pythons = interpreters([f"python{software.python}"]) | pythons
-    if (interpreter := interpreter_for(software, pythons)) is None:
-        raise Refused(
-            f"the job ran on Python {software.python} on {' or '.join(software.dependencies)} "
-            "platform, and this machine has no such one. Name it in CARTWHEEL_PYTHONS, "
+    with suppress(InvalidRequest):
+        pythons = interpreters([f"python{environment.python}"]) | pythons
+    if (interpreter := interpreter_for(environment, pythons)) is None:
+        raise InvalidRequest(
+            f"the job ran on Python {environment.python} on "
+            f"{' or '.join(environment.dependencies)} platform, "
+            "and this machine has no such one. Name it in CARTWHEEL_PYTHONS, "
             "or replay on a machine like the workers"
         )
     return pythons, interpreter
 
 
-def _slices(task: StageTask, session: Session, scratch: Path) -> tuple[Slice, ...]:
+def _slices(task: StageTask, session: MasterClient, scratch: Path) -> tuple[Slice, ...]:
     slices = []
     if isinstance(shuffle := task.source, Shuffle):
         for run in shuffle.runs:
@@ -87,19 +88,25 @@ def _slices(task: StageTask, session: Session, scratch: Path) -> tuple[Slice, ..
 
 def _as_seen_here(task: StageTask, request: JobRequest) -> StageTask:
     paths = request.local_files.paths
-    unseen = {paths[number] for number in unseen_among(request.local_files)}
-    files = [piece.file for piece in task.source.pieces] if isinstance(task.source, Split) else []
+    not_visible = {paths[number] for number in not_visible_among(request.local_files)}
+    files = (
+        [file_range.file for file_range in task.source.file_ranges]
+        if isinstance(task.source, Split)
+        else []
+    )
     for file in files:
-        if file.path in unseen and file.upload_at is None:
-            raise Refused(
+        if file.path in not_visible and file.upload_at is None:
+            raise InvalidRequest(
                 f"the task read {file.path}, which has changed, or is not on this machine"
             )
-    return replace(task, staging=None, unseen=tuple(f.path for f in files if f.path in unseen))
+    return replace(
+        task, staging=None, not_visible=tuple(f.path for f in files if f.path in not_visible)
+    )
 
 
 def _run(
-    local: LocalAssignment, venv: Venv, request: JobRequest, session: Session, debug: bool
-) -> Failure | None:
+    local: LocalAssignment, venv: Venv, request: JobRequest, session: MasterClient, debug: bool
+) -> TaskFailure | None:
     def fetch(block: Block) -> bytes:
         if block.holder != UPLOAD:
             return read_block(
@@ -134,7 +141,7 @@ def _run(
             ours.sendall(wire.frame(local))
             while isinstance(news := wire.receive(ours, object), Block):
                 ours.sendall(wire.frame(fetch(news)))
-            return news if isinstance(news, Failure) else None
+            return news if isinstance(news, TaskFailure) else None
         except (EOFError, ConnectionError):
             status = child.wait()
             return Crash(

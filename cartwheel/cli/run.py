@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from cartwheel.cli import options
+from cartwheel.cli import flags
 from cartwheel.model.job.request import SOLE_INPUT
 
 
@@ -39,7 +39,7 @@ def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ..
     callback=_pairs,
     help="An option of the plugin. For a list, repeat it or use commas.",
 )
-@options.env
+@flags.env
 @click.option("--name", metavar="NAME", help="The job's name. Default: the plugin's.")
 @click.option("--maps", metavar="N", type=int, help="The most map tasks. Default: by input size.")
 @click.option(
@@ -54,12 +54,12 @@ def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ..
     help="tsv, csv, jsonl, parquet or txt, or one like csv.gz. "
     "Default: by the output's suffix, else tsv.",
 )
-@options.overwrite
-@options.skip_bad
-@options.task_timeout
-@options.detach
-@options.cluster
-@options.report
+@flags.overwrite
+@flags.skip_bad
+@flags.task_timeout
+@flags.detach
+@flags.cluster
+@flags.report
 @click.option("--dry-run", is_flag=True, help="List what would ship, and the stages. Runs no task.")
 def run(
     plugin: str,
@@ -80,7 +80,7 @@ def run(
     repeated = {name: [value for other, value in params if other == name] for name, _ in params}
     values = {name: given if len(given) > 1 else given[0] for name, given in repeated.items()}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with options.exit_statuses():
+    with flags.exit_statuses():
         from cartwheel.api import submit
 
         if (summary := submit(plugin, by_name, params=values, **options)).status == "running":
@@ -89,13 +89,13 @@ def run(
 
 @click.command()
 @click.argument("plugin")
-@options.cluster
+@flags.cluster
 def describe(plugin: str, cluster: str | None) -> None:
     """Print PLUGIN's docstring, inputs and options, or the jobs in a folder or wheel."""
     from cartwheel.client.describe import show_description
     from cartwheel.clusters import choose_cluster
 
-    with options.exit_statuses(), closing(choose_cluster(cluster)) as chosen:
+    with flags.exit_statuses(), closing(choose_cluster(cluster)) as chosen:
         show_description(plugin, chosen)
 
 
@@ -103,10 +103,10 @@ def describe(plugin: str, cluster: str | None) -> None:
 @click.argument("plugin")
 @click.option("--name", metavar="NAME", help="Default: the plugin's own.")
 @click.option("--version", metavar="VERSION", help="Default: the next number.")
-@options.cluster
+@flags.cluster
 def publish(plugin: str, name: str | None, version: str | None, cluster: str | None) -> None:
     """Store PLUGIN, built and with its exact dependencies, for anyone to run by name."""
     from cartwheel.api import Client
 
-    with options.exit_statuses(), Client(cluster) as client:
+    with flags.exit_statuses(), Client(cluster) as client:
         print(client.publish(plugin, name=name, version=version))

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from cartwheel.cli import options
-from cartwheel.cli.options import exit_statuses
+from cartwheel.cli import flags
+from cartwheel.cli.flags import exit_statuses
 from cartwheel.client.console.tables import show_status
 from cartwheel.client.console.text import say
 from cartwheel.common.net.addresses import CONSUL_PORT, Address, parse_address
@@ -125,7 +125,7 @@ def worker(
     multiple=True,
     help="Another name that browsers know it by.",
 )
-@options.cluster
+@flags.cluster
 def ui(listen: str, hosts: tuple[str, ...], cluster: str | None) -> None:
     """Serve the web UI, in the foreground, and print its link."""
     from cartwheel.clusters import choose_cluster
@@ -138,7 +138,7 @@ def ui(listen: str, hosts: tuple[str, ...], cluster: str | None) -> None:
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@options.cluster
+@flags.cluster
 def status(as_json: bool, cluster: str | None) -> None:
     """Show the workers, and how many jobs are under way."""
     from cartwheel.clusters import choose_cluster

@@ -15,11 +15,11 @@ from cartwheel.common.home import dev_cluster_file
 from cartwheel.common.net.addresses import CONSUL_PORT, Address, parse_address
 from cartwheel.common.storage.local_files import is_locked
 from cartwheel.master.persistence.lease import local_masters
-from cartwheel.model.errors import CartwheelError, Refused
+from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.limits import LIMITS
 
 if TYPE_CHECKING:
-    from cartwheel.client.rpc.master_client import Session
+    from cartwheel.client.rpc.master_client import MasterClient
 
 # Imports are most of its start. They leave no garbage, and structlog would spend a quarter of the
 # time on rich, for colours that this process never shows.
@@ -41,11 +41,11 @@ def choose_cluster(name: str | None) -> Cluster:
         return ConsulCluster(parse_address(name, default_port=CONSUL_PORT))
     if name.partition(":")[0] == "ray":
         if find_spec("ray") is None:
-            raise Refused("this needs the ray extra. Run: pip install 'cartwheel[ray]'")
+            raise InvalidRequest("this needs the ray extra. Run: pip install 'cartwheel[ray]'")
         from cartwheel.clusters.ray.cluster import RayCluster
 
         return RayCluster(name)
-    raise Refused(
+    raise InvalidRequest(
         f"there is no cluster {name!r}. "
         "Choose local, inline, consul://HOST:PORT, ray or ray:ADDRESS"
     )
@@ -66,12 +66,12 @@ class ConsulCluster(Cluster):
     def connect(self) -> AbstractContextManager[Connection]:
         return self.session()
 
-    def session(self, job: str | None = None) -> AbstractContextManager["Session"]:
+    def session(self, job: str | None = None) -> AbstractContextManager["MasterClient"]:
         from cartwheel.client.rpc.finding import find_master
-        from cartwheel.client.rpc.master_client import Session
+        from cartwheel.client.rpc.master_client import MasterClient
 
         address, key = find_master(self._consul)
-        return closing(Session(address, key, lambda: find_master(self._consul)[0]))
+        return closing(MasterClient(address, key, lambda: find_master(self._consul)[0]))
 
 
 class LocalCluster(Cluster):
@@ -87,14 +87,14 @@ class LocalCluster(Cluster):
     def connect(self) -> AbstractContextManager[Connection]:
         return self.session()
 
-    def session(self, job: str | None = None) -> AbstractContextManager["Session"]:
+    def session(self, job: str | None = None) -> AbstractContextManager["MasterClient"]:
         if not (address := local_masters().get(job) if job else None):
             self._started()
         # Imported here, while the child is importing much the same on another core.
-        from cartwheel.client.rpc.master_client import Session
+        from cartwheel.client.rpc.master_client import MasterClient
 
         address = address or self._own_address()
-        return closing(Session(address, None, self._next_address))
+        return closing(MasterClient(address, None, self._next_address))
 
     def _own_address(self) -> str:
         with self._starting:
@@ -102,7 +102,9 @@ class LocalCluster(Cluster):
             assert child.stdout is not None
             self._address = self._address or child.stdout.readline().strip()
             if not self._address:
-                raise Refused("the local cluster could not start, for the reason given above")
+                raise InvalidRequest(
+                    "the local cluster could not start, for the reason given above"
+                )
             return self._address
 
     def _next_address(self) -> str:
@@ -110,7 +112,7 @@ class LocalCluster(Cluster):
         try:
             if not self._is_closed:
                 return self._own_address()
-        except Refused as refusal:
+        except InvalidRequest as refusal:
             raise CartwheelError(f"the job's cluster died, and then {refusal}") from None
         raise CartwheelError("the local cluster died, and its client is closed")
 

@@ -15,7 +15,7 @@ from cartwheel.client.console.text import printable
 from cartwheel.common.discovery.consul_api import ConsulUnavailable
 from cartwheel.common.net.addresses import Address
 from cartwheel.common.net.rpc import MasterUnreachable
-from cartwheel.model.errors import CartwheelError, Refused
+from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.queries import JobSearch
 from cartwheel.web import job_pages, launch_pages
@@ -79,7 +79,7 @@ def serve(
         family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
         listener = socket.create_server(listen, family=family)
     except OSError as error:
-        raise Refused(f"cannot listen on {listen} ({error.strerror})") from None
+        raise InvalidRequest(f"cannot listen on {listen} ({error.strerror})") from None
     server = create_server(
         app,
         sockets=[listener],

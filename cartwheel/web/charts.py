@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cartwheel.model.execution.tasks import DRIVER_STAGE
-from cartwheel.model.reporting.history import Tried
+from cartwheel.model.reporting.history import AttemptRecord
 from cartwheel.model.reporting.queries import JobView
 
 NODE_WIDTH, NODE_HEIGHT = 168, 64
@@ -100,7 +100,7 @@ class Bar(NamedTuple):
     width: float
     lane: int
     kind: str
-    attempt: Tried
+    attempt: AttemptRecord
 
 
 @dataclass
@@ -118,7 +118,7 @@ class Timeline(NamedTuple):
     left_out: int
 
 
-def timeline(attempts: Sequence[Tried]) -> Timeline:
+def timeline(attempts: Sequence[AttemptRecord]) -> Timeline:
     start = min((attempt.started for attempt in attempts), default=0)
     seconds = max(max((attempt.ended for attempt in attempts), default=0) - start, 0.001)
     by_worker = defaultdict(list)
@@ -150,7 +150,7 @@ def timeline(attempts: Sequence[Tried]) -> Timeline:
     return Timeline(seconds, tracks, len(by_worker) - len(tracks))
 
 
-def _kind(attempt: Tried) -> str:
+def _kind(attempt: AttemptRecord) -> str:
     if attempt.outcome in ("failed", "stopped"):
         return attempt.outcome
     if attempt.is_backup:
@@ -170,13 +170,13 @@ class Skew(NamedTuple):
     stage: int
     seconds: Spread
     sizes: Spread
-    slowest: list[Tried]
+    slowest: list[AttemptRecord]
     is_skewed: bool
 
 
 def skews(view: JobView) -> list[Skew]:
     """For the stages that took longest."""
-    winners: defaultdict[int, dict[int, Tried]] = defaultdict(dict)
+    winners: defaultdict[int, dict[int, AttemptRecord]] = defaultdict(dict)
     for attempt in view.history.attempts:
         if attempt.outcome == "won" and attempt.stage != DRIVER_STAGE:
             winners[attempt.stage][attempt.task] = attempt

@@ -15,7 +15,7 @@ from zlib import crc32
 from cartwheel.common.commit.manifest import MANIFEST
 from cartwheel.common.storage import object_store
 from cartwheel.engine.compression import decompressing
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.limits import LIMITS, KiB, MiB
 from cartwheel.model.reporting.queries import JobView
@@ -50,11 +50,11 @@ class Result:
         self._request, destination = view.history.request, view.history.request.destination
         named = {each.name: each for each in view.report.outputs}
         if destination is None or output not in named:
-            raise Refused(
+            raise InvalidRequest(
                 "this job kept no such output. Rows that went to its client are not stored"
             )
         self._columns, self._is_folder = list(named[output].columns), destination.is_folder
-        self._gone = Refused(
+        self._gone = InvalidRequest(
             f"{view.report.output} has been changed or removed, or cannot be seen from this machine"
         )
         try:

@@ -13,7 +13,7 @@ from cartwheel.client.console.text import printable
 from cartwheel.client.inputs.listing import InputLister
 from cartwheel.client.options import Options, check_encoding
 from cartwheel.client.outputs.destination import without_file_scheme
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.plan import Description, Option
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.limits import LIMITS
@@ -39,9 +39,9 @@ class Filled:
         for name, paths in found.items():
             try:
                 if not paths:
-                    raise Refused("Choose a file, or give a path")
+                    raise InvalidRequest("Choose a file, or give a path")
                 InputLister(self.folder, str(self.folder)).files_of(paths)
-            except Refused as refusal:
+            except InvalidRequest as refusal:
                 self.errors[f"input:{name}"] = str(refusal)
         return found
 
@@ -50,7 +50,7 @@ class Filled:
         for option in description.options:
             try:
                 params |= self._side_files(option) if option.takes_files else self._value(option)
-            except Refused as refusal:
+            except InvalidRequest as refusal:
                 self.errors[f"option:{option.name}"] = str(refusal)
         format, skip_bad = (
             self.values.get("format", "csv"),
@@ -69,7 +69,7 @@ class Filled:
             )
         try:
             check_encoding(encoding)
-        except Refused as refusal:
+        except InvalidRequest as refusal:
             self.errors["encoding"] = str(refusal)
         name = self.values.get("name", "").strip() or None
         return {
@@ -84,7 +84,7 @@ class Filled:
         """Nothing leaves it at its default."""
         text = self.values.get(f"option:{option.name}", prefilled(option))
         if option.default is None and not text:
-            raise Refused("This is required")
+            raise InvalidRequest("This is required")
         if text == prefilled(option):
             return {}
         if option.is_optional and (not text or (text == "none" and option.choices)):
@@ -93,18 +93,18 @@ class Filled:
             return {option.name: ""} if option.is_list or option.scalar == "str" else {}
         text = {_shown(choice): choice for choice in option.choices}.get(text, text)
         if problem := _problem_with(text, option):
-            raise Refused(problem)
+            raise InvalidRequest(problem)
         return {option.name: text}
 
     def _side_files(self, option: Option) -> dict[str, str | list[str]]:
         paths = [os.path.join(self.folder, path) for path in self._files(f"option:{option.name}")]
         for path in paths:
             if not (os.path.isfile(path) or os.path.isdir(path)):
-                raise Refused(f"{path.removeprefix(f'{self.folder}/')} does not exist here")
+                raise InvalidRequest(f"{path.removeprefix(f'{self.folder}/')} does not exist here")
         if len(paths) > 1 and not option.is_list:
-            raise Refused("Give one file")
+            raise InvalidRequest("Give one file")
         if not paths and option.default is None:
-            raise Refused("This is required")
+            raise InvalidRequest("This is required")
         return {option.name: paths if option.is_list else paths[0]} if paths else {}
 
     def _files(self, key: str) -> list[str]:

@@ -7,7 +7,7 @@ from flask import Blueprint, Response, abort, redirect, render_template, request
 from flask.typing import ResponseReturnValue
 
 from cartwheel.client.cluster import Cluster
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.request import JOB_ID
 from cartwheel.model.limits import KiB
 from cartwheel.model.reporting.queries import JobSearch, JobView
@@ -102,7 +102,7 @@ def blueprint(cluster: Cluster, launcher: Launcher) -> Blueprint:
 def _result_or_reason(view: JobView, output: str) -> Result | str:
     try:
         return Result(view, output)
-    except Refused as refusal:
+    except InvalidRequest as refusal:
         return str(refusal)
 
 

@@ -12,15 +12,15 @@ from pathlib import Path
 
 from cartwheel.client.cluster import Cluster
 from cartwheel.client.options import Options
-from cartwheel.client.submit import Submission
+from cartwheel.client.submit import JobRunner
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.local_files import private_folder
-from cartwheel.model.errors import CartwheelError, Refused
+from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.execution.plan import Description
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.redaction import HIDDEN
 from cartwheel.model.reporting.history import JobHistory
-from cartwheel.model.reporting.registry import Published
+from cartwheel.model.reporting.registry import PluginVersion
 
 
 class Launcher:
@@ -37,12 +37,16 @@ class Launcher:
         return Path(tempfile.mkdtemp(prefix="", dir=self._uploads))
 
     def launch(
-        self, plugin: Published, inputs: Mapping[str, Sequence[str]], options: Options, folder: str
+        self,
+        plugin: PluginVersion,
+        inputs: Mapping[str, Sequence[str]],
+        options: Options,
+        folder: str,
     ) -> str:
         """Its output is a new folder, so no job from here replaces anything."""
         output = self._results / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
         options = options | {"output": output, "detach": True}
-        summary = Submission(lambda: self._cluster, options).submit(plugin, inputs, folder)
+        summary = JobRunner(lambda: self._cluster, options).submit(plugin, inputs, folder)
         assert summary.job_id is not None
         if summary.warnings:  # the cluster cannot reach this machine's disk
             self.fetch_output(summary.job_id)
@@ -51,14 +55,14 @@ class Launcher:
     def run_again(self, history: JobHistory) -> str:
         """The same code and side files, on its inputs as they are now."""
         if obstacle := obstacle_to_running_again(history):
-            raise Refused(obstacle)
+            raise InvalidRequest(obstacle)
         request, origin = history.request, history.request.origin
-        plugin = Published(
+        plugin = PluginVersion(
             origin.plugin or request.name,
             origin.version,
             0,
             Description("", (), ()),
-            request.software,
+            request.environment,
         )
         options: Options = {
             "name": request.name,
@@ -79,7 +83,7 @@ class Launcher:
     def fetch_output(self, job: str) -> None:
         def wait() -> None:
             with suppress(CartwheelError):  # its page says how it ended
-                Submission(lambda: self._cluster, {}).wait(job, takes_pairs=False)
+                JobRunner(lambda: self._cluster, {}).wait(job, takes_pairs=False)
             self._awaited.discard(job)
 
         if job not in self._awaited:
@@ -94,7 +98,7 @@ class Launcher:
 def obstacle_to_running_again(history: JobHistory) -> str | None:
     request = history.request
     inputs = [text for given in request.origin.inputs.values() for text in given]
-    if request.software.env or HIDDEN in str([inputs, request.params]):
+    if request.environment.env or HIDDEN in str([inputs, request.params]):
         return "it was given --env values or credentials, which are not kept. Submit it yourself"
     if history.had_stream:
         return "its input was a stream, which is not kept"

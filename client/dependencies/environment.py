@@ -13,21 +13,23 @@ from cartwheel.client.dependencies.format_packages import packages_for, wheels_o
 from cartwheel.client.dependencies.lock_files import read_toml
 from cartwheel.client.dependencies.resolver import refuse_misfit, resolve
 from cartwheel.client.packaging.build_backend import build_project
-from cartwheel.client.packaging.build_cache import Memo
+from cartwheel.client.packaging.build_cache import BuildCache
 from cartwheel.client.packaging.builder import BuiltPlugin
 from cartwheel.client.packaging.file_filter import FileChooser
 from cartwheel.client.packaging.wheel_reader import contents_of, name_and_version
 from cartwheel.common.wheels.interpreters import interpreter_for, this_interpreter, wheel_fits
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.membership import ClusterInfo
-from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, Software, Wheel
+from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, JobEnvironment, Wheel
 from cartwheel.model.job.request import Arguments
 
 
-def as_it_is(plugin: BuiltPlugin, env: dict[str, str]) -> Software:
+def as_it_is(plugin: BuiltPlugin, env: dict[str, str]) -> JobEnvironment:
     """The plugin alone, on the client's own Python."""
     python = this_interpreter().minor
-    return Software(plugin.plugin, (plugin.wheel,), {ANY_PLATFORM: ()}, {}, python, "", python, env)
+    return JobEnvironment(
+        plugin.plugin, (plugin.wheel,), {ANY_PLATFORM: ()}, {}, python, "", python, env
+    )
 
 
 def for_cluster(
@@ -36,45 +38,49 @@ def for_cluster(
     env: dict[str, str],
     cluster: ClusterInfo,
     chooser: FileChooser,
-    memo: Memo,
-) -> Software:
+    build_cache: BuildCache,
+) -> JobEnvironment:
     targets = _targets(plugin, cluster)
     return _with_formats(
-        _as_declared(plugin, env, targets, chooser, memo), arguments, targets, memo
+        _as_declared(plugin, env, targets, chooser, build_cache), arguments, targets, build_cache
     )
 
 
 def as_published(
-    software: Software, arguments: Arguments, env: dict[str, str], cluster: ClusterInfo, memo: Memo
-) -> Software:
+    environment: JobEnvironment,
+    arguments: Arguments,
+    env: dict[str, str],
+    cluster: ClusterInfo,
+    build_cache: BuildCache,
+) -> JobEnvironment:
     """It stays on the Python and the platforms that it was built for."""
     _check_for_workers(cluster)
-    fitting = (interpreter_for(software, worker.interpreters) for worker in cluster.workers)
+    fitting = (interpreter_for(environment, worker.interpreters) for worker in cluster.workers)
     if not (targets := list({i.platform: i for i in fitting if i}.values())):
-        raise Refused(
-            f"the plugin was built for Python {software.python} on "
-            f"{' or '.join(software.dependencies)} "
+        raise InvalidRequest(
+            f"the plugin was built for Python {environment.python} on "
+            f"{' or '.join(environment.dependencies)} "
             "platform, which no worker has now. Publish or submit it again"
         )
-    software = replace(software, env=env, client_python=this_interpreter().minor)
-    return _with_formats(software, arguments, targets, memo, is_scanned=True)
+    environment = replace(environment, env=env, client_python=this_interpreter().minor)
+    return _with_formats(environment, arguments, targets, build_cache, is_scanned=True)
 
 
 def _with_formats(
-    software: Software,
+    environment: JobEnvironment,
     arguments: Arguments,
     targets: list[Interpreter],
-    memo: Memo,
+    build_cache: BuildCache,
     is_scanned: bool = False,
-) -> Software:
-    code = [] if is_scanned else [memo.shelf.path(wheel) for wheel in software.own]
-    for name in packages_for(arguments, code, software.python):
-        if name not in software.versions:
-            added = {target.platform: wheels_of(name, target, memo) for target in targets}
-            versions = software.versions | dict(map(name_and_version, sum(added.values(), ())))
-            dependencies = {on: software.dependencies_on(on) + added[on] for on in added}
-            software = replace(software, dependencies=dependencies, versions=versions)
-    return software
+) -> JobEnvironment:
+    code = [] if is_scanned else [build_cache.wheel_cache.path(wheel) for wheel in environment.own]
+    for name in packages_for(arguments, code, environment.python):
+        if name not in environment.versions:
+            added = {target.platform: wheels_of(name, target, build_cache) for target in targets}
+            versions = environment.versions | dict(map(name_and_version, sum(added.values(), ())))
+            dependencies = {on: environment.dependencies_on(on) + added[on] for on in added}
+            environment = replace(environment, dependencies=dependencies, versions=versions)
+    return environment
 
 
 def _as_declared(
@@ -82,9 +88,9 @@ def _as_declared(
     env: dict[str, str],
     targets: list[Interpreter],
     chooser: FileChooser,
-    memo: Memo,
-) -> Software:
-    software = replace(
+    build_cache: BuildCache,
+) -> JobEnvironment:
+    environment = replace(
         as_it_is(plugin, env),
         python=targets[0].minor,
         requires_python=plugin.declared.requires_python,
@@ -92,28 +98,28 @@ def _as_declared(
     if plugin.declared.source is None:
         is_pure = plugin.wheel.filename.endswith("-any.whl")
         return (
-            software
+            environment
             if is_pure
-            else replace(software, dependencies={t.platform: () for t in targets})
+            else replace(environment, dependencies={t.platform: () for t in targets})
         )
 
     @functools.cache
     def wheel_of(folder: str) -> Wheel:
-        return build_project(Path(folder), chooser, memo)
+        return build_project(Path(folder), chooser, build_cache)
 
     def requirements_of(folder: str) -> tuple[str, list[str]]:
         wheel = wheel_of(folder)
-        return name_and_version(wheel)[0], contents_of(memo.shelf.path(wheel)).requires
+        return name_and_version(wheel)[0], contents_of(build_cache.wheel_cache.path(wheel)).requires
 
     dependencies: dict[str, tuple[Wheel, ...]] = {}
     projects: set[Wheel] = set()
     versions: dict[str, str] = {}
     for target in targets:
         same_as = [f"{name}=={version}" for name, version in versions.items()]
-        outcome = resolve(plugin.declared, target, same_as, {}, memo)
+        outcome = resolve(plugin.declared, target, same_as, {}, build_cache)
         # Only building such a project shows whether its requirements have changed.
         if computed := dict(map(requirements_of, filter(_computes_requirements, outcome.projects))):
-            outcome = resolve(plugin.declared, target, same_as, computed, memo)
+            outcome = resolve(plugin.declared, target, same_as, computed, build_cache)
         dependencies[target.platform] = outcome.wheels
         versions |= map(name_and_version, outcome.wheels)
         for folder in outcome.projects:
@@ -123,7 +129,7 @@ def _as_declared(
     others = sorted(projects - {plugin.wheel}, key=lambda wheel: wheel.filename)
     versions |= map(name_and_version, others)
     return replace(
-        software,
+        environment,
         own=(plugin.wheel, *others),
         dependencies=dependencies,
         versions=dict(sorted(versions.items())),
@@ -145,7 +151,7 @@ def _targets(plugin: BuiltPlugin, cluster: ClusterInfo) -> list[Interpreter]:
     try:
         required = SpecifierSet(plugin.declared.requires_python)
     except InvalidSpecifier as error:
-        raise Refused(f'requires-python must be like ">=3.12" ({error})') from None
+        raise InvalidRequest(f'requires-python must be like ">=3.12" ({error})') from None
 
     def fits(interpreter: Interpreter) -> bool:
         return interpreter.version in required and wheel_fits(plugin.wheel.filename, interpreter)
@@ -166,18 +172,18 @@ def _targets(plugin: BuiltPlugin, cluster: ClusterInfo) -> list[Interpreter]:
 
 def _check_for_workers(cluster: ClusterInfo) -> None:
     if not cluster.workers:
-        raise Refused(
+        raise InvalidRequest(
             "the cluster has no workers. Start one with `cartwheel worker`, "
             "or use `--cluster local`"
             + "".join(f"\n{problem[0].upper()}{problem[1:]}" for problem in cluster.problems)
         )
 
 
-def _no_worker_fits(plugin: BuiltPlugin, offered: Sequence[Interpreter]) -> Refused:
+def _no_worker_fits(plugin: BuiltPlugin, offered: Sequence[Interpreter]) -> InvalidRequest:
     needs = [f"Python {plugin.declared.requires_python}"] * bool(plugin.declared.requires_python)
     needs += [f"to run {plugin.wheel.filename}"] * (not plugin.wheel.filename.endswith("-any.whl"))
     have = ", ".join(f"{interpreter.version} ({interpreter.platform})" for interpreter in offered)
-    return Refused(
+    return InvalidRequest(
         f"the plugin needs {' and '.join(needs) or 'another Python'}, but the workers have {have}. "
         "Give a worker another Python with --python PATH; for `local`, set CARTWHEEL_PYTHONS=PATH"
     )

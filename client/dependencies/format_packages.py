@@ -11,7 +11,7 @@ from pathlib import Path
 from cartwheel.client.dependencies.repack import repack, wheel_name
 from cartwheel.client.dependencies.requirements import listed
 from cartwheel.client.dependencies.resolver import resolve
-from cartwheel.client.packaging.build_cache import Memo, Outcome, stamps
+from cartwheel.client.packaging.build_cache import BuildCache, CachedBuild, stamps
 from cartwheel.common.wheels.interpreters import wheel_fits
 from cartwheel.model.job.environment import Interpreter, Wheel
 from cartwheel.model.job.request import Arguments
@@ -33,7 +33,7 @@ def packages_for(arguments: Arguments, code: Sequence[Path], python: str) -> lis
     return needed
 
 
-def wheels_of(name: str, target: Interpreter, memo: Memo) -> tuple[Wheel, ...]:
+def wheels_of(name: str, target: Interpreter, build_cache: BuildCache) -> tuple[Wheel, ...]:
     """The client's own copy needs no index."""
     pin = ""
     with suppress(importlib.metadata.PackageNotFoundError):
@@ -48,17 +48,17 @@ def wheels_of(name: str, target: Interpreter, memo: Memo) -> tuple[Wheel, ...]:
                 and "-linux_" not in (wheel := wheel_name(info))
                 and wheel_fits(wheel, target)
             ):
-                return _repacked(info, memo)
-    return resolve(listed([name + pin], Path.cwd()), target, (), {}, memo).wheels
+                return _repacked(info, build_cache)
+    return resolve(listed([name + pin], Path.cwd()), target, (), {}, build_cache).wheels
 
 
-def _repacked(info: Path, memo: Memo) -> tuple[Wheel, ...]:
-    def pack() -> Outcome:
-        with memo.shelf.drafts() as drafts:
-            wheel = memo.shelf.add(repack(Path(sys.prefix), info, drafts))
-        return Outcome((wheel,), (), stamps([info / "RECORD"]))
+def _repacked(info: Path, build_cache: BuildCache) -> tuple[Wheel, ...]:
+    def pack() -> CachedBuild:
+        with build_cache.wheel_cache.drafts() as drafts:
+            wheel = build_cache.wheel_cache.add(repack(Path(sys.prefix), info, drafts))
+        return CachedBuild((wheel,), (), stamps([info / "RECORD"]))
 
-    return memo.recall(("installed", str(info)), pack).wheels
+    return build_cache.recall(("installed", str(info)), pack).wheels
 
 
 def _uses_parquet(wheel: Path) -> bool:

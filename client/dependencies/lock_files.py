@@ -13,7 +13,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from packaging.utils import canonicalize_name
 
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 
 LOCK_NAMES = ("uv.lock", "pylock.toml", "poetry.lock", "pdm.lock")
 
@@ -39,7 +39,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
-        raise Refused(f"{path} is not valid TOML ({error}). Fix it and run again") from None
+        raise InvalidRequest(f"{path} is not valid TOML ({error}). Fix it and run again") from None
 
 
 def setting(table: dict[str, Any], path: str, default: T) -> T:
@@ -49,7 +49,7 @@ def setting(table: dict[str, Any], path: str, default: T) -> T:
     if name not in table:
         return default
     if not isinstance(table[name], expected):
-        raise Refused(
+        raise InvalidRequest(
             f"the plugin's setting {name} must be {_KINDS[expected]}, not {table[name]!r}"
         )
     return setting(table[name], rest, default) if rest else cast(T, table[name])
@@ -79,7 +79,7 @@ def pins_in(lock: Path) -> Pins:
                 pins.versions.append(f"{name}=={entry['version']}{marker}")
             pins.hashes.setdefault(name, []).extend(sha256s_in(entry))
     except (KeyError, TypeError, AttributeError) as error:
-        raise Refused(
+        raise InvalidRequest(
             f"{lock} is not a lock file that can be read ({error!r}). Lock again"
         ) from None
     return pins

@@ -20,7 +20,7 @@ from cartwheel.client.dependencies.lock_files import (
     setting,
     sha256s_in,
 )
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 
 _HEADER = re.compile(r"(?m)^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$")
 _HEADER_BEGINS = re.compile(r"(?mi)^#\s*///\s*script")
@@ -82,7 +82,9 @@ def parse_requirement(text: str) -> Requirement:
     try:
         return Requirement(text)
     except (InvalidRequirement, TypeError) as error:
-        raise Refused(f"{text!r} is not a requirement. Write one like numpy>=2:\n{error}") from None
+        raise InvalidRequest(
+            f"{text!r} is not a requirement. Write one like numpy>=2:\n{error}"
+        ) from None
 
 
 def _is_needed(text: str) -> bool:
@@ -97,15 +99,17 @@ def of_script(script: Path) -> Declared:
     text, folder = script.read_text(encoding="utf-8-sig", errors="replace"), script.resolve().parent
     headers = _HEADER.findall(text)
     if len(headers) != len(_HEADER_BEGINS.findall(text)) or len(headers) > 1:
-        raise Refused(
+        raise InvalidRequest(
             f"{script} must have one header: `# /// script`, lines that begin `# `, then `# ///`"
         )
     try:
         header = tomllib.loads(re.sub(r"(?m)^# ?", "", "".join(headers)))
     except tomllib.TOMLDecodeError as error:
-        raise Refused(f"the header of {script} is not valid TOML ({error}). Fix it") from None
+        raise InvalidRequest(
+            f"the header of {script} is not valid TOML ({error}). Fix it"
+        ) from None
     if unknown := header.keys() - {"dependencies", "requires-python", "tool"}:
-        raise Refused(
+        raise InvalidRequest(
             f"the header of {script} has {min(unknown)!r}. Use dependencies or requires-python"
         )
     lock = script.with_name(f"{script.name}.lock")

@@ -17,7 +17,7 @@ from cartwheel.client.dependencies.lock_files import read_toml, sha256s_in
 from cartwheel.client.dependencies.repack import repack
 from cartwheel.client.dependencies.requirements import Declared
 from cartwheel.client.dependencies.uv import run_uv
-from cartwheel.client.packaging.build_cache import Memo, Outcome, stamps
+from cartwheel.client.packaging.build_cache import BuildCache, CachedBuild, stamps
 from cartwheel.client.packaging.wheel_reader import shelve_copy
 from cartwheel.common.storage.local_files import digest_of
 from cartwheel.common.wheels.interpreters import (
@@ -26,7 +26,7 @@ from cartwheel.common.wheels.interpreters import (
     this_interpreter,
     wheel_fits,
 )
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.environment import Interpreter, Wheel
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -37,12 +37,16 @@ Computed = dict[str, list[str]]
 
 
 def resolve(
-    declared: Declared, target: Interpreter, same_as: Sequence[str], computed: Computed, memo: Memo
-) -> Outcome:
+    declared: Declared,
+    target: Interpreter,
+    same_as: Sequence[str],
+    computed: Computed,
+    build_cache: BuildCache,
+) -> CachedBuild:
     """`same_as` pins the versions that the job has on its other platforms."""
-    resolver = _Resolver(declared, target, same_as, computed, memo)
+    resolver = _Resolver(declared, target, same_as, computed, build_cache)
     key = "dependencies", declared, target, same_as, computed, resolver.indexes.settings
-    return memo.recall(key, resolver.run)
+    return build_cache.recall(key, resolver.run)
 
 
 class _Resolver:
@@ -52,19 +56,19 @@ class _Resolver:
         target: Interpreter,
         same_as: Sequence[str],
         computed: Computed,
-        memo: Memo,
+        build_cache: BuildCache,
     ) -> None:
         self._declared, self._target, self._same_as = declared, target, same_as
-        self._memo, self._shelf = memo, memo.shelf
+        self._build_cache, self._wheel_cache = build_cache, build_cache.wheel_cache
         self._refreshed = list(computed)  # what uv must not take from its own cache
         self._where = f"Python {target.minor} on {target.platform}"
         self.indexes = indexes_for(declared.folder, names_own_index=declared.names_own_index)
 
-    def run(self) -> Outcome:
+    def run(self) -> CachedBuild:
         say(f"Resolving dependencies for {self._where}")
         watched = stamps([*self.indexes.folders, *self._declared.watched])
         wheels, projects, remote = [], [], []
-        with self._shelf.drafts() as work:
+        with self._wheel_cache.drafts() as work:
             for package in self._compile(work):
                 if "directory" in package:
                     project = (work / package["directory"]["path"]).resolve()
@@ -74,7 +78,7 @@ class _Resolver:
                     # Not through uv, whose cache knows a local wheel only by its name and version.
                     watched |= stamps([file])
                     self._check_hashes(package, [digest_of(file)])
-                    wheels.append(shelve_copy(file, self._shelf))
+                    wheels.append(shelve_copy(file, self._wheel_cache))
                 else:
                     watched |= stamps(_local_files(package, work))
                     self._check_hashes(package, sha256s_in(package))
@@ -88,11 +92,11 @@ class _Resolver:
                     remote,
                     [stamps(_local_files(p, work)) for p in remote],
                 )
-                wheels += self._memo.recall(key, lambda: self._fetch(remote, work)).wheels
+                wheels += self._build_cache.recall(key, lambda: self._fetch(remote, work)).wheels
         for wheel in wheels:
             refuse_misfit(wheel, self._target)
         wheels.sort(key=lambda wheel: wheel.filename)
-        return Outcome(tuple(wheels), tuple(projects), watched, may_have_moved=bool(moving))
+        return CachedBuild(tuple(wheels), tuple(projects), watched, may_have_moved=bool(moving))
 
     def _may_move(self, package: Package) -> bool:
         """A git branch, or a URL whose content nothing vouches for, is looked up at each submit."""
@@ -159,7 +163,7 @@ class _Resolver:
         if not locked or not found:
             return
         if not set(found) & set(locked):
-            raise Refused(
+            raise InvalidRequest(
                 f"{package['name']} {package.get('version', '')} does not match its locked hash. "
                 "If you trust the file that the index has now, lock again"
             )
@@ -168,7 +172,7 @@ class _Resolver:
         if not {*sha256s_in(package.get("sdist"))} & {*locked}:
             package.pop("sdist", None)
 
-    def _fetch(self, packages: list[Package], work: Path) -> Outcome:
+    def _fetch(self, packages: list[Package], work: Path) -> CachedBuild:
         unmarked = [
             {k: v for k, v in package.items() if k != "marker" and v} for package in packages
         ]
@@ -186,13 +190,13 @@ class _Resolver:
         )
         infos = prefix.glob("lib/*/site-packages/*.dist-info")
         with ThreadPoolExecutor() as pool:
-            wheels = pool.map(lambda info: self._shelf.add(repack(prefix, info, work)), infos)
-            return Outcome(tuple(wheels), (), {})
+            wheels = pool.map(lambda info: self._wheel_cache.add(repack(prefix, info, work)), infos)
+            return CachedBuild(tuple(wheels), (), {})
 
 
 def refuse_misfit(wheel: Wheel, target: Interpreter) -> None:
     if not wheel_fits(wheel.filename, target):
-        raise Refused(
+        raise InvalidRequest(
             f"{wheel.filename} does not run on the workers' Python {target.minor} on "
             f"{target.platform}. Get a wheel for them, or submit from a machine like theirs"
         )
@@ -207,7 +211,7 @@ def _local_files(package: Package, work: Path) -> list[Path]:
 def _find_python(minor: str) -> str:
     """Failing that, this one: it builds pure Python just as well."""
     for name in [*named_pythons(), f"python{minor}"]:
-        with suppress(Refused):
+        with suppress(InvalidRequest):
             for interpreter, path in interpreters([name]).items():
                 if interpreter.minor == minor:
                     return path

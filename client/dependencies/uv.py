@@ -8,7 +8,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from cartwheel.client.dependencies.index_config import Indexes
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.redaction import Secrets
 
@@ -43,4 +43,4 @@ def run_uv(
         reason = f"nothing, in {LIMITS.build_s:.0f} s"
     except subprocess.CalledProcessError as error:
         reason = error.stderr.strip()[-LIMITS.error_chars :]
-    raise Refused(f"{trouble}. uv said:\n{Secrets(()).hide(reason)}")
+    raise InvalidRequest(f"{trouble}. uv said:\n{Secrets(()).hide(reason)}")

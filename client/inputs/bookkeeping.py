@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 
 DELTA_LOG = "_delta_log"
 
@@ -54,7 +54,7 @@ def possible_tables_above(folder: str) -> Iterator[str]:
 def refuse_tables(folders: Iterable[str], names_in: Listing) -> None:
     for folder in sorted(folders):
         if kind := _kind_of_table(folder, names_in):
-            raise Refused(
+            raise InvalidRequest(
                 f"{folder or '.'} is {kind} table. Only its log says which of its files and rows "
                 "count, and Cartwheel does not read that. Export it as plain Parquet"
             )

@@ -10,7 +10,7 @@ from pathlib import Path
 from cartwheel.client.inputs.bookkeeping import folders_above, is_skipped
 from cartwheel.common.commit.manifest import MANIFEST, PART_OF_A_JOB, Contents, contents_of
 from cartwheel.common.storage import object_store
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.inputs import InputFile, is_url
 
 _PART = re.compile(r"part-\d+\b.*")
@@ -46,7 +46,7 @@ class EarlierOutputs:
             for path in (os.path.join(folder, name) for name in contents.parts):
                 is_gone = path not in present and _output_above(path, outputs) == folder
                 if is_gone and (is_wanted is None or is_wanted(path)):
-                    raise Refused(
+                    raise InvalidRequest(
                         f"{path} is missing, though {os.path.join(folder, MANIFEST)} lists it. "
                         "Get a whole copy, or run its job again. "
                         f"If it was removed on purpose, remove {MANIFEST} too"
@@ -66,7 +66,7 @@ class EarlierOutputs:
         is_published_by_manifest = is_url(file.path) and PART_OF_A_JOB.fullmatch(file.path)
         if (folder := _output_above(file.source, outputs)) is None:
             if is_published_by_manifest:
-                raise Refused(
+                raise InvalidRequest(
                     f"{os.path.dirname(file.source)} has a job's parts but no {MANIFEST}, so they "
                     "may not be whole. Wait for that job, or copy its manifest too, "
                     "or name the files"
@@ -80,7 +80,7 @@ class EarlierOutputs:
         if is_published_by_manifest and os.path.dirname(name) in ("", *contents.outputs):
             self._skipped.append(file.source)  # not published yet, or replaced
             return None
-        raise Refused(
+        raise InvalidRequest(
             f"{file.source} is in a job's output, but {os.path.join(folder, MANIFEST)} does not "
             f"list it. Move it away, or remove {MANIFEST} to read all that is there"
         )
@@ -93,7 +93,7 @@ class EarlierOutputs:
             try:
                 self._contents[folder] = contents_of(data)
             except ValueError as error:
-                raise Refused(f"{path} {error}, so the parts cannot be checked") from None
+                raise InvalidRequest(f"{path} {error}, so the parts cannot be checked") from None
         return self._contents[folder]
 
 
@@ -109,5 +109,5 @@ def _is_newer(inner: Contents, outer: Contents, folder: str) -> bool:
 def _as_listed(file: InputFile, name: str, contents: Contents) -> InputFile:
     size, checksum = contents.parts[name]
     if file.size != size:
-        raise Refused(file.damaged(f"has {file.size:,} bytes, not the {size:,}"))
+        raise InvalidRequest(file.damaged(f"has {file.size:,} bytes, not the {size:,}"))
     return replace(file, checksum=checksum, written_as=contents.format)

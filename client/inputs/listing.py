@@ -28,7 +28,7 @@ from cartwheel.client.outputs.destination import without_file_scheme
 from cartwheel.common.commit.manifest import MANIFEST
 from cartwheel.common.storage.input_access import this_machine
 from cartwheel.common.storage.object_store import reason
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.inputs import (
     COMPRESSIONS,
     InputFile,
@@ -62,7 +62,7 @@ class InputLister:
             named = self._without_bookkeeping([without_file_scheme(given) for given in inputs])
             return tuple(file for given in named for file in self._files_named(given))
         except OSError as error:
-            raise Refused(
+            raise InvalidRequest(
                 f"cannot read the input {error.filename or ''} ({error.strerror}). "
                 "Fix that, or leave it out"
             ) from None
@@ -77,7 +77,7 @@ class InputLister:
         by_folder: defaultdict[str, dict[str, str]] = defaultdict(dict)
         for given in inputs:
             if "\0" in given:
-                raise Refused(f"the input {given!r} has a NUL in it, which no path can")
+                raise InvalidRequest(f"the input {given!r} has a NUL in it, which no path can")
             folder, name = os.path.split(as_named_from(self._folder or "", given).rstrip("/"))
             by_folder[folder][name] = given
         left_out = set()
@@ -101,14 +101,14 @@ class InputLister:
         place = as_named_from(self._folder, given)
         is_stream = os.path.exists(place) and not (os.path.isfile(place) or os.path.isdir(place))
         if given == "-" or is_stream:
-            raise Refused(f"{given} is not a file or a folder")
+            raise InvalidRequest(f"{given} is not a file or a folder")
         added = "" if os.path.isabs(given) else os.path.join(self._folder, "")
         return [replace(f, source=f.source.removeprefix(added)) for f in self._expand(place)]
 
     def _expand(self, given: str) -> list[InputFile]:
         if given == "-":
             if not hasattr(sys.stdin, "buffer"):
-                raise Refused("the input - is stdin, which cannot be read here. Name a file")
+                raise InvalidRequest("the input - is stdin, which cannot be read here. Name a file")
             return [self._copy(given, _copying(sys.stdin.buffer))]
         path = given if os.path.lexists(given) else os.path.expanduser(given)
         if os.path.isfile(path):
@@ -128,7 +128,9 @@ class InputLister:
         else:
             found, trouble = [], f"the input {given} does not exist"
         if not found:
-            raise Refused(f"{trouble}. Check the path; relative ones start from {os.getcwd()}")
+            raise InvalidRequest(
+                f"{trouble}. Check the path; relative ones start from {os.getcwd()}"
+            )
         return found
 
     def _at_url(self, url: str) -> list[InputFile]:
@@ -140,7 +142,7 @@ class InputLister:
             )
         except OSError as error:
             shown = Secrets.hide_in_urls(url)
-            raise Refused(f"cannot read the input {shown} ({reason(error)})") from None
+            raise InvalidRequest(f"cannot read the input {shown} ({reason(error)})") from None
         self._add_to_count(len(files))
         return files
 
@@ -163,15 +165,19 @@ class InputLister:
     def _add_to_count(self, files: int) -> None:
         self._count += files
         if self._count > LIMITS.input_files:
-            raise Refused(f"a job may have at most {LIMITS.input_files:,} input files. Join some")
+            raise InvalidRequest(
+                f"a job may have at most {LIMITS.input_files:,} input files. Join some"
+            )
 
     def _describe(self, source: str) -> InputFile:
         self._add_to_count(1)
         status = os.stat(source)
         if not stat.S_ISREG(status.st_mode):
-            raise Refused(f"the input {source} is not a regular file. Move it out of the way")
+            raise InvalidRequest(
+                f"the input {source} is not a regular file. Move it out of the way"
+            )
         if not os.access(source, os.R_OK):
-            raise Refused(f"the input {source} may not be read. Check its permissions")
+            raise InvalidRequest(f"the input {source} may not be read. Check its permissions")
         if status.st_size == 0:
             with open(source, "rb") as stream:  # files in /proc, for one, claim to be empty
                 if stream.peek(1):

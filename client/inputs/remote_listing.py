@@ -15,7 +15,7 @@ from cartwheel.client.inputs.earlier_outputs import EarlierOutputs
 from cartwheel.client.inputs.globs import has_magic, leads_into, selects
 from cartwheel.common.commit.manifest import MANIFEST
 from cartwheel.common.storage import object_store
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.inputs import InputFile
 
 
@@ -51,7 +51,7 @@ def files_at(url: str, outputs: EarlierOutputs, skipped: list[str]) -> list[Inpu
         lambda path: is_selected(path[len(top) + 1 :]),
     )
     if not files:
-        raise Refused(f"there is no input file at {url}. Check the URL")
+        raise InvalidRequest(f"there is no input file at {url}. Check the URL")
     return files
 
 

@@ -4,20 +4,20 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from cartwheel.model.errors import Refused
-from cartwheel.model.job.inputs import InputFile, Sight, version_of
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.job.inputs import InputFile, InputVisibility, version_of
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.report import Transfer
 
 
-def with_upload(request: JobRequest, sight: Sight) -> JobRequest:
+def with_upload(request: JobRequest, sight: InputVisibility) -> JobRequest:
     """A file that is named twice goes once."""
-    unseen = {request.local_files.paths[number] for number in sight.unseen}
+    not_visible = {request.local_files.paths[number] for number in sight.not_visible}
     places: dict[str, int] = {}
     size = 0
     for file in request.files():
-        if file.path in unseen and file.path not in places:
+        if file.path in not_visible and file.path not in places:
             places[file.path], size = size, size + file.size
     inputs = {
         name: tuple(replace(f, upload_at=places[f.path]) if f.path in places else f for f in files)
@@ -44,6 +44,6 @@ def _content(file: InputFile) -> Iterator[bytes]:
             for start in range(0, file.size, LIMITS.chunk_bytes):
                 yield stream.read(min(LIMITS.chunk_bytes, file.size - start))
             if file.version and version_of(os.fstat(stream.fileno())) != file.version:
-                raise Refused(file.changed)
+                raise InvalidRequest(file.changed)
     except OSError as error:
-        raise Refused(f"cannot read the input {file.source} ({error.strerror})") from None
+        raise InvalidRequest(f"cannot read the input {file.source} ({error.strerror})") from None

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.inputs import COMPRESSIONS, Compression, is_url, is_web
 from cartwheel.model.job.outputs import STAGING_PREFIX, Destination, Format
 
@@ -38,13 +38,15 @@ def without_file_scheme(given: str) -> str:
 def written_for(job: str, output: str | None, named: str | None, overwrite: bool) -> Written:
     format, compression = _suffixes(f".{named}")
     if named is not None and (not format or named.count(".") > bool(compression)):
-        raise Refused(
+        raise InvalidRequest(
             f"there is no output format {named!r}. Choose tsv, csv, jsonl, parquet or txt; "
             "all but parquet may add .gz, .bz2, .xz or .zst"
         )
     if output is None:
         if format:
-            raise Refused("a format needs an output. Without one, results() gives Python objects")
+            raise InvalidRequest(
+                "a format needs an output. Without one, results() gives Python objects"
+            )
         return Written(None, "pairs", None)
     destination = None
     if output == STDOUT:
@@ -53,12 +55,14 @@ def written_for(job: str, output: str | None, named: str | None, overwrite: bool
         own_format, own_compression = _suffixes(os.path.basename(output.rstrip("/")))
         is_folder = output.endswith("/") or not (own_format or own_compression)
         if not is_folder and compression not in (None, own_compression):
-            raise Refused(f"the format is {named}, so the output's name must end in .{compression}")
+            raise InvalidRequest(
+                f"the format is {named}, so the output's name must end in .{compression}"
+            )
         format, compression = format or own_format, compression or own_compression
         path, staging = _places(without_file_scheme(output), STAGING_PREFIX + job)
         destination = Destination(path, is_folder, overwrite, staging)
     if format == "parquet" and compression:
-        raise Refused(f"Parquet is compressed already. Leave out the .{compression}")
+        raise InvalidRequest(f"Parquet is compressed already. Leave out the .{compression}")
     return Written(destination, format or "tsv", compression)
 
 
@@ -71,14 +75,16 @@ def _suffixes(name: str) -> tuple[Format | None, Compression | None]:
 
 def _check_stdout(*, is_binary: bool) -> None:
     if sys.stdout is None:
-        raise Refused("stdout is closed. Name an output with -o")
+        raise InvalidRequest("stdout is closed. Name an output with -o")
     if is_binary and (sys.stdout.isatty() or not hasattr(sys.stdout, "buffer")):
-        raise Refused("that format is not text. Name an output with -o, or redirect stdout")
+        raise InvalidRequest("that format is not text. Name an output with -o, or redirect stdout")
 
 
 def _places(output: str, staging_name: str) -> tuple[str, str]:
     if not output or is_web(output):
-        raise Refused("the output must be a file or a folder: on a disk, or at a URL such as s3://")
+        raise InvalidRequest(
+            "the output must be a file or a folder: on a disk, or at a URL such as s3://"
+        )
     if is_url(output):
         if "/" not in (url := output.rstrip("/")).partition("://")[2]:  # a whole bucket
             return url, f"{url}/{staging_name}"

@@ -12,16 +12,17 @@ from typing import Self
 
 from cartwheel.client.cluster import Interrupted
 from cartwheel.client.summary import Spool
-from cartwheel.common.commit import publication_of
+from cartwheel.common.commit import committer_for
 from cartwheel.common.commit.committer import ReadPart, verified
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.local_files import private_folder
 from cartwheel.model import wire
-from cartwheel.model.errors import Refused
-from cartwheel.model.execution.commit import Delivery, Part, Receipt
-from cartwheel.model.execution.failures import Failed
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.execution.commit import CommitRequest, CommitResult, Part
+from cartwheel.model.execution.failures import TaskFailureError
 from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import JobRequest
+from cartwheel.model.migrations import decode_stored
 from cartwheel.model.redaction import Secrets
 from cartwheel.model.reporting.report import Report, Transfer
 
@@ -30,7 +31,7 @@ class _Stopped(Exception):
     pass
 
 
-@wire.message
+@wire.stored_message("Unsettled")
 class Unsettled:
     """A note of an output that this machine must put in order, should its client be killed."""
 
@@ -42,10 +43,10 @@ class Unsettled:
 def settle_abandoned_outputs(sparing: str | None, report_published: Callable[[str], None]) -> None:
     """A note stays if it is in use, is a later version's, or cannot be acted on now."""
     for path in _notes().glob("[!.]*"):
-        with suppress(OSError, wire.BadMessage, Refused), path.open("r+b") as file:
+        with suppress(OSError, wire.BadMessage, InvalidRequest), path.open("r+b") as file:
             flock(file, LOCK_EX | LOCK_NB)
-            note = wire.decode(file.read(), Unsettled)
-            output = publication_of(note.job, note.destination, note.suffix)
+            note = decode_stored(file.read(), Unsettled)
+            output = committer_for(note.job, note.destination, note.suffix)
             if output and (note.job != sparing or output.is_published()):
                 if output.withdraw():
                     report_published(note.job)
@@ -65,7 +66,7 @@ class Receiver:
     ) -> None:
         self._request, self._spool, self._show = request, spool, show
         destination = request.destination if request.purpose == "run" else None
-        self._publication = publication_of(request.id, destination, request.suffix)
+        self._publication = committer_for(request.id, destination, request.suffix)
         self._note: ExitStack | None = None
         self._has_received = False
         self.stopping = threading.Event()
@@ -113,19 +114,19 @@ class Receiver:
             self._note.close()
         self._note = None
 
-    def receive(self, delivery: Delivery, read: ReadPart) -> Receipt:
+    def receive(self, delivery: CommitRequest, read: ReadPart) -> CommitResult:
         """Having done so once, it only says so again."""
         try:
             if not self._has_received:
                 self._receive(delivery, read)
-        except Failed as failed:
-            return Receipt(self._request.id, failed.failure)
+        except TaskFailureError as failed:
+            return CommitResult(self._request.id, failed.failure)
         except _Stopped:
-            return Receipt(self._request.id, None, is_declined=True)
+            return CommitResult(self._request.id, None, is_declined=True)
         self._has_received = True
-        return Receipt(self._request.id, None)
+        return CommitResult(self._request.id, None)
 
-    def _receive(self, delivery: Delivery, read: ReadPart) -> None:
+    def _receive(self, delivery: CommitRequest, read: ReadPart) -> None:
         if self._publication is not None:
             self._take_charge()
             wanted = list(delivery.parts())
@@ -133,7 +134,7 @@ class Receiver:
                 wanted = self._publication.missing(delivery)
             read = self._counted(read, sum(part.size for part in wanted))
             if failure := self._publication.publish(delivery, self._request.files(), read):
-                raise Failed(failure)
+                raise TaskFailureError(failure)
         elif self._spool is not None:
             read = self._counted(read, sum(part.size for part in delivery.parts()))
             self._spool.clear()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.local_files import private_folder, write_whole
-from cartwheel.model.errors import CartwheelError, Refused
+from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.reporting.report import Report
 
 _FIELDS = {"job_id", "status", "counters"}
@@ -22,11 +22,15 @@ class ReportFile:
             return
         self._path = Path(os.path.realpath(self._path))
         if output and self._path.is_relative_to(os.path.realpath(os.path.expanduser(output))):
-            raise Refused(f"the report {path} would be written over or into the output. Move it")
+            raise InvalidRequest(
+                f"the report {path} would be written over or into the output. Move it"
+            )
         if not (self._path.parent.is_dir() and os.access(self._path.parent, os.W_OK)):
-            raise Refused(f"cannot write the report {path}. Check that its folder exists")
+            raise InvalidRequest(f"cannot write the report {path}. Check that its folder exists")
         if self._path.exists() and not self._is_replaceable():
-            raise Refused(f"{path} exists and is not a report. Choose another file for the report")
+            raise InvalidRequest(
+                f"{path} exists and is not a report. Choose another file for the report"
+            )
 
     def _is_replaceable(self) -> bool:
         try:

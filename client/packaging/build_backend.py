@@ -12,7 +12,7 @@ from pathlib import Path
 from cartwheel.client.console.text import say
 from cartwheel.client.dependencies.index_config import indexes_for
 from cartwheel.client.dependencies.uv import run_uv
-from cartwheel.client.packaging.build_cache import Memo, Outcome
+from cartwheel.client.packaging.build_cache import BuildCache, CachedBuild
 from cartwheel.client.packaging.file_filter import FileChooser
 from cartwheel.client.packaging.source_files import Files
 from cartwheel.client.packaging.wheel_reader import contents_of
@@ -33,7 +33,7 @@ _SETTINGS = {
 }
 
 
-def build_project(folder: Path, chooser: FileChooser, memo: Memo) -> Wheel:
+def build_project(folder: Path, chooser: FileChooser, build_cache: BuildCache) -> Wheel:
     files = {
         name: file
         for name, file in chooser.files_to_build(folder).items()
@@ -44,10 +44,10 @@ def build_project(folder: Path, chooser: FileChooser, memo: Memo) -> Wheel:
         name: digest_of(file) if _is_copied(file) else stamp_of(file)
         for name, file in files.items()
     }
-    (wheel,) = memo.recall(
-        ("project", sys.version, key), lambda: _build(folder, files, memo)
+    (wheel,) = build_cache.recall(
+        ("project", sys.version, key), lambda: _build(folder, files, build_cache)
     ).wheels
-    shipped = contents_of(memo.shelf.path(wheel)).sizes
+    shipped = contents_of(build_cache.wheel_cache.path(wheel)).sizes
     check_size(shipped)
     if dropped := _dropped_by_backend(files, set(shipped)):
         more = f" and {len(dropped) - 3} more" * (len(dropped) > 3)
@@ -60,9 +60,9 @@ def _is_copied(file: Path) -> bool:
     return file.stat().st_size <= _LARGEST_COPIED_BYTES
 
 
-def _build(folder: Path, files: Files, memo: Memo) -> Outcome:
+def _build(folder: Path, files: Files, build_cache: BuildCache) -> CachedBuild:
     say(f"Building {folder.name}")
-    with memo.shelf.drafts() as drafts:
+    with build_cache.wheel_cache.drafts() as drafts:
         copy = drafts / "source" / folder.name
         for name, file in files.items():
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
@@ -75,7 +75,7 @@ def _build(folder: Path, files: Files, memo: Memo) -> Outcome:
             trouble=f"{folder} could not be built from a copy of it, which has no dotfiles",
             env=_SETTINGS | {"GIT_CEILING_DIRECTORIES": str(drafts)},
         )
-        return Outcome(tuple(map(memo.shelf.add, drafts.glob("*.whl"))), (), {})
+        return CachedBuild(tuple(map(build_cache.wheel_cache.add, drafts.glob("*.whl"))), (), {})
 
 
 def _dropped_by_backend(files: Files, shipped: set[str]) -> list[str]:

@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from cartwheel.common.storage.local_files import private_folder, stamp_of, write_whole
-from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.model import wire
 from cartwheel.model.job.environment import Wheel
 from cartwheel.model.limits import LIMITS
 
 
 @wire.message
-class Outcome:
+class CachedBuild:
     """Wheels on the shelf, local projects still to be built, and stamps of watched files."""
 
     wheels: tuple[Wheel, ...]
@@ -26,15 +26,17 @@ def stamps(paths: Iterable[Path]) -> dict[str, str]:
     return {str(path): stamp_of(path) for path in paths}
 
 
-class Memo:
-    def __init__(self, folder: Path, shelf: WheelShelf) -> None:
-        self._folder, self.shelf = private_folder(folder), shelf
+class BuildCache:
+    def __init__(self, folder: Path, wheel_cache: WheelCache) -> None:
+        self._folder, self.wheel_cache = private_folder(folder), wheel_cache
 
-    def recall(self, key: object, work: Callable[[], Outcome]) -> Outcome:
+    def recall(self, key: object, work: Callable[[], CachedBuild]) -> CachedBuild:
         entry = self._folder / hashlib.sha256(ascii(key).encode()).hexdigest()
         with suppress(OSError, wire.BadMessage):
-            known = wire.decode(entry.read_bytes(), Outcome)
-            if stamps(map(Path, known.watched)) == known.watched and self.shelf.keep(known.wheels):
+            known = wire.decode(entry.read_bytes(), CachedBuild)
+            if stamps(map(Path, known.watched)) == known.watched and self.wheel_cache.keep(
+                known.wheels
+            ):
                 entry.touch()
                 return known
         if (outcome := work()).may_have_moved:

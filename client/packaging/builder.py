@@ -15,27 +15,27 @@ from cartwheel.client.dependencies.repack import repack
 from cartwheel.client.dependencies.requirements import Declared
 from cartwheel.client.packaging import source_files, wheel_reader
 from cartwheel.client.packaging.build_backend import build_project
-from cartwheel.client.packaging.build_cache import Memo
+from cartwheel.client.packaging.build_cache import BuildCache
 from cartwheel.client.packaging.file_filter import FileChooser
 from cartwheel.client.packaging.source_files import Files
 from cartwheel.client.packaging.static_analysis import check_syntax
 from cartwheel.client.packaging.wheel_writer import build_wheel, check_size
-from cartwheel.model.errors import Refused
-from cartwheel.model.job.environment import Plugin, Wheel
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.job.environment import PluginModule, Wheel
 
 
 @dataclass(frozen=True)
 class BuiltPlugin:
     """`origins` gives the user's file for each member of the wheel, unless a backend built it."""
 
-    plugin: Plugin
+    plugin: PluginModule
     wheel: Wheel
     origins: Files | None
     declared: Declared
     jobs: tuple[str, ...]
 
 
-class SeveralJobs(Refused):
+class SeveralJobs(InvalidRequest):
     def __init__(self, name: str, jobs: tuple[str, ...]) -> None:
         super().__init__(
             f"{name} has several jobs. Name one, as in PATH:{jobs[0]}, of: {', '.join(jobs)}"
@@ -81,8 +81,8 @@ def import_root(module: ModuleType) -> Path | None:
 
 
 class PluginBuilder:
-    def __init__(self, chooser: FileChooser, memo: Memo, scratch: Path) -> None:
-        self.chooser, self.scratch, self._memo = chooser, scratch, memo
+    def __init__(self, chooser: FileChooser, build_cache: BuildCache, scratch: Path) -> None:
+        self.chooser, self.scratch, self._build_cache = chooser, scratch, build_cache
 
     def build(self, plugin: AnyPlugin) -> BuiltPlugin:
         if isinstance(plugin, ModuleType):
@@ -90,7 +90,7 @@ class PluginBuilder:
         if isinstance(plugin, str | os.PathLike):
             return self._path(os.fspath(plugin))
         if not hasattr(plugin, "_pack"):
-            raise Refused(
+            raise InvalidRequest(
                 f"a plugin is a path, a module or a cartwheel.Plugin, not a {type(plugin).__name__}"
             )
         return plugin._pack(self)
@@ -99,8 +99,8 @@ class PluginBuilder:
         self, name: str, files: Files, module: str | None, declared: Declared
     ) -> BuiltPlugin:
         source_files.refuse_hiding_the_standard_library(files)
-        with self._memo.shelf.drafts() as drafts:
-            wheel = self._memo.shelf.add(build_wheel(name, files, drafts))
+        with self._build_cache.wheel_cache.drafts() as drafts:
+            wheel = self._build_cache.wheel_cache.add(build_wheel(name, files, drafts))
         return self._described(name, wheel, module, files, declared)
 
     def _path(self, given: str) -> BuiltPlugin:
@@ -116,13 +116,13 @@ class PluginBuilder:
         if path.is_dir():
             return self._folder(path.resolve(), module)
         if not path.exists():
-            raise Refused(
+            raise InvalidRequest(
                 f"the plugin {given} does not exist. Name a .py file, a folder or a wheel"
             )
         if path.suffix == ".whl":
             return self._wheel(path, module)
         if path.suffix.lower() != ".py" or module:
-            raise Refused(
+            raise InvalidRequest(
                 f"the plugin {given} is not a .py file, a folder or a wheel. "
                 "It comes before INPUT, and only the last two take a :MODULE"
             )
@@ -138,10 +138,10 @@ class PluginBuilder:
 
     def _folder(self, folder: Path, module: str | None) -> BuiltPlugin:
         if _is_project(folder, module):
-            wheel = build_project(folder, self.chooser, self._memo)
-            contents = wheel_reader.contents_of(self._memo.shelf.path(wheel))
+            wheel = build_project(folder, self.chooser, self._build_cache)
+            contents = wheel_reader.contents_of(self._build_cache.wheel_cache.path(wheel))
             declared = requirements.of_folder(
-                folder, wheel_reader=(contents.requires, contents.requires_python)
+                folder, built=(contents.requires, contents.requires_python)
             )
             return self._described(folder.name, wheel, module, None, declared)
         package = (
@@ -160,7 +160,7 @@ class PluginBuilder:
     def _wheel(self, path: Path, module: str | None) -> BuiltPlugin:
         contents = wheel_reader.contents_of(path)
         check_size(contents.sizes)
-        wheel = wheel_reader.shelve_copy(path, self._memo.shelf)
+        wheel = wheel_reader.shelve_copy(path, self._build_cache.wheel_cache)
         declared = requirements.listed(
             contents.requires, Path.cwd(), requires_python=contents.requires_python
         )
@@ -191,14 +191,14 @@ class PluginBuilder:
             )
             if info and name in map(_dotted, paths):
                 return self._wheel(repack(Path(sys.prefix), info, self.scratch), name)
-        raise Refused(
+        raise InvalidRequest(
             f"the module {name} has no files to ship. Pass its functions to cartwheel.Plugin"
         )
 
     def _described(
         self, name: str, wheel: Wheel, module: str | None, origins: Files | None, declared: Declared
     ) -> BuiltPlugin:
-        path = self._memo.shelf.path(wheel)
+        path = self._build_cache.wheel_cache.path(wheel)
         code = [
             member
             for member in wheel_reader.contents_of(path).sizes
@@ -209,7 +209,7 @@ class PluginBuilder:
         jobs = tuple(map(_dotted, wheel_reader.modules_with_jobs(path, sources_only)))
         module = _named_module(module, code) if module else _default_module(name, jobs, code)
         return BuiltPlugin(
-            Plugin(module, packages, declared.declaring), wheel, origins, declared, jobs
+            PluginModule(module, packages, declared.declaring), wheel, origins, declared, jobs
         )
 
 
@@ -234,7 +234,7 @@ def _named_module(module: str, code: list[str]) -> str:
     modules = set(map(_dotted, code))
     inside = sorted(name for name in modules if name.partition(".")[2] == module)
     if module not in modules and len(inside) != 1:
-        raise Refused(
+        raise InvalidRequest(
             f"the plugin has no module {module}. It has: {', '.join(sorted(modules)[:20])}"
         )
     return module if module in modules else inside[0]
@@ -257,6 +257,6 @@ def _default_module(name: str, jobs: tuple[str, ...], code: list[str]) -> str:
             return candidates.pop()
     if jobs:
         raise SeveralJobs(name, jobs)
-    raise Refused(
+    raise InvalidRequest(
         f"{name} has no plugin.py or __init__.py with a job. Add one, or write PATH:MODULE"
     )

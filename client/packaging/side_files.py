@@ -10,8 +10,8 @@ from pathlib import Path
 
 from cartwheel.client.console.text import say
 from cartwheel.client.packaging.wheel_writer import UndatedWheel
-from cartwheel.common.wheels.cache import WheelShelf
-from cartwheel.model.errors import Refused
+from cartwheel.common.wheels.cache import WheelCache
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.plan import Option
 from cartwheel.model.job.environment import Wheel
 from cartwheel.model.job.outputs import Destination
@@ -69,14 +69,16 @@ def locate(given: Iterable[str], destination: Destination | None) -> dict[str, P
     paths = {text: Path(text).expanduser().resolve() for text in given}
     for text, path in paths.items():
         if destination and path.is_relative_to(destination.path):
-            raise Refused(f"the output would replace the side file {text}. Choose another output")
+            raise InvalidRequest(
+                f"the output would replace the side file {text}. Choose another output"
+            )
     return paths
 
 
-def pack(paths: Mapping[str, Path], shelf: WheelShelf) -> tuple[Wheel, dict[str, str]]:
+def pack(paths: Mapping[str, Path], wheel_cache: WheelCache) -> tuple[Wheel, dict[str, str]]:
     """The wheel, and where a process of the job finds each file: the same on every worker."""
     places = _places(paths)
-    with _reading(), shelf.drafts() as drafts:
+    with _reading(), wheel_cache.drafts() as drafts:
         contents = _contents(paths, places)
         _check_size(contents)
         with UndatedWheel(drafts / SIDE_FILES_WHEEL, "w") as wheel:
@@ -86,7 +88,7 @@ def pack(paths: Mapping[str, Path], shelf: WheelShelf) -> tuple[Wheel, dict[str,
                 else:
                     wheel.add_file(member_for(place), path)
             wheel.add_metadata()
-        return shelf.add(drafts / SIDE_FILES_WHEEL), places
+        return wheel_cache.add(drafts / SIDE_FILES_WHEEL), places
 
 
 def copy(originals: Mapping[str, str], folder: Path) -> dict[str, str]:
@@ -119,7 +121,7 @@ def _contents(paths: Mapping[str, Path], places: Mapping[str, str]) -> dict[str,
             place, path, above = pending.pop()
             contents[place] = path
             if len(contents) > LIMITS.input_files:
-                raise Refused(
+                raise InvalidRequest(
                     f"a job may have {LIMITS.input_files:,} side files, and {text} has more"
                 )
             if path.is_dir():
@@ -127,7 +129,9 @@ def _contents(paths: Mapping[str, Path], places: Mapping[str, str]) -> dict[str,
                 for entry in sorted(path.iterdir(), reverse=True):
                     if problem := _problem_with(entry, above):
                         shown = os.path.join(text, entry.relative_to(top))
-                        raise Refused(f"the side file {shown} {problem}. Remove it, or mend it")
+                        raise InvalidRequest(
+                            f"the side file {shown} {problem}. Remove it, or mend it"
+                        )
                     pending.append((f"{place}/{entry.name}", entry, above))
     return contents
 
@@ -146,7 +150,7 @@ def _check_size(contents: Mapping[str, Path]) -> None:
     sizes = {path: path.stat().st_size for path in contents.values()}
     if sum(sizes[path] for path in contents.values()) > LIMITS.plugin_bytes:
         largest = max(sizes, key=sizes.__getitem__)
-        raise Refused(
+        raise InvalidRequest(
             f"a job's side files may take {LIMITS.plugin_bytes // MiB} MiB in all. "
             f"The largest is {largest} ({sizes[largest] // MiB} MiB)"
         )
@@ -157,4 +161,4 @@ def _reading() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Refused(f"a side file cannot be copied: {error}") from None
+        raise InvalidRequest(f"a side file cannot be copied: {error}") from None

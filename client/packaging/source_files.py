@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cartwheel.client.packaging.file_filter import FileChooser
 from cartwheel.client.packaging.static_analysis import imported_names
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 
 # Each path in the wheel, and the file that goes there
 Files = dict[str, Path]
@@ -65,7 +65,7 @@ def refuse_hiding_the_standard_library(files: Files) -> None:
         n for n in sys.stdlib_module_names if f"{n}.py" in files or f"{n}/__init__.py" in files
     }
     if hiding and (clash := hiding.intersection(map(top_name, _imported_by(files)))):
-        raise Refused(
+        raise InvalidRequest(
             f"the plugin's module {min(clash)!r} has the name of one in Python's standard "
             "library, which a job would import instead. Rename it"
         )

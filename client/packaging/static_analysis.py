@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 
 _UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _IMPORTERS = ("import_module", "__import__")
@@ -27,7 +27,9 @@ def check_syntax(path: Path) -> None:
         _parse(path.read_bytes(), str(path))
     except _UNREADABLE as error:
         details = "".join(traceback.format_exception_only(error)).rstrip()
-        raise Refused(f"the plugin is not valid Python. Fix it and run again:\n{details}") from None
+        raise InvalidRequest(
+            f"the plugin is not valid Python. Fix it and run again:\n{details}"
+        ) from None
 
 
 def imported_names(path: Path) -> set[str]:

@@ -10,7 +10,7 @@ from zipfile import ZIP_DEFLATED, ZipInfo
 from wheel.wheelfile import WheelFile
 
 from cartwheel.client.packaging.source_files import Files
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import LIMITS, MiB
 
 _WHEEL = "Wheel-Version: 1.0\nGenerator: cartwheel\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
@@ -50,7 +50,7 @@ def build_wheel(name: str, files: Files, folder: Path) -> Path:
 def check_size(sizes: Mapping[str, int]) -> None:
     if sum(sizes.values()) > LIMITS.plugin_bytes:
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
-        raise Refused(
+        raise InvalidRequest(
             f"a plugin may be at most {LIMITS.plugin_bytes // MiB} MiB. Move data out of it; its "
             f"largest files are {', '.join(f'{n} ({sizes[n] // MiB} MiB)' for n in largest)}"
         )

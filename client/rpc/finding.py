@@ -6,11 +6,11 @@ from contextlib import suppress
 from cartwheel.common.discovery.consul import Consul
 from cartwheel.common.net.addresses import Address
 from cartwheel.common.net.tls import ClusterKey, load_key
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import LIMITS
 
 
-class NoLeader(Refused):
+class NoLeader(InvalidRequest):
     pass
 
 
@@ -28,14 +28,14 @@ def _find_master(address: Address) -> tuple[str, ClusterKey]:
     """The address of the latest master that shares our key, and that key."""
     masters = Consul(address).members("master")
     if not masters:
-        raise Refused(
+        raise InvalidRequest(
             f"no master is registered in Consul at {address}. Start one with `cartwheel "
             f"master --consul {address}`. If Consul has ACLs on, set CONSUL_HTTP_TOKEN"
         )
     key = load_key()
     ours = [master for master in masters if master.fingerprint == key.fingerprint]
     if not ours:
-        raise Refused(
+        raise InvalidRequest(
             f"the master at {masters[0].address} has another cluster key than {key.path}. "
             "Copy the master's cluster.key there"
         )

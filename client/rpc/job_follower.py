@@ -14,8 +14,8 @@ from cartwheel.client.cluster import Interrupted, Listener, MasterLost
 from cartwheel.client.outputs.receiver import Receiver
 from cartwheel.common.net import rpc
 from cartwheel.model.clock import AwakeClock
-from cartwheel.model.errors import CartwheelError, Refused
-from cartwheel.model.execution.commit import Delivery, Part, Receipt, Unrecorded
+from cartwheel.model.errors import CartwheelError, InvalidRequest
+from cartwheel.model.execution.commit import CommitRequest, CommitResult, Part, Unrecorded
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.queries import Following
@@ -48,7 +48,7 @@ class Follower:
 
     def submit(self, request: JobRequest) -> Report:
         """Ctrl-C cancels the job."""
-        self._call = self._master.Submit(rpc.seal(request))
+        self._call = self._master.Submit(rpc.pack(request))
         ended = self._in_a_thread(
             lambda: self._detach(request) if request.is_detached else self._follow()
         )
@@ -70,7 +70,7 @@ class Follower:
     def wait(self) -> Report:
         """Ctrl-C only ends the waiting."""
         self._accepted.set_result(Accepted(self._following.job, master_publishes=False))
-        self._call = self._master.Follow(rpc.seal(self._following))
+        self._call = self._master.Follow(rpc.pack(self._following))
         try:
             return self._in_a_thread(self._follow).result()
         finally:
@@ -121,14 +121,14 @@ class Follower:
     def _read_stream(self) -> Report | None:
         for update in self._call:
             self._since_lost = None
-            match news := rpc.unseal(update, object):
+            match news := rpc.unpack(update, object):
                 case Report():
                     self._receiver.job_is_over = not self._is_unrecorded
                     return news
                 case Unrecorded():
                     self._is_unrecorded = not self._receiver.has_published
-                case Delivery():
-                    self._master.Settle(rpc.seal(self._receiver.receive(news, self._read_part)))
+                case CommitRequest():
+                    self._master.Settle(rpc.pack(self._receiver.receive(news, self._read_part)))
                 case Accepted():
                     self._receiver.job_is_over = False
                     if news.master_publishes:
@@ -136,7 +136,7 @@ class Follower:
                     self._accepted.set_result(news)
                     self._listener(news)
                 case Progress("waiting for its client") if not self._following.takes:
-                    raise Refused(
+                    raise InvalidRequest(
                         "the job is done, but its output cannot be fetched from here. Wait for it "
                         "on the machine that submitted it; for results(), from Python"
                     )
@@ -145,7 +145,7 @@ class Follower:
         return None
 
     def _read_part(self, part: Part) -> Iterator[bytes]:
-        return (chunk.data for chunk in self._master.ReadPart(rpc.seal(part)))
+        return (chunk.data for chunk in self._master.ReadPart(rpc.pack(part)))
 
     def _find_next_master(self) -> None:
         job = self._following.job
@@ -153,11 +153,11 @@ class Follower:
         while not self._is_abandoned and clock.now() < LIMITS.no_master_s:
             self._listener(Progress("waiting for a master", ()))
             time.sleep(LIMITS.heartbeat_s / 2)
-            with suppress(Refused, grpc.RpcError):
+            with suppress(InvalidRequest, grpc.RpcError):
                 self._master = self._reconnect()
                 if self._receiver.has_published:  # the master may have given up on this client
-                    self._master.Settle(rpc.seal(Receipt(job, None)))
-                self._call = self._master.Follow(rpc.seal(self._following))
+                    self._master.Settle(rpc.pack(CommitResult(job, None)))
+                self._call = self._master.Follow(rpc.pack(self._following))
                 return
         raise MasterLost(
             f"the job's master was lost, and none has come in {LIMITS.no_master_s:.0f} s. "

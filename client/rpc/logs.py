@@ -5,14 +5,14 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from cartwheel.client.rpc.master_client import Session
+from cartwheel.client.rpc.master_client import MasterClient
 from cartwheel.common.net.rpc import MasterUnreachable
 from cartwheel.model.clock import AwakeClock
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import LIMITS
 
 
-def log_of(job: str, session: Session, *, follow: bool) -> Iterator[str]:
+def log_of(job: str, session: MasterClient, *, follow: bool) -> Iterator[str]:
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     start, silence = 0, AwakeClock(LIMITS.stop_s)
     while True:
@@ -21,7 +21,7 @@ def log_of(job: str, session: Session, *, follow: bool) -> Iterator[str]:
         except MasterUnreachable:
             if not follow or not session.has_successors or silence.now() > LIMITS.no_master_s:
                 raise
-            with suppress(Refused):
+            with suppress(InvalidRequest):
                 session.reconnect()
         else:
             start, silence = start + len(data), AwakeClock(LIMITS.stop_s)

@@ -15,15 +15,15 @@ from cartwheel.client.rpc.job_follower import Follower
 from cartwheel.client.summary import Spool
 from cartwheel.common.net import rpc
 from cartwheel.common.net.tls import ClusterKey
-from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.common.wheels.service import chunks_of, names_of, wheel_named
 from cartwheel.model import wire
-from cartwheel.model.errors import Refused
-from cartwheel.model.execution.commit import Receipt
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.execution.commit import CommitResult
 from cartwheel.model.execution.membership import ClusterInfo
 from cartwheel.model.execution.tasks import KeyRange, RunRef, Shuffle
 from cartwheel.model.job.environment import Wheel
-from cartwheel.model.job.inputs import LocalFiles, Sight
+from cartwheel.model.job.inputs import InputVisibility, LocalFiles
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.queries import (
@@ -36,7 +36,7 @@ from cartwheel.model.reporting.queries import (
     JobView,
     Plugins,
 )
-from cartwheel.model.reporting.registry import Published
+from cartwheel.model.reporting.registry import PluginVersion
 from cartwheel.model.reporting.report import Report
 from cartwheel.proto.common_pb2 import Empty
 from cartwheel.proto.common_pb2_grpc import WheelsStub
@@ -44,7 +44,7 @@ from cartwheel.proto.master_pb2 import Chunk, ClosureName, Greeting, JobName, Pl
 from cartwheel.proto.master_pb2_grpc import MasterStub
 
 
-class Session:
+class MasterClient:
     """Without `find`, only that address is tried."""
 
     def __init__(
@@ -64,7 +64,7 @@ class Session:
         patience = LIMITS.connect_s + LIMITS.first_worker_s
         with self._asking():
             reply = self._master.Describe(Greeting(protocol=wire.PROTOCOL), timeout=patience)
-        return rpc.unseal(reply, ClusterInfo)
+        return rpc.unpack(reply, ClusterInfo)
 
     def run(self, job: PreparedJob, listener: Listener, spool: Spool | None = None) -> Report:
         request = job.request
@@ -93,41 +93,41 @@ class Session:
     def report_published(self, job: str) -> None:
         """For a client that was killed before it could say so."""
         with self._asking():
-            self._master.Settle(rpc.seal(Receipt(job, None)))
+            self._master.Settle(rpc.pack(CommitResult(job, None)))
 
     def search(self, search: JobSearch) -> JobList:
         with self._asking():
-            return rpc.unseal(self._master.Search(rpc.seal(search)), JobList)
+            return rpc.unpack(self._master.Search(rpc.pack(search)), JobList)
 
     def inspect(self, job: str) -> JobDetails:
         with self._asking():
-            return rpc.unseal(self._master.Inspect(JobName(job=job)), JobDetails)
+            return rpc.unpack(self._master.Inspect(JobName(job=job)), JobDetails)
 
     def view(self, job: str) -> JobView:
         with self._asking():
-            return rpc.unseal(self._master.View(JobName(job=job)), JobView)
+            return rpc.unpack(self._master.View(JobName(job=job)), JobView)
 
     def status(self) -> ClusterStatus:
         with self._asking():
-            return rpc.unseal(
+            return rpc.unpack(
                 self._master.Status(Empty(), timeout=LIMITS.transfer_s), ClusterStatus
             )
 
-    def survey(self, files: LocalFiles) -> Sight:
+    def survey(self, files: LocalFiles) -> InputVisibility:
         with self._asking():
-            return rpc.unseal(self._master.Survey(rpc.seal(files)), Sight)
+            return rpc.unpack(self._master.Survey(rpc.pack(files)), InputVisibility)
 
-    def publish(self, plugin: Published) -> Published:
+    def publish(self, plugin: PluginVersion) -> PluginVersion:
         with self._asking():
-            return rpc.unseal(self._master.Publish(rpc.seal(plugin)), Published)
+            return rpc.unpack(self._master.Publish(rpc.pack(plugin)), PluginVersion)
 
-    def find_plugin(self, name: str) -> Published:
+    def find_plugin(self, name: str) -> PluginVersion:
         with self._asking():
-            return rpc.unseal(self._master.FindPlugin(PluginName(name=name)), Published)
+            return rpc.unpack(self._master.FindPlugin(PluginName(name=name)), PluginVersion)
 
-    def plugins(self) -> tuple[Published, ...]:
+    def plugins(self) -> tuple[PluginVersion, ...]:
         with self._asking():
-            return rpc.unseal(self._master.ListPlugins(Empty()), Plugins).latest
+            return rpc.unpack(self._master.ListPlugins(Empty()), Plugins).latest
 
     def read_log(self, job: str, start: int, *, last: int = 0) -> tuple[bytes, bool]:
         with self._asking():
@@ -140,7 +140,7 @@ class Session:
 
     def failed_task(self, job: str) -> FailedTask:
         with self._asking():
-            return rpc.unseal(self._master.FindFailedTask(JobName(job=job)), FailedTask)
+            return rpc.unpack(self._master.FindFailedTask(JobName(job=job)), FailedTask)
 
     def read_upload(self, job: str, start: int, end: int) -> bytes:
         with self._asking():
@@ -148,7 +148,7 @@ class Session:
 
     def download_slice(self, run: RunRef, keys: KeyRange, path: Path) -> None:
         with self._asking(), path.open("wb") as file:
-            chunks = self._master.ReadSlice(rpc.seal(Shuffle((run,), (1,), keys)))
+            chunks = self._master.ReadSlice(rpc.pack(Shuffle((run,), (1,), keys)))
             file.writelines(chunk.data for chunk in chunks)
 
     def download_closure(self, job: str, digest: str, path: Path) -> None:
@@ -156,13 +156,13 @@ class Session:
             chunks = self._master.ReadClosure(ClosureName(job=job, digest=digest))
             file.writelines(chunk.data for chunk in chunks)
 
-    def download_wheel(self, wheel: Wheel, shelf: WheelShelf) -> None:
-        with self._asking(), shelf.drafts() as drafts:
-            with (draft := drafts / shelf.path(wheel).name).open("wb") as file:
+    def download_wheel(self, wheel: Wheel, wheel_cache: WheelCache) -> None:
+        with self._asking(), wheel_cache.drafts() as drafts:
+            with (draft := drafts / wheel_cache.path(wheel).name).open("wb") as file:
                 file.writelines(
                     chunk.data for chunk in self._wheels.Get(names_of([wheel]).names[0])
                 )
-            shelf.add(draft)
+            wheel_cache.add(draft)
 
     def reconnect(self) -> MasterStub:
         """Raises Refused while there is no master."""
@@ -179,26 +179,28 @@ class Session:
         return Follower(self._master, self.reconnect, following, receiver, listener)
 
     def _upload_wheels(self, job: PreparedJob) -> None:
-        wheels = names_of(job.request.software.all_wheels())
+        wheels = names_of(job.request.environment.all_wheels())
         for name in self._wheels.Missing(wheels, timeout=LIMITS.transfer_s).names:
-            if not job.shelf.has_intact(wheel_named(name)):
-                raise Refused(
+            if not job.wheel_cache.has_intact(wheel_named(name)):
+                raise InvalidRequest(
                     f"the cached {name.filename} was damaged or is gone. Submit the plugin again"
                 )
-            self._wheels.Put(chunks_of(job.shelf, name))
+            self._wheels.Put(chunks_of(job.wheel_cache, name))
 
     def _upload_inputs(self, request: JobRequest, listener: Listener) -> JobRequest:
         sight = self.survey(request.local_files)
-        if not sight.unseen:
+        if not sight.not_visible:
             return request
         request = with_upload(request, sight)
-        refusals: list[Refused] = []
+        refusals: list[InvalidRequest] = []
 
         def chunks() -> Iterator[Chunk]:
             yield Chunk(job=request.id)
             try:
                 yield from (Chunk(data=data) for data in upload_chunks(request, listener))
-            except Refused as refusal:  # gRPC would log it, and tell us only that the call failed
+            except (
+                InvalidRequest
+            ) as refusal:  # gRPC would log it, and tell us only that the call failed
                 refusals.append(refusal)
                 upload.result().cancel()
 
@@ -219,11 +221,11 @@ class Session:
         except grpc.RpcError as error:
             raise self._refusal(error) from None
 
-    def _refusal(self, error: grpc.RpcError) -> Refused:
+    def _refusal(self, error: grpc.RpcError) -> InvalidRequest:
         if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
-            return Refused(error.details())
+            return InvalidRequest(error.details())
         if error.code() not in rpc.LOST:
-            return Refused(f"the master at {self._address} refused: {error.details()}")
+            return InvalidRequest(f"the master at {self._address} refused: {error.details()}")
         path = self._key.path if self._key else None
         hint = f", and that {path} is a copy of its cluster key" if path else ""
         return rpc.MasterUnreachable(

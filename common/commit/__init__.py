@@ -7,9 +7,9 @@ workers could not put there. Every step may be repeated, so a publisher that is 
 followed by another. Those of different jobs take turns.
 """
 
-from cartwheel.common.commit.committer import Publication, Staging
-from cartwheel.common.commit.disk import DiskPublication, DiskStaging
-from cartwheel.common.commit.object_store import ObjectPublication, ObjectStaging
+from cartwheel.common.commit.committer import OutputCommitter, Staging
+from cartwheel.common.commit.disk import DiskCommitter, DiskStaging
+from cartwheel.common.commit.object_store import ObjectCommitter, ObjectStaging
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.job.outputs import Destination
 
@@ -18,8 +18,8 @@ def staging_at(place: str) -> Staging:
     return ObjectStaging(place) if is_url(place) else DiskStaging(place)
 
 
-def publication_of(job: str, destination: Destination | None, suffix: str) -> Publication | None:
+def committer_for(job: str, destination: Destination | None, suffix: str) -> OutputCommitter | None:
     if destination is None:
         return None
-    kind = ObjectPublication if is_url(destination.path) else DiskPublication
+    kind = ObjectCommitter if is_url(destination.path) else DiskCommitter
     return kind(job, destination, suffix)

@@ -15,9 +15,9 @@ from zlib import crc32
 
 from cartwheel.common.commit.existing_output import outputs_among
 from cartwheel.common.storage.object_store import reason
-from cartwheel.model.errors import Refused
-from cartwheel.model.execution.commit import Delivery, Part
-from cartwheel.model.execution.failures import Failed, Failure, JobError, RunsLost
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.execution.commit import CommitRequest, Part
+from cartwheel.model.execution.failures import JobError, RunsLost, TaskFailure, TaskFailureError
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.job.outputs import STAGING_PREFIX, Destination, objection_to_replacing
 
@@ -28,8 +28,8 @@ ReadPart = Callable[[Part], Iterable[bytes]]
 DRAFT, WITHDRAWN = "draft-", "withdrawn"
 
 
-def lost(part: Part, why: str) -> Failed:
-    return Failed(RunsLost(f"the part of {part.name} cannot be read: {why}", (part.run,)))
+def lost(part: Part, why: str) -> TaskFailureError:
+    return TaskFailureError(RunsLost(f"the part of {part.name} cannot be read: {why}", (part.run,)))
 
 
 def verified(part: Part, read: ReadPart) -> Iterator[bytes]:
@@ -54,7 +54,7 @@ class Staging(Protocol):
     def receiving(self, name: str) -> AbstractContextManager[BinaryIO]: ...
 
 
-class Publication(ABC):
+class OutputCommitter(ABC):
     staging: Staging
 
     def __init__(self, job: str, destination: Destination, suffix: str) -> None:
@@ -74,8 +74,8 @@ class Publication(ABC):
             raise self._unwritable(error) from None
 
     def publish(
-        self, delivery: Delivery, inputs: Iterable[InputFile], read: ReadPart
-    ) -> Failure | None:
+        self, delivery: CommitRequest, inputs: Iterable[InputFile], read: ReadPart
+    ) -> TaskFailure | None:
         """After a failure, `settle` leaves at the destination what was there."""
         try:
             if not self.is_published():
@@ -83,16 +83,16 @@ class Publication(ABC):
                     with self.staging.receiving(part.name) as file:
                         file.writelines(verified(part, read))
                 self._publish(delivery, tuple(inputs))
-        except Failed as failed:
+        except TaskFailureError as failed:
             return failed.failure
-        except (Refused, OSError) as error:
+        except (InvalidRequest, OSError) as error:
             with suppress(OSError):
                 if self.is_published():  # by another try, or just before the error
                     return None
             return JobError(f"the output could not be published: {error}")
         return None
 
-    def missing(self, delivery: Delivery) -> list[Part]:
+    def missing(self, delivery: CommitRequest) -> list[Part]:
         sizes = self.staging.sizes()
         return [part for part in delivery.parts() if sizes.get(part.name) != part.size]
 
@@ -113,7 +113,7 @@ class Publication(ABC):
     def is_published(self) -> bool:
         """Known until `settle`, even if another job has replaced the output since."""
 
-    def _publish(self, delivery: Delivery, inputs: Sequence[InputFile]) -> None:
+    def _publish(self, delivery: CommitRequest, inputs: Sequence[InputFile]) -> None:
         self._replaced_by(delivery, inputs)  # a job that will fail must not disturb a rival
         draft = f"{DRAFT}{delivery.epoch}-{os.urandom(4).hex()}"
         try:
@@ -121,9 +121,9 @@ class Publication(ABC):
             # Whoever comes later finds this draft, and whoever came before is found here.
             others = [other for other in self._drafts() if other != draft]
             if any(int(other.split("-")[1]) > delivery.epoch for other in others):
-                raise Refused("a later master has taken over")
+                raise InvalidRequest("a later master has taken over")
             if not self._takes_drafts():
-                raise Refused("the job has ended")
+                raise InvalidRequest("the job has ended")
             for other in others:
                 self._close(other)
             if not self.is_published():
@@ -131,10 +131,10 @@ class Publication(ABC):
         finally:
             self._close(draft)
 
-    def _replaced_by(self, delivery: Delivery, inputs: Sequence[InputFile]) -> set[str] | None:
+    def _replaced_by(self, delivery: CommitRequest, inputs: Sequence[InputFile]) -> set[str] | None:
         replaced, written = self._replaced(inputs), (output.name for output in delivery.outputs)
         if objection := objection_to_replacing(outputs_among(replaced or ()), written):
-            raise Refused(objection)
+            raise InvalidRequest(objection)
         return replaced
 
     @abstractmethod
@@ -142,11 +142,11 @@ class Publication(ABC):
         """What publishing would remove from inside the destination. None if nothing is there."""
 
     @abstractmethod
-    def _make(self, draft: str, delivery: Delivery) -> None:
+    def _make(self, draft: str, delivery: CommitRequest) -> None:
         """`_drafts` lists it only once it is whole."""
 
     @abstractmethod
-    def _commit(self, draft: str, delivery: Delivery, inputs: Sequence[InputFile]) -> None:
+    def _commit(self, draft: str, delivery: CommitRequest, inputs: Sequence[InputFile]) -> None:
         """Take the turn, check the destination again, and replace it."""
 
     @abstractmethod
@@ -165,47 +165,47 @@ class Publication(ABC):
     @abstractmethod
     def _remove_staging(self) -> None: ...
 
-    def _unwritable(self, error: OSError) -> Refused:
-        return Refused(
+    def _unwritable(self, error: OSError) -> InvalidRequest:
+        return InvalidRequest(
             f"cannot write the output {self._destination.path} ({reason(error)}). "
             "Choose another with -o"
         )
 
-    def _exists(self) -> Refused:
+    def _exists(self) -> InvalidRequest:
         path = self._destination.path
-        return Refused(f"{path} already exists. Choose another output, or add --overwrite")
+        return InvalidRequest(f"{path} already exists. Choose another output, or add --overwrite")
 
-    def _is_an_input(self, file: InputFile) -> Refused:
-        return Refused(
+    def _is_an_input(self, file: InputFile) -> InvalidRequest:
+        return InvalidRequest(
             f"the output {self._destination.path} would replace the input {file.source}. "
             "Choose an output outside the inputs"
         )
 
-    def _is_another_kind(self) -> Refused:
+    def _is_another_kind(self) -> InvalidRequest:
         kind = "a folder of parts" if self._destination.is_folder else "a file"
-        return Refused(
+        return InvalidRequest(
             f"the output would be {kind}, but {self._destination.path} exists and is not one. "
             "Choose another output; a name with a format's suffix, such as .tsv, makes one file"
         )
 
-    def _is_part_of_another(self) -> Refused:
-        return Refused(
+    def _is_part_of_another(self) -> InvalidRequest:
+        return InvalidRequest(
             f"{self._destination.path} is part of the output in its folder, which would be "
             "damaged. Replace that folder, or choose another output"
         )
 
-    def _lost_its_turn(self) -> Refused:
-        return Refused(
+    def _lost_its_turn(self) -> InvalidRequest:
+        return InvalidRequest(
             f"it stood still, and another publisher of {self._destination.path} took its turn"
         )
 
-    def _holds_a_stranger(self, name: str) -> Refused:
+    def _holds_a_stranger(self, name: str) -> InvalidRequest:
         if any(part.startswith(STAGING_PREFIX) for part in name.split("/")):
-            return Refused(
+            return InvalidRequest(
                 f"{self._destination.path} holds {name}, of a job that is writing inside it, so it "
                 "is not replaced. Wait for that job, or delete this if it was killed"
             )
-        return Refused(
+        return InvalidRequest(
             f"{self._destination.path} holds {name}, which no job wrote as part of this output, "
             "so it is not replaced. Move that away, or choose another output"
         )

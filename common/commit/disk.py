@@ -20,13 +20,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from cartwheel.common.commit.committer import DRAFT, WITHDRAWN, Publication
+from cartwheel.common.commit.committer import DRAFT, WITHDRAWN, OutputCommitter
 from cartwheel.common.commit.existing_output import listed_among, outputs_among
 from cartwheel.common.commit.manifest import MANIFEST, lay_out
 from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
 from cartwheel.common.storage.local_files import sync
-from cartwheel.model.errors import Refused
-from cartwheel.model.execution.commit import Delivery, Part
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.execution.commit import CommitRequest, Part
 from cartwheel.model.job.inputs import InputFile, is_url
 from cartwheel.model.job.outputs import STAGING_PREFIX, Destination, objection_to_replacing
 from cartwheel.model.limits import LIMITS, MiB
@@ -69,7 +69,7 @@ class DiskStaging:
         draft.replace(self.folder / name)
 
 
-class DiskPublication(Publication):
+class DiskCommitter(OutputCommitter):
     staging: DiskStaging
 
     def __init__(self, job: str, destination: Destination, suffix: str) -> None:
@@ -77,7 +77,7 @@ class DiskPublication(Publication):
         self._path, self.staging = Path(destination.path), DiskStaging(destination.staging)
         self._turn = self._path.parent / turn_folder(self._path.name)
 
-    def missing(self, delivery: Delivery) -> list[Part]:
+    def missing(self, delivery: CommitRequest) -> list[Part]:
         first, missing = next(delivery.parts()), super().missing(delivery)
         is_joined = self.staging.sizes().get(first.name, 0) > first.size
         return missing[1:] if is_joined and not self._destination.is_folder else missing
@@ -125,7 +125,7 @@ class DiskPublication(Publication):
                 if DiskStaging(str(ending)).is_reachable():
                     shutil.rmtree(ending)
 
-    def _make(self, draft: str, delivery: Delivery) -> None:
+    def _make(self, draft: str, delivery: CommitRequest) -> None:
         (unfinished := self.staging.folder / f"unfinished-{draft}").mkdir()
         (unfinished / _GATE).mkdir()
         if self._destination.is_folder:
@@ -135,7 +135,7 @@ class DiskPublication(Publication):
         sync(unfinished / _GATE)  # without `new`, the draft would pass for published
         unfinished.rename(self.staging.folder / draft)
 
-    def _commit(self, draft: str, delivery: Delivery, inputs: Sequence[InputFile]) -> None:
+    def _commit(self, draft: str, delivery: CommitRequest, inputs: Sequence[InputFile]) -> None:
         new, old = (self.staging.folder / draft / name for name in (_NEW, _OLD))
         # Missing parents are made only now, so that a failed job leaves none behind.
         self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -155,11 +155,11 @@ class DiskPublication(Publication):
             raise
         sync(self._path.parent)
 
-    def _check_moved(self, old: Path, delivery: Delivery) -> None:
+    def _check_moved(self, old: Path, delivery: CommitRequest) -> None:
         """Only now can nothing more be added to it."""
         earlier = outputs_among(self._contents_of(old))
         if objection := objection_to_replacing(earlier, (out.name for out in delivery.outputs)):
-            raise Refused(objection)
+            raise InvalidRequest(objection)
 
     def _take_turn(self, draft: str) -> Ticket | None:
         """A folder can be renamed onto another only if that is empty."""
@@ -184,7 +184,7 @@ class DiskPublication(Publication):
         for folder in self._path.parents:
             if (draft := folder / f"{STAGING_PREFIX}{ticket.job}" / ticket.draft).exists():
                 theirs = replace(self._destination, staging=str(draft.parent))
-                DiskPublication(ticket.job, theirs, self._suffix)._shut(draft)
+                DiskCommitter(ticket.job, theirs, self._suffix)._shut(draft)
         (self._turn / str(ticket)).unlink(missing_ok=True)
 
     def _close(self, draft: str) -> None:
@@ -227,7 +227,7 @@ class DiskPublication(Publication):
             # Another program has made something there meanwhile, and neither may be lost.
             old.rename(f"{self._path}.replaced-by-{self._job}")
 
-    def _gather(self, delivery: Delivery, new: Path) -> None:
+    def _gather(self, delivery: CommitRequest, new: Path) -> None:
         suffix = self._suffix
         parts, manifests = lay_out(delivery, self._job, suffix, lambda n: f"part-{n:05}.{suffix}")
         for name in manifests:
@@ -263,7 +263,7 @@ class DiskPublication(Publication):
         while seen := self._identity():
             try:
                 return self._replaceable(inputs)
-            except (Refused, OSError):
+            except (InvalidRequest, OSError):
                 if self._identity() == seen:
                     raise
         return None

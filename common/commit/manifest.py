@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from cartwheel.model.execution.commit import Delivery, Part
+from cartwheel.model.execution.commit import CommitRequest, Part
 from cartwheel.model.job.request import JOB_ID
 
 MANIFEST = "_SUCCESS"
@@ -25,7 +25,7 @@ class Contents(NamedTuple):
 
 
 def lay_out(
-    delivery: Delivery, job: str, suffix: str, name_of: Callable[[int], str]
+    delivery: CommitRequest, job: str, suffix: str, name_of: Callable[[int], str]
 ) -> tuple[dict[str, Part], dict[str, bytes]]:
     """The parts and the manifests, by their paths in the folder. The top manifest comes first.
 

@@ -11,16 +11,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from cartwheel.common.commit.committer import DRAFT, WITHDRAWN, Publication
+from cartwheel.common.commit.committer import DRAFT, WITHDRAWN, OutputCommitter
 from cartwheel.common.commit.existing_output import listed_among
 from cartwheel.common.commit.manifest import MANIFEST, PART_OF_A_JOB, lay_out, read_manifest
 from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
 from cartwheel.common.storage import object_store
 from cartwheel.model import wire
-from cartwheel.model.execution.commit import Delivery, Part
+from cartwheel.model.execution.commit import CommitRequest, Part
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.job.outputs import STAGING_PREFIX, Destination
 from cartwheel.model.limits import LIMITS, MiB
+from cartwheel.model.migrations import decode_stored
 
 # In the staging folder. The notes have their own, which is quick to list.
 _CLAIM, _COPYING, _NOTES = "claim", "copying", "notes"
@@ -29,7 +30,7 @@ _PUBLISHED = "published-"
 _SLOWEST_COPY_BYTES_PER_S = 20 * MiB
 
 
-@wire.message
+@wire.stored_message("Intent")
 class Intent:
     """A draft's note. `manifests` are a folder's, and `size` is of the first, or of the file.
 
@@ -83,7 +84,7 @@ class ObjectStaging:
         return object_store.stat(f"{self.url}/{name}") is not None
 
 
-class ObjectPublication(Publication):
+class ObjectCommitter(OutputCommitter):
     staging: ObjectStaging
 
     def __init__(self, job: str, destination: Destination, suffix: str) -> None:
@@ -134,7 +135,7 @@ class ObjectPublication(Publication):
                 self._remove(self._url, (name for name in found if f"-{self._job}." in name))
             object_store.remove(f"{self.staging.url}/{_COPYING}")
 
-    def _make(self, draft: str, delivery: Delivery) -> None:
+    def _make(self, draft: str, delivery: CommitRequest) -> None:
         parts = list(delivery.parts())
         if self._destination.is_folder:
             manifests = self._lay_out(delivery)[1]
@@ -147,7 +148,7 @@ class ObjectPublication(Publication):
             intent = Intent(sum(part.size for part in parts))
         self.staging.write(f"{_NOTES}/{draft}", wire.encode(intent))
 
-    def _lay_out(self, delivery: Delivery) -> tuple[dict[str, Part], dict[str, bytes]]:
+    def _lay_out(self, delivery: CommitRequest) -> tuple[dict[str, Part], dict[str, bytes]]:
         ending = f"{self._job}.{self._suffix}"
         return lay_out(delivery, self._job, self._suffix, lambda n: f"part-{n:05}-{ending}")
 
@@ -162,7 +163,7 @@ class ObjectPublication(Publication):
                     whole.write(object_store.read(f"{self.staging.url}/{part.name}", start, end))
         return None
 
-    def _commit(self, draft: str, delivery: Delivery, inputs: Sequence[InputFile]) -> None:
+    def _commit(self, draft: str, delivery: CommitRequest, inputs: Sequence[InputFile]) -> None:
         if (intent := self._intent(draft)) is None:
             raise self._lost_its_turn()
         parts = self._lay_out(delivery)[0] if intent.manifests else {}
@@ -205,7 +206,7 @@ class ObjectPublication(Publication):
 
     def _evict(self, ticket: Ticket) -> None:
         theirs = replace(self._destination, staging=f"{self._beside}/{STAGING_PREFIX}{ticket.job}")
-        ObjectPublication(ticket.job, theirs, self._suffix)._close(ticket.draft)
+        ObjectCommitter(ticket.job, theirs, self._suffix)._close(ticket.draft)
 
     def _close(self, draft: str) -> None:
         """The note goes last, so that this can be done again after a kill."""
@@ -272,7 +273,7 @@ class ObjectPublication(Publication):
 
     def _intent(self, draft: str) -> Intent | None:
         with suppress(FileNotFoundError):
-            return wire.decode(object_store.read(f"{self.staging.url}/{_NOTES}/{draft}"), Intent)
+            return decode_stored(object_store.read(f"{self.staging.url}/{_NOTES}/{draft}"), Intent)
         return None
 
     @staticmethod

@@ -11,11 +11,11 @@ from requests.adapters import HTTPAdapter
 
 from cartwheel.common.discovery.interface import Member, Role
 from cartwheel.common.net.addresses import Address
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import LIMITS
 
 
-class ConsulUnavailable(Refused):
+class ConsulUnavailable(InvalidRequest):
     pass
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 
 CONSUL_PORT = 8500
 
@@ -26,4 +26,4 @@ def parse_address(text: str, *, default_port: int) -> Address:
     except ValueError:
         pass
     shown = text.rpartition("@")[2].partition("?")[0]  # either part may hold a secret
-    raise Refused(f"{shown!r} is not an address. Write HOST:PORT, such as 127.0.0.1:8500")
+    raise InvalidRequest(f"{shown!r} is not an address. Write HOST:PORT, such as 127.0.0.1:8500")

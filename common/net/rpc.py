@@ -13,7 +13,7 @@ import grpc
 from cartwheel.common.net.tls import MEMBER_NAME, ClusterKey
 from cartwheel.model import wire
 from cartwheel.model.clock import short_waits
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.common_pb2 import Envelope
 
@@ -61,7 +61,7 @@ _TCP_SERVER = [
 ]
 
 
-class MasterUnreachable(Refused):
+class MasterUnreachable(InvalidRequest):
     pass
 
 
@@ -88,7 +88,7 @@ def server(address: str, key: ClusterKey | None) -> tuple[grpc.aio.Server, int]:
         )
         return made, made.add_secure_port(address, credentials)
     except RuntimeError:
-        raise Refused(
+        raise InvalidRequest(
             f"cannot listen on {address}. The port may be in use, or the host not this machine"
         ) from None
 
@@ -108,11 +108,11 @@ def _tcp_only(address: str) -> str:
     return f"dns:///{address}"
 
 
-def seal(message: object) -> Envelope:
+def pack(message: object) -> Envelope:
     return Envelope(json=wire.encode(message))
 
 
-def unseal(envelope: Envelope, expected: type[T]) -> T:
+def unpack(envelope: Envelope, expected: type[T]) -> T:
     return wire.decode(envelope.json, expected)
 
 

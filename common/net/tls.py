@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cartwheel.common.home import home
 from cartwheel.common.storage.local_files import private_folder, write_whole
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 
 # Members are told apart by the key, not by host name, so they all go by this one.
 MEMBER_NAME = "member.cartwheel"
@@ -46,13 +46,13 @@ def load_key() -> ClusterKey:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(path)
         private_key, begins, rest = path.read_bytes().partition(_CERTIFICATE_BEGINS)
     except FileNotFoundError:
-        raise Refused(
+        raise InvalidRequest(
             f"there is no cluster key at {path}. Copy it there from a member of the cluster, "
             "or start a new cluster with `cartwheel init`"
         ) from None
     except OSError as error:
         cause = "it is damaged" if isinstance(error, ssl.SSLError) else error.strerror
-        raise Refused(
+        raise InvalidRequest(
             f"the cluster key at {path} cannot be used ({cause}). Copy it again from a member"
         ) from None
     return ClusterKey(path, begins + rest, private_key)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cartwheel.common.storage import object_store
-from cartwheel.model.execution.failures import Crash, Failed, JobError
+from cartwheel.model.execution.failures import Crash, JobError, TaskFailureError
 from cartwheel.model.job.inputs import InputFile, LocalFiles, is_web, version_of
 from cartwheel.model.limits import LIMITS
 
@@ -21,7 +21,7 @@ def this_machine() -> str:
     return socket.gethostname()
 
 
-def unseen_among(files: LocalFiles) -> tuple[int, ...]:
+def not_visible_among(files: LocalFiles) -> tuple[int, ...]:
     """The numbers of those that this process cannot prove to be the client's own."""
     is_same_machine = files.machine == this_machine()
 
@@ -65,9 +65,9 @@ def _reading(file: InputFile) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
-        raise Failed(JobError(file.changed)) from None
+        raise TaskFailureError(JobError(file.changed)) from None
     except OSError as error:
-        raise Failed(
+        raise TaskFailureError(
             Crash(
                 f"its worker cannot read {file.source} ({object_store.reason(error)}). "
                 "Workers read URLs themselves, with the credentials that they were started with"

@@ -20,7 +20,7 @@ from cartwheel.model.job.environment import Wheel
 from cartwheel.model.limits import LIMITS
 
 
-class WheelShelf:
+class WheelCache:
     """Several processes may share the folder.
 
     A wheel counts as in use for a while after it was last asked for, which covers the time from

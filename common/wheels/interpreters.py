@@ -13,8 +13,8 @@ from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 
 from cartwheel.common.wheels import interpreter_probe
-from cartwheel.model.errors import Refused
-from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, Software
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, JobEnvironment
 from cartwheel.model.limits import LIMITS
 
 _GLIBC_MINORS_IN_UV = (17, 28, *range(31, 41))
@@ -41,7 +41,7 @@ def interpreters(executables: Iterable[str]) -> dict[Interpreter, str]:
                 command, stderr=subprocess.DEVNULL, text=True, timeout=LIMITS.hello_s
             )
         except (OSError, subprocess.SubprocessError):
-            raise Refused(f"{name} is not a Python that runs. Give its full path") from None
+            raise InvalidRequest(f"{name} is not a Python that runs. Give its full path") from None
         found.setdefault(described_interpreter(name, said), path)
     return found
 
@@ -49,7 +49,9 @@ def interpreters(executables: Iterable[str]) -> dict[Interpreter, str]:
 def described_interpreter(name: str, description: str) -> Interpreter:
     version, kind, system, machine, glibc = description.split()
     if kind != "cpython" or version not in SpecifierSet(">=3.11"):
-        raise Refused(f"{name} is {kind} {version}. Jobs need a standard CPython, 3.11 or later")
+        raise InvalidRequest(
+            f"{name} is {kind} {version}. Jobs need a standard CPython, 3.11 or later"
+        )
     machine = machine.replace("arm64", "aarch64")
     if system == "darwin":
         return Interpreter(version, f"{machine}-apple-darwin")
@@ -59,11 +61,17 @@ def described_interpreter(name: str, description: str) -> Interpreter:
     return Interpreter(version, f"{machine}-manylinux_2_{minor}")
 
 
-def interpreter_for(software: Software, offered: Iterable[Interpreter]) -> Interpreter | None:
-    required = SpecifierSet(software.requires_python)
+def interpreter_for(
+    environment: JobEnvironment, offered: Iterable[Interpreter]
+) -> Interpreter | None:
+    required = SpecifierSet(environment.requires_python)
     for interpreter in offered:
-        has_wheels = software.dependencies.keys() & {interpreter.platform, ANY_PLATFORM}
-        if has_wheels and interpreter.minor == software.python and interpreter.version in required:
+        has_wheels = environment.dependencies.keys() & {interpreter.platform, ANY_PLATFORM}
+        if (
+            has_wheels
+            and interpreter.minor == environment.python
+            and interpreter.version in required
+        ):
             return interpreter
     return None
 

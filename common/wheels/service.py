@@ -7,7 +7,7 @@ import grpc
 
 from cartwheel.common.asyncio_tools import in_thread
 from cartwheel.common.net.rpc import Context
-from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.model.job.environment import Wheel
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.common_pb2 import Empty, WheelChunk, WheelName, WheelNames
@@ -22,40 +22,40 @@ def wheel_named(name: WheelName) -> Wheel:
     return Wheel(name.filename, name.digest)
 
 
-def chunks_of(shelf: WheelShelf, name: WheelName) -> Iterator[WheelChunk]:
+def chunks_of(wheel_cache: WheelCache, name: WheelName) -> Iterator[WheelChunk]:
     yield WheelChunk(name=name)
-    with shelf.path(wheel_named(name)).open("rb") as file:
+    with wheel_cache.path(wheel_named(name)).open("rb") as file:
         while data := file.read(LIMITS.chunk_bytes):
             yield WheelChunk(data=data)
 
 
 class WheelService(WheelsServicer):
-    def __init__(self, shelf: WheelShelf) -> None:
-        self._shelf = shelf
+    def __init__(self, wheel_cache: WheelCache) -> None:
+        self._wheel_cache = wheel_cache
 
     async def Missing(self, request: WheelNames, context: Context) -> WheelNames:
         wheels = map(wheel_named, request.names)
-        missing = (wheel for wheel in wheels if not self._shelf.has_intact(wheel))
+        missing = (wheel for wheel in wheels if not self._wheel_cache.has_intact(wheel))
         return await asyncio.to_thread(names_of, missing)
 
     async def Put(self, request_iterator: AsyncIterator[WheelChunk], context: Context) -> Empty:
         expected = wheel_named((await anext(request_iterator)).name)
-        with self._shelf.drafts() as drafts:
-            draft = drafts / self._shelf.path(expected).name
+        with self._wheel_cache.drafts() as drafts:
+            draft = drafts / self._wheel_cache.path(expected).name
             with draft.open("wb") as file:
                 async for chunk in request_iterator:
                     await in_thread(file.write, chunk.data)
             # Shelved under its true digest, a damaged copy can never be taken for the wheel.
-            received = await in_thread(self._shelf.add, draft)
+            received = await in_thread(self._wheel_cache.add, draft)
         if received != expected:
             await context.abort(
                 grpc.StatusCode.DATA_LOSS, f"{expected.filename} does not match its digest"
             )
-        await asyncio.to_thread(self._shelf.trim)
+        await asyncio.to_thread(self._wheel_cache.trim)
         return Empty()
 
     async def Get(self, request: WheelName, context: Context) -> None:  # type: ignore[override]
-        if not await asyncio.to_thread(self._shelf.has_intact, wheel_named(request)):
+        if not await asyncio.to_thread(self._wheel_cache.has_intact, wheel_named(request)):
             await context.abort(grpc.StatusCode.NOT_FOUND, f"it no longer has {request.filename}")
-        for chunk in chunks_of(self._shelf, request):
+        for chunk in chunks_of(self._wheel_cache, request):
             await context.write(chunk)

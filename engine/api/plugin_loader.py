@@ -30,14 +30,14 @@ _NEAR_MISSES = {
 
 
 def describe(request: JobRequest) -> Description:
-    module = importlib.import_module(request.software.plugin.module)
+    module = importlib.import_module(request.environment.plugin.module)
     inputs = tuple(_input_names(module))
     return Description(inspect.getdoc(module) or "", inputs, describe_options(_functions(module)))
 
 
 def prepare_flow(request: JobRequest, graph: Graph) -> Callable[[], Any]:
     """The job's flow with its arguments bound. Map and Reduce make a flow of one shuffle."""
-    module = importlib.import_module(request.software.plugin.module)
+    module = importlib.import_module(request.environment.plugin.module)
     given = Given(request.params, request.side_files)
     check_known(_functions(module), given)
     inputs = [Files(graph, files) for files in _inputs(_input_names(module), request)]
@@ -47,7 +47,7 @@ def prepare_flow(request: JobRequest, graph: Graph) -> Callable[[], Any]:
     options = options_for(module.Flow, given)
 
     def flow() -> Any:
-        with FlowCapture(request.software.plugin.packages):
+        with FlowCapture(request.environment.plugin.packages):
             return module.Flow(*inputs, **options)
 
     return flow

@@ -20,9 +20,9 @@ from cartwheel.engine.planning.logical_plan import Graph, Node
 from cartwheel.engine.planning.stage_planner import Planner
 from cartwheel.engine.shuffle.run_file import framed, read_pair_blocks
 from cartwheel.engine.writers.readying import ready_to_write
-from cartwheel.model.execution.failures import Crash, Failed, Refusal
+from cartwheel.model.execution.failures import Crash, JobRejected, TaskFailureError
 from cartwheel.model.execution.plan import Plan, Target
-from cartwheel.model.execution.tasks import Answer, PlanTask
+from cartwheel.model.execution.tasks import CollectResult, PlanTask
 from cartwheel.model.job.outputs import objection_to_replacing
 from cartwheel.model.limits import LIMITS, MiB
 
@@ -41,7 +41,7 @@ def plan_round(job: str, task: PlanTask, folder: Path) -> Plan:
     if driver is not None and driver.rounds == task.round and len(task.answers) == 1:
         plan = driver.resume(task.answers[-1])
     elif len(task.answers) < task.round:
-        raise Failed(Crash("the process that ran its earlier rounds is gone"))
+        raise TaskFailureError(Crash("the process that ran its earlier rounds is gone"))
     else:
         abandon(job)
         try:
@@ -67,16 +67,16 @@ class _Driver:
 
     def __init__(self, task: PlanTask, folder: Path) -> None:
         self._request, self._planner = task.request, Planner(task.request, task.slots, folder)
-        self._graph = Graph(self._collect, Identities(task.request.software))
+        self._graph = Graph(self._collect, Identities(task.request.environment))
         self._plans: queue.SimpleQueue[Plan | BaseException] = queue.SimpleQueue()
-        self.answers: queue.SimpleQueue[Answer | None] = queue.SimpleQueue()
+        self.answers: queue.SimpleQueue[CollectResult | None] = queue.SimpleQueue()
         self._counters: Counter[str] = Counter()
         self.rounds = 0
         flow = prepare_flow(task.request, self._graph)
         self._thread = threading.Thread(target=self._run, args=[flow], daemon=True)
         self._thread.start()
 
-    def resume(self, answer: Answer) -> Plan:
+    def resume(self, answer: CollectResult) -> Plan:
         if not self._thread.is_alive():
             raise PluginError("Flow ended sooner when it was run again. Make it deterministic")
         with Counting() as counted:
@@ -93,7 +93,7 @@ class _Driver:
             self._wait()
             outputs = self._outputs(flow())
             if objection := objection_to_replacing(self._request.earlier_outputs, outputs):
-                raise Failed(Refusal(objection))
+                raise TaskFailureError(JobRejected(objection))
             stages = self._planner.writing(ready_to_write(outputs, self._request, self._collect))
             named = zip(outputs.items(), stages, strict=True)
             self._send([Target(name, last, data._columns) for (name, data), last in named], True)
@@ -117,7 +117,7 @@ class _Driver:
         stages = self._planner.take_stages()
         self._plans.put(Plan(first, stages, tuple(targets), is_last, kept, {}, IS_NATIVE))
 
-    def _wait(self) -> Answer:
+    def _wait(self) -> CollectResult:
         if (answer := self.answers.get()) is None:
             raise _Abandoned
         return answer

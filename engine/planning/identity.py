@@ -22,7 +22,7 @@ from typing import Any
 from cartwheel.engine.planning import reachability
 from cartwheel.engine.serialization import notebook
 from cartwheel.engine.serialization.pickler import Pickler, cloudpickle
-from cartwheel.model.job.environment import Software
+from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.request import SIDE_FILES
 
 # What a code object does, without where in its file it is
@@ -33,33 +33,33 @@ _BEHAVIOUR = (
 
 
 class Identities:
-    def __init__(self, software: Software) -> None:
-        self._software = software
+    def __init__(self, environment: JobEnvironment) -> None:
+        self._environment = environment
         self._source_for = functools.cache(self._reachable_source)
 
     def of(self, item: object, *, by_values: bool = False) -> str:
         """`by_values` leaves the source out, if the item's functions and values are all it uses."""
-        software, values = self._software, _Values(self._software.plugin.packages)
+        environment, values = self._environment, _Values(self._environment.plugin.packages)
         try:
             parts: list[object] = [values.digest(item)]
             if values.has_functions or values.has_users_code:
-                parts.append(software.env_edits)
+                parts.append(environment.env_edits)
             if values.has_users_code and not (by_values and values.is_whole):
-                parts += [software.dependencies, self._source_for(frozenset(values.names))]
+                parts += [environment.dependencies, self._source_for(frozenset(values.names))]
         except Exception:  # in doubt, so it is the same only while nothing at all has changed
-            return digest_of(software.identity)
+            return digest_of(environment.identity)
         return digest_of(*parts)
 
     def _reachable_source(self, names: frozenset[str]) -> str:
         if self._module is None or not reachability.LOOKUPS.isdisjoint(names):
-            return digest_of(self._software.own)
+            return digest_of(self._environment.own)
         others, tree = self._module
         return digest_of(others, [*map(ast.dump, reachability.within_reach(tree, names))])
 
     @functools.cached_property
     def _module(self) -> tuple[str, ast.Module] | None:
         """A digest of the other shipped files, and the job's module, if its names tell all."""
-        name = self._software.plugin.module
+        name = self._environment.plugin.module
         path = Path(str(importlib.import_module(name).__file__))
         is_package = path.stem == "__init__"
         root = path.parents[name.count(".") + is_package]

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from cartwheel.model.execution.plan import Piece, Split
+from cartwheel.model.execution.plan import FileRange, Split
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS
 
@@ -25,12 +25,12 @@ def plan_splits(
 ) -> tuple[Split, ...]:
     """At most `count` splits of about equal size, in input order. Small files share a split."""
     total = sum(file.size for file in files) or 1
-    pieces: defaultdict[int, list[Piece]] = defaultdict(list)
+    file_ranges: defaultdict[int, list[FileRange]] = defaultdict(list)
     before = 0
     for file in files:
         start = 0
         if not file.size:  # it has no lines, but is a record for WholeFiles
-            pieces[min(before * count // total, count - 1)].append(Piece(file, 0, 0))
+            file_ranges[min(before * count // total, count - 1)].append(FileRange(file, 0, 0))
         while start < file.size:
             if is_splittable(file):
                 number = (before + start) * count // total
@@ -38,7 +38,7 @@ def plan_splits(
                 end = min(next_begins - before, file.size)
             else:
                 number, end = (before + file.size // 2) * count // total, file.size
-            pieces[number].append(Piece(file, start, end))
+            file_ranges[number].append(FileRange(file, start, end))
             start = end
         before += file.size
-    return tuple(Split(tuple(group)) for group in pieces.values()) or (Split(()),)
+    return tuple(Split(tuple(group)) for group in file_ranges.values()) or (Split(()),)

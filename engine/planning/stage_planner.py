@@ -17,8 +17,8 @@ from cartwheel.engine.program import Program
 from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.serialization.closure_files import ProgramWriter
 from cartwheel.engine.task.sinks import Writing
-from cartwheel.model.execution.failures import Failed, Refusal
-from cartwheel.model.execution.plan import Split, Stage
+from cartwheel.model.execution.failures import JobRejected, TaskFailureError
+from cartwheel.model.execution.plan import OutputKind, Split, Stage
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS, MiB
 
@@ -41,10 +41,10 @@ class Branch(NamedTuple):
 
     @property
     def only_reads(self) -> bool:
-        return self.stage.reads == "runs" and self.maps is None
+        return self.stage.input_kind == "runs" and self.maps is None
 
     def called(self, name: str) -> "Branch":
-        is_nameless = self.stage.reads == "runs"
+        is_nameless = self.stage.input_kind == "runs"
         return self._replace(stage=replace(self.stage, name=name)) if is_nameless else self
 
     def bound_to(self, what: str, identity: str, signature: str = "") -> "Branch":
@@ -110,7 +110,7 @@ class Planner:
                 branch.stage.parents[0] if branch.only_reads else self._close(branch, "runs")
                 for branch in branches
             )
-            branches = [Branch(Stage("write", b"", parents=runs, reads="all"))]
+            branches = [Branch(Stage("write", b"", parents=runs, input_kind="all"))]
         stages: list[int] = []
         for branch in branches:
             headers = LIMITS.tasks_per_stage if is_folder else int(not stages)
@@ -134,7 +134,7 @@ class Planner:
                     node.forget_origin()
                     self._stored.add(node)
             if node.stored:
-                readers = (Stage("map", b"", parents=(s,), reads="runs") for s in node.stored)
+                readers = (Stage("map", b"", parents=(s,), input_kind="runs") for s in node.stored)
                 branches[node] = [Branch(stage) for stage in readers]
             uses.subtract(node_parents)
             for parent in node_parents:  # or a long chain of unions would keep every list
@@ -168,7 +168,7 @@ class Planner:
                     b.bound_to("columns", node.identity) if node.identity else b for b in mapped
                 ]
         sides = [self._shuffling(parent, branches[parent], node) for parent in node.parents]
-        stage = Stage(node.kind, b"", parents=sum(sides, ()), reads="ranges")
+        stage = Stage(node.kind, b"", parents=sum(sides, ()), input_kind="ranges")
         side_of_each = tuple(side for side, stages in enumerate(sides) for _ in stages)
         reducing = Branch(stage, Program(incoming=node.load, sides=side_of_each))
         return [reducing.bound_to("sides", digest_of(side_of_each))]
@@ -194,14 +194,14 @@ class Planner:
             for file in node.files:
                 format.check(file)
         except InputError as error:
-            raise Failed(Refusal(str(error))) from None
+            raise TaskFailureError(JobRejected(str(error))) from None
         request, total_bytes = self._request, sum(file.size for file in node.files)
         count = request.maps or default_map_count(total_bytes, self._slots, request.memory)
         return plan_splits(
             node.files, count, lambda file: format.is_splittable(file, request.encoding)
         )
 
-    def _close(self, branch: Branch, leaves: Any, **ending: Any) -> int:
+    def _close(self, branch: Branch, output_kind: OutputKind, **ending: Any) -> int:
         _check_stages(len(self.stages) + 1)
         stage = branch.bound_to("number of maps", str(branch.steps)).stage
         self._names[stage.name] += 1
@@ -215,7 +215,7 @@ class Planner:
                 "apart from their large variables. Use fewer"
             )
         self.stages.append(
-            replace(stage, name=name, program=pickled, closures=closures, leaves=leaves)
+            replace(stage, name=name, program=pickled, closures=closures, output_kind=output_kind)
         )
         return self.first_stage + len(self.stages) - 1
 

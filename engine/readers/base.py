@@ -11,8 +11,8 @@ from cartwheel.engine.kernel import Sink, crc32
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.readers.input_stream import Opener
 from cartwheel.engine.task.bad_records import Skipper
-from cartwheel.engine.task.crash_marker import Trail
-from cartwheel.model.execution.plan import Piece
+from cartwheel.engine.task.crash_marker import CrashMarker
+from cartwheel.model.execution.plan import FileRange
 from cartwheel.model.execution.results import Reject, Rejects
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS, MiB
@@ -42,13 +42,13 @@ class Reading:
     A format of lines also sets `last_line`, from which later pieces learn their lines' numbers.
     """
 
-    def __init__(self, piece: Piece, raw: BinaryIO, reader: "Reader") -> None:
-        self.piece, self.file, self.raw = piece, piece.file, raw
+    def __init__(self, file_range: FileRange, raw: BinaryIO, reader: "Reader") -> None:
+        self.file_range, self.file, self.raw = file_range, file_range.file, raw
         self.encoding, self.opener = reader.encoding, reader.opener
         self.origin = self.last_line = 0
-        self._skipper, self._trail = reader.skipper, reader.trail
+        self._skipper, self._trail = reader.skipper, reader.crash_marker
         self._unit, self._sink, self._meter = reader.format.unit, reader.sink, reader.meter
-        self._reached = piece.start
+        self._reached = file_range.start
 
     def give(
         self,
@@ -63,7 +63,7 @@ class Reading:
 
         `at` is how far into the file they reach, if that is not the position of `raw`.
         """
-        reached = max(self._reached, min(at or self.raw.tell(), self.piece.end))
+        reached = max(self._reached, min(at or self.raw.tell(), self.file_range.end))
         size, self._reached = reached - self._reached, reached
         self._meter.read_bytes += size
         unread = self._meter.through(records, size)
@@ -138,22 +138,22 @@ class Reader:
     sink: Sink
     meter: Meter
     skipper: Skipper | None = None
-    trail: Trail | None = None
+    crash_marker: CrashMarker | None = None
 
-    def read(self, pieces: Iterable[Piece]) -> Rejects:
+    def read(self, file_ranges: Iterable[FileRange]) -> Rejects:
         last_line = last_origin = 0
-        for piece in pieces:
-            if self.trail is not None:
-                self.trail.mark(f"while reading {piece.file.source}")
-            with self.opener.open(piece.file) as raw:
-                self.opener.check(piece.file, raw)
+        for file_range in file_ranges:
+            if self.crash_marker is not None:
+                self.crash_marker.mark(f"while reading {file_range.file.source}")
+            with self.opener.open(file_range.file) as raw:
+                self.opener.check(file_range.file, raw)
                 try:
-                    if piece.start == 0 and piece.file.checksum is not None:
-                        self._verify(piece.file, raw)
-                    self.format.read(reading := Reading(piece, raw, self))
+                    if file_range.start == 0 and file_range.file.checksum is not None:
+                        self._verify(file_range.file, raw)
+                    self.format.read(reading := Reading(file_range, raw, self))
                 finally:
                     # A change explains whatever else went wrong, so it is reported first.
-                    self.opener.check(piece.file, raw)
+                    self.opener.check(file_range.file, raw)
             last_line, last_origin = reading.last_line, reading.origin
         return Rejects(tuple(self.skipper.rejects if self.skipper else ()), last_line, last_origin)
 

@@ -18,8 +18,8 @@ Fetch = Callable[[Block], bytes]
 class Opener:
     """`unseen` are the local paths that are not the client's files on this machine."""
 
-    def __init__(self, fetch: Fetch, unseen: Collection[str] = ()) -> None:
-        self._unseen = frozenset(unseen)
+    def __init__(self, fetch: Fetch, not_visible: Collection[str] = ()) -> None:
+        self._unseen = frozenset(not_visible)
         # Two, since a search for a line's start may go back and forth over a border.
         self._block = functools.lru_cache(2)(fetch)
 

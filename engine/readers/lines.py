@@ -54,9 +54,11 @@ class JsonLines(InputFormat):
 
 def _numbered_lines(reading: Reading) -> Iterator[tuple[int, list[str]]]:
     """Stretches of valid lines, each with the number of its first."""
-    text, piece = Text(reading), reading.piece
-    reading.origin = start = text.line_start(piece.start, horizon=piece.end)
-    for lines in text.lines(start, text.line_start(piece.end)) if start < piece.end else ():
+    text, file_range = Text(reading), reading.file_range
+    reading.origin = start = text.line_start(file_range.start, horizon=file_range.end)
+    for lines in (
+        text.lines(start, text.line_start(file_range.end)) if start < file_range.end else ()
+    ):
         first, reading.last_line = text.lines_read - len(lines) + 1, text.lines_read
         if not text.may_be_invalid:
             yield first, lines

@@ -68,7 +68,9 @@ class Parquet(InputFormat):
             for number, group in enumerate(groups):
                 first, before = before + 1, before + group.num_rows
                 middle = (2 * before - group.num_rows) * file.size // max(2 * total, 1)
-                if not (group.num_rows and reading.piece.start <= middle < reading.piece.end):
+                if not (
+                    group.num_rows and reading.file_range.start <= middle < reading.file_range.end
+                ):
                     continue
                 fitting = most_bytes * group.num_rows // max(group.total_byte_size, 1)
                 for stored in table.batches(min(max(fitting, 1), most_rows), number, columns):

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from cartwheel.model.execution.failures import Crash, Failed
+from cartwheel.model.execution.failures import Crash, TaskFailureError
 from cartwheel.model.execution.plan import closure_file
 from cartwheel.model.limits import LIMITS
 
@@ -65,4 +65,4 @@ class _Unpickler(pickle.Unpickler):
         try:
             return (self._folder / closure_file(digest)).read_bytes()
         except FileNotFoundError:
-            raise Failed(Crash("its worker no longer has its functions")) from None
+            raise TaskFailureError(Crash("its worker no longer has its functions")) from None

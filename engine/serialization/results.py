@@ -8,32 +8,32 @@ from typing import Any
 from cartwheel.engine.errors import PluginError
 from cartwheel.engine.serialization import pickler
 from cartwheel.engine.serialization.pickler import Pickler, cloudpickle, pickle_by_value
-from cartwheel.model.job.environment import Software
+from cartwheel.model.job.environment import JobEnvironment
 
 _received: dict[str, type] = {}
 
 
-def pickle_for_client(software: Software, *, until: ExitStack) -> None:
-    pickle_by_value(software.plugin.packages, until=until)
+def pickle_for_client(environment: JobEnvironment, *, until: ExitStack) -> None:
+    pickle_by_value(environment.plugin.packages, until=until)
     sent: set[str] = set()
 
     class WholeClasses(Pickler):
         def reducer_override(self, item: Any) -> Any:
             # Bytecode from another minor version can crash the interpreter that loads it.
-            if type(item) is CodeType and software.python != software.client_python:
+            if type(item) is CodeType and environment.python != environment.client_python:
                 raise PluginError(
                     "results() cannot bring functions or the plugin's classes from Python "
-                    f"{software.python} to {software.client_python}. Emit plain data"
+                    f"{environment.python} to {environment.client_python}. Emit plain data"
                 )
             if _goes_by_value(item):
-                _identity(item, software)
+                _identity(item, environment)
             return super().reducer_override(item)
 
     class EachClassOnce(WholeClasses):
         def reducer_override(self, item: Any) -> Any:
             if not _goes_by_value(item):
                 return super().reducer_override(item)
-            if (identity := _identity(item, software)) in sent:
+            if (identity := _identity(item, environment)) in sent:
                 return _class_of, (identity, b"")
             sent.add(identity)
             return _class_of, (identity, pickler.dumps(item, WholeClasses))
@@ -47,11 +47,11 @@ def _goes_by_value(item: object) -> bool:
     return is_class and not cloudpickle._should_pickle_by_reference(item)
 
 
-def _identity(kind: type, software: Software) -> str:
+def _identity(kind: type, environment: JobEnvironment) -> str:
     """The same in every task, so that the client sees one class and its instances compare equal."""
     known: dict[type, str] = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS
     if kind not in known and cloudpickle._lookup_module_and_qualname(kind):
-        code = " ".join(wheel.digest for wheel in software.own)
+        code = " ".join(wheel.digest for wheel in environment.own)
         known[kind] = f"{code} {kind.__module__}.{kind.__qualname__}"
     return str(cloudpickle._get_or_create_tracker_id(kind))
 

@@ -15,7 +15,7 @@ from cartwheel.engine.kernel.text_cells import BadValue
 from cartwheel.engine.serialization import pickler
 from cartwheel.engine.shuffle.merge import scratch_opener
 from cartwheel.model.errors import CartwheelError
-from cartwheel.model.execution.failures import Failed
+from cartwheel.model.execution.failures import TaskFailureError
 from cartwheel.model.execution.results import Reject
 from cartwheel.model.execution.task_protocol import LocalAssignment
 from cartwheel.model.limits import LIMITS, KiB, MiB
@@ -47,7 +47,7 @@ class Skipper:
     def __init__(
         self, most: int, downstream: Sink, holder: str, local: LocalAssignment, stack: ExitStack
     ) -> None:
-        self._secrets = Secrets(local.assignment.software.env.values())
+        self._secrets = Secrets(local.assignment.environment.env.values())
         self.sink = Mapper(self._hold, Sink())
         self.rejects: list[Reject] = []
         self._most, self._downstream, self._holder = most, downstream, holder
@@ -128,7 +128,7 @@ class Skipper:
 
 
 def _may_be_of_one_record(error: Exception) -> bool:
-    if isinstance(error, CartwheelError | Failed | MemoryError | ImportError):
+    if isinstance(error, CartwheelError | TaskFailureError | MemoryError | ImportError):
         return isinstance(error, BadValue)  # every record would meet the others
     return not (isinstance(error, OSError) and error.errno in MACHINE_ERRORS)
 

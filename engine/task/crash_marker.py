@@ -9,7 +9,7 @@ from cartwheel.engine.errors import brief
 _SIZE = 8192
 
 
-class Trail:
+class CrashMarker:
     def __init__(self, path: str) -> None:
         with open(path, "w+b") as file:
             file.write(bytes(_SIZE))

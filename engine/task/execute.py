@@ -20,12 +20,18 @@ from cartwheel.engine.task.bad_records import MACHINE_ERRORS
 from cartwheel.engine.task.map_chain import Maps
 from cartwheel.engine.task.sinks import Output, PartOutput, RowsOutput, SortedOutput, StoredOutput
 from cartwheel.engine.task.sources import feed
-from cartwheel.model.execution.failures import Crash, Failed, Failure, JobError, Refusal
+from cartwheel.model.execution.failures import (
+    Crash,
+    JobError,
+    JobRejected,
+    TaskFailure,
+    TaskFailureError,
+)
 from cartwheel.model.execution.plan import Plan
-from cartwheel.model.execution.results import Figures, Samples, TaskResult
+from cartwheel.model.execution.results import Samples, TaskMetrics, TaskResult
 from cartwheel.model.execution.task_protocol import LocalAssignment
 from cartwheel.model.execution.tasks import PlanTask, StageTask
-from cartwheel.model.job.environment import Plugin
+from cartwheel.model.job.environment import PluginModule
 
 # Well-known modules whose package has another name. The module's own name may be a stranger's.
 _PROJECT_NAMES = {
@@ -42,7 +48,7 @@ _PROJECT_NAMES = {
 }
 
 
-def carry_out(local: LocalAssignment, meter: Meter, fetch: Fetch) -> Plan | TaskResult:
+def execute(local: LocalAssignment, meter: Meter, fetch: Fetch) -> Plan | TaskResult:
     """Whatever the user's code raises passes through, with a note of the record or key."""
     task = local.assignment.task
     if isinstance(task, PlanTask):
@@ -50,11 +56,11 @@ def carry_out(local: LocalAssignment, meter: Meter, fetch: Fetch) -> Plan | Task
     return _run_task(task, local, meter, fetch)
 
 
-def failure_of(error: BaseException, plugin: Plugin) -> Failure:
-    if isinstance(error, Failed):
+def failure_of(error: BaseException, plugin: PluginModule) -> TaskFailure:
+    if isinstance(error, TaskFailureError):
         return error.failure
     if isinstance(error, NotStarted) and error.__cause__ is not None:
-        return Refusal(explain(error.__cause__) + _how_to_declare(error.__cause__, plugin))
+        return JobRejected(explain(error.__cause__) + _how_to_declare(error.__cause__, plugin))
     if isinstance(error, DamagedRun):
         return Crash(f"a spill file on the worker's disk is damaged: {error}")
     if isinstance(error, OSError) and error.errno in MACHINE_ERRORS:
@@ -62,7 +68,7 @@ def failure_of(error: BaseException, plugin: Plugin) -> Failure:
     return JobError(explain(error) + _how_to_declare(error, plugin))
 
 
-def _how_to_declare(error: BaseException, plugin: Plugin) -> str:
+def _how_to_declare(error: BaseException, plugin: PluginModule) -> str:
     if not isinstance(error, ModuleNotFoundError) or not error.name or "." in error.name:
         return ""
     declaration = plugin.declaring.replace("NAME", _PROJECT_NAMES.get(error.name, error.name))
@@ -74,7 +80,7 @@ def _how_to_declare(error: BaseException, plugin: Plugin) -> str:
 
 def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetch) -> TaskResult:
     started = time.time()
-    importlib.import_module(local.assignment.software.plugin.module)
+    importlib.import_module(local.assignment.environment.plugin.module)
     program: Program = load_program(task.program, Path(local.output).parent)
     with ExitStack() as stack:
         counters = stack.enter_context(Counting())
@@ -92,7 +98,7 @@ def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetc
         file.flush()
         seed = local.assignment.attempt.task
         samples = Run(file).sample(task.samples, seed) if program.outgoing else ()
-        figures = Figures(
+        metrics = TaskMetrics(
             started=started,
             ended=time.time(),
             records_in=records_in,
@@ -110,7 +116,7 @@ def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetc
             counters=dict(counters),
             records_out=output.sink.added,
             largest_block=output.largest_block,
-            figures=figures,
+            metrics=metrics,
             rejects=rejects,
             spread=output.spread,
             rows=bytes(output.rows) if isinstance(output, RowsOutput) and task.sends_rows else b"",
@@ -122,10 +128,10 @@ def _open_output(
 ) -> Output:
     if program.outgoing is not None:
         return SortedOutput(file, program.outgoing().grouping, task.memory, local.scratch)
-    if task.leaves != "parts":
-        return StoredOutput(file) if task.leaves == "runs" else RowsOutput()
+    if task.output_kind != "parts":
+        return StoredOutput(file) if task.output_kind == "runs" else RowsOutput()
     if program.writing.format == "pairs":
-        pickle_for_client(local.assignment.software, until=stack)
+        pickle_for_client(local.assignment.environment, until=stack)
     number = local.assignment.attempt.task
     writing = replace(program.writing, layout=task.layout or program.writing.layout)
     return PartOutput(file, writing, number, durable=task.staging is not None)

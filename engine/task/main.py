@@ -19,7 +19,7 @@ import traceback
 
 from cartwheel.engine.errors import explain, users_stack
 from cartwheel.engine.progress import Meter
-from cartwheel.engine.task.execute import carry_out, failure_of
+from cartwheel.engine.task.execute import execute, failure_of
 from cartwheel.engine.task.read_only import ReadOnlyFolder, mount_read_only
 from cartwheel.engine.task.redaction import set_secrets
 from cartwheel.model import wire
@@ -63,9 +63,9 @@ class _Runner:
                 self._control.sendall(wire.frame(outcome))
 
     def _attempt(self, assignment: LocalAssignment) -> object:
-        set_secrets(assignment.assignment.software.env.values())
+        set_secrets(assignment.assignment.environment.env.values())
         try:
-            outcome = carry_out(assignment, self._meter or Meter(), self._fetch)
+            outcome = execute(assignment, self._meter or Meter(), self._fetch)
             if self._side_files is not None:
                 self._side_files.check()
             return outcome
@@ -76,7 +76,7 @@ class _Runner:
                 and SIDE_FILES in str(error)
             ):
                 return JobError(explain(error))  # though a read-only disk is a machine's fault
-            return failure_of(error, assignment.assignment.software.plugin)
+            return failure_of(error, assignment.assignment.environment.plugin)
 
     def _fetch(self, block: Block) -> bytes:
         """If the worker cannot get it, the worker ends this process."""

@@ -11,9 +11,9 @@ from cartwheel.engine.planning.shuffle_spec import Reduction
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.shuffle.merge import READ_BUFFER_BYTES, Sorted, few_enough, merger_of
 from cartwheel.engine.shuffle.run_file import DamagedRun, read_blocks
-from cartwheel.engine.task.crash_marker import Trail
-from cartwheel.model.execution.failures import Failed, RunsLost
-from cartwheel.model.execution.results import Groups
+from cartwheel.engine.task.crash_marker import CrashMarker
+from cartwheel.model.execution.failures import RunsLost, TaskFailureError
+from cartwheel.model.execution.results import GroupStats
 from cartwheel.model.execution.task_protocol import LocalAssignment, Slice
 from cartwheel.model.execution.tasks import Shuffle
 from cartwheel.model.limits import KiB, MiB
@@ -37,7 +37,7 @@ def blocks_of(part: Slice, meter: Meter) -> Generator[bytes]:
                 yield block
     except (DamagedRun, FileNotFoundError) as error:
         message = f"the run of {part.run.attempt} cannot be read: {error}"
-        raise Failed(RunsLost(message, (part.run,))) from None
+        raise TaskFailureError(RunsLost(message, (part.run,))) from None
 
 
 def reduce_into(
@@ -48,8 +48,8 @@ def reduce_into(
     memory: int,
     local: LocalAssignment,
     meter: Meter,
-    trail: Trail | None,
-) -> Groups:
+    crash_marker: CrashMarker | None,
+) -> GroupStats:
     counts = zip(side_of_parent, shuffle.runs_per_parent, strict=True)
     side_of_slice = [side for side, count in counts for _ in range(count)]
     sides: list[list[Sorted]] = [[] for _ in range(side_of_parent[-1] + 1)]
@@ -63,8 +63,8 @@ def reduce_into(
     ]
     merger = merger_of([run for runs in sides for run in runs], keys, grouping, local.scratch)
     function, close = reduction.function.start() if reduction.function else (None, list)
-    if trail is not None and function is not None:
-        function = trail.marking_keys(function)
+    if crash_marker is not None and function is not None:
+        function = crash_marker.marking_keys(function)
     meter.tallies.append(lambda: merger.values)
     matches, first_keys = 0, list[list[Any]]()
     if function is not None and len(sides) > 1:
@@ -73,7 +73,7 @@ def reduce_into(
         merger.reduce(function, sink)
     sink.add_pairs(close())
     key_types = tuple(_type_of(found[0]) if found else "" for found in first_keys)
-    return Groups(
+    return GroupStats(
         merger.values, brief(merger.hottest_key), merger.hottest_values, matches, key_types
     )
 

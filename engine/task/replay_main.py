@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 
 from cartwheel.engine.errors import NotStarted
 from cartwheel.engine.progress import Meter
-from cartwheel.engine.task.execute import carry_out, failure_of
+from cartwheel.engine.task.execute import execute, failure_of
 from cartwheel.engine.task.read_only import ReadOnlyFolder, mount_read_only
 from cartwheel.engine.task.redaction import hide_in_printing, set_secrets
 from cartwheel.model import wire
@@ -34,16 +34,16 @@ def main() -> None:
 
     outcome: Outcome
     with ExitStack() as stack:
-        if env := local.assignment.software.env:
+        if env := local.assignment.environment.env:
             set_secrets(env.values())
             hide_in_printing(until=stack)
         if os.path.exists(SIDE_FILES):
             mount_read_only(SIDE_FILES)
             stack.enter_context(closing(ReadOnlyFolder(SIDE_FILES)))
         try:
-            outcome = carry_out(local, Meter(), fetch)
+            outcome = execute(local, Meter(), fetch)
         except BaseException as error:
-            outcome = failure_of(error, local.assignment.software.plugin)
+            outcome = failure_of(error, local.assignment.environment.plugin)
             if debugs:
                 print(outcome.message, file=sys.stderr, flush=True)
                 cause = error.__cause__ if isinstance(error, NotStarted) else error

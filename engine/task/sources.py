@@ -13,10 +13,10 @@ from cartwheel.engine.readers.base import Reader
 from cartwheel.engine.readers.input_stream import Fetch, Opener
 from cartwheel.engine.shuffle.run_file import read_blocks
 from cartwheel.engine.task.bad_records import Skipper
-from cartwheel.engine.task.crash_marker import Trail
+from cartwheel.engine.task.crash_marker import CrashMarker
 from cartwheel.engine.task.reduce import blocks_of, reduce_into
 from cartwheel.model.execution.plan import Split
-from cartwheel.model.execution.results import Groups, Rejects
+from cartwheel.model.execution.results import GroupStats, Rejects
 from cartwheel.model.execution.task_protocol import LocalAssignment
 from cartwheel.model.execution.tasks import StageTask
 
@@ -29,29 +29,33 @@ def feed(
     meter: Meter,
     fetch: Fetch,
     skipper: Skipper | None,
-) -> tuple[Groups | None, Rejects]:
+) -> tuple[GroupStats | None, Rejects]:
     source, groups, rejects = task.source, None, Rejects()
-    trail = Trail(local.trail) if task.leaves_a_trail else None
-    for_pairs = Mapper(trail.marking_keys(lambda *pair: [pair]), sink) if trail else sink
+    crash_marker = CrashMarker(local.crash_marker) if task.uses_crash_marker else None
+    for_pairs = (
+        Mapper(crash_marker.marking_keys(lambda *pair: [pair]), sink) if crash_marker else sink
+    )
     if program.pairs is not None:
         _feed_pairs(for_pairs, read_blocks(io.BytesIO(program.pairs), 0, len(program.pairs)))
     elif isinstance(source, Split):
-        meter.total_bytes, opener = source.size, Opener(fetch, task.unseen)
-        reader = Reader(program.format(), program.encoding, opener, sink, meter, skipper, trail)
-        rejects = reader.read(source.pieces)
+        meter.total_bytes, opener = source.size, Opener(fetch, task.not_visible)
+        reader = Reader(
+            program.format(), program.encoding, opener, sink, meter, skipper, crash_marker
+        )
+        rejects = reader.read(source.file_ranges)
     else:
         meter.total_bytes = sum(part.end - part.start for part in local.slices)
         if program.incoming is not None:
             reduction = program.incoming()
             into = sink if reduction.function else for_pairs
             groups = reduce_into(
-                into, reduction, program.sides, source, task.memory, local, meter, trail
+                into, reduction, program.sides, source, task.memory, local, meter, crash_marker
             )
         else:
             for part in local.slices:
                 _feed_pairs(for_pairs, blocks_of(part, meter))
-    if trail is not None:
-        trail.mark("after its last record")
+    if crash_marker is not None:
+        crash_marker.mark("after its last record")
     return groups, rejects
 
 

@@ -30,7 +30,7 @@ class ClosureStore:
         self._files, self._key = files, key
 
     def add(self, job: Job, digests: Iterable[str], read: Callable[[str], Iterable[bytes]]) -> None:
-        folder, is_sealed = name_in("closures", job.id), bool(job.request.software.env)
+        folder, is_sealed = name_in("closures", job.id), bool(job.request.environment.env)
         known = {name.removesuffix(_SEALED) for name in self._files.sizes(folder)}
         for digest in set(digests) - known:
             with self._files.writing(f"{folder}/{digest}{_SEALED * is_sealed}") as file:

@@ -24,7 +24,7 @@ class RunTables:
 
     def table_of(self, runs: tuple[RunRef, ...]) -> tuple[int, RunTable]:
         if id(runs) not in self._encoded:
-            sealed = rpc.seal(Shuffle(runs, (), ALL_KEYS, number := next(self._numbers)))
+            sealed = rpc.pack(Shuffle(runs, (), ALL_KEYS, number := next(self._numbers)))
             table = RunTable(job=runs[0].attempt.job, runs=sealed, epoch=self._epoch)
             self._encoded[id(runs)] = runs, number, table
             if len(self._encoded) > _TABLES_KEPT:

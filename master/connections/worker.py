@@ -17,7 +17,7 @@ from cartwheel.common.discovery.interface import Member
 from cartwheel.common.net import rpc
 from cartwheel.common.net.fetch_rpc import UNREADABLE, fetching
 from cartwheel.common.net.tls import ClusterKey
-from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.common.wheels.interpreters import interpreter_for
 from cartwheel.common.wheels.service import chunks_of, names_of
 from cartwheel.master.connections.closures import ClosureStore, HeldClosures
@@ -25,7 +25,7 @@ from cartwheel.master.connections.run_lists import RunTables, SentTables
 from cartwheel.master.scheduler.events import Event, WorkerDraining, WorkerJoined, WorkerLost
 from cartwheel.master.scheduler.job_state import Job
 from cartwheel.model import wire
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import Part
 from cartwheel.model.execution.failures import Crash, Outcome
 from cartwheel.model.execution.membership import ClusterInfo, WorkerInfo
@@ -40,8 +40,8 @@ from cartwheel.model.execution.tasks import (
     RunRef,
     StageTask,
 )
-from cartwheel.model.job.environment import Software
-from cartwheel.model.job.inputs import Block, LocalFiles, Sight
+from cartwheel.model.job.environment import JobEnvironment
+from cartwheel.model.job.inputs import Block, InputVisibility, LocalFiles
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.common_pb2_grpc import WheelsStub
 from cartwheel.proto.worker_pb2 import (
@@ -67,7 +67,7 @@ class WorkerLink:
         address: str,
         channel: grpc.aio.Channel,
         epoch: int,
-        wheels: WheelShelf,
+        wheels: WheelCache,
         tables: RunTables,
         closures: ClosureStore,
     ) -> None:
@@ -83,15 +83,17 @@ class WorkerLink:
     async def heartbeats(self) -> AsyncIterator[WorkerInfo]:
         call = self._worker.Attach(Epoch(epoch=self._epoch))
         async for reply in rpc.replies(call, silence_s=LIMITS.silence_s):
-            self.info = rpc.unseal(reply, WorkerInfo)
+            self.info = rpc.unpack(reply, WorkerInfo)
             yield self.info
 
-    async def survey(self, files: LocalFiles, job: str = "") -> Sight:
+    async def survey(self, files: LocalFiles, job: str = "") -> InputVisibility:
         """A worker that cannot look sees nothing."""
         with suppress(grpc.aio.AioRpcError):
-            request = SurveyRequest(job=job, files=rpc.seal(files))
-            return rpc.unseal(await self._worker.Survey(request, timeout=LIMITS.survey_s), Sight)
-        return Sight(tuple(range(len(files.paths))))
+            request = SurveyRequest(job=job, files=rpc.pack(files))
+            return rpc.unpack(
+                await self._worker.Survey(request, timeout=LIMITS.survey_s), InputVisibility
+            )
+        return InputVisibility(tuple(range(len(files.paths))))
 
     async def run(
         self,
@@ -103,15 +105,15 @@ class WorkerLink:
         attempt, task = assignment.attempt, assignment.task
         outcome: Outcome = Crash("the worker gave no outcome")
         try:
-            await self._supply(attempt.job, assignment.software)
+            await self._supply(attempt.job, assignment.environment)
             if isinstance(task, PlanTask):
                 await self._closures.let_go(job)
             else:
                 await self._closures.supply(job, task.closures)
-            call = self._worker.Run(rpc.seal(await self._tables.shortened(assignment)))
+            call = self._worker.Run(rpc.pack(await self._tables.shortened(assignment)))
             try:
                 async for reply in call:
-                    match news := rpc.unseal(reply, object):
+                    match news := rpc.unpack(reply, object):
                         case TaskProgress() | Printed():
                             on_news(news)
                         case Block(_, number):
@@ -135,13 +137,13 @@ class WorkerLink:
             return Crash(f"the call to its worker failed ({rpc.reason(error)})")
         return outcome
 
-    async def _supply(self, job: str, software: Software) -> None:
+    async def _supply(self, job: str, environment: JobEnvironment) -> None:
         """A lock for each job, so that one job's large wheels do not hold up another."""
         async with self._supplying[job]:
             if job in self._supplied:
                 return
-            interpreter = interpreter_for(software, self.info.interpreters)
-            needed = software.own + software.dependencies_on(
+            interpreter = interpreter_for(environment, self.info.interpreters)
+            needed = environment.own + environment.dependencies_on(
                 interpreter.platform if interpreter else ""
             )
             missing = await self._their_wheels.Missing(names_of(needed), timeout=LIMITS.transfer_s)
@@ -204,7 +206,7 @@ class Links:
         self,
         epoch: int,
         key: ClusterKey | None,
-        wheels: WheelShelf,
+        wheels: WheelCache,
         closures: ClosureStore,
         tell: Callable[[Event], None],
         spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
@@ -235,9 +237,11 @@ class Links:
             tuple(problems),
         )
 
-    async def survey(self, files: LocalFiles) -> Sight:
+    async def survey(self, files: LocalFiles) -> InputVisibility:
         sights = await asyncio.gather(*(link.survey(files) for link in self.attached.values()))
-        return Sight(tuple(sorted({number for sight in sights for number in sight.unseen})))
+        return InputVisibility(
+            tuple(sorted({number for sight in sights for number in sight.not_visible}))
+        )
 
     async def read(self, part: Part) -> AsyncIterator[bytes]:
         """Its reader checks it, so trouble on the way only ends it early."""
@@ -255,7 +259,9 @@ class Links:
                 async for data in link.read_file(run.attempt.job, str(run.attempt), keys):
                     yield data
                 return
-        raise Refused(f"no worker has the run of {run.attempt} any more, which the task read")
+        raise InvalidRequest(
+            f"no worker has the run of {run.attempt} any more, which the task read"
+        )
 
     async def gathered(self) -> None:
         """Wait a moment, at most, until every worker on offer is attached."""

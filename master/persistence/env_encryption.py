@@ -15,16 +15,17 @@ from cartwheel.common.home import home
 from cartwheel.common.net.tls import ClusterKey
 from cartwheel.common.storage.local_files import write_whole
 from cartwheel.model import wire
-from cartwheel.model.errors import Refused
-from cartwheel.model.execution.journal import Entry, Sealed, Submitted
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.execution.journal import EncryptedEntry, Entry, Submitted
 from cartwheel.model.job.request import JobRequest
+from cartwheel.model.migrations import decode_stored
 
 if TYPE_CHECKING:
     from cryptography.fernet import Fernet
 
 
 def sealed(request: JobRequest, at: float, key: ClusterKey | None) -> Submitted:
-    if not (env := request.software.env):
+    if not (env := request.environment.env):
         return Submitted(request, at)
     return Submitted(
         with_env(request, dict.fromkeys(env, "")),
@@ -34,41 +35,41 @@ def sealed(request: JobRequest, at: float, key: ClusterKey | None) -> Submitted:
 
 
 def unsealed(entry: Submitted, key: ClusterKey | None) -> Submitted:
-    if not entry.sealed_env:
+    if not entry.encrypted_env:
         return entry
     from cryptography.fernet import InvalidToken
 
     try:
-        env = json.loads(cipher_for(key).decrypt(entry.sealed_env))
+        env = json.loads(cipher_for(key).decrypt(entry.encrypted_env))
     except InvalidToken:
-        raise Refused(
+        raise InvalidRequest(
             "the job's --env values were stored under another key. Submit again"
         ) from None
     return Submitted(with_env(entry.request, env), entry.at)
 
 
 def sealed_entry(entry: Entry, request: JobRequest, key: ClusterKey | None) -> Entry:
-    if not request.software.env:
+    if not request.environment.env:
         return entry
-    return Sealed(cipher_for(key).encrypt(wire.encode(entry)).decode())
+    return EncryptedEntry(cipher_for(key).encrypt(wire.encode(entry)).decode())
 
 
 def opened(entries: list[Entry], key: ClusterKey | None) -> list[Entry]:
     """Under another key they stay sealed, and `unsealed` says so."""
-    if not any(isinstance(entry, Sealed) for entry in entries):
+    if not any(isinstance(entry, EncryptedEntry) for entry in entries):
         return entries
     from cryptography.fernet import InvalidToken
 
     cipher, found = cipher_for(key), list(entries)
     for place, entry in enumerate(entries):
-        if isinstance(entry, Sealed):
+        if isinstance(entry, EncryptedEntry):
             with suppress(InvalidToken):
-                found[place] = cast(Entry, wire.decode(cipher.decrypt(entry.token), object))
+                found[place] = cast(Entry, decode_stored(cipher.decrypt(entry.token), object))
     return found
 
 
 def with_env(request: JobRequest, env: dict[str, str]) -> JobRequest:
-    return replace(request, software=replace(request.software, env=env))
+    return replace(request, environment=replace(request.environment, env=env))
 
 
 def cipher_for(key: ClusterKey | None) -> "Fernet":

@@ -9,29 +9,29 @@ import structlog
 
 from cartwheel.common.net.tls import ClusterKey
 from cartwheel.common.storage.object_store import reason
-from cartwheel.master.job_handle import Submission
+from cartwheel.master.job_handle import JobHandle
 from cartwheel.master.persistence.appender import Appender
 from cartwheel.master.persistence.env_encryption import opened, sealed, sealed_entry, unsealed
 from cartwheel.master.persistence.job_log import JobLog
 from cartwheel.master.persistence.journal import (
     Journal,
     as_entry,
-    claim_life,
+    claim_incarnation,
     read_journal,
     refusing_unknown_entries,
 )
-from cartwheel.master.persistence.lease import Tenure, noted_ending
+from cartwheel.master.persistence.lease import Lease, noted_ending
 from cartwheel.master.persistence.store import Store, name_in
 from cartwheel.master.scheduler.job_state import Job
 from cartwheel.master.scheduler.rejects import rejects_of
 from cartwheel.master.scheduler.report import report_of
 from cartwheel.master.views.history import Timeline
 from cartwheel.model.clock import AwakeClock
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.journal import JOURNAL_VERSION, Ended, Entry, Planned, Submitted
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.reporting.history import Tried
+from cartwheel.model.reporting.history import AttemptRecord
 from cartwheel.model.reporting.report import Report
 
 log = structlog.get_logger()
@@ -41,18 +41,20 @@ class Superseded(Exception):
     """A later master has claimed the store."""
 
 
-class Ledger:
-    def __init__(self, store: Store, tenure: Tenure, key: ClusterKey | None) -> None:
+class JobStore:
+    def __init__(self, store: Store, tenure: Lease, key: ClusterKey | None) -> None:
         self.store, self.tenure, self._key = store, tenure, key
 
-    async def begin(self, request: JobRequest) -> Submission:
+    async def begin(self, request: JobRequest) -> JobHandle:
         """Raises Refused."""
         now = time.time()
         if request.purpose != "run":
-            return Submission(Job(request), now, None, self._log(request.id, 0), Timeline())
+            return JobHandle(Job(request), now, None, self._log(request.id, 0), Timeline())
         try:
-            earlier, life, log_size = await asyncio.to_thread(self._take_on, request)
-            submission = self._submission([*earlier, Submitted(request, now)], now, life, log_size)
+            earlier, incarnation, log_size = await asyncio.to_thread(self._take_on, request)
+            submission = self._submission(
+                [*earlier, Submitted(request, now)], now, incarnation, log_size
+            )
             assert submission.journal is not None
             submission.journal.record(sealed(request, now, self._key))
             if self.tenure.has_successors:
@@ -62,10 +64,12 @@ class Ledger:
                 await asyncio.to_thread(self.tenure.unmark, request.id)
             if isinstance(error, Superseded):
                 raise
-            raise Refused(f"the master cannot write to its store ({reason(error)})") from None
+            raise InvalidRequest(
+                f"the master cannot write to its store ({reason(error)})"
+            ) from None
         return submission
 
-    async def recover(self) -> list[Submission]:
+    async def recover(self) -> list[JobHandle]:
         """The jobs that a master has left. Those that cannot go on have their `ended`."""
         recovered = []
         for job in await asyncio.to_thread(self.tenure.claim_orphans):
@@ -81,7 +85,7 @@ class Ledger:
                 self.tenure.leave(job)
         return recovered
 
-    async def reopen(self, job: str) -> Submission | None:
+    async def reopen(self, job: str) -> JobHandle | None:
         """Take back a job that has ended without success, but whose client has published it."""
         report = await asyncio.to_thread(self.store.report_of, job)
         if report is None or report.status == "succeeded":
@@ -92,7 +96,7 @@ class Ledger:
             await asyncio.to_thread(self.tenure.unmark, job)
         return submission
 
-    def record(self, submission: Submission, entry: Entry) -> None:
+    def record(self, submission: JobHandle, entry: Entry) -> None:
         if submission.journal is not None:
             submission.journal.record(sealed_entry(entry, submission.request, self._key))
 
@@ -100,17 +104,17 @@ class Ledger:
         with suppress(OSError):
             self.store.files.append(name_in("faults", job), b"x")
 
-    async def _recovered(self, job: str) -> Submission | None:
-        entries, life, log_size = await asyncio.to_thread(self._continue, job)
+    async def _recovered(self, job: str) -> JobHandle | None:
+        entries, incarnation, log_size = await asyncio.to_thread(self._continue, job)
         if not entries:
             return None
         latest = [entry for entry in entries if isinstance(entry, Submitted)][-1]
         trouble = await asyncio.to_thread(self._obstacle, job)
         try:
             entries[entries.index(latest)] = latest = unsealed(latest, self._key)
-        except Refused as refusal:
+        except InvalidRequest as refusal:
             trouble = str(refusal)
-        submission = self._submission(entries, latest.at, life, log_size)
+        submission = self._submission(entries, latest.at, incarnation, log_size)
         if isinstance(entries[-1], Ended):
             submission.ended = entries[-1]
             submission.is_decided = entries[-1].report.submitted > 0  # 0.1.0 recorded no times
@@ -132,7 +136,7 @@ class Ledger:
             return f"{faults} masters broke down while it ran. Their logs say why"
         return None
 
-    async def secure(self, submission: Submission, patience_s: float = LIMITS.no_store_s) -> None:
+    async def secure(self, submission: JobHandle, patience_s: float = LIMITS.no_store_s) -> None:
         """Once this returns, any successor will see all that the journal has now.
 
         A successor claims its epoch before it reads, and this writes before it looks for one.
@@ -151,7 +155,7 @@ class Ledger:
                     raise
             await asyncio.sleep(LIMITS.heartbeat_s)
 
-    async def decide(self, submission: Submission, patience_s: float) -> Report:
+    async def decide(self, submission: JobHandle, patience_s: float) -> Report:
         """Journal its `ended`. If its output turns out to be published, it has succeeded after all.
 
         The journal comes first: a successor that has not seen it may be publishing the job.
@@ -165,7 +169,7 @@ class Ledger:
             await self._record_end(submission, _success(submission), patience_s)
         return submission.ended.report
 
-    async def put_away(self, submission: Submission) -> Report:
+    async def put_away(self, submission: JobHandle) -> Report:
         """Returns what to tell its clients. Unless it `is_put_away`, this is to be done again."""
         assert submission.ended is not None
         await submission.log.flush()
@@ -189,7 +193,7 @@ class Ledger:
             report = replace(report, warnings=(*report.warnings, lost), rejects=None)
         return report
 
-    async def _record_end(self, submission: Submission, ended: Ended, patience_s: float) -> None:
+    async def _record_end(self, submission: JobHandle, ended: Ended, patience_s: float) -> None:
         at = submission.submitted
         duration = ended.report.duration or time.time() - at
         report = replace(ended.report, submitted=at, duration=duration)
@@ -203,7 +207,7 @@ class Ledger:
         except OSError:  # a job must end, even with a store that is full
             submission.is_decided = self.tenure.note_ending(submission.id, report)
 
-    def _withdraw(self, submission: Submission) -> bool:
+    def _withdraw(self, submission: JobHandle) -> bool:
         with suppress(OSError):
             if submission.publication is not None and not self.tenure.is_current():
                 raise Superseded
@@ -216,23 +220,23 @@ class Ledger:
         return [unsealed(e, self._key) if isinstance(e, Submitted) else e for e in entries]
 
     def _read(self, job: str) -> tuple[list[Entry], int]:
-        entries, life = read_journal(self.store.files, folder := name_in("journals", job))
+        entries, incarnation = read_journal(self.store.files, folder := name_in("journals", job))
         with refusing_unknown_entries(folder, JOURNAL_VERSION):
-            return list(map(as_entry, opened(entries, self._key))), life
+            return list(map(as_entry, opened(entries, self._key))), incarnation
 
     def _take_on(self, request: JobRequest) -> tuple[list[Entry], int, int]:
         name_in("journals", request.id)
-        self.store.keep_wheels(request.software.all_wheels())
+        self.store.keep_wheels(request.environment.all_wheels())
         try:
             self.tenure.mark(request.id)
         except FileExistsError:
-            raise Refused(f"job {request.id} is still running") from None
+            raise InvalidRequest(f"job {request.id} is still running") from None
         if not request.is_resumed:
             return [], 0, 0
         try:
             if not (found := self._continue(request.id))[0]:
-                raise Refused(f"job {request.id} can no longer be resumed. Submit it anew")
-        except Refused:
+                raise InvalidRequest(f"job {request.id} can no longer be resumed. Submit it anew")
+        except InvalidRequest:
             self.tenure.unmark(request.id)
             raise
         return found
@@ -240,18 +244,18 @@ class Ledger:
     def _continue(self, job: str) -> tuple[list[Entry], int, int]:
         """Its entries, its new life, and the size of its log."""
         files, folder = self.store.files, name_in("journals", job)
-        entries, life = self._read(job)
+        entries, incarnation = self._read(job)
         if entries:
             # On `local` the earlier master is dead, and a full store must not hide how it ended.
             mark = f"{self.tenure.epoch}-{time.time_ns()}"
             with nullcontext() if self.tenure.has_successors else suppress(OSError):
-                claim_life(files, folder, life, len(entries), mark)
+                claim_incarnation(files, folder, incarnation, len(entries), mark)
             entries = _without_refused_resumes(entries)
             latest = [entry for entry in entries if isinstance(entry, Submitted)][-1]
-            self.store.keep_wheels(latest.request.software.all_wheels())
-        return entries, life, files.appended_size(name_in("logs", job))
+            self.store.keep_wheels(latest.request.environment.all_wheels())
+        return entries, incarnation, files.appended_size(name_in("logs", job))
 
-    def _put_away(self, submission: Submission, report: Report) -> None:
+    def _put_away(self, submission: JobHandle, report: Report) -> None:
         if not self.tenure.is_current():
             raise Superseded
         has_succeeded = report.status == "succeeded"
@@ -265,25 +269,27 @@ class Ledger:
             self.store.save(report, history)
         if has_succeeded:
             self.store.forget_work(submission.id)
-        if submission.job.life:
+        if submission.job.incarnation:
             self.store.files.remove(name_in("faults", submission.id))
         self.tenure.unmark(submission.id)
 
-    def _submission(self, entries: list[Entry], at: float, life: int, log_size: int) -> Submission:
-        job = Job.recovered(entries, life)
-        journal = Journal(self.store.files, name_in("journals", job.id), life)
-        timeline = Timeline(entry for entry in entries if isinstance(entry, Tried))
-        return Submission(job, at, journal, self._log(job.id, log_size), timeline)
+    def _submission(
+        self, entries: list[Entry], at: float, incarnation: int, log_size: int
+    ) -> JobHandle:
+        job = Job.recovered(entries, incarnation)
+        journal = Journal(self.store.files, name_in("journals", job.id), incarnation)
+        timeline = Timeline(entry for entry in entries if isinstance(entry, AttemptRecord))
+        return JobHandle(job, at, journal, self._log(job.id, log_size), timeline)
 
     def _log(self, job: str, size: int) -> JobLog:
         return JobLog(Appender(self.store.files, name_in("logs", job)), size)
 
 
-def _success(submission: Submission) -> Ended:
+def _success(submission: JobHandle) -> Ended:
     return Ended(report_of(submission.job, "succeeded", None), None)
 
 
-def _is_published(submission: Submission) -> bool:
+def _is_published(submission: JobHandle) -> bool:
     with suppress(OSError):
         return submission.publication is not None and submission.publication.is_published()
     return False

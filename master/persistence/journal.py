@@ -19,8 +19,9 @@ from zlib import crc32
 from cartwheel.common.storage.backends import Storage
 from cartwheel.master.persistence.appender import Appender
 from cartwheel.model import wire
-from cartwheel.model.errors import Refused, too_new
+from cartwheel.model.errors import InvalidRequest, too_new
 from cartwheel.model.execution.journal import JOURNAL_VERSION, Entry
+from cartwheel.model.migrations import decode_stored
 from cartwheel.model.reporting.history import from_a_later_version
 
 _HEADER = b"cartwheel journal %d\n"
@@ -39,7 +40,7 @@ def decode_entries(data: bytes, name: str) -> list[Entry]:
         raise too_new(f"the journal {name}", int(found[1]), JOURNAL_VERSION)
     whole = takewhile(lambda line: line[:9] == b"%08x " % crc32(line[9:]), lines[:-1])
     with refusing_unknown_entries(name, int(found[1])):
-        return [as_entry(wire.decode(line[9:], object)) for line in whole]
+        return [as_entry(decode_stored(line[9:], object)) for line in whole]
 
 
 def as_entry(item: object) -> Entry:
@@ -62,28 +63,32 @@ def read_journal(storage: Storage, folder: str) -> tuple[list[Entry], int]:
     names = storage.sizes(folder)
     lives = sorted({int(name.removesuffix(".start")) for name in names})
     entries: list[Entry] = []
-    for life in lives:
-        if f"{life}.start" in names:
-            if (before := int(storage.read(f"{folder}/{life}.start").split()[0])) > len(entries):
+    for incarnation in lives:
+        if f"{incarnation}.start" in names:
+            if (before := int(storage.read(f"{folder}/{incarnation}.start").split()[0])) > len(
+                entries
+            ):
                 continue  # it builds on entries that have been damaged since
             del entries[before:]
-        entries += decode_entries(storage.read_appended(f"{folder}/{life}"), folder)
+        entries += decode_entries(storage.read_appended(f"{folder}/{incarnation}"), folder)
     return entries, max(lives, default=-1) + 1
 
 
-def claim_life(storage: Storage, folder: str, life: int, entries_before: int, mark: str) -> None:
+def claim_incarnation(
+    storage: Storage, folder: str, incarnation: int, entries_before: int, mark: str
+) -> None:
     try:
         storage.write(
-            f"{folder}/{life}.start", f"{entries_before} {mark}\n".encode(), replace=False
+            f"{folder}/{incarnation}.start", f"{entries_before} {mark}\n".encode(), replace=False
         )
     except FileExistsError:
-        raise Refused("another master has just taken on this job") from None
+        raise InvalidRequest("another master has just taken on this job") from None
 
 
 class Journal(Appender):
-    def __init__(self, storage: Storage, folder: str, life: int) -> None:
-        super().__init__(storage, f"{folder}/{life}")
-        self.life = life
+    def __init__(self, storage: Storage, folder: str, incarnation: int) -> None:
+        super().__init__(storage, f"{folder}/{incarnation}")
+        self.incarnation = incarnation
         self.add(_HEADER % JOURNAL_VERSION)
 
     def record(self, entry: Entry) -> None:

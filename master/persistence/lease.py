@@ -24,7 +24,7 @@ class NotedEnding(NamedTuple):
     duration: float
 
 
-class Tenure(Protocol):
+class Lease(Protocol):
     epoch: int
     # Whether another master takes over its jobs when it goes
     has_successors: bool
@@ -46,7 +46,7 @@ class Tenure(Protocol):
         """The jobs that a master has left unfinished."""
 
 
-class ClusterTenure:
+class ClusterLease:
     has_successors = True
 
     def __init__(self, storage: Storage) -> None:
@@ -87,7 +87,7 @@ class ClusterTenure:
         return sorted(int(name) for name in self._storage.sizes("epochs") if name.isdecimal())
 
 
-class LocalTenure:
+class LocalLease:
     """Each job has a file with its master's address, which that master keeps locked."""
 
     epoch = 1  # its worker never meets another master

@@ -7,18 +7,18 @@ import structlog
 
 from cartwheel.master.persistence.store import Store
 from cartwheel.model import wire
-from cartwheel.model.errors import Refused
-from cartwheel.model.reporting.history import decode_stored
-from cartwheel.model.reporting.registry import PLUGIN_NAME, Published
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.reporting.history import decode_record
+from cartwheel.model.reporting.registry import PLUGIN_NAME, PluginVersion
 
 log = structlog.get_logger()
 
 
-class Catalogue:
+class PluginRegistry:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def add(self, plugin: Published) -> Published:
+    def add(self, plugin: PluginVersion) -> PluginVersion:
         """Without a version it gets the next number, unless it is the same as the latest."""
         for text in filter(None, (plugin.name, plugin.version)):
             if (
@@ -26,7 +26,7 @@ class Catalogue:
                 or text.endswith((".py", ".whl"))
                 or text == "latest"
             ):
-                raise Refused(
+                raise InvalidRequest(
                     f"{text!r} cannot be a name or a version. "
                     "Use lower-case letters, digits, _, - and ."
                 )
@@ -34,56 +34,56 @@ class Catalogue:
         rivals = (
             [p for p in earlier if p.version == plugin.version] if plugin.version else earlier[:1]
         )
-        if rivals and rivals[0].software == plugin.software:
+        if rivals and rivals[0].environment == plugin.environment:
             return rivals[0]
         numbers = (int(other.version) for other in earlier if other.version.isdecimal())
         plugin = replace(plugin, version=plugin.version or str(max(numbers, default=0) + 1))
-        for wheel in plugin.software.all_wheels():
+        for wheel in plugin.environment.all_wheels():
             self._store.mirror(wheel, "published-wheels")
         try:
             name = f"plugins/{plugin.name}/{plugin.version}.json"
             self._store.files.write(name, wire.encode(plugin), replace=False)
         except FileExistsError:
-            raise Refused(
+            raise InvalidRequest(
                 f"{plugin.name}@{plugin.version} is published already, with other code. "
                 "Choose another version"
             ) from None
         return plugin
 
-    def find(self, wanted: str) -> Published:
+    def find(self, wanted: str) -> PluginVersion:
         """NAME or NAME@VERSION, with its wheels on the shelf."""
         name, _, version = wanted.lower().partition("@")
         versions = self._versions(name, version) if re.fullmatch(PLUGIN_NAME, name) else []
         for plugin in versions:
             if version in ("", "latest", plugin.version):
-                for wheel in plugin.software.all_wheels():
+                for wheel in plugin.environment.all_wheels():
                     self._store.mirror(wheel, "published-wheels")
                 return plugin
         if versions:
             known = ", ".join(plugin.version for plugin in versions[:20])
-            raise Refused(f"{name} has no version {version!r}. It has: {known}")
-        raise Refused(
+            raise InvalidRequest(f"{name} has no version {version!r}. It has: {known}")
+        raise InvalidRequest(
             f"the plugin {wanted} does not exist. Name a .py file, a folder, a wheel, "
             "or one that has been published"
         )
 
-    def latest(self) -> tuple[Published, ...]:
+    def latest(self) -> tuple[PluginVersion, ...]:
         """One that cannot be read does not hide the others. Asking for it by name says why."""
-        found: list[Published] = []
+        found: list[PluginVersion] = []
         for name in self._store.files.sizes("plugins"):
             try:
                 found += self._versions(name)[:1]
-            except Refused as refusal:
+            except InvalidRequest as refusal:
                 log.warning("plugin not listed", why=str(refusal))
         return tuple(found)
 
-    def _versions(self, name: str, wanted: str = "") -> list[Published]:
+    def _versions(self, name: str, wanted: str = "") -> list[PluginVersion]:
         """The latest first, or only the `wanted` one if it exists."""
         files = self._store.files
         names = list(files.sizes(f"plugins/{name}"))
         found = (
-            decode_stored(
-                files.read(f"plugins/{name}/{file}"), Published, f"the plugin {name}/{file}"
+            decode_record(
+                files.read(f"plugins/{name}/{file}"), PluginVersion, f"the plugin {name}/{file}"
             )
             for file in [file for file in names if file == f"{wanted}.json"] or names
         )

@@ -26,14 +26,14 @@ from pathlib import Path
 
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.backends import DiskStorage, RemoteStorage, Storage
-from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.model import wire
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.environment import Wheel
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.job.request import JOB_ID, JobRequest
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.reporting.history import JobHistory, decode_stored, from_a_later_version
+from cartwheel.model.reporting.history import JobHistory, decode_record, from_a_later_version
 from cartwheel.model.reporting.report import Report
 
 _SUFFIXES = {"reports": ".json", "histories": ".json", "rejects": ".jsonl", "logs": ".log"}
@@ -41,7 +41,7 @@ _SUFFIXES = {"reports": ".json", "histories": ".json", "rejects": ".jsonl", "log
 
 def name_in(folder: str, job: str) -> str:
     if not re.fullmatch(JOB_ID, job):
-        raise Refused(f"{job!r} is not a job's id. `cartwheel jobs` lists them")
+        raise InvalidRequest(f"{job!r} is not a job's id. `cartwheel jobs` lists them")
     return f"{folder}/{job}{_SUFFIXES.get(folder, '')}"
 
 
@@ -60,7 +60,7 @@ class Store:
         else:
             folder = own_folder(Path(place).expanduser() if place else None, "store")
             self.files = DiskStorage(folder)
-        self.wheels = WheelShelf(folder / "wheels")
+        self.wheels = WheelCache(folder / "wheels")
         # At a URL, the shelf is only a cache. This has when each wheel there was last needed.
         self._is_remote, self._wheels_used = is_url(self.files.location), dict[str, float]()
         self._pruning = threading.Lock()
@@ -120,12 +120,12 @@ class Store:
         except FileNotFoundError:
             return None
         except (ValueError, TypeError, KeyError, AttributeError):
-            raise Refused(f"{place} is damaged") from None
+            raise InvalidRequest(f"{place} is damaged") from None
         raise from_a_later_version(place, version, "other fields")
 
     def history_of(self, job: str) -> JobHistory:
         data = self.files.read(name_in("histories", job))
-        return decode_stored(data, JobHistory, f"the history of job {job}")
+        return decode_record(data, JobHistory, f"the history of job {job}")
 
     def forget_work(self, job: str) -> None:
         for folder in ("uploads", "closures", "journals"):
@@ -135,7 +135,7 @@ class Store:
         under_way = {*self.files.sizes("active"), *self.files.sizes("local")}
         for name in {*self.files.sizes("journals"), *self.files.sizes("uploads")} - under_way:
             # A killed upload leaves a draft, whose name begins with its job's.
-            with suppress(Refused, ValueError):
+            with suppress(InvalidRequest, ValueError):
                 report = self.report_of(job := name.partition(".")[0])
                 ended = report.submitted + report.duration if report else time_of(job)
                 if now - ended > LIMITS.resumable_s:

@@ -5,20 +5,20 @@ from dataclasses import replace
 from cartwheel.master.scheduler import range_partitioner
 from cartwheel.master.scheduler.job_state import Job
 from cartwheel.master.scheduler.stage_state import StageState, Task
-from cartwheel.model.execution.journal import Divided
+from cartwheel.model.execution.journal import StagePartitioned
 from cartwheel.model.execution.tasks import AttemptId, PlanTask, StageTask
 
 
-def division_of(job: Job, stage: StageState) -> Divided:
-    if stage.spec.reads != "ranges":
-        tasks = len(stage.parents[0].tasks) if stage.spec.reads == "runs" else 1
-        return Divided(stage.number, tasks, ())
+def division_of(job: Job, stage: StageState) -> StagePartitioned:
+    if stage.spec.input_kind != "ranges":
+        tasks = len(stage.parents[0].tasks) if stage.spec.input_kind == "runs" else 1
+        return StagePartitioned(stage.number, tasks, ())
     results = [output.result for parent in stage.parents for output in parent.outputs()]
     total_bytes = sum(result.size for result in results)
     asked = job.request.reducers
     count = asked or range_partitioner.default_range_count(total_bytes, _usable_slots(job))
     ranges = range_partitioner.pick_ranges(results, count, pad=asked is not None)
-    return Divided(stage.number, len(ranges), tuple(ranges))
+    return StagePartitioned(stage.number, len(ranges), tuple(ranges))
 
 
 def _usable_slots(job: Job) -> int:
@@ -51,12 +51,14 @@ def work_of(job: Job, task: Task, worker: str) -> PlanTask | StageTask:
         samples=range_partitioner.samples_per_task(
             tasks, request.reducers or max(_usable_slots(job), tasks)
         ),
-        leaves=stage.spec.leaves,
-        staging=destination.staging if destination and stage.spec.leaves == "parts" else None,
-        unseen=tuple(f.path for f in task.files() if f.path in job.unseen.get(worker, ())),
+        output_kind=stage.spec.output_kind,
+        staging=destination.staging if destination and stage.spec.output_kind == "parts" else None,
+        not_visible=tuple(
+            f.path for f in task.files() if f.path in job.not_visible.get(worker, ())
+        ),
         skip_bad=request.skip_bad,
         timeout_s=request.task_timeout,
-        leaves_a_trail=bool(task.died_on),
+        uses_crash_marker=bool(task.died_on),
         layout=stage.layout,
         closures=stage.spec.closures,
         sends_rows=job.collection.may_need(task),

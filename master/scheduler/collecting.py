@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from cartwheel.master.scheduler.stage_state import Task
-from cartwheel.model.execution.results import Output
+from cartwheel.model.execution.results import TaskOutput
 
 
 class Collection:
@@ -40,10 +40,10 @@ class Collection:
             return True
         return (-task.stage.number, -task.index) > self._held[0][:2]
 
-    def _count(self, output: Output, sign: int) -> None:
+    def _count(self, output: TaskOutput, sign: int) -> None:
         self._pairs += sign * output.result.records_out
         self.size += sign * len(output.result.rows)
 
 
-def without_rows(output: Output) -> Output:
+def without_rows(output: TaskOutput) -> TaskOutput:
     return replace(output, result=replace(output.result, rows=b""))

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from cartwheel.model.execution.commit import Delivery
+from cartwheel.model.execution.commit import CommitRequest
 from cartwheel.model.execution.journal import Ended, Entry
 from cartwheel.model.execution.tasks import Assignment, AttemptId
 
 
 @dataclass(frozen=True)
-class Survey:
+class CheckInputs:
     job: str
     worker: str
 
@@ -52,7 +52,7 @@ class Commit:
     """Unlike other work, this must wait until the journal is stored."""
 
     job: str
-    delivery: Delivery
+    delivery: CommitRequest
 
 
 @dataclass(frozen=True)
@@ -63,4 +63,6 @@ class Finish:
     ended: Ended
 
 
-Command = Survey | StartAttempt | StopAttempt | DropOutputs | Dismiss | Record | Commit | Finish
+Command = (
+    CheckInputs | StartAttempt | StopAttempt | DropOutputs | Dismiss | Record | Commit | Finish
+)

@@ -3,20 +3,20 @@
 from collections.abc import Iterable
 
 from cartwheel.common.wheels.interpreters import interpreter_for
-from cartwheel.master.scheduler.commands import Command, Dismiss, Finish, Survey
+from cartwheel.master.scheduler.commands import CheckInputs, Command, Dismiss, Finish
 from cartwheel.master.scheduler.events import (
     AttemptAdvanced,
     AttemptEnded,
     ClientsChanged,
     CommitEnded,
     Event,
+    InputsChecked,
     JobCancelled,
     JobSubmitted,
     Tick,
     WorkerDraining,
     WorkerJoined,
     WorkerLost,
-    WorkerSurveyed,
 )
 from cartwheel.master.scheduler.job_state import Job
 from cartwheel.master.scheduler.placement import (
@@ -26,7 +26,7 @@ from cartwheel.master.scheduler.placement import (
 )
 from cartwheel.master.scheduler.report import report_of
 from cartwheel.master.scheduler.stage_state import Phase
-from cartwheel.master.scheduler.transitions import Conductor, JobEnds
+from cartwheel.master.scheduler.transitions import JobEnds, JobTransitions
 from cartwheel.master.scheduler.workers import Fleet, Worker
 from cartwheel.model.execution.failures import RunsLost
 from cartwheel.model.execution.journal import Ended
@@ -40,7 +40,7 @@ class Scheduler:
         self.fleet = Fleet(limits)
         self.jobs: dict[str, Job] = {}
         self.queue: dict[str, Job] = {}
-        self._conductor = Conductor(epoch, self.fleet, limits, self._commands.append)
+        self._conductor = JobTransitions(epoch, self.fleet, limits, self._commands.append)
 
     def handle(self, event: Event) -> list[Command]:
         match event:
@@ -80,7 +80,7 @@ class Scheduler:
             case CommitEnded(job_id):
                 job = self.jobs.get(job_id)
                 return [job] if job and job.is_committing else []
-            case JobCancelled(job_id) | ClientsChanged(job_id) | WorkerSurveyed(job_id):
+            case JobCancelled(job_id) | ClientsChanged(job_id) | InputsChecked(job_id):
                 job = self.jobs.get(job_id) or self.queue.get(job_id)
                 return [job] if job else []
             case WorkerLost():
@@ -96,7 +96,7 @@ class Scheduler:
                 self._check_patience(job, now)
             case WorkerLost(name):
                 conductor.lose_worker(job, name)
-            case WorkerSurveyed(_, name, sight) if name in job.workers:
+            case InputsChecked(_, name, sight) if name in job.workers:
                 conductor.take_survey(job, self.fleet.workers[name], sight)
             case AttemptAdvanced(attempt, fraction, is_stuck, is_staging):
                 running = job.running[attempt]
@@ -126,14 +126,14 @@ class Scheduler:
                 room -= 1
                 self.jobs[job.id] = self.queue.pop(job.id)
                 self._introduce(job, self.fleet.workers.values())
-                job.awaited = set(job.workers if job.life else ())
+                job.awaited = set(job.workers if job.incarnation else ())
 
     def _introduce(self, job: Job, workers: Iterable[Worker]) -> None:
         for worker in workers:
-            if interpreter_for(job.request.software, worker.info.interpreters):
+            if interpreter_for(job.request.environment, worker.info.interpreters):
                 job.workers[worker.name] = worker.info.slots
                 job.slots += worker.info.slots
-                self._commands.append(Survey(job.id, worker.name))
+                self._commands.append(CheckInputs(job.id, worker.name))
 
     def _start_drivers(self) -> None:
         """A driver holds no slot, so a job is checked and planned even on a busy cluster."""
@@ -153,7 +153,7 @@ class Scheduler:
 
     def _fill_free_slots(self) -> None:
         """Each slot goes to the job that has the fewest."""
-        hungry = [job for job in self.jobs.values() if job.unseen]
+        hungry = [job for job in self.jobs.values() if job.not_visible]
         while hungry and self.fleet.free:
             job = min(hungry, key=lambda job: len(job.running))
             placement = None

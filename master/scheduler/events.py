@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from cartwheel.master.scheduler.job_state import Job
-from cartwheel.model.execution.failures import Failure, Outcome
+from cartwheel.model.execution.failures import Outcome, TaskFailure
 from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.tasks import AttemptId
-from cartwheel.model.job.inputs import Sight
+from cartwheel.model.job.inputs import InputVisibility
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ class WorkerLost:
 
 
 @dataclass(frozen=True)
-class WorkerSurveyed:
+class InputsChecked:
     job: str
     worker: str
-    sight: Sight
+    sight: InputVisibility
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class AttemptEnded:
 @dataclass(frozen=True)
 class CommitEnded:
     job: str
-    failure: Failure | None
+    failure: TaskFailure | None
 
 
 Event = (
@@ -86,7 +86,7 @@ Event = (
     | WorkerJoined
     | WorkerDraining
     | WorkerLost
-    | WorkerSurveyed
+    | InputsChecked
     | JobSubmitted
     | JobCancelled
     | ClientsChanged

@@ -14,10 +14,17 @@ from cartwheel.master.scheduler.demand import Demand
 from cartwheel.master.scheduler.rejects import distinct_rejects
 from cartwheel.master.scheduler.stage_state import Phase, StageState, Task
 from cartwheel.model.execution.commit import OutputParts, Part
-from cartwheel.model.execution.journal import Collected, Divided, Entry, Planned, Submitted, Won
+from cartwheel.model.execution.journal import (
+    Collected,
+    Entry,
+    Planned,
+    StagePartitioned,
+    Submitted,
+    TaskCompleted,
+)
 from cartwheel.model.execution.plan import Plan, Stage, Target
-from cartwheel.model.execution.results import Output, TaskResult
-from cartwheel.model.execution.tasks import DRIVER_STAGE, Answer, AttemptId
+from cartwheel.model.execution.results import TaskOutput, TaskResult
+from cartwheel.model.execution.tasks import DRIVER_STAGE, AttemptId, CollectResult
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
 
@@ -32,8 +39,8 @@ class Running:
 
 
 class Job:
-    def __init__(self, request: JobRequest, life: int = 0) -> None:
-        self.id, self.request, self.life = request.id, request, life
+    def __init__(self, request: JobRequest, incarnation: int = 0) -> None:
+        self.id, self.request, self.incarnation = request.id, request, incarnation
         planning = StageState(DRIVER_STAGE, Stage("plan", b""))
         planning.add_tasks(1)
         self.driver = planning.tasks[0]
@@ -41,7 +48,7 @@ class Job:
         self.stages: list[StageState] = []
         self.targets: list[StageState] = []
         # Kept so that a lost driver can be replayed
-        self.answers: list[Answer] = []
+        self.answers: list[CollectResult] = []
         self._earlier_plans: list[Plan] = []
         # A stage that is planned anew after a rewind must not use its old attempts' names.
         self._attempts_before = 0
@@ -52,7 +59,7 @@ class Job:
         # After a resume: the winners until then, and whether its new code has yet to be checked
         self.inherited: set[AttemptId] = set()
         self.is_replanning = False
-        self.planned_with = request.software
+        self.planned_with = request.environment
         # For the summary: the finished work that a resume could not keep
         self.redone: list[str] = []
 
@@ -69,8 +76,8 @@ class Job:
         self.workers: dict[str, int] = {}
         self.slots = 0
         # For each of those that has looked: the local inputs that it does not see
-        self.unseen: dict[str, frozenset[str]] = {}
-        self.has_unseen_inputs = False
+        self.not_visible: dict[str, frozenset[str]] = {}
+        self.has_invisible_inputs = False
         # After a recovery: those that have yet to say which runs they hold
         self.awaited: set[str] = set()
         self.running: dict[AttemptId, Running] = {}
@@ -79,11 +86,11 @@ class Job:
         self.without_client_since: float | None = None
 
     @classmethod
-    def recovered(cls, entries: Iterable[Entry], life: int) -> "Job":
+    def recovered(cls, entries: Iterable[Entry], incarnation: int) -> "Job":
         """Outputs that are on workers count as done only once those say that they hold them."""
         first, *rest = entries
         assert isinstance(first, Submitted)
-        job = cls(first.request, life)
+        job = cls(first.request, incarnation)
         for entry in rest:
             job.apply(entry)
         for task in job.tasks():
@@ -99,21 +106,21 @@ class Job:
                 self._resume(request)
             case Planned(plan, redone):
                 self._adopt(plan, redone)
-            case Divided(number, tasks, ranges):
+            case StagePartitioned(number, tasks, ranges):
                 self.stages[number].ranges = ranges
                 self.stages[number].add_tasks(tasks, self._attempts_before)
-            case Won(output):
+            case TaskCompleted(output):
                 self._accept(output)
             case Collected():
                 self._end_round()
 
     def _resume(self, request: JobRequest) -> None:
         """Its staging folder is new. Bad records get another chance, if nothing has followed."""
-        is_changed = request.software.identity != self.request.software.identity
+        is_changed = request.environment.identity != self.request.environment.identity
         retries = is_changed or self.rejected > request.skip_bad
         self.request, self.is_replanning, self.redone = request, True, []
         for stage in +self.rejected_in if retries else ():
-            is_collected = stage.spec.leaves == "rows" and stage not in self.targets
+            is_collected = stage.spec.output_kind == "rows" and stage not in self.targets
             if not is_collected and not any(later.outputs() for later in stage.descendants()):
                 for task in stage.tasks:
                     if task.output is not None and task.output.result.rejects.records:
@@ -143,7 +150,7 @@ class Job:
             else:
                 self.stages[number].spec = replace(spec, splits=self.stages[number].spec.splits)
         self.plan, self.is_replanning = replace(plan, earlier=()), False
-        self.planned_with = self.request.software
+        self.planned_with = self.request.environment
         self._aim_at(targets)
 
     def _new_stage(self, number: int, spec: Stage) -> StageState:
@@ -193,7 +200,7 @@ class Job:
             return self._earlier_plans[round]
         return self.plan if self.plan and self.plan.first_stage == first_stage else None
 
-    def spoilt_by(self, output: Output) -> tuple[list[StageState], int | None]:
+    def spoilt_by(self, output: TaskOutput) -> tuple[list[StageState], int | None]:
         """The stages that are void if this output wins, and the round to go back to, if any.
 
         That is so if it differs from the one it replaces. The plugin is then not deterministic,
@@ -211,7 +218,7 @@ class Job:
                 return [self.stages[n] for n in sorted({*numbers, *targets, *later})], round
         return readers, None
 
-    def _accept(self, output: Output) -> None:
+    def _accept(self, output: TaskOutput) -> None:
         task, (voided, round) = self.task_of(output.run.attempt), self.spoilt_by(output)
         self._count(task, -1)
         task.output, task.is_void = output, False

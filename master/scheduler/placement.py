@@ -17,7 +17,7 @@ _PEERS = 101
 
 def next_placement(job: Job, fleet: Fleet) -> tuple[Task, str] | None:
     for stage in job.ready_stages():
-        if job.has_unseen_inputs and stage.spec.reads == "splits":
+        if job.has_invisible_inputs and stage.spec.input_kind == "splits":
             for worker in fleet.free:
                 if (task := _nearby_task(job, stage, worker)) and _may_run(
                     job, task, worker, fleet
@@ -58,8 +58,8 @@ def what_workers_lack(job: Job, fleet: Fleet) -> str | None:
     if job.running:
         return None
     if not staying:
-        return f"with its Python {job.request.software.python} and platform"
-    for stage in job.ready_stages() if job.has_unseen_inputs else ():
+        return f"with its Python {job.request.environment.python} and platform"
+    for stage in job.ready_stages() if job.has_invisible_inputs else ():
         for task in itertools.islice(stage.in_phase[Phase.IDLE].values(), 1):
             if not any(can_read(job, task, worker) for worker in staying):
                 return f"that sees its input{task.reading} as it was submitted"
@@ -67,9 +67,11 @@ def what_workers_lack(job: Job, fleet: Fleet) -> str | None:
 
 
 def can_read(job: Job, task: Task, worker: str) -> bool:
-    if (unseen := job.unseen.get(worker)) is None:
+    if (not_visible := job.not_visible.get(worker)) is None:
         return False
-    return not unseen or all(f.upload_at is not None for f in task.files() if f.path in unseen)
+    return not not_visible or all(
+        f.upload_at is not None for f in task.files() if f.path in not_visible
+    )
 
 
 def has_untried_worker(job: Job, task: Task, fleet: Fleet) -> bool:
@@ -85,15 +87,15 @@ def _may_run(job: Job, task: Task, worker: str, fleet: Fleet) -> bool:
 
 def _nearby_task(job: Job, stage: StageState, worker: str) -> Task | None:
     """An idle task whose whole split is on the worker's disk."""
-    if (unseen := job.unseen.get(worker)) is None:
+    if (not_visible := job.not_visible.get(worker)) is None:
         return None
-    if unseen not in stage.nearby:
-        stage.nearby[unseen] = [
+    if not_visible not in stage.nearby:
+        stage.nearby[not_visible] = [
             task
             for task in reversed(stage.in_phase[Phase.IDLE].values())
-            if not any(file.path in unseen for file in task.files())
+            if not any(file.path in not_visible for file in task.files())
         ]
-    tasks = stage.nearby[unseen]
+    tasks = stage.nearby[not_visible]
     while tasks and tasks[-1].phase is not Phase.IDLE:
         tasks.pop()
     return tasks[-1] if tasks else None
@@ -101,5 +103,5 @@ def _nearby_task(job: Job, stage: StageState, worker: str) -> Task | None:
 
 def _usual_seconds(stage: StageState) -> float | None:
     latest = itertools.islice(reversed(stage.in_phase[Phase.DONE].values()), _PEERS)
-    timed = [(task.seconds, task.output.result.figures) for task in latest if task.output]
+    timed = [(task.seconds, task.output.result.metrics) for task in latest if task.output]
     return statistics.median(s or f.ended - f.started for s, f in timed) if timed else None

@@ -24,7 +24,7 @@ def distinct_rejects(stages: Iterable[StageState]) -> list[Reject]:
 
 
 def rejects_of(job: "Job") -> list[dict[str, object]]:
-    secrets = Secrets(job.request.software.env.values())
+    secrets = Secrets(job.request.environment.env.values())
     return [
         {
             "source": secrets.hide_in_name(reject.source),
@@ -48,7 +48,7 @@ def too_many_rejects(job: "Job") -> str | None:
 def nothing_but_rejects(job: "Job") -> str | None:
     """Such an input is the wrong file, or the code is wrong for it. Ask at the end of a round."""
     for stage in +job.rejected_in:
-        if not any(output.result.figures.records_in for output in stage.outputs()):
+        if not any(output.result.metrics.records_in for output in stage.outputs()):
             first = next(_numbered(stage))
             return (
                 "no record of an input is good, and --skip-bad does not skip a whole input. "

@@ -20,14 +20,14 @@ def outdated_stages(job: Job, plan: Plan) -> tuple[int, ...]:
         return ()
     known, is_upgraded = _known_stages(job, plan), _is_upgraded(job)
     is_unchanged = (
-        job.request.software.identity == job.planned_with.identity
+        job.request.environment.identity == job.planned_with.identity
         and _has_same_ends(job, plan)
         and all(old.shape == new.shape for old, new in known)
     )
     outdated: set[int] = set()
     for number, (old, new) in enumerate(known, plan.first_stage):
         if is_upgraded:  # that release also read and wrote some things otherwise
-            is_same = is_unchanged and old.leaves != "parts"
+            is_same = is_unchanged and old.output_kind != "parts"
             is_same &= not old.signature.startswith(("Csv", "Parquet"))
         else:
             is_same = new.identity == old.identity

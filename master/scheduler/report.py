@@ -33,7 +33,7 @@ def _stage_progress(job: Job, stage: StageState, is_wanted: bool) -> StageProgre
 
 def report_of(job: Job, status: Status, error: str | None) -> Report:
     destination, targets = job.request.destination, job.plan.targets if job.plan else ()
-    secrets = Secrets(job.request.software.env.values())
+    secrets = Secrets(job.request.environment.env.values())
     warnings = (*job.redone, stats.left_files_warning(job), *map(stats.join_warning, job.stages))
     return Report(
         job_id=job.id,
@@ -53,8 +53,8 @@ def report_of(job: Job, status: Status, error: str | None) -> Report:
         plan=job.plan if status == "checked" else None,
         rejected=job.rejected,
         empty_rows=stats.empty_rows(job),
-        python=job.request.software.python,
-        packages=job.request.software.versions,
+        python=job.request.environment.python,
+        packages=job.request.environment.versions,
         native_kernel=job.plan is None or job.plan.native_kernel,
     )
 
@@ -66,7 +66,7 @@ def _counters(job: Job) -> dict[str, int | float]:
     for counters in (job.plan.counters if job.plan else {}, *counted):
         for name, amount in counters.items():
             totals[name] += amount
-    shown = _shown_names(sorted(totals), job.request.software.env)
+    shown = _shown_names(sorted(totals), job.request.environment.env)
     return {masked: _plain(totals[name]) for masked, name in sorted(shown.items())}
 
 

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from cartwheel.model.execution.layout import Layout
 from cartwheel.model.execution.plan import Split, Stage
-from cartwheel.model.execution.results import Output
+from cartwheel.model.execution.results import TaskOutput
 from cartwheel.model.execution.tasks import (
     ALL_KEYS,
     DRIVER_STAGE,
@@ -51,7 +51,7 @@ class Task:
     # Where its process died. If it then succeeds elsewhere, those workers were at fault.
     died_on: tuple[str, ...] = ()
     # Kept after it is lost or freed: its counters still count, and a redo is compared with it.
-    output: Output | None = None
+    output: TaskOutput | None = None
     # How long that took, with fetching and staging. Only the master that ran it knows.
     seconds: float = 0
     # Whether that output was made from a run that has been replaced by a different one
@@ -66,19 +66,25 @@ class Task:
     def is_durable(self) -> bool:
         """Whether its output outlives the worker that wrote it."""
         is_staged = self.output is not None and self.output.result.is_staged
-        return is_staged or self.stage.spec.leaves == "rows"
+        return is_staged or self.stage.spec.output_kind == "rows"
 
     @property
     def reading(self) -> str:
         """For messages."""
-        pieces = self.stage.spec.splits[self.index].pieces if self.stage.spec.splits else ()
-        if len(pieces) > 1:
-            return f" (the files from {pieces[0].file.source} to {pieces[-1].file.source})"
-        return "".join(f" (bytes {p.start:,} to {p.end:,} of {p.file.source})" for p in pieces)
+        file_ranges = (
+            self.stage.spec.splits[self.index].file_ranges if self.stage.spec.splits else ()
+        )
+        if len(file_ranges) > 1:
+            return (
+                f" (the files from {file_ranges[0].file.source} to {file_ranges[-1].file.source})"
+            )
+        return "".join(f" (bytes {p.start:,} to {p.end:,} of {p.file.source})" for p in file_ranges)
 
     def files(self) -> Iterator[InputFile]:
         splits = self.stage.spec.splits
-        return (piece.file for piece in (splits[self.index].pieces if splits else ()))
+        return (
+            file_range.file for file_range in (splits[self.index].file_ranges if splits else ())
+        )
 
     def move(self, to: Phase, cause: str) -> None:
         """The only way that a task changes phase."""
@@ -129,7 +135,7 @@ class StageState:
         self.tasks = [Task(self, index, attempts=attempts) for index in range(count)]
         self.in_phase[Phase.IDLE].update(enumerate(self.tasks))
 
-    def outputs(self) -> list[Output]:
+    def outputs(self) -> list[TaskOutput]:
         return [task.output for task in self.tasks if task.output is not None]
 
     def runs(self) -> tuple[RunRef, ...]:
@@ -138,13 +144,13 @@ class StageState:
         return self._runs
 
     def source_of(self, index: int) -> Split | Shuffle:
-        if self.spec.reads == "splits":
+        if self.spec.input_kind == "splits":
             return self.spec.splits[index]
-        if self.spec.reads == "runs":
+        if self.spec.input_kind == "runs":
             return Shuffle((self.parents[0].runs()[index],), (1,), ALL_KEYS)
         if self._inputs is None:
             self._inputs = tuple(run for parent in self.parents for run in parent.runs())
-        keys = ALL_KEYS if self.spec.reads == "all" else self.ranges[index]
+        keys = ALL_KEYS if self.spec.input_kind == "all" else self.ranges[index]
         return Shuffle(self._inputs, tuple(len(parent.tasks) for parent in self.parents), keys)
 
     def forget_runs(self) -> None:

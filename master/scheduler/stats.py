@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from cartwheel.master.scheduler.job_state import Job
 from cartwheel.master.scheduler.stage_state import StageState
 from cartwheel.model.execution.plan import Target
-from cartwheel.model.execution.results import LEFT_FILES_NAMED, Groups, Output
+from cartwheel.model.execution.results import LEFT_FILES_NAMED, GroupStats, TaskOutput
 from cartwheel.model.redaction import Secrets
 from cartwheel.model.reporting.report import HotKey, OutputStats, StageStats
 
@@ -17,24 +17,24 @@ _HOT_VALUES = 1000
 
 def of_stage(job: Job, stage: StageState, secrets: Secrets) -> StageStats:
     outputs = stage.outputs()
-    figures = [output.result.figures for output in outputs]
-    seconds = [task.ended - task.started for task in figures] or [0.0]
-    bytes_in = sum(task.bytes_in for task in figures)
+    metrics = [output.result.metrics for output in outputs]
+    seconds = [task.ended - task.started for task in metrics] or [0.0]
+    bytes_in = sum(task.bytes_in for task in metrics)
     return StageStats(
         name=stage.spec.name,
         tasks=len(stage.tasks),
         attempts=sum(task.attempts for task in stage.tasks),
         workers=len({output.worker for output in outputs}),
-        records_in=sum(task.records_in for task in figures),
+        records_in=sum(task.records_in for task in metrics),
         records_out=sum(output.result.records_out for output in outputs),
-        records_combined=sum(task.records_combined for task in figures),
+        records_combined=sum(task.records_combined for task in metrics),
         bytes_in=bytes_in,
         bytes_out=sum(output.result.size for output in outputs),
-        bytes_shuffled=bytes_in if stage.spec.reads == "ranges" else 0,
-        spills=sum(task.spills for task in figures),
-        bytes_spilled=sum(task.bytes_spilled for task in figures),
-        start=min((task.started for task in figures), default=None),
-        end=max((task.ended for task in figures), default=None),
+        bytes_shuffled=bytes_in if stage.spec.input_kind == "ranges" else 0,
+        spills=sum(task.spills for task in metrics),
+        bytes_spilled=sum(task.bytes_spilled for task in metrics),
+        start=min((task.started for task in metrics), default=None),
+        end=max((task.ended for task in metrics), default=None),
         median_task_s=statistics.median(seconds),
         slowest_task_s=max(seconds),
         hot_keys=_hot_keys(_groups(stage), secrets),
@@ -52,7 +52,10 @@ def empty_rows(job: Job) -> int:
     readers = [stage for stage in job.stages if _empty_rows(stage.outputs())]
     total, counted = 0, set[str]()
     for stage in sorted(readers, key=lambda stage: -_empty_rows(stage.outputs())):
-        files = [{piece.file.path for piece in split.pieces} for split in stage.spec.splits]
+        files = [
+            {file_range.file.path for file_range in split.file_ranges}
+            for split in stage.spec.splits
+        ]
         total += _empty_rows(
             output for output in stage.outputs() if not files[output.run.attempt.task] & counted
         )
@@ -60,8 +63,8 @@ def empty_rows(job: Job) -> int:
     return total
 
 
-def _empty_rows(outputs: Iterable[Output]) -> int:
-    return sum(output.result.figures.empty_rows for output in outputs)
+def _empty_rows(outputs: Iterable[TaskOutput]) -> int:
+    return sum(output.result.metrics.empty_rows for output in outputs)
 
 
 def left_files_warning(job: Job) -> str | None:
@@ -86,11 +89,11 @@ def join_warning(stage: StageState) -> str | None:
     return f"no key of {stage.spec.name} is on more than one side. For keys, {sides}"
 
 
-def _groups(stage: StageState) -> list[Groups]:
-    return [groups for output in stage.outputs() if (groups := output.result.figures.groups)]
+def _groups(stage: StageState) -> list[GroupStats]:
+    return [groups for output in stage.outputs() if (groups := output.result.metrics.groups)]
 
 
-def _hot_keys(groups: list[Groups], secrets: Secrets) -> tuple[HotKey, ...]:
+def _hot_keys(groups: list[GroupStats], secrets: Secrets) -> tuple[HotKey, ...]:
     total = sum(task.values for task in groups)
     return tuple(
         HotKey(secrets.hide(task.hottest_key), task.hottest_values, task.hottest_values / total)

@@ -21,22 +21,22 @@ from cartwheel.master.scheduler.rejects import nothing_but_rejects, too_many_rej
 from cartwheel.master.scheduler.replanning import departure, outdated_stages
 from cartwheel.master.scheduler.stage_state import Phase, StageState, Task
 from cartwheel.master.scheduler.workers import Fleet, Worker
-from cartwheel.model.execution.commit import Delivery
+from cartwheel.model.execution.commit import CommitRequest
 from cartwheel.model.execution.failures import (
     TOO_MUCH_TO_COLLECT,
     Crash,
     JobError,
+    JobRejected,
     Outcome,
-    Refusal,
     RunsLost,
     too_many_counters,
 )
-from cartwheel.model.execution.journal import Collected, Entry, Planned, Won
+from cartwheel.model.execution.journal import Collected, Entry, Planned, TaskCompleted
 from cartwheel.model.execution.layout import width_of
 from cartwheel.model.execution.plan import Counts, Plan
-from cartwheel.model.execution.results import Output, TaskResult
+from cartwheel.model.execution.results import TaskOutput, TaskResult
 from cartwheel.model.execution.tasks import Assignment, AttemptId, RunRef
-from cartwheel.model.job.inputs import Sight
+from cartwheel.model.job.inputs import InputVisibility
 from cartwheel.model.limits import Limits
 from cartwheel.model.reporting.report import Status
 
@@ -46,7 +46,7 @@ class JobEnds(Exception):
         self.status, self.error, self.culprit = status, error, culprit
 
 
-class Conductor:
+class JobTransitions:
     """Any method may raise JobEnds."""
 
     def __init__(
@@ -57,7 +57,7 @@ class Conductor:
 
     def start(self, job: Job, task: Task, worker: Worker) -> None:
         task.attempts += 1
-        attempt = AttemptId(job.id, task.stage.number, task.index, task.attempts, job.life)
+        attempt = AttemptId(job.id, task.stage.number, task.index, task.attempts, job.incarnation)
         if task.live:
             task.backups += 1
         else:
@@ -67,7 +67,7 @@ class Conductor:
         if task is not job.driver:
             self._fleet.take_slot(worker)
         work = work_of(job, task, worker.name)
-        assignment = Assignment(self._epoch, attempt, job.request.software, work)
+        assignment = Assignment(self._epoch, attempt, job.request.environment, work)
         self._command(StartAttempt(worker.name, assignment, is_backup=len(task.live) > 1))
 
     def stop(self, job: Job, attempts: Iterable[AttemptId], cause: str) -> None:
@@ -85,8 +85,8 @@ class Conductor:
             case TaskResult():
                 task.seconds = self.now - running.started
                 run = RunRef(attempt, worker.address, outcome.largest_block)
-                self._accept(job, task, Output(run, worker.name, outcome))
-            case Refusal(message):
+                self._accept(job, task, TaskOutput(run, worker.name, outcome))
+            case JobRejected(message):
                 has_started = job.plan is not None and not job.is_replanning
                 raise JobEnds("failed" if has_started else "refused", message, attempt)
             case JobError(message):
@@ -116,7 +116,7 @@ class Conductor:
             self.stop(job, job.running, "what it was redoing has turned up")
             job.is_committing = True
             outputs = tuple(map(job.parts_of, job.plan.targets))
-            self._command(Commit(job.id, Delivery(outputs, self._epoch)))
+            self._command(Commit(job.id, CommitRequest(outputs, self._epoch)))
         else:
             self._end_round(job)
 
@@ -124,14 +124,14 @@ class Conductor:
         while undivided := job.demand.undivided:
             self._record(job, division_of(job, undivided.pop()))
 
-    def take_survey(self, job: Job, worker: Worker, sight: Sight) -> None:
+    def take_survey(self, job: Job, worker: Worker, sight: InputVisibility) -> None:
         paths = job.request.local_files.paths
-        job.unseen[worker.name] = frozenset(paths[number] for number in sight.unseen)
-        job.has_unseen_inputs |= bool(sight.unseen)
+        job.not_visible[worker.name] = frozenset(paths[number] for number in sight.not_visible)
+        job.has_invisible_inputs |= bool(sight.not_visible)
         for attempt in sight.holdings:
             if (task := job.task_missing(attempt)) and (output := task.output):
                 run = replace(output.run, address=worker.address)
-                task.output = Output(run, worker.name, output.result)
+                task.output = TaskOutput(run, worker.name, output.result)
                 self._done(job, task, f"{worker.name} holds {attempt}")
         job.awaited.discard(worker.name)
         self.advance(job)
@@ -139,7 +139,7 @@ class Conductor:
     def lose_worker(self, job: Job, name: str) -> None:
         cause = f"worker {name} was lost"
         job.slots -= job.workers.pop(name, 0)
-        job.unseen.pop(name, None)
+        job.not_visible.pop(name, None)
         job.awaited.discard(name)
         if job.driver_worker == name:
             job.driver_worker = None
@@ -207,7 +207,7 @@ class Conductor:
             raise JobEnds("checked", None)
         self.advance(job)
 
-    def _accept(self, job: Job, task: Task, output: Output) -> None:
+    def _accept(self, job: Job, task: Task, output: TaskOutput) -> None:
         winner = output.run.attempt
         self._check_counters(job, output.result.counters)
         self.stop(job, task.live, f"{winner} finished first")
@@ -223,9 +223,9 @@ class Conductor:
             job.driver_worker = None
             if job.driver.phase is Phase.IDLE:
                 job.driver.move(Phase.DONE, "it has planned this round before")
-        job.apply(Won(output))
+        job.apply(TaskCompleted(output))
         # As the job holds it, without rows that it will not need
-        self._command(Record(job.id, Won(task.output or output)))
+        self._command(Record(job.id, TaskCompleted(task.output or output)))
         self._done(job, task, f"{winner} won")
         is_over = job.rejected_in[task.stage] > job.request.skip_bad
         if is_over and (trouble := too_many_rejects(job)):
@@ -237,7 +237,7 @@ class Conductor:
 
     def _done(self, job: Job, task: Task, cause: str) -> None:
         task.move(Phase.DONE, cause)
-        if task.stage.spec.leaves == "runs":
+        if task.stage.spec.output_kind == "runs":
             job.holding.add(task.stage)
 
     def _crash(

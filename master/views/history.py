@@ -7,47 +7,47 @@ from dataclasses import replace
 from cartwheel.master.persistence.env_encryption import with_env
 from cartwheel.master.scheduler.job_state import Job
 from cartwheel.master.scheduler.rejects import rejects_of
-from cartwheel.model.execution.failures import Failure, Outcome
+from cartwheel.model.execution.failures import Outcome, TaskFailure
 from cartwheel.model.execution.results import TaskResult
 from cartwheel.model.execution.tasks import AttemptId
 from cartwheel.model.job.inputs import LocalFiles, is_url
 from cartwheel.model.job.request import Scalar
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.redaction import Secrets
-from cartwheel.model.reporting.history import JobHistory, Tried
+from cartwheel.model.reporting.history import AttemptRecord, JobHistory
 
 _WHY_CHARS = 300
 _REJECTS_SHOWN = 20
 
 
 class Timeline:
-    def __init__(self, earlier: Iterable[Tried] = ()) -> None:
+    def __init__(self, earlier: Iterable[AttemptRecord] = ()) -> None:
         self._ended = list(earlier)
-        self._running: dict[AttemptId, Tried] = {}
+        self._running: dict[AttemptId, AttemptRecord] = {}
 
     def begin(self, attempt: AttemptId, worker: str, is_backup: bool) -> None:
         name, now = str(attempt), time.time()
-        self._running[attempt] = Tried(
+        self._running[attempt] = AttemptRecord(
             name, attempt.stage, attempt.task, worker, now, now, "running", is_backup
         )
 
-    def end(self, attempt: AttemptId, outcome: Outcome | str) -> Tried:
+    def end(self, attempt: AttemptId, outcome: Outcome | str) -> AttemptRecord:
         """A text says why it was stopped."""
         tried = replace(self._running.pop(attempt), ended=time.time(), outcome="won")
         if isinstance(outcome, str):
             tried = replace(tried, outcome="stopped", why=outcome)
-        elif isinstance(outcome, Failure):
+        elif isinstance(outcome, TaskFailure):
             tried = replace(tried, outcome="failed", why=_gist(outcome.message))
         elif isinstance(outcome, TaskResult):
-            figures = outcome.figures
-            tried = replace(tried, bytes_in=figures.bytes_in, records_in=figures.records_in)
+            metrics = outcome.metrics
+            tried = replace(tried, bytes_in=metrics.bytes_in, records_in=metrics.records_in)
         if len(self._ended) < LIMITS.attempts_kept:
             self._ended.append(tried)
         return tried
 
     def history_of(self, job: Job, *, has_succeeded: bool = False) -> JobHistory:
         request, now = job.request, time.time()
-        hide = Secrets(request.software.env.values()).hide_in_name
+        hide = Secrets(request.environment.env.values()).hide_in_name
         params = {
             name: tuple(map(_hiding(hide), value))
             if isinstance(value, tuple)
@@ -56,7 +56,7 @@ class Timeline:
         }
         inputs = {name: tuple(map(hide, given)) for name, given in request.origin.inputs.items()}
         slim = replace(
-            with_env(request, dict.fromkeys(request.software.env, "")),
+            with_env(request, dict.fromkeys(request.environment.env, "")),
             inputs={},
             local_files=LocalFiles("", (), (), ()),
             params=params,

@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from cartwheel.master.persistence.job_store import Ledger
+from cartwheel.master.persistence.job_store import JobStore
 from cartwheel.master.persistence.lease import noted_ending
 from cartwheel.master.persistence.store import name_in, time_of
 from cartwheel.master.scheduler.assignments import work_to_replay
 from cartwheel.master.scheduler.job_state import Job
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.journal import Ended, Submitted
 from cartwheel.model.execution.tasks import Assignment, PlanTask
 from cartwheel.model.limits import LIMITS, MiB
@@ -27,12 +27,12 @@ from cartwheel.model.reporting.queries import (
 _REPLAYED_BYTES = LIMITS.message_bytes * 5 // 8
 
 
-def no_such_job(job: str) -> Refused:
-    return Refused(f"this cluster has no job {job}. `cartwheel jobs` lists them")
+def no_such_job(job: str) -> InvalidRequest:
+    return InvalidRequest(f"this cluster has no job {job}. `cartwheel jobs` lists them")
 
 
-class Inquiries:
-    def __init__(self, ledger: Ledger) -> None:
+class JobQueries:
+    def __init__(self, ledger: JobStore) -> None:
         self._ledger, self._store = ledger, ledger.store
         # With the size of the report that each was read from
         self._lines: dict[str, tuple[int, JobLine]] = {}
@@ -60,26 +60,26 @@ class Inquiries:
         if not (entries and isinstance(ended := entries[-1], Ended) and ended.culprit):
             report = self.details(job_id).report
             state = "is still running" if report is None else report.status
-            raise Refused(
+            raise InvalidRequest(
                 f"job {job_id} {state}, and has no failed task to replay. One is kept for a day"
             )
         job = Job.recovered(entries, 0)
-        self._store.keep_wheels(job.request.software.all_wheels())
+        self._store.keep_wheels(job.request.environment.all_wheels())
         work = work_to_replay(job, ended.culprit)
         answers = work.answers if isinstance(work, PlanTask) else ()
         if sum(len(rows) for answer in answers for rows in answer) > _REPLAYED_BYTES:
-            raise Refused(
+            raise InvalidRequest(
                 f"the flow collected over {_REPLAYED_BYTES // MiB} MiB before it failed, which is "
                 "too much to replay. Resume it, or debug it with `--cluster inline`"
             )
-        return FailedTask(job.request, Assignment(0, ended.culprit, job.request.software, work))
+        return FailedTask(job.request, Assignment(0, ended.culprit, job.request.environment, work))
 
     def view(self, job: str) -> JobView:
         """Of one that has ended."""
         if (report := self._store.report_of(job)) is None or job in self._under_way():
             self._ledger.entries_of(job)  # which says why, if it is one that cannot be read
             raise (
-                Refused(f"job {job} is running on another cluster")
+                InvalidRequest(f"job {job} is running on another cluster")
                 if job in self._under_way()
                 else no_such_job(job)
             )
@@ -111,7 +111,7 @@ class Inquiries:
     def _line_of_another(self, job: str) -> JobLine:
         try:
             entries = self._ledger.entries_of(job)
-        except Refused as refusal:
+        except InvalidRequest as refusal:
             return JobLine(job, f"({refusal})", "refused", 0, 0)
         latest = next(entry for entry in reversed(entries) if isinstance(entry, Submitted))
         name, at = latest.request.name, latest.at
@@ -124,7 +124,7 @@ class Inquiries:
     def _line_of_ended(self, job: str) -> JobLine:
         try:
             report = self._store.report_of(job)
-        except Refused as refusal:
+        except InvalidRequest as refusal:
             return JobLine(job, f"({refusal})", "refused", 0, 0)
         if report is None:
             return JobLine(job, "", "refused", time_of(job), 0)

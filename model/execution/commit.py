@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cartwheel.model.execution.failures import Failure
+from cartwheel.model.execution.failures import TaskFailure
 from cartwheel.model.execution.tasks import RunRef
 from cartwheel.model.wire import message
 
@@ -30,7 +30,7 @@ class OutputParts:
 
 
 @message
-class Delivery:
+class CommitRequest:
     """Of two that publish one job, the one from the later `epoch` shuts the other out."""
 
     outputs: tuple[OutputParts, ...]
@@ -41,11 +41,11 @@ class Delivery:
 
 
 @message
-class Receipt:
+class CommitResult:
     """A client's word on a delivery. It declines one when it is interrupted."""
 
     job: str
-    failure: Failure | None
+    failure: TaskFailure | None
     is_declined: bool = False
 
 

@@ -20,7 +20,7 @@ def too_many_counters(limit: int) -> str:
 
 
 @message
-class Refusal:
+class JobRejected:
     """The job cannot start as it was submitted."""
 
     message: str
@@ -52,13 +52,13 @@ class Crash:
     is_of_process: bool = False
 
 
-Failure = Refusal | JobError | RunsLost | Crash
-Outcome = Plan | TaskResult | Failure
+TaskFailure = JobRejected | JobError | RunsLost | Crash
+Outcome = Plan | TaskResult | TaskFailure
 
 
-class Failed(Exception):
+class TaskFailureError(Exception):
     """Carries a failure from where it is found to where it is reported."""
 
-    def __init__(self, failure: Failure) -> None:
+    def __init__(self, failure: TaskFailure) -> None:
         super().__init__(failure.message)
         self.failure = failure

@@ -5,26 +5,26 @@ other change needs a new version and a migration. tests/fixtures/store guards th
 """
 
 from cartwheel.model.execution.plan import Plan
-from cartwheel.model.execution.results import Output
+from cartwheel.model.execution.results import TaskOutput
 from cartwheel.model.execution.tasks import AttemptId, KeyRange
 from cartwheel.model.job.request import JobRequest
-from cartwheel.model.reporting.history import Tried
+from cartwheel.model.reporting.history import AttemptRecord
 from cartwheel.model.reporting.report import Report
-from cartwheel.model.wire import message
+from cartwheel.model.wire import stored_message
 
-JOURNAL_VERSION = 1
+JOURNAL_VERSION = 2
 
 
-@message
+@stored_message("Submitted")
 class Submitted:
     """Any but the first resumes the job. The request's `--env` values are in `sealed_env`."""
 
     request: JobRequest
     at: float
-    sealed_env: bytes = b""
+    encrypted_env: bytes = b""
 
 
-@message
+@stored_message("Planned")
 class Planned:
     """After a resume, the `redone` stages start afresh, and any later rounds are void."""
 
@@ -32,8 +32,8 @@ class Planned:
     redone: tuple[int, ...] = ()
 
 
-@message
-class Divided:
+@stored_message("Divided")
+class StagePartitioned:
     """A stage that follows others has its tasks."""
 
     stage: int
@@ -41,17 +41,17 @@ class Divided:
     ranges: tuple[KeyRange, ...]
 
 
-@message
-class Won:
-    output: Output
+@stored_message("Won")
+class TaskCompleted:
+    output: TaskOutput
 
 
-@message
+@stored_message("Collected")
 class Collected:
     """The round is over."""
 
 
-@message
+@stored_message("Ended")
 class Ended:
     """`culprit` is the attempt that failed the job."""
 
@@ -59,11 +59,20 @@ class Ended:
     culprit: AttemptId | None
 
 
-@message
-class Sealed:
+@stored_message("Sealed")
+class EncryptedEntry:
     """Another entry, encrypted: its keys, rows or counters may hold an `--env` value."""
 
     token: str
 
 
-Entry = Submitted | Planned | Divided | Won | Collected | Tried | Ended | Sealed
+Entry = (
+    Submitted
+    | Planned
+    | StagePartitioned
+    | TaskCompleted
+    | Collected
+    | AttemptRecord
+    | Ended
+    | EncryptedEntry
+)

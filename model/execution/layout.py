@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from itertools import starmap, zip_longest
 from typing import TypeAlias
 
-from cartwheel.model.wire import message
+from cartwheel.model.wire import stored_message
 
 Layout: TypeAlias = "int | tuple[Layout, ...]"
 
 
-@message
+@stored_message("Spread")
 class Spread:
     """Of some rows: their widest layout, and whether any of them lacks padding to follow it."""
 

@@ -5,18 +5,23 @@ from fractions import Fraction
 from typing import Literal
 
 from cartwheel.model.job.inputs import InputFile
-from cartwheel.model.wire import message
+from cartwheel.model.wire import stored_message
 
 # Floats are counted as fractions, so that a total does not depend on how tasks were divided.
 Counts = dict[str, int | Fraction]
+# A stage has a task for each of its splits, each key range of its parents' runs, or each such run.
+# With "all", one task reads all the runs.
+InputKind = Literal["splits", "ranges", "runs", "all"]
+# Runs are for other stages, rows for the driver, and parts for the job's output.
+OutputKind = Literal["runs", "rows", "parts"]
 
 
 def closure_file(digest: str) -> str:
     return f"closure-{digest}"
 
 
-@message
-class Piece:
+@stored_message("Piece")
+class FileRange:
     """The records of a file that begin at a byte in [start, end)."""
 
     file: InputFile
@@ -24,23 +29,21 @@ class Piece:
     end: int
 
 
-@message
+@stored_message("Split")
 class Split:
     """The input of one map task."""
 
-    pieces: tuple[Piece, ...]
+    file_ranges: tuple[FileRange, ...]
 
     @property
     def size(self) -> int:
-        return sum(piece.end - piece.start for piece in self.pieces)
+        return sum(file_range.end - file_range.start for file_range in self.file_ranges)
 
 
-@message
+@stored_message("Stage")
 class Stage:
-    """Has a task for each of its splits, each key range of its parents' runs, or each such run;
-    or else one task that reads all the runs.
+    """A set of tasks that run one program, each on its own share of the input.
 
-    It leaves runs for other stages, rows for the driver, or parts of the job's output.
     `program` is pickled user code, which only task processes open.
     """
 
@@ -48,8 +51,8 @@ class Stage:
     program: bytes
     splits: tuple[Split, ...] = ()
     parents: tuple[int, ...] = ()
-    reads: Literal["splits", "ranges", "runs", "all"] = "splits"
-    leaves: Literal["runs", "rows", "parts"] = "runs"
+    input_kind: InputKind = "splits"
+    output_kind: OutputKind = "runs"
     # What kind of input format, grouping and columns it has. A resume refuses another.
     signature: str = ""
     # Digests of all that must be equal for its tasks to be mixed with another's, by what they cover
@@ -60,12 +63,16 @@ class Stage:
     @property
     def shape(self) -> tuple[object, ...]:
         """Its place in the graph, and its files in order."""
-        pieces = (piece for split in self.splits for piece in split.pieces)
-        files = [(piece.file.source, piece.file.path) for piece in pieces if not piece.start]
-        return self.name, self.parents, self.reads, self.leaves, files
+        file_ranges = (file_range for split in self.splits for file_range in split.file_ranges)
+        files = [
+            (file_range.file.source, file_range.file.path)
+            for file_range in file_ranges
+            if not file_range.start
+        ]
+        return self.name, self.parents, self.input_kind, self.output_kind, files
 
 
-@message
+@stored_message("Target")
 class Target:
     """What a round is for: the pairs of these stages, in order. Several outputs have names."""
 
@@ -75,7 +82,7 @@ class Target:
     limit: int | None = None
 
 
-@message
+@stored_message("Option")
 class Option:
     """`default` is as it would be typed, or None if the option must be given."""
 
@@ -91,14 +98,14 @@ class Option:
     is_optional: bool = False
 
 
-@message
+@stored_message("Description")
 class Description:
     doc: str
     inputs: tuple[str, ...]
     options: tuple[Option, ...]
 
 
-@message
+@stored_message("Plan")
 class Plan:
     """Adds `stages`, numbered from `first_stage`. Parents come before their children.
 

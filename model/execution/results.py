@@ -9,13 +9,13 @@ from cartwheel.model.execution.plan import Counts
 from cartwheel.model.execution.tasks import (
     RunRef,
 )
-from cartwheel.model.wire import message
+from cartwheel.model.wire import message, stored_message
 
 LEFT_FILES_NAMED = 5
 
 
-@message
-class Groups:
+@stored_message("Groups")
+class GroupStats:
     """What a reduce task saw. For a join: how many keys met, and a key's type on each side."""
 
     values: int
@@ -25,8 +25,8 @@ class Groups:
     key_types: tuple[str, ...]
 
 
-@message
-class Figures:
+@stored_message("Figures")
+class TaskMetrics:
     """For the job's stats. Times are by the worker's clock."""
 
     started: float = 0
@@ -36,12 +36,12 @@ class Figures:
     records_combined: int = 0
     spills: int = 0
     bytes_spilled: int = 0
-    groups: Groups | None = None
+    groups: GroupStats | None = None
     # Rows of a table that have nothing in them, and were passed over
     empty_rows: int = 0
 
 
-@message
+@stored_message("Reject")
 class Reject:
     """A bad record. It is the `number`th `unit` of its file from the byte `origin` on."""
 
@@ -53,7 +53,7 @@ class Reject:
     text: str
 
 
-@message
+@stored_message("Rejects")
 class Rejects:
     """With the number of the task's last line, counted from the byte `last_origin` of its file."""
 
@@ -62,7 +62,7 @@ class Rejects:
     last_origin: int = 0
 
 
-@message
+@stored_message("Samples")
 class Samples:
     """Routing keys that each stand for an equal share of a run's bytes, without what they share."""
 
@@ -83,7 +83,7 @@ class Samples:
         return [head + self.endings[begin:end] for begin, end in itertools.pairwise(ends)]
 
 
-@message
+@stored_message("TaskResult")
 class TaskResult:
     size: int
     checksum: int
@@ -91,7 +91,7 @@ class TaskResult:
     counters: Counts
     records_out: int
     largest_block: int
-    figures: Figures
+    metrics: TaskMetrics
     rows: bytes = b""
     is_staged: bool = False
     rejects: Rejects = Rejects()
@@ -100,8 +100,8 @@ class TaskResult:
     left_files: tuple[str, ...] = ()
 
 
-@message
-class Output:
+@stored_message("Output")
+class TaskOutput:
     """What a task's winning attempt left."""
 
     run: RunRef

@@ -24,7 +24,7 @@ class LocalAssignment:
     scratch: str
 
     @property
-    def trail(self) -> str:
+    def crash_marker(self) -> str:
         return f"{self.scratch}/trail"
 
 

@@ -3,15 +3,15 @@
 import re
 
 from cartwheel.model.execution.layout import Layout
-from cartwheel.model.execution.plan import Split
-from cartwheel.model.job.environment import Software
+from cartwheel.model.execution.plan import OutputKind, Split
+from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.request import JobRequest
-from cartwheel.model.wire import message
+from cartwheel.model.wire import message, stored_message
 
 DRIVER_STAGE = -1
 
 
-@message
+@stored_message("AttemptId")
 class AttemptId:
     """One try at one task. It also names the run or part that the try leaves.
 
@@ -22,7 +22,7 @@ class AttemptId:
     stage: int
     task: int
     number: int
-    life: int = 0
+    incarnation: int = 0
 
     @staticmethod
     def task_in(name: str) -> tuple[int, int] | None:
@@ -33,10 +33,10 @@ class AttemptId:
 
     def __str__(self) -> str:
         task = "driver" if self.stage == DRIVER_STAGE else f"s{self.stage}-t{self.task}"
-        return f"{task}-a{self.number}" + f"-life{self.life}" * bool(self.life)
+        return f"{task}-a{self.number}" + f"-life{self.incarnation}" * bool(self.incarnation)
 
 
-@message
+@stored_message("RunRef")
 class RunRef:
     """An attempt's output, and the address of the worker that holds it."""
 
@@ -45,7 +45,7 @@ class RunRef:
     largest_block: int
 
 
-@message
+@stored_message("KeyRange")
 class KeyRange:
     """The encoded keys in [low, high)."""
 
@@ -71,7 +71,7 @@ class Shuffle:
 
 
 # The rows of each task of a `collect`
-Answer = tuple[bytes, ...]
+CollectResult = tuple[bytes, ...]
 
 
 @message
@@ -81,7 +81,7 @@ class PlanTask:
     request: JobRequest
     slots: int
     round: int
-    answers: tuple[Answer, ...]
+    answers: tuple[CollectResult, ...]
 
 
 @message
@@ -96,12 +96,12 @@ class StageTask:
     source: Split | Shuffle
     memory: int
     samples: int
-    leaves: str
+    output_kind: OutputKind
     staging: str | None
-    unseen: tuple[str, ...] = ()
+    not_visible: tuple[str, ...] = ()
     skip_bad: int = 0
     timeout_s: float | None = None
-    leaves_a_trail: bool = False
+    uses_crash_marker: bool = False
     # Of the whole output, if its rows have been found to need padding
     layout: Layout = 0
     closures: tuple[str, ...] = ()
@@ -113,5 +113,5 @@ class StageTask:
 class Assignment:
     epoch: int
     attempt: AttemptId
-    software: Software
+    environment: JobEnvironment
     task: PlanTask | StageTask

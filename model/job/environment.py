@@ -1,6 +1,6 @@
 """The code that a job runs, and the Pythons that can run it."""
 
-from cartwheel.model.wire import message
+from cartwheel.model.wire import message, stored_message
 
 ANY_PLATFORM = "any"
 
@@ -17,14 +17,14 @@ class Interpreter:
         return self.version.rpartition(".")[0]
 
 
-@message
+@stored_message("Wheel")
 class Wheel:
     filename: str
     digest: str
 
 
-@message
-class Plugin:
+@stored_message("Plugin")
+class PluginModule:
     """`module` defines the job. `packages` are the top-level names of the plugin's own code.
 
     `declaring` tells its author how to add a dependency, with NAME in the dependency's place.
@@ -35,14 +35,14 @@ class Plugin:
     declaring: str
 
 
-@message
-class Software:
+@stored_message("Software")
+class JobEnvironment:
     """`own` wheels change with each edit, and `dependencies`, given for each platform, seldom do.
 
     `python` is one minor version. Pickled code can go to the client only if `client_python` is too.
     """
 
-    plugin: Plugin
+    plugin: PluginModule
     own: tuple[Wheel, ...]
     dependencies: dict[str, tuple[Wheel, ...]]
     versions: dict[str, str]

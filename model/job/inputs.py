@@ -4,7 +4,7 @@ import os
 import re
 from typing import Literal
 
-from cartwheel.model.wire import message
+from cartwheel.model.wire import message, stored_message
 
 Compression = Literal["gz", "bz2", "xz", "zst"]
 COMPRESSIONS: dict[str, Compression] = {
@@ -41,7 +41,7 @@ def version_of(status: os.stat_result) -> str:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-@message
+@stored_message("InputFile")
 class InputFile:
     """A file as the client saw it. `source` is its path as the user gave it.
 
@@ -76,7 +76,7 @@ class InputFile:
         )
 
 
-@message
+@stored_message("LocalFiles")
 class LocalFiles:
     """Files on the client's `machine`, by which a worker can prove that it sees the same ones."""
 
@@ -87,13 +87,13 @@ class LocalFiles:
 
 
 @message
-class Sight:
+class InputVisibility:
     """The numbers of the LocalFiles that are not the same file on a worker.
 
     `holdings` are the attempts of the job whose outputs it has.
     """
 
-    unseen: tuple[int, ...]
+    not_visible: tuple[int, ...]
     holdings: tuple[str, ...] = ()
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from cartwheel.model.wire import message
+from cartwheel.model.wire import stored_message
 
 STAGING_PREFIX = ".cartwheel-"
 
 
-@message
+@stored_message("Destination")
 class Destination:
     """`path` is a URL, or absolute with symlinks resolved. Parts wait in `staging`, beside it."""
 

@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator
 from typing import Literal
 
-from cartwheel.model.job.environment import Software
+from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.inputs import Compression, InputFile, LocalFiles
 from cartwheel.model.job.outputs import Destination, Format
-from cartwheel.model.wire import message
+from cartwheel.model.wire import message, stored_message
 
 Scalar = str | int | float | bool | None
 OptionValue = Scalar | tuple[Scalar, ...]
@@ -58,7 +58,7 @@ class Arguments:
         return f"{self.format}.{self.compression}" if self.compression else self.format
 
 
-@message
+@stored_message("Origin")
 class Origin:
     """The plugin and inputs as they were named in `folder`, so that a resume can look again.
 
@@ -71,7 +71,7 @@ class Origin:
     version: str = ""
 
 
-@message
+@stored_message("JobRequest")
 class JobRequest(Arguments):
     """`side_files` maps each path that an option names to where the job's processes find it.
 
@@ -80,7 +80,7 @@ class JobRequest(Arguments):
 
     id: str
     name: str
-    software: Software
+    environment: JobEnvironment
     purpose: Purpose
     side_files: dict[str, str]
     origin: Origin

@@ -4,16 +4,17 @@ import json
 from typing import TypeVar
 
 from cartwheel.model import wire
-from cartwheel.model.errors import Refused, too_new
+from cartwheel.model.errors import InvalidRequest, too_new
 from cartwheel.model.job.request import JobRequest
+from cartwheel.model.migrations import decode_stored
 
-HISTORY_VERSION = 1
+HISTORY_VERSION = 2
 
 T = TypeVar("T")
 
 
-@wire.message
-class Tried:
+@wire.stored_message("Tried")
+class AttemptRecord:
     """One attempt, by the master's clock. `outcome` is won, failed, stopped or running."""
 
     name: str
@@ -33,7 +34,7 @@ class Tried:
         return self.is_backup or self.outcome in ("failed", "stopped")
 
 
-@wire.message
+@wire.stored_message("JobHistory")
 class JobHistory:
     """The `request` lacks its lists of files and its `--env` values.
 
@@ -44,26 +45,26 @@ class JobHistory:
     input_files: int
     input_bytes: int
     parents: tuple[tuple[int, ...], ...]
-    attempts: tuple[Tried, ...]
+    attempts: tuple[AttemptRecord, ...]
     parts: tuple[tuple[int, int], ...] = ()
     first_rejects: tuple[tuple[str, str, str], ...] = ()
     had_stream: bool = False
     format_version: int = HISTORY_VERSION
 
 
-def decode_stored(data: bytes, expected: type[T], what: str) -> T:
+def decode_record(data: bytes, expected: type[T], what: str) -> T:
     try:
         if (version := json.loads(data)["format_version"]) > HISTORY_VERSION:
             raise too_new(what, version, HISTORY_VERSION)
-        return wire.decode(data, expected)
+        return decode_stored(data, expected)
     except wire.UnknownMessage as unknown:
         raise from_a_later_version(what, version, unknown) from None
     except (ValueError, KeyError, TypeError):
-        raise Refused(f"{what} is damaged") from None
+        raise InvalidRequest(f"{what} is damaged") from None
 
 
-def from_a_later_version(what: str, version: int, unknown: object) -> Refused:
-    return Refused(
+def from_a_later_version(what: str, version: int, unknown: object) -> InvalidRequest:
+    return InvalidRequest(
         f"{what} has format version {version}, but also {unknown}, which this Cartwheel does not "
         "know. A later version wrote it, and it is left as it is. Upgrade Cartwheel"
     )

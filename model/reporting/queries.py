@@ -3,7 +3,7 @@
 from cartwheel.model.execution.tasks import Assignment
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.reporting.history import JobHistory
-from cartwheel.model.reporting.registry import Published
+from cartwheel.model.reporting.registry import PluginVersion
 from cartwheel.model.reporting.report import Progress, Report, Status
 from cartwheel.model.wire import message
 
@@ -105,4 +105,4 @@ class ClusterStatus:
 
 @message
 class Plugins:
-    latest: tuple[Published, ...]
+    latest: tuple[PluginVersion, ...]

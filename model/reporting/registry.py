@@ -4,20 +4,20 @@ from dataclasses import field
 
 from cartwheel.model import wire
 from cartwheel.model.execution.plan import Description
-from cartwheel.model.job.environment import Software
+from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.reporting.history import HISTORY_VERSION
 
 PLUGIN_NAME = r"[a-z0-9][a-z0-9_.-]{0,63}"
 
 
-@wire.message
-class Published:
+@wire.stored_message("Published")
+class PluginVersion:
     """A past job that is run again is one with no version, and may have `side_files`."""
 
     name: str
     version: str
     at: float
     description: Description
-    software: Software
+    environment: JobEnvironment
     side_files: dict[str, str] = field(default_factory=dict)
     format_version: int = HISTORY_VERSION

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from cartwheel.model.errors import too_new
 from cartwheel.model.execution.plan import Plan
-from cartwheel.model.wire import message
+from cartwheel.model.wire import message, stored_message
 
 REPORT_VERSION = 1
 
@@ -56,14 +56,14 @@ class Transfer:
     total: int
 
 
-@message
+@stored_message("HotKey")
 class HotKey:
     key: str
     values: int
     share: float
 
 
-@message
+@stored_message("StageStats")
 class StageStats:
     """Of the attempts that count, except for `attempts`. Times are Unix times, or in seconds."""
 
@@ -88,14 +88,14 @@ class StageStats:
     kept: tuple[int, ...] = ()
 
 
-@message
+@stored_message("OutputStats")
 class OutputStats:
     name: str
     rows: int
     columns: tuple[str, ...]
 
 
-@message
+@stored_message("Report")
 class Report:
     job_id: str | None
     name: str

@@ -7,7 +7,7 @@ import pytest
 
 from cartwheel import Csv, JsonLines, Plugin
 from cartwheel.client.inputs.listing import InputLister
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from tests.support.harness import WORDCOUNT
 
 
@@ -57,7 +57,7 @@ def test_inputs_that_give_nothing_to_read_are_refused(given, message):
     os.mkdir("empty")
     os.mkdir("broken")
     os.symlink("nowhere", "broken/link")
-    with pytest.raises(Refused, match=message):
+    with pytest.raises(InvalidRequest, match=message):
         sources(given)
 
 

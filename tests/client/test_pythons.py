@@ -10,7 +10,7 @@ import pytest
 import cartwheel
 from cartwheel.client.request_builder import Preparation
 from cartwheel.common.wheels.interpreters import this_interpreter, wheel_fits
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.membership import ClusterInfo, WorkerInfo
 from cartwheel.model.job.environment import Interpreter
 from tests.support.harness import other_python
@@ -99,7 +99,7 @@ def software_for(plugin, *interpreters):
     preparation.build()
     workers = tuple(WorkerInfo(1, 1, (interpreter,)) for interpreter in interpreters)
     preparation.fit_to(ClusterInfo(workers, ()))
-    return preparation.software
+    return preparation.environment
 
 
 def test_each_platform_gets_its_own_wheels_of_the_same_versions(index, write):
@@ -114,8 +114,8 @@ def test_each_platform_gets_its_own_wheels_of_the_same_versions(index, write):
     )
     index.add("lib", "2", tag="py3-none-musllinux_1_2_x86_64")
     index.add("maconly", "1")
-    software = software_for(write("job.py", header("lib") + MINOR), MAC, ALPINE)
-    assert {p: [w.filename for w in wheels] for p, wheels in software.dependencies.items()} == {
+    environment = software_for(write("job.py", header("lib") + MINOR), MAC, ALPINE)
+    assert {p: [w.filename for w in wheels] for p, wheels in environment.dependencies.items()} == {
         MAC.platform: ["lib-1-py3-none-macosx_11_0_arm64.whl", "maconly-1-py3-none-any.whl"],
         ALPINE.platform: ["lib-1-py3-none-musllinux_1_2_x86_64.whl"],
     }
@@ -129,7 +129,7 @@ def test_what_must_be_compiled_for_another_platform_is_refused_by_name(index, wr
     index.add_source("compiled", {"src/compiled.py": "", "binary": ""})
     target = Interpreter(OURS.version, platform)
     assert software_for(write("job.py", header("pure") + MINOR), target).versions == {"pure": "1"}
-    with pytest.raises(Refused, match="compiled"):
+    with pytest.raises(InvalidRequest, match="compiled"):
         software_for(write("job.py", header("compiled") + MINOR), target)
 
 

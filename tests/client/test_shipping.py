@@ -29,7 +29,7 @@ def wheel_of(plugin, inputs=(), **options):
     preparation.build()
     preparation.fit_to(None)
     job = preparation.job("run")
-    return job.shelf.path(job.request.software.own[0])
+    return job.wheel_cache.path(job.request.environment.own[0])
 
 
 def shipped(*arguments, **options):

@@ -7,9 +7,9 @@ import zlib
 from pathlib import Path
 
 from cartwheel.client.outputs.destination import written_for
-from cartwheel.common.commit import publication_of
+from cartwheel.common.commit import committer_for
 from cartwheel.common.storage import object_store
-from cartwheel.model.execution.commit import Delivery, OutputParts, Part
+from cartwheel.model.execution.commit import CommitRequest, OutputParts, Part
 from cartwheel.model.execution.tasks import AttemptId, RunRef
 from cartwheel.model.job.request import new_job_id
 
@@ -47,7 +47,7 @@ def die():
 class Job:
     def __init__(self, output, text, parts, *, overwrite=True, outputs=("",)):
         self.id, self.text, self.rows = new_job_id(), text, text * parts
-        self.publication = publication_of(
+        self.publication = committer_for(
             self.id, written_for(self.id, output, None, overwrite).destination, "tsv"
         )
         runs = [RunRef(AttemptId(self.id, 0, n, 1), "", 0) for n in range(parts)]
@@ -56,7 +56,7 @@ class Job:
         self.publication.prepare()
 
     def publish(self, epoch=1):
-        delivery = Delivery(self.outputs, epoch)
+        delivery = CommitRequest(self.outputs, epoch)
         return self.publication.publish(delivery, (), lambda part: [self.text])
 
     def finish(self, epoch=1):

@@ -11,7 +11,7 @@ from cartwheel.engine.progress import Meter
 from cartwheel.engine.readers.base import Reader
 from cartwheel.engine.readers.csv import record_boundaries
 from cartwheel.engine.readers.input_stream import Opener
-from cartwheel.model.execution.plan import Piece
+from cartwheel.model.execution.plan import FileRange
 from cartwheel.model.job.inputs import InputFile, version_of
 
 LINES = Lines()
@@ -22,20 +22,22 @@ def described(data, name="input"):
     return InputFile(name, os.path.abspath(name), len(data), version_of(os.stat(name)))
 
 
-def read(pieces, format=LINES, encoding="utf-8", on_record=lambda record: None, meter=None):
+def read(file_ranges, format=LINES, encoding="utf-8", on_record=lambda record: None, meter=None):
     records = []
     sink = Mapper(lambda source, record: records.append(record) or on_record(record), Sink())
-    for number, piece in enumerate(pieces):
+    for number, file_range in enumerate(file_ranges):
         if number % 3 != 2:  # as if in another process
             record_boundaries._latest.clear()
-        Reader(format, encoding, Opener(fetch=bytes), sink, meter or Meter()).read([piece])
+        Reader(format, encoding, Opener(fetch=bytes), sink, meter or Meter()).read([file_range])
     return records
 
 
 def cut(file, *offsets):
-    return [Piece(file, *ends) for ends in pairwise([0, *offsets, file.size]) if ends[0] < ends[1]]
+    return [
+        FileRange(file, *ends) for ends in pairwise([0, *offsets, file.size]) if ends[0] < ends[1]
+    ]
 
 
 def planned(files, count, format=LINES, encoding="utf-8"):
     splits = plan_splits(files, count, lambda file: format.is_splittable(file, encoding))
-    return [piece for split in splits for piece in split.pieces]
+    return [file_range for split in splits for file_range in split.file_ranges]

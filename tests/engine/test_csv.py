@@ -64,9 +64,9 @@ def test_any_split_gives_the_rows_that_python_reads_from_the_whole(seed, monkeyp
     file = described(whole.encode(encoding.replace("utf-8", chance.choice(["utf-8", "utf-8-sig"]))))
     format = Csv(delimiter=delimiter, header_line=1)
     for count in (1, 2, 7, file.size):
-        pieces = planned([file], count, format, encoding)
-        assert len(pieces) == (1 if encoding == "utf-16" else min(count, file.size))
-        assert read(pieces, format, encoding) == expected
+        file_ranges = planned([file], count, format, encoding)
+        assert len(file_ranges) == (1 if encoding == "utf-16" else min(count, file.size))
+        assert read(file_ranges, format, encoding) == expected
 
 
 @pytest.mark.parametrize("filler", ["x,y\n", 'x,""\n'])

@@ -5,7 +5,7 @@ import pytest
 from cartwheel.master.scheduler.collecting import Collection
 from cartwheel.master.scheduler.stage_state import StageState
 from cartwheel.model.execution.plan import Stage
-from cartwheel.model.execution.results import Figures, Output, Samples, TaskResult
+from cartwheel.model.execution.results import Samples, TaskMetrics, TaskOutput, TaskResult
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -18,7 +18,9 @@ def test_in_whatever_order_tasks_end_only_the_needed_rows_stay(seed):
     for task in chance.sample(stage.tasks, 50):
         count = counts[task.index]
         rows = b"x" * count * collection.may_need(task)
-        task.output = Output(None, "", TaskResult(0, 0, Samples(), {}, count, 0, Figures(), rows))
+        task.output = TaskOutput(
+            None, "", TaskResult(0, 0, Samples(), {}, count, 0, TaskMetrics(), rows)
+        )
         collection.add(task)
         assert sum(len(output.result.rows) for output in stage.outputs()) < 2 * limit
     needed = [count * (sum(counts[:index]) < limit) for index, count in enumerate(counts)]

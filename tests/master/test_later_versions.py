@@ -10,11 +10,11 @@ import pytest
 import cartwheel
 from cartwheel.master.persistence.env_encryption import cipher_for
 from cartwheel.master.persistence.journal import decode_entries, encode_entry
-from cartwheel.master.persistence.plugin_registry import Catalogue
+from cartwheel.master.persistence.plugin_registry import PluginRegistry
 from cartwheel.master.persistence.store import Store
 from cartwheel.model import wire
-from cartwheel.model.errors import Refused
-from cartwheel.model.execution.journal import Collected, Sealed
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.execution.journal import Collected, EncryptedEntry
 from tools import ROOT
 
 REFUSAL = "format version 1, but also .*Upgrade Cartwheel"
@@ -43,7 +43,7 @@ def store(tmp_path, monkeypatch):
 )
 def test_a_whole_entry_that_is_unknown_is_refused(data, named):
     journal = b"cartwheel journal 1\n" + line_of(data) + encode_entry(Collected())
-    with pytest.raises(Refused, match=f"version 1, but also .*{named}"):
+    with pytest.raises(InvalidRequest, match=f"version 1, but also .*{named}"):
         decode_entries(journal, "")
 
 
@@ -51,7 +51,7 @@ def test_a_whole_entry_that_is_unknown_is_refused(data, named):
 def test_such_a_job_keeps_its_journal_and_stops_no_other(store, is_sealed):
     (mark,), entry = (store / "local").iterdir(), b'{"$":"Paused"}'
     if is_sealed:
-        entry = wire.encode(Sealed(cipher_for(None).encrypt(entry).decode()))
+        entry = wire.encode(EncryptedEntry(cipher_for(None).encrypt(entry).decode()))
     with (store / "journals" / mark.name / "0").open("ab") as file:
         file.write(line_of(entry))
 
@@ -75,7 +75,7 @@ def test_other_records(store):
     report = store / "reports" / history.name
     for source, target in [(plugin, later), (history, history), (report, report)]:
         target.write_text(json.dumps(json.loads(source.read_text()) | {"colour": "red"}))
-    catalogue = Catalogue(opened := Store())
+    catalogue = PluginRegistry(opened := Store())
     assert len(catalogue.latest()) == 1
     assert catalogue.find("later@1").version == "1"
     for read, name in [
@@ -83,5 +83,5 @@ def test_other_records(store):
         (opened.history_of, history.stem),
         (opened.report_of, history.stem),
     ]:
-        with pytest.raises(Refused, match=REFUSAL):
+        with pytest.raises(InvalidRequest, match=REFUSAL):
             read(name)

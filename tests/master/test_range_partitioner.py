@@ -6,12 +6,12 @@ import pytest
 from cartwheel.engine.kernel.keys import encode_key
 from cartwheel.master.scheduler import range_partitioner
 from cartwheel.master.scheduler.range_partitioner import pick_ranges
-from cartwheel.model.execution.results import Figures, Samples, TaskResult
+from cartwheel.model.execution.results import Samples, TaskMetrics, TaskResult
 
 
 def sampled(keys, size=None):
     return TaskResult(
-        size or len(keys), 0, Samples.of([*map(encode_key, keys)]), {}, 0, 0, Figures()
+        size or len(keys), 0, Samples.of([*map(encode_key, keys)]), {}, 0, 0, TaskMetrics()
     )
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from cartwheel.master.scheduler import events
-from cartwheel.model.execution.failures import Crash, JobError, Refusal
+from cartwheel.model.execution.failures import Crash, JobError, JobRejected
 from cartwheel.model.limits import Limits
 from tests.master.simulation.faults import LONG_CHAIN, Churn
 from tests.master.simulation.harness import Simulation
@@ -78,11 +78,11 @@ def test_a_late_report_from_a_stopped_attempt_changes_nothing(sim):
 def test_a_job_is_refused_only_before_it_has_started(sim):
     sim.join()
     sim.submit()
-    sim.end(sim.running_in(-1)[0], Refusal("x"))
+    sim.end(sim.running_in(-1)[0], JobRejected("x"))
     assert sim.reports["job"].status == "refused"
 
 
-@pytest.mark.parametrize("failure", [JobError("x"), Refusal("x")])
+@pytest.mark.parametrize("failure", [JobError("x"), JobRejected("x")])
 def test_the_users_errors_end_the_job_at_once(sim, failure):
     sim.join(slots=3)
     sim.submit()
@@ -151,7 +151,7 @@ def test_a_job_waits_for_workers_but_not_for_ever(sim):
 
 
 def test_tasks_go_to_the_workers_that_have_their_input(sim):
-    sim.join(unseen=range(20)), sim.join(unseen=range(20, 40))
+    sim.join(not_visible=range(20)), sim.join(not_visible=range(20, 40))
     sim.submit(maps=40)
     sim.run_until(lambda: sim.running_in(1))
     assert [sim.held[attempt] for attempt in sorted(sim.held, key=lambda a: a.task)] == [
@@ -162,14 +162,14 @@ def test_tasks_go_to_the_workers_that_have_their_input(sim):
 
 @pytest.mark.parametrize(("uploaded", "mappers"), [(True, 2), (False, 1)])
 def test_a_worker_that_does_not_see_an_input_reads_only_its_upload(sim, uploaded, mappers):
-    sim.join(), sim.join(unseen=range(4))
+    sim.join(), sim.join(not_visible=range(4))
     sim.submit(uploaded=uploaded)
     sim.run_until(lambda: sim.running_in(1))
     assert len(set(sim.held.values())) == mappers
 
 
 def test_a_job_fails_when_nobody_is_left_who_sees_its_input(sim):
-    seeing, _ = sim.join(), sim.join(unseen=range(4))
+    seeing, _ = sim.join(), sim.join(not_visible=range(4))
     sim.submit(uploaded=False)
     sim.lose(seeing)
     sim.run_until()

@@ -12,21 +12,21 @@ import pytest
 import cartwheel
 from cartwheel.common.storage.backends import DiskStorage, RemoteStorage
 from cartwheel.master.persistence.journal import (
-    claim_life,
+    claim_incarnation,
     decode_entries,
     encode_entry,
     read_journal,
 )
 from cartwheel.master.persistence.store import Store
 from cartwheel.master.scheduler.job_state import Job
-from cartwheel.model.errors import Refused
-from cartwheel.model.execution.journal import Divided
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.execution.journal import StagePartitioned
 from tests.engine.generators import mangled
 from tests.support.harness import WORDCOUNT, cartwheel_command
 from tools import ROOT
 
 HEADER = b"cartwheel journal 1\n"
-ENTRIES = [Divided(number, 1, ()) for number in range(6)]
+ENTRIES = [StagePartitioned(number, 1, ()) for number in range(6)]
 JOURNAL = HEADER + b"".join(map(encode_entry, ENTRIES))
 
 
@@ -53,12 +53,12 @@ def test_what_an_earlier_master_appends_after_a_takeover_does_not_count(where, r
         else RemoteStorage(request.getfixturevalue("bucket").url)
     )
     files.append("job/0", HEADER + encode_entry(ENTRIES[0]))
-    claim_life(files, "job", 1, 1, "successor")
+    claim_incarnation(files, "job", 1, 1, "successor")
     files.append("job/0", encode_entry(ENTRIES[1]))
     files.append("job/1", HEADER + encode_entry(ENTRIES[2]))
     assert read_journal(files, "job") == ([ENTRIES[0], ENTRIES[2]], 2)
-    with pytest.raises(Refused, match="another master"):
-        claim_life(files, "job", 1, 2, "rival")
+    with pytest.raises(InvalidRequest, match="another master"):
+        claim_incarnation(files, "job", 1, 2, "rival")
 
 
 @pytest.fixture

@@ -5,13 +5,13 @@ from fractions import Fraction
 import pytest
 
 from cartwheel.model import wire
-from cartwheel.model.execution.results import Figures, Samples, TaskProgress, TaskResult
+from cartwheel.model.execution.results import Samples, TaskMetrics, TaskProgress, TaskResult
 from tests.engine.generators import mangled
 
 
 def test_a_message_comes_back_as_it_was_sent():
     counters = {"$": 2**70, "\udc80": Fraction(1, 3)}
-    result = TaskResult(1, 2, Samples.of([b"\0\xff", b""]), counters, 3, 4, Figures(0.5))
+    result = TaskResult(1, 2, Samples.of([b"\0\xff", b""]), counters, 3, 4, TaskMetrics(0.5))
     assert wire.decode(wire.encode(result), TaskResult) == result
 
 
@@ -36,7 +36,7 @@ def test_anything_else_is_a_bad_message(data):
 def test_a_mangled_frame_gives_a_message_or_an_error_of_ours(seed):
     chance, outcomes = random.Random(seed), set()
     frame = wire.frame(
-        TaskResult(1, 2, Samples.of([b"key"]), {"n": Fraction(1, 3)}, 3, 4, Figures())
+        TaskResult(1, 2, Samples.of([b"key"]), {"n": Fraction(1, 3)}, 3, 4, TaskMetrics())
     )
     for _ in range(500):
         ours, theirs = socket.socketpair()

@@ -14,12 +14,12 @@ import psutil
 import pytest
 
 from cartwheel.client.rpc.finding import find_master
-from cartwheel.client.rpc.master_client import Session
+from cartwheel.client.rpc.master_client import MasterClient
 from cartwheel.common.discovery.consul import Consul
 from cartwheel.common.discovery.consul_api import ConsulUnavailable
 from cartwheel.common.net.addresses import Address
 from cartwheel.common.wheels.interpreters import interpreters, this_interpreter
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from tools import ROOT
 from tools.consul_agent import agent_command, free_ports
 from tools.hosts import Network, NoNamespaces
@@ -60,7 +60,7 @@ def other_python(minor):
     """A real interpreter of that version, or the test is skipped."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     for path in [*pyenv.glob(f"versions/{minor}.*/bin/python"), shutil.which(f"python{minor}")]:
-        with suppress(Refused):
+        with suppress(InvalidRequest):
             if path and minor != this_interpreter().minor and interpreters([str(path)]):
                 return str(path)
     return pytest.skip(f"there is no Python {minor} beside this one")
@@ -172,7 +172,10 @@ class ConsulCluster:
 
     def wait_for_workers(self, count):
         def joined():
-            with suppress(Refused), closing(Session(*find_master(self.address))) as session:
+            with (
+                suppress(InvalidRequest),
+                closing(MasterClient(*find_master(self.address))) as session,
+            ):
                 return len(session.describe().workers) == count
 
         wait_for(joined)

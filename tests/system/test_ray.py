@@ -17,7 +17,7 @@ from cartwheel.clusters.autoscaling import Scaler
 from cartwheel.clusters.ray import watcher
 from cartwheel.common.discovery.interface import Member
 from cartwheel.common.net.tls import new_key
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import Limits
 from cartwheel.model.reporting.queries import ClusterStatus, WorkerStatus
 from tests.support.harness import (
@@ -256,7 +256,7 @@ def test_a_master_that_never_answers_is_blamed_on_a_tunnel(monkeypatch):
     with closing(watcher.Watcher(new_key())) as watching:
         assert watching.status_of(behind_a_tunnel) is None
         monkeypatch.setattr(watcher, "LIMITS", Limits(stop_s=0))
-        with pytest.raises(Refused, match="A tunnel to Ray's own port is not enough"):
+        with pytest.raises(InvalidRequest, match="A tunnel to Ray's own port is not enough"):
             watching.status_of(behind_a_tunnel)
 
 

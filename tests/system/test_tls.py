@@ -10,7 +10,7 @@ from cartwheel.common.discovery.consul import Consul
 from cartwheel.common.net import rpc
 from cartwheel.common.net.addresses import Address, parse_address
 from cartwheel.common.net.tls import MEMBER_NAME, create_key, key_path, load_key
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.proto.common_pb2 import WheelChunk, WheelName, WheelNames
 from cartwheel.proto.common_pb2_grpc import WheelsStub
 from cartwheel.proto.worker_pb2 import Epoch, ReleaseRequest, RunTable
@@ -87,7 +87,7 @@ def test_a_damaged_key_is_named(monkeypatch, tmp_path):
     half = key_path().read_bytes()[:400]
     monkeypatch.setenv("CARTWHEEL_HOME", str(tmp_path))
     Path("cluster.key").write_bytes(half)
-    with pytest.raises(Refused, match=r"cluster.key cannot be used \(it is damaged\)"):
+    with pytest.raises(InvalidRequest, match=r"cluster.key cannot be used \(it is damaged\)"):
         load_key()
 
 
@@ -100,6 +100,6 @@ def test_addresses_as_people_write_them(text):
     "text", ["", "host:port", "https://host", "me:secret@host", "h?token=secret"]
 )
 def test_other_addresses_are_refused_without_their_secrets(text):
-    with pytest.raises(Refused, match="HOST:PORT") as caught:
+    with pytest.raises(InvalidRequest, match="HOST:PORT") as caught:
         parse_address(text, default_port=8500)
     assert "secret" not in str(caught.value)

@@ -6,15 +6,15 @@ import pytest
 
 from cartwheel.model.execution.plan import Split
 from cartwheel.model.execution.tasks import Assignment, AttemptId, StageTask
-from cartwheel.model.job.environment import Plugin, Software
+from cartwheel.model.job.environment import JobEnvironment, PluginModule
 from cartwheel.worker.attempts import Attempts
-from cartwheel.worker.shuffle.store import Holdings
+from cartwheel.worker.shuffle.store import ShuffleStore
 
 ASSIGNMENT = Assignment(
     1,
     AttemptId("job", 0, 0, 1),
-    Software(Plugin("job", (), ""), (), {}, {}, "3.11", "", "3.11", {}),
-    StageTask(b"", Split(()), memory=1, samples=0, leaves="runs", staging=None),
+    JobEnvironment(PluginModule("job", (), ""), (), {}, {}, "3.11", "", "3.11", {}),
+    StageTask(b"", Split(()), memory=1, samples=0, output_kind="runs", staging=None),
 )
 
 
@@ -22,7 +22,7 @@ class EndlessInstall:
     def __init__(self):
         self.has_begun = asyncio.Event()
 
-    async def of(self, job, software):
+    async def of(self, job, environment):
         self.has_begun.set()
         await asyncio.Future()
 
@@ -36,7 +36,7 @@ def test_an_attempt_cleans_up_however_often_it_is_cancelled(tmp_path, cancellati
         loop, go_on, venvs = asyncio.get_running_loop(), threading.Event(), EndlessInstall()
         loop.set_default_executor(ThreadPoolExecutor(1))
         loop.run_in_executor(None, go_on.wait)
-        attempts = Attempts(venvs, None, Holdings(tmp_path / "runs"), None, scratch)
+        attempts = Attempts(venvs, None, ShuffleStore(tmp_path / "runs"), None, scratch)
         running = asyncio.create_task(attempts.run(ASSIGNMENT, tell=None))
         await venvs.has_begun.wait()
         made = list(scratch.iterdir())

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.worker.environments.layer_cache import Layers
 
 
@@ -72,20 +72,20 @@ Layers(pathlib.Path()).use("a", build).__enter__()
 
 
 def test_old_wheels_go_first_and_those_in_use_stay():
-    shelf = WheelShelf(Path("shelf"))
+    wheel_cache = WheelCache(Path("shelf"))
 
     def add(name, hours_ago):
         Path(f"{name}.whl").write_text(name * 1000)
-        wheel = shelf.add(Path(f"{name}.whl"))
-        os.utime(shelf.path(wheel).parent, (time.time() - hours_ago * 3600,) * 2)
+        wheel = wheel_cache.add(Path(f"{name}.whl"))
+        os.utime(wheel_cache.path(wheel).parent, (time.time() - hours_ago * 3600,) * 2)
         return wheel
 
     def present():
-        shelf.trim()
+        wheel_cache.trim()
         return sorted(path.stem for path in Path().rglob("*.whl"))
 
     oldest, _, _ = add("a", 5), add("b", 4), add("c", 3)
-    assert shelf.keep([oldest])
+    assert wheel_cache.keep([oldest])
     assert present() == ["a", "c"]
     add("d", 0), add("e", 0)
     assert present() == ["a", "d", "e"]

@@ -4,7 +4,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from cartwheel.model.job.environment import Software
+from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.worker.environments.venvs import Venv, Venvs
 
 
@@ -12,16 +12,16 @@ class JobVenvs:
     def __init__(self, venvs: Venvs) -> None:
         self._venvs = venvs
         self._holds: dict[str, tuple[asyncio.Future[Venv], ExitStack]] = {}
-        self._software: dict[str, Software] = {}
+        self._environment: dict[str, JobEnvironment] = {}
         # Threads of their own, so that long installs do not hold up the serving of runs.
         self._installers = ThreadPoolExecutor()
 
-    async def of(self, job: str, software: Software) -> Venv:
-        if self._software.get(job) != software:  # it may have been resumed with other code
+    async def of(self, job: str, environment: JobEnvironment) -> Venv:
+        if self._environment.get(job) != environment:  # it may have been resumed with other code
             self.release(job)
-            self._software[job] = software
+            self._environment[job] = environment
             stack, loop = ExitStack(), asyncio.get_running_loop()
-            using = self._venvs.use(software, job)
+            using = self._venvs.use(environment, job)
             self._holds[job] = (
                 loop.run_in_executor(self._installers, stack.enter_context, using),
                 stack,
@@ -33,7 +33,7 @@ class JobVenvs:
             raise
 
     def release(self, job: str) -> None:
-        self._software.pop(job, None)
+        self._environment.pop(job, None)
         if hold := self._holds.pop(job, None):
             installing, stack = hold
             installing.add_done_callback(lambda done: None if done.exception() else stack.close())

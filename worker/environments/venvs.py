@@ -17,11 +17,11 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.common.wheels.interpreters import interpreter_for
 from cartwheel.model.clock import short_waits
-from cartwheel.model.execution.failures import Crash, Failed
-from cartwheel.model.job.environment import Interpreter, Software, Wheel
+from cartwheel.model.execution.failures import Crash, TaskFailureError
+from cartwheel.model.job.environment import Interpreter, JobEnvironment, Wheel
 from cartwheel.model.job.request import SIDE_FILES
 from cartwheel.model.job.side_files import SIDE_FILES_WHEEL
 from cartwheel.model.limits import LIMITS
@@ -49,19 +49,19 @@ class Venv:
 
 
 class Venvs:
-    def __init__(self, folder: Path, wheels: WheelShelf, pythons: dict[Interpreter, str]) -> None:
+    def __init__(self, folder: Path, wheels: WheelCache, pythons: dict[Interpreter, str]) -> None:
         self._layers, self._wheels, self._pythons = Layers(folder), wheels, pythons
         # Read now, so that an upgrade on disk does not reach the tasks of a worker that is running.
         self._runtime = _runtime_files()
         self._runtime_key = _key(self._runtime)
 
     @contextmanager
-    def use(self, software: Software, job: str) -> Iterator[Venv]:
+    def use(self, environment: JobEnvironment, job: str) -> Iterator[Venv]:
         """Blocks while it installs."""
-        if (interpreter := interpreter_for(software, self._pythons)) is None:
-            raise Failed(Crash(f"its worker has no Python {software.python}"))
+        if (interpreter := interpreter_for(environment, self._pythons)) is None:
+            raise TaskFailureError(Crash(f"its worker has no Python {environment.python}"))
         python = self._pythons[interpreter]
-        dependencies = software.dependencies_on(interpreter.platform)
+        dependencies = environment.dependencies_on(interpreter.platform)
 
         def name(kind: str, *contents: object) -> str:
             key = _key(os.path.realpath(python), interpreter, *contents)
@@ -74,8 +74,8 @@ class Venvs:
             self._install(python, folder, dependencies, "--compile-bytecode")
 
         def build_plugin(folder: Path) -> None:
-            side_files = [wheel for wheel in software.own if wheel.filename == SIDE_FILES_WHEEL]
-            self._install(python, folder, [w for w in software.own if w not in side_files])
+            side_files = [wheel for wheel in environment.own if wheel.filename == SIDE_FILES_WHEEL]
+            self._install(python, folder, [w for w in environment.own if w not in side_files])
             for wheel in side_files:
                 unpack(self._path_of(wheel), packages_of(folder))
             forbid_writing(packages_of(folder) / SIDE_FILES)
@@ -93,8 +93,10 @@ class Venvs:
                 for _ in dependencies[:1]
             ]
             beneath = [layer.folder for layer in (runtime, *below)]
-            plugin = stack.enter_context(use(name("plugin", software.own, beneath), build_plugin))
-            yield Venv((plugin, *below, runtime), _environment([plugin, *below], software))
+            plugin = stack.enter_context(
+                use(name("plugin", environment.own, beneath), build_plugin)
+            )
+            yield Venv((plugin, *below, runtime), _environment([plugin, *below], environment))
 
     def _build_runtime(self, python: str, folder: Path) -> None:
         for name, data in self._runtime.items():
@@ -104,7 +106,9 @@ class Venvs:
 
     def _path_of(self, wheel: Wheel) -> Path:
         if not self._wheels.has_intact(wheel):
-            raise Failed(Crash(f"the worker's copy of {wheel.filename} is missing or damaged"))
+            raise TaskFailureError(
+                Crash(f"the worker's copy of {wheel.filename} is missing or damaged")
+            )
         return self._wheels.path(wheel)
 
     def _install(self, python: str, venv: Path, wheels: Sequence[Wheel], *options: str) -> None:
@@ -128,8 +132,8 @@ class Venvs:
         shutil.rmtree(temporary)
 
 
-def _environment(layers: list[Layer], software: Software) -> dict[str, str]:
-    given = {"PATH": os.environ.get("PATH", os.defpath), **_inherited(), **software.env}
+def _environment(layers: list[Layer], environment: JobEnvironment) -> dict[str, str]:
+    given = {"PATH": os.environ.get("PATH", os.defpath), **_inherited(), **environment.env}
     return given | {
         "PATH": os.pathsep.join([*(str(layer.folder / "bin") for layer in layers), given["PATH"]]),
         "PYTHONDONTWRITEBYTECODE": "1",  # so that any change to a venv is a job's doing
@@ -160,7 +164,7 @@ def _run(temporary: Path, *command: str) -> None:
             tool.kill()
             said = "It took too long."
     if tool.returncode:
-        raise Failed(Crash(f"its venv could not be installed:\n{said}"))
+        raise TaskFailureError(Crash(f"its venv could not be installed:\n{said}"))
 
 
 def _key(*contents: object) -> str:

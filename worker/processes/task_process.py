@@ -15,7 +15,7 @@ from pathlib import Path
 
 from cartwheel.model import wire
 from cartwheel.model.clock import short_waits
-from cartwheel.model.execution.failures import Crash, Failure, Outcome
+from cartwheel.model.execution.failures import Crash, Outcome, TaskFailure
 from cartwheel.model.execution.results import TaskProgress
 from cartwheel.model.execution.task_protocol import (
     BlockFetched,
@@ -54,7 +54,7 @@ def _without_us(printed: str) -> str:
 
 def _trail_of(local: LocalAssignment) -> str:
     with suppress(OSError):
-        return Path(local.trail).read_bytes().partition(b"\0")[0].decode(errors="replace")
+        return Path(local.crash_marker).read_bytes().partition(b"\0")[0].decode(errors="replace")
     return ""
 
 
@@ -103,7 +103,7 @@ class TaskProcess:
         return self._child.poll() is None
 
     async def run(self, local: LocalAssignment, tell: Tell, fetch: Fetch) -> Outcome:
-        secrets = Secrets(local.assignment.software.env.values())
+        secrets = Secrets(local.assignment.environment.env.values())
         self._printing.begin_attempt(secrets)
         task = local.assignment.task
         timeout_s = task.timeout_s if isinstance(task, StageTask) else task.request.task_timeout
@@ -125,7 +125,7 @@ class TaskProcess:
         if not isinstance(news, Outcome):
             news = await self._autopsy(watchdog.verdict, _trail_of(local), earlier_kills)
         await self._pass_on_printing(tell, is_last=True)
-        if isinstance(news, Failure):
+        if isinstance(news, TaskFailure):
             return dataclasses.replace(news, message=secrets.hide(news.message))
         left_files = tuple(map(secrets.hide, self._folders.left_files()))
         return dataclasses.replace(news, left_files=left_files)

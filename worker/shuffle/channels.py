@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager, suppress
 
 import grpc
 
-from cartwheel.common.asyncio_tools import seen_through
+from cartwheel.common.asyncio_tools import uncancellable
 from cartwheel.common.net import rpc
 from cartwheel.common.net.addresses import parse_address
 from cartwheel.common.net.tls import ClusterKey
@@ -51,7 +51,7 @@ class Peers:
             self._users[channel] -= 1
             if len(self._kept) > LIMITS.open_channels:
                 self._kept.popitem(last=False)
-            await seen_through(self._close_unwanted())
+            await uncancellable(self._close_unwanted())
 
     async def close(self) -> None:
         self._kept.clear()

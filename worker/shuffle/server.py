@@ -14,7 +14,7 @@ from cartwheel.common.asyncio_tools import in_thread
 from cartwheel.common.net import rpc
 from cartwheel.common.net.fetch_rpc import UNREADABLE, fetching
 from cartwheel.engine.shuffle.run_file import DamagedRun, Run
-from cartwheel.model.execution.failures import Crash, Failed, RunsLost
+from cartwheel.model.execution.failures import Crash, RunsLost, TaskFailureError
 from cartwheel.model.execution.task_protocol import Slice
 from cartwheel.model.execution.tasks import KeyRange, RunRef, Shuffle
 from cartwheel.model.limits import LIMITS
@@ -25,11 +25,11 @@ from cartwheel.worker.shuffle.channels import (
     decompressed,
     is_worth_compressing,
 )
-from cartwheel.worker.shuffle.store import Holdings
+from cartwheel.worker.shuffle.store import ShuffleStore
 
 
-class Outputs:
-    def __init__(self, holdings: Holdings, peers: Peers) -> None:
+class ShuffleService:
+    def __init__(self, holdings: ShuffleStore, peers: Peers) -> None:
         self._holdings, self._peers = holdings, peers
         self._tables: defaultdict[str, dict[int | None, tuple[RunRef, ...]]] = defaultdict(dict)
 
@@ -56,7 +56,7 @@ class Outputs:
         """The shuffle's slices, on this disk: ours in place, and others' fetched into `scratch`."""
         if shuffle.table is not None:
             if (listed := self._tables.get(job, {}).get(shuffle.table)) is None:
-                raise Failed(Crash("its worker no longer has the list of its runs"))
+                raise TaskFailureError(Crash("its worker no longer has the list of its runs"))
             shuffle = replace(shuffle, runs=listed)
         slices = await asyncio.to_thread(self._own_slices, job, shuffle)
         elsewhere = defaultdict(list)
@@ -83,14 +83,14 @@ class Outputs:
             if (name := str(run.attempt)) in here:
                 path = self._holdings.path_of(job, name)
                 if (span := _span(path, shuffle.keys)) is None:
-                    raise Failed(RunsLost(f"the run of {run.attempt} is damaged", (run,)))
+                    raise TaskFailureError(RunsLost(f"the run of {run.attempt} is damaged", (run,)))
                 slices[run] = Slice(run, str(path), span.start, span.stop)
         return slices
 
     async def _fetch(self, runs: list[RunRef], keys: KeyRange, path: Path) -> dict[RunRef, Slice]:
-        def lost(which: Sequence[RunRef], why: str) -> Failed:
+        def lost(which: Sequence[RunRef], why: str) -> TaskFailureError:
             message = f"runs cannot be fetched from the worker at {runs[0].address}: {why}"
-            return Failed(RunsLost(message, tuple(which)))
+            return TaskFailureError(RunsLost(message, tuple(which)))
 
         request = FetchRequest(
             job=runs[0].attempt.job,

@@ -16,7 +16,7 @@ _SET_ASIDE = ".set-aside"
 _LEAST_FREE_BYTES = 2 * GiB
 
 
-class Holdings:
+class ShuffleStore:
     """Several workers may share the folder."""
 
     def __init__(self, folder: Path) -> None:

@@ -23,25 +23,25 @@ from cartwheel.engine.errors import NotStarted
 from cartwheel.engine.planning.driver import abandon
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.shuffle.run_file import Run
-from cartwheel.engine.task.execute import carry_out, failure_of
+from cartwheel.engine.task.execute import execute, failure_of
 from cartwheel.engine.task.read_only import ReadOnlyFolder
 from cartwheel.engine.task.redaction import hide_in_exception, hide_in_printing, set_secrets
 from cartwheel.master.persistence.store import Store
-from cartwheel.master.scheduler import events
+from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.core import Scheduler
 from cartwheel.master.scheduler.job_state import Job
 from cartwheel.master.scheduler.rejects import rejects_of
 from cartwheel.master.scheduler.report import progress_of
 from cartwheel.model import wire
-from cartwheel.model.errors import CartwheelError, Refused
+from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.execution.commit import Part
-from cartwheel.model.execution.failures import Failed, Outcome
+from cartwheel.model.execution.failures import Outcome, TaskFailureError
 from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.plan import Plan, Split
 from cartwheel.model.execution.results import TaskResult
 from cartwheel.model.execution.task_protocol import LocalAssignment, Slice
 from cartwheel.model.execution.tasks import Assignment, PlanTask, Shuffle
-from cartwheel.model.job.inputs import Block, Sight, is_url
+from cartwheel.model.job.inputs import Block, InputVisibility, is_url
 from cartwheel.model.job.request import SIDE_FILES, JobRequest
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.report import Accepted, Report
@@ -59,7 +59,7 @@ class InlineCluster(Cluster):
         return nullcontext(self)
 
     def session(self, job: str | None = None) -> NoReturn:
-        raise Refused("`inline` keeps no record of its jobs. Use `local`")
+        raise InvalidRequest("`inline` keeps no record of its jobs. Use `local`")
 
     def describe(self) -> None:
         return None
@@ -78,8 +78,8 @@ class InlineCluster(Cluster):
                 forbid_writing(folder := scratch / SIDE_FILES)
                 copies = stack.enter_context(closing(ReadOnlyFolder(str(folder))))
             listener(Accepted(request.id, master_publishes=False))
-            if request.software.env:
-                _set_environment(request.software.env, until=stack)
+            if request.environment.env:
+                _set_environment(request.environment.env, until=stack)
             stack.callback(abandon, request.id)
             return _InlineJob(request, scratch, receiver, listener, swap, copies).run()
 
@@ -115,22 +115,24 @@ class _InlineJob:
         scheduler.handle(
             events.WorkerJoined("inline", "", WorkerInfo(wire.PROTOCOL, 1, (this_interpreter(),)))
         )
-        commands = deque(scheduler.handle(events.JobSubmitted(job := Job(self._request))))
+        pending = deque(scheduler.handle(events.JobSubmitted(job := Job(self._request))))
         while True:
-            match commands.popleft():
-                case events.StartAttempt(_, assignment):
+            match pending.popleft():
+                case commands.StartAttempt(_, assignment):
                     self._listener(progress_of(scheduler.jobs[job_id]))
                     ended = events.AttemptEnded(assignment.attempt, self._attempt(assignment))
-                    commands += scheduler.handle(ended)
-                case events.DropOutputs(_, attempts):
+                    pending += scheduler.handle(ended)
+                case commands.DropOutputs(_, attempts):
                     for attempt in attempts:
                         (self._scratch / str(attempt)).unlink()
-                case events.Survey(_, worker):
-                    commands += scheduler.handle(events.WorkerSurveyed(job_id, worker, Sight(())))
-                case events.Commit(_, delivery):
+                case commands.CheckInputs(_, worker):
+                    pending += scheduler.handle(
+                        events.InputsChecked(job_id, worker, InputVisibility(()))
+                    )
+                case commands.Commit(_, delivery):
                     receipt = self._receiver.receive(delivery, self._read)
-                    commands += scheduler.handle(events.CommitEnded(job_id, receipt.failure))
-                case events.Finish(_, ended_entry):
+                    pending += scheduler.handle(events.CommitEnded(job_id, receipt.failure))
+                case commands.Finish(_, ended_entry):
                     if ended_entry.report.status != "succeeded" or not job.rejected:
                         return ended_entry.report
                     (store := Store()).save_rejects(job_id, rejects_of(job))
@@ -151,8 +153,8 @@ class _InlineJob:
             return outcome
         except BaseException as error:
             cause = (error.__cause__ if isinstance(error, NotStarted) else None) or error
-            if isinstance(cause, CartwheelError | Failed) or not hide_in_exception(cause):
-                return failure_of(error, assignment.software.plugin)
+            if isinstance(cause, CartwheelError | TaskFailureError) or not hide_in_exception(cause):
+                return failure_of(error, assignment.environment.plugin)
             if cause is error:
                 raise
         raise cause  # the plugin's own, from its import
@@ -160,20 +162,24 @@ class _InlineJob:
     def _carry_out(self, local: LocalAssignment) -> Plan | TaskResult:
         task = local.assignment.task
         source = None if isinstance(task, PlanTask) else task.source
-        pieces = source.pieces if isinstance(source, Split) else ()
-        at_urls = {piece.file.path: piece.file for piece in pieces if is_url(piece.file.path)}
+        file_ranges = source.file_ranges if isinstance(source, Split) else ()
+        at_urls = {
+            file_range.file.path: file_range.file
+            for file_range in file_ranges
+            if is_url(file_range.file.path)
+        }
 
         def fetch(block: Block) -> bytes:
             return read_block(at_urls[block.holder], block.number)
 
         if not isinstance(task, PlanTask):
-            result = carry_out(local, Meter(), fetch)
+            result = execute(local, Meter(), fetch)
             for file in at_urls.values():
                 check_unchanged(file)
             return result
         # As on a cluster, the driver's copy of the plugin is not the tasks'.
         tasks_modules = self._swap_modules(self._drivers_modules)
-        plan = carry_out(local, Meter(), fetch)
+        plan = execute(local, Meter(), fetch)
         self._drivers_modules = self._swap_modules(tasks_modules)
         return plan
 

@@ -41,10 +41,10 @@ def importable(job: PreparedJob, scratch: Path) -> Iterator[Callable[[Modules], 
 
     A wheel that a backend built has no files of the user's to point to, and is unpacked.
     """
-    software, unpacked = job.request.software, str(scratch / "wheel")
-    packages = set(software.plugin.packages) - sys.stdlib_module_names
+    environment, unpacked = job.request.environment, str(scratch / "wheel")
+    packages = set(environment.plugin.packages) - sys.stdlib_module_names
     if job.origins is None:
-        with zipfile.ZipFile(job.shelf.path(software.own[0])) as wheel:
+        with zipfile.ZipFile(job.wheel_cache.path(environment.own[0])) as wheel:
             wheel.extractall(unpacked)
 
     def swap(modules: Modules) -> Modules:

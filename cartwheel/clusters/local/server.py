@@ -21,8 +21,8 @@ from cartwheel.common.process import allow_many_files, exit_soon, stop_signal, u
 from cartwheel.common.sizes import task_memory
 from cartwheel.common.wheels.interpreters import named_pythons
 from cartwheel.master.coordinator import Coordinator
-from cartwheel.master.job_handle import Submission
-from cartwheel.master.persistence.lease import LocalTenure
+from cartwheel.master.job_handle import JobHandle
+from cartwheel.master.persistence.lease import LocalLease
 from cartwheel.master.persistence.store import Store
 from cartwheel.master.service import serving_master
 from cartwheel.model.errors import CartwheelError
@@ -50,7 +50,7 @@ async def serve() -> None:
         worker, master = f"unix:{sockets}/worker", f"unix:{sockets}/master"
         await stack.enter_async_context(serving_worker(rpc.server(worker, None)[0], settings, None))
         coordinator = await stack.enter_async_context(
-            serving_master(rpc.server(master, None)[0], Store(), LocalTenure(master), None)
+            serving_master(rpc.server(master, None)[0], Store(), LocalLease(master), None)
         )
         coordinator.links.offer([Member("local", worker)])
         async with asyncio.timeout(LIMITS.hello_s):
@@ -62,7 +62,7 @@ async def serve() -> None:
             exit_soon()
 
 
-def _under_way(coordinator: Coordinator) -> list[Submission]:
+def _under_way(coordinator: Coordinator) -> list[JobHandle]:
     """A report that the store has no room for is left to the next cluster."""
     jobs = () if coordinator.broken.is_set() else coordinator.submissions.values()
     return [job for job in jobs if job.report is None]

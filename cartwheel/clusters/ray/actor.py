@@ -33,7 +33,12 @@ try:
 except OSError:
     pass
 """
-_SERVER = "import sys; sys.path.insert(0, sys.argv[1]); import cartwheel.clusters.ray.server as h; h.main()"
+_SERVER = """
+import sys
+sys.path.insert(0, sys.argv[1])
+from cartwheel.clusters.ray.server import main
+main()
+"""
 
 
 def describe() -> str:

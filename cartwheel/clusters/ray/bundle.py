@@ -11,10 +11,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from cartwheel.client.dependencies.format_packages import wheels_of
-from cartwheel.client.packaging.build_cache import Memo
+from cartwheel.client.packaging.build_cache import BuildCache
 from cartwheel.client.packaging.wheel_reader import name_and_version
 from cartwheel.common.home import own_folder
-from cartwheel.common.wheels.cache import WheelShelf
+from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.common.wheels.interpreters import this_interpreter
 from cartwheel.model.job.environment import Interpreter, Wheel
 
@@ -30,13 +30,16 @@ _LIBRARIES = (
 def archives_for(target: Interpreter) -> list[bytes]:
     """To be unpacked into one folder."""
     folder = own_folder(None, "client")
-    memo = Memo(folder / "memo", WheelShelf(folder / "wheels"))
+    build_cache = BuildCache(folder / "memo", WheelCache(folder / "wheels"))
     wheels: dict[str, Wheel] = {}
     for name in _installed_libraries():
-        for wheel in wheels_of(name, target, memo):
+        for wheel in wheels_of(name, target, build_cache):
             if (found := name_and_version(wheel)[0]) == name or found not in wheels:
                 wheels[found] = wheel
-    return [_own_code(target), *(memo.shelf.path(wheel).read_bytes() for wheel in wheels.values())]
+    return [
+        _own_code(target),
+        *(build_cache.wheel_cache.path(wheel).read_bytes() for wheel in wheels.values()),
+    ]
 
 
 def _installed_libraries() -> list[str]:

@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cartwheel.client.cluster import Cluster
 from cartwheel.client.console.text import say
-from cartwheel.client.rpc.master_client import Session
+from cartwheel.client.rpc.master_client import MasterClient
 from cartwheel.clusters.autoscaling import Scaler
 from cartwheel.clusters.ray import actor as actor_module
 from cartwheel.clusters.ray.bundle import archives_for
@@ -24,9 +24,9 @@ from cartwheel.common.discovery.interface import Member
 from cartwheel.common.net.addresses import parse_address
 from cartwheel.common.net.tls import new_key
 from cartwheel.common.wheels.interpreters import described_interpreter, named_pythons
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.membership import ClusterInfo
-from cartwheel.model.job.inputs import LocalFiles, Sight
+from cartwheel.model.job.inputs import InputVisibility, LocalFiles
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.queries import ClusterStatus
 
@@ -66,7 +66,7 @@ class RayCluster(Cluster):
         self._is_closing = False
 
     @contextmanager
-    def connect(self) -> Iterator[Session]:
+    def connect(self) -> Iterator[MasterClient]:
         with self.session() as session:
             with self._changed:
                 self._users += 1
@@ -78,7 +78,7 @@ class RayCluster(Cluster):
                     self._users -= 1
 
     @contextmanager
-    def session(self, job: str | None = None) -> Iterator[Session]:
+    def session(self, job: str | None = None) -> Iterator[MasterClient]:
         with self._changed:
             if self._thread is None:
                 self._begin()
@@ -125,7 +125,7 @@ class RayCluster(Cluster):
         # The thread may not have noticed yet, or may have blamed Ray for a call that was cut off.
         check_joined()
         if self._trouble or self._master is None or (member := self._master.member) is None:
-            raise Refused(self._trouble or "the master on Ray is not up")
+            raise InvalidRequest(self._trouble or "the master on Ray is not up")
         return member.address
 
     def _wait_for_a_worker(self) -> None:
@@ -136,7 +136,7 @@ class RayCluster(Cluster):
             if not self._changed.wait_for(is_ready, LIMITS.stop_s):
                 say("  waiting for Ray to give a CPU")
             if not self._changed.wait_for(is_ready, LIMITS.autoscaler_s) or self._trouble:
-                raise Refused(
+                raise InvalidRequest(
                     self._trouble or f"Ray has had no free CPU for {LIMITS.autoscaler_s:.0f} s"
                 )
 
@@ -164,7 +164,7 @@ class RayCluster(Cluster):
                 time.sleep(_TURN_S * (1 + len(self._workers) / 50))
         except Exception as error:
             with self._changed:
-                is_explained = isinstance(error, Refused)
+                is_explained = isinstance(error, InvalidRequest)
                 self._trouble = (
                     str(error) if is_explained else f"the Ray cluster was lost ({error})"
                 )
@@ -207,7 +207,7 @@ class RayCluster(Cluster):
         if role == "master" or not any(worker.member for worker in self._workers):
             self._failed_starts += 1
             if self._failed_starts >= _STARTS_TRIED:
-                raise Refused(f"Cartwheel's {role} cannot start on Ray, {cause}")
+                raise InvalidRequest(f"Cartwheel's {role} cannot start on Ray, {cause}")
 
     def _scale(self, scaler: Scaler) -> None:
         staying = [worker for worker in self._workers if worker.step != "draining"]
@@ -230,13 +230,13 @@ class RayCluster(Cluster):
         ray.kill(worker.handle)
 
 
-class _RaySession(Session):
+class _RaySession(MasterClient):
     """Jobs are planned for the nodes that Ray has, and not just for the workers that are up."""
 
     def describe(self) -> ClusterInfo:
         return replace(super().describe(), potential_slots=_cpus())
 
-    def survey(self, files: LocalFiles) -> Sight:
+    def survey(self, files: LocalFiles) -> InputVisibility:
         """The master asks its workers. Only nodes without one take a Ray task, which is slow."""
         look = ray.remote(actor_module.unseen_among)
         asked = {parse_address(w.address, default_port=0).host for w in self.status().workers}
@@ -252,8 +252,8 @@ class _RaySession(Session):
         answered = (
             ray.wait(calls, num_returns=len(calls), timeout=LIMITS.stop_s)[0] if calls else []
         )
-        unseen = {number for numbers in ray.get(answered) for number in numbers}
-        return Sight(tuple(sorted(unseen.union(super().survey(files).unseen))))
+        not_visible = {number for numbers in ray.get(answered) for number in numbers}
+        return InputVisibility(tuple(sorted(not_visible.union(super().survey(files).not_visible))))
 
 
 def _located(host: type) -> type:

@@ -12,7 +12,7 @@ import ray
 from ray._private import auto_init_hook
 
 from cartwheel.common.net.addresses import parse_address
-from cartwheel.model.errors import Refused
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import LIMITS
 
 _GCS_PORT = 6379
@@ -54,7 +54,7 @@ membership = _Membership()
 
 def check_joined() -> None:
     if not ray.is_initialized():
-        raise Refused("this process has left Ray. Close this Client, and submit again")
+        raise InvalidRequest("this process has left Ray. Close this Client, and submit again")
 
 
 def _join(address: str) -> None:
@@ -69,7 +69,7 @@ def _join(address: str) -> None:
             socket.create_connection(place, LIMITS.connect_s).close()
         ray.init(address or "auto", log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError) as error:
-        raise Refused(
+        raise InvalidRequest(
             f"cannot join Ray{f' at {known}' * bool(known)} ({error}). Name a running cluster, "
             "as ray:HOST:6379 from one of its nodes or ray://HOST:10001 from outside"
         ) from None

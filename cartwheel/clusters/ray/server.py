@@ -24,7 +24,7 @@ from cartwheel.common.sizes import task_memory
 from cartwheel.common.storage.local_files import write_whole
 from cartwheel.common.wheels.interpreters import interpreters, named_pythons
 from cartwheel.daemons import run_master, run_worker
-from cartwheel.model.errors import CartwheelError, Refused
+from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.limits import LIMITS
 from cartwheel.worker.service import WorkerSettings
 
@@ -77,7 +77,7 @@ class ActorDiscovery:
 
 def _usable(pythons: list[str]) -> Iterator[str]:
     for python in pythons:
-        with suppress(Refused):
+        with suppress(InvalidRequest):
             interpreters([python])
             yield python
 

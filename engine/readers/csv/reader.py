@@ -129,7 +129,7 @@ class Csv(InputFormat):
             if not (self.header and self.columns and layout.width > 1):
                 self._check_escapes(head, layout.delimiter if layout.width > 1 else None, reading)
             self._check_has_header(layout, reading)
-        elif not self.header and reading.piece.start == 0:
+        elif not self.header and reading.file_range.start == 0:
             reading.pass_over(len(head))
         return layout
 

@@ -48,18 +48,21 @@ class Table:
                 raise self._twice(name)
 
     def read(self) -> None:
-        reading, text, piece = self._reading, self._text, self._reading.piece
-        size, lines_above = piece.file.size, self._layout.lines_above
+        reading, text, file_range = self._reading, self._text, self._reading.file_range
+        size, lines_above = file_range.file.size, self._layout.lines_above
         start, end = 0, size
-        borders = Borders(text, piece.file, self._layout.dialect)
+        borders = Borders(text, file_range.file, self._layout.dialect)
         if not self._layout.delimiter.isascii():  # borders are looked for in bytes
-            if piece.start:
+            if file_range.start:
                 return
-        elif (piece.start, piece.end) != (0, size):
+        elif (file_range.start, file_range.end) != (0, size):
             body = 0
             for _ in range(lines_above):
                 body = text.line_start(body + 1)
-            start, end = max(text.line_start(piece.start, piece.end), body), piece.end
+            start, end = (
+                max(text.line_start(file_range.start, file_range.end), body),
+                file_range.end,
+            )
             if body < start < end:
                 start = borders.record_start(start)
             if start >= end:

@@ -5,7 +5,7 @@ import zlib
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from cartwheel.master.scheduler import events
+from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.core import Scheduler
 from cartwheel.master.scheduler.demand import Demand
 from cartwheel.master.scheduler.job_state import Job
@@ -13,11 +13,11 @@ from cartwheel.master.scheduler.stage_state import Phase
 from cartwheel.model.execution.failures import RunsLost
 from cartwheel.model.execution.journal import Submitted
 from cartwheel.model.execution.membership import WorkerInfo
-from cartwheel.model.execution.plan import Piece, Plan, Split, Stage, Target
-from cartwheel.model.execution.results import Figures, Samples, TaskResult
+from cartwheel.model.execution.plan import FileRange, Plan, Split, Stage, Target
+from cartwheel.model.execution.results import Samples, TaskMetrics, TaskResult
 from cartwheel.model.execution.tasks import PlanTask, Shuffle
-from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, Plugin, Software
-from cartwheel.model.job.inputs import InputFile, LocalFiles, Sight
+from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, JobEnvironment, PluginModule
+from cartwheel.model.job.inputs import InputFile, InputVisibility, LocalFiles
 from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import JobRequest, Origin
 from cartwheel.model.limits import LIMITS
@@ -28,7 +28,9 @@ EDITS = -2
 
 
 def request_for(job, files, staging, python, platform, **settings):
-    software = Software(Plugin("", (), ""), (), {platform: ()}, {}, python, "", python, {})
+    environment = JobEnvironment(
+        PluginModule("", (), ""), (), {platform: ()}, {}, python, "", python, {}
+    )
     return JobRequest(
         inputs={},
         local_files=LocalFiles("", tuple(file.path for file in files), (), ()),
@@ -43,7 +45,7 @@ def request_for(job, files, staging, python, platform, **settings):
         task_timeout=None,
         id=job,
         name=job,
-        software=software,
+        environment=environment,
         purpose="run",
         side_files={},
         origin=Origin("", None, {}),
@@ -59,7 +61,7 @@ class Simulation:
         self.staging = set()  # the attempts that have said so
         self.held = {}  # attempt -> worker
         self.origins = {}  # attempt -> the (task, checksum) of everything it derives from
-        self.infos, self.unseen = {}, {}  # by worker
+        self.infos, self.not_visible = {}, {}  # by worker
         self.believed, self._rows = {}, {}  # by program: the origins of what it was told
         self.journals = defaultdict(list)
         self.secured, self.lives = {}, defaultdict(int)  # by job: entries that no master can lose
@@ -77,28 +79,28 @@ class Simulation:
 
     def _obey(self, command):
         match command:
-            case events.StartAttempt(worker, assignment):
+            case commands.StartAttempt(worker, assignment):
                 assert assignment.attempt not in self.origins, "a name was used twice"
                 assert worker not in self.scheduler.fleet.off_duty
                 self.running[assignment.attempt] = worker, assignment
                 self.started.append(assignment.attempt)
-            case events.StopAttempt(attempt):
+            case commands.StopAttempt(attempt):
                 self.running.pop(attempt, None)
-            case events.DropOutputs(_, attempts):
+            case commands.DropOutputs(_, attempts):
                 for attempt in attempts:
                     self.held.pop(attempt, None)
-            case events.Survey():
+            case commands.CheckInputs():
                 self.surveys.append(command)
-            case events.Dismiss(worker):
+            case commands.Dismiss(worker):
                 self.dismissed.add(worker)
-            case events.Record(job, entry):
+            case commands.Record(job, entry):
                 self.journals[job].append(entry)
-            case events.Commit(job, delivery):
+            case commands.Commit(job, delivery):
                 self.commits[job], self.secured[job] = (
                     list(delivery.parts()),
                     len(self.journals[job]),
                 )
-            case events.Finish(job, ended):
+            case commands.Finish(job, ended):
                 assert job not in self.reports
                 self.reports[job] = ended.report
                 self.commits.pop(job, None)
@@ -108,8 +110,8 @@ class Simulation:
         held = (
             a for a, holder in self.held.items() if (a.job, holder) == (survey.job, survey.worker)
         )
-        sight = Sight(self.unseen[survey.worker], tuple(map(str, held)))
-        self.tell(events.WorkerSurveyed(survey.job, survey.worker, sight))
+        sight = InputVisibility(self.not_visible[survey.worker], tuple(map(str, held)))
+        self.tell(events.InputsChecked(survey.job, survey.worker, sight))
 
     def begin_staging(self, attempt):
         self.staging.add(attempt)
@@ -119,10 +121,10 @@ class Simulation:
         self.now += seconds
         self.tell(events.Tick(self.now))
 
-    def join(self, slots=1, python="3.11", platform="x", unseen=()):
+    def join(self, slots=1, python="3.11", platform="x", not_visible=()):
         name = f"worker{next(self._names)}"
         self.infos[name] = WorkerInfo(1, slots, (Interpreter(f"{python}.0", platform),))
-        self.unseen[name] = tuple(unseen)
+        self.not_visible[name] = tuple(not_visible)
         self.come_back(name)
         return name
 
@@ -186,12 +188,12 @@ class Simulation:
     ):
         """`graph` gives each stage's parents. If it `collects`, its first stage does so first."""
         files = [InputFile(f"f{n}", f"/f{n}", 1, "1", n if uploaded else None) for n in range(maps)]
-        splits = tuple(Split((Piece(file, 0, 1),)) for file in files)
+        splits = tuple(Split((FileRange(file, 0, 1),)) for file in files)
         stages = [
             Stage(f"s{n}", b"", (), parents, "ranges") if parents else Stage(f"s{n}", b"", splits)
             for n, parents in enumerate(graph)
         ]
-        stages[-1] = replace(stages[-1], leaves="parts")
+        stages[-1] = replace(stages[-1], output_kind="parts")
         last = Plan(0, tuple(stages), (Target("", (len(graph) - 1,)),), True, (), {}, True)
         self._plans[job] = [last]
         if collects:
@@ -236,7 +238,7 @@ class Simulation:
         if missing := tuple(run for run in runs if not self._is_at_hand(run)):
             return RunsLost("gone", missing)
         origins = frozenset().union(*(self.origins[run.attempt] for run in runs))
-        if task.leaves == "parts":  # its program holds what the flow collected
+        if task.output_kind == "parts":  # its program holds what the flow collected
             origins |= self.believed.get(task.program, frozenset())
         checksum = hash((origins, checksum))
         if runs:  # each task of a stage must have been cut by the same keys
@@ -245,7 +247,7 @@ class Simulation:
         origins |= {((attempt.stage, EDITS), self.edits[attempt.job, attempt.stage])}
         self.origins[attempt] = origins | {((attempt.stage, attempt.task), checksum)}
         self.held[attempt] = "staging" if task.staging else worker
-        rows = repr(attempt).encode() if task.leaves == "rows" else b""
+        rows = repr(attempt).encode() if task.output_kind == "rows" else b""
         self._rows[rows] = attempt
         samples = Samples.of([b"%d" % ((checksum + n) % 7) for n in range(3)])
         return TaskResult(
@@ -255,7 +257,7 @@ class Simulation:
             {"tasks": 1},
             1,
             0,
-            Figures(0, 1),
+            TaskMetrics(0, 1),
             rows,
             is_staged=bool(task.staging),
         )

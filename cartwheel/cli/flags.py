@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import click
 
 from cartwheel.client.console.text import say
-from cartwheel.model.errors import CartwheelError, Refused
+from cartwheel.model.errors import CartwheelError, InvalidRequest
 
 EXIT_FAILED, EXIT_REFUSED, EXIT_INTERRUPTED = 1, 2, 130
 
@@ -44,6 +44,6 @@ def exit_statuses() -> Iterator[None]:
         from cartwheel.client.summary import JobRefused
 
         say(f"Error: {error}")
-        sys.exit(EXIT_REFUSED if isinstance(error, Refused | JobRefused) else EXIT_FAILED)
+        sys.exit(EXIT_REFUSED if isinstance(error, InvalidRequest | JobRefused) else EXIT_FAILED)
     except KeyboardInterrupt:
         sys.exit(EXIT_INTERRUPTED)
