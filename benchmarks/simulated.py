@@ -26,7 +26,7 @@ from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, JobEnviro
 from cartwheel.model.job.inputs import InputFile, InputVisibility, LocalFiles
 from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import JobRequest, Origin
-from cartwheel.model.limits import LIMITS, MiB
+from cartwheel.model.limits import MiB, Policy
 
 WORKERS, SLOTS, MAPS, REDUCERS = 1000, 8, 100_000, 10_000
 LEAST_PER_SECOND, MOST_MB, MOST_IMBALANCE = 5000, 2000, 1.3
@@ -118,7 +118,7 @@ def _joining(workers: int) -> Iterator[events.Event]:
 def _simulate(shape: str, divisor: int) -> Measured:
     """Only the scheduler's own time counts. It is ticked every thousand events."""
     maps, job = MAPS // divisor, _job(REDUCERS // divisor)
-    keys, scheduler = _Keys(shape, maps), Scheduler(1, LIMITS)
+    keys, scheduler = _Keys(shape, maps), Scheduler(1, Policy())
     pending: deque[events.Event | Assignment] = deque(_joining(WORKERS // divisor))
     pending.append(events.JobSubmitted(job))
     seconds, handled, status = 0.0, 0, None

@@ -27,9 +27,9 @@ class Client:
     until the client closes.
     """
 
-    def __init__(self, cluster: str | None = None) -> None:
-        self._name = cluster
-        self._cluster: Cluster | None = None
+    def __init__(self, cluster: str | Cluster | None = None) -> None:
+        self._name = cluster if isinstance(cluster, str) else None
+        self._cluster = cluster if isinstance(cluster, Cluster) else None
         self._choosing = threading.Lock()
 
     def submit(self, plugin: AnyPlugin, inputs: Inputs = (), **options: Unpack[Options]) -> Summary:

@@ -27,7 +27,7 @@ from cartwheel.master.persistence.store import Store
 from cartwheel.master.service import serving_master
 from cartwheel.master.views.cluster import metrics_of
 from cartwheel.model.errors import CartwheelError, InvalidRequest
-from cartwheel.model.limits import LIMITS, Limits
+from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.redaction import Secrets
 from cartwheel.worker.service import WorkerSettings, serving_worker
 
@@ -39,10 +39,10 @@ async def run_master(
     listen: Address,
     metrics: Address | None,
     place: str | None,
-    limits: Limits,
+    policy: Policy,
 ) -> None:
     allow_many_files()
-    master = _Master(discovery, listen, load_key(), Store(place), limits)
+    master = _Master(discovery, listen, load_key(), Store(place), policy)
     loop = asyncio.get_running_loop()
     # Its threads register it, campaign for it, and tell it of workers. It can spare none of them.
     threading.excepthook = lambda fault: loop.call_soon_threadsafe(master.abort, fault.exc_value)
@@ -67,7 +67,7 @@ class _Master:
     listen: Address
     key: ClusterKey
     store: Store
-    limits: Limits
+    policy: Policy
     stop: asyncio.Event = field(default_factory=stop_signal)
     # While it leads
     coordinator: Coordinator | None = None
@@ -89,7 +89,7 @@ class _Master:
             else:
                 (elected if leads else deposed).set()
 
-        standby, port = rpc.server(str(self.listen), self.key)
+        standby, port = rpc.server(str(self.listen), self.key, self.policy)
         await Health(standby).stop_serving()
         await standby.start()
         myself = _myself(listening := self.listen._replace(port=port), self.key)
@@ -102,9 +102,9 @@ class _Master:
                 await self._lead(myself, update, deposed)
 
     async def _lead(self, myself: Member, update: Update, deposed: asyncio.Event) -> None:
-        Health(server := rpc.server(myself.address, self.key)[0])
+        Health(server := rpc.server(myself.address, self.key, self.policy)[0])
         tenure = await asyncio.to_thread(ClusterLease, self.store.files)
-        async with serving_master(server, self.store, tenure, self.key, self.limits) as coordinator:
+        async with serving_master(server, self.store, tenure, self.key, self.policy) as coordinator:
             with _watching(self.discovery, "worker", coordinator.links.offer):
                 self.coordinator = coordinator
                 update(replace(myself, epoch=tenure.epoch))
@@ -126,7 +126,7 @@ async def run_worker(
 ) -> None:
     allow_many_files()
     key, stop = load_key(), stop_signal()
-    server, port = rpc.server(str(listen), key)
+    server, port = rpc.server(str(listen), key, settings.policy)
     listening = listen._replace(port=port)
 
     def check_keys(masters: list[Member]) -> None:

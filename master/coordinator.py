@@ -30,7 +30,7 @@ from cartwheel.model.execution.results import TaskProgress
 from cartwheel.model.execution.task_protocol import Printed
 from cartwheel.model.execution.tasks import Assignment, AttemptId
 from cartwheel.model.job.request import JobRequest
-from cartwheel.model.limits import LIMITS, Limits
+from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.report import Progress
 
 log = structlog.get_logger()
@@ -46,12 +46,18 @@ class Tally:
 
 
 class Coordinator:
-    def __init__(self, ledger: JobStore, key: ClusterKey | None, limits: Limits = LIMITS) -> None:
-        self.ledger, self._store, self._limits = ledger, ledger.store, limits
-        self.scheduler = Scheduler(ledger.tenure.epoch, limits)
+    def __init__(self, ledger: JobStore, key: ClusterKey | None, policy: Policy) -> None:
+        self.ledger, self._store, self._policy = ledger, ledger.store, policy
+        self.scheduler = Scheduler(ledger.tenure.epoch, policy)
         self.closures = ClosureStore(self._store.files, key)
         self.links = Links(
-            ledger.tenure.epoch, key, self._store.wheels, self.closures, self._tell, self._spawn
+            ledger.tenure.epoch,
+            key,
+            self._store.wheels,
+            self.closures,
+            self._tell,
+            self._spawn,
+            policy,
         )
         self.submissions: dict[str, JobHandle] = {}
         self._attempts: dict[AttemptId, asyncio.Task[None]] = {}
@@ -99,11 +105,11 @@ class Coordinator:
 
     async def submit(self, request: JobRequest) -> JobHandle:
         """Raises Refused."""
-        if request.purpose == "run" and len(self.scheduler.queue) >= self._limits.queued_jobs:
+        if request.purpose == "run" and len(self.scheduler.queue) >= self._policy.queued_jobs:
             if request.upload_bytes and not request.is_resumed:
                 await asyncio.to_thread(self._store.forget_work, request.id)
             raise InvalidRequest(
-                f"{self._limits.queued_jobs:,} jobs are waiting already, which is the limit. "
+                f"{self._policy.queued_jobs:,} jobs are waiting already, which is the limit. "
                 "Submit again later"
             )
         with self._unless_superseded():
@@ -320,7 +326,7 @@ class Coordinator:
             ended = replace(ended, report=replace(ended.report, error=error))
         submission.ended, submission.delivery = ended, None
         with self._unless_superseded():
-            await self._conclude(submission, LIMITS.stop_s)
+            await self._conclude(submission, min(LIMITS.stop_s, self._policy.no_store_s))
 
     async def _succeed_late(self, job: str) -> None:
         if submission := self.submissions.get(job):
@@ -331,7 +337,7 @@ class Coordinator:
         with self._unless_superseded(), suppress(OSError, InvalidRequest):
             if submission := await self.ledger.reopen(job):
                 submission.is_published, self.submissions[job] = True, submission
-                await self._conclude(submission, LIMITS.stop_s)
+                await self._conclude(submission, min(LIMITS.stop_s, self._policy.no_store_s))
 
     async def _conclude(self, submission: JobHandle, patience_s: float) -> None:
         """Clean up first, so that a client that has the report finds nothing left behind."""

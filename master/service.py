@@ -26,7 +26,7 @@ from cartwheel.model.execution.commit import CommitResult, Part, Unrecorded
 from cartwheel.model.execution.tasks import Shuffle
 from cartwheel.model.job.inputs import LocalFiles
 from cartwheel.model.job.request import JobRequest
-from cartwheel.model.limits import LIMITS, Limits
+from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.queries import Following, JobDetails, JobSearch, Plugins
 from cartwheel.model.reporting.registry import PluginVersion
 from cartwheel.model.reporting.report import Accepted, Report
@@ -233,10 +233,10 @@ async def serving_master(
     store: Store,
     tenure: Lease,
     key: ClusterKey | None,
-    limits: Limits = LIMITS,
+    policy: Policy,
 ) -> AsyncIterator[Coordinator]:
     """Leave the block once the coordinator is `broken`. That then raises CartwheelError."""
-    coordinator = Coordinator(JobStore(store, tenure, key), key, limits)
+    coordinator = Coordinator(JobStore(store, tenure, key, policy), key, policy)
     add_MasterServicer_to_server(MasterService(coordinator), server)
     add_WheelsServicer_to_server(WheelService(store.wheels), server)
     try:

@@ -1,4 +1,8 @@
-"""Every bound on size, waiting and retrying. A name ends in its unit."""
+"""Every bound on size, waiting and retrying. A name ends in its unit.
+
+`LIMITS` are fixed: code reads them where it needs them, and nothing changes them. A `Policy` says
+when a cluster gives up, and is always passed in, so that a test can shorten its waits.
+"""
 
 from dataclasses import dataclass
 
@@ -26,8 +30,6 @@ class Limits:
     plan_bytes: int = 128 * MiB
     skipped_records: int = 100_000
     rejects_chars: int = 64 * MiB
-    running_jobs: int = 32
-    queued_jobs: int = 1000
     task_memory_share: float = 0.8
     upload_bytes: int = 1_000_000_000
     upload_files: int = 1000
@@ -58,39 +60,19 @@ class Limits:
     blocks_kept: int = 64
     csv_evidence_rows: int = 1_000_000
     recounted_bytes: int = 1 * GiB
-
-    # Retries
     storage_tries: int = 6
-    crashes_per_task: int = 3
-    losses_per_task: int = 10
-    backups_per_task: int = 2
-    straggler_s: float = 10
-    straggler_factor: float = 3
-    stuck_s: float = 10
-    strikes_per_worker: int = 3
-    first_rest_s: float = 30
-    longest_rest_s: float = 600
 
     # Waits
     connect_s: float = 5
     consul_s: float = 5
     consul_watch_s: int = 10
     heartbeat_s: float = 1
-    silence_s: int = 8
-    leader_s: int = 4
-    vanished_caller_s: float = 10
-    no_client_s: float = 60
-    no_master_s: float = 300
-    no_store_s: float = 60
-    publishers_turn_s: float = 10
     drain_s: float = 30
     resumable_s: float = 24 * 3600
     uploads_kept_s: float = 7 * 24 * 3600
     autoscaler_s: float = 600
     idle_worker_s: float = 10
     housekeeping_s: float = 360
-    first_worker_s: float = 3
-    no_worker_s: float = 60
     progress_s: float = 0.2
     hello_s: float = 60
     install_s: float = 600
@@ -112,3 +94,36 @@ class Limits:
 
 
 LIMITS = Limits()
+
+
+@dataclass(frozen=True)
+class Policy:
+    # The queue
+    running_jobs: int = 32
+    queued_jobs: int = 1000
+
+    # Retries and backups
+    crashes_per_task: int = 3
+    losses_per_task: int = 10
+    backups_per_task: int = 2
+    straggler_s: float = 10
+    straggler_factor: float = 3
+    stuck_s: float = 10
+
+    # A worker that keeps failing gets no work for a while, which doubles each time.
+    failures_per_worker: int = 3
+    first_backoff_s: float = 30
+    longest_backoff_s: float = 600
+
+    # How long it takes to notice that a worker, a leader or a caller has gone
+    silence_s: int = 8
+    leader_s: int = 4
+    vanished_caller_s: float = 10
+
+    # How long a job waits for what it lacks
+    first_worker_s: float = 3
+    no_worker_s: float = 60
+    no_client_s: float = 60
+    no_master_s: float = 300
+    no_store_s: float = 60
+    publishers_turn_s: float = 10

@@ -28,7 +28,7 @@ from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.plan import closure_file
 from cartwheel.model.execution.tasks import Assignment, Shuffle
 from cartwheel.model.job.inputs import InputVisibility, LocalFiles
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.proto.common_pb2 import Empty, Envelope
 from cartwheel.proto.common_pb2_grpc import add_WheelsServicer_to_server
 from cartwheel.proto.worker_pb2 import (
@@ -223,6 +223,7 @@ class WorkerSettings:
     slots: int
     pythons: Iterable[str] = ()
     task_memory: int | None = None
+    policy: Policy = Policy()
 
 
 @asynccontextmanager
@@ -232,7 +233,7 @@ async def serving_worker(
     folder, offered = settings.folder, interpreters(settings.pythons)
     with scratch_folder(folder / "scratch") as scratch:
         wheels, holdings = WheelCache(folder / "wheels"), ShuffleStore(folder / "runs")
-        outputs = ShuffleService(holdings, peers := Peers(key))
+        outputs = ShuffleService(holdings, peers := Peers(key, settings.policy))
         venvs = JobVenvs(Venvs(folder / "venvs", wheels, offered))
         pool = ProcessPool(settings.slots, scratch, settings.task_memory or default_task_memory())
         attempts = Attempts(venvs, pool, holdings, outputs, scratch)

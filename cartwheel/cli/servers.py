@@ -15,8 +15,10 @@ from cartwheel.cli.flags import exit_statuses
 from cartwheel.client.console.tables import show_status
 from cartwheel.client.console.text import say
 from cartwheel.common.net.addresses import CONSUL_PORT, Address, parse_address
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 
+# A test passes its own policy, as `main(obj=policy)`.
+_with_policy = click.make_pass_decorator(Policy, ensure=True)
 _consul = click.option(
     "--consul", metavar="HOST:PORT", required=True, help="The Consul agent to register with."
 )
@@ -52,14 +54,19 @@ def init() -> None:
     "--max-jobs",
     type=click.IntRange(1),
     metavar="N",
-    default=LIMITS.running_jobs,
-    help=f"Jobs at once. Later ones queue. Default: {LIMITS.running_jobs}.",
+    default=Policy.running_jobs,
+    help=f"Jobs at once. Later ones queue. Default: {Policy.running_jobs}.",
 )
-def master(consul: str, listen: str, metrics: str | None, store: str | None, max_jobs: int) -> None:
+@_with_policy
+def master(
+    policy: Policy, consul: str, listen: str, metrics: str | None, store: str | None, max_jobs: int
+) -> None:
     """Run a master, in the foreground. A second one on the same store stands by."""
     from cartwheel.daemons import run_master
 
-    _serve(run_master, consul, listen, metrics, store, replace(LIMITS, running_jobs=max_jobs))
+    _serve(
+        run_master, policy, consul, listen, metrics, store, replace(policy, running_jobs=max_jobs)
+    )
 
 
 @click.command()
@@ -88,7 +95,9 @@ def master(consul: str, listen: str, metrics: str | None, store: str | None, max
     default=LIMITS.drain_s,
     help=f"How long to stay after SIGTERM, while jobs need it. Default: {LIMITS.drain_s:.0f}.",
 )
+@_with_policy
 def worker(
+    policy: Policy,
     consul: str,
     listen: str,
     metrics: str | None,
@@ -112,8 +121,9 @@ def worker(
             slots or usable_cores(),
             (*pythons, *named_pythons()),
             sizes.task_memory(task_memory),
+            policy,
         )
-    _serve(run_worker, consul, listen, metrics, settings, drain)
+    _serve(run_worker, policy, consul, listen, metrics, settings, drain)
 
 
 @click.command()
@@ -153,6 +163,7 @@ def status(as_json: bool, cluster: str | None) -> None:
 
 def _serve(
     daemon: Callable[..., Coroutine[Any, Any, None]],
+    policy: Policy,
     consul: str,
     listen: str,
     metrics: str | None,
@@ -165,7 +176,7 @@ def _serve(
 
     configure_logging()
     with exit_statuses():
-        agent = Consul(parse_address(consul, default_port=CONSUL_PORT))
+        agent = Consul(parse_address(consul, default_port=CONSUL_PORT), policy)
         asyncio.run(
             daemon(agent, _address(listen), _address(metrics) if metrics else None, *settings)
         )

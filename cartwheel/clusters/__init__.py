@@ -1,5 +1,6 @@
 """Chooses the cluster that runs a job. Each kind imports only what it needs, when it needs it."""
 
+import json
 import os
 import selectors
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import threading
 import weakref
 from contextlib import AbstractContextManager, closing
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -16,7 +18,7 @@ from cartwheel.common.net.addresses import CONSUL_PORT, Address, parse_address
 from cartwheel.common.storage.local_files import is_locked
 from cartwheel.master.persistence.lease import local_masters
 from cartwheel.model.errors import CartwheelError, InvalidRequest
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 
 if TYPE_CHECKING:
     from cartwheel.client.rpc.master_client import MasterClient
@@ -29,16 +31,16 @@ _EMBEDDED = (
 )
 
 
-def choose_cluster(name: str | None) -> Cluster:
+def choose_cluster(name: str | None, policy: Policy = Policy()) -> Cluster:
     name = name or os.environ.get("CARTWHEEL_CLUSTER") or _dev_cluster() or "local"
     if name == "local":
-        return LocalCluster()
+        return LocalCluster(policy)
     if name == "inline":
         from cartwheel.clusters.inline.cluster import InlineCluster
 
         return InlineCluster()
     if name.startswith("consul://"):
-        return ConsulCluster(parse_address(name, default_port=CONSUL_PORT))
+        return ConsulCluster(parse_address(name, default_port=CONSUL_PORT), policy)
     if name.partition(":")[0] == "ray":
         if find_spec("ray") is None:
             raise InvalidRequest("this needs the ray extra. Run: pip install 'cartwheel[ray]'")
@@ -59,8 +61,8 @@ def _dev_cluster() -> str | None:
 class ConsulCluster(Cluster):
     """The master is looked up for each job, since it may have moved."""
 
-    def __init__(self, consul: Address) -> None:
-        self._consul = consul
+    def __init__(self, consul: Address, policy: Policy) -> None:
+        self._consul, self._policy = consul, policy
         self.name = f"consul://{consul}"
 
     def connect(self) -> AbstractContextManager[Connection]:
@@ -70,8 +72,8 @@ class ConsulCluster(Cluster):
         from cartwheel.client.rpc.finding import find_master
         from cartwheel.client.rpc.master_client import MasterClient
 
-        address, key = find_master(self._consul)
-        return closing(MasterClient(address, key, lambda: find_master(self._consul)[0]))
+        find = partial(find_master, self._consul, self._policy)
+        return closing(MasterClient(*find(), self._policy, lambda: find()[0]))
 
 
 class LocalCluster(Cluster):
@@ -79,7 +81,8 @@ class LocalCluster(Cluster):
 
     name = "local"
 
-    def __init__(self) -> None:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
         self._starting = threading.RLock()
         self._child: subprocess.Popen[str] | None = None
         self._address, self._is_closed = "", False
@@ -94,7 +97,7 @@ class LocalCluster(Cluster):
         from cartwheel.client.rpc.master_client import MasterClient
 
         address = address or self._own_address()
-        return closing(MasterClient(address, None, self._next_address))
+        return closing(MasterClient(address, None, self._policy, self._next_address))
 
     def _own_address(self) -> str:
         with self._starting:
@@ -122,7 +125,7 @@ class LocalCluster(Cluster):
     def _started(self) -> subprocess.Popen[str]:
         with self._starting:
             if self._child is None or self._child.poll() is not None:
-                self._child, self._address = _start_embedded(), ""
+                self._child, self._address = _start_embedded(self._policy), ""
                 weakref.finalize(self, _stop_embedded, self._child)
             return self._child
 
@@ -132,9 +135,9 @@ class LocalCluster(Cluster):
             _stop_embedded(self._child)
 
 
-def _start_embedded() -> subprocess.Popen[str]:
+def _start_embedded(policy: Policy) -> subprocess.Popen[str]:
     return subprocess.Popen(
-        [sys.executable, "-P", "-c", _EMBEDDED],
+        [sys.executable, "-P", "-c", _EMBEDDED, json.dumps(vars(policy))],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

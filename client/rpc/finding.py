@@ -7,16 +7,16 @@ from cartwheel.common.discovery.consul import Consul
 from cartwheel.common.net.addresses import Address
 from cartwheel.common.net.tls import ClusterKey, load_key
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 
 
 class NoLeader(InvalidRequest):
     pass
 
 
-def find_master(address: Address) -> tuple[str, ClusterKey]:
+def find_master(address: Address, policy: Policy = Policy()) -> tuple[str, ClusterKey]:
     """It waits out an election."""
-    deadline = time.monotonic() + 2 * LIMITS.leader_s
+    deadline = time.monotonic() + 2 * policy.leader_s
     while time.monotonic() < deadline:
         with suppress(NoLeader):
             return _find_master(address)

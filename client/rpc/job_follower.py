@@ -17,7 +17,7 @@ from cartwheel.model.clock import AwakeClock
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, CommitResult, Part, Unrecorded
 from cartwheel.model.job.request import JobRequest
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.queries import Following
 from cartwheel.model.reporting.report import Accepted, Progress, Report
 from cartwheel.proto.master_pb2 import JobName
@@ -37,7 +37,9 @@ class Follower:
         following: Following,
         receiver: Receiver,
         listener: Listener,
+        policy: Policy,
     ) -> None:
+        self._policy = policy
         self._master, self._reconnect, self._following = master, reconnect, following
         self._receiver, self._listener = receiver, listener
         self._accepted: Future[Accepted] = Future()
@@ -150,7 +152,7 @@ class Follower:
     def _find_next_master(self) -> None:
         job = self._following.job
         clock = self._since_lost = self._since_lost or AwakeClock(LIMITS.stop_s)
-        while not self._is_abandoned and clock.now() < LIMITS.no_master_s:
+        while not self._is_abandoned and clock.now() < self._policy.no_master_s:
             self._listener(Progress("waiting for a master", ()))
             time.sleep(LIMITS.heartbeat_s / 2)
             with suppress(InvalidRequest, grpc.RpcError):
@@ -160,6 +162,6 @@ class Follower:
                 self._call = self._master.Follow(rpc.pack(self._following))
                 return
         raise MasterLost(
-            f"the job's master was lost, and none has come in {LIMITS.no_master_s:.0f} s. "
+            f"the job's master was lost, and none has come in {self._policy.no_master_s:.0f} s. "
             f"On Consul, when one is up, run `cartwheel wait {job}`, or `cartwheel resume {job}`"
         )

@@ -19,7 +19,11 @@ def log_of(job: str, session: MasterClient, *, follow: bool) -> Iterator[str]:
         try:
             data, is_over = session.read_log(job, start)
         except MasterUnreachable:
-            if not follow or not session.has_successors or silence.now() > LIMITS.no_master_s:
+            if (
+                not follow
+                or not session.has_successors
+                or silence.now() > session.policy.no_master_s
+            ):
                 raise
             with suppress(InvalidRequest):
                 session.reconnect()

@@ -25,7 +25,7 @@ from cartwheel.model.execution.tasks import KeyRange, RunRef, Shuffle
 from cartwheel.model.job.environment import Wheel
 from cartwheel.model.job.inputs import InputVisibility, LocalFiles
 from cartwheel.model.job.request import JobRequest
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.queries import (
     ClusterStatus,
     FailedTask,
@@ -48,9 +48,13 @@ class MasterClient:
     """Without `find`, only that address is tried."""
 
     def __init__(
-        self, address: str, key: ClusterKey | None, find: Callable[[], str] | None = None
+        self,
+        address: str,
+        key: ClusterKey | None,
+        policy: Policy = Policy(),
+        find: Callable[[], str] | None = None,
     ) -> None:
-        self._key, self._find = key, find
+        self._key, self.policy, self._find = key, policy, find
         self._open(address)
 
     @property
@@ -61,7 +65,7 @@ class MasterClient:
         self._channel.close()
 
     def describe(self) -> ClusterInfo:
-        patience = LIMITS.connect_s + LIMITS.first_worker_s
+        patience = LIMITS.connect_s + self.policy.first_worker_s
         with self._asking():
             reply = self._master.Describe(Greeting(protocol=wire.PROTOCOL), timeout=patience)
         return rpc.unpack(reply, ClusterInfo)
@@ -172,11 +176,11 @@ class MasterClient:
         return self._master
 
     def _open(self, address: str) -> None:
-        self._address, self._channel = address, rpc.channel(address, self._key)
+        self._address, self._channel = address, rpc.channel(address, self._key, self.policy)
         self._master, self._wheels = MasterStub(self._channel), WheelsStub(self._channel)
 
     def _follower(self, following: Following, receiver: Receiver, listener: Listener) -> Follower:
-        return Follower(self._master, self.reconnect, following, receiver, listener)
+        return Follower(self._master, self.reconnect, following, receiver, listener, self.policy)
 
     def _upload_wheels(self, job: PreparedJob) -> None:
         wheels = names_of(job.request.environment.all_wheels())

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
 from cartwheel.model.job.outputs import STAGING_PREFIX
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import Policy
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 1
 
@@ -60,6 +60,6 @@ def wait_for_turn(
         pause_s, now = min(2 * pause_s, _LONGEST_PAUSE_S), time.monotonic()
         first_seen = {ticket: first_seen.get(ticket, time.monotonic()) for ticket in holders()}
         for ticket, since in first_seen.items():
-            if now - since > LIMITS.publishers_turn_s + ticket.extra_s:
+            if now - since > Policy.publishers_turn_s + ticket.extra_s:
                 evict(ticket)
     return taken

@@ -10,7 +10,7 @@ import structlog
 from cartwheel.common.discovery.consul_api import Agent, ConsulUnavailable
 from cartwheel.common.discovery.interface import Member, Role, Update
 from cartwheel.common.net.addresses import Address
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 
 log = structlog.get_logger()
 
@@ -25,8 +25,8 @@ class _Announcement:
 
 
 class Consul:
-    def __init__(self, address: Address) -> None:
-        self.address = address
+    def __init__(self, address: Address, policy: Policy = Policy()) -> None:
+        self.address, self._policy = address, policy
 
     def members(self, role: Role) -> list[Member]:
         agent = Agent(self.address)
@@ -74,7 +74,8 @@ class Consul:
         on_lead: Callable[[bool], object] | None = None,
     ) -> Iterator[Update]:
         announcement = _Announcement(member)
-        campaign = _Campaign(member, on_lead) if on_lead else None
+        campaign = _Campaign(member, on_lead, self._policy.leader_s) if on_lead else None
+        ttl_s = self._policy.leader_s if role == "master" else self._policy.silence_s
 
         def announce() -> None:
             agent, outage = Agent(self.address), _Outage(f"registering the {role}")
@@ -85,7 +86,7 @@ class Consul:
                     if registered != (latest := announcement.member) or not agent.heartbeat(
                         role, latest
                     ):
-                        agent.register(role, latest, listening)
+                        agent.register(role, latest, listening, ttl_s)
                         if campaign and registered == latest:
                             campaign.give_way()
                         registered = latest
@@ -111,15 +112,15 @@ class Consul:
 class _Campaign:
     """A leader that cannot reach Consul stays one. Only a lock in other hands deposes it."""
 
-    def __init__(self, member: Member, on_lead: Callable[[bool], object]) -> None:
-        self._member, self._on_lead = member, on_lead
+    def __init__(self, member: Member, on_lead: Callable[[bool], object], leader_s: int) -> None:
+        self._member, self._on_lead, self._leader_s = member, on_lead, leader_s
         self._session: str | None = None
         self._leads: bool | None = None
         self._not_before = 0.0
 
     def give_way(self) -> None:
         """Consul has forgotten us. If it forgot the leader too, that one should be first."""
-        self._not_before = 0 if self._leads else time.monotonic() + LIMITS.leader_s
+        self._not_before = 0 if self._leads else time.monotonic() + self._leader_s
 
     def go_on(self, agent: Agent) -> None:
         if (holder := agent.lock_holder(self._member)) is None:

@@ -78,9 +78,9 @@ class Agent:
             )
             return int(index), [_member(entry) for entry in entries]
 
-    def register(self, role: Role, member: Member, listening: Address) -> None:
+    def register(self, role: Role, member: Member, listening: Address, ttl_s: int) -> None:
         everywhere = listening.host in ("0.0.0.0", "::")
-        check = consul.Check.ttl(f"{LIMITS.leader_s if role == 'master' else LIMITS.silence_s}s")
+        check = consul.Check.ttl(f"{ttl_s}s")
         with self._asking():
             accepted = self._agent.service.register(
                 _service(role),

@@ -14,7 +14,7 @@ from cartwheel.common.net.tls import MEMBER_NAME, ClusterKey
 from cartwheel.model import wire
 from cartwheel.model.clock import short_waits
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.proto.common_pb2 import Envelope
 
 # gRPC reads this when it is first used. Otherwise it prints a line for each connection that ends.
@@ -31,33 +31,11 @@ LOST = {
     grpc.StatusCode.CANCELLED,
 }
 
-_PING_MS = 2000
-_PING_TIMEOUT_MS = LIMITS.silence_s * 1000 - _PING_MS
 
 _SHARED = [
     ("grpc.max_receive_message_length", LIMITS.message_bytes),
     ("grpc.enable_http_proxy", 0),  # http_proxy would divert even loopback
     ("grpc.so_reuseport", 0),  # or a second server would share the port without a word
-]
-_TCP_CHANNEL = [
-    *_SHARED,
-    ("grpc.ssl_target_name_override", MEMBER_NAME),
-    ("grpc.use_local_subchannel_pool", 1),  # a new channel does not inherit an old one's backoff
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    ("grpc.min_reconnect_backoff_ms", int(LIMITS.connect_s * 1000)),  # in truth, a connect timeout
-    ("grpc.dns_enable_srv_queries", 0),
-    ("grpc.keepalive_time_ms", _PING_MS),
-    ("grpc.keepalive_timeout_ms", _PING_TIMEOUT_MS),
-    ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_MS),  # without it, a frozen peer goes unnoticed
-    ("grpc.http2.max_pings_without_data", 0),
-]
-_TCP_SERVER = [
-    *_SHARED,
-    ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 2),
-    ("grpc.http2.max_ping_strikes", 0),
-    ("grpc.keepalive_time_ms", int(LIMITS.vanished_caller_s * 500)),
-    ("grpc.keepalive_timeout_ms", int(LIMITS.vanished_caller_s * 500)),
-    ("grpc.http2.ping_timeout_ms", int(LIMITS.vanished_caller_s * 500)),
 ]
 
 
@@ -65,21 +43,23 @@ class MasterUnreachable(InvalidRequest):
     pass
 
 
-def channel(address: str, key: ClusterKey | None) -> grpc.Channel:
+def channel(address: str, key: ClusterKey | None, policy: Policy) -> grpc.Channel:
     if key is None:
         return grpc.insecure_channel(_unix_only(address), _SHARED)
-    return grpc.secure_channel(_tcp_only(address), _credentials(key), _TCP_CHANNEL)
+    return grpc.secure_channel(_tcp_only(address), _credentials(key), _tcp_channel_options(policy))
 
 
-def async_channel(address: str, key: ClusterKey | None) -> grpc.aio.Channel:
+def async_channel(address: str, key: ClusterKey | None, policy: Policy) -> grpc.aio.Channel:
     if key is None:
         return grpc.aio.insecure_channel(_unix_only(address), _SHARED)
-    return grpc.aio.secure_channel(_tcp_only(address), _credentials(key), _TCP_CHANNEL)
+    return grpc.aio.secure_channel(
+        _tcp_only(address), _credentials(key), _tcp_channel_options(policy)
+    )
 
 
-def server(address: str, key: ClusterKey | None) -> tuple[grpc.aio.Server, int]:
+def server(address: str, key: ClusterKey | None, policy: Policy) -> tuple[grpc.aio.Server, int]:
     """A server that is bound but not started, and its port."""
-    made = grpc.aio.server(options=_SHARED if key is None else _TCP_SERVER)
+    made = grpc.aio.server(options=_SHARED if key is None else _tcp_server_options(policy))
     try:
         if key is None:
             return made, made.add_insecure_port(_unix_only(address))
@@ -91,6 +71,38 @@ def server(address: str, key: ClusterKey | None) -> tuple[grpc.aio.Server, int]:
         raise InvalidRequest(
             f"cannot listen on {address}. The port may be in use, or the host not this machine"
         ) from None
+
+
+def _ping_ms(policy: Policy) -> int:
+    return policy.silence_s * 1000 // 4
+
+
+def _tcp_channel_options(policy: Policy) -> list[tuple[str, object]]:
+    timeout_ms = policy.silence_s * 1000 - _ping_ms(policy)
+    return [
+        *_SHARED,
+        ("grpc.ssl_target_name_override", MEMBER_NAME),
+        ("grpc.use_local_subchannel_pool", 1),  # so a new channel inherits no old one's backoff
+        ("grpc.max_reconnect_backoff_ms", 1000),
+        ("grpc.min_reconnect_backoff_ms", int(LIMITS.connect_s * 1000)),  # a connect timeout
+        ("grpc.dns_enable_srv_queries", 0),
+        ("grpc.keepalive_time_ms", _ping_ms(policy)),
+        ("grpc.keepalive_timeout_ms", timeout_ms),
+        ("grpc.http2.ping_timeout_ms", timeout_ms),  # without it, a frozen peer goes unnoticed
+        ("grpc.http2.max_pings_without_data", 0),
+    ]
+
+
+def _tcp_server_options(policy: Policy) -> list[tuple[str, object]]:
+    half_ms = int(policy.vanished_caller_s * 500)
+    return [
+        *_SHARED,
+        ("grpc.http2.min_ping_interval_without_data_ms", _ping_ms(policy) // 2),
+        ("grpc.http2.max_ping_strikes", 0),
+        ("grpc.keepalive_time_ms", half_ms),
+        ("grpc.keepalive_timeout_ms", half_ms),
+        ("grpc.http2.ping_timeout_ms", half_ms),
+    ]
 
 
 def _credentials(key: ClusterKey) -> grpc.ChannelCredentials:

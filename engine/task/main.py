@@ -29,7 +29,7 @@ from cartwheel.model.execution.results import TaskProgress
 from cartwheel.model.execution.task_protocol import BlockFetched, LocalAssignment, ProcessReady
 from cartwheel.model.job.inputs import Block
 from cartwheel.model.job.request import SIDE_FILES
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 
 # More than a batch of records, which are gone by then and need no collecting.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
@@ -131,7 +131,7 @@ class _Stall:
         if steps != self._steps:
             self._steps, self._since = steps, self._looked_at
         # A little early, so that it is in the log before a backup can end this attempt.
-        elif self._looked_at - self._since >= LIMITS.stuck_s * 0.8 and not self._is_told:
+        elif self._looked_at - self._since >= Policy.stuck_s * 0.8 and not self._is_told:
             self._is_told = True
             if stack := users_stack(sys._current_frames()[threading.main_thread().ident or 0]):
                 text = f"[no progress for {self._looked_at - self._since:.0f} s, at:]\n{stack}"

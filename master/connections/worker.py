@@ -42,7 +42,7 @@ from cartwheel.model.execution.tasks import (
 )
 from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.inputs import Block, InputVisibility, LocalFiles
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.proto.common_pb2_grpc import WheelsStub
 from cartwheel.proto.worker_pb2 import (
     ClosurePiece,
@@ -70,8 +70,9 @@ class WorkerLink:
         wheels: WheelCache,
         tables: RunTables,
         closures: ClosureStore,
+        policy: Policy,
     ) -> None:
-        self._channel = channel
+        self._channel, self._policy = channel, policy
         self._worker, self._their_wheels = WorkerStub(channel), WheelsStub(channel)
         self.name, self.address, self._epoch, self._wheels = name, address, epoch, wheels
         self.info = WorkerInfo(wire.PROTOCOL, 0, ())
@@ -82,7 +83,7 @@ class WorkerLink:
 
     async def heartbeats(self) -> AsyncIterator[WorkerInfo]:
         call = self._worker.Attach(Epoch(epoch=self._epoch))
-        async for reply in rpc.replies(call, silence_s=LIMITS.silence_s):
+        async for reply in rpc.replies(call, silence_s=self._policy.silence_s):
             self.info = rpc.unpack(reply, WorkerInfo)
             yield self.info
 
@@ -133,7 +134,7 @@ class WorkerLink:
         except grpc.aio.AioRpcError as error:
             if error.code() in _LINK_IS_DOWN:
                 # No fault of the task's. Once the heartbeat stops too, this attempt is stopped.
-                await asyncio.sleep(LIMITS.silence_s + LIMITS.heartbeat_s)
+                await asyncio.sleep(self._policy.silence_s + LIMITS.heartbeat_s)
             return Crash(f"the call to its worker failed ({rpc.reason(error)})")
         return outcome
 
@@ -210,8 +211,9 @@ class Links:
         closures: ClosureStore,
         tell: Callable[[Event], None],
         spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
+        policy: Policy,
     ) -> None:
-        self._closures, self._spawn = closures, spawn
+        self._closures, self._spawn, self._policy = closures, spawn, policy
         self._epoch, self._key, self._wheels, self._tell = epoch, key, wheels, tell
         self.attached: dict[str, WorkerLink] = {}
         self.problems: dict[str, str] = {}
@@ -228,7 +230,7 @@ class Links:
 
     async def describe(self) -> ClusterInfo:
         with suppress(TimeoutError):  # a cluster that has only just started may have none yet
-            await asyncio.wait_for(self.any_attached.wait(), LIMITS.first_worker_s)
+            await asyncio.wait_for(self.any_attached.wait(), self._policy.first_worker_s)
         problems = (
             f"the worker at {at} cannot be used: {why}" for at, why in self.problems.items()
         )
@@ -266,7 +268,7 @@ class Links:
     async def gathered(self) -> None:
         """Wait a moment, at most, until every worker on offer is attached."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(LIMITS.first_worker_s):
+            async with asyncio.timeout(self._policy.first_worker_s):
                 while not (self._offered and len(self.attached) >= len(self._offered)):
                     self._attaching.clear()
                     await self._attaching.wait()
@@ -291,7 +293,7 @@ class Links:
         if self._key is not None and member.fingerprint != self._key.fingerprint:
             return "it has another cluster key. Copy the master's cluster.key to it"
         name = f"{member.name}@{member.address}"
-        async with rpc.async_channel(member.address, self._key) as channel:
+        async with rpc.async_channel(member.address, self._key, self._policy) as channel:
             link = WorkerLink(
                 name,
                 member.address,
@@ -300,6 +302,7 @@ class Links:
                 self._wheels,
                 self._tables,
                 self._closures,
+                self._policy,
             )
             try:
                 async for info in link.heartbeats():

@@ -30,7 +30,7 @@ from cartwheel.model.clock import AwakeClock
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.journal import JOURNAL_VERSION, Ended, Entry, Planned, Submitted
 from cartwheel.model.job.request import JobRequest
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.history import AttemptRecord
 from cartwheel.model.reporting.report import Report
 
@@ -42,8 +42,8 @@ class Superseded(Exception):
 
 
 class JobStore:
-    def __init__(self, store: Store, tenure: Lease, key: ClusterKey | None) -> None:
-        self.store, self.tenure, self._key = store, tenure, key
+    def __init__(self, store: Store, tenure: Lease, key: ClusterKey | None, policy: Policy) -> None:
+        self.store, self.tenure, self._key, self._policy = store, tenure, key, policy
 
     async def begin(self, request: JobRequest) -> JobHandle:
         """Raises Refused."""
@@ -132,11 +132,11 @@ class JobStore:
             return f"the local cluster died. `cartwheel resume {job}` continues the job"
         # Or a job that breaks its master would break each of its successors too.
         faults = self.store.files.appended_size(name_in("faults", job))
-        if faults >= LIMITS.crashes_per_task:
+        if faults >= self._policy.crashes_per_task:
             return f"{faults} masters broke down while it ran. Their logs say why"
         return None
 
-    async def secure(self, submission: JobHandle, patience_s: float = LIMITS.no_store_s) -> None:
+    async def secure(self, submission: JobHandle, patience_s: float | None = None) -> None:
         """Once this returns, any successor will see all that the journal has now.
 
         A successor claims its epoch before it reads, and this writes before it looks for one.
@@ -151,7 +151,7 @@ class JobStore:
                     raise Superseded
                 return
             except OSError:
-                if clock.now() >= patience_s:
+                if clock.now() >= (self._policy.no_store_s if patience_s is None else patience_s):
                     raise
             await asyncio.sleep(LIMITS.heartbeat_s)
 

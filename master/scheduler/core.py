@@ -30,17 +30,17 @@ from cartwheel.master.scheduler.transitions import JobEnds, JobTransitions
 from cartwheel.master.scheduler.workers import Fleet, Worker
 from cartwheel.model.execution.failures import RunsLost
 from cartwheel.model.execution.journal import Ended
-from cartwheel.model.limits import LIMITS, Limits
+from cartwheel.model.limits import LIMITS, Policy
 
 
 class Scheduler:
-    def __init__(self, epoch: int, limits: Limits = LIMITS) -> None:
-        self._limits = limits
+    def __init__(self, epoch: int, policy: Policy) -> None:
+        self._policy = policy
         self._commands: list[Command] = []
-        self.fleet = Fleet(limits)
+        self.fleet = Fleet(policy)
         self.jobs: dict[str, Job] = {}
         self.queue: dict[str, Job] = {}
-        self._conductor = JobTransitions(epoch, self.fleet, limits, self._commands.append)
+        self._conductor = JobTransitions(epoch, self.fleet, policy, self._commands.append)
 
     def handle(self, event: Event) -> list[Command]:
         match event:
@@ -120,7 +120,7 @@ class Scheduler:
 
     def _admit(self) -> None:
         """A check takes no slot, and does not wait its turn."""
-        room = self._limits.running_jobs - sum(not job.is_committing for job in self.jobs.values())
+        room = self._policy.running_jobs - sum(not job.is_committing for job in self.jobs.values())
         for job in list(self.queue.values()) if self.queue else ():
             if room > 0 or job.request.purpose != "run":
                 room -= 1
@@ -167,7 +167,7 @@ class Scheduler:
 
     def _start_backups(self) -> None:
         for job in self.jobs.values():
-            for task, name in backup_placements(job, self.fleet, self._conductor.now, self._limits):
+            for task, name in backup_placements(job, self.fleet, self._conductor.now, self._policy):
                 self._conductor.start(job, task, self.fleet.workers[name])
 
     def _review_workers(self) -> None:
@@ -184,11 +184,11 @@ class Scheduler:
                 self._commands.append(Dismiss(name))
 
     def _check_patience(self, job: Job, now: float) -> None:
-        limits = self._limits
+        policy = self._policy
         alone_s = 0 if job.without_client_since is None else now - job.without_client_since
-        if alone_s >= limits.no_client_s and not job.request.is_detached:
+        if alone_s >= policy.no_client_s and not job.request.is_detached:
             raise JobEnds("cancelled", "its client went away")
-        if alone_s >= limits.resumable_s and job.is_committing:
+        if alone_s >= LIMITS.resumable_s and job.is_committing:
             raise JobEnds("cancelled", "nobody came for its output")
         is_exempt = job.is_committing or job.id in self.queue
         if is_exempt or not (lacking := what_workers_lack(job, self.fleet)):
@@ -196,7 +196,7 @@ class Scheduler:
             return
         if job.without_workers_since is None:
             job.without_workers_since = now
-        if (waited := now - job.without_workers_since) >= limits.no_worker_s:
+        if (waited := now - job.without_workers_since) >= policy.no_worker_s:
             raise JobEnds(
                 "failed",
                 f"no worker {lacking} has been up for {waited:.0f} s. Start one, and resume",

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from cartwheel.master.scheduler.job_state import Job
 from cartwheel.master.scheduler.stage_state import Phase, StageState, Task
 from cartwheel.master.scheduler.workers import Fleet
-from cartwheel.model.limits import Limits
+from cartwheel.model.limits import Policy
 
 # How far down a stage's queue to look for a task that a free worker may take
 _LOOK_AHEAD = 16
@@ -31,7 +31,7 @@ def next_placement(job: Job, fleet: Fleet) -> tuple[Task, str] | None:
 
 
 def backup_placements(
-    job: Job, fleet: Fleet, now: float, limits: Limits
+    job: Job, fleet: Fleet, now: float, policy: Policy
 ) -> Iterator[tuple[Task, str]]:
     """Start each before asking for the next. Another worker is better, but any will do."""
     for stage in list(job.ready_stages()):
@@ -42,10 +42,10 @@ def backup_placements(
             running = job.running[task.live[0]]
             taken_s, done = now - running.started, running.fraction
             is_slow = usual_s is not None and (
-                taken_s > max(limits.straggler_s, limits.straggler_factor * usual_s)
+                taken_s > max(policy.straggler_s, policy.straggler_factor * usual_s)
                 and (done in (0, 1) or taken_s * (1 - done) / done > usual_s)
             )
-            may_have_one = len(task.live) == 1 and task.backups < limits.backups_per_task
+            may_have_one = len(task.live) == 1 and task.backups < policy.backups_per_task
             if may_have_one and (is_slow or running.is_stuck):
                 fitting = [worker for worker in fleet.free if _may_run(job, task, worker, fleet)]
                 if fitting:

@@ -37,7 +37,7 @@ from cartwheel.model.execution.plan import Counts, Plan
 from cartwheel.model.execution.results import TaskOutput, TaskResult
 from cartwheel.model.execution.tasks import Assignment, AttemptId, RunRef
 from cartwheel.model.job.inputs import InputVisibility
-from cartwheel.model.limits import Limits
+from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.report import Status
 
 
@@ -50,9 +50,9 @@ class JobTransitions:
     """Any method may raise JobEnds."""
 
     def __init__(
-        self, epoch: int, fleet: Fleet, limits: Limits, command: Callable[[Command], None]
+        self, epoch: int, fleet: Fleet, policy: Policy, command: Callable[[Command], None]
     ) -> None:
-        self._epoch, self._fleet, self._limits, self._command = epoch, fleet, limits, command
+        self._epoch, self._fleet, self._policy, self._command = epoch, fleet, policy, command
         self.now = 0.0
 
     def start(self, job: Job, task: Task, worker: Worker) -> None:
@@ -169,7 +169,7 @@ class JobTransitions:
 
     def _end_round(self, job: Job) -> None:
         needed = job.collected()
-        if sum(result.size for _, result in needed[:-1]) > self._limits.collected_bytes:
+        if sum(result.size for _, result in needed[:-1]) > LIMITS.collected_bytes:
             raise JobEnds("failed", TOO_MUCH_TO_COLLECT)
         let_go = [task for task, result in needed if result.records_out and not result.rows]
         for task in let_go:
@@ -180,8 +180,8 @@ class JobTransitions:
 
     def _check_counters(self, job: Job, more: Counts) -> None:
         known = job.counter_names
-        if len(known) + sum(name not in known for name in more) > self._limits.counters:
-            raise JobEnds("failed", too_many_counters(self._limits.counters))
+        if len(known) + sum(name not in known for name in more) > LIMITS.counters:
+            raise JobEnds("failed", too_many_counters(LIMITS.counters))
 
     def _adopt(self, job: Job, plan: Plan, worker: Worker) -> None:
         if (difference := departure(job, plan)) and job.is_replanning:
@@ -230,7 +230,7 @@ class JobTransitions:
         is_over = job.rejected_in[task.stage] > job.request.skip_bad
         if is_over and (trouble := too_many_rejects(job)):
             raise JobEnds("failed", trouble)
-        if job.limit is None and job.collection.size > self._limits.collected_bytes:
+        if job.limit is None and job.collection.size > LIMITS.collected_bytes:
             raise JobEnds("failed", TOO_MUCH_TO_COLLECT)
         if task.stage.is_complete:
             self.advance(job)
@@ -251,7 +251,7 @@ class JobTransitions:
             if has_untried_worker(job, task, self._fleet):
                 return self._count_loss(task, crash.message)
         task.crashes += 1
-        if task.crashes >= self._limits.crashes_per_task and not task.live:
+        if task.crashes >= self._policy.crashes_per_task and not task.live:
             trouble = f"{task}{task.reading} failed {task.crashes} times: {crash.message}"
             raise JobEnds("failed", trouble, attempt)
         return None
@@ -259,8 +259,8 @@ class JobTransitions:
     def _redo_shifted_parts(self, stages: list[StageState]) -> None:
         shifted, layout = shifted_parts(stages)
         cause = "the output's tuples differ in length, so its rows need padding"
-        if shifted and width_of(layout) > self._limits.columns:
-            too_wide = f"{cause} to over {self._limits.columns:,} columns"
+        if shifted and width_of(layout) > LIMITS.columns:
+            too_wide = f"{cause} to over {LIMITS.columns:,} columns"
             raise JobEnds("failed", f"{too_wide}. Emit lists, which take one column each")
         for task in shifted:
             task.stage.layout = layout
@@ -269,7 +269,7 @@ class JobTransitions:
 
     def _count_loss(self, task: Task, cause: str) -> None:
         task.losses += 1
-        if task.losses >= self._limits.losses_per_task:
+        if task.losses >= self._policy.losses_per_task:
             raise JobEnds("failed", f"the work of {task} was lost {task.losses} times: {cause}")
 
     def _vacate(self, job: Job, attempt: AttemptId, cause: str) -> None:

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 
 from cartwheel.model.execution.membership import WorkerInfo
-from cartwheel.model.limits import Limits
+from cartwheel.model.limits import Policy
 
 
 @dataclass
@@ -23,8 +23,8 @@ class Worker:
 
 
 class Fleet:
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
         self.workers: dict[str, Worker] = {}
         # Those that are resting or draining
         self.off_duty: set[str] = set()
@@ -72,8 +72,10 @@ class Fleet:
         if (worker := self.workers.get(name)) is None or worker.rests_until is not None:
             return
         worker.strikes += 1
-        if worker.strikes >= self._limits.strikes_per_worker:
-            length = min(self._limits.first_rest_s * 2**worker.rests, self._limits.longest_rest_s)
+        if worker.strikes >= self._policy.failures_per_worker:
+            length = min(
+                self._policy.first_backoff_s * 2**worker.rests, self._policy.longest_backoff_s
+            )
             worker.rests, worker.rests_until = min(worker.rests + 1, 20), now + length
             self._sort(worker)
 

@@ -13,7 +13,7 @@ import pytest
 import cartwheel
 from cartwheel.common.storage import object_store
 from cartwheel.model.job.inputs import is_url
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import Policy
 from tests.common.publishing import STEPS, Job, Killed, before_step, die, place_for, rows_of
 from tests.support.harness import WORDCOUNT
 
@@ -36,7 +36,7 @@ def place(request):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setitem(vars(LIMITS), "publishers_turn_s", 0)
+    monkeypatch.setattr(Policy, "publishers_turn_s", 0)
 
 
 @pytest.mark.parametrize("name", ["out", "out.tsv"])

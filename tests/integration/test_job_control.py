@@ -98,7 +98,7 @@ def test_an_unknown_job_is_refused(verb, shared_cluster):
 def test_a_job_whose_client_vanishes_can_be_waited_for_until_it_is_cancelled(cluster, write, gates):
     (
         cluster.start_consul(),
-        cluster.start_master(limits={"no_client_s": 4}),
+        cluster.start_master(policy={"no_client_s": 4}),
         cluster.start_worker("--slots=2"),
     )
     cluster.wait_for_workers(1)

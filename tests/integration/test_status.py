@@ -41,8 +41,6 @@ def unless_full(write):
         return write(*arguments, **options)
     return call
 DiskStorage.write, DiskStorage.append = map(unless_full, (DiskStorage.write, DiskStorage.append))
-from cartwheel.model.limits import LIMITS
-vars(LIMITS).update(no_store_s=0, stop_s=0.5)
 sys.addaudithook(
     lambda event, args: event == "os.link" and str(args[0]).endswith("gate/new")
     and open("full", "w").close()
@@ -83,7 +81,7 @@ def in_masters(write, tmp_path, monkeypatch):
     def inject(source):
         indented = source.replace("\n", "\n    ")
         condition = (
-            "'master' in sys.orig_argv or 'cartwheel.clusters.local.server' in sys.orig_argv[-1]"
+            "'master' in sys.orig_argv or 'cartwheel.clusters.local.server' in str(sys.orig_argv)"
         )
         write("site/sitecustomize.py", f"import os, sys\nif {condition}:{indented}")
         monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
@@ -206,7 +204,7 @@ def test_a_client_that_publishes_after_its_master_has_given_up_on_it(
 ):
     in_masters(OUTPUT_OUT_OF_REACH)
     cluster.start_consul()
-    cluster.start_master(limits={"no_client_s": 1, "vanished_caller_s": 1})
+    cluster.start_master(policy={"no_client_s": 1, "vanished_caller_s": 1})
     cluster.start_worker()
     cluster.wait_for_workers(1)
     moment = "gate/new" if fate == signal.SIGSTOP else "gate/old"

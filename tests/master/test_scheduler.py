@@ -2,7 +2,7 @@ import pytest
 
 from cartwheel.master.scheduler import events
 from cartwheel.model.execution.failures import Crash, JobError, JobRejected
-from cartwheel.model.limits import Limits
+from cartwheel.model.limits import Policy
 from tests.master.simulation.faults import LONG_CHAIN, Churn
 from tests.master.simulation.harness import Simulation
 
@@ -308,7 +308,7 @@ def test_a_job_outlives_its_client_by_a_minute_unless_it_is_detached(sim, detach
 
 
 def test_jobs_past_the_limit_wait_their_turn():
-    sim = Simulation(Limits(running_jobs=1))
+    sim = Simulation(Policy(running_jobs=1))
     sim.join(slots=9)
     for job in "abc":
         sim.submit(job)

@@ -40,11 +40,15 @@ def hold(name="go"):
 """
 
 
-def with_limits(limits):
-    """The command, with waits that a test can afford."""
-    setting = f"from cartwheel.model.limits import LIMITS; vars(LIMITS).update({limits})"
-    script = f"{setting}; from cartwheel.cli import main; main()"
-    return [sys.executable, "-P", "-c", script] if limits else CARTWHEEL
+def with_policy(policy=None, limits=None):
+    """The command, with waits that a test can afford, and sizes that it can reach."""
+    script = f"""
+from cartwheel.model import limits
+limits.LIMITS = limits.Limits(**{limits or {}})
+from cartwheel.cli import main
+main(obj=limits.Policy(**{policy or {}}))
+"""
+    return [sys.executable, "-P", "-c", script] if policy or limits else CARTWHEEL
 
 
 def wait_for(condition, seconds=60):
@@ -152,16 +156,16 @@ class ConsulCluster:
         wait_for(answers)
         return agent
 
-    def start_master(self, *more, limits=None, **environment):
+    def start_master(self, *more, policy=None, limits=None, **environment):
         settings = [f"--consul={self.address}", f"--store={self.store}"]
-        return self.spawn([*with_limits(limits), "master", *settings, *more], **environment)
+        return self.spawn([*with_policy(policy, limits), "master", *settings, *more], **environment)
 
-    def start_worker(self, *more, limits=None, **environment):
+    def start_worker(self, *more, policy=None, limits=None, **environment):
         number = len(self.daemons)
         settings = [f"--consul={self.address}", "--slots=1", f"--dir={self.folder / str(number)}"]
         environment.setdefault("PYTHONHASHSEED", str(number))
         return self.spawn(
-            [*with_limits(limits), "worker", *settings, "--drain=0", *more], **environment
+            [*with_policy(policy, limits), "worker", *settings, "--drain=0", *more], **environment
         )
 
     def start(self, workers):

@@ -14,11 +14,11 @@ import psutil
 import pytest
 
 from cartwheel.common.net.tls import key_path
-from tests.support.harness import scratch_files, started, wait_for, with_limits
+from tests.support.harness import scratch_files, started, wait_for, with_policy
 from tools.consul_agent import agent_command
 
 # Faults are noticed sooner, so that more of them fit in.
-QUICK = with_limits({"silence_s": 3, "leader_s": 2, "first_rest_s": 1, "straggler_s": 3})
+QUICK = with_policy({"silence_s": 3, "leader_s": 2, "first_backoff_s": 1, "straggler_s": 3})
 FAULTS_PER_JOB = 8
 JOB = """
 import time

@@ -148,7 +148,7 @@ def test_a_master_with_another_store_says_so(cluster, half_done, tmp_path):
 
 def test_jobs_queue_and_past_the_queues_limit_are_refused(cluster, write, gates):
     cluster.start_consul()
-    cluster.start_master("--max-jobs=1", limits={"queued_jobs": 1})
+    cluster.start_master("--max-jobs=1", policy={"queued_jobs": 1})
     cluster.start_worker()
     cluster.wait_for_workers(1)
     held = write("job.py", "import gates\ndef Map(s, line): gates.hold()\nReduce = None")
@@ -177,7 +177,7 @@ def test_a_job_that_is_interrupted_or_cancelled_between_masters_never_publishes(
         cluster.master.stop(), cluster.workers[0].stop()
         client.send_signal(signal.SIGINT)
     gates.open()
-    cluster.start_master(limits={"no_client_s": 6}).says("master up")
+    cluster.start_master(policy={"no_client_s": 6}).says("master up")
     watcher = cartwheel.Client(cluster.url)
     assert watcher.cancel(detached).status == "cancelled"
     cluster.start_worker()

@@ -10,6 +10,7 @@ import cartwheel
 from cartwheel.common.discovery.consul import Consul
 from cartwheel.common.net import rpc
 from cartwheel.common.net.tls import load_key
+from cartwheel.model.limits import Policy
 from tests.support.harness import WORDCOUNT, cartwheel_command
 from tools.consul_agent import free_ports
 
@@ -24,7 +25,7 @@ def metrics_at(port):
 
 
 def is_serving(member):
-    with rpc.channel(member.address, load_key()) as channel:
+    with rpc.channel(member.address, load_key(), Policy()) as channel:
         answer = health_pb2_grpc.HealthStub(channel).Check(
             health_pb2.HealthCheckRequest(), timeout=30
         )

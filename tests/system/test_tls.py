@@ -11,6 +11,7 @@ from cartwheel.common.net import rpc
 from cartwheel.common.net.addresses import Address, parse_address
 from cartwheel.common.net.tls import MEMBER_NAME, create_key, key_path, load_key
 from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.limits import Policy
 from cartwheel.proto.common_pb2 import WheelChunk, WheelName, WheelNames
 from cartwheel.proto.common_pb2_grpc import WheelsStub
 from cartwheel.proto.worker_pb2 import Epoch, ReleaseRequest, RunTable
@@ -50,7 +51,7 @@ def test_only_a_holder_of_the_key_gets_an_answer(address, monkeypatch, tmp_path)
     for channel in (
         trusting_us(),
         trusting_us(theirs.private_key, theirs.certificate),
-        rpc.channel(address, theirs),
+        rpc.channel(address, theirs, Policy()),
         grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]),
     ):
         assert status_of(lambda channel=channel: ask(channel)) == grpc.StatusCode.UNAVAILABLE
@@ -58,11 +59,11 @@ def test_only_a_holder_of_the_key_gets_an_answer(address, monkeypatch, tmp_path)
 
 def test_tcp_without_a_key_is_impossible():
     with pytest.raises(ValueError, match="needs the cluster key"):
-        rpc.channel("127.0.0.1:1", None)
+        rpc.channel("127.0.0.1:1", None, Policy())
 
 
 def test_a_wheel_that_does_not_match_its_digest_is_not_kept(address):
-    with rpc.channel(address, load_key()) as channel:
+    with rpc.channel(address, load_key(), Policy()) as channel:
         wheels, chunks = WheelsStub(channel), [WheelChunk(name=WHEEL), WheelChunk(data=b"wrong")]
         assert status_of(lambda: wheels.Put(iter(chunks))) == grpc.StatusCode.DATA_LOSS
         assert wheels.Missing(WheelNames(names=[WHEEL])).names == [WHEEL]
@@ -70,7 +71,7 @@ def test_a_wheel_that_does_not_match_its_digest_is_not_kept(address):
 
 def test_a_worker_refuses_an_older_epoch(shared_cluster):
     address = Consul(shared_cluster.address).members("worker")[0].address
-    with rpc.channel(address, load_key()) as channel:
+    with rpc.channel(address, load_key(), Policy()) as channel:
         worker, stale = WorkerStub(channel), grpc.StatusCode.FAILED_PRECONDITION
         assert status_of(lambda: next(worker.Attach(Epoch(epoch=1)))) == stale
         assert status_of(lambda: worker.Release(ReleaseRequest(epoch=1, job="any"))) == stale

@@ -6,7 +6,7 @@ import pytest
 from cartwheel.common.net import rpc
 from cartwheel.common.net.fetch_rpc import UNREADABLE, fetching
 from cartwheel.common.net.tls import load_key
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.proto.worker_pb2 import FetchRequest
 from cartwheel.worker.service import WorkerSettings, serving_worker
 from cartwheel.worker.shuffle.channels import decompressed
@@ -25,10 +25,10 @@ def fetched(folder, outputs, may_compress):
     request = FetchRequest(job="job", attempts=names, may_compress=may_compress)
 
     async def fetch():
-        server, port = rpc.server("127.0.0.1:0", key := load_key())
+        server, port = rpc.server("127.0.0.1:0", key := load_key(), Policy())
         async with (
             serving_worker(server, WorkerSettings(folder, slots=1), key),
-            rpc.async_channel(f"127.0.0.1:{port}", key) as channel,
+            rpc.async_channel(f"127.0.0.1:{port}", key, Policy()) as channel,
             fetching(channel, request) as (header, chunks),
         ):
             return header, [chunk async for chunk in chunks]

@@ -8,6 +8,7 @@ import pytest
 
 import cartwheel
 from cartwheel import clusters
+from cartwheel.model.limits import Policy
 from tests.support.harness import WORDCOUNT
 from tests.support.package_index import reporting, said
 
@@ -18,13 +19,9 @@ held = [os.open(os.devnull, os.O_RDONLY) for _ in range(1100)]
 """
 
 
-def test_time_in_which_the_whole_machine_slept_does_not_count(
-    write, gates, background, monkeypatch
-):
+def test_time_in_which_the_whole_machine_slept_does_not_count(write, gates, background):
     source = reporting("gates.arrive('task'), gates.hold(), 'done'", "gates")
-    limits = "from cartwheel.model.limits import LIMITS; vars(LIMITS).update(silence_s=4)\n"
-    monkeypatch.setattr(clusters, "_EMBEDDED", limits + clusters._EMBEDDED)
-    with cartwheel.Client("local") as client:
+    with cartwheel.Client(clusters.choose_cluster("local", Policy(silence_s=4))) as client:
         job = background(client.submit, write("job.py", source), write("text", "x"), task_timeout=3)
         (processes,) = gates.wait("task")
         for process in processes:

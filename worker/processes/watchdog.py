@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from cartwheel.model.clock import AwakeClock
 from cartwheel.model.execution.results import TaskProgress
-from cartwheel.model.limits import LIMITS, MiB
+from cartwheel.model.limits import LIMITS, MiB, Policy
 
 # Looking for a process's children means looking at every process.
 _LOOKS_PER_SEARCH = 5
@@ -74,7 +74,7 @@ class Watchdog:
                 )
             elif self._timeout_s and stalled_s >= self._timeout_s + LIMITS.progress_s:
                 self.verdict = f"made no progress for {self._timeout_s:g} s, its --task-timeout"
-            elif stalled_s >= LIMITS.stuck_s and not self._latest.is_stuck:
+            elif stalled_s >= Policy.stuck_s and not self._latest.is_stuck:
                 self._latest = replace(self._latest, is_stuck=True)
                 await tell(self._latest)
             if self.verdict:

@@ -16,7 +16,7 @@ from cartwheel.common.asyncio_tools import uncancellable
 from cartwheel.common.net import rpc
 from cartwheel.common.net.addresses import parse_address
 from cartwheel.common.net.tls import ClusterKey
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -30,7 +30,8 @@ _WORTHWHILE_RATIO = 0.9
 class Peers:
     """A TLS handshake costs more than fetching a small slice, so channels outlive their fetches."""
 
-    def __init__(self, key: ClusterKey | None) -> None:
+    def __init__(self, key: ClusterKey | None, policy: Policy) -> None:
+        self._policy = policy
         self._key = key
         self._kept: OrderedDict[str, grpc.aio.Channel] = OrderedDict()
         self._users: Counter[grpc.aio.Channel] = Counter()
@@ -38,7 +39,9 @@ class Peers:
 
     @asynccontextmanager
     async def calling(self, address: str) -> AsyncIterator[grpc.aio.Channel]:
-        channel = self._kept.pop(address, None) or rpc.async_channel(address, self._key)
+        channel = self._kept.pop(address, None) or rpc.async_channel(
+            address, self._key, self._policy
+        )
         self._kept[address] = channel
         self._users[channel] += 1
         try:

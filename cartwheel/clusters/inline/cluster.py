@@ -43,7 +43,7 @@ from cartwheel.model.execution.task_protocol import LocalAssignment, Slice
 from cartwheel.model.execution.tasks import Assignment, PlanTask, Shuffle
 from cartwheel.model.job.inputs import Block, InputVisibility, is_url
 from cartwheel.model.job.request import SIDE_FILES, JobRequest
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.report import Accepted, Report
 from cartwheel.worker.environments.side_files import forbid_writing
 
@@ -111,7 +111,7 @@ class _InlineJob:
     _drivers_modules: Modules = field(default_factory=dict)
 
     def run(self) -> Report:
-        job_id, scheduler = self._request.id, Scheduler(epoch=1)
+        job_id, scheduler = self._request.id, Scheduler(epoch=1, policy=Policy())
         scheduler.handle(
             events.WorkerJoined("inline", "", WorkerInfo(wire.PROTOCOL, 1, (this_interpreter(),)))
         )

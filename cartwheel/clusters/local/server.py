@@ -1,10 +1,12 @@
 """The `local` cluster: a master and a worker on Unix sockets in a private folder.
 
-It prints the master's address when it is ready. When stdin closes it cancels its jobs and exits,
-unless some are detached: then it prints "staying", and sees those through.
+Its argument is the policy, as JSON. It prints the master's address when it is ready. When stdin
+closes it cancels its jobs and exits, unless some are detached: then it prints "staying", and sees
+those through.
 """
 
 import asyncio
+import json
 import logging
 import os
 import re
@@ -26,14 +28,14 @@ from cartwheel.master.persistence.lease import LocalLease
 from cartwheel.master.persistence.store import Store
 from cartwheel.master.service import serving_master
 from cartwheel.model.errors import CartwheelError
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.worker.service import WorkerSettings, serving_worker
 
 # A socket's path holds about 100 bytes, and gRPC reads it as a URL.
 _SHORT_PLAIN_PATH = r"[\w/.-]{1,60}"
 
 
-async def serve() -> None:
+async def serve(policy: Policy) -> None:
     stop, left, loop = stop_signal(), asyncio.Event(), asyncio.get_running_loop()
 
     def on_end_of_stdin() -> None:
@@ -43,14 +45,18 @@ async def serve() -> None:
     loop.add_reader(sys.stdin, on_end_of_stdin)
     parent = None if re.fullmatch(_SHORT_PLAIN_PATH, tempfile.gettempdir(), re.ASCII) else "/tmp"
     settings = WorkerSettings(
-        own_folder(None, "worker"), usable_cores(), named_pythons(), task_memory(None)
+        own_folder(None, "worker"), usable_cores(), named_pythons(), task_memory(None), policy
     )
     async with AsyncExitStack() as stack:
         sockets = stack.enter_context(tempfile.TemporaryDirectory(prefix="cartwheel-", dir=parent))
         worker, master = f"unix:{sockets}/worker", f"unix:{sockets}/master"
-        await stack.enter_async_context(serving_worker(rpc.server(worker, None)[0], settings, None))
+        await stack.enter_async_context(
+            serving_worker(rpc.server(worker, None, policy)[0], settings, None)
+        )
         coordinator = await stack.enter_async_context(
-            serving_master(rpc.server(master, None)[0], Store(), LocalLease(master), None)
+            serving_master(
+                rpc.server(master, None, policy)[0], Store(), LocalLease(master), None, policy
+            )
         )
         coordinator.links.offer([Member("local", worker)])
         async with asyncio.timeout(LIMITS.hello_s):
@@ -93,7 +99,7 @@ def main() -> None:
     allow_many_files()
     configure_logging(logging.ERROR)
     try:
-        asyncio.run(serve())
+        asyncio.run(serve(Policy(**json.loads(sys.argv[1]))))
     except (CartwheelError, OSError) as error:
         sys.exit(f"Error: {error}")
     os._exit(0)  # the client is waiting, and Python's own way out only frees memory

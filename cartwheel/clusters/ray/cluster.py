@@ -85,7 +85,7 @@ class RayCluster(Cluster):
             self._changed.wait_for(
                 lambda: self._trouble or (self._master and self._master.member), LIMITS.autoscaler_s
             )
-        session = _RaySession(self._master_address(), self._key, self._master_address)
+        session = _RaySession(self._master_address(), self._key, find=self._master_address)
         try:
             yield session
         finally:

@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from pathlib import Path
 
 from cartwheel.common.discovery.interface import Member, Role, Update
@@ -25,7 +25,7 @@ from cartwheel.common.storage.local_files import write_whole
 from cartwheel.common.wheels.interpreters import interpreters, named_pythons
 from cartwheel.daemons import run_master, run_worker
 from cartwheel.model.errors import CartwheelError, InvalidRequest
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.worker.service import WorkerSettings
 
 
@@ -89,9 +89,9 @@ def main() -> None:
     configure_logging()
     discovery, listen = ActorDiscovery(), Address(settings["host"], 0)
     if settings["role"] == "master":
-        limits = replace(LIMITS, no_worker_s=LIMITS.autoscaler_s)
+        policy = Policy(no_worker_s=LIMITS.autoscaler_s)
         try:
-            asyncio.run(run_master(discovery, listen, None, None, limits))
+            asyncio.run(run_master(discovery, listen, None, None, policy))
         except CartwheelError as error:  # its actor starts another
             print(f"Error: {error}", file=sys.stderr, flush=True)
             os._exit(1)

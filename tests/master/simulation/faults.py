@@ -4,7 +4,7 @@ import random
 
 from cartwheel.master.scheduler import events
 from cartwheel.model.execution.failures import Crash, JobError
-from cartwheel.model.limits import Limits
+from cartwheel.model.limits import Policy
 from tests.master.simulation.harness import CHAIN, Simulation
 
 LONG_CHAIN = [(), (0,), (1,)]
@@ -12,7 +12,7 @@ DIAMOND = [(), (0,), (0,), (1, 2)]
 JOIN = [(), (), (0, 1), (2,)]
 
 # So that no job gives up, however unlucky
-PATIENT = Limits(crashes_per_task=1000, losses_per_task=1000, no_worker_s=1e9, running_jobs=2)
+PATIENT = Policy(crashes_per_task=1000, losses_per_task=1000, no_worker_s=1e9, running_jobs=2)
 
 
 class Churn:

@@ -20,7 +20,7 @@ from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, JobEnviro
 from cartwheel.model.job.inputs import InputFile, InputVisibility, LocalFiles
 from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import JobRequest, Origin
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import Policy
 
 CHAIN = [(), (0,)]
 # In place of a task, among the origins of a run: how often its stage had been edited
@@ -54,9 +54,9 @@ def request_for(job, files, staging, python, platform, **settings):
 
 
 class Simulation:
-    def __init__(self, limits=LIMITS):
-        self.limits, self.epoch, self.now = limits, 1, 0
-        self.scheduler = Scheduler(self.epoch, limits)
+    def __init__(self, policy=Policy()):
+        self.policy, self.epoch, self.now = policy, 1, 0
+        self.scheduler = Scheduler(self.epoch, policy)
         self.running = {}  # attempt -> (worker, assignment)
         self.staging = set()  # the attempts that have said so
         self.held = {}  # attempt -> worker
@@ -147,7 +147,7 @@ class Simulation:
             {**self.scheduler.jobs, **self.scheduler.queue},
         )
         self.epoch += 1
-        self.scheduler = Scheduler(self.epoch, self.limits)
+        self.scheduler = Scheduler(self.epoch, self.policy)
         self.running, self.commits, self.surveys = {}, {}, []
         self.tick(0)
         for worker in workers:
