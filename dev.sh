@@ -16,7 +16,8 @@ usage: ./dev.sh VERB [ARGS...]
   down             stop what `up` started
   wordcount-run    count the words of the docs, or of the inputs given, into results/WordCount/
 
-  test [ARGS...]   pytest ARGS...
+  test [ARGS...]   pytest ARGS..., in parallel unless they name a file
+  test --all       add the tests of fail-over, namespaces, Ray, the browser and installs
   soak [ARGS...]   the long tests: -k simulation, resume, chaos or sanitizer picks one
   check            formatting, lint, types, the import table and the stubs
   bench [ARGS...]  compare with PySpark and a hand-written program (see --help)
@@ -71,7 +72,7 @@ case $verb in
         (($#)) || set -- "$root/README.md" "$root"/docs/*.md
         cartwheel run "$root/plugins/wordcount.py" "$@" -o "$root/results/WordCount/" --overwrite
         ;;
-    test) setup dev; cd "$root" && exec "$python" -P -m pytest "$@" ;;
+    test) setup dev; cd "$root" && exec "$python" -P -m pytest -n auto "$@" ;;
     soak) setup dev; cd "$root" && exec "$python" -P -m pytest -m soak --timeout=0 "$@" ;;
     check) setup dev; tool check ;;
     bench) setup dev,bench; cd "$root" && exec "$python" -m benchmarks "$@" ;;

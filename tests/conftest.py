@@ -15,6 +15,8 @@ from tests.support.harness import ConsulCluster, Gates, network_in
 from tests.support.package_index import Index
 from tests.support.servers import Bucket, s3_environment, start_s3
 
+pytest_plugins = ["tests.support.selection"]
+
 # A shell ignores Ctrl-C in its background jobs, and the processes that tests start would too.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -10,6 +10,8 @@ import cartwheel
 from tests.support.harness import CARTWHEEL, cartwheel_command, started, wait_for
 from tests.system.test_consul_cluster import assert_each_id_once, run_wordcount
 
+pytestmark = pytest.mark.failover
+
 NOTING = """
 import cartwheel, os
 from gates import GATES, arrive, hold

@@ -17,6 +17,8 @@ from tools import ROOT
 from tools.consul_agent import agent_command
 from tools.consul_install import ensure_consul
 
+pytestmark = pytest.mark.namespaces
+
 PORT = 8500
 WHERE = """
 import pathlib

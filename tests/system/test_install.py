@@ -11,7 +11,7 @@ import pytest
 
 from tools import ROOT
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.install, pytest.mark.timeout(600)]
 
 
 def run(*command, **options):

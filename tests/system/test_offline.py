@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.harness import CARTWHEEL
 from tests.support.package_index import header
 from tools.consul_agent import agent_command
@@ -12,6 +14,7 @@ from tools.consul_agent import agent_command
 HEAD, WORKER, PORT = "192.0.2.1", "192.0.2.2", 8500
 
 
+@pytest.mark.namespaces
 def test_a_worker_needs_no_index_and_no_compiler(network, cluster, index, write, monkeypatch):
     on_head, on_worker = network.add("head", Path.cwd()).prefix, network.add("worker").prefix
     index.add("fetched", "1")

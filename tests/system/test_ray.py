@@ -158,6 +158,7 @@ def held_job(site):
 
 
 @pytest.mark.timeout(360)
+@pytest.mark.ray
 def test_the_examples_give_locals_rows_from_inside_a_ray_job(site):
     (site.disk / "examples.py").write_text(EXAMPLES)
     (site.disk / "text").write_text("the cat and the hat\nthe cat\n" * 20_000)
@@ -193,6 +194,7 @@ def test_the_examples_give_locals_rows_from_inside_a_ray_job(site):
     wait_until_nothing_stays(site)
 
 
+@pytest.mark.ray
 def test_nothing_stays_after_a_client_is_killed(site):
     with held_job(site) as client:
         wait_for(lambda: all((node.disk / "arrived").exists() for node in site.nodes.values()))
@@ -206,6 +208,7 @@ def test_nothing_stays_after_a_client_is_killed(site):
     wait_until_nothing_stays(site)
 
 
+@pytest.mark.ray
 def test_a_job_outlives_a_node_and_its_master_and_uses_a_new_node(site):
     with held_job(site) as client:
         wait_for(lambda: all((node.disk / "arrived").exists() for node in site.nodes.values()))
@@ -223,6 +226,7 @@ def test_a_job_outlives_a_node_and_its_master_and_uses_a_new_node(site):
     wait_until_nothing_stays(site)
 
 
+@pytest.mark.ray
 def test_a_client_outlives_another_and_a_worker_that_is_killed_as_it_starts(site):
     def kill_a_new_worker():
         for node in site.nodes.values():
@@ -241,6 +245,7 @@ def test_a_client_outlives_another_and_a_worker_that_is_killed_as_it_starts(site
     wait_until_nothing_stays(site)
 
 
+@pytest.mark.ray
 def test_a_ray_client_address_works_and_leaving_ray_starts_no_other(site):
     address = f"ray://{site.ray.head.address}:10001"
     with site.on_head(sys.executable, "-c", LEAVING_RAY, address, WORDCOUNT) as client:
@@ -260,6 +265,7 @@ def test_a_master_that_never_answers_is_blamed_on_a_tunnel(monkeypatch):
             watching.status_of(behind_a_tunnel)
 
 
+@pytest.mark.ray
 def test_an_address_that_does_not_answer_is_refused(write):
     done = cartwheel_command(
         "run", WORDCOUNT, write("text", "a"), f"--cluster=ray:127.0.0.1:{free_ports(1)[0]}"
