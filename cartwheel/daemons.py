@@ -29,7 +29,7 @@ from cartwheel.master.views.cluster import metrics_of
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.redaction import Secrets
-from cartwheel.worker.service import WorkerSettings, serving_worker
+from cartwheel.worker.server import WorkerSettings, serving_worker
 
 log = structlog.get_logger()
 

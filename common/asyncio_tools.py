@@ -1,7 +1,7 @@
 """Work that a cancellation must wait for."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -27,6 +27,18 @@ async def in_thread(function: Callable[..., T], *arguments: object) -> T:
     Cancelled, a plain `to_thread` either never starts, or runs on behind its caller's back.
     """
     return await uncancellable(asyncio.to_thread(function, *arguments))
+
+
+def in_this_thread(items: AsyncIterator[T], loop: asyncio.AbstractEventLoop) -> Iterator[T]:
+    """Iterate over `items`, which belong to `loop`, from a thread that is not the loop's."""
+
+    async def next_if_any() -> list[T]:
+        async for item in items:
+            return [item]
+        return []
+
+    while found := asyncio.run_coroutine_threadsafe(next_if_any(), loop).result():
+        yield found[0]
 
 
 async def first_of(*events: asyncio.Event) -> None:

@@ -235,7 +235,12 @@ async def serving_worker(
         wheels, holdings = WheelCache(folder / "wheels"), ShuffleStore(folder / "runs")
         outputs = ShuffleService(holdings, peers := Peers(key, settings.policy))
         venvs = JobVenvs(Venvs(folder / "venvs", wheels, offered))
-        pool = ProcessPool(settings.slots, scratch, settings.task_memory or default_task_memory())
+        pool = ProcessPool(
+            settings.slots,
+            scratch,
+            settings.task_memory or default_task_memory(),
+            settings.policy.stuck_s,
+        )
         attempts = Attempts(venvs, pool, holdings, outputs, scratch)
         info = WorkerInfo(wire.PROTOCOL, settings.slots, tuple(offered))
         service = WorkerService(info, attempts, holdings, outputs)

@@ -1,12 +1,57 @@
 """How many workers to ask Ray for, and which to give back."""
 
+import time
 from typing import NamedTuple
 
-from cartwheel.model.limits import LIMITS
+from cartwheel.client.rpc.master_client import MasterClient
+from cartwheel.common.discovery.interface import Member
+from cartwheel.common.net.tls import ClusterKey
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.queries import ClusterStatus
 
 # Asked for beyond what the cluster has, at the least, so that its autoscaler sees demand
 _LEAST_REACH = 4
+
+
+class MasterWatcher:
+    """Asks a master, and then each of its successors, for the cluster's status.
+
+    If no master has ever answered, though one has been up for `patience_s`, it raises
+    InvalidRequest with the text `unreachable`, in which `{address}` stands for that master's.
+    """
+
+    def __init__(
+        self, key: ClusterKey, policy: Policy, patience_s: float, unreachable: str
+    ) -> None:
+        self._key = key
+        self._policy = policy
+        self._patience_s = patience_s
+        self._unreachable = unreachable
+        self._master: Member | None = None
+        self._client: MasterClient | None = None
+        self._has_answered = False
+        self._up_since = 0.0
+
+    def status_of(self, master: Member) -> ClusterStatus | None:
+        """Return None if the master does not answer."""
+        if self._client is None or master != self._master:
+            self.close()
+            self._master = master
+            self._client = MasterClient(master.address, self._key, self._policy)
+            self._up_since = time.monotonic()
+        try:
+            status = self._client.status()
+        except InvalidRequest:
+            if self._has_answered or time.monotonic() - self._up_since < self._patience_s:
+                return None
+            raise InvalidRequest(self._unreachable.format(address=master.address)) from None
+        self._has_answered = True
+        return status
+
+    def close(self) -> None:
+        if self._client is not None:
+            self._client.close()
 
 
 class Change(NamedTuple):

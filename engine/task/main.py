@@ -1,4 +1,4 @@
-"""A task process: `python -m cartwheel.engine.task.main DESCRIPTOR`.
+"""A task process: `python -m cartwheel.engine.task.main DESCRIPTOR SETTINGS`.
 
 It takes assignments over that socket, one at a time. Stdout and stderr are the user's.
 """
@@ -19,29 +19,35 @@ import traceback
 
 from cartwheel.engine.errors import explain, users_stack
 from cartwheel.engine.progress import Meter
+from cartwheel.engine.redaction import set_secrets
 from cartwheel.engine.task.execute import execute, failure_of
 from cartwheel.engine.task.read_only import ReadOnlyFolder, mount_read_only
-from cartwheel.engine.task.redaction import set_secrets
 from cartwheel.model import wire
 from cartwheel.model.clock import AwakeClock
 from cartwheel.model.execution.failures import JobError
 from cartwheel.model.execution.results import TaskProgress
-from cartwheel.model.execution.task_protocol import BlockFetched, LocalAssignment, ProcessReady
+from cartwheel.model.execution.task_protocol import (
+    BlockFetched,
+    LocalAssignment,
+    ProcessReady,
+    ProcessSettings,
+)
 from cartwheel.model.job.inputs import Block
 from cartwheel.model.job.request import SIDE_FILES
-from cartwheel.model.limits import LIMITS, Policy
+from cartwheel.model.limits import LIMITS
 
 # More than a batch of records, which are gone by then and need no collecting.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 class _Runner:
-    def __init__(self, control: socket.socket) -> None:
+    def __init__(self, control: socket.socket, settings: ProcessSettings) -> None:
+        self._settings = settings
         self._control = control
         self._sending = threading.Lock()
         self._assignments: queue.SimpleQueue[LocalAssignment] = queue.SimpleQueue()
         self._meter: Meter | None = None
-        self._stall = _Stall()
+        self._stall = _Stall(settings.stuck_s)
         self._fetching = threading.Lock()
         self._fetched: queue.SimpleQueue[BlockFetched] = queue.SimpleQueue()
         self._side_files = ReadOnlyFolder(SIDE_FILES) if os.path.exists(SIDE_FILES) else None
@@ -96,7 +102,7 @@ class _Runner:
                 if selector.select(wait):
                     match wire.receive(self._control, object):
                         case LocalAssignment() as assignment:
-                            self._meter, self._stall = Meter(), _Stall()
+                            self._meter, self._stall = Meter(), _Stall(self._settings.stuck_s)
                             self._assignments.put(assignment)
                         case BlockFetched() as fetched:
                             self._fetched.put(fetched)
@@ -118,7 +124,8 @@ class _Runner:
 class _Stall:
     """Logs where a task is, the first time that it stands still for long."""
 
-    def __init__(self) -> None:
+    def __init__(self, stuck_s: float) -> None:
+        self._stuck_s = stuck_s
         self._clock = AwakeClock(LIMITS.progress_s)
         self._looked_at = self._since = 0.0
         self._steps, self._is_told = 0, False
@@ -131,7 +138,7 @@ class _Stall:
         if steps != self._steps:
             self._steps, self._since = steps, self._looked_at
         # A little early, so that it is in the log before a backup can end this attempt.
-        elif self._looked_at - self._since >= Policy.stuck_s * 0.8 and not self._is_told:
+        elif self._looked_at - self._since >= self._stuck_s * 0.8 and not self._is_told:
             self._is_told = True
             if stack := users_stack(sys._current_frames()[threading.main_thread().ident or 0]):
                 text = f"[no progress for {self._looked_at - self._since:.0f} s, at:]\n{stack}"
@@ -139,6 +146,7 @@ class _Stall:
 
 
 def main() -> None:
+    settings = wire.decode(sys.argv.pop().encode(), ProcessSettings)
     control = socket.socket(fileno=int(sys.argv.pop()))
     control.set_inheritable(False)
     faulthandler.enable(all_threads=False)
@@ -149,7 +157,7 @@ def main() -> None:
     mount_read_only(SIDE_FILES)
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    _Runner(control).serve()
+    _Runner(control, settings).serve()
 
 
 if __name__ == "__main__":

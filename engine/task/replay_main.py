@@ -12,9 +12,9 @@ from contextlib import ExitStack, closing
 
 from cartwheel.engine.errors import NotStarted
 from cartwheel.engine.progress import Meter
+from cartwheel.engine.redaction import hide_in_printing, set_secrets
 from cartwheel.engine.task.execute import execute, failure_of
 from cartwheel.engine.task.read_only import ReadOnlyFolder, mount_read_only
-from cartwheel.engine.task.redaction import hide_in_printing, set_secrets
 from cartwheel.model import wire
 from cartwheel.model.execution.failures import Outcome
 from cartwheel.model.execution.task_protocol import LocalAssignment

@@ -5,6 +5,14 @@ from cartwheel.model.wire import message
 
 
 @message
+class ProcessSettings:
+    """What a task process is told on its command line."""
+
+    # How long a task may stand still before it counts as stuck
+    stuck_s: float
+
+
+@message
 class Slice:
     """Whole blocks of a run, in a local file."""
 

@@ -8,7 +8,7 @@ from cartwheel.common.net.fetch_rpc import UNREADABLE, fetching
 from cartwheel.common.net.tls import load_key
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.proto.worker_pb2 import FetchRequest
-from cartwheel.worker.service import WorkerSettings, serving_worker
+from cartwheel.worker.server import WorkerSettings, serving_worker
 from cartwheel.worker.shuffle.channels import decompressed
 
 CHUNK = LIMITS.fetched_chunk_bytes

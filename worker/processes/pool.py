@@ -22,9 +22,11 @@ class Owner(NamedTuple):
 
 
 class ProcessPool:
-    def __init__(self, slots: int, scratch: Path, task_memory: int) -> None:
+    def __init__(self, slots: int, scratch: Path, task_memory: int, stuck_s: float) -> None:
         self._slots = slots
-        self._start = functools.partial(TaskProcess, scratch=scratch, memory_limit=task_memory)
+        self._start = functools.partial(
+            TaskProcess, scratch=scratch, memory_limit=task_memory, stuck_s=stuck_s
+        )
         # Oldest first. A process that has run nothing yet has no owner.
         self._idle: dict[TaskProcess, Owner | None] = {}
         self._closing: set[asyncio.Task[None]] = set()

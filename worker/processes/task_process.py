@@ -22,6 +22,7 @@ from cartwheel.model.execution.task_protocol import (
     LocalAssignment,
     Printed,
     ProcessReady,
+    ProcessSettings,
 )
 from cartwheel.model.execution.tasks import StageTask
 from cartwheel.model.job.inputs import Block
@@ -61,7 +62,9 @@ def _trail_of(local: LocalAssignment) -> str:
 class TaskProcess:
     """Runs attempts of one job, one at a time, in a process group and a folder of its own."""
 
-    def __init__(self, venv: Venv, scratch: Path, memory_limit: int) -> None:
+    def __init__(self, venv: Venv, scratch: Path, memory_limit: int, stuck_s: float) -> None:
+        self._stuck_s = stuck_s
+        settings = wire.encode(ProcessSettings(stuck_s)).decode()
         self.venv, self._memory_limit = venv, memory_limit
         self._folders = ProcessFolders(scratch)
         venv.link_side_files(self._folders.working)
@@ -72,7 +75,15 @@ class TaskProcess:
         try:
             self._child = subprocess.Popen(
                 # Not -I, which would ignore PYTHONHASHSEED.
-                [venv.python, "-P", "-s", "-m", "cartwheel.engine.task.main", str(theirs.fileno())],
+                [
+                    venv.python,
+                    "-P",
+                    "-s",
+                    "-m",
+                    "cartwheel.engine.task.main",
+                    str(theirs.fileno()),
+                    settings,
+                ],
                 pass_fds=[theirs.fileno(), tether],
                 env={"TMPDIR": self._folders.temporary} | venv.env,
                 cwd=self._folders.working,
@@ -107,7 +118,9 @@ class TaskProcess:
         self._printing.begin_attempt(secrets)
         task = local.assignment.task
         timeout_s = task.timeout_s if isinstance(task, StageTask) else task.request.task_timeout
-        watchdog = Watchdog(self._child.pid, timeout_s, self._memory_limit, self._kill)
+        watchdog = Watchdog(
+            self._child.pid, timeout_s, self._memory_limit, self._stuck_s, self._kill
+        )
         earlier_kills = out_of_memory_kills()
         try:
             await self._greet()

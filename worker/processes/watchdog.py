@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from cartwheel.model.clock import AwakeClock
 from cartwheel.model.execution.results import TaskProgress
-from cartwheel.model.limits import LIMITS, MiB, Policy
+from cartwheel.model.limits import LIMITS, MiB
 
 # Looking for a process's children means looking at every process.
 _LOOKS_PER_SEARCH = 5
@@ -31,9 +31,15 @@ class Watchdog:
     """`verdict` says why it killed the process."""
 
     def __init__(
-        self, process: int, timeout_s: float | None, memory_limit: int, kill: Callable[[], None]
+        self,
+        process: int,
+        timeout_s: float | None,
+        memory_limit: int,
+        stuck_s: float,
+        kill: Callable[[], None],
     ) -> None:
         self._process, self._timeout_s, self._memory_limit = process, timeout_s, memory_limit
+        self._stuck_s = stuck_s
         self._kill = kill
         self._latest = TaskProgress(0)
         self._clock = AwakeClock(LIMITS.progress_s)
@@ -74,7 +80,7 @@ class Watchdog:
                 )
             elif self._timeout_s and stalled_s >= self._timeout_s + LIMITS.progress_s:
                 self.verdict = f"made no progress for {self._timeout_s:g} s, its --task-timeout"
-            elif stalled_s >= Policy.stuck_s and not self._latest.is_stuck:
+            elif stalled_s >= self._stuck_s and not self._latest.is_stuck:
                 self._latest = replace(self._latest, is_stuck=True)
                 await tell(self._latest)
             if self.verdict:

@@ -22,10 +22,10 @@ from cartwheel.common.wheels.interpreters import this_interpreter
 from cartwheel.engine.errors import NotStarted
 from cartwheel.engine.planning.driver import abandon
 from cartwheel.engine.progress import Meter
+from cartwheel.engine.redaction import hide_in_exception, hide_in_printing, set_secrets
 from cartwheel.engine.shuffle.run_file import Run
 from cartwheel.engine.task.execute import execute, failure_of
 from cartwheel.engine.task.read_only import ReadOnlyFolder
-from cartwheel.engine.task.redaction import hide_in_exception, hide_in_printing, set_secrets
 from cartwheel.master.persistence.store import Store
 from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.core import Scheduler

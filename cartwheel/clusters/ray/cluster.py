@@ -15,11 +15,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from cartwheel.client.cluster import Cluster
 from cartwheel.client.console.text import say
 from cartwheel.client.rpc.master_client import MasterClient
-from cartwheel.clusters.autoscaling import Scaler
+from cartwheel.clusters.autoscaling import MasterWatcher, Scaler
 from cartwheel.clusters.ray import actor as actor_module
 from cartwheel.clusters.ray.bundle import archives_for
 from cartwheel.clusters.ray.membership import check_joined, membership
-from cartwheel.clusters.ray.watcher import Watcher
 from cartwheel.common.discovery.interface import Member
 from cartwheel.common.net.addresses import parse_address
 from cartwheel.common.net.tls import new_key
@@ -27,13 +26,18 @@ from cartwheel.common.wheels.interpreters import described_interpreter, named_py
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.membership import ClusterInfo
 from cartwheel.model.job.inputs import InputVisibility, LocalFiles
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.queries import ClusterStatus
 
 # On a smaller cluster, a whole CPU for the master would cost more than it uses.
 _CPUS_FOR_A_MASTERS_OWN = 16
 _TURN_S = 0.1
 _STARTS_TRIED = 3
+
+MASTER_UNREACHABLE = (
+    "Cartwheel's master on Ray, at {address}, cannot be reached from here. "
+    "A tunnel to Ray's own port is not enough: run this through `ray job submit`"
+)
 
 
 @dataclass(eq=False)
@@ -52,7 +56,8 @@ class RayCluster(Cluster):
 
     is_lasting = False
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, policy: Policy = Policy()) -> None:
+        self._policy = policy
         self.name = name
         self._address = name if name.startswith("ray://") else name.partition(":")[2]
         self._key, self._id = new_key(), secrets.token_hex(8)
@@ -85,7 +90,9 @@ class RayCluster(Cluster):
             self._changed.wait_for(
                 lambda: self._trouble or (self._master and self._master.member), LIMITS.autoscaler_s
             )
-        session = _RaySession(self._master_address(), self._key, find=self._master_address)
+        session = _RaySession(
+            self._master_address(), self._key, self._policy, find=self._master_address
+        )
         try:
             yield session
         finally:
@@ -148,7 +155,10 @@ class RayCluster(Cluster):
         return _Actor(handle, role, handle.address.remote())
 
     def _look_after(self) -> None:
-        scaler, watcher = Scaler(), Watcher(self._key)
+        scaler, watcher = (
+            Scaler(),
+            MasterWatcher(self._key, self._policy, LIMITS.stop_s, MASTER_UNREACHABLE),
+        )
         try:
             while not self._is_closing:
                 check_joined()
@@ -192,6 +202,7 @@ class RayCluster(Cluster):
                 "role": actor.role,
                 "host": answer,
                 "key": self._key.text,
+                "policy": vars(self._policy),
                 "pythons": named_pythons(),
             }
             actor.step, actor.call = "up", actor.handle.start.remote(settings, self._archives)

@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from pathlib import Path
 
 from cartwheel.common.discovery.interface import Member, Role, Update
@@ -26,7 +26,7 @@ from cartwheel.common.wheels.interpreters import interpreters, named_pythons
 from cartwheel.daemons import run_master, run_worker
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.limits import LIMITS, Policy
-from cartwheel.worker.service import WorkerSettings
+from cartwheel.worker.server import WorkerSettings
 
 
 class ActorDiscovery:
@@ -88,8 +88,9 @@ def main() -> None:
     write_whole(Path(settings["home"], "cluster.key"), settings["key"].encode())
     configure_logging()
     discovery, listen = ActorDiscovery(), Address(settings["host"], 0)
+    policy = Policy(**settings["policy"])
     if settings["role"] == "master":
-        policy = Policy(no_worker_s=LIMITS.autoscaler_s)
+        policy = replace(policy, no_worker_s=LIMITS.autoscaler_s)
         try:
             asyncio.run(run_master(discovery, listen, None, None, policy))
         except CartwheelError as error:  # its actor starts another
@@ -97,7 +98,7 @@ def main() -> None:
             os._exit(1)
     else:
         pythons = list(_usable([*settings["pythons"], *named_pythons()]))
-        worker = WorkerSettings(own_folder(None, "worker"), 1, pythons, task_memory(None))
+        worker = WorkerSettings(own_folder(None, "worker"), 1, pythons, task_memory(None), policy)
         asyncio.run(run_worker(discovery, listen, None, worker, LIMITS.drain_s))
     sys.stdout.flush()
     os._exit(0)  # the thread that reads stdin would hold up Python's own way out
