@@ -113,7 +113,7 @@ def worker(
     from cartwheel.common.process import usable_cores
     from cartwheel.common.wheels.interpreters import named_pythons
     from cartwheel.daemons import run_worker
-    from cartwheel.worker.service import WorkerSettings
+    from cartwheel.worker.server import WorkerSettings
 
     with exit_statuses():
         settings = WorkerSettings(

@@ -46,7 +46,7 @@ def choose_cluster(name: str | None, policy: Policy = Policy()) -> Cluster:
             raise InvalidRequest("this needs the ray extra. Run: pip install 'cartwheel[ray]'")
         from cartwheel.clusters.ray.cluster import RayCluster
 
-        return RayCluster(name)
+        return RayCluster(name, policy)
     raise InvalidRequest(
         f"there is no cluster {name!r}. "
         "Choose local, inline, consul://HOST:PORT, ray or ray:ADDRESS"

@@ -29,7 +29,7 @@ from cartwheel.master.persistence.store import Store
 from cartwheel.master.service import serving_master
 from cartwheel.model.errors import CartwheelError
 from cartwheel.model.limits import LIMITS, Policy
-from cartwheel.worker.service import WorkerSettings, serving_worker
+from cartwheel.worker.server import WorkerSettings, serving_worker
 
 # A socket's path holds about 100 bytes, and gRPC reads it as a URL.
 _SHORT_PLAIN_PATH = r"[\w/.-]{1,60}"
