@@ -1,16 +1,21 @@
 """Where a job's output goes."""
 
 from collections.abc import Iterable
-from typing import Literal
 
 from cartwheel.model.wire import stored_message
 
 STAGING_PREFIX = ".cartwheel-"
+_OUTPUTS_NAMED = 20
+
+Format = str
 
 
 @stored_message("Destination")
 class Destination:
-    """`path` is a URL, or absolute with symlinks resolved. Parts wait in `staging`, beside it."""
+    """The file or folder that a job writes.
+
+    `path` is a URL, or absolute with symlinks resolved. Parts wait in `staging`, beside it.
+    """
 
     path: str
     is_folder: bool
@@ -18,17 +23,17 @@ class Destination:
     staging: str
 
 
-# "pairs" keeps Python objects, for `results()`.
-Format = Literal["tsv", "txt", "csv", "jsonl", "parquet", "pairs"]
-_OUTPUTS_NAMED = 20
-
-
 def objection_to_replacing(earlier: Iterable[str], written: Iterable[str]) -> str | None:
-    """`--overwrite` replaces a named output only by one of the same name."""
-    if not (lost := sorted(set(earlier) - set(written))):
+    """Say why a job that writes these named outputs may not replace the earlier ones, if so.
+
+    `--overwrite` replaces a named output only by one of the same name.
+    """
+    lost = sorted(set(earlier) - set(written))
+    if not lost:
         return None
-    more = [f"{len(lost) - _OUTPUTS_NAMED:,} more"] * (len(lost) > _OUTPUTS_NAMED)
+    if len(lost) > _OUTPUTS_NAMED:
+        lost[_OUTPUTS_NAMED:] = [f"{len(lost) - _OUTPUTS_NAMED:,} more"]
     return (
-        f"the output folder holds {', '.join(lost[:_OUTPUTS_NAMED] + more)}, which this job does "
-        "not write, so it is not replaced. Delete what you no longer want, or choose another output"
+        f"the output folder holds {', '.join(lost)}, which this job does not write, so it is not "
+        "replaced. Delete what you no longer want, or choose another output"
     )

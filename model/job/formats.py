@@ -1,0 +1,109 @@
+"""What the rest of Cartwheel knows of each file format.
+
+To add an output format, add a row to OUTPUT_FORMATS, and its writer to engine/writers/.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputFormat:
+    # What `--format` takes, and the suffix of its files
+    name: str
+    other_suffixes: tuple[str, ...] = ()
+    # Its name for people
+    title: str
+    # Its Writer, as MODULE.CLASS in engine/writers/
+    writer: str
+    # Only text may go to a terminal, or be compressed.
+    is_text: bool = True
+    # Whether parts that are put end to end make one valid file. If not, one task writes the file.
+    parts_join: bool = True
+    # Whether a file begins with a row of column names
+    has_header: bool = False
+    # What must be known of all the output's columns before its first row is written
+    schema: Literal["names", "types"] | None = None
+    # What the writer imports, by its name on a package index
+    packages: tuple[str, ...] = ()
+    # For the error of a job that reads this output in another format: what it is, what reads it
+    description: str
+    read_by: str = "a function of your own"
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return self.name, *self.other_suffixes
+
+
+OUTPUT_FORMATS = {
+    format.name: format
+    for format in (
+        OutputFormat(
+            name="tsv",
+            title="TSV",
+            writer="plain.TsvWriter",
+            description="TSV, with no header and with backslash escapes",
+            read_by="Lines() and split each line at its tabs, or have that job write --format csv",
+        ),
+        OutputFormat(
+            name="csv",
+            title="CSV",
+            writer="csv.CsvWriter",
+            has_header=True,
+            schema="names",
+            description="CSV, with a header",
+            read_by="Csv()",
+        ),
+        OutputFormat(
+            name="jsonl",
+            other_suffixes=("ndjson",),
+            title="JSON Lines",
+            writer="jsonl.JsonLinesWriter",
+            description="JSON Lines",
+            read_by="JsonLines()",
+        ),
+        OutputFormat(
+            name="parquet",
+            title="Parquet",
+            writer="parquet.ParquetWriter",
+            is_text=False,
+            parts_join=False,
+            schema="types",
+            packages=("pyarrow",),
+            description="Parquet",
+            read_by="Parquet()",
+        ),
+        OutputFormat(
+            name="txt",
+            title="Text",
+            writer="plain.TxtWriter",
+            description="plain text, with no header",
+            read_by="Lines()",
+        ),
+    )
+}
+DEFAULT_FORMAT = OUTPUT_FORMATS["tsv"]
+# The format of a job that has no output. Users cannot name it.
+PAIRS = OutputFormat(
+    name="pairs",
+    title="Python objects",
+    writer="plain.PairWriter",
+    is_text=False,
+    description="Python objects",
+    read_by="results()",
+)
+
+# What an input format imports, by the format's public name
+INPUT_FORMAT_PACKAGES = {"Parquet": ("pyarrow",)}
+
+
+def output_format(name: str) -> OutputFormat:
+    """Return the format that a job's request names."""
+    return PAIRS if name == PAIRS.name else OUTPUT_FORMATS[name]
+
+
+def one_of(choices: Iterable[str]) -> str:
+    """Word two or more choices, as in "tsv, csv or txt"."""
+    *others, last = choices
+    return f"{', '.join(others)} or {last}"
