@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
 from pathlib import Path
 
+from cartwheel.model.job.inputs import version_of
+
 
 def private_folder(path: Path) -> Path:
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -63,12 +65,11 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def stamp_of(path: Path) -> str:
-    """Differs after any change to the file: an edit can restore its mtime, but not its ctime."""
+    """Return the `version_of` a file that may be missing."""
     try:
-        status = path.stat()
+        return version_of(path.stat())
     except OSError:
         return "missing"
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def digest_of(path: Path) -> str:

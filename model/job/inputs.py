@@ -1,9 +1,12 @@
-"""A job's inputs and its output, wherever they are kept."""
+"""A job's input files, and where a task gets their bytes."""
 
 import os
 import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from typing import Literal
 
+from cartwheel.model.limits import LIMITS
 from cartwheel.model.wire import message, stored_message
 
 Compression = Literal["gz", "bz2", "xz", "zst"]
@@ -28,7 +31,7 @@ def is_web(path: str) -> bool:
 
 
 def path_in(name: str) -> str:
-    """Only on the web do ? and # end a path."""
+    """Return the name without a web URL's query or fragment. Elsewhere, ? and # mean nothing."""
     return re.split(r"[?#]", name)[0] if is_web(name) else name
 
 
@@ -37,7 +40,10 @@ def suffix_of(name: str) -> str:
 
 
 def version_of(status: os.stat_result) -> str:
-    """An edit can put back a file's size and mtime, but not its ctime. Nor can a copy have it."""
+    """Return a text that differs after any change to the file, and for any copy of it.
+
+    An edit can put back a file's size and mtime, but not its ctime.
+    """
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
@@ -64,12 +70,14 @@ class InputFile:
 
     @property
     def changed(self) -> str:
+        """The error message for a file that is no longer as the client saw it."""
         return (
             f"{self.source} changed after the job was submitted. "
             "Submit again once nothing writes to it"
         )
 
     def damaged(self, problem: str) -> str:
+        """Return the error message for a part that differs from its manifest."""
         return (
             f"{self.source} is damaged: it {problem} that its folder's _SUCCESS lists. "
             "Get a whole copy, or run its job again. If it was changed on purpose, remove _SUCCESS"
@@ -88,7 +96,7 @@ class LocalFiles:
 
 @message
 class InputVisibility:
-    """The numbers of the LocalFiles that are not the same file on a worker.
+    """A worker's answer to LocalFiles: the indexes of those that are not the same file there.
 
     `holdings` are the attempts of the job whose outputs it has.
     """
@@ -99,7 +107,60 @@ class InputVisibility:
 
 @message
 class Block:
-    """Tasks get the inputs that are not on their disk in these. `holder` is a URL or UPLOAD."""
+    """The unit in which a task gets an input that is not on its disk.
+
+    `holder` is a URL, or UPLOAD.
+    """
 
     holder: str
     number: int
+
+    def span(self, holder_size: int) -> tuple[int, int]:
+        """Return where the block starts and ends in its holder."""
+        start = self.number * LIMITS.block_bytes
+        return start, min(start + LIMITS.block_bytes, holder_size)
+
+
+@dataclass(frozen=True)
+class OnDisk:
+    """The task opens the client's own file."""
+
+
+@dataclass(frozen=True)
+class InBlocks:
+    """The task asks its host for the blocks of `holder`, in which the file begins at `offset`."""
+
+    holder: str
+    offset: int = 0
+
+    def block_at(self, position: int) -> tuple[Block, int]:
+        """Return the block that has this byte of the file, and the byte's index in it."""
+        number, index = divmod(self.offset + position, LIMITS.block_bytes)
+        return Block(self.holder, number), index
+
+    def blocks(self, start: int, end: int) -> list[Block]:
+        """Return the blocks that have this range of the file."""
+        first, last = (self.block_at(position)[0].number for position in (start, end - 1))
+        return [Block(self.holder, number) for number in range(first, last + 1)]
+
+
+@dataclass(frozen=True)
+class Unreachable:
+    """The file is on a disk that the task does not see, and it was not uploaded."""
+
+
+Location = OnDisk | InBlocks | Unreachable
+
+
+def locate(file: InputFile, not_visible: Collection[str] = ()) -> Location:
+    """Decide where a task gets a file, on a machine that does not see the paths `not_visible`."""
+    if is_url(file.path):
+        return InBlocks(file.path)
+    if file.path not in not_visible:
+        return OnDisk()
+    return Unreachable() if file.upload_at is None else InBlocks(UPLOAD, file.upload_at)
+
+
+def files_at_urls(files: Iterable[InputFile]) -> dict[str, InputFile]:
+    """Return the files that a host reads from a URL itself, by the `holder` of their blocks."""
+    return {file.path: file for file in files if isinstance(locate(file), InBlocks)}
