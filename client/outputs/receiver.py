@@ -22,6 +22,7 @@ from cartwheel.model.execution.commit import CommitRequest, CommitResult, Part
 from cartwheel.model.execution.failures import TaskFailureError
 from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import JobRequest
+from cartwheel.model.limits import Policy
 from cartwheel.model.migrations import decode_stored
 from cartwheel.model.redaction import Secrets
 from cartwheel.model.reporting.report import Report, Transfer
@@ -32,7 +33,7 @@ class _Stopped(Exception):
 
 
 @wire.stored_message("Unsettled")
-class Unsettled:
+class PendingOutput:
     """A note of an output that this machine must put in order, should its client be killed."""
 
     job: str
@@ -40,18 +41,23 @@ class Unsettled:
     suffix: str
 
 
-def settle_abandoned_outputs(sparing: str | None, report_published: Callable[[str], None]) -> None:
+def clean_up_abandoned_outputs(
+    sparing: str | None, report_committed: Callable[[str], None]
+) -> None:
     """A note stays if it is in use, is a later version's, or cannot be acted on now."""
     for path in _notes().glob("[!.]*"):
         with suppress(OSError, wire.BadMessage, InvalidRequest), path.open("r+b") as file:
             flock(file, LOCK_EX | LOCK_NB)
-            note = decode_stored(file.read(), Unsettled)
+            note = decode_stored(file.read(), PendingOutput)
             output = committer_for(note.job, note.destination, note.suffix)
-            if output and (note.job != sparing or output.is_published()):
-                if output.withdraw():
-                    report_published(note.job)
-                output.settle()
+            if output and (note.job != sparing or output.is_committed()):
+                if output.abort():
+                    report_committed(note.job)
+                output.cleanup()
                 path.unlink()
+
+
+settle_abandoned_outputs = clean_up_abandoned_outputs
 
 
 def _notes() -> Path:
@@ -62,11 +68,18 @@ class Receiver:
     """Takes the rows into `spool`, unless the job has a destination."""
 
     def __init__(
-        self, request: JobRequest, spool: Spool | None, show: Callable[[Transfer], None]
+        self,
+        request: JobRequest,
+        spool: Spool | None,
+        show: Callable[[Transfer], None],
+        policy: Policy = Policy(),
     ) -> None:
-        self._request, self._spool, self._show = request, spool, show
+        self._request = request
+        self._spool = spool
+        self._show = show
+        self._policy = policy
         destination = request.destination if request.purpose == "run" else None
-        self._publication = committer_for(request.id, destination, request.suffix)
+        self._committer = committer_for(request.id, destination, request.suffix)
         self._note: ExitStack | None = None
         self._has_received = False
         self.stopping = threading.Event()
@@ -77,13 +90,13 @@ class Receiver:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        output, is_too_late = self._publication, False
+        output, is_too_late = self._committer, False
         if output is not None and self.job_is_over:
             with suppress(OSError):
-                is_too_late = kind is KeyboardInterrupt and output.withdraw()
+                is_too_late = kind is KeyboardInterrupt and output.abort()
             # A master that has published it, and is away, will need the proof.
             if not is_too_late or self._note is not None:
-                output.settle()
+                output.cleanup()
         self.leave_to_master()
         if is_too_late and (destination := self._request.destination):
             report = Report.unstarted(self._request.name, "succeeded", None)
@@ -97,28 +110,30 @@ class Receiver:
             )
 
     @property
-    def has_published(self) -> bool:
-        return self._has_received and self._publication is not None
+    def has_committed(self) -> bool:
+        return self._has_received and self._committer is not None
+
+    has_published = has_committed
 
     def prepare(self) -> None:
-        if self._publication is not None:
+        if self._committer is not None:
             self._take_charge()
-            self._publication.prepare()
+            self._committer.prepare()
             self.job_is_over = True  # until a master accepts it
 
     def can_take(self) -> bool:
-        return self._publication is None or self._publication.staging.is_reachable()
+        return self._committer is None or self._committer.staging.is_reachable()
 
     def leave_to_master(self) -> None:
         if self._note is not None:
             self._note.close()
         self._note = None
 
-    def receive(self, delivery: CommitRequest, read: ReadPart) -> CommitResult:
+    def receive(self, commit: CommitRequest, read: ReadPart) -> CommitResult:
         """Having done so once, it only says so again."""
         try:
             if not self._has_received:
-                self._receive(delivery, read)
+                self._receive(commit, read)
         except TaskFailureError as failed:
             return CommitResult(self._request.id, failed.failure)
         except _Stopped:
@@ -126,19 +141,19 @@ class Receiver:
         self._has_received = True
         return CommitResult(self._request.id, None)
 
-    def _receive(self, delivery: CommitRequest, read: ReadPart) -> None:
-        if self._publication is not None:
+    def _receive(self, commit: CommitRequest, read: ReadPart) -> None:
+        if self._committer is not None:
             self._take_charge()
-            wanted = list(delivery.parts())
+            wanted = list(commit.parts())
             with suppress(OSError):  # publishing will report it
-                wanted = self._publication.missing(delivery)
+                wanted = self._committer.missing(commit)
             read = self._counted(read, sum(part.size for part in wanted))
-            if failure := self._publication.publish(delivery, self._request.files(), read):
+            if failure := self._committer.commit(commit, self._request.files(), read, self._policy):
                 raise TaskFailureError(failure)
         elif self._spool is not None:
-            read = self._counted(read, sum(part.size for part in delivery.parts()))
+            read = self._counted(read, sum(part.size for part in commit.parts()))
             self._spool.clear()
-            for output in delivery.outputs:
+            for output in commit.outputs:
                 self._spool.begin(output.name)
                 for part in output.parts:
                     for data in verified(part, read):
@@ -167,7 +182,9 @@ class Receiver:
                 for path in (Path(draft), _notes() / request.id):
                     stack.callback(path.unlink, missing_ok=True)
                 flock(file, LOCK_EX)
-                file.write(wire.encode(Unsettled(request.id, request.destination, request.suffix)))
+                file.write(
+                    wire.encode(PendingOutput(request.id, request.destination, request.suffix))
+                )
                 os.fsync(descriptor)
                 os.replace(draft, path)
                 self._note = stack.pop_all()

@@ -20,12 +20,13 @@ from cartwheel.model.execution.commit import CommitRequest, Part
 from cartwheel.model.execution.failures import JobError, RunsLost, TaskFailure, TaskFailureError
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.job.outputs import STAGING_PREFIX, Destination, objection_to_replacing
+from cartwheel.model.limits import Policy
 
 # Gives a part from the worker that holds it, or raises Failed.
 ReadPart = Callable[[Part], Iterable[bytes]]
 
 # In the staging folder: how drafts' names begin, and the mark that no more may be made
-DRAFT, WITHDRAWN = "draft-", "withdrawn"
+DRAFT, ABORTED = "draft-", "withdrawn"
 
 
 def lost(part: Part, why: str) -> TaskFailureError:
@@ -73,66 +74,77 @@ class OutputCommitter(ABC):
         except OSError as error:
             raise self._unwritable(error) from None
 
-    def publish(
-        self, delivery: CommitRequest, inputs: Iterable[InputFile], read: ReadPart
+    def commit(
+        self,
+        request: CommitRequest,
+        inputs: Iterable[InputFile],
+        read: ReadPart,
+        policy: Policy = Policy(),
     ) -> TaskFailure | None:
-        """After a failure, `settle` leaves at the destination what was there."""
+        """After a failure, `cleanup` leaves at the destination what was there."""
         try:
-            if not self.is_published():
-                for part in self.missing(delivery):
+            if not self.is_committed():
+                for part in self.missing(request):
                     with self.staging.receiving(part.name) as file:
                         file.writelines(verified(part, read))
-                self._publish(delivery, tuple(inputs))
+                self._try_commit(request, tuple(inputs), policy)
         except TaskFailureError as failed:
             return failed.failure
         except (InvalidRequest, OSError) as error:
             with suppress(OSError):
-                if self.is_published():  # by another try, or just before the error
+                if self.is_committed():  # by another try, or just before the error
                     return None
             return JobError(f"the output could not be published: {error}")
         return None
 
-    def missing(self, delivery: CommitRequest) -> list[Part]:
+    def missing(self, request: CommitRequest) -> list[Part]:
         sizes = self.staging.sizes()
-        return [part for part in delivery.parts() if sizes.get(part.name) != part.size]
+        return [part for part in request.parts() if sizes.get(part.name) != part.size]
 
-    def withdraw(self) -> bool:
+    def abort(self) -> bool:
         """Whether the output has been published. If not, it never will be. Raises OSError."""
         self._bar_drafts()
         for draft in self._drafts():
             self._close(draft)
-        return self.is_published()
+        return self.is_committed()
 
-    def settle(self) -> None:
+    def cleanup(self) -> None:
         """Leave the old output or the new, whole, and nothing else. It never raises."""
         with suppress(OSError):
-            self.withdraw()
+            self.abort()
             self._remove_staging()
 
     @abstractmethod
-    def is_published(self) -> bool:
-        """Known until `settle`, even if another job has replaced the output since."""
+    def is_committed(self) -> bool:
+        """Known until `cleanup`, even if another job has replaced the output since."""
 
-    def _publish(self, delivery: CommitRequest, inputs: Sequence[InputFile]) -> None:
-        self._replaced_by(delivery, inputs)  # a job that will fail must not disturb a rival
-        draft = f"{DRAFT}{delivery.epoch}-{os.urandom(4).hex()}"
+    publish, withdraw, settle = commit, abort, cleanup
+
+    def is_published(self) -> bool:
+        return self.is_committed()
+
+    def _try_commit(
+        self, request: CommitRequest, inputs: Sequence[InputFile], policy: Policy
+    ) -> None:
+        self._replaced_by(request, inputs)  # a job that will fail must not disturb a rival
+        draft = f"{DRAFT}{request.epoch}-{os.urandom(4).hex()}"
         try:
-            self._make(draft, delivery)
+            self._make(draft, request)
             # Whoever comes later finds this draft, and whoever came before is found here.
             others = [other for other in self._drafts() if other != draft]
-            if any(int(other.split("-")[1]) > delivery.epoch for other in others):
+            if any(int(other.split("-")[1]) > request.epoch for other in others):
                 raise InvalidRequest("a later master has taken over")
             if not self._takes_drafts():
                 raise InvalidRequest("the job has ended")
             for other in others:
                 self._close(other)
-            if not self.is_published():
-                self._commit(draft, delivery, inputs)
+            if not self.is_committed():
+                self._put_in_place(draft, request, inputs, policy)
         finally:
             self._close(draft)
 
-    def _replaced_by(self, delivery: CommitRequest, inputs: Sequence[InputFile]) -> set[str] | None:
-        replaced, written = self._replaced(inputs), (output.name for output in delivery.outputs)
+    def _replaced_by(self, request: CommitRequest, inputs: Sequence[InputFile]) -> set[str] | None:
+        replaced, written = self._replaced(inputs), (output.name for output in request.outputs)
         if objection := objection_to_replacing(outputs_among(replaced or ()), written):
             raise InvalidRequest(objection)
         return replaced
@@ -142,11 +154,13 @@ class OutputCommitter(ABC):
         """What publishing would remove from inside the destination. None if nothing is there."""
 
     @abstractmethod
-    def _make(self, draft: str, delivery: CommitRequest) -> None:
+    def _make(self, draft: str, request: CommitRequest) -> None:
         """`_drafts` lists it only once it is whole."""
 
     @abstractmethod
-    def _commit(self, draft: str, delivery: CommitRequest, inputs: Sequence[InputFile]) -> None:
+    def _put_in_place(
+        self, draft: str, request: CommitRequest, inputs: Sequence[InputFile], policy: Policy
+    ) -> None:
         """Take the turn, check the destination again, and replace it."""
 
     @abstractmethod

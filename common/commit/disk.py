@@ -20,7 +20,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from cartwheel.common.commit.committer import DRAFT, WITHDRAWN, OutputCommitter
+from cartwheel.common.commit.committer import ABORTED, DRAFT, OutputCommitter
 from cartwheel.common.commit.existing_output import listed_among, outputs_among
 from cartwheel.common.commit.manifest import MANIFEST, lay_out
 from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
@@ -29,7 +29,7 @@ from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, Part
 from cartwheel.model.job.inputs import InputFile, is_url
 from cartwheel.model.job.outputs import STAGING_PREFIX, Destination, objection_to_replacing
-from cartwheel.model.limits import LIMITS, MiB
+from cartwheel.model.limits import LIMITS, MiB, Policy
 
 _GATE, _NEW, _OLD, _OFFER = "gate", "gate/new", "gate/old", "gate/turn"
 _UNUSED, _REPLACED = "unused", "replaced"
@@ -42,7 +42,7 @@ class DiskStaging:
 
     def make(self) -> None:
         self.folder.mkdir(exist_ok=True)
-        (self.folder / WITHDRAWN).unlink(missing_ok=True)  # for a resume
+        (self.folder / ABORTED).unlink(missing_ok=True)  # for a resume
 
     def is_reachable(self) -> bool:
         """Only for its owner, who must end up owning the output."""
@@ -77,15 +77,15 @@ class DiskCommitter(OutputCommitter):
         self._path, self.staging = Path(destination.path), DiskStaging(destination.staging)
         self._turn = self._path.parent / turn_folder(self._path.name)
 
-    def missing(self, delivery: CommitRequest) -> list[Part]:
-        first, missing = next(delivery.parts()), super().missing(delivery)
+    def missing(self, request: CommitRequest) -> list[Part]:
+        first, missing = next(request.parts()), super().missing(request)
         is_joined = self.staging.sizes().get(first.name, 0) > first.size
         return missing[1:] if is_joined and not self._destination.is_folder else missing
 
-    def is_published(self) -> bool:
-        return any(self._has_published(self.staging.folder / draft) for draft in self._drafts())
+    def is_committed(self) -> bool:
+        return any(self._has_committed(self.staging.folder / draft) for draft in self._drafts())
 
-    def _has_published(self, draft: Path) -> bool:
+    def _has_committed(self, draft: Path) -> bool:
         for new in (draft / _NEW, draft / _UNUSED):
             with suppress(FileNotFoundError):
                 return self._is_linked(new.lstat())
@@ -106,10 +106,10 @@ class DiskCommitter(OutputCommitter):
     def _bar_drafts(self) -> None:
         with suppress(OSError):  # a disk that has no room for this has none for a draft
             if self.staging.is_reachable():
-                (self.staging.folder / WITHDRAWN).touch()
+                (self.staging.folder / ABORTED).touch()
 
     def _takes_drafts(self) -> bool:
-        return not (self.staging.folder / WITHDRAWN).exists()
+        return not (self.staging.folder / ABORTED).exists()
 
     def _remove_staging(self) -> None:
         # Renamed first, so that a late attempt or publisher has nowhere to write.
@@ -125,29 +125,31 @@ class DiskCommitter(OutputCommitter):
                 if DiskStaging(str(ending)).is_reachable():
                     shutil.rmtree(ending)
 
-    def _make(self, draft: str, delivery: CommitRequest) -> None:
+    def _make(self, draft: str, request: CommitRequest) -> None:
         (unfinished := self.staging.folder / f"unfinished-{draft}").mkdir()
         (unfinished / _GATE).mkdir()
         if self._destination.is_folder:
-            self._gather(delivery, unfinished / _NEW)
+            self._gather(request, unfinished / _NEW)
         else:
-            self._join(list(delivery.parts()), unfinished / _NEW)
+            self._join(list(request.parts()), unfinished / _NEW)
         sync(unfinished / _GATE)  # without `new`, the draft would pass for published
         unfinished.rename(self.staging.folder / draft)
 
-    def _commit(self, draft: str, delivery: CommitRequest, inputs: Sequence[InputFile]) -> None:
+    def _put_in_place(
+        self, draft: str, request: CommitRequest, inputs: Sequence[InputFile], policy: Policy
+    ) -> None:
         new, old = (self.staging.folder / draft / name for name in (_NEW, _OLD))
         # Missing parents are made only now, so that a failed job leaves none behind.
         self._path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            wait_for_turn(lambda: self._take_turn(draft), self._tickets, self._evict)
-            if self._replaced_by(delivery, inputs) is None:
+            wait_for_turn(lambda: self._take_turn(draft), self._tickets, self._evict, policy)
+            if self._replaced_by(request, inputs) is None:
                 self._create(new)
             else:
                 shutil.copymode(self._path, new)  # a private output stays private
                 if self._destination.is_folder:
                     self._path.rename(old)
-                    self._check_moved(old, delivery)
+                    self._check_moved(old, request)
                 new.replace(self._path)
         except FileNotFoundError:
             if not new.exists():
@@ -155,10 +157,10 @@ class DiskCommitter(OutputCommitter):
             raise
         sync(self._path.parent)
 
-    def _check_moved(self, old: Path, delivery: CommitRequest) -> None:
+    def _check_moved(self, old: Path, request: CommitRequest) -> None:
         """Only now can nothing more be added to it."""
         earlier = outputs_among(self._contents_of(old))
-        if objection := objection_to_replacing(earlier, (out.name for out in delivery.outputs)):
+        if objection := objection_to_replacing(earlier, (out.name for out in request.outputs)):
             raise InvalidRequest(objection)
 
     def _take_turn(self, draft: str) -> Ticket | None:
@@ -227,9 +229,9 @@ class DiskCommitter(OutputCommitter):
             # Another program has made something there meanwhile, and neither may be lost.
             old.rename(f"{self._path}.replaced-by-{self._job}")
 
-    def _gather(self, delivery: CommitRequest, new: Path) -> None:
+    def _gather(self, request: CommitRequest, new: Path) -> None:
         suffix = self._suffix
-        parts, manifests = lay_out(delivery, self._job, suffix, lambda n: f"part-{n:05}.{suffix}")
+        parts, manifests = lay_out(request, self._job, suffix, lambda n: f"part-{n:05}.{suffix}")
         for name in manifests:
             (new / name).parent.mkdir()
         for name, part in parts.items():

@@ -25,7 +25,7 @@ class Contents(NamedTuple):
 
 
 def lay_out(
-    delivery: CommitRequest, job: str, suffix: str, name_of: Callable[[int], str]
+    request: CommitRequest, job: str, suffix: str, name_of: Callable[[int], str]
 ) -> tuple[dict[str, Part], dict[str, bytes]]:
     """The parts and the manifests, by their paths in the folder. The top manifest comes first.
 
@@ -33,12 +33,12 @@ def lay_out(
     """
     parts: dict[str, Part] = {}
     contents: dict[str, dict[str, Any]] = {MANIFEST: {}}
-    for output in delivery.outputs:
+    for output in request.outputs:
         own = {name_of(number): part for number, part in enumerate(output.parts)}
         folder = f"{output.name}/" if output.name else ""
         contents[folder + MANIFEST] = {"columns": output.columns, "parts": _entries(own)}
         parts |= {folder + name: part for name, part in own.items()}
-    if names := [output.name for output in delivery.outputs if output.name]:
+    if names := [output.name for output in request.outputs if output.name]:
         contents[MANIFEST] = {"outputs": names, "parts": _entries(parts)}
     head = {"version": MANIFEST_VERSION, "job_id": job, "format": suffix}
     texts = {path: json.dumps(head | body, indent=1) + "\n" for path, body in contents.items()}

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from cartwheel.common.commit.committer import DRAFT, WITHDRAWN, OutputCommitter
+from cartwheel.common.commit.committer import ABORTED, DRAFT, OutputCommitter
 from cartwheel.common.commit.existing_output import listed_among
 from cartwheel.common.commit.manifest import MANIFEST, PART_OF_A_JOB, lay_out, read_manifest
 from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
@@ -20,13 +20,13 @@ from cartwheel.model import wire
 from cartwheel.model.execution.commit import CommitRequest, Part
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.job.outputs import STAGING_PREFIX, Destination
-from cartwheel.model.limits import LIMITS, MiB
+from cartwheel.model.limits import LIMITS, MiB, Policy
 from cartwheel.model.migrations import decode_stored
 
 # In the staging folder. The notes have their own, which is quick to list.
 _CLAIM, _COPYING, _NOTES = "claim", "copying", "notes"
 # Begins the name of a note that a draft has been published
-_PUBLISHED = "published-"
+_COMMITTED = "published-"
 _SLOWEST_COPY_BYTES_PER_S = 20 * MiB
 
 
@@ -50,7 +50,7 @@ class ObjectStaging:
 
     def make(self) -> None:
         object_store.write(f"{self.url}/{_CLAIM}", b"")
-        object_store.remove(f"{self.url}/{WITHDRAWN}")  # for a resume
+        object_store.remove(f"{self.url}/{ABORTED}")  # for a resume
 
     def is_reachable(self) -> bool:
         with suppress(OSError):
@@ -94,9 +94,9 @@ class ObjectCommitter(OutputCommitter):
         name = self._url.removeprefix(self._beside).lstrip("/")
         self._turn = f"{self._beside}/{turn_folder(name)}"
 
-    def is_published(self) -> bool:
+    def is_committed(self) -> bool:
         intents = filter(None, map(self._intent, self._drafts()))
-        return any(map(self._has_landed, intents)) or bool(self._notes(_PUBLISHED))
+        return any(map(self._has_landed, intents)) or bool(self._notes(_COMMITTED))
 
     def _has_landed(self, intent: Intent) -> bool:
         """Known for as long as it has the turn. Whoever ends that leaves a note."""
@@ -119,10 +119,10 @@ class ObjectCommitter(OutputCommitter):
 
     def _bar_drafts(self) -> None:
         if self.staging.has(_CLAIM):
-            self.staging.write(WITHDRAWN, b"")
+            self.staging.write(ABORTED, b"")
 
     def _takes_drafts(self) -> bool:
-        return not self.staging.has(WITHDRAWN) and self.staging.has(_CLAIM)
+        return not self.staging.has(ABORTED) and self.staging.has(_CLAIM)
 
     def _remove_staging(self) -> None:
         # Without its claim nothing is added to it, and without its parts nothing is copied from it.
@@ -135,10 +135,10 @@ class ObjectCommitter(OutputCommitter):
                 self._remove(self._url, (name for name in found if f"-{self._job}." in name))
             object_store.remove(f"{self.staging.url}/{_COPYING}")
 
-    def _make(self, draft: str, delivery: CommitRequest) -> None:
-        parts = list(delivery.parts())
+    def _make(self, draft: str, request: CommitRequest) -> None:
+        parts = list(request.parts())
         if self._destination.is_folder:
-            manifests = self._lay_out(delivery)[1]
+            manifests = self._lay_out(request)[1]
             sources = [(_source(draft, n), data) for n, data in enumerate(manifests.values())]
             object_store.each(lambda source: self.staging.write(*source), sources)
             intent = Intent(len(manifests[MANIFEST]), tuple(manifests))
@@ -148,9 +148,9 @@ class ObjectCommitter(OutputCommitter):
             intent = Intent(sum(part.size for part in parts))
         self.staging.write(f"{_NOTES}/{draft}", wire.encode(intent))
 
-    def _lay_out(self, delivery: CommitRequest) -> tuple[dict[str, Part], dict[str, bytes]]:
+    def _lay_out(self, request: CommitRequest) -> tuple[dict[str, Part], dict[str, bytes]]:
         ending = f"{self._job}.{self._suffix}"
-        return lay_out(delivery, self._job, self._suffix, lambda n: f"part-{n:05}-{ending}")
+        return lay_out(request, self._job, self._suffix, lambda n: f"part-{n:05}-{ending}")
 
     def _join(self, parts: Sequence[Part], url: str) -> None:
         if len(parts) == 1:
@@ -163,10 +163,12 @@ class ObjectCommitter(OutputCommitter):
                     whole.write(object_store.read(f"{self.staging.url}/{part.name}", start, end))
         return None
 
-    def _commit(self, draft: str, delivery: CommitRequest, inputs: Sequence[InputFile]) -> None:
+    def _put_in_place(
+        self, draft: str, request: CommitRequest, inputs: Sequence[InputFile], policy: Policy
+    ) -> None:
         if (intent := self._intent(draft)) is None:
             raise self._lost_its_turn()
-        parts = self._lay_out(delivery)[0] if intent.manifests else {}
+        parts = self._lay_out(request)[0] if intent.manifests else {}
         if parts:
             self.staging.write(_COPYING, b"")
         object_store.each(
@@ -176,8 +178,10 @@ class ObjectCommitter(OutputCommitter):
             parts,
         )
         extra_s = intent.size // _SLOWEST_COPY_BYTES_PER_S
-        ticket = wait_for_turn(lambda: self._take_turn(draft, extra_s), self._tickets, self._evict)
-        replaced = self._replaced_by(delivery, inputs) or set()
+        ticket = wait_for_turn(
+            lambda: self._take_turn(draft, extra_s), self._tickets, self._evict, policy
+        )
+        replaced = self._replaced_by(request, inputs) or set()
         old = object_store.stat(self._target(intent))
         intent = replace(
             intent,
@@ -190,7 +194,7 @@ class ObjectCommitter(OutputCommitter):
             object_store.copy(f"{self.staging.url}/{_source(draft, 0)}", self._target(intent))
         except FileNotFoundError:
             raise self._lost_its_turn() from None
-        self.staging.write(_published(draft), b"")
+        self.staging.write(_committed_note(draft), b"")
 
     def _take_turn(self, draft: str, extra_s: int) -> Ticket | None:
         """Of two that both write and then look, at least one sees the other."""
@@ -219,14 +223,14 @@ class ObjectCommitter(OutputCommitter):
             with suppress(FileNotFoundError):  # another has finished this
                 object_store.copy(f"{staging}/{source}", f"{self._url}/{inner[source]}")
 
-        if not self.staging.has(_published(draft)) and self._has_landed(intent):
-            self.staging.write(_published(draft), b"")
-        if is_published := self.staging.has(_published(draft)):
+        if not self.staging.has(_committed_note(draft)) and self._has_landed(intent):
+            self.staging.write(_committed_note(draft), b"")
+        if is_committed := self.staging.has(_committed_note(draft)):
             object_store.each(copy_manifest, inner)
         self._remove(staging, inner)
         own = [t for t in self._tickets() if (t.job, t.draft) == (self._job, draft)]
         self._remove(self._turn, map(str, own))
-        if is_published:
+        if is_committed:
             self._remove(self._url, intent.replaced)
         object_store.remove(f"{staging}/{_NOTES}/{draft}")
 
@@ -281,8 +285,8 @@ class ObjectCommitter(OutputCommitter):
         object_store.each(object_store.remove, [f"{folder}/{name}" for name in names])
 
 
-def _published(draft: str) -> str:
-    return f"{_NOTES}/{_PUBLISHED}{draft}"
+def _committed_note(draft: str) -> str:
+    return f"{_NOTES}/{_COMMITTED}{draft}"
 
 
 def _source(draft: str, number: int) -> str:

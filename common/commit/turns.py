@@ -52,6 +52,7 @@ def wait_for_turn(
     take: Callable[[], Ticket | None],
     holders: Callable[[], Iterable[Ticket]],
     evict: Callable[[Ticket], None],
+    policy: Policy,
 ) -> Ticket:
     first_seen: dict[Ticket, float] = {}
     pause_s = _FIRST_PAUSE_S
@@ -60,6 +61,6 @@ def wait_for_turn(
         pause_s, now = min(2 * pause_s, _LONGEST_PAUSE_S), time.monotonic()
         first_seen = {ticket: first_seen.get(ticket, time.monotonic()) for ticket in holders()}
         for ticket, since in first_seen.items():
-            if now - since > Policy.publishers_turn_s + ticket.extra_s:
+            if now - since > policy.publishers_turn_s + ticket.extra_s:
                 evict(ticket)
     return taken

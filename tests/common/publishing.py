@@ -12,6 +12,7 @@ from cartwheel.common.storage import object_store
 from cartwheel.model.execution.commit import CommitRequest, OutputParts, Part
 from cartwheel.model.execution.tasks import AttemptId, RunRef
 from cartwheel.model.job.request import new_job_id
+from cartwheel.model.limits import Policy
 
 STEPS = {
     os: ["rename", "replace", "link", "unlink", "rmdir", "mkdir", "fsync"],
@@ -45,23 +46,24 @@ def die():
 
 
 class Job:
-    def __init__(self, output, text, parts, *, overwrite=True, outputs=("",)):
+    def __init__(self, output, text, parts, *, overwrite=True, outputs=("",), policy=Policy()):
+        self.policy = policy
         self.id, self.text, self.rows = new_job_id(), text, text * parts
-        self.publication = committer_for(
+        self.committer = committer_for(
             self.id, written_for(self.id, output, None, overwrite).destination, "tsv"
         )
         runs = [RunRef(AttemptId(self.id, 0, n, 1), "", 0) for n in range(parts)]
         self.parts = tuple(Part(run, len(text), zlib.crc32(text), 1) for run in runs)
         self.outputs = tuple(OutputParts(name, (), self.parts) for name in outputs)
-        self.publication.prepare()
+        self.committer.prepare()
 
-    def publish(self, epoch=1):
-        delivery = CommitRequest(self.outputs, epoch)
-        return self.publication.publish(delivery, (), lambda part: [self.text])
+    def commit(self, epoch=1):
+        request = CommitRequest(self.outputs, epoch)
+        return self.committer.commit(request, (), lambda part: [self.text], self.policy)
 
     def finish(self, epoch=1):
-        assert self.publish(epoch) is None
-        self.publication.settle()
+        assert self.commit(epoch) is None
+        self.committer.cleanup()
 
 
 def rows_of(files, name):

@@ -34,9 +34,9 @@ def place(request):
     return place_for(request)
 
 
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(Policy, "publishers_turn_s", 0)
+def impatient_job(*arguments, **options):
+    """Return a job that takes the turn from a rival at once."""
+    return Job(*arguments, policy=Policy(publishers_turn_s=0), **options)
 
 
 @pytest.mark.parametrize("name", ["out", "out.tsv"])
@@ -50,8 +50,8 @@ def test_four_at_once(place, name, overwrite):
 
     def race(job):
         start.wait()
-        failure = job.publish()
-        job.publication.settle()
+        failure = job.commit()
+        job.committer.cleanup()
         return failure
 
     with ThreadPoolExecutor(len(jobs)) as pool:
@@ -74,8 +74,8 @@ def interleavings(root, name, meanwhile, **options):
             before_step(
                 patch, step, lambda j=job, h=happened: h.append(meanwhile(j)), True, watching
             )
-            failure = job.publish()
-        job.publication.settle()
+            failure = job.commit()
+        job.committer.cleanup()
         if not happened:
             assert step > 1
             return
@@ -83,31 +83,31 @@ def interleavings(root, name, meanwhile, **options):
 
 
 @pytest.mark.parametrize(("name", "outputs"), [("out", ("a",)), ("out.tsv", ("",))])
-def test_a_rival_gets_past_a_frozen_publisher(place, impatient, name, outputs):
+def test_a_rival_gets_past_a_frozen_publisher(place, name, outputs):
     root, files = place
 
     def publish_a_rival(frozen):
-        had_published = frozen.publication.is_published()
-        Job(f"{root}/{name}", b"rival!", 1, outputs=outputs).finish()
-        return had_published
+        had_committed = frozen.committer.is_committed()
+        impatient_job(f"{root}/{name}", b"rival!", 1, outputs=outputs).finish()
+        return had_committed
 
     Job(f"{root}/{name}", b"old", 1, outputs=outputs).finish()
     endings = set()
-    for _, failure, had_published in interleavings(root, name, publish_a_rival, outputs=outputs):
+    for _, failure, had_committed in interleavings(root, name, publish_a_rival, outputs=outputs):
         rows = rows_of(files(), name)
-        assert rows == (b"rival!" if failure or had_published else b"frozen")
-        assert not (failure and had_published)
+        assert rows == (b"rival!" if failure or had_committed else b"frozen")
+        assert not (failure and had_committed)
         endings.add((rows, failure is None))
     assert {(b"frozen", True), (b"rival!", False)} <= endings
 
 
 @pytest.mark.parametrize("name", ["out", "out.tsv"])
-def test_a_master_that_wakes_does_not_undo_a_later_job(place, impatient, name):
+def test_a_master_that_wakes_does_not_undo_a_later_job(place, name):
     root, files = place
 
     def go_on_without(frozen):
-        assert frozen.publish(epoch=2) is None
-        Job(f"{root}/{name}", b"later!", 1).finish()
+        assert frozen.commit(epoch=2) is None
+        impatient_job(f"{root}/{name}", b"later!", 1).finish()
 
     for _ in interleavings(root, name, go_on_without):
         assert rows_of(files(), name) == b"later!"
@@ -117,24 +117,25 @@ def test_a_master_that_wakes_does_not_undo_a_later_job(place, impatient, name):
 def test_an_output_that_is_withdrawn_never_appears(place, name):
     root, files = place
     Job(f"{root}/{name}", b"old", 1).finish()
-    for _, _, was_published in interleavings(root, name, lambda job: job.publication.withdraw()):
-        assert rows_of(files(), name) == (b"frozen" if was_published else b"old")
-        if was_published:
+    for _, _, was_committed in interleavings(root, name, lambda job: job.committer.abort()):
+        assert rows_of(files(), name) == (b"frozen" if was_committed else b"old")
+        if was_committed:
             Job(f"{root}/{name}", b"old", 1).finish()
 
 
-def test_a_job_that_was_killed_does_not_bring_old_data_back_past_a_rival(impatient):
+def test_a_job_that_was_killed_does_not_bring_old_data_back_past_a_rival():
     for step, overwrite in itertools.product(range(30), [True, False]):
         Job("out", b"old", 1).finish()
-        killed, rival = Job("out", b"killed", 1), Job("out", b"rival", 1, overwrite=overwrite)
+        killed = Job("out", b"killed", 1)
+        rival = impatient_job("out", b"rival", 1, overwrite=overwrite)
         with pytest.MonkeyPatch.context() as patch, suppress(Killed):
             before_step(patch, step, die)
-            killed.publish()
-        expected = b"killed" if killed.publication.is_published() else b"old"
-        assert (rival.publish() is None) == overwrite
-        assert killed.publication.withdraw() == (expected == b"killed")
+            killed.commit()
+        expected = b"killed" if killed.committer.is_committed() else b"old"
+        assert (rival.commit() is None) == overwrite
+        assert killed.committer.abort() == (expected == b"killed")
         for job in (rival, killed):
-            job.publication.settle()
+            job.committer.cleanup()
         assert os.listdir() == ["out"]
         assert Path("out/part-00000.tsv").read_bytes() == (b"rival" if overwrite else expected)
 
@@ -155,8 +156,8 @@ def test_a_file_that_is_added_at_any_step_is_never_lost():
 def test_what_version_0_1_0_moved_aside_is_put_back(write):
     job = Job("out", b"new", 1)
     for name in ("old", "new"):
-        write(f"{job.publication.staging.folder}/publisher-1/{name}/part-00000.tsv", name)
-    job.publication.settle()
+        write(f"{job.committer.staging.folder}/publisher-1/{name}/part-00000.tsv", name)
+    job.committer.cleanup()
     assert Path("out/part-00000.tsv").read_text() == "old"
 
 
@@ -181,10 +182,10 @@ def test_outputs_that_other_jobs_put_inside_count_too(place):
     late = Job(f"{root}/out", b"late", 1, outputs=("a", "b"))
     Job(f"{root}/out/b", b"again", 2).finish()
     inner = Job(f"{root}/out/c", b"added", 1)
-    assert "a job that is writing inside it" in late.publish().message
+    assert "a job that is writing inside it" in late.commit().message
     inner.finish()
-    assert "holds c, which this job does not write" in late.publish().message
-    late.publication.settle()
+    assert "holds c, which this job does not write" in late.commit().message
+    late.committer.cleanup()
     Job(f"{root}/out", b"new", 1, outputs=("a", "b", "c")).finish()
     assert rows_of(files(), "out") == b"new" * 3
 
@@ -193,6 +194,6 @@ def test_a_part_of_another_output_is_not_replaced(place):
     root, files = place
     Job(f"{root}/out", b"old", 1).finish()
     job = Job(f"{root}/{max(files())}", b"new", 1)
-    assert "is part of the output in its folder" in job.publish().message
-    job.publication.settle()
+    assert "is part of the output in its folder" in job.commit().message
+    job.committer.cleanup()
     assert rows_of(files(), "out") == b"old"

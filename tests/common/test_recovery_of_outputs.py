@@ -24,24 +24,24 @@ def test_killed_at_each_step(place, name, has_successor):
     (old := Job(f"{root}/{name}", b"old", 2)).finish()
     outcomes = set()
     for step in itertools.count():
-        job, is_published = Job(f"{root}/{name}", b"new %02d" % step, 2), False
+        job, is_committed = Job(f"{root}/{name}", b"new %02d" % step, 2), False
         with pytest.MonkeyPatch.context() as patch:
             before_step(patch, step, die)
             try:
-                is_published = job.publish() is None
-                job.publication.settle()
+                is_committed = job.commit() is None
+                job.committer.cleanup()
                 break
             except Killed:
                 pass
-        was_settling = is_published
-        if has_successor and not is_published:
-            assert job.publish(epoch=2) is None
-        is_published = is_published or job.publication.withdraw()
-        job.publication.settle()
-        old = job if is_published else old
+        was_cleaning_up = is_committed
+        if has_successor and not is_committed:
+            assert job.commit(epoch=2) is None
+        is_committed = is_committed or job.committer.abort()
+        job.committer.cleanup()
+        old = job if is_committed else old
         assert rows_of(files(), name) == old.rows
-        outcomes.add(is_published)
-        if has_successor and was_settling:  # from here on, a successor makes no difference
+        outcomes.add(is_committed)
+        if has_successor and was_cleaning_up:  # from here on, a successor makes no difference
             break
     assert outcomes == {True, has_successor}
 
@@ -53,7 +53,7 @@ def test_a_publisher_that_wakes_after_its_successor_changes_nothing(name):
         job, took_over = Job(name, b"new!", 2), []
         with pytest.MonkeyPatch.context() as patch:
             before_step(patch, step, lambda j=job, t=took_over: t.append(j.finish(2)), once=True)
-            job.publish()
+            job.commit()
         if not took_over:
             break
         assert rows_of(files_here(), name) == b"new!new!"
