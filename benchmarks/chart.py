@@ -9,7 +9,7 @@ _OURS, _THEIRS = "#c2410c", "#94a3b8"
 
 
 def draw(seconds: dict[str, dict[str, float]]) -> None:
-    """By job, and then by contender, ours first."""
+    """Draw the seconds, which are keyed by job and then by contender, ours first."""
     figure = Figure(figsize=(7, 1.1 * len(seconds)), layout="constrained")
     for axes, (job, times) in zip(
         figure.subplots(len(seconds), sharex=True), seconds.items(), strict=True

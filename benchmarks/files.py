@@ -18,7 +18,9 @@ from benchmarks.workloads import DATA, kept, workload
 
 TABLE_BYTES = 200_000_000
 TIMES_SPARK = 2
-SMALL_FILES, SMALL_BYTES, MOST_EXTRA_S = 20_000, 1000, 3
+SMALL_FILES = 20_000
+SMALL_BYTES = 1000
+MOST_EXTRA_S = 3
 
 _COLUMNS = ("id", "day", "city", "product", "cents", "count", "note")
 
@@ -55,7 +57,7 @@ def _json_lines() -> Iterator[str]:
 
 
 def _csv_rows(partition: int, lines: Iterator[str]) -> Iterator[dict[str, str]]:
-    """Spark is told the columns, and that no cell has a line break."""
+    """Parse lines for Spark, which is told the columns and that no cell has a line break."""
     rows = csv.reader(itertools.islice(lines, partition == 0, None))
     return (dict(zip(_COLUMNS, row)) for row in rows)  # noqa: B905 - a keyword would slow it
 
@@ -84,7 +86,8 @@ def _small_files() -> tuple[Path, Path]:
 
 
 def compare(rounds: int, cores: int, scratch: Path) -> list[str]:
-    missed, output = [], scratch / "output"
+    missed = []
+    output = scratch / "output"
     tables = {
         "CSV": (csv_groups, kept("orders.csv", lambda: _up_to_size(_csv_lines()))),
         "JSON Lines": (jsonl_groups, kept("orders.jsonl", lambda: _up_to_size(_json_lines()))),
@@ -101,12 +104,14 @@ def compare(rounds: int, cores: int, scratch: Path) -> list[str]:
                 print(
                     f"| {name} | {seconds[LOCAL]:.2f} s | {seconds[SPARK]:.2f} s | {ratio:.1f}x |"
                 )
-                missed += [f"{name}: under {TIMES_SPARK}x {SPARK}"] * (ratio < TIMES_SPARK)
+                if ratio < TIMES_SPARK:
+                    missed.append(f"{name}: under {TIMES_SPARK}x {SPARK}")
 
         count_words = partial(cartwheels.run, local, workload("words").plugin)
         many, one = (partial(count_words, [path]) for path in _small_files())
         seconds = measure("small files", {LOCAL: many, "one": one}, rounds, output)
     print(f"\n| {SMALL_FILES:,} files of 1 kB | The same bytes in one file |\n|---|---|")
     print(f"| {seconds[LOCAL]:.2f} s | {seconds['one']:.2f} s |")
-    is_slow = seconds[LOCAL] - seconds["one"] > MOST_EXTRA_S
-    return missed + [f"small files: over {MOST_EXTRA_S} s longer than one"] * is_slow
+    if seconds[LOCAL] - seconds["one"] > MOST_EXTRA_S:
+        missed.append(f"small files: over {MOST_EXTRA_S} s longer than one")
+    return missed

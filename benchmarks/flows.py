@@ -51,7 +51,7 @@ def _spark_join(context: Any, inputs: dict[str, Path], output: Path) -> None:
 
 
 def _spark_pagerank(context: Any, inputs: dict[str, Path], output: Path) -> None:
-    """Links are cached, and ranks keep their partitioning, so that the joins shuffle nothing."""
+    """Run PageRank on Spark, with cached links and partitioned ranks, so that no join shuffles."""
     parts = context.defaultParallelism
     links = (
         _pairs(context, inputs["edges"], pagerank.parse).groupByKey(parts).mapValues(list).cache()
@@ -66,7 +66,8 @@ def _spark_pagerank(context: Any, inputs: dict[str, Path], output: Path) -> None
 
 def compare(rounds: int, cores: int, scratch: Path) -> list[str]:
     """Print a table, and return the targets that were missed."""
-    missed, inputs = [], _inputs()
+    missed = []
+    inputs = _inputs()
     with ExitStack() as stack:
         local = stack.enter_context(cartwheel.Client("local"))
         consul = stack.enter_context(cartwheels.consul_client(workers=2))
@@ -86,13 +87,15 @@ def compare(rounds: int, cores: int, scratch: Path) -> list[str]:
             ratio = seconds[SPARK] / seconds[LOCAL]
             times = " | ".join(f"{time:.2f} s" for time in seconds.values())
             print(f"| {name} | {times} | {ratio:.1f}x |", flush=True)
-            missed += [f"{name}: under {TIMES_SPARK}x {SPARK}"] * (ratio < TIMES_SPARK)
+            if ratio < TIMES_SPARK:
+                missed.append(f"{name}: under {TIMES_SPARK}x {SPARK}")
         return missed + _loop(local, scratch)
 
 
 def _loop(client: cartwheel.Client, scratch: Path) -> list[str]:
     (lines := scratch / "numbers").write_text("".join(f"{number}\n" for number in range(1000)))
-    sizes, done = [], threading.Event()
+    sizes = []
+    done = threading.Event()
 
     def watch_disk() -> None:
         while not done.wait(0.2):
@@ -108,7 +111,8 @@ def _loop(client: cartwheel.Client, scratch: Path) -> list[str]:
         raise AssertionError("the loop gave a wrong answer")
 
     ends = [stage["end"] for stage in summary.stats["stages"] if stage["name"].startswith("reduce")]
-    gaps, quarter = list(map(operator.sub, ends[1:], ends)), len(sizes) // 4
+    gaps = list(map(operator.sub, ends[1:], ends))
+    quarter = len(sizes) // 4
     early, late = (1000 * statistics.median(some) for some in (gaps[:50], gaps[-50:]))
     early_kb, late_kb = (max(some) / 1000 for some in (sizes[:quarter], sizes[-quarter:]))
     if not early_kb:
@@ -119,4 +123,4 @@ def _loop(client: cartwheel.Client, scratch: Path) -> list[str]:
         f"| Most runs on disk | {early_kb:.0f} kB | {late_kb:.0f} kB |"
     )
     grows = late > MOST_GROWTH * early or late_kb > 2 * early_kb
-    return ["loop: later rounds cost more"] * grows
+    return ["loop: later rounds cost more"] if grows else []

@@ -15,7 +15,7 @@ _MOST_RATIO = 15
 
 
 class _Case(NamedTuple):
-    """Its flow takes the size as the option `n`."""
+    """A flow that takes its size as the option `n`."""
 
     name: str
     small: int
@@ -148,5 +148,6 @@ def measure(rounds: int, scratch: Path) -> list[str]:
     for case in _CASES:
         (short, small), (long, large) = (_run(case, case.small * n, scratch) for n in (1, 10))
         print(f"| {case.name} | {small} | {large} |", flush=True)
-        missed += [f"{case.name}: over {_MOST_RATIO}x as long"] * (long > _MOST_RATIO * short)
+        if long > _MOST_RATIO * short:
+            missed.append(f"{case.name}: over {_MOST_RATIO}x as long")
     return missed

@@ -23,7 +23,7 @@ _never_freed: list[object] = []
 
 
 def _lines(paths: list[Path], share: int, shares: int) -> Iterator[tuple[str, list[str]]]:
-    """One process's share of each file, a chunk at a time."""
+    """Yield one process's share of each file, a chunk at a time."""
     for path in paths:
         size = path.stat().st_size
         with path.open("rb") as file:
@@ -40,7 +40,8 @@ def _lines(paths: list[Path], share: int, shares: int) -> Iterator[tuple[str, li
 
 
 def _only_map(job: Workload, share: int, shares: int) -> None:
-    function, consume = job.map, deque[Any](maxlen=0).extend
+    function = job.map
+    consume = deque[Any](maxlen=0).extend
     for source, lines in _lines(job.inputs, share, shares):
         for line in lines:
             consume(function(source, line))
@@ -97,7 +98,8 @@ def _reduce_groups(job: Workload, number: int, shares: int, folder: Path) -> Non
                 groups[key] = earlier + value
             else:
                 groups[key] = value
-    keys, reduce = sorted(groups), job.reduce
+    keys = sorted(groups)
+    reduce = job.reduce
     if reduce:
         rows = (f"{key}\t{reduce(key, groups[key])}\n" for key in keys)
     elif job.name == "pairs":
@@ -108,7 +110,8 @@ def _reduce_groups(job: Workload, number: int, shares: int, folder: Path) -> Non
 
 
 def _map_to_ranges(job: Workload, share: int, shares: int, folder: Path) -> None:
-    function, cuts = job.map, _cuts(job, shares)
+    function = job.map
+    cuts = _cuts(job, shares)
     partitions: list[list[Any]] = [[] for _ in range(shares)]
     for source, lines in _lines(job.inputs, share, shares):
         for line in lines:

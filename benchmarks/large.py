@@ -17,8 +17,12 @@ from benchmarks.memory import peak_resident
 from benchmarks.outputs import rows_in, summarise
 from benchmarks.workloads import workload
 
-WORKERS, MAPS, REDUCERS, OPEN_FILES = 32, 2000, 500, 1024
-SORT_BYTES, SORT_MEMORY = 20 * 10**9, "128M"
+WORKERS = 32
+MAPS = 2000
+REDUCERS = 500
+OPEN_FILES = 1024
+SORT_BYTES = 20 * 10**9
+SORT_MEMORY = "128M"
 
 # The input, its runs and the output, with some to spare
 _DISK_PER_BYTE = 3.5
@@ -27,7 +31,8 @@ _Rows = NDArray[np.uint8]
 
 
 def crowd(scratch: Path) -> list[str]:
-    job, output = workload("words"), scratch / "crowd"
+    job = workload("words")
+    output = scratch / "crowd"
     (text, *_) = job.inputs
 
     def limit_files() -> None:
@@ -41,18 +46,19 @@ def crowd(scratch: Path) -> list[str]:
         raise AssertionError("the crowd's counts are wrong")
     tasks = [stage["tasks"] for stage in summary.stats["stages"]]
     print(f"{WORKERS} workers ran {tasks} tasks in {summary.duration:.0f} s.")
-    return [f"crowd: it ran {tasks} tasks"] * (tasks != [MAPS, REDUCERS])
+    return [f"crowd: it ran {tasks} tasks"] if tasks != [MAPS, REDUCERS] else []
 
 
 def _checksum(rows: _Rows) -> int:
-    """Of rows of 100 bytes, in any order."""
+    """Return a checksum of 100-byte rows that does not depend on their order."""
     factors = np.random.default_rng(0).integers(2**63, size=25, dtype=np.uint64) * 2 + 1
     hashes = rows.view(np.uint32).astype(np.uint64) @ factors
     return int(((hashes ^ (hashes >> 29)) * hashes).sum())
 
 
 def _write_lines(path: Path, batches: int) -> int:
-    chance, checksum = np.random.default_rng(1), 0
+    chance = np.random.default_rng(1)
+    checksum = 0
     with path.open("wb") as file:
         for _ in range(batches):
             text = bytearray(base64.b64encode(chance.bytes(75 * _BATCH_ROWS)))
@@ -63,7 +69,7 @@ def _write_lines(path: Path, batches: int) -> int:
 
 
 def _sorted_rows(folder: Path) -> Iterator[_Rows]:
-    """Without the tab after each key."""
+    """Read the sorted output back, without the tab after each key."""
     previous = b""
     for part in sorted(folder.glob("part-*")):
         with part.open("rb") as file:
@@ -78,7 +84,8 @@ def _sorted_rows(folder: Path) -> Iterator[_Rows]:
 
 def sort(scratch: Path) -> list[str]:
     size = min(SORT_BYTES, shutil.disk_usage(scratch).free / _DISK_PER_BYTE)
-    lines, output = scratch / "lines", scratch / "sorted"
+    lines = scratch / "lines"
+    output = scratch / "sorted"
     expected = _write_lines(lines, int(size // (100 * _BATCH_ROWS)))
     with cartwheel.Client("local") as client, peak_resident() as peak:
         started = time.monotonic()

@@ -43,7 +43,9 @@ def _median(count: Callable[[], object], rounds: int, scratch: Path) -> float:
 def compare(rounds: int, cores: int, scratch: Path) -> list[str]:
     """Print a table, and return the targets that were missed."""
     (text := scratch / "four-lines.txt").write_text(_TEXT)
-    function, plugin, children = (job := workload("words")).map, job.plugin, []
+    function = (job := workload("words")).map
+    plugin = job.plugin
+    children = []
 
     def on_spark() -> object:
         pairs = context.textFile(str(text)).flatMap(lambda line: function("", line))

@@ -24,7 +24,7 @@ _CASES = [*((name, LIMITS.default_memory_bytes, 12) for name in MAIN_NAMES), ("s
 
 
 def _resident_bytes(process: psutil.Process) -> int:
-    """Linux keeps a high-water mark. Elsewhere, a peak between two samples is missed."""
+    """Return the process's peak memory. Only Linux remembers a peak between two samples."""
     with suppress(OSError, psutil.Error):
         if process.cmdline() == psutil.Process().cmdline():
             return 0  # until it has called exec, its memory is this process's
@@ -38,8 +38,10 @@ def _resident_bytes(process: psutil.Process) -> int:
 
 @contextmanager
 def peak_resident() -> Iterator[list[int]]:
-    """The peak of the largest process below this one that starts meanwhile."""
-    peak, done, me = [0], threading.Event(), psutil.Process()
+    """Measure the peak of the largest child process that starts inside the block."""
+    peak = [0]
+    done = threading.Event()
+    me = psutil.Process()
 
     earlier = set(me.children(recursive=True))
 
@@ -62,7 +64,7 @@ def _tenfold(job: Workload) -> list[Path]:
 
 
 def _cached(paths: list[Path]) -> list[Path]:
-    """Reads them into the page cache, where the usual input is."""
+    """Read the files into the page cache, where the usual input is."""
     for path in set(paths):
         with path.open("rb") as file:
             hashlib.file_digest(file, "sha1")
@@ -77,13 +79,18 @@ def _check_tenfold(job: Workload, small: Path, large: Path) -> None:
     else:
         ending = b"\n" if job.reduce else b"0\n"
         expected = summarise(row[:-1] + ending for row in rows_in(small, escaped=True))
-    if summarise(rows_in(large, escaped=True), sorted_by_first=10 * job.is_sort) != expected:
+    if (
+        summarise(rows_in(large, escaped=True), sorted_by_first=10 if job.is_sort else 0)
+        != expected
+    ):
         raise AssertionError(f"ten times the input of {job.name} gave wrong rows")
 
 
 def scale(rounds: int, scratch: Path) -> list[str]:
     """Print a table, and return the targets that were missed."""
-    small, large, missed = scratch / "small", scratch / "output", []
+    small = scratch / "small"
+    large = scratch / "output"
+    missed = []
     print("| Job | `--memory` | Usual | Tenfold | Times as long | Largest process |")
     print("|---" * 6 + "|", flush=True)
     for name, budget, most in _CASES:
@@ -96,9 +103,13 @@ def scale(rounds: int, scratch: Path) -> list[str]:
                 timed(functools.partial(run, _cached(_tenfold(job))), large) for _ in range(rounds)
             )
         _check_tenfold(job, small, large)
-        ratio, peak_mb, budget_mb = tenfold / usual, peak[0] / 1e6, budget / 1e6
+        ratio = tenfold / usual
+        peak_mb = peak[0] / 1e6
+        budget_mb = budget / 1e6
         metrics = f"{usual:.2f} s | {tenfold:.1f} s | {ratio:.1f} | {peak_mb:.0f} MB"
         print(f"| {name} | {budget // MiB}M | {metrics} |", flush=True)
-        missed += [f"{name}: over {most}x as long"] * (ratio > most)
-        missed += [f"{name}: {peak_mb:.0f} MB"] * (peak_mb > budget_mb + MB_BEYOND_BUDGET)
+        if ratio > most:
+            missed.append(f"{name}: over {most}x as long")
+        if peak_mb > budget_mb + MB_BEYOND_BUDGET:
+            missed.append(f"{name}: {peak_mb:.0f} MB")
     return missed

@@ -42,7 +42,7 @@ class _Site(NamedTuple):
     scratch: Path
 
     def run(self, contender: str, jobs: Sequence[str], rounds: int) -> list[tuple[float, object]]:
-        """Each job's seconds and rows."""
+        """Return each job's seconds and rows."""
         arguments = [contender, str(rounds), str(self.scratch), *jobs]
         done = subprocess.run(
             [*self.cluster.head.prefix, sys.executable, "-m", __name__, *arguments],
@@ -67,7 +67,8 @@ def _site(scratch: Path) -> Iterator[_Site]:
 
 def compare(rounds: int, scratch: Path) -> list[str]:
     """Print a table, and return the targets that were missed."""
-    jobs, missed = ("words", "pairs", "sort"), []
+    jobs = ("words", "pairs", "sort")
+    missed = []
     for name in jobs:
         workload(name)  # while the package index can be reached
     with _site(scratch) as site:
@@ -78,7 +79,8 @@ def compare(rounds: int, scratch: Path) -> list[str]:
             raise AssertionError(f"the outputs of {name} differ: {rows} and {peers_rows}")
         ratio = peers_seconds / seconds
         print(f"| {name} | {seconds:.2f} s | {peers_seconds:.2f} s | {ratio:.1f}x |")
-        missed += [f"{name}: under {TIMES_RAY_DATA}x Ray Data"] * (ratio < TIMES_RAY_DATA)
+        if ratio < TIMES_RAY_DATA:
+            missed.append(f"{name}: under {TIMES_RAY_DATA}x Ray Data")
     return missed
 
 
@@ -102,19 +104,21 @@ def compression(rounds: int, scratch: Path) -> list[str]:
 def main(contender: str, rounds: str, folder: str, *jobs: str) -> None:
     settings = {"env_vars": {"CARTWHEEL_COMPRESS": "0"}} if contender == "plain" else {}
     ray.init("auto", runtime_env=settings, log_to_driver=False, logging_level=logging.ERROR)
-    output, measured = Path(folder, "output"), []
+    output = Path(folder, "output")
+    measured = []
     work: Callable[[Path], object]
     with cartwheel.Client("ray") as client:
         for job in map(workload, jobs):
             if contender == "data":
                 from benchmarks import ray_data
 
-                work, rows = partial(ray_data.run, job), ray_data.rows_in(output)
+                work = partial(ray_data.run, job)
+                rows = ray_data.rows_in(output)
             else:
                 work = partial(cartwheels.run, client, job.plugin, job.inputs)
                 rows = rows_in(output, escaped=True)
             times = [timed(work, output, _SETTLING_S) for _ in range(1 + int(rounds))]
-            summary = summarise(rows, sorted_by_first=10 * job.is_sort)
+            summary = summarise(rows, sorted_by_first=10 if job.is_sort else 0)
             measured.append((statistics.median(times[1:]), summary))
     Path(folder, "measured").write_text(json.dumps(measured))
 

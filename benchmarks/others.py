@@ -39,7 +39,9 @@ Contender = Callable[[Workload, Path, int], None]
 
 
 def _dask(job: Workload, output: Path, cores: int) -> None:
-    function, reduce, size = job.map, job.reduce, sum(path.stat().st_size for path in job.inputs)
+    function = job.map
+    reduce = job.reduce
+    size = sum(path.stat().st_size for path in job.inputs)
 
     def row(pair: tuple[Any, Any]) -> str:
         key = "\t".join(pair[0]) if isinstance(pair[0], tuple) else pair[0]
@@ -85,14 +87,16 @@ def _run_alone(
 ) -> None:
     os.setsid()
     os.environ["TMPDIR"] = str(output.parent)
-    job, started = workload(name), time.perf_counter()
+    job = workload(name)
+    started = time.perf_counter()
     contender(job, output, cores)
     seconds.value = time.perf_counter() - started
 
 
 def _figure(contender: Contender, name: str, cores: int, folder: Path, expected: object) -> str:
     folder.mkdir()
-    spawning, output = multiprocessing.get_context("spawn"), folder / "output"
+    spawning = multiprocessing.get_context("spawn")
+    output = folder / "output"
     seconds = spawning.Value("d", 0)
     child = spawning.Process(target=_run_alone, args=(contender, name, output, cores, seconds))
     child.start()

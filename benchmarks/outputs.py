@@ -7,7 +7,7 @@ from zlib import crc32
 
 
 class Rows(NamedTuple):
-    """The same for the same rows in any order."""
+    """Return a summary of the rows that does not depend on their order."""
 
     number: int
     checksum: int

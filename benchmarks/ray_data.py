@@ -15,7 +15,9 @@ _BLOCKS = 8
 
 
 def run(job: Workload, output: Path) -> None:
-    function, is_sort, has_tuples = job.map, job.is_sort, job.name == "pairs"
+    function = job.map
+    is_sort = job.is_sort
+    has_tuples = job.name == "pairs"
 
     def map_batch(batch: pa.Table) -> pa.Table:
         lines = batch["text"].to_pylist()

@@ -40,7 +40,9 @@ def _run(client: cartwheel.Client, plugin: Path, expected: object, output: Path)
 
 
 def _edit_cost(client: cartwheel.Client, rounds: int, scratch: Path) -> tuple[float, float]:
-    plugin, edited, unchanged = scratch / "edited.py", [], []
+    plugin = scratch / "edited.py"
+    edited = []
+    unchanged = []
     for edit in range(1 + rounds):
         expression = f"numpy.add({edit}, 1)"
         plugin.write_text(
@@ -54,7 +56,7 @@ def _edit_cost(client: cartwheel.Client, rounds: int, scratch: Path) -> tuple[fl
 
 
 def _new_wheels(scratch: Path) -> Iterator[tuple[int, Path]]:
-    """Small wheels that no cache has seen."""
+    """Make small wheels that no cache has seen."""
     for number in itertools.count():
         (module := scratch / "source.txt").write_text(f"NUMBER = {number}\n")
         yield number, build_wheel(f"tiny{number}", {"tiny.py": module}, scratch)
@@ -70,7 +72,7 @@ def _first_job(client: cartwheel.Client, number: int, wheel: Path, scratch: Path
 
 
 def _first_jobs_on_ray(wheels: list[tuple[int, Path]], scratch: Path) -> list[float]:
-    """With only loopback, since Ray picks its address by opening a socket towards the internet."""
+    """Time Ray with only loopback, since it picks its address by opening a socket outwards."""
     isolated = [
         "unshare",
         "--net",
@@ -112,5 +114,9 @@ def compare(rounds: int, scratch: Path) -> list[str]:
         f"| The same on Ray | {on_ray:.2f} s |\n\n"
         f"An edit costs {edited - unchanged:.2f} s. The first job is {on_ray / first:.0f}x Ray's."
     )
-    missed = [f"an edit: over {MOST_EDIT_S} s"] * (edited - unchanged > MOST_EDIT_S)
-    return missed + [f"a first job: under {TIMES_RAY}x Ray"] * (on_ray / first < TIMES_RAY)
+    missed = []
+    if edited - unchanged > MOST_EDIT_S:
+        missed.append(f"an edit: over {MOST_EDIT_S} s")
+    if on_ray / first < TIMES_RAY:
+        missed.append(f"a first job: under {TIMES_RAY}x Ray")
+    return missed

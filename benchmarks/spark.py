@@ -35,7 +35,8 @@ def spark_context(cores: int) -> Iterator[Any]:
 
 
 def run(context: Any, job: Workload, output: Path) -> None:
-    function, reduce = job.map, job.reduce
+    function = job.map
+    reduce = job.reduce
     lines = context.textFile(",".join(map(str, job.inputs)), context.defaultParallelism)
     pairs = lines.flatMap(lambda line: function("", line))
     if job.is_sort:

@@ -12,9 +12,15 @@ from benchmarks.outputs import rows_in, summarise
 from benchmarks.timing import timed
 from benchmarks.workloads import MAIN_NAMES, Workload, workload
 
-LOCAL, CONSUL, SPARK, BY_HAND, FLOOR = "local", "Consul", "PySpark", "Hand-written", "Floor"
-TIMES_SPARK, MEAN_TIMES_SPARK = 4, 8
-MOST_TIMES_FLOOR, MOST_TIMES_LOCAL = 1.8, 1.15
+LOCAL = "local"
+CONSUL = "Consul"
+SPARK = "PySpark"
+BY_HAND = "Hand-written"
+FLOOR = "Floor"
+TIMES_SPARK = 4
+MEAN_TIMES_SPARK = 8
+MOST_TIMES_FLOOR = 1.8
+MOST_TIMES_LOCAL = 1.15
 
 Contender = Callable[[Workload, Path], object]
 
@@ -22,7 +28,7 @@ Contender = Callable[[Workload, Path], object]
 def measure(
     job: str, contenders: dict[str, Callable[[Path], object]], rounds: int, output: Path
 ) -> dict[str, float]:
-    """Contenders take turns, so that a slow spell of the machine hits them all."""
+    """Time the contenders in turns, so that a slow spell of the machine hits them all."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     answers = {}
     for _ in range(1 + rounds):
@@ -30,7 +36,7 @@ def measure(
             seconds[name].append(timed(contender, output))
             if name != FLOOR and len(seconds[name]) == 1 + rounds:
                 rows = rows_in(output, escaped=name not in (SPARK, BY_HAND))
-                answers[name] = summarise(rows, sorted_by_first=10 * (job == "sort"))
+                answers[name] = summarise(rows, sorted_by_first=10 if job == "sort" else 0)
     if len(set(answers.values())) != 1 or not answers[LOCAL].number:
         raise AssertionError(f"the outputs of {job} differ: {answers}")
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
@@ -67,7 +73,8 @@ def compare(names: Sequence[str], rounds: int, cores: int, scratch: Path) -> lis
     if table.keys() >= set(MAIN_NAMES):
         mean = statistics.geometric_mean(table[n][SPARK] / table[n][LOCAL] for n in MAIN_NAMES)
         print(f"\nThe geometric mean of {', '.join(MAIN_NAMES)} is {mean:.2f}x {SPARK}.")
-        missed += [f"the mean is under {MEAN_TIMES_SPARK}x {SPARK}"] * (mean < MEAN_TIMES_SPARK)
+        if mean < MEAN_TIMES_SPARK:
+            missed.append(f"the mean is under {MEAN_TIMES_SPARK}x {SPARK}")
         shown = {"Cartwheel": LOCAL, BY_HAND: BY_HAND, SPARK: SPARK}
         chart.draw({job: {k: table[job][v] for k, v in shown.items()} for job in MAIN_NAMES})
     return missed

@@ -12,7 +12,7 @@ _QUIET_PERCENT = 10
 
 
 def timed(work: Callable[[Path], object], output: Path, most_settling_s: float = 10) -> float:
-    """Seconds from the call until `output` is written. Earlier writes and work are waited out."""
+    """Wait for earlier writes and work to end, then time the call that writes `output`."""
     shutil.rmtree(output, ignore_errors=True)
     os.sync()
     deadline = time.monotonic() + most_settling_s

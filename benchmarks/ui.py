@@ -20,10 +20,11 @@ MOST_S = 1
 
 
 def _fill_history(home: Path) -> str:
-    """One real job, and copies of its report."""
+    """Fill the store with one real job and copies of its report."""
     words = workload("pairs")
     with redirect_stderr(io.StringIO()):
-        plugin, output = workload("words").plugin, home / "large.tsv"
+        plugin = workload("words").plugin
+        output = home / "large.tsv"
         job = cartwheel.submit(
             plugin, words.inputs, output=output, maps=TASKS, cluster="local"
         ).job_id
@@ -66,9 +67,8 @@ def measure(rounds: int, home: Path) -> list[str]:
                     if answer is None or not answer.ok or not page.locator("tbody tr").count():
                         raise AssertionError(f"{path} shows nothing")
                 print(f"| {name} | {seconds[0]:.2f} s | {statistics.median(seconds[1:]):.2f} s |")
-                missed += [f"{name}: over {MOST_S} s"] * (
-                    max(seconds[0], statistics.median(seconds[1:])) > MOST_S
-                )
+                if max(seconds[0], statistics.median(seconds[1:])) > MOST_S:
+                    missed.append(f"{name}: over {MOST_S} s")
         finally:
             ui.terminate()
     return missed

@@ -19,7 +19,7 @@ SORT_LINES = 3_000_000
 
 @dataclass(frozen=True)
 class Workload:
-    """`reduce` is None for a sum. With `is_sort`, peers must sort too; otherwise they need not."""
+    """A benchmark job. `reduce` is None for a sum. Peers must sort only if it `is_sort`."""
 
     name: str
     inputs: list[Path]
@@ -56,7 +56,8 @@ def _first_lines(path: Path, count: int) -> Iterator[bytes]:
 
 
 def _random_lines(count: int) -> Iterator[bytes]:
-    chance, batch = random.Random(count), 10_000
+    chance = random.Random(count)
+    batch = 10_000
     for _ in range(count // batch):
         text = base64.b64encode(chance.randbytes(75 * batch))
         yield b"".join(text[at : at + 99] + b"\n" for at in range(0, len(text), 100))

@@ -58,27 +58,27 @@ _ESCAPES: tuple[Callable[[str], str], ...] = (
 
 
 class Secrets:
-    """Each method takes time in proportion to its text."""
+    """Masks a job's secret values in text, in time proportional to the text."""
 
     def __init__(self, values: Iterable[str]) -> None:
         self._values = [value for value in values if not _SWITCH.fullmatch(value)]
 
     def hide(self, text: str) -> str:
-        """For messages and logs."""
+        """Mask the values, their fragments and the passwords in URLs, for a message or a log."""
         return _masked(text, chain(self._parts_in(text), _passwords_in(text)))
 
     def hide_parts(self, text: str) -> str:
-        """As `hide`, but URLs stay."""
+        """Mask the values and their fragments, but leave URLs alone."""
         return _masked(text, self._parts_in(text))
 
     def hide_in_data(self, text: str) -> str:
-        """For the user's own records, which keep all but the values themselves."""
+        """Mask only whole values and long fragments, for the user's own records."""
         fragments = _joined(self._fragments_in(text))
         long = (span for span in fragments if span[1] - span[0] >= _FRAGMENT_CHARS_IN_DATA)
         return _masked(text, chain(self._values_in(text), long))
 
     def hide_in_name(self, text: str) -> str:
-        """For a path, an option or a counter: data that may be a URL with a password."""
+        """Mask a path, an option or a counter's name: data that may be a URL with a password."""
         return self.hide_in_data(self.hide_in_urls(text))
 
     @staticmethod
@@ -87,7 +87,7 @@ class Secrets:
 
     @functools.cached_property
     def _spellings(self) -> set[str]:
-        """Twice over, since a message that holds JSON or a repr is often quoted in turn."""
+        """Escape each value up to twice, since a message with JSON in it is often quoted again."""
         once = {escape(value) for value in self._values for escape in _ESCAPES}
         twice = {escape(text) for text in once for escape in _BACKSLASH_ESCAPES}
         lines = {line.strip() for text in twice for line in text.splitlines()}
@@ -95,7 +95,7 @@ class Secrets:
 
     @functools.cached_property
     def _fragments(self) -> set[str]:
-        """Other URLs and paths begin as a value's does, so its fragments lie between slashes."""
+        """Cut URLs and paths at their slashes first, since many harmless ones begin alike."""
         pieces = (
             piece
             for text in self._spellings
@@ -134,10 +134,11 @@ class Secrets:
                             yield start, start + FRAGMENT_CHARS
 
     def _stumps_in(self, text: str) -> Iterator[_Span]:
-        """The ends of values that a cut has left too short to be fragments."""
+        """Find the ends of values that a cut has left too short to be fragments."""
         for cut in _CUT.finditer(text) if self._ends else ():
             for size in range(_STRIDE, FRAGMENT_CHARS):
-                before, after = max(cut.start() - size, 0), cut.end() + size
+                before = max(cut.start() - size, 0)
+                after = cut.end() + size
                 for start, end in ((before, cut.start()), (cut.end(), after)):
                     if text[start:end] in self._ends:
                         yield start, end
@@ -149,14 +150,14 @@ def _passwords_in(text: str) -> Iterator[_Span]:
 
 
 def _stands_alone(text: str, start: int, end: int) -> bool:
-    """An escape such as \\n or %20 ends in a letter or a digit, but is no part of a word."""
+    """Return whether the span is a whole word. An escape such as \\n or %20 is no letter."""
     before = text[max(start - 3, 0) : start]
     is_after_escape = before[-2:-1] == "\\" or before[-3:-2] == "%"
     return (is_after_escape or not before[-1:].isalnum()) and not text[end : end + 1].isalnum()
 
 
 def _lowered(text: str) -> str:
-    """Of the same length: only this letter would become two."""
+    """Lower the case and keep the length. Only this letter would become two."""
     return text.replace("İ", "I").lower()
 
 
@@ -165,7 +166,7 @@ def _slices(texts: Iterable[str], size: int) -> set[str]:
 
 
 def _joined(spans: Iterable[_Span]) -> Iterator[_Span]:
-    """Spans that are in order, with those that touch made one."""
+    """Merge the spans that touch. They must be in order."""
     first = last = 0
     for start, end in spans:
         if start > last:
@@ -178,7 +179,8 @@ def _joined(spans: Iterable[_Span]) -> Iterator[_Span]:
 
 
 def _masked(text: str, spans: Iterable[_Span]) -> str:
-    shown, at = [], 0
+    shown = []
+    at = 0
     for start, end in _joined(sorted(spans)):
         shown.append(text[at:start])
         at = end

@@ -30,13 +30,14 @@ class BadMessage(ValueError):
 
 
 class UnknownMessage(BadMessage):
-    """It is well formed, but its kind or its fields are not this version's."""
+    """The message is well formed, but this version does not know its kind or its fields."""
 
 
 @dataclass_transform(frozen_default=True)
 def message(cls: type[T]) -> type[T]:
-    """Make `cls` a frozen dataclass that can be sent. Its sequences must be tuples, and only a
-    field itself may be a dict.
+    """Make `cls` a frozen dataclass that can be sent.
+
+    Its sequences must be tuples. A field may be a dict, but may not hold one further down.
     """
     return _registered(cls, cls.__name__)
 
@@ -52,7 +53,8 @@ def stored_message(tag: str) -> Callable[[type[T]], type[T]]:
 
 
 def _registered(cls: type[T], tag: str) -> type[T]:
-    _CLASSES[tag], _TAGS[cls] = cls, tag
+    _CLASSES[tag] = cls
+    _TAGS[cls] = tag
     return dataclass(frozen=True)(cls)
 
 
@@ -75,13 +77,13 @@ def decode(data: bytes, expected: type[T], migrate: Callable[[Fields], Fields] |
 
 
 def frame(item: object) -> bytes:
-    """The message behind its length, for a stream socket."""
+    """Encode the message with its length in front, for a stream socket."""
     data = encode(item)
     return FRAME_HEADER.pack(len(data)) + data
 
 
 def receive(connection: socket.socket, expected: type[T]) -> T:
-    """Blocks. Raises EOFError if the other end has gone."""
+    """Wait for the next framed message. Raise EOFError if the other end has gone."""
     (size,) = FRAME_HEADER.unpack(_read(connection, FRAME_HEADER.size))
     if size > LIMITS.message_bytes:
         raise BadMessage("the message is too large")
@@ -98,7 +100,7 @@ def _read(connection: socket.socket, size: int) -> bytes:
 
 
 def _flatten(item: object) -> object:
-    """Called for what JSON itself cannot write."""
+    """Convert what JSON itself cannot write."""
     if tag := _TAGS.get(type(item)):
         fields = {"$": tag, **vars(item)}
         for name, part in fields.items():

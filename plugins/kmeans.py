@@ -10,7 +10,7 @@ from cartwheel import Files, Mean
 
 def Flow(numbers: Files, *, k: int = 3, rounds: int = 100) -> list[tuple[int, tuple[float, ...]]]:
     points = numbers.read().map(
-        lambda _, line: [((), np.array(line.split(), float))] * bool(line.strip())
+        lambda _, line: [((), np.array(line.split(), float))] if line.strip() else []
     )
     centres = np.array([point for _, point in points.collect(limit=k)])
     for _ in range(rounds):

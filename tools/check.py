@@ -12,7 +12,7 @@ _SCRIPT_FOLDERS = ("plugins", "tools", "benchmarks")
 
 
 def _installed_shape() -> Path:
-    """mypy knows nothing of package-dir, so it gets the source as links, laid out as installed."""
+    """Link the source into a tree that is laid out as installed, since mypy ignores package-dir."""
     tree = DEV / "typed"
     shutil.rmtree(tree, ignore_errors=True)
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]

@@ -14,7 +14,7 @@ BUCKETS = 4096
 
 
 def features(texts: list[str]) -> NDArray[np.float32]:
-    """For each text, how often each hashed run of three letters occurs in it."""
+    """Count, for each text, how often each hashed run of three letters occurs in it."""
     counts = np.zeros((len(texts), BUCKETS), np.float32)
     for row, text in zip(counts, texts, strict=True):
         padded = f" {text.lower()} "
