@@ -11,7 +11,7 @@ from typing import Any, assert_never
 
 import structlog
 
-from cartwheel.common.net import rpc
+from cartwheel.common.asyncio_tools import in_this_thread
 from cartwheel.common.net.tls import ClusterKey
 from cartwheel.common.storage.object_store import reason
 from cartwheel.master.connections.closures import ClosureStore
@@ -36,7 +36,7 @@ from cartwheel.model.reporting.report import Progress
 log = structlog.get_logger()
 
 
-class Tally:
+class Totals:
     """What has ended under this master."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class Coordinator:
         self.ledger, self._store, self._policy = ledger, ledger.store, policy
         self.scheduler = Scheduler(ledger.tenure.epoch, policy)
         self.closures = ClosureStore(self._store.files, key)
-        self.links = Links(
+        self.connections = Links(
             ledger.tenure.epoch,
             key,
             self._store.wheels,
@@ -59,10 +59,12 @@ class Coordinator:
             self._spawn,
             policy,
         )
-        self.submissions: dict[str, JobHandle] = {}
+        self.jobs: dict[str, JobHandle] = {}
+        self.links, self.submissions = self.connections, self.jobs
+        self.superseded = self.connections.superseded
         self._attempts: dict[AttemptId, asyncio.Task[None]] = {}
         self._chores: set[asyncio.Task[None]] = set()
-        self._is_closed, self.tally = False, Tally()
+        self._is_closed, self.totals = False, Totals()
         # After a fault of its own, its state cannot be trusted. Whoever runs it must then exit.
         self.broken = asyncio.Event()
         self._recovering, self._clock = asyncio.Lock(), AwakeClock(LIMITS.heartbeat_s)
@@ -73,7 +75,7 @@ class Coordinator:
         recovered = await self._recover()
 
         async def take_up() -> None:
-            await self.links.gathered()
+            await self.connections.gathered()
             for submission in recovered:
                 self._schedule(submission)
 
@@ -96,11 +98,11 @@ class Coordinator:
         self._is_closed = True
         for chore in self._chores:
             chore.cancel()
-        journals = [job.journal.flush() for job in self.submissions.values() if job.journal]
+        journals = [job.journal.flush() for job in self.jobs.values() if job.journal]
         await asyncio.gather(*self._chores, *journals, return_exceptions=True)
-        await self.links.close()
+        await self.connections.close()
         if self.broken.is_set() and self.ledger.tenure.has_successors:
-            for job in [job.id for job in self.submissions.values() if job.journal]:
+            for job in [job.id for job in self.jobs.values() if job.journal]:
                 await asyncio.to_thread(self.ledger.note_fault, job)
 
     async def submit(self, request: JobRequest) -> JobHandle:
@@ -115,18 +117,18 @@ class Coordinator:
         with self._unless_superseded():
             submission = await self.ledger.begin(request)
             log.info("job submitted", job=request.id, name=request.name)
-            self.submissions[request.id] = submission
+            self.jobs[request.id] = submission
             self._schedule(submission)
             return submission
         raise InvalidRequest("another master has just taken over. Submit again")
 
     def cancel(self, job: str, reason: str) -> None:
-        if (submission := self.submissions.get(job)) and not submission.is_publishing:
+        if (submission := self.jobs.get(job)) and not submission.is_publishing:
             submission.cancellation = reason
             self._tell(events.JobCancelled(job, reason))
 
     def settle(self, receipt: CommitResult) -> None:
-        if (submission := self.submissions.get(receipt.job)) and submission.is_publishing:
+        if (submission := self.jobs.get(receipt.job)) and submission.is_publishing:
             submission.delivery = None
             submission.is_publishing = submission.is_in_doubt = False
             if receipt.is_declined:
@@ -137,7 +139,7 @@ class Coordinator:
 
     async def hear_from_client(self, receipt: CommitResult) -> None:
         """One that was frozen or killed while it published may come when the job has gone on."""
-        submission = self.submissions.get(receipt.job)
+        submission = self.jobs.get(receipt.job)
         if (submission and submission.is_publishing) or receipt != CommitResult(receipt.job, None):
             self.settle(receipt)
         elif submission is None or submission.publication is not None:
@@ -150,7 +152,7 @@ class Coordinator:
     def progress(self, job: str) -> Progress | None:
         if (state := self.scheduler.jobs.get(job)) is None:
             return Progress("queued", ()) if job in self.scheduler.queue else None
-        submission = self.submissions[job]
+        submission = self.jobs[job]
         is_waiting = submission.delivery is not None and not submission.is_publishing
         return Progress("waiting for its client", ()) if is_waiting else progress_of(state)
 
@@ -158,7 +160,7 @@ class Coordinator:
         """Returns those that go on."""
         async with self._recovering:
             recovered = await self.ledger.recover()
-            self.submissions |= {submission.id: submission for submission in recovered}
+            self.jobs |= {submission.id: submission for submission in recovered}
             for submission in recovered:
                 if submission.ended:
                     await self._conclude(submission, patience_s=0)
@@ -182,7 +184,7 @@ class Coordinator:
     async def _keep_house(self) -> None:
         """A worker that joins hours into a job needs its wheels too."""
         while True:
-            jobs = self.submissions.values()
+            jobs = self.jobs.values()
             wheels = {wheel for job in jobs for wheel in job.request.environment.all_wheels()}
             with suppress(OSError, InvalidRequest):
                 await asyncio.to_thread(self._store.keep_wheels, wheels)
@@ -193,7 +195,9 @@ class Coordinator:
         if self._is_closed:
             return
         if isinstance(event, events.WorkerJoined) and event.info.jobs:
-            self._spawn(self._release_ended(self.links.attached[event.worker], event.info.jobs))
+            self._spawn(
+                self._release_ended(self.connections.attached[event.worker], event.info.jobs)
+            )
         try:
             for command in self.scheduler.handle(event):
                 self._obey(command)
@@ -203,29 +207,27 @@ class Coordinator:
     def _obey(self, command: commands.Command) -> None:
         match command:
             case commands.CheckInputs(job, worker):
-                self._spawn(
-                    self._survey(self.submissions[job], worker, self.links.attached[worker])
-                )
+                self._spawn(self._survey(self.jobs[job], worker, self.connections.attached[worker]))
             case commands.StartAttempt(worker, assignment, is_backup):
-                submission = self.submissions[assignment.attempt.job]
+                submission = self.jobs[assignment.attempt.job]
                 submission.timeline.begin(assignment.attempt, worker, is_backup)
                 submission.workers.add(worker)
-                run = self._run(submission, self.links.attached[worker], assignment)
+                run = self._run(submission, self.connections.attached[worker], assignment)
                 self._attempts[assignment.attempt] = self._spawn(run)
             case commands.StopAttempt(attempt, cause):
                 self._attempts.pop(attempt).cancel()
                 self._note_end(attempt, cause)
             case commands.DropOutputs(worker, attempts):
-                self._spawn(self.links.attached[worker].drop(attempts))
+                self._spawn(self.connections.attached[worker].drop(attempts))
             case commands.Dismiss(worker):
-                self._spawn(self.links.attached[worker].dismiss())
+                self._spawn(self.connections.attached[worker].dismiss())
             case commands.Record(job, entry):
-                self.ledger.record(self.submissions[job], entry)
+                self.ledger.record(self.jobs[job], entry)
             case commands.Commit(job, delivery):
-                self.submissions[job].is_publishing = True
-                self._spawn(self._commit(self.submissions[job], delivery))
+                self.jobs[job].is_publishing = True
+                self._spawn(self._commit(self.jobs[job], delivery))
             case commands.Finish(job, ended):
-                self._spawn(self._finish(self.submissions[job], ended))
+                self._spawn(self._finish(self.jobs[job], ended))
             case _:
                 assert_never(command)
 
@@ -245,13 +247,13 @@ class Coordinator:
         try:
             yield
         except Superseded:
-            self.links.superseded.set()
+            self.connections.superseded.set()
 
     async def _survey(self, submission: JobHandle, worker: str, link: WorkerLink) -> None:
         sight = await link.survey(submission.request.local_files, submission.id)
         if sight.holdings:
             submission.workers.add(worker)
-        if self.links.attached.get(worker) is link:
+        if self.connections.attached.get(worker) is link:
             self._tell(events.InputsChecked(submission.id, worker, sight))
 
     async def _release_ended(self, link: WorkerLink, jobs: tuple[str, ...]) -> None:
@@ -259,7 +261,7 @@ class Coordinator:
         for job in jobs:
             with suppress(OSError, InvalidRequest):
                 report = await asyncio.to_thread(self._store.report_of, job)
-                if submission := self.submissions.get(job):
+                if submission := self.jobs.get(job):
                     submission.workers.add(link.name)
                 elif report and report.status == "succeeded":
                     await link.release(job, keep=False)
@@ -290,10 +292,10 @@ class Coordinator:
             self._tell(events.AttemptEnded(attempt, outcome))
 
     def _note_end(self, attempt: AttemptId, outcome: Outcome | str) -> None:
-        submission = self.submissions[attempt.job]
+        submission = self.jobs[attempt.job]
         tried = submission.timeline.end(attempt, outcome)
-        self.tally.attempts[tried.outcome] += 1
-        self.tally.attempt_seconds += tried.ended - tried.started
+        self.totals.attempts[tried.outcome] += 1
+        self.totals.attempt_seconds += tried.ended - tried.started
         if submission.journal is not None:
             submission.journal.record(tried)
 
@@ -301,7 +303,7 @@ class Coordinator:
         loop, publication = asyncio.get_running_loop(), submission.publication
 
         def read(part: Part) -> Iterator[bytes]:
-            return rpc.in_this_thread(self.links.read(part), loop)
+            return in_this_thread(self.connections.read(part), loop)
 
         self.count_clients(submission)
         with self._unless_superseded():
@@ -311,7 +313,7 @@ class Coordinator:
                 trouble = JobError(f"the master cannot write to its store ({reason(error)})")
                 self.settle(CommitResult(submission.id, trouble))
                 return
-            if publication is not None and await asyncio.to_thread(submission.is_publishable):
+            if publication is not None and await asyncio.to_thread(submission.can_commit):
                 inputs = submission.request.files()
                 failure = await asyncio.to_thread(publication.publish, delivery, inputs, read)
                 self.settle(CommitResult(submission.id, failure))
@@ -329,28 +331,30 @@ class Coordinator:
             await self._conclude(submission, min(LIMITS.stop_s, self._policy.no_store_s))
 
     async def _succeed_late(self, job: str) -> None:
-        if submission := self.submissions.get(job):
+        if submission := self.jobs.get(job):
             submission.is_published = True
             self.cancel(job, "its client has published it")
-            while job in self.submissions and submission.report is None:
+            while job in self.jobs and submission.report is None:
                 await submission.changes_within(LIMITS.progress_s)
         with self._unless_superseded(), suppress(OSError, InvalidRequest):
             if submission := await self.ledger.reopen(job):
-                submission.is_published, self.submissions[job] = True, submission
+                submission.is_published, self.jobs[job] = True, submission
                 await self._conclude(submission, min(LIMITS.stop_s, self._policy.no_store_s))
 
     async def _conclude(self, submission: JobHandle, patience_s: float) -> None:
         """Clean up first, so that a client that has the report finds nothing left behind."""
         job, report = submission.id, await self.ledger.decide(submission, patience_s)
         keep = submission.journal is not None and report.status != "succeeded"
-        links = [link for name in submission.workers if (link := self.links.attached.get(name))]
+        links = [
+            link for name in submission.workers if (link := self.connections.attached.get(name))
+        ]
         await asyncio.gather(*(link.release(job, keep=keep) for link in links))
         submission.report = await self.ledger.put_away(submission)
         log.info("job ended", job=job, status=report.status, seconds=round(report.duration, 3))
-        self.tally.jobs[report.status] += 1
+        self.totals.jobs[report.status] += 1
         submission.announce()
         if submission.is_put_away:
-            del self.submissions[job]
+            del self.jobs[job]
         else:
             self._spawn(self._put_away_later(submission))
 
@@ -360,4 +364,4 @@ class Coordinator:
             while not submission.is_put_away:
                 await asyncio.sleep(LIMITS.heartbeat_s)
                 submission.report = await self.ledger.put_away(submission)
-            del self.submissions[submission.id]
+            del self.jobs[submission.id]

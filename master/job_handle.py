@@ -40,7 +40,7 @@ class JobHandle:
         self.is_decided = self.is_put_away = False
         self._changed = asyncio.Event()
 
-    def is_publishable(self) -> bool:
+    def can_commit(self) -> bool:
         return self.publication is not None and self.publication.staging.is_reachable()
 
     def announce(self) -> None:

@@ -70,10 +70,10 @@ class MasterService(MasterServicer):
                 f"this client speaks protocol {request.protocol} and the master {wire.PROTOCOL}. "
                 "Install the same version of Cartwheel on both",
             )
-        return rpc.pack(await self._coordinator.links.describe())
+        return rpc.pack(await self._coordinator.connections.describe())
 
-    async def Survey(self, request: Envelope, context: rpc.Context) -> Envelope:
-        return rpc.pack(await self._coordinator.links.survey(rpc.unpack(request, LocalFiles)))
+    async def CheckInputs(self, request: Envelope, context: rpc.Context) -> Envelope:
+        return rpc.pack(await self._coordinator.connections.survey(rpc.unpack(request, LocalFiles)))
 
     async def Upload(self, request_iterator: AsyncIterator[Chunk], context: rpc.Context) -> Empty:
         first = await anext(request_iterator)
@@ -97,15 +97,17 @@ class MasterService(MasterServicer):
         except InvalidRequest as refusal:
             await context.write(rpc.pack(Report.unstarted(job.name, "refused", str(refusal))))
             return
-        publishes = await asyncio.to_thread(submission.is_publishable)
-        await context.write(rpc.pack(Accepted(job.id, publishes)))
+        publishes = await asyncio.to_thread(submission.can_commit)
+        await context.write(rpc.pack(Accepted(job.id, publishes, publishes)))
         if not job.is_detached:
-            await self._relay(submission, Following(job.id, takes=True, is_owner=True), context)
+            await self._relay(
+                submission, Following(job.id, takes_output=True, is_owner=True), context
+            )
 
     async def Follow(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
         following = rpc.unpack(request, Following)
         await self._coordinator.end_orphans()
-        if submission := self._coordinator.submissions.get(following.job):
+        if submission := self._coordinator.jobs.get(following.job):
             await self._relay(submission, following, context)
         elif report := (
             await _answer(context, lambda: self._inquiries.details(following.job))
@@ -122,12 +124,14 @@ class MasterService(MasterServicer):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, elsewhere)
 
     async def ReadPart(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
-        async for data in self._coordinator.links.read(rpc.unpack(request, Part)):
+        async for data in self._coordinator.connections.read(rpc.unpack(request, Part)):
             await context.write(Chunk(data=data))
 
-    async def Settle(self, request: Envelope, context: rpc.Context) -> Empty:
+    async def ReportCommit(self, request: Envelope, context: rpc.Context) -> Empty:
         await self._coordinator.hear_from_client(rpc.unpack(request, CommitResult))
         return Empty()
+
+    Survey, Settle = CheckInputs, ReportCommit
 
     async def Cancel(self, request: JobName, context: rpc.Context) -> Empty:
         self._coordinator.cancel(request.job, request.reason)
@@ -141,7 +145,7 @@ class MasterService(MasterServicer):
 
     async def Inspect(self, request: JobName, context: rpc.Context) -> Envelope:
         await self._coordinator.end_orphans()
-        if (submission := self._coordinator.submissions.get(request.job)) and submission.journal:
+        if (submission := self._coordinator.jobs.get(request.job)) and submission.journal:
             return rpc.pack(JobDetails(submission.request, submission.report))
         return rpc.pack(await _answer(context, lambda: self._inquiries.details(request.job)))
 
@@ -165,7 +169,7 @@ class MasterService(MasterServicer):
 
     async def ReadLog(self, request: Span, context: rpc.Context) -> LogText:
         await self._coordinator.end_orphans()
-        submission = self._coordinator.submissions.get(request.job)
+        submission = self._coordinator.jobs.get(request.job)
         is_over = submission is not None and submission.report is not None
         found = await _answer(
             context, lambda: self._inquiries.log_from(request.job, request.start, request.last)
@@ -192,7 +196,9 @@ class MasterService(MasterServicer):
     async def ReadSlice(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
         shuffle = rpc.unpack(request, Shuffle)
         try:
-            async for data in self._coordinator.links.find_slice(shuffle.runs[0], shuffle.keys):
+            async for data in self._coordinator.connections.find_slice(
+                shuffle.runs[0], shuffle.keys
+            ):
                 await context.write(Chunk(data=data))
         except InvalidRequest as refusal:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(refusal))
@@ -209,7 +215,7 @@ class MasterService(MasterServicer):
         taken = None
         try:
             while job.report is None:
-                may_take = following.is_owner or (following.takes and not job.owners)
+                may_take = following.is_owner or (following.takes_output and not job.owners)
                 if may_take and job.delivery is not None and not job.is_publishing:
                     job.is_publishing, job.is_in_doubt, taken = True, True, job.delivery
                     await context.write(rpc.pack(taken))

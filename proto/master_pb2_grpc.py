@@ -41,6 +41,11 @@ class MasterStub:
                 request_serializer=cartwheel_dot_proto_dot_master__pb2.Greeting.SerializeToString,
                 response_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
                 _registered_method=True)
+        self.CheckInputs = channel.unary_unary(
+                '/cartwheel.Master/CheckInputs',
+                request_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
+                response_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
+                _registered_method=True)
         self.Survey = channel.unary_unary(
                 '/cartwheel.Master/Survey',
                 request_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
@@ -65,6 +70,11 @@ class MasterStub:
                 '/cartwheel.Master/ReadPart',
                 request_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
                 response_deserializer=cartwheel_dot_proto_dot_master__pb2.Chunk.FromString,
+                _registered_method=True)
+        self.ReportCommit = channel.unary_unary(
+                '/cartwheel.Master/ReportCommit',
+                request_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
+                response_deserializer=cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
                 _registered_method=True)
         self.Settle = channel.unary_unary(
                 '/cartwheel.Master/Settle',
@@ -155,11 +165,17 @@ class MasterServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Survey(self, request, context):
+    def CheckInputs(self, request, context):
         """Running a job
 
         Takes LocalFiles. Gives a Sight of those that some worker does not see.
         """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Survey(self, request, context):
+        """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -192,9 +208,15 @@ class MasterServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Settle(self, request, context):
+    def ReportCommit(self, request, context):
         """Takes a Receipt, which every Delivery must get.
         """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Settle(self, request, context):
+        """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -307,6 +329,11 @@ def add_MasterServicer_to_server(servicer, server):
                     request_deserializer=cartwheel_dot_proto_dot_master__pb2.Greeting.FromString,
                     response_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
             ),
+            'CheckInputs': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckInputs,
+                    request_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
+                    response_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
+            ),
             'Survey': grpc.unary_unary_rpc_method_handler(
                     servicer.Survey,
                     request_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
@@ -331,6 +358,11 @@ def add_MasterServicer_to_server(servicer, server):
                     servicer.ReadPart,
                     request_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
                     response_serializer=cartwheel_dot_proto_dot_master__pb2.Chunk.SerializeToString,
+            ),
+            'ReportCommit': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportCommit,
+                    request_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
+                    response_serializer=cartwheel_dot_proto_dot_common__pb2.Empty.SerializeToString,
             ),
             'Settle': grpc.unary_unary_rpc_method_handler(
                     servicer.Settle,
@@ -435,6 +467,33 @@ class Master:
             target,
             '/cartwheel.Master/Describe',
             cartwheel_dot_proto_dot_master__pb2.Greeting.SerializeToString,
+            cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckInputs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/cartwheel.Master/CheckInputs',
+            cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
             cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
             options,
             channel_credentials,
@@ -571,6 +630,33 @@ class Master:
             '/cartwheel.Master/ReadPart',
             cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
             cartwheel_dot_proto_dot_master__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportCommit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/cartwheel.Master/ReportCommit',
+            cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
+            cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,

@@ -38,11 +38,12 @@ class MasterStub:
     """Gives ClusterInfo. With no worker attached, it first waits a moment for one.
     Fails with FAILED_PRECONDITION if the caller speaks another protocol.
     """
-    Survey: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
+    CheckInputs: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
     """Running a job
 
     Takes LocalFiles. Gives a Sight of those that some worker does not see.
     """
+    Survey: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
     Upload: _grpc.StreamUnaryMultiCallable[_master_pb2.Chunk, _common_pb2.Empty]
     """Stores the inputs of a job that is about to be submitted. The first chunk names the job."""
     Submit: _grpc.UnaryStreamMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
@@ -51,8 +52,9 @@ class MasterStub:
     """Takes Following. Streams Progress, any Delivery, and last a Report."""
     ReadPart: _grpc.UnaryStreamMultiCallable[_common_pb2.Envelope, _master_pb2.Chunk]
     """Takes a Part of a Delivery."""
-    Settle: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Empty]
+    ReportCommit: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Empty]
     """Takes a Receipt, which every Delivery must get."""
+    Settle: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Empty]
     Cancel: _grpc.UnaryUnaryMultiCallable[_master_pb2.JobName, _common_pb2.Empty]
     Search: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
     """Looking into jobs
@@ -96,11 +98,12 @@ class MasterAsyncStub(MasterStub):
     """Gives ClusterInfo. With no worker attached, it first waits a moment for one.
     Fails with FAILED_PRECONDITION if the caller speaks another protocol.
     """
-    Survey: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
+    CheckInputs: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
     """Running a job
 
     Takes LocalFiles. Gives a Sight of those that some worker does not see.
     """
+    Survey: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
     Upload: _aio.StreamUnaryMultiCallable[_master_pb2.Chunk, _common_pb2.Empty]  # type: ignore[assignment]
     """Stores the inputs of a job that is about to be submitted. The first chunk names the job."""
     Submit: _aio.UnaryStreamMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
@@ -109,8 +112,9 @@ class MasterAsyncStub(MasterStub):
     """Takes Following. Streams Progress, any Delivery, and last a Report."""
     ReadPart: _aio.UnaryStreamMultiCallable[_common_pb2.Envelope, _master_pb2.Chunk]  # type: ignore[assignment]
     """Takes a Part of a Delivery."""
-    Settle: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Empty]  # type: ignore[assignment]
+    ReportCommit: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Empty]  # type: ignore[assignment]
     """Takes a Receipt, which every Delivery must get."""
+    Settle: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Empty]  # type: ignore[assignment]
     Cancel: _aio.UnaryUnaryMultiCallable[_master_pb2.JobName, _common_pb2.Empty]  # type: ignore[assignment]
     Search: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
     """Looking into jobs
@@ -159,7 +163,7 @@ class MasterServicer(metaclass=_abc_1.ABCMeta):
         """
 
     @_abc_1.abstractmethod
-    def Survey(
+    def CheckInputs(
         self,
         request: _common_pb2.Envelope,
         context: _ServicerContext,
@@ -168,6 +172,13 @@ class MasterServicer(metaclass=_abc_1.ABCMeta):
 
         Takes LocalFiles. Gives a Sight of those that some worker does not see.
         """
+
+    @_abc_1.abstractmethod
+    def Survey(
+        self,
+        request: _common_pb2.Envelope,
+        context: _ServicerContext,
+    ) -> _typing.Union[_common_pb2.Envelope, _abc.Awaitable[_common_pb2.Envelope]]: ...
 
     @_abc_1.abstractmethod
     def Upload(
@@ -202,12 +213,19 @@ class MasterServicer(metaclass=_abc_1.ABCMeta):
         """Takes a Part of a Delivery."""
 
     @_abc_1.abstractmethod
-    def Settle(
+    def ReportCommit(
         self,
         request: _common_pb2.Envelope,
         context: _ServicerContext,
     ) -> _typing.Union[_common_pb2.Empty, _abc.Awaitable[_common_pb2.Empty]]:
         """Takes a Receipt, which every Delivery must get."""
+
+    @_abc_1.abstractmethod
+    def Settle(
+        self,
+        request: _common_pb2.Envelope,
+        context: _ServicerContext,
+    ) -> _typing.Union[_common_pb2.Empty, _abc.Awaitable[_common_pb2.Empty]]: ...
 
     @_abc_1.abstractmethod
     def Cancel(

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from typing import Protocol
 
-from cartwheel.common.net import rpc
+from cartwheel.common.asyncio_tools import in_this_thread
 from cartwheel.common.net.tls import ClusterKey
 from cartwheel.common.storage.backends import Storage
 from cartwheel.master.persistence.env_encryption import cipher_for
@@ -82,7 +82,7 @@ class HeldClosures:
         loop, digests = asyncio.get_running_loop(), {d for s in plan.stages for d in s.closures}
 
         def read(digest: str) -> Iterator[bytes]:
-            return rpc.in_this_thread(self._worker.read_file(job.id, closure_file(digest)), loop)
+            return in_this_thread(self._worker.read_file(job.id, closure_file(digest)), loop)
 
         if digests and job.request.purpose == "run":
             await asyncio.to_thread(self._store.add, job, digests, read)

@@ -29,7 +29,7 @@ def _usable_slots(job: Job) -> int:
 def work_to_replay(job: Job, attempt: AttemptId) -> PlanTask | StageTask:
     work = work_of(job, job.task_of(attempt), "")
     if isinstance(work, PlanTask):
-        return replace(work, round=len(job.answers), answers=tuple(job.answers))
+        return replace(work, round=len(job.answers), collect_results=tuple(job.answers))
     return work
 
 

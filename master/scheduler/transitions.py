@@ -252,7 +252,7 @@ class JobTransitions:
                 return self._count_loss(task, crash.message)
         task.crashes += 1
         if task.crashes >= self._policy.crashes_per_task and not task.live:
-            trouble = f"{task}{task.reading} failed {task.crashes} times: {crash.message}"
+            trouble = f"{task}{task.reading} failed {task.crashes} times: {crash.details}"
             raise JobEnds("failed", trouble, attempt)
         return None
 

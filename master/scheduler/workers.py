@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from cartwheel.model.execution.membership import WorkerInfo
+from cartwheel.model.execution.membership import WorkerHealth, WorkerInfo
 from cartwheel.model.limits import Policy
 
 
@@ -20,6 +20,12 @@ class Worker:
     rests: int = 0
     rests_until: float | None = None
     is_draining: bool = False
+
+    @property
+    def health(self) -> WorkerHealth:
+        if self.is_draining:
+            return "draining"
+        return "healthy" if self.rests_until is None else "resting"
 
 
 class Fleet:

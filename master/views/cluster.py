@@ -1,13 +1,12 @@
 """The cluster as it is now: for people, and as metrics."""
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import replace
 
-from cartwheel.common.metrics import Metric
 from cartwheel.master.coordinator import Coordinator
 from cartwheel.master.scheduler.report import report_of
-from cartwheel.master.scheduler.workers import Worker
+from cartwheel.master.views.metrics import metrics_of as metrics_of
 from cartwheel.model.reporting.queries import (
     ClusterStatus,
     JobLine,
@@ -19,7 +18,7 @@ from cartwheel.model.reporting.report import Status
 
 
 def cluster_status(coordinator: Coordinator) -> ClusterStatus:
-    scheduler, links = coordinator.scheduler, coordinator.links
+    scheduler, links = coordinator.scheduler, coordinator.connections
     tasks = defaultdict(list)
     for job in scheduler.jobs.values():
         for attempt, running in job.running.items():
@@ -32,7 +31,7 @@ def cluster_status(coordinator: Coordinator) -> ClusterStatus:
         WorkerStatus(
             name=name.partition("@")[0],
             address=worker.address,
-            health=_health(worker),
+            health=worker.health,
             slots=worker.info.slots,
             busy_slots=worker.info.slots - worker.free_slots,
             pythons=tuple(interpreter.version for interpreter in worker.info.interpreters),
@@ -54,7 +53,7 @@ def cluster_status(coordinator: Coordinator) -> ClusterStatus:
 
 def own_lines(coordinator: Coordinator) -> dict[str, JobLine]:
     lines = {}
-    for job, submission in coordinator.submissions.items():
+    for job, submission in coordinator.jobs.items():
         if submission.journal is not None:
             name, at = submission.request.name, submission.submitted
             status: Status = "queued" if job in coordinator.scheduler.queue else "running"
@@ -66,7 +65,7 @@ def own_lines(coordinator: Coordinator) -> dict[str, JobLine]:
 
 
 def live_view(coordinator: Coordinator, job_id: str) -> JobView | None:
-    if (submission := coordinator.submissions.get(job_id)) is None:
+    if (submission := coordinator.jobs.get(job_id)) is None:
         return None
     if report := submission.report:
         has_succeeded = report.status == "succeeded"
@@ -80,35 +79,4 @@ def live_view(coordinator: Coordinator, job_id: str) -> JobView | None:
     )
     return JobView(
         report, submission.timeline.history_of(submission.job), coordinator.progress(job_id)
-    )
-
-
-def metrics_of(coordinator: Coordinator | None) -> list[Metric]:
-    leader = Metric(
-        "leader", "gauge", "1 if this master leads, 0 if it stands by", int(bool(coordinator))
-    )
-    if coordinator is None:
-        return [leader]
-    scheduler, tally = coordinator.scheduler, coordinator.tally
-    workers = list(scheduler.fleet.workers.values())
-    health = Counter(map(_health, workers)) + Counter(unusable=len(coordinator.links.problems))
-    jobs = {"running": len(scheduler.jobs), "queued": len(scheduler.queue)}
-    free = sum(worker.free_slots for worker in workers)
-    slots = {"free": free, "busy": sum(worker.info.slots for worker in workers) - free}
-    return [
-        leader,
-        Metric("jobs", "gauge", "Jobs under way", jobs, "state"),
-        Metric("workers", "gauge", "Workers", {"healthy": 0, **health}, "health"),
-        Metric("slots", "gauge", "The workers' slots", slots, "state"),
-        Metric("jobs_ended", "counter", "Jobs that have ended", dict(tally.jobs), "status"),
-        Metric(
-            "attempts_ended", "counter", "Attempts that have ended", dict(tally.attempts), "outcome"
-        ),
-        Metric("attempt_seconds", "counter", "The time that those took", tally.attempt_seconds),
-    ]
-
-
-def _health(worker: Worker) -> str:
-    return (
-        "draining" if worker.is_draining else "healthy" if worker.rests_until is None else "resting"
     )

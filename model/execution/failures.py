@@ -50,6 +50,14 @@ class Crash:
 
     message: str
     is_of_process: bool = False
+    last_printed: str = ""
+
+    @property
+    def details(self) -> str:
+        """The message, followed by what the process printed before it died."""
+        if self.last_printed:
+            return f"{self.message}. It last printed:\n{self.last_printed}"
+        return self.message
 
 
 TaskFailure = JobRejected | JobError | RunsLost | Crash

@@ -1,7 +1,12 @@
 """What workers say about themselves, and what the master says about them all."""
 
+from typing import Literal
+
 from cartwheel.model.job.environment import Interpreter
 from cartwheel.model.wire import message
+
+# A resting worker is in a backoff, after too many failures in a row.
+WorkerHealth = Literal["healthy", "resting", "draining"]
 
 
 @message

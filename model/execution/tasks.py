@@ -81,7 +81,11 @@ class PlanTask:
     request: JobRequest
     slots: int
     round: int
-    answers: tuple[CollectResult, ...]
+    collect_results: tuple[CollectResult, ...]
+
+    @property
+    def answers(self) -> tuple[CollectResult, ...]:
+        return self.collect_results
 
 
 @message

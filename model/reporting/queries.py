@@ -13,8 +13,12 @@ class Following:
     """A follower that `takes` the output gets it if the job's own client is not there."""
 
     job: str
-    takes: bool
+    takes_output: bool
     is_owner: bool
+
+    @property
+    def takes(self) -> bool:
+        return self.takes_output
 
 
 @message

@@ -15,7 +15,8 @@ Status = Literal["succeeded", "failed", "refused", "cancelled", "checked", "queu
 @message
 class Accepted:
     job_id: str
-    master_publishes: bool
+    master_commits: bool = False
+    master_publishes: bool = False
 
 
 @message
@@ -119,6 +120,8 @@ class Report:
     empty_rows: int = 0
     # For a job that only asked for it
     plan: Plan | None = None
+    # Whether a detached job's output is out of the cluster's reach, so that a client must commit it
+    needs_client: bool = False
 
     @classmethod
     def unstarted(cls, name: str, status: Status, error: str | None) -> "Report":
@@ -127,7 +130,7 @@ class Report:
 
     def as_json(self) -> dict[str, Any]:
         fields = asdict(replace(self, plan=None))
-        del fields["plan"]
+        del fields["plan"], fields["needs_client"]
         stats = {"stages": list(fields.pop("stages")), "native_kernel": fields.pop("native_kernel")}
         return {"version": REPORT_VERSION, **fields, "stats": stats}
 

@@ -1,0 +1,67 @@
+"""Drives the scheduler with a plain loop, for a job that runs inside its client's process."""
+
+from collections import deque
+from dataclasses import replace
+from typing import Protocol
+
+from cartwheel.common.wheels.interpreters import this_interpreter
+from cartwheel.master.persistence.store import Store
+from cartwheel.master.scheduler import commands, events
+from cartwheel.master.scheduler.core import Scheduler
+from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.scheduler.rejects import rejects_of
+from cartwheel.master.scheduler.report import progress_of
+from cartwheel.model import wire
+from cartwheel.model.execution.commit import CommitRequest, CommitResult
+from cartwheel.model.execution.failures import Outcome
+from cartwheel.model.execution.membership import WorkerInfo
+from cartwheel.model.execution.tasks import Assignment, AttemptId
+from cartwheel.model.job.inputs import InputVisibility
+from cartwheel.model.job.request import JobRequest
+from cartwheel.model.limits import Policy
+from cartwheel.model.reporting.report import Progress, Report
+
+
+class InProcessHost(Protocol):
+    """Stands in for both the job's only worker and its client."""
+
+    def run_attempt(self, assignment: Assignment) -> Outcome: ...
+
+    def drop_output(self, attempt: AttemptId) -> None: ...
+
+    def commit(self, request: CommitRequest) -> CommitResult: ...
+
+    def show_progress(self, progress: Progress) -> None: ...
+
+
+def run_in_process(request: JobRequest, host: InProcessHost) -> Report:
+    """Run the job to its end, one attempt at a time."""
+    job = Job(request)
+    scheduler = Scheduler(epoch=1, policy=Policy())
+    worker = WorkerInfo(wire.PROTOCOL, 1, (this_interpreter(),))
+    scheduler.handle(events.WorkerJoined("inline", "", worker))
+    pending = deque(scheduler.handle(events.JobSubmitted(job)))
+    while True:
+        match pending.popleft():
+            case commands.StartAttempt(_, assignment):
+                host.show_progress(progress_of(job))
+                outcome = host.run_attempt(assignment)
+                pending += scheduler.handle(events.AttemptEnded(assignment.attempt, outcome))
+            case commands.DropOutputs(_, attempts):
+                for attempt in attempts:
+                    host.drop_output(attempt)
+            case commands.CheckInputs(_, name):
+                pending += scheduler.handle(events.InputsChecked(job.id, name, InputVisibility(())))
+            case commands.Commit(_, commit_request):
+                failure = host.commit(commit_request).failure
+                pending += scheduler.handle(events.CommitEnded(job.id, failure))
+            case commands.Finish(_, ended):
+                return _with_rejects_saved(job, ended.report)
+
+
+def _with_rejects_saved(job: Job, report: Report) -> Report:
+    if report.status != "succeeded" or not report.rejected:
+        return report
+    store = Store()
+    store.save_rejects(job.id, rejects_of(job))
+    return replace(report, rejects=store.place_of("rejects", job.id))
