@@ -13,12 +13,12 @@ import pytest
 from packaging.requirements import Requirement
 
 import cartwheel
-from cartwheel.clusters.autoscaling import Scaler
-from cartwheel.clusters.ray import watcher
+from cartwheel.clusters.autoscaling import MasterWatcher, Scaler
+from cartwheel.clusters.ray.cluster import MASTER_UNREACHABLE
 from cartwheel.common.discovery.interface import Member
 from cartwheel.common.net.tls import new_key
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.limits import Limits
+from cartwheel.model.limits import Policy
 from cartwheel.model.reporting.queries import ClusterStatus, WorkerStatus
 from tests.support.harness import (
     CARTWHEEL,
@@ -256,13 +256,15 @@ def test_a_ray_client_address_works_and_leaving_ray_starts_no_other(site):
     wait_until_nothing_stays(site)
 
 
-def test_a_master_that_never_answers_is_blamed_on_a_tunnel(monkeypatch):
+def test_a_master_that_never_answers_is_blamed_on_a_tunnel():
     behind_a_tunnel = Member("master", f"127.0.0.1:{free_ports(1)[0]}", "")
-    with closing(watcher.Watcher(new_key())) as watching:
-        assert watching.status_of(behind_a_tunnel) is None
-        monkeypatch.setattr(watcher, "LIMITS", Limits(stop_s=0))
-        with pytest.raises(InvalidRequest, match="A tunnel to Ray's own port is not enough"):
-            watching.status_of(behind_a_tunnel)
+    with closing(MasterWatcher(new_key(), Policy(), 3600, MASTER_UNREACHABLE)) as patient:
+        assert patient.status_of(behind_a_tunnel) is None
+    with (
+        closing(MasterWatcher(new_key(), Policy(), 0, MASTER_UNREACHABLE)) as impatient,
+        pytest.raises(InvalidRequest, match="A tunnel to Ray's own port is not enough"),
+    ):
+        impatient.status_of(behind_a_tunnel)
 
 
 @pytest.mark.ray
