@@ -7,7 +7,7 @@ import threading
 import traceback
 from types import FrameType
 
-from cartwheel.engine.task.redaction import hide
+from cartwheel.engine.redaction import hide
 from cartwheel.model.errors import CartwheelError
 from cartwheel.model.limits import LIMITS
 

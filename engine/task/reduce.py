@@ -5,13 +5,13 @@ import sys
 from collections.abc import Generator
 from typing import Any
 
+from cartwheel.engine.crash_marker import CrashMarker
 from cartwheel.engine.errors import brief, type_name
 from cartwheel.engine.kernel import Sink
 from cartwheel.engine.planning.shuffle_spec import Reduction
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.shuffle.merge import READ_BUFFER_BYTES, Sorted, few_enough, merger_of
 from cartwheel.engine.shuffle.run_file import DamagedRun, read_blocks
-from cartwheel.engine.task.crash_marker import CrashMarker
 from cartwheel.model.execution.failures import RunsLost, TaskFailureError
 from cartwheel.model.execution.results import GroupStats
 from cartwheel.model.execution.task_protocol import LocalAssignment, Slice

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from operator import length_hint
 from typing import Any
 
+from cartwheel.engine.crash_marker import CrashMarker
 from cartwheel.engine.errors import brief, note_key, note_place
 from cartwheel.engine.kernel import Mapper, Sink, read_pairs
 from cartwheel.engine.program import Program
@@ -13,7 +14,6 @@ from cartwheel.engine.readers.base import Reader
 from cartwheel.engine.readers.input_stream import Fetch, Opener
 from cartwheel.engine.shuffle.run_file import read_blocks
 from cartwheel.engine.task.bad_records import Skipper
-from cartwheel.engine.task.crash_marker import CrashMarker
 from cartwheel.engine.task.reduce import blocks_of, reduce_into
 from cartwheel.model.execution.plan import Split
 from cartwheel.model.execution.results import GroupStats, Rejects
