@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from cartwheel.client.summary import JobFailed as JobFailed
     from cartwheel.client.summary import JobRefused as JobRefused
     from cartwheel.client.summary import Summary as Summary
-    from cartwheel.engine.api.counters import count as count
     from cartwheel.engine.api.flow import Data as Data
     from cartwheel.engine.api.flow import Files as Files
     from cartwheel.engine.api.reducers import Count as Count
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from cartwheel.engine.api.reducers import Min as Min
     from cartwheel.engine.api.reducers import Sum as Sum
     from cartwheel.engine.api.reducers import Top as Top
+    from cartwheel.engine.counters import count as count
     from cartwheel.engine.readers.csv.reader import Csv as Csv
     from cartwheel.engine.readers.lines import JsonLines as JsonLines
     from cartwheel.engine.readers.lines import Lines as Lines
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _NAMES_BY_MODULE = {
     "api": ("Client", "submit"),
     "client.summary": ("JobFailed", "JobRefused", "Summary"),
-    "engine.api.counters": ("count",),
+    "engine.counters": ("count",),
     "engine.api.flow": ("Data", "Files"),
     "engine.readers.csv.reader": ("Csv",),
     "engine.readers.lines": ("JsonLines", "Lines"),

@@ -5,12 +5,12 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
+from cartwheel.engine.api.logical_plan import LogicalPlan, PlanNode
 from cartwheel.engine.api.reducers import BuiltinReducer
-from cartwheel.engine.api.user_function import Function, check_callable
+from cartwheel.engine.api.shuffle_spec import Reduction, reduction_of
+from cartwheel.engine.api.user_function import UserFunction, check_callable
 from cartwheel.engine.errors import PluginError, brief
 from cartwheel.engine.kernel.grouping import Grouping
-from cartwheel.engine.planning.logical_plan import Graph, Node
-from cartwheel.engine.planning.shuffle_spec import Reduction, reduction_of
 from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.readers.lines import Lines
 from cartwheel.engine.readers.whole_files import OwnFormat, ReadFunction
@@ -23,14 +23,14 @@ T = TypeVar("T")
 class Data:
     """A lazy list of `(key, value)` pairs. However often it is used, it is computed once."""
 
-    def __init__(self, graph: Graph, node: Node, columns: tuple[str, ...] = ()) -> None:
+    def __init__(self, graph: LogicalPlan, node: PlanNode, columns: tuple[str, ...] = ()) -> None:
         self._graph, self._node, self._columns = graph, node, columns
         node.handles.add(self)
 
     def map(self, fn: Callable[..., Any]) -> "Data":
         """Replace each pair by those that `fn(key, value)` emits."""
         check_callable("map's function", fn, "key", "value")
-        return self._mapped(_loader(Function(fn)), is_step=True)
+        return self._mapped(_loader(UserFunction(fn)), is_step=True)
 
     def reduce(
         self,
@@ -42,10 +42,10 @@ class Data:
     ) -> "Data":
         """Group by key and call `fn(key, values)`, in key order."""
         reduction = reduction_of(
-            Function(fn),
-            Function(combine) if combine else None,
-            Function(partition) if partition else None,
-            sort_values if isinstance(sort_values, bool | None) else Function(sort_values),
+            UserFunction(fn),
+            UserFunction(combine) if combine else None,
+            UserFunction(partition) if partition else None,
+            sort_values if isinstance(sort_values, bool | None) else UserFunction(sort_values),
         )
         return self._reduced("reduce", reduction)
 
@@ -56,17 +56,19 @@ class Data:
             raise PluginError(f"{reduce!r} takes one side. To reduce several as one, use union")
         sides = [f"values_{number + 1}" for number in range(1 + len(others))]
         check_callable("join's reduce", reduce, "key", *sides)
-        return self._reduced("join", Reduction(Grouping(), Function(reduce)), others)
+        return self._reduced("join", Reduction(Grouping(), UserFunction(reduce)), others)
 
     def union(self, *others: "Data") -> "Data":
         """These pairs, and then those of each of the others."""
         _check_data("union", others)
         parents = tuple(data._node for data in (self, *others))
-        return Data(self._graph, self._graph.add(Node("union", parents)), self._columns)
+        return Data(self._graph, self._graph.add(PlanNode("union", parents)), self._columns)
 
     def sort(self) -> "Data":
         """In key order. Pairs with equal keys stay in the order that they have now."""
-        ordered = self.map(_wrapped)._reduced("sort", Reduction(Grouping(), Function(_unwrapped)))
+        ordered = self.map(_wrapped)._reduced(
+            "sort", Reduction(Grouping(), UserFunction(_unwrapped))
+        )
         return Data(self._graph, ordered._node, self._columns)
 
     def columns(self, *names: str) -> "Data":
@@ -81,8 +83,10 @@ class Data:
             raise PluginError(f"collect's limit must be a number of pairs, not {brief(limit)}")
         return self._graph.collect(self._node, limit)
 
-    def _mapped(self, load: Callable[[], Function], *, is_step: bool = False) -> "Data":
-        return Data(self._graph, self._graph.add(Node("map", (self._node,), load, is_step=is_step)))
+    def _mapped(self, load: Callable[[], UserFunction], *, is_step: bool = False) -> "Data":
+        return Data(
+            self._graph, self._graph.add(PlanNode("map", (self._node,), load, is_step=is_step))
+        )
 
     def _reduced(
         self,
@@ -92,7 +96,7 @@ class Data:
         load: Callable[[], Reduction] | None = None,
     ) -> "Data":
         parents = tuple(data._node for data in (self, *others))
-        node = Node(name, parents, load or _loader(reduction), signature=reduction.signature)
+        node = PlanNode(name, parents, load or _loader(reduction), signature=reduction.signature)
         node.load_grouping = load or _loader(Reduction(reduction.grouping, None))
         node.identity = reduction.identity(self._graph.identities)
         return Data(self._graph, self._graph.add(node))
@@ -112,7 +116,7 @@ class Data:
 class Files:
     """One of a flow's inputs."""
 
-    def __init__(self, graph: Graph, files: tuple[InputFile, ...]) -> None:
+    def __init__(self, graph: LogicalPlan, files: tuple[InputFile, ...]) -> None:
         self._graph, self._files = graph, files
 
     def read(self, format: InputFormat | ReadFunction = Lines()) -> Data:  # noqa: B008 - immutable
@@ -131,7 +135,7 @@ class Files:
         if not isinstance(format, InputFormat):
             check_callable("an input's reader", format, "file")
             format = OwnFormat(format)
-        node = Node("read", load=_loader(format), files=self._files)
+        node = PlanNode("read", load=_loader(format), files=self._files)
         node.identity = self._graph.identities.of(format)
         return Data(self._graph, self._graph.add(node))
 

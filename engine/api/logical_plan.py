@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cartwheel.engine.errors import PluginError
-from cartwheel.engine.planning.identity import Identities
+from cartwheel.engine.serialization.identity import Identities
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS
 
 
 @dataclass(eq=False)
-class Node:
+class PlanNode:
     """`kind` is read, pairs, map or union; any other names a reduce, with a parent for each side.
 
     `load` gives a map's function, a reduce's reduction, or a read's format. A plain reduce only
@@ -22,7 +22,7 @@ class Node:
     """
 
     kind: str
-    parents: tuple["Node", ...] = ()
+    parents: tuple["PlanNode", ...] = ()
     load: Callable[[], Any] | None = None
     # Of a reduce: its reduction without the function, for the stages before it
     load_grouping: Callable[[], Any] | None = None
@@ -39,7 +39,7 @@ class Node:
     chained: int = 0
     # Weak, so that they show what the flow can still reach
     handles: weakref.WeakSet[object] = field(default_factory=weakref.WeakSet)
-    children: weakref.WeakSet["Node"] = field(default_factory=weakref.WeakSet)
+    children: weakref.WeakSet["PlanNode"] = field(default_factory=weakref.WeakSet)
     # The stages whose runs hold its pairs: in order, and sorted by key
     stored: tuple[int, ...] = ()
     shuffled: tuple[int, ...] = ()
@@ -51,14 +51,16 @@ class Node:
         self.parents, self.load, self.load_grouping = (), None, None
 
 
-class Graph:
+class LogicalPlan:
     def __init__(
-        self, collect: Callable[[Node, int | None], list[tuple[Any, Any]]], identities: Identities
+        self,
+        collect: Callable[[PlanNode, int | None], list[tuple[Any, Any]]],
+        identities: Identities,
     ) -> None:
         self.collect, self.identities = collect, identities
         self._serials = itertools.count()
 
-    def add(self, node: Node) -> Node:
+    def add(self, node: PlanNode) -> PlanNode:
         node.serial = next(self._serials)
         for parent in node.parents:
             parent.children.add(node)
@@ -72,7 +74,7 @@ class Graph:
         return node
 
 
-def needed_for(roots: Iterable[Node]) -> list[Node]:
+def needed_for(roots: Iterable[PlanNode]) -> list[PlanNode]:
     """Parents first."""
     found, pending = set(), list(roots)
     while pending:
@@ -82,11 +84,13 @@ def needed_for(roots: Iterable[Node]) -> list[Node]:
     return sorted(found, key=lambda node: node.serial)
 
 
-def uses_of(nodes: list[Node], roots: list[Node]) -> Counter[Node]:
+def uses_of(nodes: list[PlanNode], roots: list[PlanNode]) -> Counter[PlanNode]:
     return Counter([*roots, *(parent for node in nodes for parent in node.parents)])
 
 
-def used_again(nodes: list[Node], roots: list[Node], *, flow_goes_on: bool) -> set[Node]:
+def used_again(
+    nodes: list[PlanNode], roots: list[PlanNode], *, flow_goes_on: bool
+) -> set[PlanNode]:
     """Those with a second use among `nodes` or, if the flow goes on, a possible one later."""
     uses, within = uses_of(nodes, roots), set(nodes)
     again = set()

@@ -8,11 +8,16 @@ from types import ModuleType
 from typing import Any
 
 from cartwheel.engine.api.flow import Data, Files
-from cartwheel.engine.api.plugin_options import Given, check_known, describe_options, options_for
-from cartwheel.engine.api.user_function import Function, check_callable
+from cartwheel.engine.api.logical_plan import LogicalPlan
+from cartwheel.engine.api.plugin_options import (
+    GivenOptions,
+    check_known,
+    describe_options,
+    options_for,
+)
+from cartwheel.engine.api.shuffle_spec import Reduction, reduction_of
+from cartwheel.engine.api.user_function import UserFunction, check_callable
 from cartwheel.engine.errors import PluginError, brief
-from cartwheel.engine.planning.logical_plan import Graph
-from cartwheel.engine.planning.shuffle_spec import Reduction, reduction_of
 from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.readers.lines import Lines
 from cartwheel.engine.serialization.flow_closures import FlowCapture
@@ -35,10 +40,10 @@ def describe(request: JobRequest) -> Description:
     return Description(inspect.getdoc(module) or "", inputs, describe_options(_functions(module)))
 
 
-def prepare_flow(request: JobRequest, graph: Graph) -> Callable[[], Any]:
+def prepare_flow(request: JobRequest, graph: LogicalPlan) -> Callable[[], Any]:
     """The job's flow with its arguments bound. Map and Reduce make a flow of one shuffle."""
     module = importlib.import_module(request.environment.plugin.module)
-    given = Given(request.params, request.side_files)
+    given = GivenOptions(request.params, request.side_files)
     check_known(_functions(module), given)
     inputs = [Files(graph, files) for files in _inputs(_input_names(module), request)]
     if not hasattr(module, "Flow"):
@@ -85,7 +90,7 @@ def _input_names(module: ModuleType) -> list[str]:
     return [p.name for p in positional]
 
 
-def _map_reduce(module: ModuleType, files: Files, given: Given) -> Data:
+def _map_reduce(module: ModuleType, files: Files, given: GivenOptions) -> Data:
     # Tasks load the functions by name, so they need not be picklable. Loading here checks them.
     load_map = functools.partial(_load_map, module.__name__, given)
     load_map()
@@ -103,20 +108,20 @@ def _map_reduce(module: ModuleType, files: Files, given: Given) -> Data:
     return data.columns(*columns)
 
 
-def _load_map(module_name: str, given: Given) -> Function:
+def _load_map(module_name: str, given: GivenOptions) -> UserFunction:
     target = importlib.import_module(module_name).Map
     check_callable("Map", target, "source", "record")
-    return Function(target, options_for(target, given))
+    return UserFunction(target, options_for(target, given))
 
 
-def _load_reduction(module_name: str, given: Given) -> Reduction:
+def _load_reduction(module_name: str, given: GivenOptions) -> Reduction:
     module = importlib.import_module(module_name)
 
-    def part(name: str) -> Function | None:
+    def part(name: str) -> UserFunction | None:
         target = getattr(module, name, None)
-        return Function(target, options_for(target, given)) if target else None
+        return UserFunction(target, options_for(target, given)) if target else None
 
-    reduce = Function(module.Reduce, options_for(module.Reduce, given))
+    reduce = UserFunction(module.Reduce, options_for(module.Reduce, given))
     sort_values = getattr(module, "SortValues", None) is True or part("SortValues")
     return reduction_of(reduce, part("Combine"), part("Partition"), sort_values)
 

@@ -19,7 +19,7 @@ _SCALARS = (bool, int, float, str)
 
 
 @dataclass(frozen=True)
-class Given:
+class GivenOptions:
     """The options as submitted. `side_files` says where each file that was named is now."""
 
     values: Mapping[str, OptionValue]
@@ -44,7 +44,7 @@ def describe_options(targets: Iterable[Any]) -> tuple[Option, ...]:
     return tuple(options.values())
 
 
-def check_known(targets: Sequence[Any], given: Given) -> None:
+def check_known(targets: Sequence[Any], given: GivenOptions) -> None:
     known = {name for target in targets for name in _declared(target)}
     if unknown := [name for name in given.values if name not in known]:
         listed = ", ".join(f"{o.name} ({o.kind})" for o in describe_options(targets))
@@ -65,7 +65,7 @@ def _check_one_default(name: str, parameters: list[inspect.Parameter | None]) ->
         )
 
 
-def options_for(target: Any, given: Given) -> dict[str, Any]:
+def options_for(target: Any, given: GivenOptions) -> dict[str, Any]:
     """Those of the options that `target` takes, converted to the types that it declares."""
     options = {}
     for name, parameter in _declared(target).items():
@@ -83,7 +83,7 @@ def options_for(target: Any, given: Given) -> dict[str, Any]:
     return options
 
 
-def _copy_of(default: Any, given: Given) -> Any:
+def _copy_of(default: Any, given: GivenOptions) -> Any:
     if isinstance(default, list | tuple):
         return type(default)(_copy_of(item, given) for item in default)
     is_copied = isinstance(default, str | PurePath) and str(default) in given.side_files
@@ -175,7 +175,7 @@ def _typed(value: Any) -> str:
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
-def _convert(value: Any, hint: Any, given: Given) -> Any:
+def _convert(value: Any, hint: Any, given: GivenOptions) -> Any:
     if alternatives := _alternatives(hint):
         if type(value) in alternatives and not _takes_files(hint):
             return value

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cartwheel.engine.api.reducers import BuiltinReducer, Top
-from cartwheel.engine.api.user_function import Function, check_callable
+from cartwheel.engine.api.user_function import UserFunction, check_callable
 from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel.grouping import Fold, Grouping
-from cartwheel.engine.planning.identity import Identities
+from cartwheel.engine.serialization.identity import Identities
 
 _PYTHON_REDUCERS = {"sum": "Sum", "len": "Count", "min": "Min", "max": "Max"}
 
@@ -18,7 +18,7 @@ class Reduction:
     """`function` is None when the grouping's fold is the whole reduce."""
 
     grouping: Grouping
-    function: Function | None
+    function: UserFunction | None
 
     @property
     def signature(self) -> str:
@@ -36,13 +36,13 @@ class Reduction:
 
 
 def reduction_of(
-    reduce: Function,
-    combine: Function | None,
-    partition: Function | None,
-    sort_values: Function | bool | None,
+    reduce: UserFunction,
+    combine: UserFunction | None,
+    partition: UserFunction | None,
+    sort_values: UserFunction | bool | None,
 ) -> Reduction:
     if sort_values is True:
-        sort_values = Function(_itself)
+        sort_values = UserFunction(_itself)
     order = sort_values or None
     _check_reducer("Reduce", reduce.target)
     if partition is not None:

@@ -10,7 +10,7 @@ from cartwheel.engine.errors import PluginError, brief
 
 
 @dataclass(frozen=True)
-class Function:
+class UserFunction:
     target: Callable[..., Any]
     options: dict[str, Any] = field(default_factory=dict)
 
@@ -51,3 +51,6 @@ def check_callable(role: str, target: Any, *parameters: str) -> None:
         signature.replace(parameters=positional).bind(*arguments)
     except TypeError:
         raise PluginError(f"{wanted}, but it takes {signature}") from None
+
+
+Function = UserFunction  # OLD NAME

@@ -10,14 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cartwheel.engine.api.counters import Counting
 from cartwheel.engine.api.flow import Data
+from cartwheel.engine.api.logical_plan import LogicalPlan, PlanNode
 from cartwheel.engine.api.plugin_loader import describe, prepare_flow
+from cartwheel.engine.counters import Counting
 from cartwheel.engine.errors import NotStarted, PluginError, brief
 from cartwheel.engine.kernel import IS_NATIVE, BlockWriter
-from cartwheel.engine.planning.identity import Identities
-from cartwheel.engine.planning.logical_plan import Graph, Node
 from cartwheel.engine.planning.stage_planner import Planner
+from cartwheel.engine.serialization.identity import Identities
 from cartwheel.engine.shuffle.run_file import framed, read_pair_blocks
 from cartwheel.engine.writers.readying import ready_to_write
 from cartwheel.model.execution.failures import Crash, JobRejected, TaskFailureError
@@ -67,7 +67,7 @@ class _Driver:
 
     def __init__(self, task: PlanTask, folder: Path) -> None:
         self._request, self._planner = task.request, Planner(task.request, task.slots, folder)
-        self._graph = Graph(self._collect, Identities(task.request.environment))
+        self._graph = LogicalPlan(self._collect, Identities(task.request.environment))
         self._plans: queue.SimpleQueue[Plan | BaseException] = queue.SimpleQueue()
         self.answers: queue.SimpleQueue[CollectResult | None] = queue.SimpleQueue()
         self._counters: Counter[str] = Counter()
@@ -100,7 +100,9 @@ class _Driver:
         except BaseException as error:
             self._plans.put(error)
 
-    def _collect(self, node: Node, limit: int | None, name: str = "map") -> list[tuple[Any, Any]]:
+    def _collect(
+        self, node: PlanNode, limit: int | None, name: str = "map"
+    ) -> list[tuple[Any, Any]]:
         if threading.current_thread() is not self._thread:
             raise PluginError("collect() may be called only by Flow itself, not by another thread")
         self._send(
@@ -153,4 +155,4 @@ class _Driver:
         if sum(map(len, blocks)) > LIMITS.collected_bytes:
             limit = LIMITS.collected_bytes // MiB
             raise PluginError(f"a list that Flow returns may take {limit} MiB. Return a Data")
-        return Data(self._graph, self._graph.add(Node("pairs", pairs=b"".join(blocks))))
+        return Data(self._graph, self._graph.add(PlanNode("pairs", pairs=b"".join(blocks))))

@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cartwheel.engine.api.user_function import Function
+from cartwheel.engine.api.logical_plan import PlanNode, needed_for, used_again, uses_of
+from cartwheel.engine.api.user_function import UserFunction
 from cartwheel.engine.errors import InputError, PluginError
-from cartwheel.engine.planning.identity import digest_of
 from cartwheel.engine.planning.input_splits import default_map_count, plan_splits
-from cartwheel.engine.planning.logical_plan import Node, needed_for, used_again, uses_of
 from cartwheel.engine.program import Program
 from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.serialization.closure_files import ProgramWriter
+from cartwheel.engine.serialization.identity import digest_of
 from cartwheel.engine.task.sinks import Writing
 from cartwheel.model.execution.failures import JobRejected, TaskFailureError
 from cartwheel.model.execution.plan import OutputKind, Split, Stage
@@ -27,7 +27,7 @@ class _Maps(NamedTuple):
     """Linked, so that adding one to a long chain copies nothing."""
 
     earlier: "_Maps | None"
-    last: Callable[[], Function]
+    last: Callable[[], UserFunction]
     # The flow's own, without the checks that writing adds
     steps: int
 
@@ -55,14 +55,14 @@ class Branch(NamedTuple):
             stage=replace(stage, identity=identities, signature=stage.signature + signature)
         )
 
-    def mapped(self, load: Callable[[], Function], *, is_step: bool) -> "Branch":
+    def mapped(self, load: Callable[[], UserFunction], *, is_step: bool) -> "Branch":
         return self._replace(maps=_Maps(self.maps, load, self.steps + is_step))
 
     @property
     def steps(self) -> int:
         return self.maps.steps if self.maps else 0
 
-    def all_maps(self) -> tuple[Callable[[], Function], ...]:
+    def all_maps(self) -> tuple[Callable[[], UserFunction], ...]:
         loads, link = [], self.maps
         while link is not None:
             loads.append(link.last)
@@ -77,7 +77,7 @@ class Planner:
         self.stages: list[Stage] = []
         self.first_stage = self._maps = self._bytes = 0
         self._names: Counter[str] = Counter()
-        self._stored: weakref.WeakSet[Node] = weakref.WeakSet()
+        self._stored: weakref.WeakSet[PlanNode] = weakref.WeakSet()
 
     def take_stages(self) -> tuple[Stage, ...]:
         stages, self.stages = tuple(self.stages), []
@@ -90,12 +90,12 @@ class Planner:
             sorted(stage for node in self._stored for stage in node.stored + node.shuffled)
         )
 
-    def collecting(self, node: Node, limit: int | None, name: str = "map") -> tuple[int, ...]:
+    def collecting(self, node: PlanNode, limit: int | None, name: str = "map") -> tuple[int, ...]:
         (branches,) = self._branches([node], flow_goes_on=True)
         limited = (branch.called(name).bound_to("limit", str(limit)) for branch in branches)
         return tuple(self._close(branch, "rows", limit=limit) for branch in limited)
 
-    def writing(self, outputs: Sequence[tuple[Node, Writing]]) -> list[tuple[int, ...]]:
+    def writing(self, outputs: Sequence[tuple[PlanNode, Writing]]) -> list[tuple[int, ...]]:
         every = self._branches([node for node, _ in outputs], flow_goes_on=False)
         return [
             self._writing(branches, writing)
@@ -120,10 +120,10 @@ class Planner:
             stages.append(self._close(bound, "parts", writing=own))
         return tuple(stages)
 
-    def _branches(self, roots: list[Node], *, flow_goes_on: bool) -> list[list[Branch]]:
+    def _branches(self, roots: list[PlanNode], *, flow_goes_on: bool) -> list[list[Branch]]:
         nodes = needed_for(roots)
         shared = used_again(nodes, roots, flow_goes_on=flow_goes_on)
-        branches: dict[Node, list[Branch]] = {}
+        branches: dict[PlanNode, list[Branch]] = {}
         uses = uses_of(nodes, roots)
         for node in nodes:
             node_parents = node.parents
@@ -142,7 +142,7 @@ class Planner:
                     branches.pop(parent, None)
         return [branches[root] for root in roots]
 
-    def _computing(self, node: Node, branches: dict[Node, list[Branch]]) -> list[Branch]:
+    def _computing(self, node: PlanNode, branches: dict[PlanNode, list[Branch]]) -> list[Branch]:
         inherited = [branch for parent in node.parents for branch in branches[parent]]
         match node.kind:
             case "read" if (load := node.load) is not None:
@@ -173,7 +173,9 @@ class Planner:
         reducing = Branch(stage, Program(incoming=node.load, sides=side_of_each))
         return [reducing.bound_to("sides", digest_of(side_of_each))]
 
-    def _shuffling(self, node: Node, branches: list[Branch], reducer: Node) -> tuple[int, ...]:
+    def _shuffling(
+        self, node: PlanNode, branches: list[Branch], reducer: PlanNode
+    ) -> tuple[int, ...]:
         is_reusable = not reducer.signature and bool(node.stored)
         if is_reusable and node.shuffled:
             return node.shuffled
@@ -189,7 +191,7 @@ class Planner:
             node.shuffled = stages
         return stages
 
-    def _splits(self, node: Node, format: InputFormat) -> tuple[Split, ...]:
+    def _splits(self, node: PlanNode, format: InputFormat) -> tuple[Split, ...]:
         try:
             for file in node.files:
                 format.check(file)

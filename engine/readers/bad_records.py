@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import IO, Any
 
-from cartwheel.engine.api.counters import Counting, add_counts
+from cartwheel.engine.counters import Counting, add_counts
 from cartwheel.engine.kernel import Mapper, Sink
 from cartwheel.engine.kernel.text_cells import BadValue
 from cartwheel.engine.serialization import pickler

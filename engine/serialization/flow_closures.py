@@ -14,8 +14,8 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from cartwheel.engine.errors import PluginError
-from cartwheel.engine.planning.reachability import LOOKUPS
 from cartwheel.engine.serialization.pickler import Pickler, captured, cloudpickle, pickled
+from cartwheel.engine.serialization.reachability import LOOKUPS
 
 # A module and a name in it
 _Place = tuple[str, str]

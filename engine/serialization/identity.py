@@ -19,8 +19,7 @@ from pathlib import Path, PurePath
 from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
-from cartwheel.engine.planning import reachability
-from cartwheel.engine.serialization import notebook
+from cartwheel.engine.serialization import notebook, reachability
 from cartwheel.engine.serialization.pickler import Pickler, cloudpickle
 from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.request import SIDE_FILES

@@ -16,7 +16,7 @@ from cartwheel.model.limits import LIMITS, KiB
 READ_BUFFER_BYTES = 8 * KiB
 
 
-class Sorted(NamedTuple):
+class SortedRun(NamedTuple):
     """`blocks` is a generator that opens its file only when it is first read."""
 
     blocks: Generator[bytes]
@@ -37,7 +37,7 @@ def write_blocks(file: BinaryIO, fill: Callable[[BlockWriter], None]) -> tuple[R
     return run, blocks.records
 
 
-def spill(scratch: str, fill: Callable[[BlockWriter], None]) -> Sorted:
+def spill(scratch: str, fill: Callable[[BlockWriter], None]) -> SortedRun:
     """Write blocks to a scratch file, which is removed once they are being read back."""
     descriptor, path = tempfile.mkstemp(dir=scratch)
     with open(descriptor, "wb", BUFFER_BYTES) as file:
@@ -48,20 +48,20 @@ def spill(scratch: str, fill: Callable[[BlockWriter], None]) -> Sorted:
             os.unlink(path)
             yield from read_blocks(file, 0, run.size)
 
-    return Sorted(read_back(), run.largest_block, run.size)
+    return SortedRun(read_back(), run.largest_block, run.size)
 
 
-def merger_of(runs: list[Sorted], keys: KeyRange, grouping: Grouping, scratch: str) -> Merger:
+def merger_of(runs: list[SortedRun], keys: KeyRange, grouping: Grouping, scratch: str) -> Merger:
     blocks: list[Iterator[bytes]] = [run.blocks for run in runs]
     return Merger(blocks, keys.low, keys.high, grouping, scratch_opener(scratch))
 
 
 def few_enough(
-    runs: list[Sorted], keys: KeyRange, grouping: Grouping, memory: int, scratch: str
-) -> list[Sorted]:
+    runs: list[SortedRun], keys: KeyRange, grouping: Grouping, memory: int, scratch: str
+) -> list[SortedRun]:
     """Merges some in advance, if need be. Only neighbours, which keeps values in input order."""
     while len(runs) > (most := _fan_in(runs, memory)):
-        merged: list[Sorted] = []
+        merged: list[SortedRun] = []
         taken = 0
         while len(runs) - taken > 1:
             excess = len(merged) + len(runs) - taken - most
@@ -76,8 +76,11 @@ def few_enough(
     return runs
 
 
-def _fan_in(runs: list[Sorted], memory: int) -> int:
+def _fan_in(runs: list[SortedRun], memory: int) -> int:
     """A merge holds one block of each run, and a block can be as large as its largest record."""
     largest_first = sorted((run.largest_block for run in runs), reverse=True)
     fitting = sum(total <= memory for total in itertools.accumulate(largest_first))
     return min(max(fitting, 2), LIMITS.merge_runs)
+
+
+Sorted = SortedRun  # OLD NAME

@@ -8,13 +8,13 @@ from typing import Any
 from cartwheel.engine.api.user_function import emit_nothing
 from cartwheel.engine.kernel import Mapper, Sink
 from cartwheel.engine.program import Program
-from cartwheel.engine.task.bad_records import Skipper
+from cartwheel.engine.readers.bad_records import Skipper
 from cartwheel.model.execution.plan import Split
 from cartwheel.model.execution.task_protocol import LocalAssignment
 from cartwheel.model.execution.tasks import StageTask
 
 
-class Maps:
+class MapChain:
     """The task's input goes into `sink`."""
 
     def __init__(
@@ -61,3 +61,6 @@ class Maps:
 def _first(limit: int) -> Callable[[Any, Any], list[tuple[Any, Any]] | None]:
     places = iter(range(limit))
     return lambda key, value: None if next(places, None) is None else [(key, value)]
+
+
+Maps = MapChain  # OLD NAME

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Generator
 from typing import Any
 
+from cartwheel.engine.api.shuffle_spec import Reduction
 from cartwheel.engine.crash_marker import CrashMarker
 from cartwheel.engine.errors import brief, type_name
 from cartwheel.engine.kernel import Sink
-from cartwheel.engine.planning.shuffle_spec import Reduction
 from cartwheel.engine.progress import Meter
-from cartwheel.engine.shuffle.merge import READ_BUFFER_BYTES, Sorted, few_enough, merger_of
+from cartwheel.engine.shuffle.merge import READ_BUFFER_BYTES, SortedRun, few_enough, merger_of
 from cartwheel.engine.shuffle.run_file import DamagedRun, read_blocks
 from cartwheel.model.execution.failures import RunsLost, TaskFailureError
 from cartwheel.model.execution.results import GroupStats
@@ -52,10 +52,10 @@ def reduce_into(
 ) -> GroupStats:
     counts = zip(side_of_parent, shuffle.runs_per_parent, strict=True)
     side_of_slice = [side for side, count in counts for _ in range(count)]
-    sides: list[list[Sorted]] = [[] for _ in range(side_of_parent[-1] + 1)]
+    sides: list[list[SortedRun]] = [[] for _ in range(side_of_parent[-1] + 1)]
     for side, part in zip(side_of_slice, local.slices, strict=True):
         if part.end > part.start:
-            sides[side].append(Sorted(blocks_of(part, meter), part.run.largest_block))
+            sides[side].append(SortedRun(blocks_of(part, meter), part.run.largest_block))
 
     keys, grouping = shuffle.keys, reduction.grouping
     sides = [

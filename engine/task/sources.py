@@ -10,10 +10,10 @@ from cartwheel.engine.errors import brief, note_key, note_place
 from cartwheel.engine.kernel import Mapper, Sink, read_pairs
 from cartwheel.engine.program import Program
 from cartwheel.engine.progress import Meter
+from cartwheel.engine.readers.bad_records import Skipper
 from cartwheel.engine.readers.base import Reader
 from cartwheel.engine.readers.input_stream import Fetch, Opener
 from cartwheel.engine.shuffle.run_file import read_blocks
-from cartwheel.engine.task.bad_records import Skipper
 from cartwheel.engine.task.reduce import blocks_of, reduce_into
 from cartwheel.model.execution.plan import Split
 from cartwheel.model.execution.results import GroupStats, Rejects
@@ -21,7 +21,7 @@ from cartwheel.model.execution.task_protocol import LocalAssignment
 from cartwheel.model.execution.tasks import StageTask
 
 
-def feed(
+def read_input(
     sink: Sink,
     program: Program,
     task: StageTask,
@@ -70,3 +70,6 @@ def _feed_pairs(sink: Sink, blocks: Iterable[bytes]) -> None:
                 note_place(error, f"at the row {brief(value)}")
             note_key(error, key)
             raise
+
+
+feed = read_input  # OLD NAME
