@@ -13,6 +13,7 @@ from cartwheel.client.registry import publish
 from cartwheel.client.summary import JobFailed, Summary
 from cartwheel.clusters import choose_cluster
 from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.limits import Policy
 from cartwheel.model.reporting.queries import JobLine, JobSearch
 
 if TYPE_CHECKING:
@@ -27,7 +28,8 @@ class Client:
     until the client closes.
     """
 
-    def __init__(self, cluster: str | Cluster | None = None) -> None:
+    def __init__(self, cluster: str | Cluster | None = None, *, _policy: Policy = Policy()) -> None:
+        self._policy = _policy
         self._name = cluster if isinstance(cluster, str) else None
         self._cluster = cluster if isinstance(cluster, Cluster) else None
         self._choosing = threading.Lock()
@@ -117,7 +119,7 @@ class Client:
 
     def _chosen_cluster(self) -> Cluster:
         with self._choosing:
-            self._cluster = self._cluster or choose_cluster(self._name)
+            self._cluster = self._cluster or choose_cluster(self._name, self._policy)
             return self._cluster
 
 

@@ -1,72 +1,69 @@
-"""What a client needs of a cluster, whichever kind it is."""
+"""The one interface through which a client uses a cluster of any kind."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any
 
-from cartwheel.client.packaging.source_files import Files
-from cartwheel.client.summary import Spool
-from cartwheel.common.wheels.cache import WheelCache
-from cartwheel.model.errors import CartwheelError
-from cartwheel.model.execution.membership import ClusterInfo
+from cartwheel.client.console.progress import Listener as Listener
+from cartwheel.client.errors import Interrupted as Interrupted
 from cartwheel.model.job.request import JobRequest
-from cartwheel.model.reporting.report import Accepted, Progress, Report, Transfer
 
 if TYPE_CHECKING:
+    from cartwheel.client.packaging.source_files import Files
     from cartwheel.client.rpc.master_client import MasterClient
+    from cartwheel.client.summary import Spool
+    from cartwheel.common.wheels.cache import WheelCache
+    from cartwheel.model.execution.membership import ClusterInfo
+    from cartwheel.model.reporting.report import Report
 
-if TYPE_CHECKING:
-    pass
-
-Update = Accepted | Progress | Transfer
-Listener = Callable[[Update], None]
+Connection = Any
 
 
 @dataclass(frozen=True)
 class PreparedJob:
-    """`origins` gives the user's file for each member of the plugin's wheel, where there is one."""
+    """A request, and the wheels that it names."""
 
     request: JobRequest
-    wheel_cache: WheelCache
-    origins: Files | None
-
-
-class Connection(Protocol):
-    def describe(self) -> ClusterInfo | None:
-        """None if jobs run in this very interpreter, with the packages that it has."""
-
-    def run(self, job: PreparedJob, listener: Listener, spool: Spool | None = None) -> Report: ...
+    wheel_cache: "WheelCache"
+    # The user's file for each member of the plugin's wheel, if it was built from files
+    origins: "Files | None"
 
 
 class Cluster:
+    """Runs jobs. A kind of cluster that has a master need only implement `master`."""
+
     name: str
     # Whether its jobs and its store outlive this client
     is_lasting = True
     # Whether the user's code runs in this very process
     is_inline = False
 
-    def warm_up(self) -> None:
-        """Begin what a job will wait for, without waiting."""
-
-    def connect(self) -> AbstractContextManager[Connection]:
-        raise NotImplementedError
+    def master(self, job: str | None = None) -> AbstractContextManager["MasterClient"]:
+        """Connect to the master that has `job`, or else to the one that takes new jobs."""
+        return self.session(job)
 
     def session(self, job: str | None = None) -> AbstractContextManager["MasterClient"]:
-        """With the master that has the job."""
-        raise NotImplementedError
+        return self.master(job)
+
+    def warm_up(self) -> None:
+        """Start whatever the first job will need, and return without waiting for it."""
+
+    @contextmanager
+    def reserve(self) -> Iterator[None]:
+        """Keep a worker up while a job is prepared and run, if workers are started on demand."""
+        with getattr(self, "connect", nullcontext)():
+            yield
+
+    def describe(self) -> "ClusterInfo | None":
+        """Return what its workers offer, or None if jobs run in this very interpreter."""
+        with self.master() as master:
+            return master.describe()
+
+    def run(self, job: PreparedJob, listener: Listener, spool: "Spool | None" = None) -> "Report":
+        """Submit the job, and follow it until it ends or is detached."""
+        with self.master() as master:
+            return master.run(job.request, job.wheel_cache, listener, spool)
 
     def close(self) -> None:
-        """Let go of whatever is held between jobs."""
-
-
-class MasterLost(CartwheelError):
-    """The client has given up, but the job may yet go on."""
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C, after the cluster has said how the job ended."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__()
-        self.report = report
+        """Release whatever is held between jobs."""

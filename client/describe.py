@@ -1,6 +1,6 @@
 """What `describe` and `--dry-run` find out and print."""
 
-from cartwheel.client.cluster import Cluster, Connection
+from cartwheel.client.cluster import Cluster
 from cartwheel.client.console.text import printable
 from cartwheel.client.packaging.builder import AnyPlugin, SeveralJobs
 from cartwheel.client.plugin_names import looked_up
@@ -14,8 +14,8 @@ from cartwheel.model.job.environment import JobEnvironment
 _SPLITS_SHOWN = 20
 
 
-def describe(preparation: Preparation, connection: Connection) -> Description:
-    report = connection.run(preparation.job("describe"), lambda update: None)
+def describe(preparation: Preparation, cluster: Cluster) -> Description:
+    report = cluster.run(preparation.job("describe"), lambda update: None)
     if report.plan is None or report.plan.description is None:
         raise InvalidRequest(report.error)
     return report.plan.description
@@ -29,9 +29,9 @@ def show_description(plugin: AnyPlugin, cluster: Cluster) -> None:
         except SeveralJobs as several:
             _show([], {"Jobs": [f"{plugin}:{job}" for job in several.jobs]})
             return
-        with cluster.connect() as connection:
-            preparation.fit_to(connection.describe())
-            found = describe(preparation, connection)
+        with cluster.reserve():
+            preparation.fit_to(cluster.describe())
+            found = describe(preparation, cluster)
     options = []
     for option in found.options:
         default = "required" if option.default is None else f"default: {option.default or 'empty'}"

@@ -26,8 +26,8 @@ def publish(
     ):
         preparation = Preparation(plugin, (), {}, scratch)
         preparation.build()
-        preparation.fit_to(session.describe())
-        description = describe(preparation, session)  # which also uploads its wheels
+        preparation.fit_to(cluster.describe())
+        description = describe(preparation, cluster)  # which also uploads its wheels
         name = name or re.sub(r"[^a-z0-9_.-]+", "-", preparation.name.lower()).strip("-_.")
         return session.publish(
             PluginVersion(

@@ -4,7 +4,7 @@ import os
 from dataclasses import fields, replace
 
 from cartwheel.client.inputs.listing import InputLister, as_named_from
-from cartwheel.client.options import Options, check_tolerance
+from cartwheel.client.options import Options, check_detach
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.inputs import LocalFiles
 from cartwheel.model.job.request import Arguments, JobRequest
@@ -60,14 +60,13 @@ def arguments_of(earlier: JobRequest, options: Options, lister: InputLister) -> 
     destination = earlier.destination
     if destination is not None and options.get("overwrite"):
         destination = replace(destination, overwrite=True)
-    given_again: Options = {"skip_bad": earlier.skip_bad, "task_timeout": earlier.task_timeout}
-    given_again.update({name: value for name, value in options.items() if value is not None})  # type: ignore[typeddict-item]
-    skip_bad, task_timeout, is_detached = check_tolerance(given_again, destination)
+    checked = earlier.options.updated(options)
     return replace(
         arguments,
         local_files=local_files,
         destination=destination,
-        skip_bad=skip_bad,
-        task_timeout=task_timeout,
-        is_detached=is_detached,
+        options=checked,
+        skip_bad=checked.skip_bad,
+        task_timeout=checked.task_timeout,
+        is_detached=check_detach(options, destination),
     )

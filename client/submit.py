@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from cartwheel.client.cluster import (
-    Cluster,
-    Connection,
-    Interrupted,
+from cartwheel.client.cluster import Cluster
+from cartwheel.client.console.progress import (
+    BarProgress,
     Listener,
-    MasterLost,
+    PlainProgress,
     Update,
+    show_summary,
 )
-from cartwheel.client.console.progress import BarProgress, PlainProgress, show_summary
 from cartwheel.client.console.text import say
 from cartwheel.client.describe import describe, show_plan, show_shipping
+from cartwheel.client.errors import Interrupted, MasterLost
 from cartwheel.client.options import Inputs, Options
 from cartwheel.client.outputs.receiver import settle_abandoned_outputs
 from cartwheel.client.outputs.report_file import ReportFile, bring_up_to_date
@@ -139,14 +139,14 @@ class JobRunner:
         is_dry = self._options.get("dry_run")
         say(f"{'Checking' if is_dry else 'Running'} {self._name} on {cluster.name}")
         preparation.build()
-        with cluster.connect() as connection:
-            preparation.fit_to(connection.describe())
-            preparation.add_side_files(lambda: describe(preparation, connection))
+        with cluster.reserve():
+            preparation.fit_to(cluster.describe())
+            preparation.add_side_files(lambda: describe(preparation, cluster))
             if is_dry:
-                return self._dry_run(preparation, connection)
+                return self._dry_run(preparation, cluster)
             job, spool = preparation.job("run"), Spool()
             with self._listening(cluster) as listen:
-                report = connection.run(job, listen, spool)
+                report = cluster.run(job, listen, spool)
         if report.status == "succeeded" and not (job.request.destination or spool.starts):
             raise CartwheelError(
                 "the job's rows went to a `cartwheel wait` while this client was away"
@@ -154,7 +154,7 @@ class JobRunner:
         self._take_rows(report, job.request, spool)
         return self._with_files_here(report, cluster)
 
-    def _dry_run(self, preparation: Preparation, connection: Connection) -> Report:
+    def _dry_run(self, preparation: Preparation, cluster: Cluster) -> Report:
         environment = preparation.environment
         show_shipping(environment, *preparation.shipped())
         if not preparation.has_inputs:
@@ -162,7 +162,7 @@ class JobRunner:
             return dataclasses.replace(
                 report, python=environment.python, packages=environment.versions
             )
-        report = connection.run(preparation.job("dry run"), lambda update: None)
+        report = cluster.run(preparation.job("dry run"), lambda update: None)
         if report.plan is not None:
             show_plan(report.plan)
         return report

@@ -6,6 +6,7 @@ Each step changes only what has the old form, so all steps can be applied to eve
 from typing import TypeVar
 
 from cartwheel.model import wire
+from cartwheel.model.job.options import JobOptions
 
 T = TypeVar("T")
 
@@ -19,6 +20,10 @@ _RENAMED_FIELDS = {
     "Submitted": {"sealed_env": "encrypted_env"},
     "TaskResult": {"figures": "metrics"},
 }
+# In format version 1, these were fields of the request itself.
+_OPTIONS_ONCE_IN_REQUEST = (
+    *("encoding", "maps", "reducers", "max_tasks", "memory", "skip_bad", "task_timeout"),
+)
 
 
 def decode_stored(data: bytes, expected: type[T]) -> T:
@@ -29,4 +34,6 @@ def _migrated(fields: wire.Fields) -> wire.Fields:
     for old, new in _RENAMED_FIELDS.get(fields["$"], {}).items():
         if old in fields:
             fields[new] = fields.pop(old)
+    if fields["$"] == "JobRequest" and "options" not in fields:
+        fields["options"] = JobOptions(**{name: fields[name] for name in _OPTIONS_ONCE_IN_REQUEST})
     return fields

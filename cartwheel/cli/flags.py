@@ -8,6 +8,7 @@ import click
 
 from cartwheel.client.console.text import say
 from cartwheel.model.errors import CartwheelError, InvalidRequest
+from cartwheel.model.limits import Policy
 
 EXIT_FAILED, EXIT_REFUSED, EXIT_INTERRUPTED = 1, 2, 130
 
@@ -34,6 +35,11 @@ task_timeout = click.option(
     help="Try a task again after so long without progress.",
 )
 detach = click.option("--detach", is_flag=True, help="Print the job's id, and leave it running.")
+
+
+def policy() -> Policy:
+    """Return the command's policy. A test passes its own, as `main(obj=policy)`."""
+    return click.get_current_context().ensure_object(Policy)
 
 
 @contextmanager

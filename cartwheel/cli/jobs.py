@@ -24,7 +24,7 @@ def _client(cluster: str | None) -> Iterator["Client"]:
     with flags.exit_statuses():
         from cartwheel.api import Client
 
-        with Client(cluster) as client:
+        with Client(cluster, _policy=flags.policy()) as client:
             yield client
 
 
@@ -103,7 +103,7 @@ def replay(job: str, debug: bool, cluster: str | None) -> None:
 
     with (
         flags.exit_statuses(),
-        closing(choose_cluster(cluster)) as chosen,
+        closing(choose_cluster(cluster, flags.policy())) as chosen,
         chosen.session() as session,
     ):
         replay(job, session, debug=debug)

@@ -81,9 +81,11 @@ def run(
     values = {name: given if len(given) > 1 else given[0] for name, given in repeated.items()}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with flags.exit_statuses():
-        from cartwheel.api import submit
+        from cartwheel.api import Client
 
-        if (summary := submit(plugin, by_name, params=values, **options)).status == "running":
+        with Client(options.pop("cluster"), _policy=flags.policy()) as client:
+            summary = client.submit(plugin, by_name, params=values, **options)
+        if summary.status == "running":
             print(summary.job_id)
 
 
@@ -95,7 +97,7 @@ def describe(plugin: str, cluster: str | None) -> None:
     from cartwheel.client.describe import show_description
     from cartwheel.clusters import choose_cluster
 
-    with flags.exit_statuses(), closing(choose_cluster(cluster)) as chosen:
+    with flags.exit_statuses(), closing(choose_cluster(cluster, flags.policy())) as chosen:
         show_description(plugin, chosen)
 
 
@@ -108,5 +110,5 @@ def publish(plugin: str, name: str | None, version: str | None, cluster: str | N
     """Store PLUGIN, built and with its exact dependencies, for anyone to run by name."""
     from cartwheel.api import Client
 
-    with flags.exit_statuses(), Client(cluster) as client:
+    with flags.exit_statuses(), Client(cluster, _policy=flags.policy()) as client:
         print(client.publish(plugin, name=name, version=version))

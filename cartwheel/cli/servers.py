@@ -142,7 +142,7 @@ def ui(listen: str, hosts: tuple[str, ...], cluster: str | None) -> None:
     from cartwheel.web.app import serve
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with exit_statuses(), closing(choose_cluster(cluster)) as chosen:
+    with exit_statuses(), closing(choose_cluster(cluster, flags.policy())) as chosen:
         serve(chosen, _address(listen), hosts, click.echo)
 
 
@@ -153,7 +153,11 @@ def status(as_json: bool, cluster: str | None) -> None:
     """Show the workers, and how many jobs are under way."""
     from cartwheel.clusters import choose_cluster
 
-    with exit_statuses(), closing(choose_cluster(cluster)) as chosen, chosen.session() as session:
+    with (
+        exit_statuses(),
+        closing(choose_cluster(cluster, flags.policy())) as chosen,
+        chosen.session() as session,
+    ):
         found = session.status()
     if as_json:
         print(json.dumps({"cluster": chosen.name, **asdict(found)}, indent=1))

@@ -11,11 +11,12 @@ from werkzeug.datastructures import FileStorage, MultiDict
 
 from cartwheel.client.console.text import printable
 from cartwheel.client.inputs.listing import InputLister
-from cartwheel.client.options import Options, check_encoding
+from cartwheel.client.options import Options
 from cartwheel.client.outputs.destination import without_file_scheme
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.plan import Description, Option
 from cartwheel.model.job.inputs import is_url
+from cartwheel.model.job.options import JobOptions
 from cartwheel.model.limits import LIMITS
 
 FORMATS = {"csv": "CSV", "tsv": "TSV", "jsonl": "JSON Lines", "parquet": "Parquet", "txt": "Text"}
@@ -68,7 +69,7 @@ class Filled:
                 "0",
             )
         try:
-            check_encoding(encoding)
+            JobOptions().updated({"encoding": encoding})
         except InvalidRequest as refusal:
             self.errors["encoding"] = str(refusal)
         name = self.values.get("name", "").strip() or None

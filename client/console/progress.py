@@ -3,14 +3,18 @@
 import itertools
 import os
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from cartwheel.client.console import text
 from cartwheel.client.console.text import say
-from cartwheel.model.reporting.report import Progress, Report, StageProgress, Transfer
+from cartwheel.model.reporting.report import Accepted, Progress, Report, StageProgress, Transfer
 
 if TYPE_CHECKING:
     import rich.progress
+
+Update = Accepted | Progress | Transfer
+Listener = Callable[[Update], None]
 
 _FIRST_LINE_S = 2
 _LONGEST_GAP_S = 30

@@ -10,7 +10,8 @@ from typing import Any
 
 import grpc
 
-from cartwheel.client.cluster import Interrupted, Listener, MasterLost
+from cartwheel.client.console.progress import Listener
+from cartwheel.client.errors import Interrupted, MasterLost
 from cartwheel.client.outputs.receiver import Receiver
 from cartwheel.common.net import rpc
 from cartwheel.model.clock import AwakeClock

@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from cartwheel.client.cluster import Listener, PreparedJob
+from cartwheel.client.console.progress import Listener
 from cartwheel.client.inputs.upload import upload_chunks, with_upload
 from cartwheel.client.outputs.receiver import Receiver
 from cartwheel.client.rpc.job_follower import Follower
@@ -70,10 +70,11 @@ class MasterClient:
             reply = self._master.Describe(Greeting(protocol=wire.PROTOCOL), timeout=patience)
         return rpc.unpack(reply, ClusterInfo)
 
-    def run(self, job: PreparedJob, listener: Listener, spool: Spool | None = None) -> Report:
-        request = job.request
+    def run(
+        self, request: JobRequest, wheel_cache: WheelCache, listener: Listener, spool: Spool | None
+    ) -> Report:
         with self._asking(), Receiver(request, spool, listener) as receiver:
-            self._upload_wheels(job)
+            self._upload_wheels(request, wheel_cache)
             receiver.prepare()
             if request.purpose == "run" and not request.is_resumed:
                 request = self._upload_inputs(request, listener)
@@ -182,14 +183,14 @@ class MasterClient:
     def _follower(self, following: Following, receiver: Receiver, listener: Listener) -> Follower:
         return Follower(self._master, self.reconnect, following, receiver, listener, self.policy)
 
-    def _upload_wheels(self, job: PreparedJob) -> None:
-        wheels = names_of(job.request.environment.all_wheels())
+    def _upload_wheels(self, request: JobRequest, wheel_cache: WheelCache) -> None:
+        wheels = names_of(request.environment.all_wheels())
         for name in self._wheels.Missing(wheels, timeout=LIMITS.transfer_s).names:
-            if not job.wheel_cache.has_intact(wheel_named(name)):
+            if not wheel_cache.has_intact(wheel_named(name)):
                 raise InvalidRequest(
                     f"the cached {name.filename} was damaged or is gone. Submit the plugin again"
                 )
-            self._wheels.Put(chunks_of(job.wheel_cache, name))
+            self._wheels.Put(chunks_of(wheel_cache, name))
 
     def _upload_inputs(self, request: JobRequest, listener: Listener) -> JobRequest:
         sight = self.survey(request.local_files)

@@ -3,10 +3,12 @@
 import secrets
 import time
 from collections.abc import Iterator
+from dataclasses import KW_ONLY
 from typing import Literal
 
 from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.inputs import Compression, InputFile, LocalFiles
+from cartwheel.model.job.options import JobOptions
 from cartwheel.model.job.outputs import Destination, Format
 from cartwheel.model.wire import message, stored_message
 
@@ -41,14 +43,17 @@ class Arguments:
     destination: Destination | None
     format: Format
     compression: Compression | None
-    encoding: str
-    maps: int | None
-    reducers: int | None
-    max_tasks: int | None
-    memory: int
-    skip_bad: int
-    task_timeout: float | None
     is_detached: bool
+    _: KW_ONLY
+    options: JobOptions = JobOptions()
+    # These go once their readers use `options`.
+    encoding: str = "utf-8"
+    maps: int | None = None
+    reducers: int | None = None
+    max_tasks: int | None = None
+    memory: int = 0
+    skip_bad: int = 0
+    task_timeout: float | None = None
 
     def files(self) -> Iterator[InputFile]:
         return (file for files in self.inputs.values() for file in files)

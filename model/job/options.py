@@ -1,0 +1,208 @@
+"""Declares a job's options, each once.
+
+To add one, give `JobOptions` a field, and name it in a TypedDict below for type checkers. That
+makes it a flag of `cartwheel run`, a keyword of `submit`, a line on the job's page and part of
+"Run again". The scheduler reads it from `request.options`, and a task from `task.options`.
+"""
+
+import codecs
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import field, fields, replace
+from typing import Any, NamedTuple, Self, TypedDict, TypeVar
+
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.limits import LIMITS, GiB, MiB
+from cartwheel.model.sizes import parse_size
+from cartwheel.model.wire import stored_message
+
+T = TypeVar("T")
+
+
+class FormField(NamedTuple):
+    """How the web UI's form asks for an option. An `error` replaces the message of its check."""
+
+    label: str
+    help: str = ""
+    error: str = ""
+
+
+class OptionSpec(NamedTuple):
+    """How users give an option, and how it is shown to them."""
+
+    help: str
+    # Takes the option's name and what was given. Returns the value, or raises InvalidRequest.
+    check: Callable[[str, Any], Any]
+    metavar: str | None = None
+    # What the command line and the form turn its text into. A bool is a flag that takes no text.
+    type: type = str
+    resume_may_change: bool = False
+    # The job's page lists an option that has a label, after passing its value through this filter.
+    label: str | None = None
+    filter: str = "string"
+    form: FormField | None = None
+
+
+def _option(default: T, **spec: Any) -> T:
+    return field(default=default, metadata={"spec": OptionSpec(**spec)})
+
+
+def _check_task_count(name: str, value: object) -> int:
+    if not (type(value) is int and 1 <= value <= LIMITS.tasks_per_stage):
+        raise InvalidRequest(f"{name} must be from 1 to {LIMITS.tasks_per_stage:,}, not {value!r}")
+    return value
+
+
+def _check_record_count(name: str, value: object) -> int:
+    value = value or 0
+    if not (type(value) is int and 0 <= value <= LIMITS.skipped_records):
+        raise InvalidRequest(f"{name} must be from 0 to {LIMITS.skipped_records:,}, not {value!r}")
+    return value
+
+
+def _check_seconds(name: str, value: object) -> float:
+    if not (isinstance(value, int | float) and 1 <= value < math.inf):
+        raise InvalidRequest(f"{name} must be a number of seconds, at least 1, not {value!r}")
+    return value
+
+
+def _check_memory(name: str, value: object) -> int:
+    size = parse_size(str(value)) or 0
+    if not LIMITS.least_memory_bytes <= size <= LIMITS.most_memory_bytes:
+        raise InvalidRequest(
+            f"{name} must be a size from {LIMITS.least_memory_bytes // MiB}M to "
+            f"{LIMITS.most_memory_bytes // GiB}G, such as 256M, not {value!r}"
+        )
+    return size
+
+
+def _check_encoding(name: str, value: str) -> str:
+    value = value or "utf-8"
+    try:
+        "".encode(value)  # Unlike codecs.lookup, this refuses codecs such as hex.
+    except (LookupError, ValueError):
+        raise InvalidRequest(f"there is no text encoding {value!r}. Try cp1252 or utf-16") from None
+    return codecs.lookup(value).name.removesuffix("-sig")
+
+
+def _as_text(name: str, value: object) -> str:
+    return str(value)
+
+
+@stored_message("JobOptions")
+class JobOptions:
+    """The settings that a job keeps when it is run again. They are stored and sent to every task,
+    so none may hold a secret.
+
+    `name` and `format` are as they were given. The request has those that were decided from them.
+    """
+
+    name: str | None = _option(
+        default=None,
+        check=_as_text,
+        metavar="NAME",
+        help="The job's name. Default: the plugin's.",
+        form=FormField("Job name"),
+    )
+    maps: int | None = _option(
+        default=None,
+        type=int,
+        check=_check_task_count,
+        metavar="N",
+        help="The most map tasks. Default: by input size.",
+        label="Maps",
+    )
+    reducers: int | None = _option(
+        default=None,
+        type=int,
+        check=_check_task_count,
+        metavar="N",
+        help="How many reduce tasks. Default: by shuffle size.",
+        label="Reducers",
+    )
+    max_tasks: int | None = _option(
+        default=None,
+        type=int,
+        check=_check_task_count,
+        metavar="N",
+        help="The most tasks to run at once.",
+        label="Tasks at once",
+    )
+    memory: int = _option(
+        default=LIMITS.default_memory_bytes,
+        check=_check_memory,
+        metavar="SIZE",
+        help="The engine's buffers in each task. Default: 256M.",
+        label="Memory",
+        filter="mebibytes",
+    )
+    encoding: str = _option(
+        default="utf-8",
+        check=_check_encoding,
+        metavar="E",
+        help="The inputs' text encoding. Default: UTF-8.",
+        label="Encoding",
+        form=FormField("Text encoding", "A CSV from Excel on Windows is often cp1252."),
+    )
+    format: str | None = _option(
+        default=None,
+        check=_as_text,  # It is checked later, together with the output's name.
+        metavar="F",
+        help="tsv, csv, jsonl, parquet or txt, or one like csv.gz. "
+        "Default: by the output's suffix, else tsv.",
+    )
+    skip_bad: int = _option(
+        default=0,
+        type=int,
+        check=_check_record_count,
+        metavar="N",
+        help="Set aside up to N records that fail to parse or to map.",
+        resume_may_change=True,
+        label="Bad records allowed",
+        form=FormField(
+            "Bad records to set aside",
+            "With more than this, the job fails.",
+            error=f"Give a number up to {LIMITS.skipped_records:,}",
+        ),
+    )
+    task_timeout: float | None = _option(
+        default=None,
+        type=float,
+        check=_check_seconds,
+        metavar="SECONDS",
+        help="Try a task again after so long without progress.",
+        resume_may_change=True,
+        label="Task timeout",
+        filter="duration",
+    )
+
+    def updated(self, given: Mapping[str, object]) -> Self:
+        """Check each option that `given` has a value for, and return a copy with those values."""
+        checked = {
+            name: spec.check(name, given[name])
+            for name, spec in OPTIONS.items()
+            if given.get(name) is not None
+        }
+        return replace(self, **checked)
+
+
+OPTIONS: dict[str, OptionSpec] = {each.name: each.metadata["spec"] for each in fields(JobOptions)}
+
+
+class ResumableKeywords(TypedDict, total=False):
+    """The options that `resume` takes, for type checkers."""
+
+    skip_bad: int | None
+    task_timeout: float | None
+
+
+class FixedKeywords(TypedDict, total=False):
+    """The options that only `submit` takes, for type checkers."""
+
+    name: str | None
+    maps: int | None
+    reducers: int | None
+    max_tasks: int | None
+    memory: int | str | None
+    encoding: str | None
+    format: str | None
