@@ -7,7 +7,7 @@ from cartwheel.engine.api.user_function import Function
 from cartwheel.engine.planning.shuffle_spec import Reduction
 from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.readers.lines import Lines
-from cartwheel.engine.task.sinks import Writing
+from cartwheel.engine.writers.base import WriterOptions
 
 
 @dataclass(frozen=True)
@@ -26,5 +26,5 @@ class Program:
     outgoing: Callable[[], Reduction] | None = None
     encoding: str = "utf-8"
     format: Callable[[], InputFormat] = Lines
-    writing: Writing = field(default_factory=Writing)
+    writing: WriterOptions = field(default_factory=WriterOptions)
     limit: int | None = None

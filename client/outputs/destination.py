@@ -7,24 +7,16 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.job.formats import DEFAULT_FORMAT, OUTPUT_FORMATS, PAIRS, OutputFormat, one_of
 from cartwheel.model.job.inputs import COMPRESSIONS, Compression, is_url, is_web
-from cartwheel.model.job.outputs import STAGING_PREFIX, Destination, Format
+from cartwheel.model.job.outputs import STAGING_PREFIX, Destination
 
 STDOUT = "-"
 
-_FORMATS: dict[str, Format] = {
-    "tsv": "tsv",
-    "txt": "txt",
-    "csv": "csv",
-    "jsonl": "jsonl",
-    "ndjson": "jsonl",
-    "parquet": "parquet",
-}
 
-
-class Written(NamedTuple):
+class OutputChoice(NamedTuple):
     destination: Destination | None
-    format: Format
+    format: str
     compression: Compression | None
 
 
@@ -35,58 +27,70 @@ def without_file_scheme(given: str) -> str:
     return plain if os.path.lexists(plain) else unquote(plain)
 
 
-def written_for(job: str, output: str | None, named: str | None, overwrite: bool) -> Written:
-    format, compression = _suffixes(f".{named}")
-    if named is not None and (not format or named.count(".") > bool(compression)):
-        raise InvalidRequest(
-            f"there is no output format {named!r}. Choose tsv, csv, jsonl, parquet or txt; "
-            "all but parquet may add .gz, .bz2, .xz or .zst"
-        )
+def written_for(job: str, output: str | None, named: str | None, overwrite: bool) -> OutputChoice:
+    """Decide where and how a job writes, from its `output` and the format that was `named`."""
+    format, compression = _parse_format(named) if named is not None else (None, None)
     if output is None:
         if format:
             raise InvalidRequest(
                 "a format needs an output. Without one, results() gives Python objects"
             )
-        return Written(None, "pairs", None)
+        return OutputChoice(None, PAIRS.name, None)
     destination = None
     if output == STDOUT:
-        _check_stdout(is_binary=bool(compression) or format == "parquet")
+        _check_stdout(is_text=(format or DEFAULT_FORMAT).is_text and not compression)
     else:
-        own_format, own_compression = _suffixes(os.path.basename(output.rstrip("/")))
+        own_format, own_compression = _by_suffixes(os.path.basename(output.rstrip("/")))
         is_folder = output.endswith("/") or not (own_format or own_compression)
         if not is_folder and compression not in (None, own_compression):
             raise InvalidRequest(
                 f"the format is {named}, so the output's name must end in .{compression}"
             )
-        format, compression = format or own_format, compression or own_compression
-        path, staging = _places(without_file_scheme(output), STAGING_PREFIX + job)
+        format = format or own_format
+        compression = compression or own_compression
+        path, staging = _path_and_staging(without_file_scheme(output), STAGING_PREFIX + job)
         destination = Destination(path, is_folder, overwrite, staging)
-    if format == "parquet" and compression:
-        raise InvalidRequest(f"Parquet is compressed already. Leave out the .{compression}")
-    return Written(destination, format or "tsv", compression)
+    format = format or DEFAULT_FORMAT
+    if compression and not format.is_text:
+        raise InvalidRequest(f"{format.title} is compressed already. Leave out the .{compression}")
+    return OutputChoice(destination, format.name, compression)
 
 
-def _suffixes(name: str) -> tuple[Format | None, Compression | None]:
-    stem, dot, suffix = name.lower().rpartition(".")
-    if compression := dot and COMPRESSIONS.get(suffix):
-        stem, dot, suffix = stem.rpartition(".")
-    return _FORMATS.get(suffix) if dot else None, compression or None
+def _parse_format(named: str) -> tuple[OutputFormat, Compression | None]:
+    format, compression = _by_suffixes(f".{named}")
+    if format is None or named.count(".") > (1 if compression else 0):
+        binary = " and ".join(name for name, one in OUTPUT_FORMATS.items() if not one.is_text)
+        raise InvalidRequest(
+            f"there is no output format {named!r}. Choose {one_of(OUTPUT_FORMATS)}; "
+            f"all but {binary} may add .gz, .bz2, .xz or .zst"
+        )
+    return format, compression
 
 
-def _check_stdout(*, is_binary: bool) -> None:
+def _by_suffixes(name: str) -> tuple[OutputFormat | None, Compression | None]:
+    suffixes = name.lower().split(".")[1:]
+    compression = (
+        COMPRESSIONS[suffixes.pop()] if suffixes and suffixes[-1] in COMPRESSIONS else None
+    )
+    formats = (one for one in OUTPUT_FORMATS.values() if suffixes and suffixes[-1] in one.suffixes)
+    return next(formats, None), compression
+
+
+def _check_stdout(*, is_text: bool) -> None:
     if sys.stdout is None:
         raise InvalidRequest("stdout is closed. Name an output with -o")
-    if is_binary and (sys.stdout.isatty() or not hasattr(sys.stdout, "buffer")):
+    if not is_text and (sys.stdout.isatty() or not hasattr(sys.stdout, "buffer")):
         raise InvalidRequest("that format is not text. Name an output with -o, or redirect stdout")
 
 
-def _places(output: str, staging_name: str) -> tuple[str, str]:
+def _path_and_staging(output: str, staging_name: str) -> tuple[str, str]:
     if not output or is_web(output):
         raise InvalidRequest(
             "the output must be a file or a folder: on a disk, or at a URL such as s3://"
         )
     if is_url(output):
-        if "/" not in (url := output.rstrip("/")).partition("://")[2]:  # a whole bucket
+        url = output.rstrip("/")
+        if "/" not in url.partition("://")[2]:  # a whole bucket
             return url, f"{url}/{staging_name}"
         return url, f"{url.rpartition('/')[0]}/{staging_name}"
     path = Path(os.path.realpath(os.path.expanduser(output)))

@@ -3,6 +3,7 @@
 import os
 
 from cartwheel.engine.errors import InputError
+from cartwheel.model.job.formats import OUTPUT_FORMATS
 from cartwheel.model.job.inputs import InputFile, path_in, suffix_of
 
 _OWN_READER = "Read it by a function of your own, or by WholeFiles(binary=True)"
@@ -39,20 +40,10 @@ _NOT_TEXT = {
     ]
     for suffix in suffixes.split()
 }
-_READERS = {
-    "tsv": (
-        "TSV, with no header and with backslash escapes",
-        "Lines() and split each line at its tabs, or have that job write --format csv",
-    ),
-    "txt": ("plain text, with no header", "Lines()"),
-    "csv": ("CSV, with a header", "Csv()"),
-    "jsonl": ("JSON Lines", "JsonLines()"),
-    "parquet": ("Parquet", "Parquet()"),
-}
 
 
 def content_suffix(file: InputFile) -> str:
-    """The suffix that it would have once decompressed."""
+    """Return the suffix that the file would have once decompressed."""
     path = path_in(file.source)
     return suffix_of(os.path.splitext(path)[0] if file.compression else path)
 
@@ -75,10 +66,10 @@ def remedy_if_not_parquet(file: InputFile) -> str:
 
 
 def check_written_as(file: InputFile, reader: str, *formats: str) -> None:
-    """Refuses a part of a job's output that is in none of these formats."""
-    if file.written_as in _READERS and file.written_as not in formats:
-        kind, right = _READERS[file.written_as]
+    """Refuse a part of a job's output that is in none of these formats."""
+    written = OUTPUT_FORMATS.get(file.written_as)
+    if written and written.name not in formats:
         raise InputError(
-            f"{file.source} is a job's output in {kind}, which {reader} would misread. "
-            f"Read it by {right}"
+            f"{file.source} is a job's output in {written.description}, which {reader} would "
+            f"misread. Read it by {written.read_by}"
         )

@@ -3,13 +3,11 @@
 import io
 import os
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, BinaryIO, cast
 
 from cartwheel.engine.compression import compressing
 from cartwheel.engine.errors import PluginError
-from cartwheel.engine.kernel import BlockWriter, Grouper, Mapper, Sink, TextWriter, crc32
+from cartwheel.engine.kernel import BlockWriter, Grouper, Sink, crc32
 from cartwheel.engine.kernel.grouping import Grouping
 from cartwheel.engine.shuffle.merge import (
     Sorted,
@@ -20,33 +18,20 @@ from cartwheel.engine.shuffle.merge import (
     write_blocks,
 )
 from cartwheel.engine.shuffle.run_file import RunWriter, framed
-from cartwheel.engine.writers.padding import Survey, layout_of, padded
-from cartwheel.engine.writers.schema import Namer
+from cartwheel.engine.writers.base import WriterOptions, writer_for
 from cartwheel.model.execution.failures import TOO_MUCH_TO_COLLECT
-from cartwheel.model.execution.layout import Layout, Spread
+from cartwheel.model.execution.layout import Spread
 from cartwheel.model.execution.tasks import ALL_KEYS
-from cartwheel.model.job.inputs import Compression
-from cartwheel.model.job.outputs import Format
 from cartwheel.model.limits import LIMITS, MiB
 
 _WRITE_BACK_BYTES = 8 * MiB
 
 
-@dataclass(frozen=True)
-class Writing:
-    """How a stage's parts are written. A CSV header goes into the first `headers` of them."""
-
-    format: Format = "pairs"
-    compression: Compression | None = None
-    columns: tuple[str, ...] = ()
-    shape: dict[str, Any] = field(default_factory=dict)
-    headers: int = 0
-    # Of all its rows, if they are known to need padding
-    layout: Layout = 0
+Writing = WriterOptions
 
 
 class Output:
-    """What a task reports of where its pairs went."""
+    """Takes a task's pairs into `sink`. After `finish`, it has what the task reports of them."""
 
     sink: Sink
     size = checksum = largest_block = records_combined = spills = bytes_spilled = 0
@@ -56,7 +41,7 @@ class Output:
         raise NotImplementedError
 
     def close(self) -> None:
-        """The sink refers back to this object. Break the cycle, so that its memory goes now."""
+        """Free the sink now. It refers back to this object, so it would wait for the collector."""
         del self.sink
 
     def _finish_run(self, run: RunWriter) -> None:
@@ -70,7 +55,10 @@ class SortedOutput(Output):
     sink: Grouper
 
     def __init__(self, file: BinaryIO, grouping: Grouping, memory: int, scratch: str) -> None:
-        self._file, self._grouping, self._memory, self._scratch = file, grouping, memory, scratch
+        self._file = file
+        self._grouping = grouping
+        self._memory = memory
+        self._scratch = scratch
         self._spills: list[Sorted] = []
         self.sink = Grouper(grouping, memory, self._spill, scratch_opener(scratch))
 
@@ -80,7 +68,8 @@ class SortedOutput(Output):
         self.bytes_spilled += self._spills[-1].size
 
     def finish(self) -> None:
-        grouping, fill = self._grouping, self.sink.drain
+        grouping = self._grouping
+        fill = self.sink.drain
         if self._spills:
             self._spill()
             runs = few_enough(self._spills, ALL_KEYS, grouping, self._memory, self._scratch)
@@ -92,7 +81,7 @@ class SortedOutput(Output):
 
 
 class StoredOutput(Output):
-    """A run of pairs in the order they come, for a Data that is used again."""
+    """Writes a run of pairs in the order they come, for a Data that is used again."""
 
     sink: BlockWriter
 
@@ -105,11 +94,12 @@ class StoredOutput(Output):
         self._finish_run(self._run)
 
 
-class _Tally(io.RawIOBase):
+class _ChecksummedFile(io.RawIOBase):
     """Keeps the size and checksum of what goes into a file."""
 
     def __init__(self, file: BinaryIO, durable: bool) -> None:
-        self._file, self._durable = file, durable
+        self._file = file
+        self._durable = durable
         self.size = self.checksum = self._written_back = 0
 
     def writable(self) -> bool:
@@ -121,7 +111,8 @@ class _Tally(io.RawIOBase):
     def write(self, data: Any) -> int:
         if self._file.closed:  # the task has failed, and its writer is tidying up
             return len(data)
-        self.size += (written := self._file.write(data))
+        written = self._file.write(data)
+        self.size += written
         self.checksum = crc32(data, self.checksum)
         dirty = self.size - self._written_back
         if self._durable and dirty >= _WRITE_BACK_BYTES and sys.platform == "linux":
@@ -133,63 +124,25 @@ class _Tally(io.RawIOBase):
 
 
 class PartOutput(Output):
-    """Rows in the order they come. Parts of any format but Parquet can be joined end to end."""
+    """Writes a part of the job's output, with its rows in the order they come."""
 
-    def __init__(self, file: BinaryIO, writing: Writing, number: int, durable: bool) -> None:
-        self._tally = _Tally(file, durable)
-        self._stream = cast(BinaryIO, self._tally)
-        if writing.compression:
-            self._stream = compressing(self._stream, writing.compression)
-        self._survey = Survey(writing.layout)
-        has_header = number < writing.headers
-        self.sink, self._flush = _writer(self._stream, writing, has_header, self._survey)
+    def __init__(self, file: BinaryIO, options: WriterOptions, number: int, durable: bool) -> None:
+        self._file = _ChecksummedFile(file, durable)
+        stream = cast(BinaryIO, self._file)
+        if options.compression:
+            stream = compressing(stream, options.compression)
+        self._writer = writer_for(options.format)(stream, options, number < options.headers)
+        self.sink = self._writer.sink()
 
     def finish(self) -> None:
-        self._flush()
-        self._stream.close()
-        self.size, self.checksum = self._tally.size, self._tally.checksum
-        self.spread = self._survey.spread
-
-
-def _writer(
-    file: BinaryIO, writing: Writing, has_header: bool, survey: Survey
-) -> tuple[Sink, Callable[[], None]]:
-    if writing.format == "pairs":
-        blocks = BlockWriter(lambda block: file.write(framed(block)))
-        return blocks, blocks.flush
-    if writing.format == "txt":
-        text = TextWriter(file.write, False)
-        return text, text.flush
-    if writing.format == "tsv":
-        return _tsv_writer(file, survey)
-    from cartwheel.engine.writers.tables import CsvWriter, JsonLinesWriter, ParquetWriter
-
-    columns, layout = writing.columns, writing.layout
-    table = (
-        CsvWriter(file, columns, layout, writing.shape, has_header)
-        if writing.format == "csv"
-        else JsonLinesWriter(file, Namer(columns, survey))
-        if writing.format == "jsonl"
-        else ParquetWriter(file, columns, layout, writing.shape)
-    )
-    return Mapper(table.write, Sink()), table.finish
-
-
-def _tsv_writer(file: BinaryIO, survey: Survey) -> tuple[Sink, Callable[[], None]]:
-    if not survey.known:
-        text = TextWriter(file.write, True, lambda *pair: survey.note(layout_of(pair)))
-        return text, text.flush
-    text = TextWriter(file.write, True)
-
-    def write_padded(*pair: Any) -> None:
-        survey.note(layout_of(pair))
-        text.add((), tuple(padded(pair, survey.known)))
-
-    return Mapper(write_padded, Sink()), text.flush
+        self._writer.finish()
+        self._writer.file.close()
+        self.size, self.checksum = self._file.size, self._file.checksum
+        self.spread = self._writer.layouts.spread
 
 
 class RowsOutput(Output):
-    """Pairs for the driver."""
+    """Gathers pairs in memory, for the driver."""
 
     sink: BlockWriter
 

@@ -1,1 +1,1 @@
-"""The output formats whose columns have names. The kernel writes the others."""
+"""Writes pairs in each output format. model/job/formats.py lists the writers."""

@@ -19,12 +19,15 @@ from cartwheel.engine.kernel.scalars import (
 from cartwheel.engine.kernel.text_cells import encodable
 from cartwheel.model.limits import LIMITS
 
-# None while only None was seen; a scalar's name; a Decimal's places; [item]; or {field: kind}
+# A column's type, as plain data. It is None while only None was seen. Otherwise it is the name of a
+# scalar type, a Decimal's number of places, [the kind of a list's items], or {field: kind}.
 Kind = str | int | list["Kind"] | dict[str, "Kind"] | None
 
 _SCALARS = {kind: kind.__name__ for kind in (bool, float, str, bytes, date, timedelta)}
-_LARGE_INT, _AWARE = "int over 64 bits", "datetime with a time zone"
-_NANO, _AWARE_NANO = "datetime in nanoseconds", "datetime in nanoseconds with a time zone"
+_LARGE_INT = "int over 64 bits"
+_AWARE = "datetime with a time zone"
+_NANO = "datetime in nanoseconds"
+_AWARE_NANO = "datetime in nanoseconds with a time zone"
 _WIDER: dict[frozenset[str], Kind] = {
     frozenset({"int", "float"}): "float",
     frozenset({"int", _LARGE_INT}): _LARGE_INT,
@@ -34,20 +37,25 @@ _WIDER: dict[frozenset[str], Kind] = {
 
 
 def plain(item: Any) -> Any:
-    """Without NumPy's types, subclasses or tuples."""
-    if type(item) in PLAIN_TYPES or type(item := plain_scalar(item)) in PLAIN_TYPES:
+    """Return the item without NumPy's types, subclasses or tuples."""
+    if type(item) in PLAIN_TYPES:
+        return item
+    item = plain_scalar(item)
+    if type(item) in PLAIN_TYPES:
         return item
     if isinstance(item, list | tuple):
         return [plain(part) for part in item]
     if isinstance(item, dict):
         return {plain(name): plain(part) for name, part in item.items()}
-    return item if (unpacked := unpacked_array(item)) is item else plain(unpacked)
+    unpacked = unpacked_array(item)
+    return item if unpacked is item else plain(unpacked)
 
 
 def kind_of(item: Any) -> Kind:
-    """It is an error if Parquet cannot hold the item."""
-    if (exact := type(item)) not in PLAIN_TYPES:
-        exact = type(item := plain_scalar(item))
+    """Return the item's kind. Raises PluginError if Parquet cannot hold it."""
+    if type(item) not in PLAIN_TYPES:
+        item = plain_scalar(item)
+    exact = type(item)
     if exact is int:
         return "int" if -(1 << 63) <= item < 1 << 63 else _LARGE_INT
     if exact is str and not item.isascii():
@@ -92,7 +100,8 @@ def common_kind(one: Kind, other: Kind, column: str) -> Kind:
         case list([first]), list([second]):
             return [common_kind(first, second, column)]
         case dict(first), dict(second):
-            if len(names := first | second) > LIMITS.columns:
+            names = first | second
+            if len(names) > LIMITS.columns:
                 raise PluginError(
                     f"the dicts in {column} have over {LIMITS.columns:,} keys. Emit lists of them"
                 )

@@ -5,27 +5,32 @@ from itertools import chain, count
 from typing import Any
 
 from cartwheel.engine.errors import PluginError
-from cartwheel.engine.kernel.text_cells import cell_text, flattened, in_column, jsonable
-from cartwheel.engine.writers.arrow_types import kind_of
-from cartwheel.engine.writers.schema import ShapeFinder
-from cartwheel.model.job.outputs import Format
-
-_CONVERTERS = {"jsonl": jsonable, "parquet": kind_of}
+from cartwheel.engine.kernel.text_cells import cell_text, flattened, in_column
+from cartwheel.engine.writers.base import RowWriter, writer_for
+from cartwheel.engine.writers.schema import SchemaFinder
+from cartwheel.model.job.formats import output_format
 
 
 class CellChecker:
-    """It keeps nothing between pairs, so `--skip-bad` can set aside a record that fails it."""
+    """Finds the cells that a format cannot hold.
 
-    def __init__(self, *, format: Format, columns: tuple[str, ...]) -> None:
-        self._format, self._columns = format, columns
-        self._convert = _CONVERTERS.get(format, cell_text)
-        self._harmless = {type(None), bool, int} | (set() if format == "jsonl" else {float})
+    It keeps nothing between pairs, so `--skip-bad` can set aside a record that fails it.
+    """
+
+    def __init__(self, *, format: str, columns: tuple[str, ...]) -> None:
+        writer = writer_for(format)
+        self._columns = columns
+        self._convert = writer.convert_cell
+        self._safe_types = writer.safe_types
+        self._writes_keys = writer.writes_keys
+        self._spreads_dicts = issubclass(writer, RowWriter)
+        self._has_schema = output_format(format).schema is not None
 
     def __call__(self, key: Any, value: Any) -> list[tuple[Any, Any]]:
-        cells = [] if self._format == "txt" else flattened(key)
-        if isinstance(value, dict) and self._format not in ("tsv", "txt"):
+        cells = flattened(key) if self._writes_keys else []
+        if isinstance(value, dict) and self._spreads_dicts:
             self._check(value.items())
-            for name in value if self._format != "jsonl" else ():
+            for name in value if self._has_schema else ():
                 if type(name) is not str or not name.isascii():
                     cell_text(name)
         else:
@@ -37,14 +42,14 @@ class CellChecker:
     def _check(self, cells: Iterable[tuple[Any, Any]]) -> None:
         for name, cell in cells:
             kind = type(cell)
-            if not (cell.isascii() if kind is str else kind in self._harmless):
+            if not (cell.isascii() if kind is str else kind in self._safe_types):
                 try:
                     self._convert(cell)
                 except PluginError as error:
                     raise in_column(error, name) from None
 
 
-class ShapeChecker(ShapeFinder):
+class SchemaChecker(SchemaFinder):
     """Finds what pairs may not have between them, such as two types in a Parquet column."""
 
     def __call__(self, key: Any, value: Any) -> list[tuple[Any, Any]]:
@@ -52,5 +57,5 @@ class ShapeChecker(ShapeFinder):
         return [(key, value)]
 
     def close(self) -> Iterator[Any]:
-        """Having this keeps it clear of the records that `--skip-bad` sets aside."""
+        """Emit nothing. A map that has `close` never sees a record that `--skip-bad` sets aside."""
         return iter(())

@@ -20,7 +20,7 @@ def layout_of(item: Any, depth: int = 0) -> Layout:
 
 
 def padded(item: Any, layout: Layout) -> list[Any]:
-    """Its cells, with None in the columns that it has nothing for, up to its last cell."""
+    """Return its cells, with None in the columns that it has nothing for, up to its last cell."""
     if not isinstance(item, tuple):
         return [item]
     cells: list[Any] = []
@@ -43,16 +43,18 @@ def fills(item: Any, layout: Layout) -> bool:
     )
 
 
-class Survey:
-    """What a task has seen of its rows' layouts. It pads them to the `known` one, if there is."""
+class LayoutTracker:
+    """Tracks the layouts of a task's rows. `known` is the one that they are padded to, or 0."""
 
     def __init__(self, known: Layout) -> None:
-        self.known, self.spread = known, Spread(known)
+        self.known = known
+        self.spread = Spread(known)
         self._latest: Layout = 0
 
     def note(self, layout: Layout) -> None:
         if layout != self._latest:
-            self._latest, self.spread = layout, self.spread.with_row(layout)
+            self._latest = layout
+            self.spread = self.spread.with_row(layout)
             if self.known:
                 self.spread = Spread(self.spread.widest, self.spread.widest != self.known)
 

@@ -8,26 +8,28 @@ from cartwheel.engine.errors import PluginError, brief
 from cartwheel.engine.kernel.scalars import plain_scalar
 from cartwheel.engine.kernel.text_cells import cell_text, encodable, flattened, in_column
 from cartwheel.engine.writers.arrow_types import Kind, common_kind, kind_of
-from cartwheel.engine.writers.padding import Survey, fills, layout_of, padded
+from cartwheel.engine.writers.padding import LayoutTracker, fills, layout_of, padded
 from cartwheel.model.execution.layout import Layout, Spread, nested, parts_of, width_of
 from cartwheel.model.limits import LIMITS
 
-# Each column, in the order that they first appear. Only Parquet needs their kinds.
-Shape = dict[str, Kind]
+# Each column, in the order that they first appear. Its kind is None unless it is needed.
+Schema = dict[str, Kind]
 
 _STR = frozenset({str})
 
 
 def named_cells(key: Any, value: Any, columns: tuple[str, ...], layout: Layout) -> dict[str, Any]:
-    """With no layout, all the output's pairs have the same one."""
+    """Return a pair as a row. A `layout` of 0 says that no pair of the output needs padding."""
     is_dict = isinstance(value, dict)
     if type(value) is dict and not columns and key == () and _STR.issuperset(map(type, value)):
-        return value  # the commonest table, at once
+        return value  # the commonest case needs no work
     if layout:
         names, cells = _padded_cells(key, value, columns, layout)
     else:
-        keys, values = flattened(key), [] if is_dict else flattened(value)
-        names, cells = _names(len(keys), len(values), is_dict, columns), keys + values
+        keys = flattened(key)
+        values = [] if is_dict else flattened(value)
+        names = _names(len(keys), len(values), is_dict, columns)
+        cells = keys + values
     row = dict(zip(names, cells, strict=False))
     if not is_dict:
         return row
@@ -44,9 +46,9 @@ def named_cells(key: Any, value: Any, columns: tuple[str, ...], layout: Layout) 
 def _padded_cells(
     key: Any, value: Any, columns: tuple[str, ...], layout: Layout
 ) -> tuple[tuple[str, ...], list[Any]]:
-    """Without `columns`, a key or value that is no tuple has a column of its own."""
-    is_dict, (of_key, of_value, _) = isinstance(value, dict), parts_of(layout)
-    if not columns:
+    is_dict = isinstance(value, dict)
+    of_key, of_value, _ = parts_of(layout)
+    if not columns:  # then a key or value that is no tuple has a column of its own
         of_key = of_key if isinstance(key, tuple) else 1
         of_value = of_value if isinstance(value, tuple) else 1
     elif not (fills(key, of_key) and (is_dict or fills(value, of_value))):
@@ -55,7 +57,8 @@ def _padded_cells(
             "shorter tuple than other pairs have. Give them all the same lengths, or put None in "
             "place of a whole tuple"
         )
-    keys, values = width_of(of_key), 0 if is_dict else width_of(of_value)
+    keys = width_of(of_key)
+    values = 0 if is_dict else width_of(of_value)
     cells = _filled(padded(key, of_key), keys) + ([] if is_dict else padded(value, of_value))
     names = _names(keys, values, is_dict, columns)
     return names, _filled(cells, keys + values) if columns else cells
@@ -82,7 +85,7 @@ def _numbered(name: str, count: int) -> tuple[str, ...]:
 
 
 def converted(convert: Callable[[Any], Any], row: dict[Any, Any]) -> dict[str, Any]:
-    """An error says in which column it is."""
+    """Convert each cell of a row. An error says in which column it is."""
     cells = {}
     for name, cell in row.items():
         try:
@@ -92,61 +95,68 @@ def converted(convert: Callable[[Any], Any], row: dict[Any, Any]) -> dict[str, A
     return cells
 
 
-class Namer:
-    """Names cells while the output's layout may be unknown, and so surveys it too."""
+class RowNamer:
+    """Names cells while the output's layout may be unknown, and tracks the layouts it sees."""
 
-    def __init__(self, columns: tuple[str, ...], survey: Survey) -> None:
-        self._columns, self._survey = columns, survey
+    def __init__(self, columns: tuple[str, ...], layouts: LayoutTracker) -> None:
+        self._columns = columns
+        self._layouts = layouts
 
     def named_cells(self, key: Any, value: Any) -> dict[str, Any] | None:
-        """None once the rows are found to need padding, for which the task is run again."""
-        survey, columns = self._survey, self._columns
-        survey.note(_table_layout(layout_of(key, 1), layout_of(value, 1)))
-        if columns and not survey.known and self._may_need_padding(key, value):
-            survey.ask_for_padding()
-        return None if survey.spread.is_shifted else named_cells(key, value, columns, survey.known)
+        """Return the pair as a row, or None once rows need padding: the task will be run again."""
+        layouts, columns = self._layouts, self._columns
+        layouts.note(_table_layout(layout_of(key, 1), layout_of(value, 1)))
+        if columns and not layouts.known and self._may_need_padding(key, value):
+            layouts.ask_for_padding()
+        return (
+            None if layouts.spread.is_shifted else named_cells(key, value, columns, layouts.known)
+        )
 
     def _may_need_padding(self, key: Any, value: Any) -> bool:
         """Whether it has too few cells for the names, but a None that may stand for a tuple."""
-        if isinstance(value, dict) or len(cells := flattened((key, value))) >= len(self._columns):
+        if isinstance(value, dict):
             return False
-        return any(plain_scalar(cell) is None for cell in cells)
+        cells = flattened((key, value))
+        return len(cells) < len(self._columns) and any(plain_scalar(c) is None for c in cells)
 
 
 @functools.lru_cache
 def _table_layout(of_key: Layout, of_value: Layout) -> Layout:
-    """Names depend on the value's width too, so it counts as though a cell followed it."""
+    """Return a pair's layout as though a cell followed it, since names depend on all its width."""
     return nested([of_key, of_value, 1])
 
 
-class ShapeFinder:
-    """A map that emits only the shape and spread of what it saw, under its output's name."""
+class SchemaFinder:
+    """A map that emits only the schema and spread of what it saw, under its output's name."""
 
     def __init__(
         self, *, output: str, columns: tuple[str, ...], with_kinds: bool, layout: Layout = 0
     ) -> None:
-        self._output, self._with_kinds, self._survey = output, with_kinds, Survey(layout)
-        self._namer = Namer(columns, self._survey)
-        self._shape: Shape = {}
-        self._latest: Shape = {}
+        self._output = output
+        self._with_kinds = with_kinds
+        self._layouts = LayoutTracker(layout)
+        self._namer = RowNamer(columns, self._layouts)
+        self._schema: Schema = {}
+        self._latest: Schema = {}
 
     def __call__(self, key: Any, value: Any) -> Any:
         if (row := self._namer.named_cells(key, value)) is None:
             return
-        shape = converted(kind_of, row) if self._with_kinds else dict.fromkeys(row)
-        if shape != self._latest:
-            widen(self._shape, shape)
-            self._latest = shape
+        schema = converted(kind_of, row) if self._with_kinds else dict.fromkeys(row)
+        if schema != self._latest:
+            widen(self._schema, schema)
+            self._latest = schema
 
-    def close(self) -> Iterator[tuple[str, Shape | Spread]]:
-        yield self._output, self._shape
-        yield self._output, self._survey.spread
+    def close(self) -> Iterator[tuple[str, Schema | Spread]]:
+        yield self._output, self._schema
+        yield self._output, self._layouts.spread
 
 
-def widen(shape: Shape, other: Shape) -> None:
+def widen(schema: Schema, other: Schema) -> None:
+    """Change `schema` so that it also has room for the rows of `other`."""
     for name, kind in other.items():
-        shape[encodable(name)] = common_kind(shape.get(name), kind, name)
-    if len(shape) > LIMITS.columns:
+        schema[encodable(name)] = common_kind(schema.get(name), kind, name)
+    if len(schema) > LIMITS.columns:
         raise PluginError(
             f"the output would have over {LIMITS.columns:,} columns, one for each key of its "
             "dicts. Write jsonl or tsv, or put the dict in a tuple to keep it in one column"

@@ -12,7 +12,7 @@ import pytest
 import cartwheel
 from cartwheel import Csv, Plugin, Sum
 from cartwheel.engine.kernel import native, reference
-from cartwheel.engine.writers.padding import Survey, layout_of, padded
+from cartwheel.engine.writers.padding import LayoutTracker, layout_of, padded
 from cartwheel.model.execution.layout import joined
 from tests.integration.test_formats import copying, emitting, values
 
@@ -115,9 +115,9 @@ def test_rows_are_found_to_be_shifted_just_when_padding_would_change_them(kernel
         return "x"
 
     def spread_of(pairs):
-        survey = Survey(0)
-        kernel.TextWriter(len, True, lambda *pair: survey.note(layout_of(pair))).add_pairs(pairs)
-        return survey.spread
+        layouts = LayoutTracker(0)
+        kernel.TextWriter(len, True, lambda *pair: layouts.note(layout_of(pair))).add_pairs(pairs)
+        return layouts.spread
 
     for _ in range(500):
         pairs = [(item(), item()) for _ in range(chance.randrange(1, 4))]
