@@ -24,6 +24,7 @@ from cartwheel.model.execution.results import Samples, TaskMetrics, TaskResult
 from cartwheel.model.execution.tasks import Assignment, KeyRange, PlanTask
 from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, JobEnvironment, PluginModule
 from cartwheel.model.job.inputs import InputFile, InputVisibility, LocalFiles
+from cartwheel.model.job.options import JobOptions
 from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import JobRequest, Origin
 from cartwheel.model.limits import MiB, Policy
@@ -81,13 +82,7 @@ def _job(reducers: int) -> Job:
         destination=Destination("out", True, False, "staging"),
         format="tsv",
         compression=None,
-        encoding="utf-8",
-        maps=None,
-        reducers=reducers,
-        max_tasks=None,
-        memory=0,
-        skip_bad=0,
-        task_timeout=None,
+        options=JobOptions(reducers=reducers),
         is_detached=False,
         id="job",
         name="job",

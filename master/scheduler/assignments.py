@@ -15,7 +15,7 @@ def division_of(job: Job, stage: StageState) -> StagePartitioned:
         return StagePartitioned(stage.number, tasks, ())
     results = [output.result for parent in stage.parents for output in parent.outputs()]
     total_bytes = sum(result.size for result in results)
-    asked = job.request.reducers
+    asked = job.request.options.reducers
     count = asked or range_partitioner.default_range_count(total_bytes, _usable_slots(job))
     ranges = range_partitioner.pick_ranges(results, count, pad=asked is not None)
     return StagePartitioned(stage.number, len(ranges), tuple(ranges))
@@ -23,7 +23,7 @@ def division_of(job: Job, stage: StageState) -> StagePartitioned:
 
 def _usable_slots(job: Job) -> int:
     slots = max(job.slots, job.request.potential_slots, 1)
-    return min(slots, job.request.max_tasks or slots)
+    return min(slots, job.request.options.max_tasks or slots)
 
 
 def work_to_replay(job: Job, attempt: AttemptId) -> PlanTask | StageTask:
@@ -47,19 +47,20 @@ def work_of(job: Job, task: Task, worker: str) -> PlanTask | StageTask:
     return StageTask(
         program=stage.spec.program,
         source=stage.source_of(task.index),
-        memory=request.memory,
+        memory=request.options.memory,
         samples=range_partitioner.samples_per_task(
-            tasks, request.reducers or max(_usable_slots(job), tasks)
+            tasks, request.options.reducers or max(_usable_slots(job), tasks)
         ),
         output_kind=stage.spec.output_kind,
         staging=destination.staging if destination and stage.spec.output_kind == "parts" else None,
         not_visible=tuple(
             f.path for f in task.files() if f.path in job.not_visible.get(worker, ())
         ),
-        skip_bad=request.skip_bad,
-        timeout_s=request.task_timeout,
+        skip_bad=request.options.skip_bad,
+        timeout_s=request.options.task_timeout,
         uses_crash_marker=bool(task.died_on),
         layout=stage.layout,
         closures=stage.spec.closures,
+        options=request.options,
         sends_rows=job.collection.may_need(task),
     )

@@ -117,7 +117,7 @@ class Job:
     def _resume(self, request: JobRequest) -> None:
         """Its staging folder is new. Bad records get another chance, if nothing has followed."""
         is_changed = request.environment.identity != self.request.environment.identity
-        retries = is_changed or self.rejected > request.skip_bad
+        retries = is_changed or self.rejected > request.options.skip_bad
         self.request, self.is_replanning, self.redone = request, True, []
         for stage in +self.rejected_in if retries else ():
             is_collected = stage.spec.output_kind == "rows" and stage not in self.targets
@@ -313,7 +313,7 @@ class Job:
         """How many slots it could use now."""
         stages = () if self.is_on_hold else self.ready_stages()
         count = sum(len(stage.tasks) - len(stage.in_phase[Phase.DONE]) or 1 for stage in stages)
-        return max(min(count, self.request.max_tasks or count), 1)
+        return max(min(count, self.request.options.max_tasks or count), 1)
 
     def parts_of(self, target: Target) -> OutputParts:
         parts = (
@@ -353,7 +353,9 @@ class Job:
 
     @property
     def may_start_tasks(self) -> bool:
-        return not self.is_on_hold and len(self.running) < (self.request.max_tasks or float("inf"))
+        return not self.is_on_hold and len(self.running) < (
+            self.request.options.max_tasks or float("inf")
+        )
 
     def ready_stages(self) -> Iterable[StageState]:
         return self.demand.ready

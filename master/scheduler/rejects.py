@@ -37,10 +37,11 @@ def rejects_of(job: "Job") -> list[dict[str, object]]:
 
 
 def too_many_rejects(job: "Job") -> str | None:
-    if len(rejects := distinct_rejects(+job.rejected_in)) <= job.request.skip_bad:
+    allowed = job.request.options.skip_bad
+    if len(rejects := distinct_rejects(+job.rejected_in)) <= allowed:
         return None
     return (
-        f"{len(rejects):,} records are bad, and --skip-bad allows {job.request.skip_bad:,}. "
+        f"{len(rejects):,} records are bad, and --skip-bad allows {allowed:,}. "
         f"One is in {rejects[0].source}: {rejects[0].error}"
     )
 

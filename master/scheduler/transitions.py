@@ -227,7 +227,7 @@ class JobTransitions:
         # As the job holds it, without rows that it will not need
         self._command(Record(job.id, TaskCompleted(task.output or output)))
         self._done(job, task, f"{winner} won")
-        is_over = job.rejected_in[task.stage] > job.request.skip_bad
+        is_over = job.rejected_in[task.stage] > job.request.options.skip_bad
         if is_over and (trouble := too_many_rejects(job)):
             raise JobEnds("failed", trouble)
         if job.limit is None and job.collection.size > LIMITS.collected_bytes:

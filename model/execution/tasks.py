@@ -5,6 +5,7 @@ import re
 from cartwheel.model.execution.layout import Layout
 from cartwheel.model.execution.plan import OutputKind, Split
 from cartwheel.model.job.environment import JobEnvironment
+from cartwheel.model.job.options import JobOptions
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.wire import message, stored_message
 
@@ -111,6 +112,7 @@ class StageTask:
     closures: tuple[str, ...] = ()
     # Not if the tasks before it have brought a `collect` all that it wants
     sends_rows: bool = True
+    options: JobOptions = JobOptions()
 
 
 @message

@@ -18,6 +18,7 @@ from cartwheel.model.execution.results import Samples, TaskMetrics, TaskResult
 from cartwheel.model.execution.tasks import PlanTask, Shuffle
 from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, JobEnvironment, PluginModule
 from cartwheel.model.job.inputs import InputFile, InputVisibility, LocalFiles
+from cartwheel.model.job.options import JobOptions
 from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import JobRequest, Origin
 from cartwheel.model.limits import Policy
@@ -38,11 +39,6 @@ def request_for(job, files, staging, python, platform, **settings):
         destination=staging and Destination("out", True, False, staging),
         format="tsv",
         compression=None,
-        encoding="utf-8",
-        maps=None,
-        memory=0,
-        skip_bad=0,
-        task_timeout=None,
         id=job,
         name=job,
         environment=environment,
@@ -206,7 +202,10 @@ class Simulation:
                 first,
                 Plan(2, later, (Target("", (len(graph),)),), True, (), {}, True),
             ]
-        settings = {"reducers": reducers, "max_tasks": max_tasks, "is_detached": detached}
+        settings = {
+            "options": JobOptions(reducers=reducers, max_tasks=max_tasks),
+            "is_detached": detached,
+        }
         request = request_for(job, files, staging, python, platform, **settings)
         self.journals[job], self.secured[job] = [Submitted(request, 0)], 1
         self.tell(events.JobSubmitted(Job(request)))
@@ -301,7 +300,7 @@ class Simulation:
             assert 0 <= worker.free_slots == worker.info.slots - len(there) + worker.staging
             assert (name in fleet.free) == (worker.free_slots > 0 and name not in fleet.off_duty)
         for job in jobs:
-            assert len(job.running) <= (job.request.max_tasks or len(job.running))
+            assert len(job.running) <= (job.request.options.max_tasks or len(job.running))
             assert not (job.is_committing and job.running)
             live = 0
             for task in (job.driver, *job.tasks()):
