@@ -95,10 +95,8 @@ class Client:
 
     def logs(self, job: str, *, follow: bool = False) -> Iterator[str]:
         """What its tasks have printed, in pieces. With `follow`, until the job ends."""
-        from cartwheel.client.rpc.logs import log_of
-
         with self._chosen_cluster().session() as session:
-            yield from log_of(job, session, follow=follow)
+            yield from session.stream_log(job, follow=follow)
 
     def close(self) -> None:
         with self._choosing:

@@ -10,9 +10,9 @@ from cartwheel.client.errors import Interrupted as Interrupted
 from cartwheel.model.job.request import JobRequest
 
 if TYPE_CHECKING:
+    from cartwheel.client.outputs.spool import Spool
     from cartwheel.client.packaging.source_files import Files
     from cartwheel.client.rpc.master_client import MasterClient
-    from cartwheel.client.summary import Spool
     from cartwheel.common.wheels.cache import WheelCache
     from cartwheel.model.execution.membership import ClusterInfo
     from cartwheel.model.reporting.report import Report

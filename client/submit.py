@@ -14,19 +14,20 @@ from cartwheel.client.console.progress import (
     Listener,
     PlainProgress,
     Update,
-    show_summary,
 )
+from cartwheel.client.console.summary import show_summary
 from cartwheel.client.console.text import say
 from cartwheel.client.describe import describe, show_plan, show_shipping
 from cartwheel.client.errors import Interrupted, MasterLost
 from cartwheel.client.options import Inputs, Options
-from cartwheel.client.outputs.receiver import settle_abandoned_outputs
+from cartwheel.client.outputs.receiver import clean_up_abandoned_outputs
 from cartwheel.client.outputs.report_file import ReportFile, bring_up_to_date
+from cartwheel.client.outputs.spool import Spool
 from cartwheel.client.packaging.builder import AnyPlugin, name_of
 from cartwheel.client.plugin_names import looked_up
 from cartwheel.client.request_builder import Preparation
 from cartwheel.client.resume import plugin_of, resumable_request
-from cartwheel.client.summary import JobFailed, JobRefused, Spool, Summary
+from cartwheel.client.summary import JobFailed, JobRefused, Summary
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.local_files import private_folder, scratch_folder, write_whole
 from cartwheel.model.errors import CartwheelError, InvalidRequest
@@ -103,7 +104,7 @@ class JobRunner:
                     os.fspath(report_path), os.fspath(output) if output else None
                 )
             cluster = self._choose_cluster()
-            settle_abandoned_outputs(self._job_id, lambda job: _report_published(job, cluster))
+            clean_up_abandoned_outputs(self._job_id, lambda job: _report_committed(job, cluster))
             with scratch_folder(own_folder(None, "client") / "scratch") as scratch:
                 report = work(cluster, scratch)
             # What was skipped is known only to the client that submitted it.
@@ -227,7 +228,7 @@ class JobRunner:
         return Summary(report, skipped, self._spool)
 
 
-def _report_published(job: str, cluster: Cluster) -> None:
+def _report_committed(job: str, cluster: Cluster) -> None:
     if cluster.is_lasting:
         with cluster.session(job) as session:
-            session.report_published(job)
+            session.report_committed(job)

@@ -48,7 +48,7 @@ class Launcher:
         options = options | {"output": output, "detach": True}
         summary = JobRunner(lambda: self._cluster, options).submit(plugin, inputs, folder)
         assert summary.job_id is not None
-        if summary.warnings:  # the cluster cannot reach this machine's disk
+        if summary._report.needs_client:
             self.fetch_output(summary.job_id)
         return summary.job_id
 

@@ -10,11 +10,11 @@ from cartwheel.model.reporting.queries import ClusterStatus, JobLine
 def show_jobs(lines: Sequence[JobLine]) -> None:
     rows = [("JOB", "STATUS", "SUBMITTED", "TIME", "NAME")]
     for line in lines:
-        progress = (
-            f" {line.progress.fraction:.0%}" if line.progress and line.progress.stages else ""
-        )
-        times = text.moment(line.submitted), text.duration(line.duration)
-        rows.append((line.job_id, line.status + progress, *times, line.name))
+        status: str = line.status
+        if line.progress and line.progress.stages:
+            status += f" {line.progress.fraction:.0%}"
+        submitted = text.moment(line.submitted)
+        rows.append((line.job_id, status, submitted, text.duration(line.duration), line.name))
     _show(rows)
 
 
@@ -22,8 +22,10 @@ def show_status(cluster: str, status: ClusterStatus) -> None:
     print(f"{cluster}: {status.running_jobs:,} running, {status.queued_jobs:,} queued\n")
     rows = [("WORKER", "HEALTH", "BUSY", "DISK FREE", "PYTHONS", "ADDRESS")]
     for worker in status.workers:
-        load = f"{worker.busy_slots} of {worker.slots}", text.size(worker.disk_free)
-        rows.append((worker.name, worker.health, *load, ", ".join(worker.pythons), worker.address))
+        busy = f"{worker.busy_slots} of {worker.slots}"
+        free = text.size(worker.disk_free)
+        pythons = ", ".join(worker.pythons)
+        rows.append((worker.name, worker.health, busy, free, pythons, worker.address))
     _show(rows)
     for address, problem in status.problems.items():
         print(printable(f"The worker at {address} cannot be used: {problem}"))

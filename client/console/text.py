@@ -1,8 +1,10 @@
-"""Figures, as people read them."""
+"""Words sizes, counts and times for people, and prints users' text safely."""
 
 import re
 import sys
 import time
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def size(count: float) -> str:
@@ -13,7 +15,12 @@ def size(count: float) -> str:
 
 
 def short(count: int) -> str:
+    """Word a count briefly, as in "1.5k"."""
     return size(count).replace(" ", "").removesuffix("B")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def duration(seconds: float) -> str:
@@ -22,20 +29,17 @@ def duration(seconds: float) -> str:
     if seconds < 59.95:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
-    )
+    if minutes < 60:
+        return f"{minutes} min {rest:02} s"
+    return f"{minutes // 60} h {minutes % 60:02} min"
 
 
 def moment(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
 
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
 def printable(text: str) -> str:
-    """Names, keys and errors are users' text, and must not drive the terminal."""
+    """Escape control characters, so that a user's names and keys cannot drive the terminal."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 

@@ -24,13 +24,10 @@ from cartwheel.model.reporting.report import Accepted, Progress, Report
 from cartwheel.proto.master_pb2 import JobName
 from cartwheel.proto.master_pb2_grpc import MasterStub
 
-_STAYS_UP = (
-    "the cluster cannot reach the output, so `cartwheel wait {}` must fetch it, "
-    "from this machine and within a day"
-)
 
+class JobFollower:
+    """Reads a job's updates. `reconnect` returns the stub of the master that leads now."""
 
-class Follower:
     def __init__(
         self,
         master: MasterStub,
@@ -40,17 +37,21 @@ class Follower:
         listener: Listener,
         policy: Policy,
     ) -> None:
+        self._master = master
+        self._reconnect = reconnect
+        self._following = following
+        self._receiver = receiver
+        self._listener = listener
         self._policy = policy
-        self._master, self._reconnect, self._following = master, reconnect, following
-        self._receiver, self._listener = receiver, listener
         self._accepted: Future[Accepted] = Future()
-        self._is_abandoned = False
         self._call: Any = None
-        self._since_lost: AwakeClock | None = None
+        self._since_master_lost: AwakeClock | None = None
+        self._is_abandoned = False
+        # Whether the master could not store the job's end, so that another may yet run the job
         self._is_unrecorded = False
 
     def submit(self, request: JobRequest) -> Report:
-        """Ctrl-C cancels the job."""
+        """Submit the job and follow it. Ctrl-C cancels the job."""
         self._call = self._master.Submit(rpc.pack(request))
         ended = self._in_a_thread(
             lambda: self._detach(request) if request.is_detached else self._follow()
@@ -64,15 +65,15 @@ class Follower:
                 name = JobName(job=request.id, reason="it was interrupted")
                 self._master.Cancel(name, timeout=LIMITS.connect_s)
                 raise Interrupted(ended.result(2 * LIMITS.stop_s)) from None
-            # No master has heard. Without its staging folder, though, none can publish the job.
+            # No master confirmed the cancel, but none can commit once the staging folder is gone.
             self._receiver.job_is_over = True
             raise
         finally:
             self._abandon()
 
     def wait(self) -> Report:
-        """Ctrl-C only ends the waiting."""
-        self._accepted.set_result(Accepted(self._following.job, master_publishes=False))
+        """Follow a job that is under way. Ctrl-C leaves it running."""
+        self._accepted.set_result(Accepted(self._following.job, master_commits=False))
         self._call = self._master.Follow(rpc.pack(self._following))
         try:
             return self._in_a_thread(self._follow).result()
@@ -84,26 +85,31 @@ class Follower:
         self._call.cancel()
 
     def _in_a_thread(self, work: Callable[[], Report]) -> Future[Report]:
-        """So that Ctrl-C never lands inside gRPC, and the stream can still be read."""
+        """Run `work` where Ctrl-C cannot interrupt gRPC, so that the stream stays readable."""
         ended: Future[Report] = Future()
 
-        def settle() -> None:
+        def run() -> None:
             try:
                 ended.set_result(work())
             except Exception as error:
                 ended.set_exception(error)
 
-        threading.Thread(target=settle, daemon=True).start()
+        threading.Thread(target=run, daemon=True).start()
         return ended
 
     def _detach(self, request: JobRequest) -> Report:
-        if refusal := self._read_stream():
-            return refusal
+        """Return as soon as the job has been accepted or refused."""
+        if refused := self._read_stream():
+            return refused
         self._receiver.leave_to_master()
-        warnings = (_STAYS_UP.format(request.id),) * (not self._accepted.result().master_publishes)
-        return replace(
-            Report.unstarted(request.name, "running", None), job_id=request.id, warnings=warnings
+        report = replace(Report.unstarted(request.name, "running", None), job_id=request.id)
+        if self._accepted.result().master_commits:
+            return report
+        warning = (
+            f"the cluster cannot reach the output, so `cartwheel wait {request.id}` must fetch it, "
+            "from this machine and within a day"
         )
+        return replace(report, warnings=(warning,), needs_client=True)
 
     def _follow(self) -> Report:
         while True:
@@ -122,29 +128,32 @@ class Follower:
             self._find_next_master()
 
     def _read_stream(self) -> Report | None:
-        for update in self._call:
-            self._since_lost = None
-            match news := rpc.unpack(update, object):
+        for envelope in self._call:
+            self._since_master_lost = None
+            update = rpc.unpack(envelope, object)
+            match update:
                 case Report():
                     self._receiver.job_is_over = not self._is_unrecorded
-                    return news
+                    return update
                 case Unrecorded():
-                    self._is_unrecorded = not self._receiver.has_published
+                    self._is_unrecorded = not self._receiver.has_committed
                 case CommitRequest():
-                    self._master.Settle(rpc.pack(self._receiver.receive(news, self._read_part)))
+                    self._master.ReportCommit(
+                        rpc.pack(self._receiver.receive(update, self._read_part))
+                    )
                 case Accepted():
                     self._receiver.job_is_over = False
-                    if news.master_publishes:
+                    if update.master_commits:
                         self._receiver.leave_to_master()
-                    self._accepted.set_result(news)
-                    self._listener(news)
-                case Progress("waiting for its client") if not self._following.takes:
+                    self._accepted.set_result(update)
+                    self._listener(update)
+                case Progress("waiting for its client") if not self._following.takes_output:
                     raise InvalidRequest(
                         "the job is done, but its output cannot be fetched from here. Wait for it "
                         "on the machine that submitted it; for results(), from Python"
                     )
                 case Progress():
-                    self._listener(news)
+                    self._listener(update)
         return None
 
     def _read_part(self, part: Part) -> Iterator[bytes]:
@@ -152,14 +161,14 @@ class Follower:
 
     def _find_next_master(self) -> None:
         job = self._following.job
-        clock = self._since_lost = self._since_lost or AwakeClock(LIMITS.stop_s)
-        while not self._is_abandoned and clock.now() < self._policy.no_master_s:
+        self._since_master_lost = self._since_master_lost or AwakeClock(LIMITS.stop_s)
+        while not self._is_abandoned and self._since_master_lost.now() < self._policy.no_master_s:
             self._listener(Progress("waiting for a master", ()))
             time.sleep(LIMITS.heartbeat_s / 2)
             with suppress(InvalidRequest, grpc.RpcError):
                 self._master = self._reconnect()
-                if self._receiver.has_published:  # the master may have given up on this client
-                    self._master.Settle(rpc.pack(CommitResult(job, None)))
+                if self._receiver.has_committed:  # The master may not have heard.
+                    self._master.ReportCommit(rpc.pack(CommitResult(job, None)))
                 self._call = self._master.Follow(rpc.pack(self._following))
                 return
         raise MasterLost(

@@ -1,28 +1,32 @@
 """The calls that a client makes to a master, which it can find again when another takes over."""
 
+import codecs
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 
 from cartwheel.client.console.progress import Listener
 from cartwheel.client.inputs.upload import upload_chunks, with_upload
 from cartwheel.client.outputs.receiver import Receiver
-from cartwheel.client.rpc.job_follower import Follower
-from cartwheel.client.summary import Spool
+from cartwheel.client.outputs.spool import Spool
+from cartwheel.client.rpc.job_follower import JobFollower
 from cartwheel.common.net import rpc
 from cartwheel.common.net.tls import ClusterKey
 from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.common.wheels.service import chunks_of, names_of, wheel_named
 from cartwheel.model import wire
+from cartwheel.model.clock import AwakeClock
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitResult
 from cartwheel.model.execution.membership import ClusterInfo
 from cartwheel.model.execution.tasks import KeyRange, RunRef, Shuffle
 from cartwheel.model.job.environment import Wheel
+from cartwheel.model.job.formats import PAIRS
 from cartwheel.model.job.inputs import InputVisibility, LocalFiles
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS, Policy
@@ -43,9 +47,14 @@ from cartwheel.proto.common_pb2_grpc import WheelsStub
 from cartwheel.proto.master_pb2 import Chunk, ClosureName, Greeting, JobName, PluginName, Span
 from cartwheel.proto.master_pb2_grpc import MasterStub
 
+T = TypeVar("T")
+
 
 class MasterClient:
-    """Without `find`, only that address is tried."""
+    """A connection to the master at `address`. `find` returns the address of its successor.
+
+    A call that fails raises InvalidRequest.
+    """
 
     def __init__(
         self,
@@ -54,134 +63,162 @@ class MasterClient:
         policy: Policy = Policy(),
         find: Callable[[], str] | None = None,
     ) -> None:
-        self._key, self.policy, self._find = key, policy, find
+        self._key = key
+        self._policy = policy
+        self._find = find
         self._open(address)
-
-    @property
-    def has_successors(self) -> bool:
-        return self._find is not None
 
     def close(self) -> None:
         self._channel.close()
 
+    # Running a job
+
     def describe(self) -> ClusterInfo:
-        patience = LIMITS.connect_s + self.policy.first_worker_s
-        with self._asking():
-            reply = self._master.Describe(Greeting(protocol=wire.PROTOCOL), timeout=patience)
-        return rpc.unpack(reply, ClusterInfo)
+        timeout = LIMITS.connect_s + self._policy.first_worker_s
+        return self._call(
+            self._stub.Describe, Greeting(protocol=wire.PROTOCOL), ClusterInfo, timeout
+        )
+
+    def check_inputs(self, files: LocalFiles) -> InputVisibility:
+        return self.survey(files)
+
+    def survey(self, files: LocalFiles) -> InputVisibility:
+        return self._call(self._stub.CheckInputs, rpc.pack(files), InputVisibility)
 
     def run(
         self, request: JobRequest, wheel_cache: WheelCache, listener: Listener, spool: Spool | None
     ) -> Report:
-        with self._asking(), Receiver(request, spool, listener) as receiver:
+        """Upload what the job needs, submit it, and follow it until it ends or is detached."""
+        with (
+            self._explaining_errors(),
+            Receiver(request, spool, listener, self._policy) as receiver,
+        ):
             self._upload_wheels(request, wheel_cache)
             receiver.prepare()
             if request.purpose == "run" and not request.is_resumed:
                 request = self._upload_inputs(request, listener)
-            follower = self._follower(
-                Following(request.id, True, is_owner=True), receiver, listener
-            )
-            return follower.submit(request)
+            following = Following(request.id, takes_output=True, is_owner=True)
+            return self._follower(following, receiver, listener).submit(request)
 
     def wait(self, job: str, listener: Listener, spool: Spool, takes_pairs: bool) -> Report:
-        if (details := self.inspect(job)).report is not None:
+        """Follow a job that is already submitted, and take its output if its client has gone."""
+        details = self.inspect(job)
+        if details.report is not None:
             return details.report
-        assert details.request is not None
-        with self._asking(), Receiver(details.request, spool, listener) as receiver:
-            takes = receiver.can_take() and (takes_pairs or details.request.format != "pairs")
-            return self._follower(Following(job, takes, is_owner=False), receiver, listener).wait()
+        request = details.request
+        assert request is not None
+        with (
+            self._explaining_errors(),
+            Receiver(request, spool, listener, self._policy) as receiver,
+        ):
+            takes_output = receiver.can_take() and (takes_pairs or request.format != PAIRS.name)
+            following = Following(job, takes_output, is_owner=False)
+            return self._follower(following, receiver, listener).wait()
 
     def cancel(self, job: str, reason: str) -> None:
-        with self._asking():
-            self._master.Cancel(JobName(job=job, reason=reason), timeout=LIMITS.connect_s)
+        with self._explaining_errors():
+            self._stub.Cancel(JobName(job=job, reason=reason), timeout=LIMITS.connect_s)
 
-    def report_published(self, job: str) -> None:
-        """For a client that was killed before it could say so."""
-        with self._asking():
-            self._master.Settle(rpc.pack(CommitResult(job, None)))
+    def report_committed(self, job: str) -> None:
+        """Say that the job's output is committed, for a client that was killed before it could."""
+        with self._explaining_errors():
+            self._stub.ReportCommit(rpc.pack(CommitResult(job, None)))
+
+    # Looking into jobs
 
     def search(self, search: JobSearch) -> JobList:
-        with self._asking():
-            return rpc.unpack(self._master.Search(rpc.pack(search)), JobList)
+        return self._call(self._stub.Search, rpc.pack(search), JobList)
 
     def inspect(self, job: str) -> JobDetails:
-        with self._asking():
-            return rpc.unpack(self._master.Inspect(JobName(job=job)), JobDetails)
+        return self._call(self._stub.Inspect, JobName(job=job), JobDetails)
 
     def view(self, job: str) -> JobView:
-        with self._asking():
-            return rpc.unpack(self._master.View(JobName(job=job)), JobView)
+        return self._call(self._stub.View, JobName(job=job), JobView)
 
     def status(self) -> ClusterStatus:
-        with self._asking():
-            return rpc.unpack(
-                self._master.Status(Empty(), timeout=LIMITS.transfer_s), ClusterStatus
-            )
-
-    def survey(self, files: LocalFiles) -> InputVisibility:
-        with self._asking():
-            return rpc.unpack(self._master.Survey(rpc.pack(files)), InputVisibility)
-
-    def publish(self, plugin: PluginVersion) -> PluginVersion:
-        with self._asking():
-            return rpc.unpack(self._master.Publish(rpc.pack(plugin)), PluginVersion)
-
-    def find_plugin(self, name: str) -> PluginVersion:
-        with self._asking():
-            return rpc.unpack(self._master.FindPlugin(PluginName(name=name)), PluginVersion)
-
-    def plugins(self) -> tuple[PluginVersion, ...]:
-        with self._asking():
-            return rpc.unpack(self._master.ListPlugins(Empty()), Plugins).latest
-
-    def read_log(self, job: str, start: int, *, last: int = 0) -> tuple[bytes, bool]:
-        with self._asking():
-            text = self._master.ReadLog(Span(job=job, start=start, last=last))
-        return text.data, text.is_over
+        return self._call(self._stub.Status, Empty(), ClusterStatus, LIMITS.transfer_s)
 
     def read_rejects(self, job: str) -> bytes:
-        with self._asking():
-            return self._master.ReadRejects(JobName(job=job)).data
+        with self._explaining_errors():
+            return self._stub.ReadRejects(JobName(job=job)).data
+
+    def read_log(self, job: str, start: int = 0, *, last: int = 0) -> tuple[bytes, bool]:
+        """Return the log from `start`, cut to its `last` bytes, and whether the job has ended."""
+        with self._explaining_errors():
+            text = self._stub.ReadLog(Span(job=job, start=start, last=last))
+        return text.data, text.is_over
+
+    def stream_log(self, job: str, *, follow: bool) -> Iterator[str]:
+        """Yield the log in pieces. With `follow`, go on until the job ends, under any master."""
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        start = 0
+        since_answer = AwakeClock(LIMITS.stop_s)
+        while True:
+            try:
+                data, is_over = self.read_log(job, start)
+            except rpc.MasterUnreachable:
+                if not follow or since_answer.now() > self._policy.no_master_s:
+                    raise
+                with suppress(InvalidRequest):
+                    self._reconnect()
+            else:
+                start += len(data)
+                since_answer = AwakeClock(LIMITS.stop_s)
+                if text := decoder.decode(data, final=is_over):
+                    yield text
+                if is_over or not follow:
+                    return
+            time.sleep(LIMITS.heartbeat_s / 2)
+
+    # Published plugins
+
+    def publish(self, plugin: PluginVersion) -> PluginVersion:
+        return self._call(self._stub.Publish, rpc.pack(plugin), PluginVersion)
+
+    def find_plugin(self, name: str) -> PluginVersion:
+        return self._call(self._stub.FindPlugin, PluginName(name=name), PluginVersion)
+
+    def plugins(self) -> tuple[PluginVersion, ...]:
+        return self._call(self._stub.ListPlugins, Empty(), Plugins).latest
+
+    # Replaying a task
 
     def failed_task(self, job: str) -> FailedTask:
-        with self._asking():
-            return rpc.unpack(self._master.FindFailedTask(JobName(job=job)), FailedTask)
+        return self._call(self._stub.FindFailedTask, JobName(job=job), FailedTask)
 
     def read_upload(self, job: str, start: int, end: int) -> bytes:
-        with self._asking():
-            return self._master.ReadUpload(Span(job=job, start=start, end=end)).data
+        with self._explaining_errors():
+            return self._stub.ReadUpload(Span(job=job, start=start, end=end)).data
 
     def download_slice(self, run: RunRef, keys: KeyRange, path: Path) -> None:
-        with self._asking(), path.open("wb") as file:
-            chunks = self._master.ReadSlice(rpc.pack(Shuffle((run,), (1,), keys)))
-            file.writelines(chunk.data for chunk in chunks)
+        self._download(self._stub.ReadSlice(rpc.pack(Shuffle((run,), (1,), keys))), path)
 
     def download_closure(self, job: str, digest: str, path: Path) -> None:
-        with self._asking(), path.open("wb") as file:
-            chunks = self._master.ReadClosure(ClosureName(job=job, digest=digest))
-            file.writelines(chunk.data for chunk in chunks)
+        self._download(self._stub.ReadClosure(ClosureName(job=job, digest=digest)), path)
 
     def download_wheel(self, wheel: Wheel, wheel_cache: WheelCache) -> None:
-        with self._asking(), wheel_cache.drafts() as drafts:
-            with (draft := drafts / wheel_cache.path(wheel).name).open("wb") as file:
-                file.writelines(
-                    chunk.data for chunk in self._wheels.Get(names_of([wheel]).names[0])
-                )
+        with wheel_cache.drafts() as drafts:
+            draft = drafts / wheel_cache.path(wheel).name
+            self._download(self._wheels.Get(names_of([wheel]).names[0]), draft)
             wheel_cache.add(draft)
 
-    def reconnect(self) -> MasterStub:
-        """Raises Refused while there is no master."""
+    def _open(self, address: str) -> None:
+        self._address = address
+        self._channel = rpc.channel(address, self._key, self._policy)
+        self._stub = MasterStub(self._channel)
+        self._wheels = WheelsStub(self._channel)
+
+    def _reconnect(self) -> MasterStub:
+        """Connect to the master that leads now. Raises InvalidRequest while there is none."""
         address = self._find() if self._find else self._address
         self.close()
         self._open(address)
-        return self._master
+        return self._stub
 
-    def _open(self, address: str) -> None:
-        self._address, self._channel = address, rpc.channel(address, self._key, self.policy)
-        self._master, self._wheels = MasterStub(self._channel), WheelsStub(self._channel)
-
-    def _follower(self, following: Following, receiver: Receiver, listener: Listener) -> Follower:
-        return Follower(self._master, self.reconnect, following, receiver, listener, self.policy)
+    def _follower(
+        self, following: Following, receiver: Receiver, listener: Listener
+    ) -> JobFollower:
+        return JobFollower(self._stub, self._reconnect, following, receiver, listener, self._policy)
 
     def _upload_wheels(self, request: JobRequest, wheel_cache: WheelCache) -> None:
         wheels = names_of(request.environment.all_wheels())
@@ -193,40 +230,51 @@ class MasterClient:
             self._wheels.Put(chunks_of(wheel_cache, name))
 
     def _upload_inputs(self, request: JobRequest, listener: Listener) -> JobRequest:
-        sight = self.survey(request.local_files)
-        if not sight.not_visible:
+        """Upload the inputs that some worker does not see, and return a request that says so."""
+        visibility = self.check_inputs(request.local_files)
+        if not visibility.not_visible:
             return request
-        request = with_upload(request, sight)
-        refusals: list[InvalidRequest] = []
+        request = with_upload(request, visibility)
+        read_errors: list[InvalidRequest] = []
+        started: Future[Any] = Future()
 
         def chunks() -> Iterator[Chunk]:
             yield Chunk(job=request.id)
             try:
                 yield from (Chunk(data=data) for data in upload_chunks(request, listener))
-            except (
-                InvalidRequest
-            ) as refusal:  # gRPC would log it, and tell us only that the call failed
-                refusals.append(refusal)
-                upload.result().cancel()
+            except InvalidRequest as error:
+                # If this were raised, gRPC would log it and tell us only that the call failed.
+                read_errors.append(error)
+                started.result().cancel()
 
-        upload: Future[Any] = Future()
-        upload.set_result(call := self._master.Upload.future(chunks()))
+        call = self._stub.Upload.future(chunks())
+        started.set_result(call)
         try:
             call.result()
         except grpc.FutureCancelledError:
-            raise refusals[0] from None
+            raise read_errors[0] from None
         finally:
             call.cancel()
         return request
 
+    def _call(
+        self, method: Callable[..., Any], sent: object, reply: type[T], timeout: float | None = None
+    ) -> T:
+        with self._explaining_errors():
+            return rpc.unpack(method(sent, timeout=timeout), reply)
+
+    def _download(self, chunks: Iterator[Any], path: Path) -> None:
+        with self._explaining_errors(), path.open("wb") as file:
+            file.writelines(chunk.data for chunk in chunks)
+
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except grpc.RpcError as error:
-            raise self._refusal(error) from None
+            raise self._explain(error) from None
 
-    def _refusal(self, error: grpc.RpcError) -> InvalidRequest:
+    def _explain(self, error: grpc.RpcError) -> InvalidRequest:
         if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
             return InvalidRequest(error.details())
         if error.code() not in rpc.LOST:

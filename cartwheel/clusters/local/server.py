@@ -58,9 +58,9 @@ async def serve(policy: Policy) -> None:
                 rpc.server(master, None, policy)[0], Store(), LocalLease(master), None, policy
             )
         )
-        coordinator.links.offer([Member("local", worker)])
+        coordinator.connections.offer([Member("local", worker)])
         async with asyncio.timeout(LIMITS.hello_s):
-            await first_of(coordinator.links.any_attached, stop, left, coordinator.broken)
+            await first_of(coordinator.connections.any_attached, stop, left, coordinator.broken)
         _say(master)
         await first_of(stop, left, coordinator.broken)
         await _wind_down(coordinator, stop)
@@ -70,7 +70,7 @@ async def serve(policy: Policy) -> None:
 
 def _under_way(coordinator: Coordinator) -> list[JobHandle]:
     """A report that the store has no room for is left to the next cluster."""
-    jobs = () if coordinator.broken.is_set() else coordinator.submissions.values()
+    jobs = () if coordinator.broken.is_set() else coordinator.jobs.values()
     return [job for job in jobs if job.report is None]
 
 
