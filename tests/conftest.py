@@ -1,6 +1,24 @@
+"""Fixtures for every test.
+
+Each test runs in an empty folder of its own. Tests run in several processes and in any order, and
+the tests of one process share what is slow to start:
+
+- `home`: CARTWHEEL_HOME, with the cluster key, the store of `local`, and the caches of wheels
+- `venvs`: the cache of venvs, which every worker that a fixture starts uses
+- `inline`, `local` and `consul`: a client for each kind of cluster (`client` is each in turn)
+- `shared_cluster`: the Consul agent, master and two one-slot workers behind `consul`
+- `s3`: the S3 server behind `bucket`
+
+A test must leave those working, with no job under way. One that stops or alters a daemon takes
+`cluster`, and one that needs an empty store takes `own_home`.
+"""
+
+import gc
 import os
+import shutil
 import signal
 import socket
+import sys
 import textwrap
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +28,11 @@ from pathlib import Path
 import pytest
 
 import cartwheel
+from cartwheel.clusters import choose_cluster
 from cartwheel.common.net.tls import create_key
-from tests.support.harness import ConsulCluster, Gates, network_in
+from tests.support.clusters import Deployment, network_in, share_venvs
+from tests.support.commands import policy_with
+from tests.support.gates import Gates
 from tests.support.package_index import Index
 from tests.support.servers import Bucket, s3_environment, start_s3
 
@@ -20,10 +41,18 @@ pytest_plugins = ["tests.support.selection"]
 # A shell ignores Ctrl-C in its background jobs, and the processes that tests start would too.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Many images set this. Each process that a test starts would then compile Cartwheel again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no garbage collection walks the imported modules and the tests again
+
 
 @pytest.fixture(scope="session")
 def s3_socket():
-    """Holds the port that every process is told of, until a test needs the server."""
+    """Reserve the S3 port, which every process is told of before any test starts the server."""
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield held
@@ -42,6 +71,23 @@ def home(tmp_path_factory, s3_socket):
         yield folder
 
 
+@pytest.fixture(scope="session")
+def venvs(home):
+    folder = home / "worker" / "venvs"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@pytest.fixture
+def own_home(tmp_path, monkeypatch, home, venvs):
+    """Make home/ in the test's folder CARTWHEEL_HOME. It has the shared key and venvs."""
+    folder = tmp_path / "home"
+    share_venvs(folder, venvs)
+    shutil.copy(home / "cluster.key", folder)
+    monkeypatch.setenv("CARTWHEEL_HOME", str(folder))
+    return folder
+
+
 @pytest.fixture(autouse=True)
 def _in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -49,7 +95,7 @@ def _in_tmp_path(tmp_path, monkeypatch):
 
 @pytest.fixture
 def write():
-    """Writes a file in the test's folder, and returns its name."""
+    """`write(name, content)` writes a file in the test's folder, and returns its name."""
 
     def write(name, content):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
@@ -72,7 +118,7 @@ def gates(tmp_path, write):
 
 @pytest.fixture
 def index(tmp_path, monkeypatch):
-    """A folder of generated wheels, as the user's only source of packages."""
+    """Make a folder of generated wheels the user's only source of packages."""
     index = Index(tmp_path / "index")
     for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
         monkeypatch.delenv(name)
@@ -104,21 +150,22 @@ def network(tmp_path_factory):
 
 @pytest.fixture
 def background():
+    """`background(function, ...)` calls it in a thread, and returns a future."""
     pool = ThreadPoolExecutor()
     yield pool.submit
     pool.shutdown(wait=False)
 
 
 @pytest.fixture
-def cluster(tmp_path_factory):
-    """A Consul cluster for this test alone, with nothing started yet."""
-    with closing(ConsulCluster(tmp_path_factory.mktemp("cluster"))) as cluster:
+def cluster(tmp_path_factory, venvs):
+    """Give the test a Consul cluster of its own, with nothing started yet."""
+    with closing(Deployment(tmp_path_factory.mktemp("cluster"), venvs)) as cluster:
         yield cluster
 
 
 @pytest.fixture(scope="session")
-def shared_cluster(tmp_path_factory, home):
-    with closing(ConsulCluster(tmp_path_factory.mktemp("cluster"))) as cluster:
+def shared_cluster(tmp_path_factory, venvs):
+    with closing(Deployment(tmp_path_factory.mktemp("cluster"), venvs)) as cluster:
         yield cluster.start(workers=2)
 
 
@@ -129,7 +176,7 @@ def inline(home):
 
 @pytest.fixture(scope="session")
 def local(home):
-    with cartwheel.Client("local") as client:
+    with cartwheel.Client(choose_cluster("local", policy_with())) as client:
         yield client
 
 

@@ -1,4 +1,4 @@
-"""`dev.sh up` and `down`: Consul, a master, workers and the web UI, in the background.
+"""`dev.sh up` and `down` start and stop Consul, a master, workers and the web UI.
 
 Each process holds the lock on its own pid file. So `down` knows which still run, and never signals
 a process id that has since been given to another program.
@@ -13,7 +13,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
@@ -21,14 +21,14 @@ import click
 from filelock import FileLock
 
 from cartwheel.api import Client
-from cartwheel.client.rpc.finding import find_master
-from cartwheel.client.rpc.master_client import MasterClient
+from cartwheel.clusters import choose_cluster
 from cartwheel.common.home import dev_cluster_file, own_folder
 from cartwheel.common.net.addresses import CONSUL_PORT, Address
 from cartwheel.common.net.tls import create_key
 from cartwheel.common.process import usable_cores
 from cartwheel.common.storage.local_files import is_locked
 from cartwheel.model.errors import CartwheelError, InvalidRequest
+from cartwheel.model.limits import Policy
 from tools import ROOT
 from tools.consul_agent import agent_command, free_ports
 
@@ -42,7 +42,7 @@ def _folder() -> Path:
 
 
 def _link_file() -> Path:
-    """It holds the UI's token, which is therefore not in a log."""
+    """Return the file for the UI's link, which holds a token and so is kept out of the logs."""
     return _folder() / "ui-link"
 
 
@@ -100,28 +100,29 @@ def _stop_all() -> None:
 
 
 def _consul_port() -> int:
+    """Return the usual port, or any free one if that is taken."""
+    wanted = int(os.environ.get("CONSUL_PORT", CONSUL_PORT))
     try:
-        with socket.create_server(
-            ("127.0.0.1", int(os.environ.get("CONSUL_PORT", CONSUL_PORT)))
-        ) as held:
+        with socket.create_server(("127.0.0.1", wanted)) as held:
             return int(held.getsockname()[1])
     except OSError:
         return free_ports(1)[0]
 
 
-def _worker_count(consul: Address) -> int:
-    with suppress(InvalidRequest), closing(MasterClient(*find_master(consul))) as session:
-        return len(session.describe().workers)
+def _worker_count(cluster: str) -> int:
+    with suppress(InvalidRequest), choose_cluster(cluster, Policy()).master() as master:
+        return len(master.describe().workers)
     return 0
 
 
 def _start_all(workers: int) -> str:
     create_key()
     consul = Address("127.0.0.1", _consul_port())
+    cluster = f"consul://{consul}"
     cartwheel = [sys.executable, "-P", "-m", "cartwheel"]
     agent = agent_command(consul.port)
     with _hold(dev_cluster_file()) as marker:
-        marker.write(f"consul://{consul}\n")
+        marker.write(f"{cluster}\n")
         marker.flush()
         started = {"consul": _start("consul", agent, marker)}
     started["master"] = _start("master", [*cartwheel, "master", f"--consul={consul}"])
@@ -141,14 +142,12 @@ def _start_all(workers: int) -> str:
         if not _wait_until(lambda: are_alive() and condition(), _READY_S):
             raise click.ClickException(f"the cluster did not come up. Its logs are in {_folder()}")
 
-    wait_until(lambda: _worker_count(consul) == workers)
+    wait_until(lambda: _worker_count(cluster) == workers)
     with _link_file().open("w") as link:
-        started["ui"] = _start(
-            "ui", [*cartwheel, "ui", f"--cluster=consul://{consul}"], stdout=link
-        )
-    _publish_examples(f"consul://{consul}")
+        started["ui"] = _start("ui", [*cartwheel, "ui", f"--cluster={cluster}"], stdout=link)
+    _publish_examples(cluster)
     wait_until(lambda: _link_file().read_text().endswith("\n"))
-    return f"consul://{consul}"
+    return cluster
 
 
 def _publish_examples(cluster: str) -> None:
@@ -156,7 +155,7 @@ def _publish_examples(cluster: str) -> None:
         for name in _EXAMPLES:
             try:
                 client.publish(ROOT / "plugins" / f"{name}.py")
-            except CartwheelError as error:  # as without a package index, which one of them needs
+            except CartwheelError as error:  # one of them needs a package index
                 click.echo(f"The example {name} is not published: {error}", err=True)
 
 

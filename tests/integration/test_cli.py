@@ -11,15 +11,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.harness import (
-    CARTWHEEL,
-    WORDCOUNT,
-    cartwheel_command,
-    is_gone,
-    scratch_files,
-    started,
-    wait_for,
-)
+from tests.support.clusters import scratch_files
+from tests.support.commands import CARTWHEEL, cartwheel_command
+from tests.support.jobs import WORDCOUNT
+from tests.support.processes import is_gone, started, wait_for
 
 WAITING = """
 import cartwheel, gates

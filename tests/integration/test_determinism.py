@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.support.harness import WORDCOUNT
+from tests.support.jobs import WORDCOUNT
 
 
 def rows(client, plugin, inputs, **options):

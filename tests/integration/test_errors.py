@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.support.harness import WORDCOUNT, is_gone, scratch_files, wait_for
+from tests.support.clusters import scratch_files
+from tests.support.jobs import WORDCOUNT
+from tests.support.processes import is_gone, wait_for
 
 FAILING_MAP = """
 import dataclasses, os, sys

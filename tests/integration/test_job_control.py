@@ -10,7 +10,9 @@ import psutil
 import pytest
 
 import cartwheel
-from tests.support.harness import CARTWHEEL, WORDCOUNT, cartwheel_command, started, wait_for
+from tests.support.commands import CARTWHEEL, cartwheel_command
+from tests.support.jobs import WORDCOUNT
+from tests.support.processes import started, wait_for
 
 HELD = """
 import gates

@@ -4,7 +4,7 @@ import pytest
 
 import cartwheel
 from cartwheel.common.net.tls import key_path
-from tests.support.harness import cartwheel_command
+from tests.support.commands import cartwheel_command
 from tests.support.package_index import header, reporting, said
 
 

@@ -11,14 +11,9 @@ import psutil
 import pytest
 
 import cartwheel
-from tests.support.harness import (
-    CARTWHEEL,
-    WORDCOUNT,
-    cartwheel_command,
-    is_gone,
-    started,
-    wait_for,
-)
+from tests.support.commands import CARTWHEEL, cartwheel_command
+from tests.support.jobs import WORDCOUNT
+from tests.support.processes import is_gone, started, wait_for
 
 HELD = """
 import gates
@@ -53,8 +48,8 @@ def review_workers(self, review=Scheduler._review_workers):
 Scheduler._review_workers = review_workers
 """
 BROKEN_LINK = """
-from cartwheel.master.connections.worker import Links
-Links._hold = lambda self, member: 1 / 0
+from cartwheel.master.connections.pool import ConnectionPool
+ConnectionPool._hold = lambda self, member: 1 / 0
 """
 BROKEN_THREAD = """
 from cartwheel.common.discovery.consul_api import Agent
@@ -95,7 +90,7 @@ def assert_all_say(status, cluster="local"):
     job = report["job_id"]
     with cartwheel.Client(cluster) as client:
         assert [line.status for line in client.jobs(job)] == [status]
-        with client._chosen_cluster().session(job) as session:
+        with client._chosen_cluster().master(job) as session:
             viewed = session.view(job).report
         try:
             waited = client.wait(job)

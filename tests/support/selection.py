@@ -13,7 +13,7 @@ SLOW_KINDS = {
     "browser": "drives Chromium",
     "install": "builds or resolves real projects and packages",
 }
-LEFT_OUT = pytest.StashKey[int]()
+_LEFT_TO_ALL = pytest.StashKey[int]()
 
 
 def pytest_addoption(parser):
@@ -21,43 +21,53 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "soak: takes many minutes, and is run by `./dev.sh soak`")
     for marker, meaning in SLOW_KINDS.items():
         config.addinivalue_line("markers", f"{marker}: {meaning}, and needs --all")
 
 
-def named_files(config):
-    paths = [Path(config.invocation_params.dir, name.partition("::")[0]) for name in config.args]
-    return {path.resolve() for path in paths if path.is_file()}
-
-
 def pytest_xdist_auto_num_workers(config):
     """Run named files in this process. Otherwise outnumber the cores, since many tests wait."""
-    if named_files(config) or config.getoption("usepdb"):
+    if _named_files(config) or config.getoption("usepdb"):
         return 0
     return min(2 * os.cpu_count(), 16)
 
 
 def pytest_collection_modifyitems(config, items):
-    """Leave out the slow kinds, unless `--all`, `-m` or the name of their file asks for them."""
-    if config.getoption("all") or config.getoption("markexpr") != "not soak":
+    """Leave out the soak tests and the slow kinds, unless the command line asks for them."""
+    if config.getoption("markexpr") not in ("", "not soak"):
         return
-    named = named_files(config)
-    left_out = {
+    files = _named_files(config)
+    tests = {argument.partition("::")[2] for argument in config.args}
+    soak = {
         item
         for item in items
-        if item.path not in named and any(mark.name in SLOW_KINDS for mark in item.iter_markers())
+        if item.get_closest_marker("soak") and not tests & {item.name, item.originalname}
     }
+    slow = {
+        item
+        for item in items
+        if not config.getoption("all")
+        and item.path not in files
+        and any(marker.name in SLOW_KINDS for marker in item.iter_markers())
+    }
+    left_out = soak | slow
     items[:] = [item for item in items if item not in left_out]
     config.hook.pytest_deselected(items=list(left_out))
-    config.stash[LEFT_OUT] = len(left_out)
-    if hasattr(config, "workeroutput"):
-        config.workeroutput["left_out"] = len(left_out)
+    config.stash[_LEFT_TO_ALL] = len(slow - soak)
+    if hasattr(config, "workeroutput"):  # only xdist's workers collect, so they pass the count on
+        config.workeroutput["left_to_all"] = config.stash[_LEFT_TO_ALL]
 
 
 def pytest_testnodedown(node):
-    node.config.stash[LEFT_OUT] = getattr(node, "workeroutput", {}).get("left_out", 0)
+    node.config.stash[_LEFT_TO_ALL] = getattr(node, "workeroutput", {}).get("left_to_all", 0)
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if count := config.stash.get(LEFT_OUT, 0):
+    if count := config.stash.get(_LEFT_TO_ALL, 0):
         terminalreporter.write_line(f"--all would add {count} tests: {', '.join(SLOW_KINDS)}")
+
+
+def _named_files(config):
+    paths = [Path(config.invocation_params.dir, name.partition("::")[0]) for name in config.args]
+    return {path.resolve() for path in paths if path.is_file()}

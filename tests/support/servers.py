@@ -8,7 +8,7 @@ import zlib
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.harness import Daemon
+from tests.support.processes import Daemon
 
 
 def s3_environment(port):

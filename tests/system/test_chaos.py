@@ -14,7 +14,9 @@ import psutil
 import pytest
 
 from cartwheel.common.net.tls import key_path
-from tests.support.harness import scratch_files, started, wait_for, with_policy
+from tests.support.clusters import scratch_files
+from tests.support.commands import with_policy
+from tests.support.processes import started, wait_for
 from tools.consul_agent import agent_command
 
 # Faults are noticed sooner, so that more of them fit in.

@@ -10,7 +10,9 @@ import pytest
 
 import cartwheel
 from cartwheel.common.discovery.consul import Consul
-from tests.support.harness import WORDCOUNT, cartwheel_command, is_gone, wait_for
+from tests.support.commands import cartwheel_command
+from tests.support.jobs import WORDCOUNT
+from tests.support.processes import is_gone, wait_for
 
 GATED = """
 import cartwheel, random

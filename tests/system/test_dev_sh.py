@@ -8,7 +8,8 @@ import pytest
 import requests
 
 import cartwheel
-from tests.support.harness import WORDCOUNT, is_gone, wait_for
+from tests.support.jobs import WORDCOUNT
+from tests.support.processes import is_gone, wait_for
 from tools import ROOT
 from tools.consul_agent import free_ports
 

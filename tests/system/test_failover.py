@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.support.harness import CARTWHEEL, cartwheel_command, started, wait_for
+from tests.support.commands import CARTWHEEL, cartwheel_command
+from tests.support.processes import started, wait_for
 from tests.system.test_consul_cluster import assert_each_id_once, run_wordcount
 
 pytestmark = pytest.mark.failover

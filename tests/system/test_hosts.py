@@ -12,7 +12,9 @@ from types import SimpleNamespace
 import pytest
 
 from cartwheel.common.net.tls import key_path
-from tests.support.harness import CARTWHEEL, ConsulCluster, network_in, scratch_files, wait_for
+from tests.support.clusters import Deployment, network_in, scratch_files
+from tests.support.commands import CARTWHEEL
+from tests.support.processes import wait_for
 from tools import ROOT
 from tools.consul_agent import agent_command
 from tools.consul_install import ensure_consul
@@ -36,7 +38,7 @@ Reduce = Sum
 def site(tmp_path_factory):
     """The worker `beside` has the client's disk. No other two hosts share one."""
     folder = tmp_path_factory.mktemp("site")
-    with closing(network_in(folder)) as network, closing(ConsulCluster(folder)) as cluster:
+    with closing(network_in(folder)) as network, closing(Deployment(folder)) as cluster:
         hosts = {name: network.add(name) for name in ("consul", "master", "w1", "w2", "client")}
         hosts["beside"] = network.add("beside", hosts["client"].disk)
         for name, host in hosts.items():

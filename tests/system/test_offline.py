@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.harness import CARTWHEEL
+from tests.support.commands import CARTWHEEL
 from tests.support.package_index import header
 from tools.consul_agent import agent_command
 

@@ -11,7 +11,8 @@ from cartwheel.common.discovery.consul import Consul
 from cartwheel.common.net import rpc
 from cartwheel.common.net.tls import load_key
 from cartwheel.model.limits import Policy
-from tests.support.harness import WORDCOUNT, cartwheel_command
+from tests.support.commands import cartwheel_command
+from tests.support.jobs import WORDCOUNT
 from tools.consul_agent import free_ports
 
 

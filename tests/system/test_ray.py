@@ -20,15 +20,11 @@ from cartwheel.common.net.tls import new_key
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import Policy
 from cartwheel.model.reporting.queries import ClusterStatus, WorkerStatus
-from tests.support.harness import (
-    CARTWHEEL,
-    WORDCOUNT,
-    cartwheel_command,
-    network_in,
-    other_python,
-    started,
-    wait_for,
-)
+from tests.support.clusters import network_in
+from tests.support.commands import CARTWHEEL, cartwheel_command
+from tests.support.jobs import WORDCOUNT
+from tests.support.processes import started, wait_for
+from tests.support.pythons import other_python
 from tools import ROOT
 from tools.consul_agent import free_ports
 from tools.ray_cluster import RayCluster

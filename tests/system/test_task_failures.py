@@ -8,7 +8,9 @@ import pytest
 
 import cartwheel
 from cartwheel import Csv, JsonLines, Plugin, Sum
-from tests.support.harness import WORDCOUNT, cartwheel_command, is_gone, wait_for
+from tests.support.commands import cartwheel_command
+from tests.support.jobs import WORDCOUNT
+from tests.support.processes import is_gone, wait_for
 
 FIRST_TRY = """
 import cartwheel, os, re, signal, time

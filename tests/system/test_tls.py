@@ -16,7 +16,7 @@ from cartwheel.proto.common_pb2 import WheelChunk, WheelName, WheelNames
 from cartwheel.proto.common_pb2_grpc import WheelsStub
 from cartwheel.proto.worker_pb2 import Epoch, ReleaseRequest, RunTable
 from cartwheel.proto.worker_pb2_grpc import WorkerStub
-from tests.support.harness import cartwheel_command
+from tests.support.commands import cartwheel_command
 
 WHEEL = WheelName(digest=hashlib.sha256(b"right").hexdigest(), filename="a-0-py3-none-any.whl")
 

@@ -1,0 +1,19 @@
+"""Small jobs that several test modules run, and checks of their results."""
+
+from pathlib import Path
+
+from tools import ROOT
+
+WORDCOUNT = str(ROOT / "plugins" / "wordcount.py")
+
+# One hundred ids, for jobs that must pass each on exactly once whatever befalls them
+IDS = "".join(f"{n:02}\n" for n in range(100))
+
+
+def assert_each_id_once(summary):
+    if summary.output:
+        ids = [int(row) for row in Path(summary.output).read_text().split()]
+    else:
+        ids = [key for key, _ in summary.results()]
+    assert sorted(ids) == list(range(100))
+    assert summary.counters == {"records": 100}
