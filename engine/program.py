@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from cartwheel.engine.api.user_function import Function
-from cartwheel.engine.planning.shuffle_spec import Reduction
+from cartwheel.engine.api.shuffle_spec import Reduction
+from cartwheel.engine.api.user_function import UserFunction
 from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.readers.lines import Lines
 from cartwheel.engine.writers.base import WriterOptions
@@ -22,7 +22,7 @@ class Program:
     pairs: bytes | None = None
     incoming: Callable[[], Reduction] | None = None
     sides: tuple[int, ...] = ()
-    maps: tuple[Callable[[], Function], ...] = ()
+    maps: tuple[Callable[[], UserFunction], ...] = ()
     outgoing: Callable[[], Reduction] | None = None
     encoding: str = "utf-8"
     format: Callable[[], InputFormat] = Lines

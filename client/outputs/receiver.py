@@ -10,7 +10,7 @@ from fcntl import LOCK_EX, LOCK_NB, flock
 from pathlib import Path
 from typing import Self
 
-from cartwheel.client.cluster import Interrupted
+from cartwheel.client.errors import Interrupted
 from cartwheel.client.summary import Spool
 from cartwheel.common.commit import committer_for
 from cartwheel.common.commit.committer import ReadPart, verified

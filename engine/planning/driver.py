@@ -16,10 +16,10 @@ from cartwheel.engine.api.plugin_loader import describe, prepare_flow
 from cartwheel.engine.counters import Counting
 from cartwheel.engine.errors import NotStarted, PluginError, brief
 from cartwheel.engine.kernel import IS_NATIVE, BlockWriter
+from cartwheel.engine.planning.output_schema import ready_to_write
 from cartwheel.engine.planning.stage_planner import Planner
 from cartwheel.engine.serialization.identity import Identities
 from cartwheel.engine.shuffle.run_file import framed, read_pair_blocks
-from cartwheel.engine.writers.readying import ready_to_write
 from cartwheel.model.execution.failures import Crash, JobRejected, TaskFailureError
 from cartwheel.model.execution.plan import Plan, Target
 from cartwheel.model.execution.tasks import CollectResult, PlanTask

@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 from cartwheel.engine.api.flow import Data
-from cartwheel.engine.api.user_function import Function
-from cartwheel.engine.planning.identity import digest_of
-from cartwheel.engine.planning.logical_plan import Node
+from cartwheel.engine.api.logical_plan import PlanNode
+from cartwheel.engine.api.user_function import UserFunction
+from cartwheel.engine.serialization.identity import digest_of
 from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.engine.writers.checking import CellChecker, SchemaChecker
 from cartwheel.engine.writers.schema import Schema, SchemaFinder, widen
@@ -19,12 +19,12 @@ from cartwheel.model.execution.layout import Spread, joined
 from cartwheel.model.job.formats import PAIRS, output_format
 from cartwheel.model.job.request import JobRequest
 
-Collect = Callable[[Node, int | None, str], list[tuple[Any, Any]]]
+Collect = Callable[[PlanNode, int | None, str], list[tuple[Any, Any]]]
 
 
 def ready_to_write(
     outputs: dict[str, Data], request: JobRequest, collect: Collect
-) -> list[tuple[Node, WriterOptions]]:
+) -> list[tuple[PlanNode, WriterOptions]]:
     """Return the node that each output is written from, and how it is written."""
     options = {
         name: WriterOptions(request.format, request.compression, data._columns)
@@ -40,7 +40,7 @@ def ready_to_write(
 def _checked(data: Data, options: WriterOptions, request: JobRequest) -> Data:
     """Check pairs early if they are stored or held back, since that loses their file and line."""
     format = output_format(options.format)
-    is_held_back = request.skip_bad and format is not PAIRS
+    is_held_back = request.options.skip_bad and format is not PAIRS
     if not (format.schema or is_held_back) or not _follows_a_read(data._node):
         return data
     data._node.handles.clear()  # the flow has ended, and what is still held would be stored
@@ -48,7 +48,7 @@ def _checked(data: Data, options: WriterOptions, request: JobRequest) -> Data:
     return _mapped_by_finder(data, SchemaChecker, "", options) if format.schema else data
 
 
-def _follows_a_read(node: Node) -> bool:
+def _follows_a_read(node: PlanNode) -> bool:
     """Whether any of its pairs come from files through maps alone."""
     seen = {node}
     pending = [node]
@@ -108,4 +108,4 @@ def _mapped_by_finder(
 
 
 def _mapped(data: Data, map_class: type, **arguments: Any) -> Data:
-    return data._mapped(functools.partial(Function, map_class, arguments))
+    return data._mapped(functools.partial(UserFunction, map_class, arguments))

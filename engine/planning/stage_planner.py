@@ -16,9 +16,10 @@ from cartwheel.engine.program import Program
 from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.serialization.closure_files import ProgramWriter
 from cartwheel.engine.serialization.identity import digest_of
-from cartwheel.engine.task.sinks import Writing
+from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.model.execution.failures import JobRejected, TaskFailureError
 from cartwheel.model.execution.plan import OutputKind, Split, Stage
+from cartwheel.model.job.formats import output_format
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS, MiB
 
@@ -95,17 +96,17 @@ class Planner:
         limited = (branch.called(name).bound_to("limit", str(limit)) for branch in branches)
         return tuple(self._close(branch, "rows", limit=limit) for branch in limited)
 
-    def writing(self, outputs: Sequence[tuple[PlanNode, Writing]]) -> list[tuple[int, ...]]:
+    def writing(self, outputs: Sequence[tuple[PlanNode, WriterOptions]]) -> list[tuple[int, ...]]:
         every = self._branches([node for node, _ in outputs], flow_goes_on=False)
         return [
             self._writing(branches, writing)
             for branches, (_, writing) in zip(every, outputs, strict=True)
         ]
 
-    def _writing(self, branches: list[Branch], writing: Writing) -> tuple[int, ...]:
+    def _writing(self, branches: list[Branch], writing: WriterOptions) -> tuple[int, ...]:
         destination = self._request.destination
         is_folder = destination is not None and destination.is_folder
-        if writing.format == "parquet" and not is_folder:  # its parts cannot be joined
+        if not (is_folder or output_format(writing.format).parts_join):
             runs = tuple(
                 branch.stage.parents[0] if branch.only_reads else self._close(branch, "runs")
                 for branch in branches

@@ -10,8 +10,8 @@ from cartwheel.engine.crash_marker import CrashMarker
 from cartwheel.engine.errors import InputError, brief, note_place
 from cartwheel.engine.kernel import Sink, crc32
 from cartwheel.engine.progress import Meter
+from cartwheel.engine.readers.bad_records import Skipper
 from cartwheel.engine.readers.input_stream import Opener
-from cartwheel.engine.task.bad_records import Skipper
 from cartwheel.model.execution.plan import FileRange
 from cartwheel.model.execution.results import Reject, Rejects
 from cartwheel.model.job.inputs import InputFile

@@ -10,7 +10,7 @@ from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel import BlockWriter, Grouper, Sink, crc32
 from cartwheel.engine.kernel.grouping import Grouping
 from cartwheel.engine.shuffle.merge import (
-    Sorted,
+    SortedRun,
     few_enough,
     merger_of,
     scratch_opener,
@@ -25,9 +25,6 @@ from cartwheel.model.execution.tasks import ALL_KEYS
 from cartwheel.model.limits import LIMITS, MiB
 
 _WRITE_BACK_BYTES = 8 * MiB
-
-
-Writing = WriterOptions
 
 
 class Output:
@@ -59,7 +56,7 @@ class SortedOutput(Output):
         self._grouping = grouping
         self._memory = memory
         self._scratch = scratch
-        self._spills: list[Sorted] = []
+        self._spills: list[SortedRun] = []
         self.sink = Grouper(grouping, memory, self._spill, scratch_opener(scratch))
 
     def _spill(self) -> None:

@@ -40,7 +40,7 @@ class Writer(ABC):
     """Writes one part. Its class variables let a pair be checked before it gets here."""
 
     # Converts a cell as the format does, or raises PluginError
-    convert_cell: ClassVar[Callable[[Any], Any]] = staticmethod(cell_text)
+    convert_cell: ClassVar[Callable[..., Any]] = staticmethod(cell_text)
     # The types that it never raises for
     safe_types: ClassVar[frozenset[type]] = frozenset({NoneType, bool, int, float})
     writes_keys: ClassVar[bool] = True

@@ -98,11 +98,15 @@ class LocalFiles:
 class InputVisibility:
     """A worker's answer to LocalFiles: the indexes of those that are not the same file there.
 
-    `holdings` are the attempts of the job whose outputs it has.
+    `held_outputs` are the names of the job's attempts whose outputs the worker holds.
     """
 
     not_visible: tuple[int, ...]
-    holdings: tuple[str, ...] = ()
+    held_outputs: tuple[str, ...] = ()
+
+    @property
+    def holdings(self) -> tuple[str, ...]:
+        return self.held_outputs
 
 
 @message
