@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import json
 import os
 import zipfile
 from collections.abc import Iterator
@@ -12,24 +11,29 @@ from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 from zlib import crc32
 
-from cartwheel.common.commit.manifest import MANIFEST
+from cartwheel.common.commit.manifest import MANIFEST, parse_manifest
 from cartwheel.common.storage import object_store
 from cartwheel.engine.compression import decompressing
 from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.job.formats import output_format
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.limits import LIMITS, KiB, MiB
 from cartwheel.model.reporting.queries import JobView
 
 PREVIEW_ROWS = 20
 _PREVIEW_BYTES = 256 * KiB
-_PREVIEW_COLUMNS, _PREVIEW_CHARS = 30, 200
+_PREVIEW_COLUMNS = 30
+_PREVIEW_CHARS = 200
 # Parts that begin this early are checked before any is shown. At later ones, a download breaks off.
 _CHECKED_FIRST_BYTES = 32 * MiB
 _LARGEST_CHECKED_PART = 512 * MiB
 
+# The names of a file's columns, if it has any, and its first rows
+_Head = tuple[list[str], list[list[Any]]]
 
-class _Stretch(NamedTuple):
-    """What was one part."""
+
+class _StoredPart(NamedTuple):
+    """Where one part lies: it is a file of the folder, or a range of the joined file."""
 
     place: str
     start: int
@@ -44,33 +48,36 @@ class Preview:
 
 
 class Result:
-    """Raises Refused if it is not here, or has changed."""
+    """One of a job's outputs. Raises InvalidRequest if it is not here, or has changed."""
 
     def __init__(self, view: JobView, output: str) -> None:
-        self._request, destination = view.history.request, view.history.request.destination
+        self._request = view.history.request
+        self._format = output_format(self._request.format)
+        destination = self._request.destination
         named = {each.name: each for each in view.report.outputs}
         if destination is None or output not in named:
             raise InvalidRequest(
                 "this job kept no such output. Rows that went to its client are not stored"
             )
-        self._columns, self._is_folder = list(named[output].columns), destination.is_folder
+        self._columns = list(named[output].columns)
+        self._is_folder = destination.is_folder
         self._gone = InvalidRequest(
             f"{view.report.output} has been changed or removed, or cannot be seen from this machine"
         )
         try:
-            self._stretches = (
+            self._parts = (
                 self._listed(os.path.join(destination.path, output).rstrip("/"))
                 if destination.is_folder
                 else _joined(destination.path, view.history.parts)
             )
-            ends = {stretch.place: stretch.start + stretch.size for stretch in self._stretches}
+            ends = {part.place: part.start + part.size for part in self._parts}
             if list(ends.values()) != object_store.each(_size_of, ends):
                 raise self._gone
             self.size = sum(ends.values())
-            self._checked = list(self._first_stretches())
-            for stretch in self._checked:
-                sum(1 for _ in self._read(stretch))
-        except (OSError, ValueError, KeyError, TypeError):
+            self._checked = list(self._first_parts())
+            for part in self._checked:
+                sum(1 for _ in self._read(part))
+        except (OSError, ValueError):
             raise self._gone from None
 
     @property
@@ -78,27 +85,33 @@ class Result:
         return "zip" if self._needs_archive else self._request.suffix
 
     def chunks(self) -> Iterator[bytes]:
-        """As one file."""
+        """Yield the output as one file."""
         if self._needs_archive:
             yield from self._archive()
             return
-        has_headers = self._is_folder and self._request.format == "csv"
-        header = self._csv_header() if has_headers else 0
-        for number, stretch in enumerate(self._stretches):
+        header = self._header_size() if self._is_folder and self._format.has_header else 0
+        for number, part in enumerate(self._parts):
             skip = header if number else 0
-            for data in self._read(stretch):
+            for data in self._read(part):
                 yield data[skip:]
                 skip = max(skip - len(data), 0)
 
     def preview(self) -> Preview | None:
+        if not (self._format.is_text or self._format.name in _HEAD_READERS):
+            return None
+        read_head = _HEAD_READERS.get(self._format.name, _text_head)
         rows: list[list[Any]] = []
-        columns = self._columns
+        columns, compression = self._columns, self._request.compression
         for place in itertools.islice(dict.fromkeys(s.place for s in self._checked if s.size), 100):
             try:
-                names, more = self._first_rows(place)
+                with _opened(place) as file:
+                    names, more = read_head(
+                        decompressing(file, compression) if compression else file
+                    )
             except Exception:  # no pyarrow, or a value that Python cannot hold: it downloads still
                 return None
-            columns, rows = names or columns, rows + more
+            columns = names or columns
+            rows += more
             if len(rows) >= PREVIEW_ROWS:
                 break
         cut = [[_shortened(cell) for cell in row[:_PREVIEW_COLUMNS]] for row in rows[:PREVIEW_ROWS]]
@@ -106,43 +119,41 @@ class Result:
 
     @property
     def _needs_archive(self) -> bool:
-        format, is_packed = self._request.format, self._request.compression is not None
-        is_joinable = format != "parquet" and not (format == "csv" and is_packed)
-        return self._is_folder and len(self._stretches) > 1 and not is_joinable
+        # A header cannot be cut off a compressed part.
+        has_fixed_header = self._format.has_header and self._request.compression is not None
+        is_joinable = self._format.parts_join and not has_fixed_header
+        return self._is_folder and len(self._parts) > 1 and not is_joinable
 
-    def _first_stretches(self) -> Iterator[_Stretch]:
+    def _first_parts(self) -> Iterator[_StoredPart]:
         before = 0
-        for stretch in self._stretches:
-            if before > _CHECKED_FIRST_BYTES or stretch.size > _LARGEST_CHECKED_PART:
+        for part in self._parts:
+            if before > _CHECKED_FIRST_BYTES or part.size > _LARGEST_CHECKED_PART:
                 return
-            before += stretch.size
-            yield stretch
+            before += part.size
+            yield part
 
-    def _listed(self, folder: str) -> list[_Stretch]:
+    def _listed(self, folder: str) -> list[_StoredPart]:
         with _opened(f"{folder}/{MANIFEST}") as file:
-            manifest = json.loads(file.read(LIMITS.message_bytes))
-        if manifest["job_id"] != self._request.id or any(
-            "/" in p["name"] for p in manifest["parts"]
-        ):
+            manifest = parse_manifest(file.read(LIMITS.message_bytes))
+        if not manifest or manifest.job != self._request.id or "/" in "".join(manifest.parts):
             raise self._gone
-        return [
-            _Stretch(f"{folder}/{p['name']}", 0, p["bytes"], p["crc32"]) for p in manifest["parts"]
-        ]
+        return [_StoredPart(f"{folder}/{name}", 0, *part) for name, part in manifest.parts.items()]
 
-    def _read(self, stretch: _Stretch) -> Iterator[bytes]:
+    def _read(self, part: _StoredPart) -> Iterator[bytes]:
         checksum = 0
-        with _opened(stretch.place) as file:
-            file.seek(stretch.start)
-            for at in range(0, stretch.size, MiB):
-                checksum = crc32(data := file.read(min(MiB, stretch.size - at)), checksum)
-                if at + MiB >= stretch.size and checksum != stretch.checksum:
+        with _opened(part.place) as file:
+            file.seek(part.start)
+            for at in range(0, part.size, MiB):
+                data = file.read(min(MiB, part.size - at))
+                checksum = crc32(data, checksum)
+                if at + MiB >= part.size and checksum != part.checksum:
                     raise self._gone
                 yield data
 
-    def _csv_header(self) -> int:
-        """Its size, which is the same in every part."""
+    def _header_size(self) -> int:
+        """Return the size of the header, which is the same in every part."""
         header = b""
-        with _opened(self._stretches[0].place) as file:
+        with _opened(self._parts[0].place) as file:
             while not header or header.count(b'"') % 2:
                 header += file.readline() or b'"'
         return len(header)
@@ -150,38 +161,48 @@ class Result:
     def _archive(self) -> Iterator[bytes]:
         pipe = _Pipe()
         with zipfile.ZipFile(pipe, "w") as archive:
-            for stretch in self._stretches:
-                with archive.open(os.path.basename(stretch.place), "w", force_zip64=True) as member:
-                    for data in self._read(stretch):
+            for part in self._parts:
+                with archive.open(os.path.basename(part.place), "w", force_zip64=True) as member:
+                    for data in self._read(part):
                         member.write(data)
                         yield pipe.take()
         yield pipe.take()
 
-    def _first_rows(self, place: str) -> tuple[list[str], list[list[Any]]]:
-        format, compression = self._request.format, self._request.compression
-        with _opened(place) as file:
-            if format == "parquet":
-                import pyarrow.parquet
 
-                batches = (table := pyarrow.parquet.ParquetFile(file)).iter_batches(PREVIEW_ROWS)
-                records = [
-                    row for batch in itertools.islice(batches, 1) for row in batch.to_pylist()
-                ]
-                return table.schema_arrow.names, [list(row.values()) for row in records]
-            data = (decompressing(file, compression) if compression else file).read(_PREVIEW_BYTES)
-        text = data.decode(errors="replace")
-        if format == "csv":
-            rows: list[list[Any]] = []
-            with suppress(csv.Error):  # a cell that is too long to show
-                rows.extend(
-                    itertools.islice(csv.reader(io.StringIO(text, newline="")), PREVIEW_ROWS + 1)
-                )
-            return rows[0] if rows else [], rows[1:]
-        lines = text.removesuffix("\n").split("\n", PREVIEW_ROWS)[:PREVIEW_ROWS] if text else []
-        return [], [line.split("\t") if format == "tsv" else [line] for line in lines]
+def _parquet_head(file: IO[bytes]) -> _Head:
+    import pyarrow.parquet
+
+    table = pyarrow.parquet.ParquetFile(file)
+    batches = itertools.islice(table.iter_batches(PREVIEW_ROWS), 1)
+    rows = [list(row.values()) for batch in batches for row in batch.to_pylist()]
+    return table.schema_arrow.names, rows
+
+
+def _csv_head(file: IO[bytes]) -> _Head:
+    text = io.StringIO(file.read(_PREVIEW_BYTES).decode(errors="replace"), newline="")
+    rows: list[list[Any]] = []
+    with suppress(csv.Error):  # a cell that is too long to show
+        rows.extend(itertools.islice(csv.reader(text), PREVIEW_ROWS + 1))
+    return rows[0] if rows else [], rows[1:]
+
+
+def _tsv_head(file: IO[bytes]) -> _Head:
+    return [], [line.split("\t") for (line,) in _text_head(file)[1]]
+
+
+def _text_head(file: IO[bytes]) -> _Head:
+    text = file.read(_PREVIEW_BYTES).decode(errors="replace")
+    lines = text.removesuffix("\n").split("\n", PREVIEW_ROWS)[:PREVIEW_ROWS] if text else []
+    return [], [[line] for line in lines]
+
+
+# The formats that are shown as a table. Any other text is shown by lines.
+_HEAD_READERS = {"parquet": _parquet_head, "csv": _csv_head, "tsv": _tsv_head}
 
 
 class _Pipe(io.RawIOBase):
+    """Holds what a ZipFile writes, until it is sent."""
+
     def __init__(self) -> None:
         self._written: list[bytes] = []
 
@@ -190,18 +211,20 @@ class _Pipe(io.RawIOBase):
         return len(data)
 
     def take(self) -> bytes:
-        taken, self._written = b"".join(self._written), []
+        taken = b"".join(self._written)
+        self._written.clear()
         return taken
 
 
-def _joined(place: str, parts: tuple[tuple[int, int], ...]) -> list[_Stretch]:
+def _joined(place: str, parts: tuple[tuple[int, int], ...]) -> list[_StoredPart]:
     starts = itertools.accumulate((size for size, _ in parts), initial=0)
-    return [_Stretch(place, start, *part) for start, part in zip(starts, parts, strict=False)]
+    return [_StoredPart(place, start, *part) for start, part in zip(starts, parts, strict=False)]
 
 
 def _size_of(place: str) -> int | None:
     if is_url(place):
-        return entry.size if (entry := object_store.stat(place)) else None
+        entry = object_store.stat(place)
+        return entry.size if entry else None
     return os.path.getsize(place)
 
 

@@ -1,8 +1,8 @@
-"""What publishing is, on a disk or an object store.
+"""What committing is, on a disk or an object store.
 
 Each try at it makes a *draft* in the staging folder, and the destination changes only by a rename
 or a copy from there. To *close* a draft is to take that source away, and then to complete or undo
-what it has begun. Anybody may do so at any time, and its publisher can do nothing afterwards.
+what it has begun. Anybody may do so at any time, and its committer can do nothing afterwards.
 """
 
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO, Protocol
 from zlib import crc32
 
-from cartwheel.common.commit.existing_output import outputs_among
+from cartwheel.common.commit.manifest import MANIFEST, listed_among, outputs_among
 from cartwheel.common.storage.object_store import reason
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, Part
@@ -22,33 +22,35 @@ from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.job.outputs import STAGING_PREFIX, Destination, objection_to_replacing
 from cartwheel.model.limits import Policy
 
-# Gives a part from the worker that holds it, or raises Failed.
+# Gives a part from the worker that holds it, or raises TaskFailureError.
 ReadPart = Callable[[Part], Iterable[bytes]]
 
-# In the staging folder: how drafts' names begin, and the mark that no more may be made
-DRAFT, ABORTED = "draft-", "withdrawn"
-
-
-def lost(part: Part, why: str) -> TaskFailureError:
-    return TaskFailureError(RunsLost(f"the part of {part.name} cannot be read: {why}", (part.run,)))
+# Begins the name of each draft in the staging folder
+DRAFT = "draft-"
+# A file in the staging folder, which says that no more drafts may be made
+ABORTED = "withdrawn"
 
 
 def verified(part: Part, read: ReadPart) -> Iterator[bytes]:
     size = checksum = 0
     for data in read(part):
-        size, checksum = size + len(data), crc32(data, checksum)
+        size += len(data)
+        checksum = crc32(data, checksum)
         yield data
     if (size, checksum) != (part.size, part.checksum):
-        raise lost(part, "it is missing or damaged")
+        message = f"the part of {part.name} cannot be read: it is missing or damaged"
+        raise TaskFailureError(RunsLost(message, (part.run,)))
 
 
 class Staging(Protocol):
+    """The hidden folder in which a job's parts wait to be committed."""
+
     def make(self) -> None: ...
 
     def is_reachable(self) -> bool: ...
 
     def add(self, file: Path) -> None:
-        """Under the file's own name. The file stays."""
+        """Put a copy of the file there, under the same name."""
 
     def sizes(self) -> dict[str, int]: ...
 
@@ -56,15 +58,19 @@ class Staging(Protocol):
 
 
 class OutputCommitter(ABC):
+    """Its steps are `check`, `prepare`, `commit` or `abort`, and `cleanup`."""
+
     staging: Staging
 
     def __init__(self, job: str, destination: Destination, suffix: str) -> None:
-        self._job, self._destination, self._suffix = job, destination, suffix
+        self._job = job
+        self._destination = destination
+        self._suffix = suffix
 
     def check(self, inputs: Iterable[InputFile]) -> tuple[str, ...]:
-        """Returns the named outputs that are there. Raises Refused if no job could replace it."""
+        """Return the named outputs that are there, or refuse what no job may replace."""
         try:
-            return tuple(sorted(outputs_among(self._replaced(tuple(inputs)) or ())))
+            return tuple(sorted(outputs_among(self._existing(tuple(inputs)) or ())))
         except OSError as error:
             raise self._unwritable(error) from None
 
@@ -81,7 +87,7 @@ class OutputCommitter(ABC):
         read: ReadPart,
         policy: Policy = Policy(),
     ) -> TaskFailure | None:
-        """After a failure, `cleanup` leaves at the destination what was there."""
+        """Make the output appear. After a failure, `cleanup` restores what was there."""
         try:
             if not self.is_committed():
                 for part in self.missing(request):
@@ -98,14 +104,15 @@ class OutputCommitter(ABC):
         return None
 
     def missing(self, request: CommitRequest) -> list[Part]:
+        """Return the parts that must still be fetched from their workers."""
         sizes = self.staging.sizes()
         return [part for part in request.parts() if sizes.get(part.name) != part.size]
 
     def abort(self) -> bool:
-        """Whether the output has been published. If not, it never will be. Raises OSError."""
-        self._bar_drafts()
+        """Stop any commit for good, and return whether one had succeeded. Raises OSError."""
+        self._stop_drafts()
         for draft in self._drafts():
-            self._close(draft)
+            self._close_draft(draft)
         return self.is_committed()
 
     def cleanup(self) -> None:
@@ -116,7 +123,7 @@ class OutputCommitter(ABC):
 
     @abstractmethod
     def is_committed(self) -> bool:
-        """Known until `cleanup`, even if another job has replaced the output since."""
+        """Whether a commit succeeded, even if it was replaced since. `cleanup` forgets this."""
 
     publish, withdraw, settle = commit, abort, cleanup
 
@@ -126,36 +133,65 @@ class OutputCommitter(ABC):
     def _try_commit(
         self, request: CommitRequest, inputs: Sequence[InputFile], policy: Policy
     ) -> None:
-        self._replaced_by(request, inputs)  # a job that will fail must not disturb a rival
+        self._check_replacing(request, inputs)  # a job that will fail must not disturb a rival
         draft = f"{DRAFT}{request.epoch}-{os.urandom(4).hex()}"
         try:
-            self._make(draft, request)
+            self._make_draft(draft, request)
             # Whoever comes later finds this draft, and whoever came before is found here.
             others = [other for other in self._drafts() if other != draft]
             if any(int(other.split("-")[1]) > request.epoch for other in others):
                 raise InvalidRequest("a later master has taken over")
-            if not self._takes_drafts():
+            if not self._accepts_drafts():
                 raise InvalidRequest("the job has ended")
             for other in others:
-                self._close(other)
+                self._close_draft(other)
             if not self.is_committed():
                 self._put_in_place(draft, request, inputs, policy)
         finally:
-            self._close(draft)
+            self._close_draft(draft)
 
-    def _replaced_by(self, request: CommitRequest, inputs: Sequence[InputFile]) -> set[str] | None:
-        replaced, written = self._replaced(inputs), (output.name for output in request.outputs)
-        if objection := objection_to_replacing(outputs_among(replaced or ()), written):
+    def _check_replacing(
+        self, request: CommitRequest, inputs: Sequence[InputFile]
+    ) -> set[str] | None:
+        """Return what is `_existing`, or raise InvalidRequest if the job may not replace it."""
+        existing = self._existing(inputs)
+        self._check_keeps_outputs(existing or (), request)
+        return existing
+
+    def _check_keeps_outputs(self, existing: Iterable[str], request: CommitRequest) -> None:
+        written = (output.name for output in request.outputs)
+        if objection := objection_to_replacing(outputs_among(existing), written):
             raise InvalidRequest(objection)
-        return replaced
+
+    def _check_may_overwrite(self, *, is_same_kind: bool) -> None:
+        """Check a destination that exists, as a file or a folder."""
+        path, is_folder = self._destination.path, self._destination.is_folder
+        if not is_same_kind:
+            raise InvalidRequest(
+                f"the output would be {'a folder of parts' if is_folder else 'a file'}, but {path} "
+                "exists and is not one. Choose another output; a name with a format's suffix, "
+                "such as .tsv, makes one file"
+            )
+        if not self._destination.overwrite:
+            raise self._exists()
+        folder, _, name = path.rpartition("/")
+        with suppress(OSError):
+            if not is_folder and name in listed_among(folder, [MANIFEST]):
+                raise InvalidRequest(
+                    f"{path} is part of the output in its folder, which would be damaged. "
+                    "Replace that folder, or choose another output"
+                )
 
     @abstractmethod
-    def _replaced(self, inputs: Sequence[InputFile]) -> set[str] | None:
-        """What publishing would remove from inside the destination. None if nothing is there."""
+    def _existing(self, inputs: Sequence[InputFile]) -> set[str] | None:
+        """Return the paths inside the destination, or None if it does not exist.
+
+        Raises InvalidRequest if no job may replace it.
+        """
 
     @abstractmethod
-    def _make(self, draft: str, request: CommitRequest) -> None:
-        """`_drafts` lists it only once it is whole."""
+    def _make_draft(self, draft: str, request: CommitRequest) -> None:
+        """Make the draft, so that `_drafts` lists it only once it is whole."""
 
     @abstractmethod
     def _put_in_place(
@@ -164,17 +200,17 @@ class OutputCommitter(ABC):
         """Take the turn, check the destination again, and replace it."""
 
     @abstractmethod
-    def _close(self, draft: str) -> None:
-        """This also gives up its turn."""
+    def _close_draft(self, draft: str) -> None:
+        """Complete or undo what the draft has begun, and give up its turn."""
 
     @abstractmethod
     def _drafts(self) -> list[str]: ...
 
     @abstractmethod
-    def _bar_drafts(self) -> None: ...
+    def _stop_drafts(self) -> None: ...
 
     @abstractmethod
-    def _takes_drafts(self) -> bool: ...
+    def _accepts_drafts(self) -> bool: ...
 
     @abstractmethod
     def _remove_staging(self) -> None: ...
@@ -195,25 +231,12 @@ class OutputCommitter(ABC):
             "Choose an output outside the inputs"
         )
 
-    def _is_another_kind(self) -> InvalidRequest:
-        kind = "a folder of parts" if self._destination.is_folder else "a file"
-        return InvalidRequest(
-            f"the output would be {kind}, but {self._destination.path} exists and is not one. "
-            "Choose another output; a name with a format's suffix, such as .tsv, makes one file"
-        )
-
-    def _is_part_of_another(self) -> InvalidRequest:
-        return InvalidRequest(
-            f"{self._destination.path} is part of the output in its folder, which would be "
-            "damaged. Replace that folder, or choose another output"
-        )
-
     def _lost_its_turn(self) -> InvalidRequest:
         return InvalidRequest(
             f"it stood still, and another publisher of {self._destination.path} took its turn"
         )
 
-    def _holds_a_stranger(self, name: str) -> InvalidRequest:
+    def _holds_a_foreign_file(self, name: str) -> InvalidRequest:
         if any(part.startswith(STAGING_PREFIX) for part in name.split("/")):
             return InvalidRequest(
                 f"{self._destination.path} holds {name}, of a job that is writing inside it, so it "

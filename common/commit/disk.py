@@ -2,7 +2,7 @@
 
 A draft is a folder that has:
 
-    gate/new    the new output, until it is published or the draft is closed
+    gate/new    the new output, until it is committed or the draft is closed
     gate/old    the old output, moved aside
     gate/turn   the folder with its ticket, until that takes the turn
     unused      the new output, if the draft was closed first
@@ -21,18 +21,21 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cartwheel.common.commit.committer import ABORTED, DRAFT, OutputCommitter
-from cartwheel.common.commit.existing_output import listed_among, outputs_among
-from cartwheel.common.commit.manifest import MANIFEST, lay_out
+from cartwheel.common.commit.manifest import MANIFEST, lay_out, listed_among
 from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
 from cartwheel.common.storage.local_files import sync
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, Part
 from cartwheel.model.job.inputs import InputFile, is_url
-from cartwheel.model.job.outputs import STAGING_PREFIX, Destination, objection_to_replacing
+from cartwheel.model.job.outputs import STAGING_PREFIX, Destination
 from cartwheel.model.limits import LIMITS, MiB, Policy
 
-_GATE, _NEW, _OLD, _OFFER = "gate", "gate/new", "gate/old", "gate/turn"
-_UNUSED, _REPLACED = "unused", "replaced"
+_GATE = "gate"
+_NEW = "gate/new"
+_OLD = "gate/old"
+_OFFER = "gate/turn"
+_UNUSED = "unused"
+_REPLACED = "replaced"
 _NOT_EMPTY = (errno.ENOTEMPTY, errno.EEXIST)
 
 
@@ -45,7 +48,7 @@ class DiskStaging:
         (self.folder / ABORTED).unlink(missing_ok=True)  # for a resume
 
     def is_reachable(self) -> bool:
-        """Only for its owner, who must end up owning the output."""
+        """Whether this user can write to it and owns it, as they must own the output."""
         with suppress(OSError):
             return self.folder.stat().st_uid == os.geteuid() and os.access(self.folder, os.W_OK)
         return False
@@ -63,10 +66,11 @@ class DiskStaging:
 
     @contextmanager
     def receiving(self, name: str) -> Iterator[BinaryIO]:
-        with (draft := self.folder / f"{name}-{os.urandom(4).hex()}").open("xb") as file:
+        temporary = self.folder / f"{name}-{os.urandom(4).hex()}"
+        with temporary.open("xb") as file:
             yield file
-        sync(draft)
-        draft.replace(self.folder / name)
+        sync(temporary)
+        temporary.replace(self.folder / name)
 
 
 class DiskCommitter(OutputCommitter):
@@ -74,11 +78,14 @@ class DiskCommitter(OutputCommitter):
 
     def __init__(self, job: str, destination: Destination, suffix: str) -> None:
         super().__init__(job, destination, suffix)
-        self._path, self.staging = Path(destination.path), DiskStaging(destination.staging)
+        self._path = Path(destination.path)
+        self.staging = DiskStaging(destination.staging)
         self._turn = self._path.parent / turn_folder(self._path.name)
 
     def missing(self, request: CommitRequest) -> list[Part]:
-        first, missing = next(request.parts()), super().missing(request)
+        missing = super().missing(request)
+        # The first part may have grown into the whole file, in an earlier try.
+        first = next(request.parts())
         is_joined = self.staging.sizes().get(first.name, 0) > first.size
         return missing[1:] if is_joined and not self._destination.is_folder else missing
 
@@ -92,7 +99,7 @@ class DiskCommitter(OutputCommitter):
         return draft.exists()
 
     def _is_linked(self, new: os.stat_result) -> bool:
-        """A file that replaces nothing is published by a link."""
+        """Whether the destination is this file, as it is after a commit by a link."""
         with suppress(FileNotFoundError, NotADirectoryError):
             return os.path.samestat(new, self._path.lstat())
         return False
@@ -103,36 +110,35 @@ class DiskCommitter(OutputCommitter):
                 return [name for name in os.listdir(self.staging.folder) if name.startswith(DRAFT)]
         return []
 
-    def _bar_drafts(self) -> None:
+    def _stop_drafts(self) -> None:
         with suppress(OSError):  # a disk that has no room for this has none for a draft
             if self.staging.is_reachable():
                 (self.staging.folder / ABORTED).touch()
 
-    def _takes_drafts(self) -> bool:
+    def _accepts_drafts(self) -> bool:
         return not (self.staging.folder / ABORTED).exists()
 
     def _remove_staging(self) -> None:
-        # Renamed first, so that a late attempt or publisher has nowhere to write.
+        # Renamed first, so that a late attempt or committer has nowhere to write.
         ending = self.staging.folder.with_name(f"{self.staging.folder.name}-ending")
-        for rename in (False, True):
-            with suppress(OSError):
-                if rename and self.staging.is_reachable():
-                    # Where version 0.1.0 kept the old output while it published
-                    for old in self.staging.folder.glob("publisher-*/old"):
-                        if old.with_name("new").exists():
-                            self._put_back(old)
-                    self.staging.folder.rename(ending)
-                if DiskStaging(str(ending)).is_reachable():
-                    shutil.rmtree(ending)
+        _remove_if_ours(ending)  # left by a cleanup that was killed
+        if self.staging.is_reachable():
+            # Where version 0.1.0 kept the old output while it committed
+            for old in self.staging.folder.glob("publisher-*/old"):
+                if old.with_name("new").exists():
+                    self._put_back(old)
+            self.staging.folder.rename(ending)
+        _remove_if_ours(ending)
 
-    def _make(self, draft: str, request: CommitRequest) -> None:
-        (unfinished := self.staging.folder / f"unfinished-{draft}").mkdir()
+    def _make_draft(self, draft: str, request: CommitRequest) -> None:
+        unfinished = self.staging.folder / f"unfinished-{draft}"
+        unfinished.mkdir()
         (unfinished / _GATE).mkdir()
         if self._destination.is_folder:
             self._gather(request, unfinished / _NEW)
         else:
             self._join(list(request.parts()), unfinished / _NEW)
-        sync(unfinished / _GATE)  # without `new`, the draft would pass for published
+        sync(unfinished / _GATE)  # without `new`, the draft would pass for committed
         unfinished.rename(self.staging.folder / draft)
 
     def _put_in_place(
@@ -143,13 +149,14 @@ class DiskCommitter(OutputCommitter):
         self._path.parent.mkdir(parents=True, exist_ok=True)
         try:
             wait_for_turn(lambda: self._take_turn(draft), self._tickets, self._evict, policy)
-            if self._replaced_by(request, inputs) is None:
+            if self._check_replacing(request, inputs) is None:
                 self._create(new)
             else:
                 shutil.copymode(self._path, new)  # a private output stays private
                 if self._destination.is_folder:
                     self._path.rename(old)
-                    self._check_moved(old, request)
+                    # Checked again, since only now can nothing more be added to it
+                    self._check_keeps_outputs(self._contents_of(old), request)
                 new.replace(self._path)
         except FileNotFoundError:
             if not new.exists():
@@ -157,15 +164,10 @@ class DiskCommitter(OutputCommitter):
             raise
         sync(self._path.parent)
 
-    def _check_moved(self, old: Path, request: CommitRequest) -> None:
-        """Only now can nothing more be added to it."""
-        earlier = outputs_among(self._contents_of(old))
-        if objection := objection_to_replacing(earlier, (out.name for out in request.outputs)):
-            raise InvalidRequest(objection)
-
     def _take_turn(self, draft: str) -> Ticket | None:
-        """A folder can be renamed onto another only if that is empty."""
-        ticket, offer = Ticket.new(self._job, draft), self.staging.folder / draft / _OFFER
+        """Try for the turn. A folder can be renamed onto another only if that is empty."""
+        ticket = Ticket.new(self._job, draft)
+        offer = self.staging.folder / draft / _OFFER
         offer.mkdir()
         (offer / str(ticket)).touch()
         try:
@@ -184,26 +186,27 @@ class DiskCommitter(OutputCommitter):
 
     def _evict(self, ticket: Ticket) -> None:
         for folder in self._path.parents:
-            if (draft := folder / f"{STAGING_PREFIX}{ticket.job}" / ticket.draft).exists():
+            draft = folder / f"{STAGING_PREFIX}{ticket.job}" / ticket.draft
+            if draft.exists():
                 theirs = replace(self._destination, staging=str(draft.parent))
-                DiskCommitter(ticket.job, theirs, self._suffix)._shut(draft)
+                DiskCommitter(ticket.job, theirs, self._suffix)._close_gate(draft)
         (self._turn / str(ticket)).unlink(missing_ok=True)
 
-    def _close(self, draft: str) -> None:
-        self._shut(self.staging.folder / draft)
+    def _close_draft(self, draft: str) -> None:
+        self._close_gate(self.staging.folder / draft)
         for ticket in self._tickets():
             if (ticket.job, ticket.draft) == (self._job, draft):
                 (self._turn / str(ticket)).unlink(missing_ok=True)
         with suppress(OSError):  # unless another has taken it
             self._turn.rmdir()
 
-    def _shut(self, draft: Path) -> None:
+    def _close_gate(self, draft: Path) -> None:
         with suppress(FileNotFoundError):
             (draft / _NEW).rename(draft / _UNUSED)
         with suppress(FileNotFoundError):
             if self._is_linked((draft / _UNUSED).lstat()):
                 (draft / _UNUSED).unlink()
-        # Until the gate has gone, its publisher may still move the old output in, or take the turn.
+        # Until the gate has gone, its committer may still move the old output in, or take the turn.
         for tries_left in reversed(range(LIMITS.storage_tries)):
             if not (draft / _GATE).exists():
                 return
@@ -237,11 +240,12 @@ class DiskCommitter(OutputCommitter):
         for name, part in parts.items():
             _link_or_copy(self.staging.folder / part.name, new / name)
         for name, data in manifests.items():
-            _write(new / name, data)
+            (new / name).write_bytes(data)
+            sync(new / name)
             sync((new / name).parent)
 
     def _join(self, parts: Sequence[Part], new: Path) -> None:
-        """The first part grows into the whole. By offset, so doing it twice does no harm."""
+        """Append the other parts to the first. It writes by offset, so a repeat does no harm."""
         _link_or_copy(self.staging.folder / parts[0].name, new)
         with new.open("r+b") as whole:
             whole.seek(parts[0].size)
@@ -252,7 +256,7 @@ class DiskCommitter(OutputCommitter):
         sync(new)
 
     def _create(self, new: Path) -> None:
-        """A link, unlike a rename, fails if another program has just made a file there."""
+        """Create the destination. A link, unlike a rename, fails if a file has just appeared."""
         try:
             os.link(new, self._path)
         except FileExistsError:
@@ -260,8 +264,8 @@ class DiskCommitter(OutputCommitter):
         except OSError:  # a folder, which renames only onto nothing; or a disk without links
             new.rename(self._path)
 
-    def _replaced(self, inputs: Sequence[InputFile]) -> set[str] | None:
-        """If a rival replaces the folder meanwhile, this would see some of each."""
+    def _existing(self, inputs: Sequence[InputFile]) -> set[str] | None:
+        # A rival that replaces the folder meanwhile would make this see some of each.
         while seen := self._identity():
             try:
                 return self._replaceable(inputs)
@@ -277,39 +281,36 @@ class DiskCommitter(OutputCommitter):
         return None
 
     def _replaceable(self, inputs: Sequence[InputFile]) -> set[str]:
-        path = self._path
-        self._refuse_replacing(inputs)
-        if not (path.is_dir() if self._destination.is_folder else path.is_file()):
-            raise self._is_another_kind()
-        if not self._destination.overwrite:
-            raise self._exists()
+        self._refuse_replacing_inputs(inputs)
         if self._destination.is_folder:
-            return self._contents_of(path)
-        with suppress(OSError):
-            if path.name in listed_among([MANIFEST], lambda n: path.with_name(n).read_bytes()):
-                raise self._is_part_of_another()
+            self._check_may_overwrite(is_same_kind=self._path.is_dir())
+            return self._contents_of(self._path)
+        self._check_may_overwrite(is_same_kind=self._path.is_file())
         return set()
 
     def _contents_of(self, folder: Path) -> set[str]:
-        """Raises Refused unless jobs wrote all of it."""
+        """Return the paths in a folder. Raises InvalidRequest unless jobs wrote all of them."""
         names: set[str] = set()
         pending = [""]
         while pending:
-            with os.scandir(folder / (inner := pending.pop())) as entries:
+            inner = pending.pop()
+            with os.scandir(folder / inner) as entries:
                 for entry in entries:
+                    name = inner + entry.name
                     if entry.is_symlink() or entry.name.startswith(STAGING_PREFIX):
-                        raise self._holds_a_stranger(inner + entry.name)
-                    names.add(name := inner + entry.name + "/" * entry.is_dir())
+                        raise self._holds_a_foreign_file(name)
                     if entry.is_dir():
+                        name += "/"
                         pending.append(name)
-            # Before a walk through all of somebody's home
+                    names.add(name)
+            # Checked early, so as not to walk through all of somebody's home
             if names and MANIFEST not in names:
-                raise self._holds_a_stranger(min(names).rstrip("/"))
-        if strangers := names - listed_among(names, lambda name: (folder / name).read_bytes()):
-            raise self._holds_a_stranger(min(strangers).rstrip("/"))
+                raise self._holds_a_foreign_file(min(names).rstrip("/"))
+        if foreign := names - listed_among(str(folder), names):
+            raise self._holds_a_foreign_file(min(foreign).rstrip("/"))
         return names
 
-    def _refuse_replacing(self, inputs: Sequence[InputFile]) -> None:
+    def _refuse_replacing_inputs(self, inputs: Sequence[InputFile]) -> None:
         # By inode, so that no other spelling of the path gets past.
         target = self._path.stat()
         checked: set[str] = set()
@@ -323,6 +324,12 @@ class DiskCommitter(OutputCommitter):
                 path = os.path.dirname(path)
 
 
+def _remove_if_ours(folder: Path) -> None:
+    with suppress(OSError):
+        if DiskStaging(str(folder)).is_reachable():
+            shutil.rmtree(folder)
+
+
 def _link_or_copy(source: Path, target: Path) -> None:
     try:
         os.link(source, target)
@@ -331,8 +338,3 @@ def _link_or_copy(source: Path, target: Path) -> None:
     except OSError:
         shutil.copyfile(source, target)
         sync(target)
-
-
-def _write(path: Path, data: bytes) -> None:
-    path.write_bytes(data)
-    sync(path)

@@ -1,11 +1,15 @@
-"""`_SUCCESS`: the list of a folder's parts."""
+"""`_SUCCESS`, the manifest that lists the parts of an output folder."""
 
 import json
+import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from cartwheel.common.storage import object_store
 from cartwheel.model.execution.commit import CommitRequest, Part
+from cartwheel.model.job.inputs import is_url
 from cartwheel.model.job.request import JOB_ID
 
 MANIFEST = "_SUCCESS"
@@ -15,7 +19,11 @@ PART_OF_A_JOB = re.compile(rf"(?:.*/)?part-\d+-{JOB_ID}\.[\w.]+")
 _OUR_BEGINNING = re.compile(rb'\{\s*"version":\s*\d+,\s*"job_id"')
 
 
-class Contents(NamedTuple):
+class UnusableManifest(ValueError):
+    """Cartwheel wrote the manifest, but it cannot be used. The message follows its path."""
+
+
+class Manifest(NamedTuple):
     """`format` is without its compression. `parts` has the size and checksum for each path."""
 
     job: str
@@ -23,25 +31,30 @@ class Contents(NamedTuple):
     outputs: tuple[str, ...]
     parts: dict[str, tuple[int, int]]
 
+    def paths(self) -> set[str]:
+        """Return all that belongs to the output, with a / after each folder."""
+        inner = (f"{output}/{name}" for output in self.outputs for name in ("", MANIFEST))
+        return {MANIFEST, *inner, *self.parts}
+
 
 def lay_out(
     request: CommitRequest, job: str, suffix: str, name_of: Callable[[int], str]
 ) -> tuple[dict[str, Part], dict[str, bytes]]:
-    """The parts and the manifests, by their paths in the folder. The top manifest comes first.
+    """Return the parts and the manifests, by their paths in the folder, the top manifest first.
 
     Named outputs each get a sub-folder with a manifest, and the top one lists them all.
     """
     parts: dict[str, Part] = {}
-    contents: dict[str, dict[str, Any]] = {MANIFEST: {}}
+    bodies: dict[str, dict[str, Any]] = {MANIFEST: {}}
     for output in request.outputs:
         own = {name_of(number): part for number, part in enumerate(output.parts)}
         folder = f"{output.name}/" if output.name else ""
-        contents[folder + MANIFEST] = {"columns": output.columns, "parts": _entries(own)}
+        bodies[folder + MANIFEST] = {"columns": output.columns, "parts": _entries(own)}
         parts |= {folder + name: part for name, part in own.items()}
     if names := [output.name for output in request.outputs if output.name]:
-        contents[MANIFEST] = {"outputs": names, "parts": _entries(parts)}
+        bodies[MANIFEST] = {"outputs": names, "parts": _entries(parts)}
     head = {"version": MANIFEST_VERSION, "job_id": job, "format": suffix}
-    texts = {path: json.dumps(head | body, indent=1) + "\n" for path, body in contents.items()}
+    texts = {path: json.dumps(head | body, indent=1) + "\n" for path, body in bodies.items()}
     return parts, {path: text.encode() for path, text in texts.items()}
 
 
@@ -52,32 +65,55 @@ def _entries(parts: dict[str, Part]) -> list[dict[str, object]]:
     ]
 
 
-def read_manifest(data: bytes) -> tuple[str | None, set[str]]:
-    """Its job, and all that it lists, with a / after each folder. Another tool's lists nothing."""
+def parse_manifest(data: bytes) -> Manifest | None:
+    """Return None for another tool's `_SUCCESS`. Raises UnusableManifest."""
     try:
-        manifest = json.loads(data)
-        folders = [
-            f"{name}/{inner}" for name in manifest.get("outputs", ()) for inner in ("", MANIFEST)
-        ]
-        parts = (str(part["name"]) for part in manifest["parts"])
-        return manifest["job_id"], {MANIFEST, *folders, *parts}
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        return None, set()
-
-
-def contents_of(data: bytes) -> Contents | None:
-    """None for another tool's. Raises ValueError for one of ours that cannot be used."""
-    try:
-        manifest = json.loads(data)
-        version, job = manifest["version"], str(manifest["job_id"])
+        fields = json.loads(data)
+        version, job = fields["version"], str(fields["job_id"])
         if version == MANIFEST_VERSION:
-            parts = {p["name"]: (int(p["bytes"]), int(p["crc32"])) for p in manifest["parts"]}
-            outputs = tuple(manifest.get("outputs", ()))
-            return Contents(job, manifest["format"].partition(".")[0], outputs, parts)
+            parts = {str(p["name"]): (int(p["bytes"]), int(p["crc32"])) for p in fields["parts"]}
+            format = fields["format"].partition(".")[0]
+            return Manifest(job, format, tuple(fields.get("outputs", ())), parts)
+        problem = f"has version {version}, and this Cartwheel reads {MANIFEST_VERSION}"
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        if _OUR_BEGINNING.match(data):
-            raise ValueError("is damaged") from None
-        return None
+        problem = "is damaged"
     if _OUR_BEGINNING.match(data):
-        raise ValueError(f"has version {version}, and this Cartwheel reads {MANIFEST_VERSION}")
+        raise UnusableManifest(problem)
     return None
+
+
+def read_manifest(path: str) -> Manifest | None:
+    """Return the manifest at a path or a URL, or None if there is none. Raises UnusableManifest."""
+    try:
+        return parse_manifest(object_store.read(path) if is_url(path) else Path(path).read_bytes())
+    except (FileNotFoundError, IsADirectoryError):
+        return None
+
+
+def usable_manifest(folder: str) -> Manifest | None:
+    """Return a folder's manifest. One that cannot be used is no proof that a job wrote anything."""
+    try:
+        return read_manifest(f"{folder}/{MANIFEST}")
+    except UnusableManifest:
+        return None
+
+
+def listed_among(folder: str, paths: Iterable[str]) -> set[str]:
+    """Return all that the manifests among a folder's paths list, with a / after each sub-folder.
+
+    Each manifest counts, since another job may have replaced or added one of the outputs inside.
+    """
+    listed: set[str] = set()
+    for path in paths:
+        if posixpath.basename(path) != MANIFEST:
+            continue
+        inner = path.removesuffix(MANIFEST)
+        if manifest := usable_manifest(f"{folder}/{inner}".removesuffix("/")):
+            listed.update(inner + own for own in manifest.paths())
+            listed.update(inner[: slash.end()] for slash in re.finditer("/", inner))
+    return listed
+
+
+def outputs_among(paths: Iterable[str]) -> set[str]:
+    """Return the sub-folders that have files."""
+    return {posixpath.dirname(path) for path in paths if not path.endswith("/")} - {""}

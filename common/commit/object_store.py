@@ -12,8 +12,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cartwheel.common.commit.committer import ABORTED, DRAFT, OutputCommitter
-from cartwheel.common.commit.existing_output import listed_among
-from cartwheel.common.commit.manifest import MANIFEST, PART_OF_A_JOB, lay_out, read_manifest
+from cartwheel.common.commit.manifest import (
+    MANIFEST,
+    PART_OF_A_JOB,
+    lay_out,
+    listed_among,
+    usable_manifest,
+)
 from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
 from cartwheel.common.storage import object_store
 from cartwheel.model import wire
@@ -23,9 +28,12 @@ from cartwheel.model.job.outputs import STAGING_PREFIX, Destination
 from cartwheel.model.limits import LIMITS, MiB, Policy
 from cartwheel.model.migrations import decode_stored
 
-# In the staging folder. The notes have their own, which is quick to list.
-_CLAIM, _COPYING, _NOTES = "claim", "copying", "notes"
-# Begins the name of a note that a draft has been published
+# In the staging folder: the mark that it exists, and the mark that parts may be at the destination
+_CLAIM = "claim"
+_COPYING = "copying"
+# The drafts' notes have a folder of their own, which is quick to list.
+_NOTES = "notes"
+# Begins the name of a note that a draft has been committed
 _COMMITTED = "published-"
 _SLOWEST_COPY_BYTES_PER_S = 20 * MiB
 
@@ -54,7 +62,7 @@ class ObjectStaging:
 
     def is_reachable(self) -> bool:
         with suppress(OSError):
-            return object_store.stat(f"{self.url}/{_CLAIM}") is not None
+            return self.has(_CLAIM)
         return False
 
     def add(self, file: Path) -> None:
@@ -71,9 +79,10 @@ class ObjectStaging:
 
     @contextmanager
     def adding(self, name: str) -> Iterator[str]:
-        """What is written at that URL goes again, if the job has ended meanwhile."""
-        yield (url := f"{self.url}/{name}")
-        if object_store.stat(f"{self.url}/{_CLAIM}") is None:
+        """Yield the URL to write to. What is written is removed if the job has ended meanwhile."""
+        url = f"{self.url}/{name}"
+        yield url
+        if not self.has(_CLAIM):
             object_store.remove(url)
 
     def write(self, name: str, data: bytes) -> None:
@@ -89,21 +98,25 @@ class ObjectCommitter(OutputCommitter):
 
     def __init__(self, job: str, destination: Destination, suffix: str) -> None:
         super().__init__(job, destination, suffix)
-        self._url, self.staging = destination.path, ObjectStaging(destination.staging)
+        self._url = destination.path
+        self.staging = ObjectStaging(destination.staging)
         self._beside = destination.staging.rpartition("/")[0]
         name = self._url.removeprefix(self._beside).lstrip("/")
         self._turn = f"{self._beside}/{turn_folder(name)}"
 
     def is_committed(self) -> bool:
         intents = filter(None, map(self._intent, self._drafts()))
-        return any(map(self._has_landed, intents)) or bool(self._notes(_COMMITTED))
+        return any(map(self._is_in_place, intents)) or bool(self._notes(_COMMITTED))
 
-    def _has_landed(self, intent: Intent) -> bool:
-        """Known for as long as it has the turn. Whoever ends that leaves a note."""
+    def _is_in_place(self, intent: Intent) -> bool:
+        """Whether the draft's copy has reached the destination.
+
+        This is known only while it has the turn, so whoever ends its turn leaves a note.
+        """
         found = object_store.stat(self._target(intent)) if intent.ticket else None
         if not found or found.size != intent.size or found.version == intent.replaced_version:
             return False
-        if intent.manifests and self._manifest()[0] != self._job:
+        if intent.manifests and not self._has_our_manifest():
             return False
         return object_store.stat(f"{self._turn}/{intent.ticket}") is not None
 
@@ -117,11 +130,11 @@ class ObjectCommitter(OutputCommitter):
         names = object_store.files_under(f"{self.staging.url}/{_NOTES}")
         return [name for name in names if name.startswith(beginning)]
 
-    def _bar_drafts(self) -> None:
+    def _stop_drafts(self) -> None:
         if self.staging.has(_CLAIM):
             self.staging.write(ABORTED, b"")
 
-    def _takes_drafts(self) -> bool:
+    def _accepts_drafts(self) -> bool:
         return not self.staging.has(ABORTED) and self.staging.has(_CLAIM)
 
     def _remove_staging(self) -> None:
@@ -130,12 +143,12 @@ class ObjectCommitter(OutputCommitter):
         names = self.staging.sizes().keys()
         self._remove(self.staging.url, names - {_COPYING})
         if _COPYING in names:
-            if self._manifest()[0] != self._job:
+            if not self._has_our_manifest():
                 found = filter(PART_OF_A_JOB.fullmatch, object_store.files_under(self._url))
                 self._remove(self._url, (name for name in found if f"-{self._job}." in name))
             object_store.remove(f"{self.staging.url}/{_COPYING}")
 
-    def _make(self, draft: str, request: CommitRequest) -> None:
+    def _make_draft(self, draft: str, request: CommitRequest) -> None:
         parts = list(request.parts())
         if self._destination.is_folder:
             manifests = self._lay_out(request)[1]
@@ -154,14 +167,14 @@ class ObjectCommitter(OutputCommitter):
 
     def _join(self, parts: Sequence[Part], url: str) -> None:
         if len(parts) == 1:
-            return object_store.copy(f"{self.staging.url}/{parts[0].name}", url)
+            object_store.copy(f"{self.staging.url}/{parts[0].name}", url)
+            return
         step = LIMITS.blocks_ahead * LIMITS.block_bytes
         with object_store.writing(url) as whole:
             for part in parts:
                 for start in range(0, part.size, step):
                     end = min(start + step, part.size)
                     whole.write(object_store.read(f"{self.staging.url}/{part.name}", start, end))
-        return None
 
     def _put_in_place(
         self, draft: str, request: CommitRequest, inputs: Sequence[InputFile], policy: Policy
@@ -181,7 +194,7 @@ class ObjectCommitter(OutputCommitter):
         ticket = wait_for_turn(
             lambda: self._take_turn(draft, extra_s), self._tickets, self._evict, policy
         )
-        replaced = self._replaced_by(request, inputs) or set()
+        replaced = self._check_replacing(request, inputs) or set()
         old = object_store.stat(self._target(intent))
         intent = replace(
             intent,
@@ -197,9 +210,10 @@ class ObjectCommitter(OutputCommitter):
         self.staging.write(_committed_note(draft), b"")
 
     def _take_turn(self, draft: str, extra_s: int) -> Ticket | None:
-        """Of two that both write and then look, at least one sees the other."""
+        """Try for the turn. Of two that both write and then look, at least one sees the other."""
         ticket = Ticket.new(self._job, draft, extra_s)
-        object_store.write(url := f"{self._turn}/{ticket}", b"")
+        url = f"{self._turn}/{ticket}"
+        object_store.write(url, b"")
         if self._tickets() == [ticket]:
             return ticket
         object_store.remove(url)
@@ -210,10 +224,9 @@ class ObjectCommitter(OutputCommitter):
 
     def _evict(self, ticket: Ticket) -> None:
         theirs = replace(self._destination, staging=f"{self._beside}/{STAGING_PREFIX}{ticket.job}")
-        ObjectCommitter(ticket.job, theirs, self._suffix)._close(ticket.draft)
+        ObjectCommitter(ticket.job, theirs, self._suffix)._close_draft(ticket.draft)
 
-    def _close(self, draft: str) -> None:
-        """The note goes last, so that this can be done again after a kill."""
+    def _close_draft(self, draft: str) -> None:
         staging = self.staging.url
         object_store.remove(f"{staging}/{_source(draft, 0)}")
         intent = self._intent(draft) or Intent()
@@ -223,57 +236,45 @@ class ObjectCommitter(OutputCommitter):
             with suppress(FileNotFoundError):  # another has finished this
                 object_store.copy(f"{staging}/{source}", f"{self._url}/{inner[source]}")
 
-        if not self.staging.has(_committed_note(draft)) and self._has_landed(intent):
+        if not self.staging.has(_committed_note(draft)) and self._is_in_place(intent):
             self.staging.write(_committed_note(draft), b"")
-        if is_committed := self.staging.has(_committed_note(draft)):
+        is_committed = self.staging.has(_committed_note(draft))
+        if is_committed:
             object_store.each(copy_manifest, inner)
         self._remove(staging, inner)
         own = [t for t in self._tickets() if (t.job, t.draft) == (self._job, draft)]
         self._remove(self._turn, map(str, own))
         if is_committed:
             self._remove(self._url, intent.replaced)
+        # The note goes last, so that all this can be done again after a kill.
         object_store.remove(f"{staging}/{_NOTES}/{draft}")
 
-    def _replaced(self, inputs: Sequence[InputFile]) -> set[str] | None:
+    def _existing(self, inputs: Sequence[InputFile]) -> set[str] | None:
         entry = object_store.stat(self._url)
         # Some tools mark a folder by an empty object of its name.
         is_file = entry is not None and not (self._destination.is_folder and not entry.size)
-        # Listed first, since a rival may publish meanwhile, and its manifest accounts for more.
+        # Listed first, since a rival may commit meanwhile, and its manifest accounts for more.
         found = object_store.files_under(self._url)
-        listed = listed_among(found, lambda name: object_store.read(f"{self._url}/{name}"))
-        # A part that no manifest lists is of a job that is publishing, or was killed at it.
+        listed = listed_among(self._url, found)
+        # A part that no manifest lists is of a job that is committing, or was killed at it.
         names = {name for name in found if name in listed or not PART_OF_A_JOB.fullmatch(name)}
         if self._url == self._beside:  # a whole bucket
             names = {name for name in names if not name.startswith(STAGING_PREFIX)}
         if not is_file and not names:
             return None
+        inside = f"{object_store.canonical(self._url)}/"
         for file in inputs:
-            if f"{object_store.canonical(file.path)}/".startswith(
-                f"{object_store.canonical(self._url)}/"
-            ):
+            if f"{object_store.canonical(file.path)}/".startswith(inside):
                 raise self._is_an_input(file)
-        if is_file == self._destination.is_folder:
-            raise self._is_another_kind()
-        if not self._destination.overwrite:
-            raise self._exists()
-        if is_file:
-            self._refuse_replacing_a_part()
-        elif strangers := (names - listed if MANIFEST in names else names):
-            raise self._holds_a_stranger(min(strangers))
+        self._check_may_overwrite(is_same_kind=is_file != self._destination.is_folder)
+        foreign = names - listed if MANIFEST in names else names
+        if foreign and not is_file:
+            raise self._holds_a_foreign_file(min(foreign))
         return names
 
-    def _refuse_replacing_a_part(self) -> None:
-        folder, _, name = self._url.rpartition("/")
-        with suppress(OSError):
-            if name in listed_among(
-                [MANIFEST], lambda other: object_store.read(f"{folder}/{other}")
-            ):
-                raise self._is_part_of_another()
-
-    def _manifest(self) -> tuple[str | None, set[str]]:
-        with suppress(FileNotFoundError):
-            return read_manifest(object_store.read(f"{self._url}/{MANIFEST}"))
-        return None, set()
+    def _has_our_manifest(self) -> bool:
+        manifest = usable_manifest(self._url)
+        return manifest is not None and manifest.job == self._job
 
     def _intent(self, draft: str) -> Intent | None:
         with suppress(FileNotFoundError):

@@ -1,7 +1,7 @@
-"""Publishers of one output take turns, and none can keep the others waiting for ever.
+"""Committers of one output take turns, and none can keep the others waiting for ever.
 
 The one whose turn it is has a ticket in a hidden folder beside the output. The ticket names its
-draft, which any rival may close. So a publisher that is killed or frozen loses its turn, and can
+draft, which any rival may close. So a committer that is killed or frozen loses its turn, and can
 change nothing when it wakes.
 """
 
@@ -15,11 +15,12 @@ from typing import NamedTuple, Self
 from cartwheel.model.job.outputs import STAGING_PREFIX
 from cartwheel.model.limits import Policy
 
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 1
+_FIRST_PAUSE_S = 0.02
+_LONGEST_PAUSE_S = 1
 
 
 class Ticket(NamedTuple):
-    """`extra_s` is for work that takes longer the larger the output is."""
+    """A draft's claim to the turn. `extra_s` lengthens the turn, for a large output."""
 
     job: str
     draft: str
@@ -43,7 +44,7 @@ class Ticket(NamedTuple):
 
 
 def turn_folder(output_name: str) -> str:
-    """On some disks, names that differ only by case are one."""
+    """Name the folder of an output's tickets. Case is ignored, as it is on some disks."""
     digest = hashlib.sha256(os.fsencode(output_name.casefold())).hexdigest()
     return f"{STAGING_PREFIX}turn-{digest[:16]}"
 
@@ -54,13 +55,16 @@ def wait_for_turn(
     evict: Callable[[Ticket], None],
     policy: Policy,
 ) -> Ticket:
+    """Call `take` until it succeeds, and evict the holders that keep the turn for too long."""
     first_seen: dict[Ticket, float] = {}
     pause_s = _FIRST_PAUSE_S
-    while first_seen or not (taken := take()):
+    while True:
+        if not first_seen and (taken := take()):
+            return taken
         time.sleep(random.uniform(0, pause_s))  # or two that have collided would do so again
-        pause_s, now = min(2 * pause_s, _LONGEST_PAUSE_S), time.monotonic()
+        pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+        now = time.monotonic()
         first_seen = {ticket: first_seen.get(ticket, time.monotonic()) for ticket in holders()}
         for ticket, since in first_seen.items():
             if now - since > policy.publishers_turn_s + ticket.extra_s:
                 evict(ticket)
-    return taken
