@@ -17,11 +17,11 @@ from cartwheel.model.execution.tasks import Assignment, AttemptId, PlanTask, Shu
 from cartwheel.model.job.inputs import Block
 from cartwheel.model.redaction import Secrets
 from cartwheel.worker.environments.leases import JobVenvs
-from cartwheel.worker.input_prefetch import FetchedInputs
+from cartwheel.worker.processes.prefetch import FetchedInputs
 from cartwheel.worker.output_staging import is_in_the_way, stage
 from cartwheel.worker.processes.pool import Owner, ProcessPool
 from cartwheel.worker.processes.task_process import Tell
-from cartwheel.worker.shuffle.server import ShuffleService
+from cartwheel.worker.shuffle.fetcher import ShuffleService
 from cartwheel.worker.shuffle.store import ShuffleStore
 
 _REMEMBERED_JOBS = 1000

@@ -47,7 +47,7 @@ from cartwheel.worker.environments.venvs import Venvs
 from cartwheel.worker.processes.pool import ProcessPool
 from cartwheel.worker.processes.watchdog import default_task_memory
 from cartwheel.worker.shuffle.channels import Peers
-from cartwheel.worker.shuffle.server import ShuffleService
+from cartwheel.worker.shuffle.fetcher import ShuffleService
 from cartwheel.worker.shuffle.store import ShuffleStore
 
 log = structlog.get_logger()
