@@ -1,14 +1,15 @@
-"""Work that a cancellation must wait for."""
+"""Small helpers for waiting, cancelling and crossing threads in asyncio."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
 async def uncancellable(work: Awaitable[T]) -> T:
-    """Any cancellation is passed on only once the work has ended."""
+    """Await the work, and pass on any cancellation only once it has ended."""
     future = asyncio.ensure_future(work)
     cancellation = None
     while not future.done():
@@ -22,9 +23,9 @@ async def uncancellable(work: Awaitable[T]) -> T:
 
 
 async def in_thread(function: Callable[..., T], *arguments: object) -> T:
-    """For work that cleans up, or that will be cleaned up after.
+    """Call a function in a thread, and wait for it even if this task is cancelled.
 
-    Cancelled, a plain `to_thread` either never starts, or runs on behind its caller's back.
+    A plain `to_thread` that is cancelled either never starts, or runs on after its caller has left.
     """
     return await uncancellable(asyncio.to_thread(function, *arguments))
 
@@ -41,7 +42,15 @@ def in_this_thread(items: AsyncIterator[T], loop: asyncio.AbstractEventLoop) -> 
         yield found[0]
 
 
+async def is_set_within(event: asyncio.Event, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
+
+
 async def first_of(*events: asyncio.Event) -> None:
+    """Wait until any of the events is set."""
     waits = [asyncio.create_task(event.wait()) for event in events]
     try:
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)

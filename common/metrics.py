@@ -36,7 +36,7 @@ def serving_metrics(
                     f"cartwheel_{role}_{name}", help, labels=[label] if label else []
                 )
                 for key, number in value.items() if isinstance(value, Mapping) else [("", value)]:
-                    family.add_metric([key] if label else [], number)
+                    family.add_metric([key] if label else [], float(number))
                 yield family
 
     registry = CollectorRegistry()

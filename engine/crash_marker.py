@@ -1,4 +1,4 @@
-"""What a task is working on, in a file that its worker can read if the process dies."""
+"""Notes what a task is working on, in a file that its host can read if the process dies."""
 
 import mmap
 from collections.abc import Callable

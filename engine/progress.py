@@ -1,4 +1,4 @@
-"""How far a task has come. The task writes it; another thread may read it at any time."""
+"""Measures how far a task has come. The task writes, and another thread may read at any time."""
 
 from collections.abc import Callable, Iterator
 from operator import length_hint
@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class Meter:
-    # Of the whole process, since spills and merges are far from any task's meter
+    # Counted for the whole process, since the code that spills and merges has no meter
     blocks_written: ClassVar[int] = 0
 
     def __init__(self) -> None:
@@ -18,6 +18,7 @@ class Meter:
         self.empty_rows = 0
         # Each of these grows as records or keys are dealt with.
         self.tallies: list[Callable[[], int]] = []
+        # The records of the latest batch that are still to come, and the bytes of each
         self._batch: tuple[Iterator[object], float] = iter(()), 0.0
 
     def through(self, batch: list[T], size: int) -> Iterator[T]:
@@ -32,5 +33,6 @@ class Meter:
         return min(max(done / max(self.total_bytes, 1), 0.0), 1.0)
 
     def steps(self) -> int:
+        """Return a number that changes whenever the task gets anywhere."""
         tallied = sum(tally() for tally in self.tallies)
         return self.read_bytes + self.checked_bytes + Meter.blocks_written + tallied

@@ -1,4 +1,4 @@
-"""Masks the secrets of the job that this process runs, where no worker would do it in time."""
+"""Masks the secrets of the job that this process runs, before they are shortened or shown."""
 
 import io
 import sys
@@ -22,8 +22,9 @@ def hide(text: str) -> str:
 
 
 def hide_in_exception(error: BaseException) -> bool:
-    """Masks its arguments and notes, and those of its causes. False if a secret still shows."""
-    family, is_clean = [error], True
+    """Mask its arguments and notes, and its causes' too. Return False if a secret still shows."""
+    family = [error]
+    is_clean = True
     for member in family:
         linked = [member.__cause__, member.__context__]
         linked += member.exceptions if isinstance(member, BaseExceptionGroup) else ()
@@ -45,11 +46,12 @@ def _shows_a_secret(error: BaseException) -> bool:
 
 def _hidden(item: Any) -> Any:
     text = item if isinstance(item, str) else repr(item)
-    return item if (shown := _secrets.hide_parts(text)) == text else shown
+    shown = _secrets.hide_parts(text)
+    return item if shown == text else shown
 
 
-def hide_in_printing(until: ExitStack) -> None:
-    """For a job that prints on the user's own terminal."""
+def hide_in_output(until: ExitStack) -> None:
+    """Mask stdout and stderr, for a job that prints on the user's own terminal."""
     for stream, redirect in ((sys.stdout, redirect_stdout), (sys.stderr, redirect_stderr)):
         buffer = _MaskingBuffer(stream, _secrets)
         masked = io.TextIOWrapper(
@@ -61,7 +63,7 @@ def hide_in_printing(until: ExitStack) -> None:
 
 
 def _is_in_a_debugger() -> bool:
-    """Whoever asks one for a value means to see it."""
+    """Return whether pdb is on the stack. Whoever asks it for a value means to see it."""
     return any(
         frame.f_globals.get("__name__") == "pdb"
         for frame, _ in traceback.walk_stack(sys._getframe())
@@ -72,7 +74,8 @@ class _MaskingBuffer(io.BufferedIOBase):
     """Holds a line until it ends, unless it is a debugger's prompt."""
 
     def __init__(self, stream: TextIO, secrets: Secrets) -> None:
-        self._stream, self._secrets = stream, secrets
+        self._stream = stream
+        self._secrets = secrets
         self._held = bytearray()
 
     def write(self, data: Any) -> int:
@@ -86,7 +89,8 @@ class _MaskingBuffer(io.BufferedIOBase):
             self.pass_on()
 
     def pass_on(self) -> None:
-        held, self._held = self._held, bytearray()
+        held = self._held
+        self._held = bytearray()
         if held:
             text = held.decode(errors="backslashreplace")
             self._stream.write(text if _is_in_a_debugger() else self._secrets.hide(text))

@@ -1,165 +1,170 @@
-"""Runs attempts: the venv, the inputs, the process, and cleaning up after them."""
+"""The attempts that run on a worker, by job, and the host that each of them gets."""
 
 import asyncio
-import dataclasses
 import functools
 import shutil
 from collections import defaultdict, deque
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from cartwheel.common.asyncio_tools import in_thread
-from cartwheel.model.execution.failures import Crash, Outcome, TaskFailureError
-from cartwheel.model.execution.plan import Plan, Split
-from cartwheel.model.execution.results import TaskProgress, TaskResult
-from cartwheel.model.execution.task_protocol import LocalAssignment
-from cartwheel.model.execution.tasks import Assignment, AttemptId, PlanTask, Shuffle, StageTask
+from cartwheel.common.commit import staging_at
+from cartwheel.model.execution.failures import Crash, Outcome
+from cartwheel.model.execution.plan import Plan
+from cartwheel.model.execution.results import TaskProgress
+from cartwheel.model.execution.task_protocol import Printed, Slice
+from cartwheel.model.execution.tasks import Assignment, PlanTask, Shuffle
 from cartwheel.model.job.inputs import Block
-from cartwheel.model.redaction import Secrets
 from cartwheel.worker.environments.leases import JobVenvs
-from cartwheel.worker.processes.prefetch import FetchedInputs
-from cartwheel.worker.output_staging import is_in_the_way, stage
+from cartwheel.worker.host import Runner, TaskHost
 from cartwheel.worker.processes.pool import Owner, ProcessPool
-from cartwheel.worker.processes.task_process import Tell
-from cartwheel.worker.shuffle.fetcher import ShuffleService
+from cartwheel.worker.shuffle.fetcher import ShuffleFetcher
 from cartwheel.worker.shuffle.store import ShuffleStore
+
+T = TypeVar("T")
+SendToMaster = Callable[[TaskProgress | Printed | Block], Awaitable[None]]
 
 _REMEMBERED_JOBS = 1000
 
+# Slow stores get threads of their own, so that they do not hold up the serving of runs.
+_readers = ThreadPoolExecutor(64)
+_writers = ThreadPoolExecutor(64)
 
+
+@dataclass
 class Attempts:
-    def __init__(
-        self,
-        venvs: JobVenvs,
-        pool: ProcessPool,
-        holdings: ShuffleStore,
-        outputs: ShuffleService,
-        scratch: Path,
-    ) -> None:
-        self._venvs, self._pool, self._holdings = venvs, pool, holdings
-        self._outputs, self._scratch = outputs, scratch
-        self._running: defaultdict[str, set[asyncio.Task[Outcome]]] = defaultdict(set)
-        # A job's last assignment can arrive after the word that the job is over.
+    venvs: JobVenvs
+    pool: ProcessPool
+    store: ShuffleStore
+    fetcher: ShuffleFetcher
+    scratch: Path
+
+    def __post_init__(self) -> None:
+        self._running: dict[str, dict[asyncio.Task[Outcome], _WorkerHost]] = defaultdict(dict)
+        # A job's last assignment can arrive after the message that the job has ended.
         self._ended: deque[str] = deque(maxlen=_REMEMBERED_JOBS)
-        self._awaited: dict[tuple[str, str, int], asyncio.Future[bytes]] = {}
 
     @property
     def jobs(self) -> list[str]:
-        """Those that have run or have runs here, and have not ended."""
+        """The jobs that have attempts or outputs here, and have not ended."""
         return list(self._running)
 
-    async def take_up(self, job: str) -> tuple[str, ...]:
-        """The outputs that are here from before: of an earlier master, or of a job that failed."""
-        if holdings := await asyncio.to_thread(self._holdings.take_up, job):
-            self._running.setdefault(job, set())
-        return holdings
+    async def reclaim(self, job: str) -> tuple[str, ...]:
+        """Return the outputs that the job left here under an earlier master, or when it failed."""
+        outputs = await asyncio.to_thread(self.store.reclaim, job)
+        if outputs:
+            self._running.setdefault(job, {})
+        return outputs
 
-    async def run(self, assignment: Assignment, tell: Tell) -> Outcome:
+    async def run(self, assignment: Assignment, send: SendToMaster) -> Outcome:
         job = assignment.attempt.job
         if job in self._ended and not assignment.attempt.incarnation:
             return Crash("its job has ended")
-        task = asyncio.create_task(self._run(assignment, tell))
-        self._running[job].add(task)
-        task.add_done_callback(self._running[job].discard)
+        host = _WorkerHost(assignment, self.store, self.scratch, self, send)
+        task = asyncio.create_task(host.run())
+        self._running[job][task] = host
+        task.add_done_callback(self._running[job].pop)
         return await task
 
     def supply(self, job: str, attempt: str, number: int, data: bytes) -> None:
-        if (awaited := self._awaited.get((job, attempt, number))) and not awaited.done():
-            awaited.set_result(data)
+        """Hand an attempt the block of the job's upload that it has asked the master for."""
+        for host in self._running.get(job, {}).values():
+            awaited = host.awaited_blocks.get(number)
+            if awaited and not awaited.done() and str(host.assignment.attempt) == attempt:
+                awaited.set_result(data)
 
     async def end_job(self, job: str, *, keep: bool) -> None:
         self._ended.append(job)
-        await self._stop(job)
-        self._outputs.forget_tables(job)
-        dispose = self._holdings.set_aside if keep else self._holdings.delete
-        await asyncio.gather(self._pool.end_job(job), asyncio.to_thread(dispose, job))
-        self._venvs.release(job)
+        await self._cancel(job)
+        self.fetcher.forget_tables(job)
+        dispose = self.store.set_aside if keep else self.store.delete
+        await asyncio.gather(self.pool.end_job(job), asyncio.to_thread(dispose, job))
+        self.venvs.release(job)
 
     async def end_all(self) -> None:
-        """Their outputs stay, for the next master."""
+        """Stop every job, but keep their outputs for the next master."""
         jobs = self.jobs
-        await asyncio.gather(*map(self._stop, jobs))
-        self._outputs.forget_tables()
-        await self._pool.end_all()
+        await asyncio.gather(*map(self._cancel, jobs))
+        self.fetcher.forget_tables()
+        await self.pool.end_all()
         for job in jobs:
-            self._venvs.release(job)
+            self.venvs.release(job)
 
-    async def _stop(self, job: str) -> None:
+    async def _cancel(self, job: str) -> None:
         running = list(self._running.pop(job, ()))
         for task in running:
             if not task.cancelling():
                 task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
 
-    async def _run(self, assignment: Assignment, tell: Tell) -> Outcome:
-        job, name, task = assignment.attempt.job, str(assignment.attempt), assignment.task
-        output = self._holdings.path_of(job, name)
-        scratch = self._scratch / f"{job}-{name}"
-        is_kept = False
-        try:
-            output.parent.mkdir(exist_ok=True)
-            scratch.mkdir()
-            outcome = await self._carry_out(assignment, output, scratch, tell)
-            if isinstance(outcome, TaskResult) and isinstance(task, StageTask):
-                if task.staging is not None:
-                    await tell(TaskProgress(1, is_staging=True))
-                    is_staged = await stage(output, task.staging)
-                    outcome = dataclasses.replace(outcome, is_staged=is_staged)
-                is_kept = task.output_kind != "rows" and not (
-                    outcome.is_staged and is_in_the_way(output)
-                )
-        except TaskFailureError as failed:
-            message = Secrets(assignment.environment.env.values()).hide(failed.failure.message)
-            outcome = dataclasses.replace(failed.failure, message=message)
-        except OSError as error:
-            outcome = Crash(f"its worker could not run it: {error}")
-        finally:
-            await in_thread(_clean_up, scratch, None if is_kept else output)
-        if isinstance(outcome, Crash):
-            await asyncio.to_thread(self._holdings.make_room)
-        return outcome
 
-    async def _carry_out(
-        self, assignment: Assignment, output: Path, scratch: Path, tell: Tell
-    ) -> Outcome:
-        job, task = assignment.attempt.job, assignment.task
-        source = None if isinstance(task, PlanTask) else task.source
-        inputs = FetchedInputs(
-            source.file_ranges if isinstance(source, Split) else (),
-            () if isinstance(task, PlanTask) else task.not_visible,
-            scratch,
-            functools.partial(self._ask_master, assignment.attempt, tell),
-        )
-        owner = Owner(job, is_driver=isinstance(task, PlanTask))
-        venv = await self._venvs.of(job, assignment.environment)
-        async with self._pool.lease(owner, venv) as process:
-            slices = (
-                await self._outputs.gather(job, source, scratch)
-                if isinstance(source, Shuffle)
-                else ()
-            )
-            local = LocalAssignment(assignment, slices, str(output), str(scratch))
-            with closing(inputs):
-                outcome = await process.run(local, tell, inputs.path_of)
-        # A change explains whatever else went wrong, so it is reported first.
-        await inputs.check_unchanged()
+@dataclass
+class _WorkerHost(TaskHost):
+    """Runs the task in a pooled process, reaches other machines, and never blocks the loop."""
+
+    worker: Attempts
+    send: SendToMaster
+    awaited_blocks: dict[int, asyncio.Future[bytes]] = field(default_factory=dict)
+
+    async def run(self) -> Outcome:
+        outcome = await super().run()
         if isinstance(outcome, Plan) and outcome.is_last:
-            self._pool.dismiss(owner)
+            self.worker.pool.dismiss(self._owner)
+        elif isinstance(outcome, Crash):
+            await asyncio.to_thread(self.store.make_room)  # the disk may be full
         return outcome
 
-    async def _ask_master(self, attempt: AttemptId, tell: Tell, block: Block) -> bytes:
-        key = attempt.job, str(attempt), block.number
-        answer = self._awaited[key] = asyncio.Future[bytes]()
+    @asynccontextmanager
+    async def runner(self) -> AsyncIterator[Runner]:
+        venv = await self.worker.venvs.of(self._owner.job, self.assignment.environment)
+        async with self.worker.pool.lease(self._owner, venv) as process:
+            yield functools.partial(process.run, self)
+
+    async def gather(self, shuffle: Shuffle, scratch: Path) -> tuple[Slice, ...]:
+        return await self.worker.fetcher.gather(self._owner.job, shuffle, scratch)
+
+    async def read_upload(self, block: Block) -> bytes:
+        answer = self.awaited_blocks[block.number] = asyncio.Future[bytes]()
         try:
-            await tell(block)
+            await self.send(block)
             return await answer
         finally:
-            if self._awaited.get(key) is answer:
-                del self._awaited[key]
+            if self.awaited_blocks.get(block.number) is answer:
+                del self.awaited_blocks[block.number]
+
+    async def stage(self, part: Path, place: str) -> bool:
+        await self.send(TaskProgress(1, is_staging=True))
+        return await asyncio.get_running_loop().run_in_executor(_writers, _stage, part, place)
+
+    async def report(self, update: TaskProgress | Printed) -> None:
+        await self.send(update)
+
+    async def call_disk(self, function: Callable[..., T], *arguments: object) -> T:
+        return await in_thread(function, *arguments)
+
+    async def call_network(self, function: Callable[..., T], *arguments: object) -> T:
+        return await asyncio.get_running_loop().run_in_executor(_readers, function, *arguments)
+
+    @property
+    def _owner(self) -> Owner:
+        return Owner(self.assignment.attempt.job, isinstance(self.assignment.task, PlanTask))
 
 
-def _clean_up(scratch: Path, unwanted_output: Path | None) -> None:
-    shutil.rmtree(scratch, ignore_errors=True)
-    if unwanted_output is not None:
-        with suppress(OSError):
-            unwanted_output.unlink()
+def _stage(part: Path, place: str) -> bool:
+    """Return whether the part could be staged. If not, whoever commits will fetch it."""
+    try:
+        staging = staging_at(place)
+        if not staging.is_reachable():
+            return False
+        staging.add(part)
+    except OSError:
+        return False
+    # The worker's own copy now serves only a resume, which is not worth filling the disk for.
+    disk = shutil.disk_usage(part)
+    if part.stat().st_nlink == 1 and disk.free < disk.total // 4:
+        part.unlink()
+    return True

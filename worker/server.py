@@ -1,4 +1,76 @@
 """Builds a worker from its settings, and serves it."""
 
-from cartwheel.worker.service import WorkerSettings as WorkerSettings
-from cartwheel.worker.service import serving_worker as serving_worker
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from cartwheel.common.net.fetch_rpc import add_fetch_to_server
+from cartwheel.common.net.tls import ClusterKey
+from cartwheel.common.storage.local_files import scratch_folder
+from cartwheel.common.wheels.cache import WheelCache
+from cartwheel.common.wheels.interpreters import interpreters
+from cartwheel.common.wheels.service import WheelService
+from cartwheel.model import wire
+from cartwheel.model.execution.membership import WorkerInfo
+from cartwheel.model.execution.task_protocol import ProcessSettings
+from cartwheel.model.limits import LIMITS, Policy
+from cartwheel.proto.common_pb2_grpc import add_WheelsServicer_to_server
+from cartwheel.proto.worker_pb2_grpc import add_WorkerServicer_to_server
+from cartwheel.worker.attempts import Attempts
+from cartwheel.worker.environments.leases import JobVenvs
+from cartwheel.worker.environments.venvs import Venvs
+from cartwheel.worker.processes.pool import ProcessPool
+from cartwheel.worker.processes.watchdog import default_task_memory
+from cartwheel.worker.service import WorkerService
+from cartwheel.worker.shuffle.channels import ChannelPool
+from cartwheel.worker.shuffle.fetcher import ShuffleFetcher
+from cartwheel.worker.shuffle.store import ShuffleStore
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    folder: Path
+    slots: int
+    pythons: Iterable[str] = ()
+    task_memory: int | None = None
+    policy: Policy = Policy()
+
+
+@asynccontextmanager
+async def serving_worker(
+    server: grpc.aio.Server, settings: WorkerSettings, key: ClusterKey | None
+) -> AsyncIterator[WorkerService]:
+    """Start a worker on a server that is bound, and stop both on exit."""
+    pythons = interpreters(settings.pythons)
+    task_memory = settings.task_memory or default_task_memory()
+    process_settings = ProcessSettings(settings.policy.stuck_s, task_memory)
+    with scratch_folder(settings.folder / "scratch") as scratch:
+        wheels = WheelCache(settings.folder / "wheels")
+        venvs = JobVenvs(Venvs(settings.folder / "venvs", wheels, pythons))
+        pool = ProcessPool(settings.slots, scratch, process_settings)
+        store = ShuffleStore(settings.folder / "runs")
+        channels = ChannelPool(key, settings.policy)
+        attempts = Attempts(venvs, pool, store, ShuffleFetcher(store, channels), scratch)
+        service = WorkerService(WorkerInfo(wire.PROTOCOL, settings.slots, tuple(pythons)), attempts)
+        add_WorkerServicer_to_server(service, server)
+        add_fetch_to_server(service.fetch, server)
+        add_WheelsServicer_to_server(WheelService(wheels), server)
+        await server.start()
+        expiring = asyncio.create_task(_expire_outputs(attempts))
+        try:
+            yield service
+        finally:
+            expiring.cancel()
+            await server.stop(None)
+            await service.detach()
+            await channels.close()
+
+
+async def _expire_outputs(attempts: Attempts) -> None:
+    while True:
+        await asyncio.to_thread(attempts.store.expire, attempts.jobs)
+        await asyncio.sleep(LIMITS.housekeeping_s)

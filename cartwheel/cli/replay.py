@@ -1,65 +1,61 @@
-"""`cartwheel replay`: a job's failed task, on this machine, in a venv like the one it had."""
+"""`cartwheel replay` runs a job's failed task on this machine, in a venv like the one it had."""
 
-import os
+import asyncio
+import functools
+import math
 import signal
-import socket
-import subprocess
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cartwheel.client.console.text import say
 from cartwheel.client.rpc.master_client import MasterClient
 from cartwheel.common.home import own_folder
-from cartwheel.common.storage.input_access import not_visible_among, read_block
+from cartwheel.common.storage.input_access import not_visible_among
 from cartwheel.common.storage.local_files import scratch_folder
 from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.common.wheels.interpreters import interpreter_for, interpreters, named_pythons
-from cartwheel.model import wire
 from cartwheel.model.errors import CartwheelError, InvalidRequest
-from cartwheel.model.execution.failures import Crash, TaskFailure, TaskFailureError
+from cartwheel.model.execution.failures import Outcome, TaskFailure
 from cartwheel.model.execution.plan import Split, closure_file
-from cartwheel.model.execution.task_protocol import LocalAssignment, Slice
+from cartwheel.model.execution.task_protocol import LocalAssignment, ProcessSettings, Slice
 from cartwheel.model.execution.tasks import Shuffle, StageTask
 from cartwheel.model.job.environment import Interpreter, JobEnvironment
-from cartwheel.model.job.inputs import UPLOAD, Block
+from cartwheel.model.job.inputs import Block, Unreachable, locate
 from cartwheel.model.job.request import JobRequest
-from cartwheel.model.limits import LIMITS
-from cartwheel.model.redaction import Secrets
 from cartwheel.worker.environments.venvs import Venv, Venvs
+from cartwheel.worker.host import Runner, TaskHost
+from cartwheel.worker.processes.task_process import TaskProcess
+from cartwheel.worker.shuffle.store import ShuffleStore
 
 
-def replay(job: str, session: MasterClient, *, debug: bool) -> None:
-    """Raises CartwheelError if it fails again."""
-    session.describe()  # so that a cluster that has just started has its workers
-    failed = session.failed_task(job)
-    request, assignment, task = failed.request, failed.assignment, failed.assignment.task
-    folder, environment = own_folder(None, "worker"), request.environment
+def replay(job: str, master: MasterClient, *, debug: bool) -> None:
+    """Run the job's failed task here. Raise CartwheelError if it fails again."""
+    master.describe()  # so that a cluster that has just started has its workers
+    failed = master.failed_task(job)
+    request = failed.request
+    assignment = failed.assignment
+    environment = request.environment
     pythons, interpreter = _python_for(environment)
-    wheel_cache = WheelCache(folder / "wheels")
+    folder = own_folder(None, "worker")
+    wheels = WheelCache(folder / "wheels")
     for wheel in environment.own + environment.dependencies_on(interpreter.platform):
-        if not wheel_cache.has_intact(wheel):
-            session.download_wheel(wheel, wheel_cache)
+        if not wheels.has_intact(wheel):
+            master.download_wheel(wheel, wheels)
     say(f"Replaying {assignment.attempt} of {request.name}, on Python {interpreter.version}")
-    try:
-        with (
-            scratch_folder(folder / "scratch") as scratch,
-            Venvs(folder / "venvs", wheel_cache, pythons).use(environment, job) as venv,
-        ):
-            slices: tuple[Slice, ...] = ()
-            if isinstance(task, StageTask):
-                slices = _slices(task, session, scratch)
-                for digest in task.closures:
-                    session.download_closure(job, digest, scratch / closure_file(digest))
-                assignment = replace(assignment, task=_as_seen_here(task, request))
-            local = LocalAssignment(assignment, slices, str(scratch / "output"), str(scratch))
-            failure = _run(local, venv, request, session, debug)
-    except TaskFailureError as error:
-        failure = error.failure
-    if failure is not None:
-        raise CartwheelError(
-            "it failed again" if debug else Secrets(environment.env.values()).hide(failure.message)
-        )
+    with scratch_folder(folder / "scratch") as scratch, closing(asyncio.new_event_loop()) as loop:
+        store = ShuffleStore(scratch / "runs")
+        if isinstance(assignment.task, StageTask):
+            for digest in assignment.task.closures:
+                master.download_closure(job, digest, store.new_path(job, closure_file(digest)))
+            assignment = replace(assignment, task=_as_seen_here(assignment.task, request))
+        venvs = Venvs(folder / "venvs", wheels, pythons)
+        host = _ReplayHost(assignment, store, scratch, request, master, venvs, debug)
+        # Under asyncio.run, Ctrl-C would not interrupt a download.
+        outcome = loop.run_until_complete(host.run())
+    if isinstance(outcome, TaskFailure):
+        raise CartwheelError("it failed again" if debug else outcome.message)
     say("It did not fail here")
 
 
@@ -77,77 +73,52 @@ def _python_for(environment: JobEnvironment) -> tuple[dict[Interpreter, str], In
     return pythons, interpreter
 
 
-def _slices(task: StageTask, session: MasterClient, scratch: Path) -> tuple[Slice, ...]:
-    slices = []
-    if isinstance(shuffle := task.source, Shuffle):
-        for run in shuffle.runs:
-            session.download_slice(run, shuffle.keys, path := scratch / str(run.attempt))
-            slices.append(Slice(run, str(path), 0, path.stat().st_size))
-    return tuple(slices)
-
-
 def _as_seen_here(task: StageTask, request: JobRequest) -> StageTask:
+    """Return the task with the files that this machine lacks, and with no output to stage."""
     paths = request.local_files.paths
     not_visible = {paths[number] for number in not_visible_among(request.local_files)}
-    files = (
-        [file_range.file for file_range in task.source.file_ranges]
-        if isinstance(task.source, Split)
-        else []
-    )
+    file_ranges = task.source.file_ranges if isinstance(task.source, Split) else ()
+    files = [file_range.file for file_range in file_ranges]
     for file in files:
-        if file.path in not_visible and file.upload_at is None:
+        if isinstance(locate(file, not_visible), Unreachable):
             raise InvalidRequest(
                 f"the task read {file.path}, which has changed, or is not on this machine"
             )
-    return replace(
-        task, staging=None, not_visible=tuple(f.path for f in files if f.path in not_visible)
-    )
+    uploaded = tuple(file.path for file in files if file.path in not_visible)
+    return replace(task, staging=None, not_visible=uploaded)
 
 
-def _run(
-    local: LocalAssignment, venv: Venv, request: JobRequest, session: MasterClient, debug: bool
-) -> TaskFailure | None:
-    def fetch(block: Block) -> bytes:
-        if block.holder != UPLOAD:
-            return read_block(
-                next(f for f in request.files() if f.path == block.holder), block.number
-            )
-        start = block.number * LIMITS.block_bytes
-        return session.read_upload(
-            request.id, start, min(start + LIMITS.block_bytes, request.upload_bytes)
-        )
+@dataclass
+class _ReplayHost(TaskHost):
+    """Runs the task on the user's terminal, and gets all that it reads through the master."""
 
-    venv.link_side_files(local.scratch)
-    ours, theirs = socket.socketpair()
-    command = [
-        str(venv.python),
-        "-P",
-        "-s",
-        "-m",
-        "cartwheel.engine.task.replay_main",
-        str(theirs.fileno()),
-    ]
-    env = {"TMPDIR": local.scratch, "TERM": os.environ.get("TERM", "dumb")} | venv.env
-    with (
-        ours,
-        subprocess.Popen(
-            command + ["pdb"] * debug, pass_fds=[theirs.fileno()], env=env, cwd=local.scratch
-        ) as child,
-    ):
-        theirs.close()
-        # Ctrl-C is for the task, or its debugger.
-        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    request: JobRequest
+    master: MasterClient
+    venvs: Venvs
+    debugs: bool
+
+    @asynccontextmanager
+    async def runner(self) -> AsyncIterator[Runner]:
+        with self.venvs.use(self.request.environment, self.request.id) as venv:
+            yield functools.partial(self._run_on_terminal, venv)
+
+    async def gather(self, shuffle: Shuffle, scratch: Path) -> tuple[Slice, ...]:
+        slices = []
+        for run in shuffle.runs:
+            path = scratch / str(run.attempt)
+            self.master.download_slice(run, shuffle.keys, path)
+            slices.append(Slice(run, str(path), 0, path.stat().st_size))
+        return tuple(slices)
+
+    async def read_upload(self, block: Block) -> bytes:
+        return self.master.read_upload(self.request.id, *block.span(self.request.upload_bytes))
+
+    async def _run_on_terminal(self, venv: Venv, local: LocalAssignment) -> Outcome:
+        settings = ProcessSettings(math.inf, None, has_terminal=True, debugs=self.debugs)
+        process = TaskProcess(venv, self.scratch_parent, settings)
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the task, or pdb
         try:
-            ours.sendall(wire.frame(local))
-            while isinstance(news := wire.receive(ours, object), Block):
-                ours.sendall(wire.frame(fetch(news)))
-            return news if isinstance(news, TaskFailure) else None
-        except (EOFError, ConnectionError):
-            status = child.wait()
-            return Crash(
-                "its process ended with "
-                f"{f'signal {-status}' if status < 0 else f'status {status}'}"
-            )
+            return await process.run(self, local)
         finally:
             signal.signal(signal.SIGINT, handler)
-            child.kill()
+            await process.close()

@@ -1,5 +1,6 @@
-"""Carries out one assignment: the same code in a job's venv and on the `inline` cluster."""
+"""Executes one assignment. The same code runs in a task process and on the `inline` cluster."""
 
+import errno
 import importlib
 import time
 from contextlib import ExitStack, closing
@@ -18,6 +19,7 @@ from cartwheel.engine.serialization.results import pickle_for_client
 from cartwheel.engine.shuffle.run_file import BUFFER_BYTES, DamagedRun, Run
 from cartwheel.engine.task.bad_records import MACHINE_ERRORS
 from cartwheel.engine.task.map_chain import Maps
+from cartwheel.engine.task.read_only import check_side_files
 from cartwheel.engine.task.sinks import Output, PartOutput, RowsOutput, SortedOutput, StoredOutput
 from cartwheel.engine.task.sources import feed
 from cartwheel.model.execution.failures import (
@@ -32,8 +34,10 @@ from cartwheel.model.execution.results import Samples, TaskMetrics, TaskResult
 from cartwheel.model.execution.task_protocol import LocalAssignment
 from cartwheel.model.execution.tasks import PlanTask, StageTask
 from cartwheel.model.job.environment import PluginModule
+from cartwheel.model.job.formats import PAIRS
+from cartwheel.model.job.request import SIDE_FILES
 
-# Well-known modules whose package has another name. The module's own name may be a stranger's.
+# Well-known modules whose package has another name. A package of the same name may be a stranger's.
 _PROJECT_NAMES = {
     "PIL": "pillow",
     "backports": "backports.zstd",
@@ -49,14 +53,19 @@ _PROJECT_NAMES = {
 
 
 def execute(local: LocalAssignment, meter: Meter, fetch: Fetch) -> Plan | TaskResult:
-    """Whatever the user's code raises passes through, with a note of the record or key."""
+    """Run the task. What the user's code raises passes through, noting its record or key."""
     task = local.assignment.task
+    outcome: Plan | TaskResult
     if isinstance(task, PlanTask):
-        return plan_round(local.assignment.attempt.job, task, Path(local.output).parent)
-    return _run_task(task, local, meter, fetch)
+        outcome = plan_round(local.assignment.attempt.job, task, Path(local.output).parent)
+    else:
+        outcome = _run_task(task, local, meter, fetch)
+    check_side_files()
+    return outcome
 
 
 def failure_of(error: BaseException, plugin: PluginModule) -> TaskFailure:
+    """Sort an exception from `execute` by its remedy, and explain it."""
     if isinstance(error, TaskFailureError):
         return error.failure
     if isinstance(error, NotStarted) and error.__cause__ is not None:
@@ -64,8 +73,16 @@ def failure_of(error: BaseException, plugin: PluginModule) -> TaskFailure:
     if isinstance(error, DamagedRun):
         return Crash(f"a spill file on the worker's disk is damaged: {error}")
     if isinstance(error, OSError) and error.errno in MACHINE_ERRORS:
+        # A read-only disk is the machine's fault, but the side files are mounted so on purpose.
+        if error.errno == errno.EROFS and SIDE_FILES in str(error):
+            return JobError(explain(error))
         return Crash(explain(error))
     return JobError(explain(error) + _how_to_declare(error, plugin))
+
+
+def users_exception(error: BaseException) -> BaseException:
+    """Return an exception from `execute` as the user's code raised it."""
+    return error.__cause__ if isinstance(error, NotStarted) and error.__cause__ else error
 
 
 def _how_to_declare(error: BaseException, plugin: PluginModule) -> str:
@@ -130,7 +147,7 @@ def _open_output(
         return SortedOutput(file, program.outgoing().grouping, task.memory, local.scratch)
     if task.output_kind != "parts":
         return StoredOutput(file) if task.output_kind == "runs" else RowsOutput()
-    if program.writing.format == "pairs":
+    if program.writing.format == PAIRS.name:
         pickle_for_client(local.assignment.environment, until=stack)
     number = local.assignment.attempt.task
     writing = replace(program.writing, layout=task.layout or program.writing.layout)

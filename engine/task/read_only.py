@@ -1,33 +1,40 @@
 """Keeps a job from writing to its side files, since what it wrote would be lost.
 
-Their mode bits stop everyone but root. Python's own file functions are stopped here, for root too.
-Root's other writes, by a subprocess or a C library, meet a read-only mount. Where mounts are not
-allowed, as in most containers, they are found afterwards.
+Their mode bits stop everyone but root. An audit hook stops Python's own file functions, for root
+too. A read-only mount stops root's subprocesses and C libraries. Where mounts are not allowed, as
+in most containers, such writes are found after the task.
 """
 
 import functools
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from cartwheel.engine.errors import PluginError
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-# Audit events, and which of their arguments they change: what a link leads to, or the link itself
+# The audit events that change what a link leads to, and not the link itself
 _THROUGH_LINKS = {"open", "os.truncate", "os.chmod", "os.chown", "os.utime"}
+# For each audit event that writes, which of its arguments are the paths that it changes
 _CHANGED = dict.fromkeys(
     (*_THROUGH_LINKS, "os.mkdir", "os.remove", "os.rmdir", "shutil.rmtree"), (0,)
 ) | {"os.rename": (0, 1), "os.link": (1,), "os.symlink": (1,)}
 
 _CLONE_NEWNS = 0x20000
-_MS_RDONLY, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_SLAVE = 0x1, 0x20, 0x1000, 0x4000, 0x80000
+_MS_RDONLY = 0x1
+_MS_REMOUNT = 0x20
+_MS_BIND = 0x1000
+_MS_REC = 0x4000
+_MS_SLAVE = 0x80000
 
-_guarded: list[str] = []
+# What was in each folder at first. None if its mode or its mount stops every write.
+_guarded: dict[str, set[tuple[str, int, int]] | None] = {}
 
 
 class SideFileWritten(PluginError, PermissionError):
-    """An OSError, so that a library that only tries to leave a cache there carries on."""
+    """It is also an OSError, so that a library that only tries to leave a cache carries on."""
 
     def __init__(self, path: str) -> None:
         super().__init__(
@@ -36,29 +43,32 @@ class SideFileWritten(PluginError, PermissionError):
         )
 
 
-class ReadOnlyFolder:
-    """It holds a numbered folder for each side file."""
+@contextmanager
+def guarding(side_files: str) -> Iterator[None]:
+    """Refuse writes under a folder, which holds a numbered folder for each side file."""
+    folder = os.path.realpath(side_files) + os.sep
+    _add_audit_hook()
+    _guarded[folder] = set(_stamps_in(folder)) if os.access(folder, os.W_OK) else None
+    try:
+        yield
+    finally:
+        del _guarded[folder]
 
-    def __init__(self, folder: str) -> None:
-        self._folder = os.path.realpath(folder) + os.sep
-        self._stamps = set(_stamps_in(self._folder)) if os.access(folder, os.W_OK) else None
-        _listen()
-        _guarded.append(self._folder)
 
-    def check(self) -> None:
-        if self._stamps is not None and (changed := self._stamps ^ set(_stamps_in(self._folder))):
-            raise SideFileWritten(_as_named(min(changed)[0], self._folder))
-
-    def close(self) -> None:
-        _guarded.remove(self._folder)
+def check_side_files() -> None:
+    """Raise SideFileWritten if a write has got past the guard."""
+    for folder, stamps in _guarded.items():
+        if stamps is not None and (changed := stamps ^ set(_stamps_in(folder))):
+            raise SideFileWritten(_as_named(min(changed)[0], folder))
 
 
 def mount_read_only(folder: str) -> None:
-    """For this thread and all that it starts, and nobody else."""
+    """Mount the folder read-only, for this thread and what it starts, if mounts are allowed."""
     if sys.platform == "linux" and os.access(folder, os.W_OK):
         import ctypes
 
-        libc, path = ctypes.CDLL(None), os.fsencode(os.path.realpath(folder))
+        libc = ctypes.CDLL(None)
+        path = os.fsencode(os.path.realpath(folder))
 
         def mount(source: bytes | None, target: bytes, flags: int) -> bool:
             return not libc.mount(source, target, None, ctypes.c_ulong(flags), None)
@@ -69,8 +79,8 @@ def mount_read_only(folder: str) -> None:
 
 
 @functools.cache
-def _listen() -> None:
-    """Once, since a hook cannot be taken away."""
+def _add_audit_hook() -> None:
+    """Add it only once, since a hook cannot be removed."""
     sys.addaudithook(_refuse_writes)
 
 

@@ -1,4 +1,4 @@
-"""The messages between a worker and its task processes."""
+"""The messages between a task process and its host."""
 
 from cartwheel.model.execution.tasks import Assignment, RunRef
 from cartwheel.model.wire import message
@@ -6,15 +6,20 @@ from cartwheel.model.wire import message
 
 @message
 class ProcessSettings:
-    """What a task process is told on its command line."""
+    """How a task process is run. It gets these on its command line."""
 
     # How long a task may stand still before it counts as stuck
     stuck_s: float
+    memory_bytes: int | None
+    # Whether it shares its host's stdin, stdout and stderr, as in `cartwheel replay`
+    has_terminal: bool = False
+    # Whether a failure starts pdb
+    debugs: bool = False
 
 
 @message
 class Slice:
-    """Whole blocks of a run, in a local file."""
+    """The whole blocks of a run that cover a task's keys, as a span of a local file."""
 
     run: RunRef
     path: str
@@ -33,7 +38,7 @@ class LocalAssignment:
 
     @property
     def crash_marker(self) -> str:
-        return f"{self.scratch}/trail"
+        return f"{self.scratch}/crash-marker"
 
 
 @message

@@ -30,21 +30,25 @@ class EndlessInstall:
 @pytest.mark.parametrize("cancellations", [1, 2, 10])
 def test_an_attempt_cleans_up_however_often_it_is_cancelled(tmp_path, cancellations):
     """The master's call, the end of the job and the loss of the master can each cancel it."""
-    (scratch := tmp_path / "scratch").mkdir()
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
 
     async def cancel_while_every_thread_is_busy():
-        loop, go_on, venvs = asyncio.get_running_loop(), threading.Event(), EndlessInstall()
+        loop = asyncio.get_running_loop()
+        go_on = threading.Event()
+        venvs = EndlessInstall()
         loop.set_default_executor(ThreadPoolExecutor(1))
         loop.run_in_executor(None, go_on.wait)
         attempts = Attempts(venvs, None, ShuffleStore(tmp_path / "runs"), None, scratch)
-        running = asyncio.create_task(attempts.run(ASSIGNMENT, tell=None))
+        running = asyncio.create_task(attempts.run(ASSIGNMENT, send=None))
         await venvs.has_begun.wait()
-        made = list(scratch.iterdir())
+        assert len(list(scratch.iterdir())) == 1
         for _ in range(cancellations):
             running.cancel()
             await asyncio.sleep(0)
         go_on.set()
         await asyncio.wait([running])
-        return len(made), running.cancelled(), list(scratch.iterdir())
+        assert running.cancelled()
+        assert not list(scratch.iterdir())
 
-    assert asyncio.run(cancel_while_every_thread_is_busy()) == (1, True, [])
+    asyncio.run(cancel_while_every_thread_is_busy())

@@ -9,15 +9,17 @@ from cartwheel.common.net.tls import load_key
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.proto.worker_pb2 import FetchRequest
 from cartwheel.worker.server import WorkerSettings, serving_worker
-from cartwheel.worker.shuffle.channels import decompressed
+from cartwheel.worker.shuffle.compression import decompressed
 
 CHUNK = LIMITS.fetched_chunk_bytes
-TEXT, NOISE = b"word " * (CHUNK // 4), random.Random(0).randbytes(CHUNK + 1)
+TEXT = b"word " * (CHUNK // 4)
+NOISE = random.Random(0).randbytes(CHUNK + 1)
 
 
 def fetched(folder, outputs, may_compress):
-    """The header and the chunks, from a real worker that holds those that are not None."""
-    (held := folder / "runs" / "job").mkdir(parents=True)
+    """Return the header and the chunks, from a real worker. An output that is None is missing."""
+    held = folder / "runs" / "job"
+    held.mkdir(parents=True)
     for number, output in enumerate(outputs):
         if output is not None:
             (held / str(number)).write_bytes(output)
@@ -25,7 +27,8 @@ def fetched(folder, outputs, may_compress):
     request = FetchRequest(job="job", attempts=names, may_compress=may_compress)
 
     async def fetch():
-        server, port = rpc.server("127.0.0.1:0", key := load_key(), Policy())
+        key = load_key()
+        server, port = rpc.server("127.0.0.1:0", key, Policy())
         async with (
             serving_worker(server, WorkerSettings(folder, slots=1), key),
             rpc.async_channel(f"127.0.0.1:{port}", key, Policy()) as channel,
@@ -49,7 +52,8 @@ def fetched(folder, outputs, may_compress):
 )
 def test_slices_come_end_to_end(tmp_path, outputs, may_compress, is_compressed):
     header, chunks = fetched(tmp_path, outputs, may_compress)
-    assert (header.sizes, header.is_compressed) == (list(map(len, outputs)), is_compressed)
+    assert header.sizes == list(map(len, outputs))
+    assert header.is_compressed == is_compressed
     assert b"".join(map(decompressed, chunks) if is_compressed else chunks) == b"".join(outputs)
 
 

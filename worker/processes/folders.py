@@ -1,4 +1,4 @@
-"""The folders of a task process. Both go when it does."""
+"""The working folder and the temporary folder of a task process."""
 
 import itertools
 import os
@@ -13,25 +13,25 @@ from cartwheel.model.job.request import SIDE_FILES
 
 
 class ProcessFolders:
-    """Apart, since nobody misses a temporary file, but one written by a relative path may be."""
+    """Keeps the two apart, so that the user can be warned of files written by a relative path."""
 
     def __init__(self, scratch: Path) -> None:
-        # A relative path may begin with .. too.
-        self._around = tempfile.mkdtemp(prefix="process-", dir=scratch)
-        self.working = tempfile.mkdtemp(prefix="", dir=self._around)
+        # The working folder has a parent of its own, since a relative path may begin with `..`.
+        self._parent = tempfile.mkdtemp(prefix="process-", dir=scratch)
+        self.working = tempfile.mkdtemp(prefix="", dir=self._parent)
         self.temporary = tempfile.mkdtemp(prefix="temp-", dir=scratch)
 
     def left_files(self) -> tuple[str, ...]:
-        """A few, and one more if there are more."""
+        """Return as many files as a warning names, and one more if there are more."""
         return tuple(itertools.islice(self._working_files(), LEFT_FILES_NAMED + 1))
 
     def remove(self) -> None:
-        remove_folder(self._around)
+        remove_folder(self._parent)
         remove_folder(self.temporary)
 
     def _working_files(self) -> Iterator[str]:
-        """Not os.walk, which would list all of a large folder after every task."""
-        pending = [self._around]
+        # os.walk would list all of a large folder, after every task.
+        pending = [self._parent]
         while pending:
             with suppress(OSError), os.scandir(pending.pop()) as listing:
                 for entry in listing:

@@ -1,4 +1,4 @@
-"""Task processes: started ahead of need, kept while their job lasts, and never shared by two."""
+"""Starts task processes ahead of need, and keeps each for one job, until that job ends."""
 
 import asyncio
 import functools
@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from cartwheel.model.execution.task_protocol import ProcessSettings
 from cartwheel.worker.environments.venvs import Venv
 from cartwheel.worker.processes.task_process import TaskProcess
 
@@ -15,18 +16,16 @@ _RESTOCK_DELAY_S = 0.02
 
 
 class Owner(NamedTuple):
-    """A driver's process runs no task: what Flow changed in it, the other tasks would lack."""
+    """Who may reuse a process. A driver's runs no task, which would see what Flow has changed."""
 
     job: str
     is_driver: bool
 
 
 class ProcessPool:
-    def __init__(self, slots: int, scratch: Path, task_memory: int, stuck_s: float) -> None:
+    def __init__(self, slots: int, scratch: Path, settings: ProcessSettings) -> None:
         self._slots = slots
-        self._start = functools.partial(
-            TaskProcess, scratch=scratch, memory_limit=task_memory, stuck_s=stuck_s
-        )
+        self._start = functools.partial(TaskProcess, scratch=scratch, settings=settings)
         # Oldest first. A process that has run nothing yet has no owner.
         self._idle: dict[TaskProcess, Owner | None] = {}
         self._closing: set[asyncio.Task[None]] = set()
@@ -35,10 +34,11 @@ class ProcessPool:
 
     @asynccontextmanager
     async def lease(self, owner: Owner, venv: Venv) -> AsyncIterator[TaskProcess]:
-        """A process whose lease is cut short runs nothing more."""
+        """Lend a process. If the lease ends with an exception, the process is not used again."""
         self._latest_venv = venv
         self._close(process for process in self._idle if not process.is_alive)
-        if (process := self._take(owner, venv)) is None:
+        process = self._take(owner, venv)
+        if process is None:
             process = self._take(None, venv) or self._start(venv)
             if owner.is_driver:
                 self._start_spares(self._slots)

@@ -1,7 +1,6 @@
-"""One task process, as its worker sees it."""
+"""One task process, as its host sees it. engine/task/main.py is the other end."""
 
 import asyncio
-import dataclasses
 import fcntl
 import os
 import re
@@ -9,10 +8,11 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
+from cartwheel.common.asyncio_tools import is_set_within
 from cartwheel.model import wire
 from cartwheel.model.clock import short_waits
 from cartwheel.model.execution.failures import Crash, Outcome, TaskFailure
@@ -29,143 +29,136 @@ from cartwheel.model.job.inputs import Block
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.redaction import Secrets
 from cartwheel.worker.environments.venvs import Venv
+from cartwheel.worker.host import TaskHost
 from cartwheel.worker.processes.folders import ProcessFolders
-from cartwheel.worker.processes.log_capture import Printing
+from cartwheel.worker.processes.log_capture import LogCapture
+from cartwheel.worker.processes.prefetch import Prefetcher
 from cartwheel.worker.processes.watchdog import Watchdog, out_of_memory_kills
 
-Tell = Callable[[TaskProgress | Printed | Block], Awaitable[None]]
-Fetch = Callable[[Block], Awaitable[Path]]
-
-# In the stack that faulthandler prints
+# Not -I, which would ignore PYTHONHASHSEED
+_ARGUMENTS = ("-P", "-s", "-m", "cartwheel.engine.task.main")
+# What is left out of the stack that faulthandler prints
 _OUR_LINES = re.compile(r'(?m)^(  File "(.*/cartwheel/engine/|<frozen )|Extension modules: ).*\n')
 _VENV_PATH = re.compile(r'(?<=File ")[^"\n]*/site-packages/')
 
 
-def _kill_group_at_end_of(pipe: int, group: int) -> None:
-    """Have the kernel do it when this worker dies. The task's own watchdog needs the GIL."""
-    if sys.platform == "linux":
-        fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
-        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
-
-
-def _without_us(printed: str) -> str:
-    return _VENV_PATH.sub("", _OUR_LINES.sub("", printed))
-
-
-def _trail_of(local: LocalAssignment) -> str:
-    with suppress(OSError):
-        return Path(local.crash_marker).read_bytes().partition(b"\0")[0].decode(errors="replace")
-    return ""
-
-
 class TaskProcess:
-    """Runs attempts of one job, one at a time, in a process group and a folder of its own."""
+    """Runs attempts of one job, one at a time, in a folder of its own.
 
-    def __init__(self, venv: Venv, scratch: Path, memory_limit: int, stuck_s: float) -> None:
-        self._stuck_s = stuck_s
-        settings = wire.encode(ProcessSettings(stuck_s)).decode()
-        self.venv, self._memory_limit = venv, memory_limit
-        self._folders = ProcessFolders(scratch)
-        venv.link_side_files(self._folders.working)
-        self._is_greeted = self._is_killed = False
-        self._socket, theirs = socket.socketpair()
-        printed, prints = os.pipe()
-        tether, self._lifeline = os.pipe()
-        try:
-            self._child = subprocess.Popen(
-                # Not -I, which would ignore PYTHONHASHSEED.
-                [
-                    venv.python,
-                    "-P",
-                    "-s",
-                    "-m",
-                    "cartwheel.engine.task.main",
-                    str(theirs.fileno()),
-                    settings,
-                ],
-                pass_fds=[theirs.fileno(), tether],
-                env={"TMPDIR": self._folders.temporary} | venv.env,
-                cwd=self._folders.working,
-                stdin=subprocess.DEVNULL,
-                stdout=prints,
-                stderr=prints,
-                start_new_session=True,
-            )
-            _kill_group_at_end_of(tether, self._child.pid)
-        except OSError:
-            self._socket.close()
-            os.close(printed)
-            os.close(self._lifeline)
-            self._folders.remove()
-            raise
-        finally:
-            theirs.close()
-            os.close(prints)
-            os.close(tether)
+    Unless it has the user's terminal, it also has its own process group, and its output is logged.
+    """
+
+    def __init__(self, venv: Venv, scratch: Path, settings: ProcessSettings) -> None:
+        self.venv = venv
+        self._settings = settings
+        self._is_greeted = False
+        self._is_killed = False
+        with ExitStack() as on_failure, ExitStack() as childs_ends:
+            self._folders = ProcessFolders(scratch)
+            on_failure.callback(self._folders.remove)
+            venv.link_side_files(self._folders.working)
+            self._socket, control = socket.socketpair()
+            on_failure.enter_context(self._socket)
+            childs_ends.enter_context(control)
+            logged, output = _pipe(reader=on_failure, writer=childs_ends)
+            lifeline, self._lifeline = _pipe(reader=childs_ends, writer=on_failure)
+            self._child = self._spawn(control.fileno(), output, lifeline)
+            on_failure.pop_all()
         self._socket.setblocking(False)
-        self._printing = Printing(printed)
-        # Out of memory, Linux should pick a task and not its worker. Children inherit this.
-        with suppress(OSError):
-            Path(f"/proc/{self._child.pid}/oom_score_adj").write_text("1000")
+        self._log = LogCapture(logged)
 
     @property
     def is_alive(self) -> bool:
         return self._child.poll() is None
 
-    async def run(self, local: LocalAssignment, tell: Tell, fetch: Fetch) -> Outcome:
+    async def run(self, host: TaskHost, local: LocalAssignment) -> Outcome:
         secrets = Secrets(local.assignment.environment.env.values())
-        self._printing.begin_attempt(secrets)
+        self._log.begin_attempt(secrets)
         task = local.assignment.task
         timeout_s = task.timeout_s if isinstance(task, StageTask) else task.request.task_timeout
-        watchdog = Watchdog(
-            self._child.pid, timeout_s, self._memory_limit, self._stuck_s, self._kill
-        )
+        if self._settings.has_terminal:
+            timeout_s = None  # it may be waiting for the user
+        watchdog = Watchdog(self._child.pid, self._settings, timeout_s, self._kill)
         earlier_kills = out_of_memory_kills()
         try:
             await self._greet()
             await self._send(local)
-            async with watchdog.watching(tell):
-                while isinstance(news := await self._receive(), TaskProgress | Block):
-                    if isinstance(news, Block):
-                        with watchdog.paused():
-                            await self._send(BlockFetched(str(await fetch(news))))
-                    else:
-                        await self._pass_on_printing(tell)
-                        await tell(watchdog.judge(news))
+            outcome = await self._answer_until_done(host, Path(local.scratch), watchdog)
         except (EOFError, ConnectionError, TimeoutError, wire.BadMessage):
-            news = None
-        if not isinstance(news, Outcome):
-            news = await self._autopsy(watchdog.verdict, _trail_of(local), earlier_kills)
-        await self._pass_on_printing(tell, is_last=True)
-        if isinstance(news, TaskFailure):
-            return dataclasses.replace(news, message=secrets.hide(news.message))
-        left_files = tuple(map(secrets.hide, self._folders.left_files()))
-        return dataclasses.replace(news, left_files=left_files)
+            outcome = await self._diagnose_exit(watchdog.kill_reason, local, earlier_kills)
+        await self._report_log(host, is_last=True)
+        if isinstance(outcome, TaskFailure):
+            return replace(outcome, message=secrets.hide(outcome.message))
+        return replace(outcome, left_files=tuple(map(secrets.hide, self._folders.left_files())))
 
     async def close(self) -> None:
         self._kill()
         self._socket.close()
-        self._printing.close()
+        self._log.close()
         os.close(self._lifeline)
-        await asyncio.to_thread(self._bury)
+        await asyncio.to_thread(self._reap)
+
+    def _spawn(self, control: int, output: int, lifeline: int) -> subprocess.Popen[bytes]:
+        has_terminal = self._settings.has_terminal
+        env = {"TMPDIR": self._folders.temporary}
+        if has_terminal:
+            env["TERM"] = os.environ.get("TERM", "dumb")
+        child = subprocess.Popen(
+            [self.venv.python, *_ARGUMENTS, str(control), wire.encode(self._settings)],
+            pass_fds=[control, lifeline],
+            env=env | self.venv.env,
+            cwd=self._folders.working,
+            stdin=None if has_terminal else subprocess.DEVNULL,
+            stdout=None if has_terminal else output,
+            stderr=None if has_terminal else output,
+            start_new_session=not has_terminal,
+        )
+        if sys.platform == "linux" and not has_terminal:
+            # The kernel kills the group when this process dies, and so closes the lifeline.
+            # The task's own thread for that may never get the GIL.
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -child.pid)
+            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+            # Out of memory, Linux should kill a task and not its worker. Children inherit this.
+            with suppress(OSError):
+                Path(f"/proc/{child.pid}/oom_score_adj").write_text("1000")
+        return child
 
     async def _greet(self) -> None:
-        if not self._is_greeted:
-            for wait_s in short_waits(LIMITS.hello_s):
-                if await self._readable_within(wait_s) or not self.is_alive:
-                    break
-            else:
-                raise TimeoutError
-            self._is_greeted = await self._receive() == ProcessReady(wire.PROTOCOL)
-            if not self._is_greeted:
-                raise wire.BadMessage("the process speaks another protocol")
+        if self._is_greeted:
+            return
+        for wait_s in short_waits(LIMITS.hello_s):
+            if await self._readable_within(wait_s) or not self.is_alive:
+                break
+        else:
+            raise TimeoutError
+        if await self._receive() != ProcessReady(wire.PROTOCOL):
+            raise wire.BadMessage("the process speaks another protocol")
+        self._is_greeted = True
 
-    async def _pass_on_printing(self, tell: Tell, *, is_last: bool = False) -> None:
-        if text := self._printing.take(is_last):
-            await tell(
-                Printed(os.fsencode(_without_us(os.fsdecode(text))) if self._is_killed else text)
-            )
+    async def _answer_until_done(
+        self, host: TaskHost, scratch: Path, watchdog: Watchdog
+    ) -> Outcome:
+        blocks = Prefetcher(host.expected_blocks(), host.read_block, scratch)
+        with closing(blocks), watchdog.watching(host.report):
+            while True:
+                match await self._receive():
+                    case Block() as block:
+                        with watchdog.paused():
+                            await self._send(BlockFetched(str(await blocks.path_of(block))))
+                    case TaskProgress() as progress:
+                        await self._report_log(host)
+                        await host.report(watchdog.note(progress))
+                    case outcome if isinstance(outcome, Outcome):
+                        return outcome
+                    case _:
+                        raise wire.BadMessage("a task process does not send this")
+
+    async def _report_log(self, host: TaskHost, *, is_last: bool = False) -> None:
+        if text := self._log.take(is_last):
+            if self._is_killed:
+                text = os.fsencode(_without_our_frames(os.fsdecode(text)))
+            await host.report(Printed(text))
 
     async def _send(self, message: object) -> None:
         await asyncio.get_running_loop().sock_sendall(self._socket, wire.frame(message))
@@ -184,31 +177,34 @@ class TaskProcess:
                     raise EOFError
                 data += more
             except BlockingIOError:
-                # A child that it forked keeps the socket open, so its end must be looked for too.
+                # A child that it forked would keep the socket open after its death.
                 if not await self._readable_within(LIMITS.heartbeat_s) and not self.is_alive:
                     raise EOFError from None
         return bytes(data)
 
     async def _readable_within(self, seconds: float) -> bool:
-        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        readable = asyncio.Event()
         loop.add_reader(self._socket, readable.set)
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await readable.wait()
+            return await is_set_within(readable, seconds)
         finally:
             loop.remove_reader(self._socket)
-        return readable.is_set()
 
-    async def _autopsy(self, verdict: str | None, place: str, earlier_kills: int) -> Crash:
+    async def _diagnose_exit(
+        self, kill_reason: str | None, local: LocalAssignment, earlier_kills: int
+    ) -> Crash:
+        """Say why the process gave no outcome, and make sure that it is dead."""
         for wait_s in short_waits(LIMITS.heartbeat_s):
             with suppress(subprocess.TimeoutExpired):
                 await asyncio.to_thread(self._child.wait, wait_s)
                 break
         status = self._child.returncode
         self._kill()
-        if verdict or status is None:
-            ending = verdict or "stopped answering"
+        if kill_reason or status is None:
+            ending = kill_reason or "stopped answering"
+        elif self._settings.has_terminal:
+            ending = f"ended with signal {-status}" if status < 0 else f"ended with status {status}"
         elif status >= 0:
             ending = f"exited with status {status}"
         else:
@@ -216,17 +212,40 @@ class TaskProcess:
             if -status == signal.SIGKILL and out_of_memory_kills() > earlier_kills:
                 ending += ", because memory ran out"
         await asyncio.to_thread(self._child.wait)
-        said = _without_us(self._printing.last_words()).strip()
-        ending += f", {place}" * bool(place) + f". It last printed:\n{said}" * bool(said)
+        if place := _marked_place(local):
+            ending += f", {place}"
+        if tail := _without_our_frames(self._log.tail()).strip():
+            ending += f". It last printed:\n{tail}"
         return Crash(f"its process {ending}", is_of_process=True)
 
     def _kill(self) -> None:
-        """Only once: when the group is gone, its number may come to mean another."""
-        if not self._is_killed:
-            self._is_killed = True
+        """Kill it only once, since the number of a group that has gone may be given to another."""
+        if self._settings.has_terminal:
+            self._child.kill()
+        elif not self._is_killed:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._child.pid, signal.SIGKILL)
+        self._is_killed = True
 
-    def _bury(self) -> None:
+    def _reap(self) -> None:
         self._child.wait()
         self._folders.remove()
+
+
+def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
+    """Make a pipe, each end of which is closed by its own stack."""
+    reading, writing = os.pipe()
+    reader.callback(os.close, reading)
+    writer.callback(os.close, writing)
+    return reading, writing
+
+
+def _without_our_frames(printed: str) -> str:
+    return _VENV_PATH.sub("", _OUR_LINES.sub("", printed))
+
+
+def _marked_place(local: LocalAssignment) -> str:
+    """Return the record or key that the task's crash marker names, if it kept one."""
+    with suppress(OSError):
+        return Path(local.crash_marker).read_bytes().partition(b"\0")[0].decode(errors="replace")
+    return ""

@@ -1,19 +1,20 @@
-"""Watches an attempt from outside its process, which may be too stuck to say so."""
+"""Watches an attempt from outside its process, which may be too stuck to report anything."""
 
 import asyncio
 import itertools
 import os
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from cartwheel.model.clock import AwakeClock
 from cartwheel.model.execution.results import TaskProgress
+from cartwheel.model.execution.task_protocol import ProcessSettings
 from cartwheel.model.limits import LIMITS, MiB
 
-# Looking for a process's children means looking at every process.
-_LOOKS_PER_SEARCH = 5
+# Finding a process's children means looking at every process, so it is not done at every check.
+_CHECKS_PER_SEARCH = 5
 
 
 def default_task_memory() -> int:
@@ -21,90 +22,85 @@ def default_task_memory() -> int:
 
 
 def out_of_memory_kills() -> int:
-    """How many processes Linux has killed for want of memory, a container's quota included."""
+    """Count the processes that Linux has killed for want of memory, or over a container's quota."""
     with suppress(OSError), open("/proc/vmstat") as counts:
         return sum(int(line.split()[1]) for line in counts if line.startswith("oom_kill "))
     return 0
 
 
 class Watchdog:
-    """`verdict` says why it killed the process."""
+    """Reports an attempt that is stuck, and kills one that is over its memory or its timeout."""
 
     def __init__(
-        self,
-        process: int,
-        timeout_s: float | None,
-        memory_limit: int,
-        stuck_s: float,
-        kill: Callable[[], None],
+        self, pid: int, settings: ProcessSettings, timeout_s: float | None, kill: Callable[[], None]
     ) -> None:
-        self._process, self._timeout_s, self._memory_limit = process, timeout_s, memory_limit
-        self._stuck_s = stuck_s
+        self._pid = pid
+        self._settings = settings
+        self._timeout_s = timeout_s
         self._kill = kill
         self._latest = TaskProgress(0)
         self._clock = AwakeClock(LIMITS.progress_s)
         self._advanced_at: float | None = None
-        self.verdict: str | None = None
+        self.kill_reason: str | None = None
 
-    def judge(self, progress: TaskProgress) -> TaskProgress:
+    def note(self, progress: TaskProgress) -> TaskProgress:
+        """Take the task's own report, and return the one to pass on, which may say it is stuck."""
         if progress.steps != self._latest.steps:
-            self._latest, self._advanced_at = progress, self._clock.now()
+            self._latest = progress
+            self._advanced_at = self._clock.now()
         return self._latest
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """While the task waits for its worker."""
+        """Leave out the time in which the task waits for its host."""
         self._advanced_at = None
         yield
         self._advanced_at = self._clock.now()
 
-    @asynccontextmanager
-    async def watching(
-        self, tell: Callable[[TaskProgress], Awaitable[None]]
-    ) -> AsyncIterator[None]:
+    @contextmanager
+    def watching(self, report: Callable[[TaskProgress], Awaitable[None]]) -> Iterator[None]:
         self._advanced_at = self._clock.now()
-        watch = asyncio.create_task(self._watch(tell))
+        watch = asyncio.create_task(self._watch(report))
         try:
             yield
         finally:
             watch.cancel()
 
-    async def _watch(self, tell: Callable[[TaskProgress], Awaitable[None]]) -> None:
-        for look in itertools.count(1):
+    async def _watch(self, report: Callable[[TaskProgress], Awaitable[None]]) -> None:
+        memory = self._settings.memory_bytes
+        for check in itertools.count(1):
             await asyncio.sleep(LIMITS.progress_s)
-            stalled_s = self._stalled_s()
-            if self._is_too_large(with_children=look % _LOOKS_PER_SEARCH == 0):
-                self.verdict = (
-                    f"used more than {self._memory_limit // MiB:,} MiB of memory, "
+            now = self._clock.now()
+            stalled_s = 0 if self._advanced_at is None else now - self._advanced_at
+            if memory and _uses_more_than(self._pid, memory, check % _CHECKS_PER_SEARCH == 0):
+                self.kill_reason = (
+                    f"used more than {memory // MiB:,} MiB of memory, "
                     "the limit that its worker's --task-memory sets"
                 )
-            elif self._timeout_s and stalled_s >= self._timeout_s + LIMITS.progress_s:
-                self.verdict = f"made no progress for {self._timeout_s:g} s, its --task-timeout"
-            elif stalled_s >= self._stuck_s and not self._latest.is_stuck:
-                self._latest = replace(self._latest, is_stuck=True)
-                await tell(self._latest)
-            if self.verdict:
                 break
+            if self._timeout_s and stalled_s >= self._timeout_s + LIMITS.progress_s:
+                self.kill_reason = f"made no progress for {self._timeout_s:g} s, its --task-timeout"
+                break
+            if stalled_s >= self._settings.stuck_s and not self._latest.is_stuck:
+                self._latest = replace(self._latest, is_stuck=True)
+                await report(self._latest)
         with suppress(ProcessLookupError):
-            os.kill(self._process, signal.SIGUSR1)  # on which it prints its stack
+            os.kill(self._pid, signal.SIGUSR1)  # on which it prints its stack
         try:
             await asyncio.sleep(LIMITS.progress_s)
         finally:
             self._kill()
 
-    def _stalled_s(self) -> float:
-        now = self._clock.now()
-        return 0 if self._advanced_at is None else now - self._advanced_at
 
-    def _is_too_large(self, with_children: bool) -> bool:
-        import psutil
+def _uses_more_than(pid: int, limit: int, with_children: bool) -> bool:
+    import psutil
 
-        with suppress(psutil.Error):
-            process = psutil.Process(self._process)
-            family = [process, *(process.children(recursive=True) if with_children else ())]
-            sizes = (member.memory_info() for member in family)
-            if sum(size.rss - getattr(size, "shared", 0) for size in sizes) > self._memory_limit:
-                # A fork shares its parent's pages. Counting them once is slow, so it comes second.
-                exact = (member.memory_full_info() for member in family)
-                return sum(getattr(size, "pss", size.rss) for size in exact) > self._memory_limit
-        return False
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        family = [process, *(process.children(recursive=True) if with_children else ())]
+        sizes = (member.memory_info() for member in family)
+        if sum(size.rss - getattr(size, "shared", 0) for size in sizes) > limit:
+            # A fork shares its parent's pages. Counting them once is slow, so it comes second.
+            exact = (member.memory_full_info() for member in family)
+            return sum(getattr(size, "pss", size.rss) for size in exact) > limit
+    return False

@@ -1,34 +1,20 @@
-"""How runs travel between workers: the channels that are kept open, and compression."""
+"""The gRPC channels that a worker keeps open to other workers."""
 
 import asyncio
-import functools
-import itertools
-import os
-import socket
-import sys
 from collections import Counter, OrderedDict
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import grpc
 
 from cartwheel.common.asyncio_tools import uncancellable
 from cartwheel.common.net import rpc
-from cartwheel.common.net.addresses import parse_address
 from cartwheel.common.net.tls import ClusterKey
 from cartwheel.model.limits import LIMITS, Policy
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
-_FASTEST_LEVEL = 1
-_WORTHWHILE_RATIO = 0.9
-
-
-class Peers:
-    """A TLS handshake costs more than fetching a small slice, so channels outlive their fetches."""
+class ChannelPool:
+    """Keeps channels between fetches, since a TLS handshake costs more than a small slice."""
 
     def __init__(self, key: ClusterKey | None, policy: Policy) -> None:
         self._policy = policy
@@ -38,7 +24,7 @@ class Peers:
         _have_freed_chunks_reused()
 
     @asynccontextmanager
-    async def calling(self, address: str) -> AsyncIterator[grpc.aio.Channel]:
+    async def channel_to(self, address: str) -> AsyncIterator[grpc.aio.Channel]:
         channel = self._kept.pop(address, None) or rpc.async_channel(
             address, self._key, self._policy
         )
@@ -69,41 +55,8 @@ class Peers:
 
 
 def _have_freed_chunks_reused() -> None:
-    """glibc keeps only twice the largest block that it has seen freed, and pages in the rest."""
+    """Free one large block, so that glibc reuses the memory of chunks and does not map it anew.
+
+    It keeps only twice as much free memory as the largest block that it has seen freed.
+    """
     bytes(6 * LIMITS.fetched_chunk_bytes)
-
-
-@functools.lru_cache(maxsize=4096)
-def is_worth_compressing(address: str) -> bool:
-    """Only between hosts: within one, a copy is quicker."""
-    if address.startswith("unix:") or os.environ.get("CARTWHEEL_COMPRESS") == "0":
-        return False
-    # Only one of this host's own addresses can be bound.
-    host = parse_address(address, default_port=0).host
-    try:
-        family, _, _, _, place = socket.getaddrinfo(host, 0, flags=socket.AI_NUMERICHOST)[0]
-        with socket.socket(family) as probe:
-            probe.bind(place)
-    except OSError:
-        return True
-    return False
-
-
-def compressed_if_shrinking(chunks: Iterator[bytes]) -> tuple[bool, Iterator[bytes]]:
-    """The first chunk decides for all."""
-    if (first := next(chunks, None)) is None:
-        return False, chunks
-    if len(packed := _compressed(first)) < len(first) * _WORTHWHILE_RATIO:
-        return True, itertools.chain([packed], map(_compressed, chunks))
-    return False, itertools.chain([first], chunks)
-
-
-def _compressed(chunk: bytes) -> bytes:
-    return zstd.compress(chunk, _FASTEST_LEVEL)
-
-
-def decompressed(chunk: bytes) -> bytes:
-    """Nothing if it is damaged, which makes its stream too short."""
-    with suppress(zstd.ZstdError):
-        return zstd.ZstdDecompressor().decompress(chunk, LIMITS.fetched_chunk_bytes)
-    return b""

@@ -1,9 +1,9 @@
-"""The outputs that a worker holds: partitioning them by key range, serving and fetching them."""
+"""Brings a task its key range of each run, from whichever workers hold them."""
 
 import asyncio
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -13,60 +13,45 @@ import grpc
 from cartwheel.common.asyncio_tools import in_thread
 from cartwheel.common.net import rpc
 from cartwheel.common.net.fetch_rpc import UNREADABLE, fetching
-from cartwheel.engine.shuffle.run_file import DamagedRun, Run
 from cartwheel.model.execution.failures import Crash, RunsLost, TaskFailureError
 from cartwheel.model.execution.task_protocol import Slice
 from cartwheel.model.execution.tasks import KeyRange, RunRef, Shuffle
 from cartwheel.model.limits import LIMITS
-from cartwheel.proto.worker_pb2 import FetchHeader, FetchRequest
-from cartwheel.worker.shuffle.channels import (
-    Peers,
-    compressed_if_shrinking,
-    decompressed,
-    is_worth_compressing,
-)
+from cartwheel.proto.worker_pb2 import FetchRequest
+from cartwheel.worker.shuffle.channels import ChannelPool
+from cartwheel.worker.shuffle.compression import decompressed, is_worth_compressing
 from cartwheel.worker.shuffle.store import ShuffleStore
 
 
-class ShuffleService:
-    def __init__(self, holdings: ShuffleStore, peers: Peers) -> None:
-        self._holdings, self._peers = holdings, peers
+class ShuffleFetcher:
+    def __init__(self, store: ShuffleStore, channels: ChannelPool) -> None:
+        self._store = store
+        self._channels = channels
         self._tables: defaultdict[str, dict[int | None, tuple[RunRef, ...]]] = defaultdict(dict)
 
     def add_table(self, job: str, table: Shuffle) -> None:
+        """Keep a long list of runs, which later assignments name by its number."""
         self._tables[job][table.table] = table.runs
 
     def forget_tables(self, job: str | None = None) -> None:
         for each in [job] if job else list(self._tables):
             self._tables.pop(each, None)
 
-    def serve(self, request: FetchRequest) -> Iterator[bytes]:
-        """The replies to a fetch."""
-        keys = KeyRange(request.keys.low, request.keys.high) if request.HasField("keys") else None
-        paths = [self._holdings.path_of(request.job, attempt) for attempt in request.attempts]
-        spans = [_span(path, keys) for path in paths]
-        is_compressed, chunks = False, _chunks_of(paths, spans)
-        if request.may_compress:
-            is_compressed, chunks = compressed_if_shrinking(chunks)
-        sizes = [UNREADABLE if span is None else len(span) for span in spans]
-        yield FetchHeader(sizes=sizes, is_compressed=is_compressed).SerializeToString()
-        yield from chunks
-
     async def gather(self, job: str, shuffle: Shuffle, scratch: Path) -> tuple[Slice, ...]:
-        """The shuffle's slices, on this disk: ours in place, and others' fetched into `scratch`."""
+        """Return the slices as local files: our runs in place, and others' in `scratch`."""
         if shuffle.table is not None:
             if (listed := self._tables.get(job, {}).get(shuffle.table)) is None:
                 raise TaskFailureError(Crash("its worker no longer has the list of its runs"))
             shuffle = replace(shuffle, runs=listed)
-        slices = await asyncio.to_thread(self._own_slices, job, shuffle)
+        slices = await asyncio.to_thread(self._store.slices_of, job, shuffle)
         elsewhere = defaultdict(list)
         for run in shuffle.runs:
             if run not in slices:
                 elsewhere[run.address].append(run)
-        turns = asyncio.Semaphore(LIMITS.fetch_streams)
+        streams = asyncio.Semaphore(LIMITS.fetch_streams)
 
         async def fetch(number: int, runs: list[RunRef]) -> None:
-            async with turns:
+            async with streams:
                 slices.update(await self._fetch(runs, shuffle.keys, scratch / f"fetched-{number}"))
 
         try:
@@ -76,16 +61,6 @@ class ShuffleService:
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         return tuple(slices[run] for run in shuffle.runs)
-
-    def _own_slices(self, job: str, shuffle: Shuffle) -> dict[RunRef, Slice]:
-        slices, here = {}, self._holdings.names(job)
-        for run in shuffle.runs:
-            if (name := str(run.attempt)) in here:
-                path = self._holdings.path_of(job, name)
-                if (span := _span(path, shuffle.keys)) is None:
-                    raise TaskFailureError(RunsLost(f"the run of {run.attempt} is damaged", (run,)))
-                slices[run] = Slice(run, str(path), span.start, span.stop)
-        return slices
 
     async def _fetch(self, runs: list[RunRef], keys: KeyRange, path: Path) -> dict[RunRef, Slice]:
         def lost(which: Sequence[RunRef], why: str) -> TaskFailureError:
@@ -100,10 +75,11 @@ class ShuffleService:
         )
         try:
             async with (
-                self._peers.calling(runs[0].address) as channel,
+                self._channels.channel_to(runs[0].address) as channel,
                 fetching(channel, request) as (header, chunks),
             ):
-                if UNREADABLE in (sizes := header.sizes):
+                sizes = header.sizes
+                if UNREADABLE in sizes:
                     gone = [run for run, size in zip(runs, sizes, strict=True) if size < 0]
                     raise lost(gone, "they are missing or damaged")
                 with path.open("wb") as file:
@@ -113,34 +89,9 @@ class ShuffleService:
                         raise lost(runs, "the stream was cut short")
         except (grpc.aio.AioRpcError, TimeoutError) as error:
             raise lost(runs, rpc.reason(error)) from None
-        slices, start = {}, 0
-        for run, size in zip(runs, sizes, strict=True):
-            slices[run] = Slice(run, str(path), start, start := start + size)
-        return slices
-
-
-def _chunks_of(paths: list[Path], spans: list[range | None]) -> Iterator[bytes]:
-    batch: list[bytes] = []
-    room = LIMITS.fetched_chunk_bytes
-    for path, span in zip(paths, spans, strict=True):
-        if not span:
-            continue
-        with path.open("rb", buffering=0) as file:
-            file.seek(span.start)
-            while data := file.read(min(room, span.stop - file.tell())):
-                batch.append(data)
-                if not (room := room - len(data)):
-                    yield b"".join(batch)
-                    batch, room = [], LIMITS.fetched_chunk_bytes
-    if batch:
-        yield b"".join(batch)
+        spans = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        return {run: Slice(run, str(path), *span) for run, span in zip(runs, spans, strict=True)}
 
 
 def _write(file: BinaryIO, chunk: bytes, is_compressed: bool) -> None:
     file.write(decompressed(chunk) if is_compressed else chunk)
-
-
-def _span(path: Path, keys: KeyRange | None) -> range | None:
-    with suppress(OSError, DamagedRun), path.open("rb", buffering=0) as file:
-        return range(path.stat().st_size) if keys is None else range(*Run(file).span(keys))
-    return None

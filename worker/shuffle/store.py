@@ -9,6 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from cartwheel.common.storage.local_files import private_folder
+from cartwheel.engine.shuffle.run_file import DamagedRun, Run
+from cartwheel.model.execution.failures import RunsLost, TaskFailureError
+from cartwheel.model.execution.task_protocol import Slice
+from cartwheel.model.execution.tasks import KeyRange, RunRef, Shuffle
 from cartwheel.model.limits import LIMITS, GiB
 
 # Marks the folder of a job that has failed, and may be resumed
@@ -17,7 +21,7 @@ _LEAST_FREE_BYTES = 2 * GiB
 
 
 class ShuffleStore:
-    """Several workers may share the folder."""
+    """Keeps each attempt's output in its job's folder. Several workers may share one store."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = private_folder(folder)
@@ -25,36 +29,54 @@ class ShuffleStore:
     def path_of(self, job: str, attempt: str) -> Path:
         return self._folder / _checked(job) / _checked(attempt)
 
+    def new_path(self, job: str, name: str) -> Path:
+        """Return where to write a file of the job, whose folder is made if it is missing."""
+        path = self.path_of(job, name)
+        path.parent.mkdir(exist_ok=True)
+        return path
+
     def jobs(self) -> tuple[str, ...]:
         return tuple(os.listdir(private_folder(self._folder)))
 
-    def names(self, job: str) -> set[str]:
-        with suppress(FileNotFoundError):
-            return set(os.listdir(self._folder / _checked(job)))
-        return set()
+    def slices_of(self, job: str, shuffle: Shuffle) -> dict[RunRef, Slice]:
+        """Return the shuffle's key range of each of its runs that is here."""
+        here = self._outputs_of(job)
+        slices = {}
+        for run in shuffle.runs:
+            if (name := str(run.attempt)) in here:
+                path = self.path_of(job, name)
+                if (span := span_of(path, shuffle.keys)) is None:
+                    raise TaskFailureError(RunsLost(f"the run of {run.attempt} is damaged", (run,)))
+                slices[run] = Slice(run, str(path), span.start, span.stop)
+        return slices
 
     def disk_usage(self) -> tuple[int, int, int]:
-        """Its size, and what is used and free."""
+        """Return the disk's size, and its used and free bytes."""
         return shutil.disk_usage(private_folder(self._folder))
 
-    def take_up(self, job: str) -> tuple[str, ...]:
+    def reclaim(self, job: str) -> tuple[str, ...]:
+        """Undo `set_aside`, and return the names of the job's outputs."""
         (self._folder / _checked(job) / _SET_ASIDE).unlink(missing_ok=True)
-        return tuple(self.names(job))
+        return tuple(self._outputs_of(job))
 
     def set_aside(self, job: str) -> None:
+        """Keep a failed job's outputs for a resume, unless the disk fills up."""
+        folder = self._folder / _checked(job)
         with suppress(OSError):
-            if os.listdir(folder := self._folder / _checked(job)):
+            if os.listdir(folder):
                 (folder / _SET_ASIDE).touch()
             else:
                 folder.rmdir()
 
     def delete(self, job: str, attempts: Sequence[str] = ()) -> None:
+        """Delete these outputs or, with none named, all of the job's."""
         for attempt in attempts:
             self.path_of(job, attempt).unlink(missing_ok=True)
         if not attempts:
             shutil.rmtree(self._folder / _checked(job), ignore_errors=True)
 
     def expire(self, under_way: Collection[str]) -> None:
+        """Delete the outputs of jobs that are too old to be resumed."""
         for job in self.jobs():
             with suppress(OSError):
                 if job in under_way:
@@ -64,10 +86,22 @@ class ShuffleStore:
         self.make_room()
 
     def make_room(self) -> None:
-        """Jobs that run come before those that might be resumed."""
+        """Delete what was set aside while the disk is nearly full, since running jobs need it."""
         for mark in sorted(self._folder.glob(f"*/{_SET_ASIDE}")):
             if self.disk_usage()[2] < _LEAST_FREE_BYTES:
                 shutil.rmtree(mark.parent, ignore_errors=True)
+
+    def _outputs_of(self, job: str) -> set[str]:
+        with suppress(FileNotFoundError):
+            return set(os.listdir(self._folder / _checked(job)))
+        return set()
+
+
+def span_of(path: Path, keys: KeyRange | None) -> range | None:
+    """Return the bytes of a run that cover `keys`, or of a whole file. None if it is unreadable."""
+    with suppress(OSError, DamagedRun), path.open("rb", buffering=0) as file:
+        return range(path.stat().st_size) if keys is None else range(*Run(file).span(keys))
+    return None
 
 
 def _checked(name: str) -> str:

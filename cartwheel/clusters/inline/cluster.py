@@ -4,9 +4,9 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, redirect_stdout
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext, redirect_stdout
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -14,18 +14,14 @@ from cartwheel.client.cluster import Cluster, Connection, Listener, PreparedJob
 from cartwheel.client.outputs.receiver import Receiver
 from cartwheel.client.packaging import side_files
 from cartwheel.client.summary import Spool
-from cartwheel.clusters.inline.importer import Modules, importable
+from cartwheel.clusters.inline.host import run_inline
+from cartwheel.clusters.inline.importer import PluginModules, importable
 from cartwheel.common.home import own_folder
-from cartwheel.common.storage.input_access import check_unchanged, read_block
 from cartwheel.common.storage.local_files import scratch_folder
 from cartwheel.common.wheels.interpreters import this_interpreter
-from cartwheel.engine.errors import NotStarted
 from cartwheel.engine.planning.driver import abandon
-from cartwheel.engine.progress import Meter
-from cartwheel.engine.redaction import hide_in_exception, hide_in_printing, set_secrets
-from cartwheel.engine.shuffle.run_file import Run
-from cartwheel.engine.task.execute import execute, failure_of
-from cartwheel.engine.task.read_only import ReadOnlyFolder
+from cartwheel.engine.redaction import hide_in_output, set_secrets
+from cartwheel.engine.task.read_only import guarding
 from cartwheel.master.persistence.store import Store
 from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.core import Scheduler
@@ -33,19 +29,17 @@ from cartwheel.master.scheduler.job_state import Job
 from cartwheel.master.scheduler.rejects import rejects_of
 from cartwheel.master.scheduler.report import progress_of
 from cartwheel.model import wire
-from cartwheel.model.errors import CartwheelError, InvalidRequest
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import Part
-from cartwheel.model.execution.failures import Outcome, TaskFailureError
+from cartwheel.model.execution.failures import Outcome
 from cartwheel.model.execution.membership import WorkerInfo
-from cartwheel.model.execution.plan import Plan, Split
-from cartwheel.model.execution.results import TaskResult
-from cartwheel.model.execution.task_protocol import LocalAssignment, Slice
-from cartwheel.model.execution.tasks import Assignment, PlanTask, Shuffle
-from cartwheel.model.job.inputs import Block, InputVisibility, is_url
+from cartwheel.model.execution.tasks import Assignment
+from cartwheel.model.job.inputs import InputVisibility
 from cartwheel.model.job.request import SIDE_FILES, JobRequest
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.report import Accepted, Report
 from cartwheel.worker.environments.side_files import forbid_writing
+from cartwheel.worker.shuffle.store import ShuffleStore
 
 # A job takes over `sys.modules` and the counters, which the whole process shares.
 _one_job_at_a_time = threading.RLock()
@@ -71,17 +65,17 @@ class InlineCluster(Cluster):
             if request.destination is None and request.format != "pairs":
                 stack.enter_context(redirect_stdout(sys.stderr))  # stdout is for the rows
             scratch = stack.enter_context(scratch_folder(own_folder(None, "client") / "scratch"))
-            swap = stack.enter_context(importable(job, scratch))
-            copies = None
+            modules = stack.enter_context(importable(job, scratch))
             if request.side_files:
                 request = replace(request, side_files=side_files.copy(request.side_files, scratch))
-                forbid_writing(folder := scratch / SIDE_FILES)
-                copies = stack.enter_context(closing(ReadOnlyFolder(str(folder))))
+                forbid_writing(scratch / SIDE_FILES)
+                stack.enter_context(guarding(str(scratch / SIDE_FILES)))
             listener(Accepted(request.id, master_publishes=False))
             if request.environment.env:
                 _set_environment(request.environment.env, until=stack)
             stack.callback(abandon, request.id)
-            return _InlineJob(request, scratch, receiver, listener, swap, copies).run()
+            store = ShuffleStore(scratch / "runs")
+            return _InlineJob(request, scratch, receiver, listener, modules, store).run()
 
 
 def _set_environment(env: dict[str, str], until: ExitStack) -> None:
@@ -90,7 +84,7 @@ def _set_environment(env: dict[str, str], until: ExitStack) -> None:
         _set_variable(name, value)
     until.callback(set_secrets, ())
     set_secrets(env.values())
-    hide_in_printing(until)
+    hide_in_output(until)
 
 
 def _set_variable(name: str, value: str | None) -> None:
@@ -106,9 +100,8 @@ class _InlineJob:
     _scratch: Path
     _receiver: Receiver
     _listener: Listener
-    _swap_modules: Callable[[Modules], Modules]
-    _side_files: ReadOnlyFolder | None
-    _drivers_modules: Modules = field(default_factory=dict)
+    _modules: PluginModules
+    _store: ShuffleStore
 
     def run(self) -> Report:
         job_id, scheduler = self._request.id, Scheduler(epoch=1, policy=Policy())
@@ -124,7 +117,7 @@ class _InlineJob:
                     pending += scheduler.handle(ended)
                 case commands.DropOutputs(_, attempts):
                     for attempt in attempts:
-                        (self._scratch / str(attempt)).unlink()
+                        self._store.path_of(job_id, str(attempt)).unlink(missing_ok=True)
                 case commands.CheckInputs(_, worker):
                     pending += scheduler.handle(
                         events.InputsChecked(job_id, worker, InputVisibility(()))
@@ -139,51 +132,9 @@ class _InlineJob:
                     return replace(ended_entry.report, rejects=store.place_of("rejects", job_id))
 
     def _attempt(self, assignment: Assignment) -> Outcome:
-        task, slices = assignment.task, []
-        if not isinstance(task, PlanTask) and isinstance(task.source, Shuffle):
-            for run in task.source.runs:
-                with (self._scratch / str(run.attempt)).open("rb") as file:
-                    slices.append(Slice(run, file.name, *Run(file).span(task.source.keys)))
-        output = str(self._scratch / str(assignment.attempt))
-        local = LocalAssignment(assignment, tuple(slices), output, str(self._scratch))
-        try:
-            outcome = self._carry_out(local)
-            if self._side_files is not None:
-                self._side_files.check()
-            return outcome
-        except BaseException as error:
-            cause = (error.__cause__ if isinstance(error, NotStarted) else None) or error
-            if isinstance(cause, CartwheelError | TaskFailureError) or not hide_in_exception(cause):
-                return failure_of(error, assignment.environment.plugin)
-            if cause is error:
-                raise
-        raise cause  # the plugin's own, from its import
-
-    def _carry_out(self, local: LocalAssignment) -> Plan | TaskResult:
-        task = local.assignment.task
-        source = None if isinstance(task, PlanTask) else task.source
-        file_ranges = source.file_ranges if isinstance(source, Split) else ()
-        at_urls = {
-            file_range.file.path: file_range.file
-            for file_range in file_ranges
-            if is_url(file_range.file.path)
-        }
-
-        def fetch(block: Block) -> bytes:
-            return read_block(at_urls[block.holder], block.number)
-
-        if not isinstance(task, PlanTask):
-            result = execute(local, Meter(), fetch)
-            for file in at_urls.values():
-                check_unchanged(file)
-            return result
-        # As on a cluster, the driver's copy of the plugin is not the tasks'.
-        tasks_modules = self._swap_modules(self._drivers_modules)
-        plan = execute(local, Meter(), fetch)
-        self._drivers_modules = self._swap_modules(tasks_modules)
-        return plan
+        return run_inline(assignment, self._store, self._scratch, self._modules)
 
     def _read(self, part: Part) -> Iterator[bytes]:
-        with (self._scratch / part.name).open("rb") as file:
+        with self._store.path_of(self._request.id, part.name).open("rb") as file:
             while rows := file.read(LIMITS.chunk_bytes):
                 yield rows

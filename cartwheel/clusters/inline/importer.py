@@ -3,7 +3,7 @@
 import linecache
 import sys
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
@@ -17,7 +17,7 @@ Modules = dict[str, ModuleType]
 
 
 class _SourceOnlyLoader(SourceFileLoader):
-    """Cached bytecode would hide an edit that keeps the file's size and time."""
+    """Ignores cached bytecode, which would hide an edit that keeps the file's size and time."""
 
     def get_code(self, fullname: str) -> CodeType:
         return self.source_to_code(self.get_data(self.path), self.path)
@@ -35,32 +35,45 @@ class _PluginFinder:
         return ModuleSpec(name, None, is_package=True) if is_namespace else None
 
 
-@contextmanager
-def importable(job: PreparedJob, scratch: Path) -> Iterator[Callable[[Modules], Modules]]:
-    """Yields a function that puts in other copies of the plugin's modules, and returns the old.
+class PluginModules:
+    """Keeps the driver's copy of the plugin apart from the tasks', as a cluster's processes do."""
 
-    A wheel that a backend built has no files of the user's to point to, and is unpacked.
-    """
-    environment, unpacked = job.request.environment, str(scratch / "wheel")
-    packages = set(environment.plugin.packages) - sys.stdlib_module_names
-    if job.origins is None:
-        with zipfile.ZipFile(job.wheel_cache.path(environment.own[0])) as wheel:
-            wheel.extractall(unpacked)
+    def __init__(self, packages: set[str]) -> None:
+        self._packages = packages
+        self._drivers: Modules = {}
 
-    def swap(modules: Modules) -> Modules:
-        names = [name for name in list(sys.modules) if name.partition(".")[0] in packages]
+    def swap(self, modules: Modules) -> Modules:
+        """Put these in `sys.modules`, and return the plugin's modules that were there."""
+        names = [name for name in list(sys.modules) if name.partition(".")[0] in self._packages]
         taken = {name: sys.modules.pop(name) for name in names}
         sys.modules.update(modules)
         return taken
 
-    displaced, finder = swap({}), _PluginFinder(job.origins or {})
+    @contextmanager
+    def of_driver(self) -> Iterator[None]:
+        of_tasks = self.swap(self._drivers)
+        yield
+        self._drivers = self.swap(of_tasks)
+
+
+@contextmanager
+def importable(job: PreparedJob, scratch: Path) -> Iterator[PluginModules]:
+    """Make the plugin importable, and hide any copy of it that this process has imported."""
+    environment = job.request.environment
+    unpacked = str(scratch / "wheel")
+    if job.origins is None:  # a wheel that a backend built has no files of the user's to point to
+        with zipfile.ZipFile(job.wheel_cache.path(environment.own[0])) as wheel:
+            wheel.extractall(unpacked)
+    modules = PluginModules(set(environment.plugin.packages) - sys.stdlib_module_names)
+    displaced = modules.swap({})
+    finder = _PluginFinder(job.origins or {})
     sys.meta_path.insert(0, finder)
     sys.path.insert(0, unpacked)
     for file in (job.origins or {}).values():
         linecache.cache.pop(str(file), None)
     try:
-        yield swap
+        yield modules
     finally:
         sys.meta_path.remove(finder)
         sys.path.remove(unpacked)
-        swap(displaced)
+        modules.swap(displaced)
