@@ -25,7 +25,7 @@ from cartwheel.master.persistence.job_store import Superseded
 from cartwheel.master.persistence.lease import ClusterLease
 from cartwheel.master.persistence.store import Store
 from cartwheel.master.service import serving_master
-from cartwheel.master.views.cluster import metrics_of
+from cartwheel.master.views.metrics import metrics_of
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.redaction import Secrets
@@ -103,18 +103,18 @@ class _Master:
 
     async def _lead(self, myself: Member, update: Update, deposed: asyncio.Event) -> None:
         Health(server := rpc.server(myself.address, self.key, self.policy)[0])
-        tenure = await asyncio.to_thread(ClusterLease, self.store.files)
-        async with serving_master(server, self.store, tenure, self.key, self.policy) as coordinator:
-            with _watching(self.discovery, "worker", coordinator.links.offer):
+        lease = await asyncio.to_thread(ClusterLease, self.store.files)
+        async with serving_master(server, self.store, lease, self.key, self.policy) as coordinator:
+            with _watching(self.discovery, "worker", coordinator.connections.offer):
                 self.coordinator = coordinator
-                update(replace(myself, epoch=tenure.epoch))
-                log.info("master up", address=myself.address, epoch=tenure.epoch)
-                await first_of(self.stop, deposed, coordinator.links.superseded, coordinator.broken)
+                update(replace(myself, epoch=lease.epoch))
+                log.info("master up", address=myself.address, epoch=lease.epoch)
+                await first_of(self.stop, deposed, coordinator.superseded, coordinator.broken)
                 self.coordinator = None
                 if coordinator.broken.is_set():
                     exit_soon()
         if not self.stop.is_set():
-            log.warning("a later master has taken over", epoch=tenure.epoch)
+            log.warning("a later master has taken over", epoch=lease.epoch)
 
 
 async def run_worker(

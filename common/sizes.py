@@ -1,21 +1,14 @@
-"""Sizes, as users write them."""
+"""Reads the sizes that a machine's owner sets, by a flag or an environment variable."""
 
 import os
-import re
 
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.limits import LIMITS, GiB, KiB, MiB
-
-_UNITS = {"": 1, "k": KiB, "m": MiB, "g": GiB}
-
-
-def parse_size(text: str) -> int | None:
-    parts = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmg]?)(?:i?b)?", text.strip().lower())
-    return int(float(parts[1]) * _UNITS[parts[2]]) if parts else None
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.sizes import parse_size
 
 
 def cache_bytes() -> int:
-    """The cap on each cache of wheels or venvs."""
+    """Return the cap on each cache of wheels or venvs."""
     if not (text := os.environ.get("CARTWHEEL_CACHE_SIZE")):
         return LIMITS.default_cache_bytes
     if (size := parse_size(text)) is None:
@@ -24,6 +17,7 @@ def cache_bytes() -> int:
 
 
 def task_memory(given: str | None) -> int | None:
+    """Return the most memory that one task may use, or None for the default."""
     if not (text := given or os.environ.get("CARTWHEEL_TASK_MEMORY")):
         return None
     if not (size := parse_size(text)):

@@ -39,7 +39,7 @@ class Epoch(_message.Message):
 Global___Epoch: _TypeAlias = Epoch  # noqa: Y015
 
 @_typing.final
-class SurveyRequest(_message.Message):
+class CheckInputsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     JOB_FIELD_NUMBER: _builtins.int
@@ -62,10 +62,10 @@ class SurveyRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SurveyRequest: _TypeAlias = SurveyRequest  # noqa: Y015
+Global___CheckInputsRequest: _TypeAlias = CheckInputsRequest  # noqa: Y015
 
 @_typing.final
-class RunTable(_message.Message):
+class RunList(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     JOB_FIELD_NUMBER: _builtins.int
@@ -90,7 +90,7 @@ class RunTable(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___RunTable: _TypeAlias = RunTable  # noqa: Y015
+Global___RunList: _TypeAlias = RunList  # noqa: Y015
 
 @_typing.final
 class ClosurePiece(_message.Message):

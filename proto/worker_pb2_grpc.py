@@ -41,9 +41,9 @@ class WorkerStub:
                 request_serializer=cartwheel_dot_proto_dot_worker__pb2.Epoch.SerializeToString,
                 response_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
                 _registered_method=True)
-        self.Survey = channel.unary_unary(
-                '/cartwheel.Worker/Survey',
-                request_serializer=cartwheel_dot_proto_dot_worker__pb2.SurveyRequest.SerializeToString,
+        self.CheckInputs = channel.unary_unary(
+                '/cartwheel.Worker/CheckInputs',
+                request_serializer=cartwheel_dot_proto_dot_worker__pb2.CheckInputsRequest.SerializeToString,
                 response_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
                 _registered_method=True)
         self.Run = channel.unary_stream(
@@ -53,7 +53,7 @@ class WorkerStub:
                 _registered_method=True)
         self.PutRuns = channel.unary_unary(
                 '/cartwheel.Worker/PutRuns',
-                request_serializer=cartwheel_dot_proto_dot_worker__pb2.RunTable.SerializeToString,
+                request_serializer=cartwheel_dot_proto_dot_worker__pb2.RunList.SerializeToString,
                 response_deserializer=cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
                 _registered_method=True)
         self.PutClosure = channel.stream_unary(
@@ -90,7 +90,7 @@ class WorkerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Survey(self, request, context):
+    def CheckInputs(self, request, context):
         """Gives a Sight.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -146,9 +146,9 @@ def add_WorkerServicer_to_server(servicer, server):
                     request_deserializer=cartwheel_dot_proto_dot_worker__pb2.Epoch.FromString,
                     response_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
             ),
-            'Survey': grpc.unary_unary_rpc_method_handler(
-                    servicer.Survey,
-                    request_deserializer=cartwheel_dot_proto_dot_worker__pb2.SurveyRequest.FromString,
+            'CheckInputs': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckInputs,
+                    request_deserializer=cartwheel_dot_proto_dot_worker__pb2.CheckInputsRequest.FromString,
                     response_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
             ),
             'Run': grpc.unary_stream_rpc_method_handler(
@@ -158,7 +158,7 @@ def add_WorkerServicer_to_server(servicer, server):
             ),
             'PutRuns': grpc.unary_unary_rpc_method_handler(
                     servicer.PutRuns,
-                    request_deserializer=cartwheel_dot_proto_dot_worker__pb2.RunTable.FromString,
+                    request_deserializer=cartwheel_dot_proto_dot_worker__pb2.RunList.FromString,
                     response_serializer=cartwheel_dot_proto_dot_common__pb2.Empty.SerializeToString,
             ),
             'PutClosure': grpc.stream_unary_rpc_method_handler(
@@ -221,7 +221,7 @@ class Worker:
             _registered_method=True)
 
     @staticmethod
-    def Survey(request,
+    def CheckInputs(request,
             target,
             options=(),
             channel_credentials=None,
@@ -234,8 +234,8 @@ class Worker:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/cartwheel.Worker/Survey',
-            cartwheel_dot_proto_dot_worker__pb2.SurveyRequest.SerializeToString,
+            '/cartwheel.Worker/CheckInputs',
+            cartwheel_dot_proto_dot_worker__pb2.CheckInputsRequest.SerializeToString,
             cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
             options,
             channel_credentials,
@@ -289,7 +289,7 @@ class Worker:
             request,
             target,
             '/cartwheel.Worker/PutRuns',
-            cartwheel_dot_proto_dot_worker__pb2.RunTable.SerializeToString,
+            cartwheel_dot_proto_dot_worker__pb2.RunList.SerializeToString,
             cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
             options,
             channel_credentials,

@@ -38,13 +38,13 @@ class WorkerStub:
     """Makes the caller this worker's master, unless the worker has seen a later epoch. Streams
     WorkerInfo as a heartbeat. When the call ends, the worker stops its attempts but keeps its runs.
     """
-    Survey: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SurveyRequest, _common_pb2.Envelope]
+    CheckInputs: _grpc.UnaryUnaryMultiCallable[_worker_pb2.CheckInputsRequest, _common_pb2.Envelope]
     """Gives a Sight."""
     Run: _grpc.UnaryStreamMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
     """Takes an Assignment. Streams TaskProgress, Printed, each Block that it wants of the job's
     upload, and last its outcome. Cancelling the call kills the attempt.
     """
-    PutRuns: _grpc.UnaryUnaryMultiCallable[_worker_pb2.RunTable, _common_pb2.Empty]
+    PutRuns: _grpc.UnaryUnaryMultiCallable[_worker_pb2.RunList, _common_pb2.Empty]
     """Keeps a list of runs until its job ends, for assignments that name it."""
     PutClosure: _grpc.StreamUnaryMultiCallable[_worker_pb2.ClosurePiece, _common_pb2.Empty]
     """Keeps a closure beside the job's outputs. The first piece names it."""
@@ -62,13 +62,13 @@ class WorkerAsyncStub(WorkerStub):
     """Makes the caller this worker's master, unless the worker has seen a later epoch. Streams
     WorkerInfo as a heartbeat. When the call ends, the worker stops its attempts but keeps its runs.
     """
-    Survey: _aio.UnaryUnaryMultiCallable[_worker_pb2.SurveyRequest, _common_pb2.Envelope]  # type: ignore[assignment]
+    CheckInputs: _aio.UnaryUnaryMultiCallable[_worker_pb2.CheckInputsRequest, _common_pb2.Envelope]  # type: ignore[assignment]
     """Gives a Sight."""
     Run: _aio.UnaryStreamMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
     """Takes an Assignment. Streams TaskProgress, Printed, each Block that it wants of the job's
     upload, and last its outcome. Cancelling the call kills the attempt.
     """
-    PutRuns: _aio.UnaryUnaryMultiCallable[_worker_pb2.RunTable, _common_pb2.Empty]  # type: ignore[assignment]
+    PutRuns: _aio.UnaryUnaryMultiCallable[_worker_pb2.RunList, _common_pb2.Empty]  # type: ignore[assignment]
     """Keeps a list of runs until its job ends, for assignments that name it."""
     PutClosure: _aio.StreamUnaryMultiCallable[_worker_pb2.ClosurePiece, _common_pb2.Empty]  # type: ignore[assignment]
     """Keeps a closure beside the job's outputs. The first piece names it."""
@@ -91,9 +91,9 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         """
 
     @_abc_1.abstractmethod
-    def Survey(
+    def CheckInputs(
         self,
-        request: _worker_pb2.SurveyRequest,
+        request: _worker_pb2.CheckInputsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_common_pb2.Envelope, _abc.Awaitable[_common_pb2.Envelope]]:
         """Gives a Sight."""
@@ -111,7 +111,7 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def PutRuns(
         self,
-        request: _worker_pb2.RunTable,
+        request: _worker_pb2.RunList,
         context: _ServicerContext,
     ) -> _typing.Union[_common_pb2.Empty, _abc.Awaitable[_common_pb2.Empty]]:
         """Keeps a list of runs until its job ends, for assignments that name it."""

@@ -22,13 +22,13 @@ from cartwheel.model.job.inputs import InputVisibility, LocalFiles
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.common_pb2 import Empty, Envelope
 from cartwheel.proto.worker_pb2 import (
+    CheckInputsRequest,
     ClosurePiece,
     Epoch,
     FetchRequest,
     ReleaseRequest,
-    RunTable,
+    RunList,
     SuppliedBlock,
-    SurveyRequest,
 )
 from cartwheel.proto.worker_pb2_grpc import WorkerServicer
 from cartwheel.worker.attempts import Attempts
@@ -129,9 +129,9 @@ class WorkerService(WorkerServicer):
         )
         await write(outcome)
 
-    async def PutRuns(self, request: RunTable, context: rpc.Context) -> Empty:
+    async def PutRuns(self, request: RunList, context: rpc.Context) -> Empty:
         await self._check_epoch(request.epoch, context)
-        self._attempts.fetcher.add_table(request.job, rpc.unpack(request.runs, Shuffle))
+        self._attempts.fetcher.add_run_list(request.job, rpc.unpack(request.runs, Shuffle))
         return Empty()
 
     async def PutClosure(
@@ -158,7 +158,7 @@ class WorkerService(WorkerServicer):
         self._attempts.supply(request.job, request.attempt, request.number, request.data)
         return Empty()
 
-    async def Survey(self, request: SurveyRequest, context: rpc.Context) -> Envelope:
+    async def CheckInputs(self, request: CheckInputsRequest, context: rpc.Context) -> Envelope:
         not_visible = await asyncio.to_thread(
             not_visible_among, rpc.unpack(request.files, LocalFiles)
         )

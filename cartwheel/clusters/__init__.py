@@ -26,7 +26,7 @@ def choose_cluster(name: str | None, policy: Policy) -> "Cluster":
     if name == "inline":
         from cartwheel.clusters.inline.cluster import InlineCluster
 
-        return InlineCluster()
+        return InlineCluster(policy)
     if name.startswith("consul://"):
         from cartwheel.clusters.consul import ConsulCluster
         from cartwheel.common.net.addresses import CONSUL_PORT, parse_address

@@ -5,7 +5,7 @@ TCP is always mutual TLS. Without a key, the only addresses are Unix sockets.
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from typing import Any, TypeVar
 
 import grpc
@@ -144,18 +144,6 @@ async def replies(call: grpc.aio.UnaryStreamCall[Any, T], *, silence_s: float) -
         if reply is grpc.aio.EOF:
             return
         yield reply  # type: ignore[misc]
-
-
-def in_this_thread(items: AsyncIterator[T], loop: asyncio.AbstractEventLoop) -> Iterator[T]:
-    """For code that runs in another thread than the loop's."""
-
-    async def following() -> list[T]:
-        async for item in items:
-            return [item]
-        return []
-
-    while found := asyncio.run_coroutine_threadsafe(following(), loop).result():
-        yield found[0]
 
 
 def reason(error: BaseException) -> str:

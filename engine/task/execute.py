@@ -8,20 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from cartwheel.engine.api.counters import Counting
+from cartwheel.engine.counters import Counting
 from cartwheel.engine.errors import NotStarted, explain
 from cartwheel.engine.planning.driver import plan_round
 from cartwheel.engine.program import Program
 from cartwheel.engine.progress import Meter
+from cartwheel.engine.readers.bad_records import MACHINE_ERRORS
 from cartwheel.engine.readers.input_stream import Fetch
 from cartwheel.engine.serialization.closure_files import load_program
 from cartwheel.engine.serialization.results import pickle_for_client
 from cartwheel.engine.shuffle.run_file import BUFFER_BYTES, DamagedRun, Run
-from cartwheel.engine.task.bad_records import MACHINE_ERRORS
-from cartwheel.engine.task.map_chain import Maps
+from cartwheel.engine.task.map_chain import MapChain
 from cartwheel.engine.task.read_only import check_side_files
 from cartwheel.engine.task.sinks import Output, PartOutput, RowsOutput, SortedOutput, StoredOutput
-from cartwheel.engine.task.sources import feed
+from cartwheel.engine.task.sources import read_input
 from cartwheel.model.execution.failures import (
     Crash,
     JobError,
@@ -104,10 +104,10 @@ def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetc
         file = stack.enter_context(open(local.output, "x+b", BUFFER_BYTES))
         output = stack.enter_context(closing(_open_output(file, program, task, local, stack)))
 
-        maps = Maps(program, task, local, output.sink, stack)
+        maps = MapChain(program, task, local, output.sink, stack)
         meter.tallies += maps.tallies()
         stack.callback(meter.tallies.clear)
-        groups, rejects = feed(maps.sink, program, task, local, meter, fetch, maps.skipper)
+        groups, rejects = read_input(maps.sink, program, task, local, meter, fetch, maps.skipper)
         records_in = groups.values if groups else maps.sink.added
         maps.close()
         output.finish()

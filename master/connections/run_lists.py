@@ -9,7 +9,7 @@ from dataclasses import replace
 from cartwheel.common.net import rpc
 from cartwheel.model.execution.tasks import ALL_KEYS, Assignment, RunRef, Shuffle, StageTask
 from cartwheel.model.limits import LIMITS
-from cartwheel.proto.worker_pb2 import RunTable
+from cartwheel.proto.worker_pb2 import RunList
 
 _TABLES_KEPT = 32
 
@@ -20,12 +20,12 @@ class RunTables:
     def __init__(self, epoch: int) -> None:
         self._epoch = epoch
         self._numbers = itertools.count()
-        self._encoded: OrderedDict[int, tuple[tuple[RunRef, ...], int, RunTable]] = OrderedDict()
+        self._encoded: OrderedDict[int, tuple[tuple[RunRef, ...], int, RunList]] = OrderedDict()
 
-    def table_of(self, runs: tuple[RunRef, ...]) -> tuple[int, RunTable]:
+    def table_of(self, runs: tuple[RunRef, ...]) -> tuple[int, RunList]:
         if id(runs) not in self._encoded:
             sealed = rpc.pack(Shuffle(runs, (), ALL_KEYS, number := next(self._numbers)))
-            table = RunTable(job=runs[0].attempt.job, runs=sealed, epoch=self._epoch)
+            table = RunList(job=runs[0].attempt.job, runs=sealed, epoch=self._epoch)
             self._encoded[id(runs)] = runs, number, table
             if len(self._encoded) > _TABLES_KEPT:
                 self._encoded.popitem(last=False)
@@ -36,7 +36,7 @@ class RunTables:
 class SentTables:
     """Those that one worker has."""
 
-    def __init__(self, tables: RunTables, put: Callable[[RunTable], Awaitable[object]]) -> None:
+    def __init__(self, tables: RunTables, put: Callable[[RunList], Awaitable[object]]) -> None:
         self._tables, self._put = tables, put
         self._sent: dict[str, set[int]] = {}
         self._turn = asyncio.Lock()
@@ -49,7 +49,7 @@ class SentTables:
                     if number not in (sent := self._sent.setdefault(table.job, set())):
                         await self._put(table)
                         sent.add(number)
-                short = replace(shuffle, runs=(), table=number)
+                short = replace(shuffle, runs=(), run_list=number)
                 return replace(assignment, task=replace(task, source=short))
         return assignment
 

@@ -45,12 +45,12 @@ from cartwheel.model.job.inputs import Block, InputVisibility, LocalFiles
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.proto.common_pb2_grpc import WheelsStub
 from cartwheel.proto.worker_pb2 import (
+    CheckInputsRequest,
     ClosurePiece,
     Epoch,
     FetchRequest,
     ReleaseRequest,
     SuppliedBlock,
-    SurveyRequest,
 )
 from cartwheel.proto.worker_pb2_grpc import WorkerStub
 
@@ -90,9 +90,9 @@ class WorkerLink:
     async def survey(self, files: LocalFiles, job: str = "") -> InputVisibility:
         """A worker that cannot look sees nothing."""
         with suppress(grpc.aio.AioRpcError):
-            request = SurveyRequest(job=job, files=rpc.pack(files))
+            request = CheckInputsRequest(job=job, files=rpc.pack(files))
             return rpc.unpack(
-                await self._worker.Survey(request, timeout=LIMITS.survey_s), InputVisibility
+                await self._worker.CheckInputs(request, timeout=LIMITS.survey_s), InputVisibility
             )
         return InputVisibility(tuple(range(len(files.paths))))
 

@@ -68,7 +68,7 @@ class Shuffle:
     runs: tuple[RunRef, ...]
     runs_per_parent: tuple[int, ...]
     keys: KeyRange
-    table: int | None = None
+    run_list: int | None = None
 
 
 # The rows of each task of a `collect`

@@ -214,9 +214,8 @@ class TaskProcess:
         await asyncio.to_thread(self._child.wait)
         if place := _marked_place(local):
             ending += f", {place}"
-        if tail := _without_our_frames(self._log.tail()).strip():
-            ending += f". It last printed:\n{tail}"
-        return Crash(f"its process {ending}", is_of_process=True)
+        tail = _without_our_frames(self._log.tail()).strip()
+        return Crash(f"its process {ending}", is_of_process=True, last_printed=tail)
 
     def _kill(self) -> None:
         """Kill it only once, since the number of a group that has gone may be given to another."""

@@ -27,20 +27,20 @@ class ShuffleFetcher:
     def __init__(self, store: ShuffleStore, channels: ChannelPool) -> None:
         self._store = store
         self._channels = channels
-        self._tables: defaultdict[str, dict[int | None, tuple[RunRef, ...]]] = defaultdict(dict)
+        self._run_lists: defaultdict[str, dict[int | None, tuple[RunRef, ...]]] = defaultdict(dict)
 
-    def add_table(self, job: str, table: Shuffle) -> None:
+    def add_run_list(self, job: str, shuffle: Shuffle) -> None:
         """Keep a long list of runs, which later assignments name by its number."""
-        self._tables[job][table.table] = table.runs
+        self._run_lists[job][shuffle.run_list] = shuffle.runs
 
-    def forget_tables(self, job: str | None = None) -> None:
-        for each in [job] if job else list(self._tables):
-            self._tables.pop(each, None)
+    def forget_run_lists(self, job: str | None = None) -> None:
+        for each in [job] if job else list(self._run_lists):
+            self._run_lists.pop(each, None)
 
     async def gather(self, job: str, shuffle: Shuffle, scratch: Path) -> tuple[Slice, ...]:
         """Return the slices as local files: our runs in place, and others' in `scratch`."""
-        if shuffle.table is not None:
-            if (listed := self._tables.get(job, {}).get(shuffle.table)) is None:
+        if shuffle.run_list is not None:
+            if (listed := self._run_lists.get(job, {}).get(shuffle.run_list)) is None:
                 raise TaskFailureError(Crash("its worker no longer has the list of its runs"))
             shuffle = replace(shuffle, runs=listed)
         slices = await asyncio.to_thread(self._store.slices_of, job, shuffle)

@@ -71,19 +71,19 @@ class RayCluster(Cluster):
         self._is_closing = False
 
     @contextmanager
-    def connect(self) -> Iterator[MasterClient]:
-        with self.session() as session:
+    def reserve(self) -> Iterator[None]:
+        with self.master():
             with self._changed:
                 self._users += 1
             try:
                 self._wait_for_a_worker()
-                yield session
+                yield
             finally:
                 with self._changed:
                     self._users -= 1
 
     @contextmanager
-    def session(self, job: str | None = None) -> Iterator[MasterClient]:
+    def master(self, job: str | None = None) -> Iterator[MasterClient]:
         with self._changed:
             if self._thread is None:
                 self._begin()
@@ -247,7 +247,7 @@ class _RaySession(MasterClient):
     def describe(self) -> ClusterInfo:
         return replace(super().describe(), potential_slots=_cpus())
 
-    def survey(self, files: LocalFiles) -> InputVisibility:
+    def check_inputs(self, files: LocalFiles) -> InputVisibility:
         """The master asks its workers. Only nodes without one take a Ray task, which is slow."""
         look = ray.remote(actor_module.unseen_among)
         asked = {parse_address(w.address, default_port=0).host for w in self.status().workers}
@@ -264,7 +264,9 @@ class _RaySession(MasterClient):
             ray.wait(calls, num_returns=len(calls), timeout=LIMITS.stop_s)[0] if calls else []
         )
         not_visible = {number for numbers in ray.get(answered) for number in numbers}
-        return InputVisibility(tuple(sorted(not_visible.union(super().survey(files).not_visible))))
+        return InputVisibility(
+            tuple(sorted(not_visible.union(super().check_inputs(files).not_visible)))
+        )
 
 
 def _located(host: type) -> type:
