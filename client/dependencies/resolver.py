@@ -14,11 +14,11 @@ from packaging.utils import canonicalize_name
 from cartwheel.client.console.text import say
 from cartwheel.client.dependencies.index_config import indexes_for, local_path
 from cartwheel.client.dependencies.lock_files import read_toml, sha256s_in
-from cartwheel.client.dependencies.repack import repack
 from cartwheel.client.dependencies.requirements import Declared
 from cartwheel.client.dependencies.uv import run_uv
-from cartwheel.client.packaging.build_cache import BuildCache, CachedBuild, stamps
-from cartwheel.client.packaging.wheel_reader import shelve_copy
+from cartwheel.client.wheels.build_cache import BuildCache, CachedBuild, stamps
+from cartwheel.client.wheels.reader import shelve_copy
+from cartwheel.client.wheels.repack import repack
 from cartwheel.common.storage.local_files import digest_of
 from cartwheel.common.wheels.interpreters import (
     interpreters,

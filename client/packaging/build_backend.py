@@ -12,11 +12,11 @@ from pathlib import Path
 from cartwheel.client.console.text import say
 from cartwheel.client.dependencies.index_config import indexes_for
 from cartwheel.client.dependencies.uv import run_uv
-from cartwheel.client.packaging.build_cache import BuildCache, CachedBuild
 from cartwheel.client.packaging.file_filter import FileChooser
 from cartwheel.client.packaging.source_files import Files
-from cartwheel.client.packaging.wheel_reader import contents_of
-from cartwheel.client.packaging.wheel_writer import check_size
+from cartwheel.client.wheels.build_cache import BuildCache, CachedBuild
+from cartwheel.client.wheels.reader import contents_of
+from cartwheel.client.wheels.writer import check_size
 from cartwheel.common.storage.local_files import digest_of, stamp_of
 from cartwheel.model.job.environment import Wheel
 from cartwheel.model.limits import MiB

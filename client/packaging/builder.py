@@ -11,15 +11,16 @@ from typing import Protocol
 
 from cartwheel.client.dependencies import requirements
 from cartwheel.client.dependencies.lock_files import read_toml, setting
-from cartwheel.client.dependencies.repack import repack
 from cartwheel.client.dependencies.requirements import Declared
-from cartwheel.client.packaging import source_files, wheel_reader
+from cartwheel.client.packaging import source_files
 from cartwheel.client.packaging.build_backend import build_project
-from cartwheel.client.packaging.build_cache import BuildCache
 from cartwheel.client.packaging.file_filter import FileChooser
 from cartwheel.client.packaging.source_files import Files
 from cartwheel.client.packaging.static_analysis import check_syntax
-from cartwheel.client.packaging.wheel_writer import build_wheel, check_size
+from cartwheel.client.wheels import reader
+from cartwheel.client.wheels.build_cache import BuildCache
+from cartwheel.client.wheels.repack import repack
+from cartwheel.client.wheels.writer import build_wheel, check_size
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.environment import PluginModule, Wheel
 
@@ -139,7 +140,7 @@ class PluginBuilder:
     def _folder(self, folder: Path, module: str | None) -> BuiltPlugin:
         if _is_project(folder, module):
             wheel = build_project(folder, self.chooser, self._build_cache)
-            contents = wheel_reader.contents_of(self._build_cache.wheel_cache.path(wheel))
+            contents = reader.contents_of(self._build_cache.wheel_cache.path(wheel))
             declared = requirements.of_folder(
                 folder, built=(contents.requires, contents.requires_python)
             )
@@ -158,15 +159,13 @@ class PluginBuilder:
         return plugin
 
     def _wheel(self, path: Path, module: str | None) -> BuiltPlugin:
-        contents = wheel_reader.contents_of(path)
+        contents = reader.contents_of(path)
         check_size(contents.sizes)
-        wheel = wheel_reader.shelve_copy(path, self._build_cache.wheel_cache)
+        wheel = reader.shelve_copy(path, self._build_cache.wheel_cache)
         declared = requirements.listed(
             contents.requires, Path.cwd(), requires_python=contents.requires_python
         )
-        return self._described(
-            wheel_reader.name_and_version(wheel)[0], wheel, module, None, declared
-        )
+        return self._described(reader.name_and_version(wheel)[0], wheel, module, None, declared)
 
     def _module(self, module: ModuleType) -> BuiltPlugin:
         """What ships is its files as they are now, and not the object."""
@@ -200,13 +199,11 @@ class PluginBuilder:
     ) -> BuiltPlugin:
         path = self._build_cache.wheel_cache.path(wheel)
         code = [
-            member
-            for member in wheel_reader.contents_of(path).sizes
-            if member.endswith((".py", ".so"))
+            member for member in reader.contents_of(path).sizes if member.endswith((".py", ".so"))
         ]
         packages = tuple(sorted({source_files.top_name(member) for member in code}))
         sources_only = [member for member in code if member.endswith(".py")]
-        jobs = tuple(map(_dotted, wheel_reader.modules_with_jobs(path, sources_only)))
+        jobs = tuple(map(_dotted, reader.modules_with_jobs(path, sources_only)))
         module = _named_module(module, code) if module else _default_module(name, jobs, code)
         return BuiltPlugin(
             PluginModule(module, packages, declared.declaring), wheel, origins, declared, jobs

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cartwheel.client.console.text import say
-from cartwheel.client.packaging.wheel_writer import UndatedWheel
+from cartwheel.client.wheels.writer import UndatedWheel
 from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.plan import Option

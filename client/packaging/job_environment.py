@@ -13,10 +13,10 @@ from cartwheel.client.dependencies.format_packages import packages_for, wheels_o
 from cartwheel.client.dependencies.lock_files import read_toml
 from cartwheel.client.dependencies.resolver import refuse_misfit, resolve
 from cartwheel.client.packaging.build_backend import build_project
-from cartwheel.client.packaging.build_cache import BuildCache
 from cartwheel.client.packaging.builder import BuiltPlugin
 from cartwheel.client.packaging.file_filter import FileChooser
-from cartwheel.client.packaging.wheel_reader import contents_of, name_and_version
+from cartwheel.client.wheels.build_cache import BuildCache
+from cartwheel.client.wheels.reader import contents_of, name_and_version
 from cartwheel.common.wheels.interpreters import interpreter_for, this_interpreter, wheel_fits
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.membership import ClusterInfo

@@ -11,7 +11,7 @@ from email.parser import BytesHeaderParser
 from importlib.metadata import PathDistribution
 from pathlib import Path
 
-from cartwheel.client.packaging.wheel_writer import UndatedWheel
+from cartwheel.client.wheels.writer import UndatedWheel
 
 _OF_THE_INSTALL = {
     "RECORD",

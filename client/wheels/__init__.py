@@ -1,0 +1,1 @@
+"""Reads, writes and repacks wheels, and caches what was built."""
