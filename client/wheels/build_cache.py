@@ -1,49 +1,61 @@
-"""Remembers the outcome of slow work, for as long as what it depended on stays the same."""
+"""Caches the result of a build or a resolution, for as long as its inputs stay the same."""
 
 import hashlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import field
 from pathlib import Path
 
-from cartwheel.common.storage.local_files import private_folder, stamp_of, write_whole
+from cartwheel.common.home import own_folder
+from cartwheel.common.storage.disk_cache import DiskCache
+from cartwheel.common.storage.local_files import stamp_of
 from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.model import wire
 from cartwheel.model.job.environment import Wheel
-from cartwheel.model.limits import LIMITS
+
+# Takes a line for the user. Packaging code prints nothing itself.
+Notify = Callable[[str], None]
 
 
 @wire.message
-class CachedBuild:
-    """Wheels on the shelf, local projects still to be built, and stamps of watched files."""
-
+class BuildResult:
     wheels: tuple[Wheel, ...]
-    projects: tuple[str, ...]
-    watched: dict[str, str]
-    may_have_moved: bool = False  # as a git branch may, so it is not remembered
+    # The folders of local projects that are needed too, and are still to be built
+    projects: tuple[str, ...] = ()
+    # The result holds only while each of these files keeps its stamp.
+    watched: dict[str, str] = field(default_factory=dict)
+    # False if it rests on something that changes unseen, such as a git branch
+    is_cacheable: bool = True
 
 
 def stamps(paths: Iterable[Path]) -> dict[str, str]:
     return {str(path): stamp_of(path) for path in paths}
 
 
-class BuildCache:
-    def __init__(self, folder: Path, wheel_cache: WheelCache) -> None:
-        self._folder, self.wheel_cache = private_folder(folder), wheel_cache
+class BuildCache(DiskCache):
+    """The client's cache of results. The wheels that they name are in `wheels`."""
 
-    def recall(self, key: object, work: Callable[[], CachedBuild]) -> CachedBuild:
-        entry = self._folder / hashlib.sha256(ascii(key).encode()).hexdigest()
+    def __init__(self, notify: Notify) -> None:
+        folder = own_folder(None, "client")
+        super().__init__(folder / "builds")
+        self.wheels = WheelCache(folder / "wheels")
+        self._notify = notify
+
+    def get(self, key: object, build: Callable[[], BuildResult], notice: str = "") -> BuildResult:
+        """Return the result for `key`. If it must be built, the user first gets the `notice`."""
+        file = self._folder / hashlib.sha256(ascii(key).encode()).hexdigest() / "result.json"
         with suppress(OSError, wire.BadMessage):
-            known = wire.decode(entry.read_bytes(), CachedBuild)
-            if stamps(map(Path, known.watched)) == known.watched and self.wheel_cache.keep(
-                known.wheels
-            ):
-                entry.touch()
-                return known
-        if (outcome := work()).may_have_moved:
-            return outcome
-        write_whole(entry, wire.encode(outcome))
-        with suppress(FileNotFoundError):
-            by_age = sorted(self._folder.iterdir(), key=lambda path: path.stat().st_mtime)
-            for old in by_age[: -LIMITS.cache_entries]:
-                old.unlink()
-        return outcome
+            result = wire.decode(file.read_bytes(), BuildResult)
+            is_current = stamps(map(Path, result.watched)) == result.watched
+            if is_current and self.wheels.keep(result.wheels):
+                self._touch([file])
+                return result
+        if notice:
+            self._notify(notice)
+        result = build()
+        if result.is_cacheable:
+            with self.drafts() as drafts:
+                (drafts / file.name).write_bytes(wire.encode(result))
+                self._put(drafts / file.name, file)
+            self.trim()
+        return result

@@ -25,7 +25,7 @@ from cartwheel.model.job.environment import Interpreter, JobEnvironment, Wheel
 from cartwheel.model.job.request import SIDE_FILES
 from cartwheel.model.job.side_files import SIDE_FILES_WHEEL
 from cartwheel.model.limits import LIMITS
-from cartwheel.worker.environments.layer_cache import Layer, Layers
+from cartwheel.worker.environments.layer_cache import Layer, LayerCache
 from cartwheel.worker.environments.side_files import forbid_writing, unpack
 
 # The rest of the worker's environment may hold its secrets.
@@ -50,7 +50,7 @@ class Venv:
 
 class Venvs:
     def __init__(self, folder: Path, wheels: WheelCache, pythons: dict[Interpreter, str]) -> None:
-        self._layers, self._wheels, self._pythons = Layers(folder), wheels, pythons
+        self._layers, self._wheels, self._pythons = LayerCache(folder), wheels, pythons
         # Read now, so that an upgrade on disk does not reach the tasks of a worker that is running.
         self._runtime = _runtime_files()
         self._runtime_key = _key(self._runtime)
