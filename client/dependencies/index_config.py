@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from cartwheel.client.dependencies.lock_files import setting
+from cartwheel.client.dependencies.toml import Table, setting
 
 _UV_DEFAULT_INDEX = ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
 _UV_INDEX_SETTINGS = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_CONFIG_FILE")
@@ -19,33 +18,58 @@ _UV_INDEX_SETTINGS = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_CON
 
 @dataclass(frozen=True)
 class Indexes:
-    """For uv. Addresses go in `env`, since they may hold passwords and arguments are public.
+    """The user's index settings, in the form that uv takes."""
 
-    `settings` changes whenever the settings do, and `folders` are the local ones to watch.
-    """
-
+    # Addresses go here, since they may hold passwords and other users can see arguments.
     env: dict[str, str]
     arguments: list[str]
-    settings: str
+    # Changes whenever the settings do.
+    identity: str
+    # The local folders of wheels
     folders: list[Path]
 
 
 def local_path(location: str, base: Path) -> Path | None:
-    """The path that a path or URL names, unless it is remote."""
+    """Return the path that a path or URL names, unless it is remote."""
     parts = urlsplit(location)
     if parts.scheme == "file":
         return Path(unquote(parts.path))
     return None if parts.scheme else base / os.path.expanduser(location)
 
 
-def indexes_for(folder: Path, *, names_own_index: bool = False) -> Indexes:
-    """pip's settings apply unless uv's, or the plugin itself, name a default index."""
+def linked_folders(uv_settings: Table, base: Path) -> list[Path]:
+    """Return the local folders among the find-links of uv's settings."""
+    places = setting(uv_settings, "find-links", list[str]())
+    return list(filter(None, (local_path(str(place), base) for place in places if place)))
+
+
+def names_default(uv_settings: Table) -> bool:
+    """Return whether uv's settings replace or turn off the default index."""
+    indexes = setting(uv_settings, "index", list[object]())
+    listed = any(isinstance(index, dict) and index.get("default") for index in indexes)
+    return listed or bool(uv_settings.get("index-url") or uv_settings.get("no-index"))
+
+
+def indexes_for(folder: Path, *, names_index: bool = False) -> Indexes:
+    """Gather the settings. pip's apply unless uv's, or the plugin itself, name a default index."""
     uv_files = list(_uv_settings(folder))
-    has_default = names_own_index or any(map(os.environ.get, _UV_DEFAULT_INDEX))
+    has_default = names_index or any(map(os.environ.get, _UV_DEFAULT_INDEX))
     pip = {} if has_default or any(names_default(s) for _, s in uv_files) else _pip_settings()
+    env = _as_uv_variables(pip)
+    no_index = pip.get("no-index", "").lower() in ("1", "true", "yes", "on")
+    folders = linked_folders({"find-links": env.get("UV_FIND_LINKS", "").split(",")}, Path.cwd())
+    for base, settings in uv_files:
+        folders += linked_folders(settings, base)
+    from_env = [os.environ.get(name) for name in (*_UV_DEFAULT_INDEX, *_UV_INDEX_SETTINGS)]
+    identity = repr((env, no_index, from_env, uv_files))
+    return Indexes(env, ["--no-index"] if no_index else [], identity, folders)
+
+
+def _as_uv_variables(pip: dict[str, str]) -> dict[str, str]:
+    """Translate pip's settings, and merge them with the user's own variables for uv."""
 
     def present(name: str) -> list[str]:
-        """pip passes over a folder that is not there, and uv does not."""
+        # pip passes over a folder that is not there, and uv does not.
         paths = {place: local_path(place, Path.cwd()) for place in pip.get(name, "").split()}
         return [p.as_uri() if p else place for place, p in paths.items() if not p or p.exists()]
 
@@ -53,40 +77,32 @@ def indexes_for(folder: Path, *, names_own_index: bool = False) -> Indexes:
         return separator.join(filter(None, [os.environ.get(name), *more]))
 
     extras = present("extra-index-url")
+    # Like pip, look further when an extra index lacks a version. Unlike pip, prefer that index.
+    strategy = "unsafe-first-match" if extras else None
     env = {
         "UV_DEFAULT_INDEX": pip.get("index-url"),
         "UV_EXTRA_INDEX_URL": joined("UV_EXTRA_INDEX_URL", " ", extras),
         "UV_FIND_LINKS": joined("UV_FIND_LINKS", ",", present("find-links")),
         "UV_INSECURE_HOST": joined("UV_INSECURE_HOST", " ", pip.get("trusted-host", "").split()),
-        # Like pip, look further when an extra index lacks a version. Unlike pip, prefer that index.
-        "UV_INDEX_STRATEGY": os.environ.get("UV_INDEX_STRATEGY", extras and "unsafe-first-match"),
+        "UV_INDEX_STRATEGY": os.environ.get("UV_INDEX_STRATEGY", strategy),
         "SSL_CERT_FILE": os.environ.get("SSL_CERT_FILE", pip.get("cert")),
     }
-    chosen = {name: str(value) for name, value in env.items() if value}
-    arguments = ["--no-index"] * (pip.get("no-index", "").lower() in ("1", "true", "yes", "on"))
-    links = [(Path.cwd(), place) for place in chosen.get("UV_FIND_LINKS", "").split(",")]
-    links += [
-        (base, place)
-        for base, s in uv_files
-        for place in map(str, setting(s, "find-links", list[str]()))
-    ]
-    folders = [path for base, place in links if place and (path := local_path(place, base))]
-    from_env = [os.environ.get(name) for name in (*_UV_DEFAULT_INDEX, *_UV_INDEX_SETTINGS)]
-    return Indexes(chosen, arguments, repr((chosen, arguments, from_env, uv_files)), folders)
+    return {name: value for name, value in env.items() if value}
 
 
 def _config_folders() -> list[Path]:
-    """The system's, then the user's."""
+    """Return the system's folders of settings, and then the user's."""
     system = os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(os.pathsep)
     return [*map(Path, system), Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")]
 
 
-def _uv_settings(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+def _uv_settings(folder: Path) -> Iterator[tuple[Path, Table]]:
     files = [
         up / name for up in (folder, *folder.parents) for name in ("uv.toml", "pyproject.toml")
     ]
     files += [config / "uv" / "uv.toml" for config in (*_config_folders(), Path("/etc"))]
-    files += map(Path, filter(None, [os.environ.get("UV_CONFIG_FILE")]))
+    if named := os.environ.get("UV_CONFIG_FILE"):
+        files.append(Path(named))
     for file in files:
         with suppress(OSError, ValueError):  # uv reports a file that it cannot read
             settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
@@ -95,20 +111,12 @@ def _uv_settings(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
             yield file.parent, settings | setting(settings, "pip", {})
 
 
-def names_default(settings: dict[str, Any]) -> bool:
-    indexes: list[Any] = setting(settings, "index", [])
-    listed = any(isinstance(index, dict) and index.get("default") for index in indexes)
-    return listed or bool(settings.get("index-url") or settings.get("no-index"))
-
-
 def _pip_settings() -> dict[str, str]:
     *system, user = (config / "pip" / "pip.conf" for config in _config_folders())
-    files = [
-        *(*system, Path("/etc/pip.conf"), Path.home() / ".pip" / "pip.conf", user),
-        Path.home() / "Library" / "Application Support" / "pip" / "pip.conf",
-        Path(sys.prefix, "pip.conf"),
-        named := Path(os.environ.get("PIP_CONFIG_FILE", "")),
-    ]
+    named = Path(os.environ.get("PIP_CONFIG_FILE", ""))
+    on_macos = Path.home() / "Library/Application Support/pip/pip.conf"
+    files = [*system, Path("/etc/pip.conf"), Path.home() / ".pip/pip.conf", user, on_macos]
+    files += [Path(sys.prefix, "pip.conf"), named]
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     with suppress(configparser.Error, UnicodeError):  # then pip does not work either
         parser.read([] if named == Path(os.devnull) else files)

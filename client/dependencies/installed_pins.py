@@ -9,18 +9,17 @@ from packaging.utils import canonicalize_name
 
 from cartwheel.client.dependencies import requirements
 from cartwheel.client.dependencies.index_config import local_path
-from cartwheel.client.dependencies.lock_files import Pins
+from cartwheel.client.dependencies.lock_files import Pins, in_subdirectory
 
 
 def installed_versions(wanted: list[str]) -> Pins:
-    """A library's pickled objects may not load in another version of it, or of what it needs."""
-    pins, seen = (
-        Pins("Each is held at the version installed here, unless you ask for another"),
-        set(),
-    )
+    """Pin each requirement and what it needs, since its pickles may load in no other version."""
+    pins = Pins("Each is held at the version installed here, unless you ask for another")
+    seen = {"cartwheel"}
     pending = list(map(requirements.parse_requirement, wanted))
     for requirement in pending:
-        if (name := canonicalize_name(requirement.name)) in seen or name == "cartwheel":
+        name = canonicalize_name(requirement.name)
+        if name in seen:
             continue
         seen.add(name)
         with suppress(importlib.metadata.PackageNotFoundError):
@@ -28,22 +27,23 @@ def installed_versions(wanted: list[str]) -> Pins:
             version = installed.version.partition("+")[0]
             if requirement.url or not requirement.specifier.contains(version, prereleases=True):
                 continue
-            pins.versions.append(
-                f"{name} @ {url}" if (url := _origin(installed)) else f"{name}=={version}"
-            )
+            url = _origin(installed)
+            pins.versions.append(f"{name} @ {url}" if url else f"{name}=={version}")
             for need in map(requirements.parse_requirement, installed.requires or ()):
                 extras = ({"extra": extra} for extra in ("", *requirement.extras))
-                pending += [need] * (not need.marker or any(map(need.marker.evaluate, extras)))
+                if not need.marker or any(map(need.marker.evaluate, extras)):
+                    pending.append(need)
     return pins
 
 
 def _origin(installed: importlib.metadata.Distribution) -> str | None:
-    """Where it came from, if not from an index, which may have a stranger's package of its name."""
-    if not (origin := json.loads(installed.read_text("direct_url.json") or "{}")):
+    """Return the URL it was installed from, if any: an index may have a stranger's namesake."""
+    origin = json.loads(installed.read_text("direct_url.json") or "{}")
+    if not origin:
         return None
     path = local_path(origin["url"], Path.cwd())
     if path and not path.exists():
         return None  # conda records the folder on its own build machine
-    vcs, folder = origin.get("vcs_info"), origin.get("subdirectory")
+    vcs = origin.get("vcs_info")
     url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
-    return url + f"#subdirectory={folder}" * bool(folder)
+    return in_subdirectory(url, origin.get("subdirectory"))

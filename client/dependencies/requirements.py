@@ -1,4 +1,4 @@
-"""What a plugin says that it needs, wherever it says so."""
+"""Reads the dependencies that a plugin declares, in a header, a project or a requirements file."""
 
 import re
 import tomllib
@@ -11,15 +11,10 @@ import tomli_w
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from cartwheel.client.dependencies.index_config import local_path, names_default
-from cartwheel.client.dependencies.lock_files import (
-    LOCK_NAMES,
-    Pins,
-    pins_in,
-    read_toml,
-    setting,
-    sha256s_in,
-)
+from cartwheel.client.dependencies.index_config import linked_folders, local_path, names_default
+from cartwheel.client.dependencies.lock_files import LOCK_NAMES, Pins, pins_in, sha256s_in
+from cartwheel.client.dependencies.toml import Table, read_pyproject, setting
+from cartwheel.client.wheels.reader import WheelContents
 from cartwheel.model.errors import InvalidRequest
 
 _HEADER = re.compile(r"(?m)^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$")
@@ -34,47 +29,45 @@ IN_CALL = 'in the call:\n\ncartwheel.Plugin(..., requirements=["NAME"])'
 
 
 @dataclass(frozen=True)
-class Declared:
-    """uv reads `source`: a file of the user's, or the text of a pyproject.toml. None needs nothing.
-
-    `identity` and the `watched` files change whenever a resolution could.
-    """
+class Declaration:
+    """The dependencies that a plugin declares. Its repr is part of a resolution's cache key."""
 
     folder: Path
-    declaring: str
+    # Tells the plugin's author how to add a dependency.
+    hint: str
+    # What uv reads: a file of the user's, or the text of a pyproject.toml. None needs nothing.
     source: Path | str | None = None
     requires_python: str = ""
     pins: Pins = field(default_factory=Pins)
-    identity: object = None
+    # What the user's files held, if `source` is one, so that an edit changes the cache key
+    contents: object = None
+    # Local folders of wheels, a change to which calls for a new resolution
     watched: tuple[Path, ...] = ()
     has_uv_settings: bool = False
-    names_own_index: bool = False
+    names_index: bool = False
 
 
 def listed(
     requirements: Iterable[str],
     folder: Path,
-    declaring: str = _IN_PYPROJECT,
+    hint: str = _IN_PYPROJECT,
     requires_python: str = "",
     pins: Pins | None = None,
-    uv_settings: dict[str, Any] | None = None,
-) -> Declared:
+    uv_settings: Table | None = None,
+) -> Declaration:
     needed = [text for text in requirements if _is_needed(text)]
     project = {"name": "cartwheel-plugin", "version": "0", "dependencies": needed}
     uv_settings = uv_settings or {}
     source = tomli_w.dumps({"project": project, "tool": {"uv": uv_settings}})
-    links = (
-        local_path(str(place), folder) for place in setting(uv_settings, "find-links", list[str]())
-    )
-    return Declared(
+    return Declaration(
         folder,
-        declaring,
+        hint,
         source if needed else None,
         requires_python,
         pins or Pins(),
-        watched=tuple(filter(None, links)),
+        watched=tuple(linked_folders(uv_settings, folder)),
         has_uv_settings=bool(uv_settings),
-        names_own_index=names_default(uv_settings),
+        names_index=names_default(uv_settings),
     )
 
 
@@ -88,15 +81,16 @@ def parse_requirement(text: str) -> Requirement:
 
 
 def _is_needed(text: str) -> bool:
-    """The worker's own runtime meets any requirement on Cartwheel, and a job asks for no extras."""
+    """Pass over Cartwheel, which the worker provides, and extras, which a job never asks for."""
     requirement = parse_requirement(text)
     is_optional = re.search(r"(^|and )extra == \S+$", str(requirement.marker))
     return canonicalize_name(requirement.name) != "cartwheel" and not is_optional
 
 
-def of_script(script: Path) -> Declared:
-    """By PEP 723. uv reads it too, but would take a path dependency from an index."""
-    text, folder = script.read_text(encoding="utf-8-sig", errors="replace"), script.resolve().parent
+def of_script(script: Path) -> Declaration:
+    """Read a PEP 723 header. uv can too, but would take a path dependency from an index."""
+    text = script.read_text(encoding="utf-8-sig", errors="replace")
+    folder = script.resolve().parent
     headers = _HEADER.findall(text)
     if len(headers) != len(_HEADER_BEGINS.findall(text)) or len(headers) > 1:
         raise InvalidRequest(
@@ -132,21 +126,30 @@ def _with_absolute_paths(item: Any, folder: Path, name: str = "") -> Any:
     return str(local_path(item, folder) or item) if is_place else item
 
 
-def of_folder(folder: Path, *, built: tuple[list[str], str] | None = None) -> Declared:
-    """`built` is the requirements and the Python of its wheel, if a backend has built one."""
-    pyproject, requirements = folder / "pyproject.toml", folder / "requirements.txt"
-    settings = read_toml(pyproject) if pyproject.exists() else {}
-    project: dict[str, Any] = setting(settings, "project", {})
-    static = setting(project, "dependencies", list[str]()), setting(project, "requires-python", "")
-    (requires, python), pins = built or static, _pins_of(folder)
-    if not any(map(_is_needed, requires)) and requirements.exists():
-        return _of_requirements_file(requirements, python, pins)
-    declaring = _IN_PYPROJECT if project or built else _IN_REQUIREMENTS
-    declared = listed(requires, folder, declaring, python, pins)
-    if declared.source and ("dependencies" in project or setting(settings, "tool.poetry", {})):
-        # In place, where its sources and paths mean what they should.
-        return replace(declared, source=pyproject, identity=settings)
-    return declared
+def of_folder(folder: Path, built: WheelContents | None = None) -> Declaration:
+    """Read a folder's declaration. If a backend has `built` it, the wheel's metadata counts."""
+    settings = read_pyproject(folder)
+    project: Table = setting(settings, "project", {})
+    requires = setting(project, "dependencies", list[str]())
+    python = setting(project, "requires-python", "")
+    if built:
+        requires = built.requires
+        python = built.requires_python
+    pins = _pins_of(folder)
+    if not any(map(_is_needed, requires)) and (folder / "requirements.txt").exists():
+        return _of_requirements_file(folder / "requirements.txt", python, pins)
+    hint = _IN_PYPROJECT if project or built else _IN_REQUIREMENTS
+    declaration = listed(requires, folder, hint, python, pins)
+    if declaration.source and ("dependencies" in project or setting(settings, "tool.poetry", {})):
+        # uv reads the file in place, where its sources and relative paths mean what they should.
+        return replace(declaration, source=folder / "pyproject.toml", contents=settings)
+    return declaration
+
+
+def computes_requirements(folder: str) -> bool:
+    """Return whether only the project's backend knows what the project requires."""
+    project = read_pyproject(Path(folder)).get("project")
+    return not project or "dependencies" in project.get("dynamic", ())
 
 
 def _pins_of(folder: Path) -> Pins:
@@ -158,37 +161,40 @@ def _pins_of(folder: Path) -> Pins:
     return next((pins_in(lock) for lock in locks if lock.is_file()), Pins())
 
 
-def _of_requirements_file(path: Path, requires_python: str, pins: Pins) -> Declared:
+def _of_requirements_file(path: Path, requires_python: str, pins: Pins) -> Declaration:
     texts: dict[Path, str] = {}
     folders: list[Path] = []
     unread = [path]
     while unread:
-        if (file := unread.pop().resolve()) in texts or not file.is_file():
+        file = unread.pop().resolve()
+        if file in texts or not file.is_file():
             continue  # uv reports one that is missing
         texts[file] = file.read_text(encoding="utf-8-sig", errors="replace")
         for line in _lines(texts[file]):
             if option := _OPTION_WITH_PATH.match(line):
-                places = filter(None, [local_path(option[2], file.parent)])
-                (folders if option[1] in ("-f", "--find-links") else unread).extend(places)
+                place = local_path(option[2], file.parent)
+                if place and option[1] in ("-f", "--find-links"):
+                    folders.append(place)
+                elif place:
+                    unread.append(place)
             elif (hashes := sha256s_in(line)) and (name := re.match(r"[\w.-]+", line)):
                 pins.hashes.setdefault(canonicalize_name(name[0]), []).extend(hashes)
     is_empty = all(
         re.fullmatch(r"cartwheel([ <>=~!].*)?", line) for line in _lines(texts[path.resolve()])
     )
-    return Declared(
+    return Declaration(
         path.parent,
         _IN_REQUIREMENTS,
         None if is_empty else path,
         requires_python,
         pins,
-        identity=[(str(file), file.read_bytes()) for file in texts],
+        contents=[(str(file), file.read_bytes()) for file in texts],
         watched=tuple(folders),
-        names_own_index=any(map(_NAMES_INDEX.search, texts.values())),
+        names_index=any(map(_NAMES_INDEX.search, texts.values())),
     )
 
 
 def _lines(text: str) -> Iterator[str]:
-    lines = (
-        re.sub(r"(^|\s)#.*", "", line).strip() for line in text.replace("\\\n", " ").split("\n")
-    )
-    return filter(None, lines)
+    """Yield the lines of a requirements file, joined where they continue, without comments."""
+    lines = text.replace("\\\n", " ").split("\n")
+    return filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in lines))

@@ -1,24 +1,24 @@
-"""Resolves a plugin's dependencies for the workers, and puts their wheels on the client's shelf."""
+"""Resolves a plugin's dependencies for the workers, and puts their wheels in the client's cache."""
 
+import importlib.metadata
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import tomli_w
 from packaging.utils import canonicalize_name
 
-from cartwheel.client.console.text import say
 from cartwheel.client.dependencies.index_config import indexes_for, local_path
-from cartwheel.client.dependencies.lock_files import read_toml, sha256s_in
-from cartwheel.client.dependencies.requirements import Declared
+from cartwheel.client.dependencies.lock_files import sha256s_in
+from cartwheel.client.dependencies.requirements import Declaration, listed
+from cartwheel.client.dependencies.toml import Table, read_toml
 from cartwheel.client.dependencies.uv import run_uv
-from cartwheel.client.wheels.build_cache import BuildCache, CachedBuild, stamps
-from cartwheel.client.wheels.reader import shelve_copy
-from cartwheel.client.wheels.repack import repack
+from cartwheel.client.wheels.build_cache import BuildCache, BuildResult, stamps
+from cartwheel.client.wheels.reader import verify_and_cache
+from cartwheel.client.wheels.repack import dist_info_of, repack, wheel_name
 from cartwheel.common.storage.local_files import digest_of
 from cartwheel.common.wheels.interpreters import (
     interpreters,
@@ -31,45 +31,73 @@ from cartwheel.model.job.environment import Interpreter, Wheel
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
-Package = dict[str, Any]
-# The requirements of each local project whose backend computes them, by the project's name
-Computed = dict[str, list[str]]
 
-
-def resolve(
-    declared: Declared,
+def resolve_dependencies(
+    declaration: Declaration,
     target: Interpreter,
-    same_as: Sequence[str],
-    computed: Computed,
-    build_cache: BuildCache,
-) -> CachedBuild:
-    """`same_as` pins the versions that the job has on its other platforms."""
-    resolver = _Resolver(declared, target, same_as, computed, build_cache)
-    key = "dependencies", declared, target, same_as, computed, resolver.indexes.settings
-    return build_cache.recall(key, resolver.run)
+    cache: BuildCache,
+    same_as: Sequence[str] = (),
+    computed: Mapping[str, list[str]] = {},
+) -> BuildResult:
+    """Return the wheels and the local projects that the declaration needs on the target.
+
+    `same_as` pins the versions that the job has on its other platforms. `computed` has the
+    requirements of each local project whose backend computes them, by the project's name.
+    """
+    resolver = _Resolver(declaration, target, cache, refreshed=list(computed))
+    return cache.get(
+        key=("dependencies", declaration, target, same_as, computed, resolver.indexes.identity),
+        build=lambda: resolver.run(same_as),
+        notice=f"Resolving dependencies for {target}",
+    )
+
+
+def library_wheels(name: str, target: Interpreter, cache: BuildCache) -> tuple[Wheel, ...]:
+    """Return a library at the client's version: its installed copy if that fits, with no index."""
+    try:
+        installed = importlib.metadata.distribution(name)
+    except importlib.metadata.PackageNotFoundError:
+        return resolve_dependencies(listed([name], Path.cwd()), target, cache).wheels
+    info = dist_info_of(installed)
+    # Only a portable build will do: conda's, for one, uses libraries outside the package.
+    if not info or "-linux_" in wheel_name(info) or not wheel_fits(wheel_name(info), target):
+        return resolve_dependencies(
+            listed([f"{name}=={installed.version}"], Path.cwd()), target, cache
+        ).wheels
+
+    def build() -> BuildResult:
+        with cache.wheels.drafts() as drafts:
+            wheel = cache.wheels.add(repack(Path(sys.prefix), info, drafts))
+        return BuildResult((wheel,), watched=stamps([info / "RECORD"]))
+
+    return cache.get(("installed", str(info)), build).wheels
+
+
+def check_fits(wheel: Wheel, target: Interpreter) -> None:
+    if not wheel_fits(wheel.filename, target):
+        raise InvalidRequest(
+            f"{wheel.filename} does not run on the workers' {target}. "
+            "Get a wheel for them, or submit from a machine like theirs"
+        )
 
 
 class _Resolver:
-    def __init__(
-        self,
-        declared: Declared,
-        target: Interpreter,
-        same_as: Sequence[str],
-        computed: Computed,
-        build_cache: BuildCache,
-    ) -> None:
-        self._declared, self._target, self._same_as = declared, target, same_as
-        self._build_cache, self._wheel_cache = build_cache, build_cache.wheel_cache
-        self._refreshed = list(computed)  # what uv must not take from its own cache
-        self._where = f"Python {target.minor} on {target.platform}"
-        self.indexes = indexes_for(declared.folder, names_own_index=declared.names_own_index)
+    """Has uv write a pylock.toml, and then gets a wheel for each of its packages."""
 
-    def run(self) -> CachedBuild:
-        say(f"Resolving dependencies for {self._where}")
-        watched = stamps([*self.indexes.folders, *self._declared.watched])
+    def __init__(
+        self, declaration: Declaration, target: Interpreter, cache: BuildCache, refreshed: list[str]
+    ) -> None:
+        self._declaration = declaration
+        self._target = target
+        self._cache = cache
+        self._refreshed = refreshed  # the packages that uv must not take from its own cache
+        self.indexes = indexes_for(declaration.folder, names_index=declaration.names_index)
+
+    def run(self, same_as: Sequence[str]) -> BuildResult:
+        watched = stamps([*self.indexes.folders, *self._declaration.watched])
         wheels, projects, remote = [], [], []
-        with self._wheel_cache.drafts() as work:
-            for package in self._compile(work):
+        with self._cache.wheels.drafts() as work:
+            for package in self._compile(same_as, work):
                 if "directory" in package:
                     project = (work / package["directory"]["path"]).resolve()
                     projects.append(str(project))
@@ -78,141 +106,118 @@ class _Resolver:
                     # Not through uv, whose cache knows a local wheel only by its name and version.
                     watched |= stamps([file])
                     self._check_hashes(package, [digest_of(file)])
-                    wheels.append(shelve_copy(file, self._wheel_cache))
+                    wheels.append(verify_and_cache(file, self._cache.wheels))
                 else:
                     watched |= stamps(_local_files(package, work))
                     self._check_hashes(package, sha256s_in(package))
                     remote.append(package)
-            moving = [package["name"] for package in remote if self._may_move(package)]
-            self._refreshed += moving
+            unpinned = [package["name"] for package in remote if self._is_unpinned(package)]
+            self._refreshed += unpinned
             if remote:
-                key = (
-                    "fetched",
-                    self._target,
-                    remote,
-                    [stamps(_local_files(p, work)) for p in remote],
-                )
-                wheels += self._build_cache.recall(key, lambda: self._fetch(remote, work)).wheels
+                sources = [stamps(_local_files(package, work)) for package in remote]
+                key = ("fetched", self._target, remote, sources)
+                wheels += self._cache.get(key, lambda: self._fetch(remote, work)).wheels
         for wheel in wheels:
-            refuse_misfit(wheel, self._target)
+            check_fits(wheel, self._target)
         wheels.sort(key=lambda wheel: wheel.filename)
-        return CachedBuild(tuple(wheels), tuple(projects), watched, may_have_moved=bool(moving))
+        return BuildResult(tuple(wheels), tuple(projects), watched, is_cacheable=not unpinned)
 
-    def _may_move(self, package: Package) -> bool:
-        """A git branch, or a URL whose content nothing vouches for, is looked up at each submit."""
-        if vcs := package.get("vcs"):
-            return not vcs["commit-id"].startswith(vcs.get("requested-revision") or "-")
-        url = package.get("archive", {}).get("url", "")
-        is_vouched_for = self._declared.pins.hashes.get(canonicalize_name(package["name"]))
-        return url.startswith("http") and not is_vouched_for
-
-    def _uv(self, *arguments: str | Path, work: Path, trouble: str) -> None:
-        # What has no wheel is built by this interpreter, so it had better be of the job's version.
-        same_minor = self._target.minor == this_interpreter().minor
-        builder = sys.executable if same_minor else _find_python(self._target.minor)
-        target = (
-            "--python-version",
-            self._target.version,
-            "--python-platform",
-            self._target.platform,
-        )
-        run_uv(
-            *("pip", *arguments, "--python", builder, *target),
-            *(f"--refresh-package={name}" for name in self._refreshed),
-            *("--project", work) * self._declared.has_uv_settings,
-            folder=self._declared.folder,
-            indexes=self.indexes,
-            trouble=trouble,
-        )
-
-    def _compile(self, work: Path) -> list[Package]:
-        source, pins = self._declared.source, self._declared.pins
+    def _compile(self, same_as: Sequence[str], work: Path) -> list[Table]:
+        source = self._declaration.source
         if not isinstance(source, Path):
             (work / "pyproject.toml").write_text(source or "")
             source = work / "pyproject.toml"
+        pins = self._declaration.pins
         lists = {
-            "--excludes": ["cartwheel"],
-            "--constraints": [*pins.versions, *self._same_as],
-            "--overrides": [self._at_commit(*commit) for commit in pins.commits],
+            "excludes": ["cartwheel"],
+            "constraints": [*pins.versions, *same_as],
+            "overrides": [self._at_commit(*commit) for commit in pins.commits],
         }
-        options = []
+        arguments = ["compile", "--quiet", str(source), f"--output-file={work}/pylock.toml"]
         for option, lines in lists.items():
             if lines:
-                (work / f"{option[2:]}.txt").write_text("\n".join(lines))
-                options.append(f"{option}={work / option[2:]}.txt")
-        self._uv(
-            *("compile", "--quiet", str(source), *options, f"--output-file={work}/pylock.toml"),
-            work=work,
-            trouble=f"the plugin's dependencies cannot be resolved for {self._where}"
-            + f". {pins.origin}" * bool(pins.versions),
-        )
+                (work / f"{option}.txt").write_text("\n".join(lines))
+                arguments.append(f"--{option}={work}/{option}.txt")
+        failure = f"the plugin's dependencies cannot be resolved for {self._target}"
+        self._uv_pip(arguments, work, f"{failure}. {pins.origin}" if pins.versions else failure)
         return list(read_toml(work / "pylock.toml").get("packages", ()))
 
-    def _at_commit(self, name: str, extras: list[str], url: str) -> str:
-        """An override replaces the whole requirement, so it must repeat the extras."""
-        spelling = re.sub("-", "[-_.]", name)
-        asked = re.findall(rf"(?i)\b{spelling} *\[([\w, .-]+)\]", str(self._declared))
-        return f"{name}[{','.join([*extras, *asked])}] @ {url}"
-
-    def _local_wheel(self, package: Package, work: Path) -> Path | None:
-        wheels = [file for file in _local_files(package, work) if file.suffix == ".whl"]
-        return next((file for file in wheels if wheel_fits(file.name, self._target)), None)
-
-    def _check_hashes(self, package: Package, found: list[str]) -> None:
-        locked = self._declared.pins.hashes.get(canonicalize_name(package["name"]))
-        if not locked or not found:
-            return
-        if not set(found) & set(locked):
-            raise InvalidRequest(
-                f"{package['name']} {package.get('version', '')} does not match its locked hash. "
-                "If you trust the file that the index has now, lock again"
-            )
-        # uv checks what it fetches against these, so leave it only files that the lock vouches for.
-        package["wheels"] = [w for w in package.get("wheels", ()) if {*sha256s_in(w)} & {*locked}]
-        if not {*sha256s_in(package.get("sdist"))} & {*locked}:
-            package.pop("sdist", None)
-
-    def _fetch(self, packages: list[Package], work: Path) -> CachedBuild:
+    def _fetch(self, packages: list[Table], work: Path) -> BuildResult:
         unmarked = [
             {k: v for k, v in package.items() if k != "marker" and v} for package in packages
         ]
         lock = {"lock-version": "1.0", "created-by": "cartwheel", "packages": unmarked}
         (work / "pylock.toml").write_text(tomli_w.dumps(lock))
-        unbuilt = [package["name"] for package in packages if not package.get("wheels")]
+        failure = f"the plugin's dependencies cannot be fetched for {self._target}"
+        if unbuilt := [package["name"] for package in packages if not package.get("wheels")]:
+            failure += f". These have no wheel, and must be built here: {', '.join(unbuilt)}"
         prefix = work / "installed"
-        self._uv(
-            *("install", "--preview-features=pylock", "--link-mode=copy", "--no-compile-bytecode"),
-            *("--prefix", prefix, "--requirements", work / "pylock.toml"),
-            work=work,
-            trouble=f"the plugin's dependencies cannot be fetched for {self._where}"
-            + f". These have no wheel, and must be built here: {', '.join(unbuilt)}"
-            * bool(unbuilt),
-        )
+        install = ["install", "--preview-features=pylock", f"--requirements={work}/pylock.toml"]
+        install += ["--link-mode=copy", "--no-compile-bytecode", f"--prefix={prefix}"]
+        self._uv_pip(install, work, failure)
         infos = prefix.glob("lib/*/site-packages/*.dist-info")
         with ThreadPoolExecutor() as pool:
-            wheels = pool.map(lambda info: self._wheel_cache.add(repack(prefix, info, work)), infos)
-            return CachedBuild(tuple(wheels), (), {})
+            wheels = pool.map(lambda i: self._cache.wheels.add(repack(prefix, i, work)), infos)
+            return BuildResult(tuple(wheels))
+
+    def _uv_pip(self, arguments: list[str], work: Path, failure: str) -> None:
+        options = [
+            f"--python={_python_to_build_with(self._target.minor)}",
+            f"--python-version={self._target.version}",
+            f"--python-platform={self._target.platform}",
+            *(f"--refresh-package={name}" for name in self._refreshed),
+        ]
+        if self._declaration.has_uv_settings:
+            options.append(f"--project={work}")
+        run_uv(["pip", *arguments, *options], self._declaration.folder, self.indexes, failure)
+
+    def _at_commit(self, name: str, extras: list[str], url: str) -> str:
+        """Return an override. It replaces the whole requirement, so it must repeat the extras."""
+        spelling = re.sub("-", "[-_.]", name)
+        asked = re.findall(rf"(?i)\b{spelling} *\[([\w, .-]+)\]", str(self._declaration))
+        return f"{name}[{','.join([*extras, *asked])}] @ {url}"
+
+    def _is_unpinned(self, package: Table) -> bool:
+        """Return whether it is a git branch, or a URL with no locked hash: either may change."""
+        if vcs := package.get("vcs"):
+            return not vcs["commit-id"].startswith(vcs.get("requested-revision") or "-")
+        url = package.get("archive", {}).get("url", "")
+        return url.startswith("http") and not self._locked_hashes(package)
+
+    def _local_wheel(self, package: Table, work: Path) -> Path | None:
+        wheels = [file for file in _local_files(package, work) if file.suffix == ".whl"]
+        return next((file for file in wheels if wheel_fits(file.name, self._target)), None)
+
+    def _locked_hashes(self, package: Table) -> set[str]:
+        return set(self._declaration.pins.hashes.get(canonicalize_name(package["name"]), ()))
+
+    def _check_hashes(self, package: Table, found: list[str]) -> None:
+        locked = self._locked_hashes(package)
+        if not locked or not found:
+            return
+        if locked.isdisjoint(found):
+            raise InvalidRequest(
+                f"{package['name']} {package.get('version', '')} does not match its locked hash. "
+                "If you trust the file that the index has now, lock again"
+            )
+        # uv checks what it fetches against these, so leave it only the files that are locked.
+        package["wheels"] = [w for w in package.get("wheels", ()) if locked & {*sha256s_in(w)}]
+        if locked.isdisjoint(sha256s_in(package.get("sdist"))):
+            package.pop("sdist", None)
 
 
-def refuse_misfit(wheel: Wheel, target: Interpreter) -> None:
-    if not wheel_fits(wheel.filename, target):
-        raise InvalidRequest(
-            f"{wheel.filename} does not run on the workers' Python {target.minor} on "
-            f"{target.platform}. Get a wheel for them, or submit from a machine like theirs"
-        )
-
-
-def _local_files(package: Package, work: Path) -> list[Path]:
+def _local_files(package: Table, work: Path) -> list[Path]:
     files = [*package.get("wheels", ()), package.get("archive"), package.get("sdist")]
-    places = [file.get("path") or file["url"] for file in files if file]
-    return [path.resolve() for place in places if (path := local_path(place, work))]
+    paths = [local_path(file.get("path") or file["url"], work) for file in files if file]
+    return [path.resolve() for path in paths if path]
 
 
-def _find_python(minor: str) -> str:
-    """Failing that, this one: it builds pure Python just as well."""
-    for name in [*named_pythons(), f"python{minor}"]:
-        with suppress(InvalidRequest):
-            for interpreter, path in interpreters([name]).items():
-                if interpreter.minor == minor:
-                    return path
+def _python_to_build_with(minor: str) -> str:
+    """Find a Python of the job's version, or else ours, which builds pure Python just as well."""
+    if minor != this_interpreter().minor:
+        for name in [*named_pythons(), f"python{minor}"]:
+            with suppress(InvalidRequest):
+                for interpreter, path in interpreters([name]).items():
+                    if interpreter.minor == minor:
+                        return path
     return sys.executable

@@ -1,11 +1,11 @@
-"""Which of the files in a plugin's folder ship. `.gitignore` has no say in it."""
+"""Decides which of the files in a plugin's folder ship. `.gitignore` has no say in it."""
 
 import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from cartwheel.client.console.text import say
+from cartwheel.client.wheels.build_cache import Notify
 from cartwheel.model.limits import KiB
 
 _KEY_NAME = re.compile(
@@ -16,30 +16,32 @@ _LARGEST_KEY_BYTES = 64 * KiB
 _BUILD_FILE = re.compile(
     r".*\.(toml|lock|cfg|in)|pip\.(conf|ini)|(requirements|constraints).*\.txt|(README|LICEN[CS]E).*"
 )
+_BUILD_PRODUCTS = ("build", "dist")
 _PASSWORD_IN_URL = re.compile(rb"https?://[^/\s@]+@")
 _CLUTTER = re.compile(r"__pycache__|\.git|\.DS_Store|\.\w+_cache|.*\.(egg|dist)-info")
 
 
-class FileChooser:
-    """`left_out` gathers what a user might miss, each with the reason."""
-
-    def __init__(self, is_job_data: Callable[[Path], bool]) -> None:
+class FileFilter:
+    def __init__(self, is_job_data: Callable[[Path], bool], notify: Notify) -> None:
         self._is_job_data = is_job_data
+        self._notify = notify
+        # Each file that the user might miss, with the reason why it does not ship
         self.left_out: dict[str, str] = {}
 
     def files_in(self, folder: Path, prefix: str = "") -> dict[str, Path]:
-        """Each file by its path below `prefix`."""
+        """Return each file that ships, by its path below `prefix`."""
         root = folder.resolve()
         return dict(self._walk(root, prefix, (root,)))
 
     def files_to_build(self, project: Path) -> dict[str, Path]:
-        """For a backend, which needs its own files even where those would not ship."""
+        """Return the files for a backend, which needs its settings even if those may not ship."""
         files = self.files_in(project)
         for path in project.iterdir():
             if _BUILD_FILE.fullmatch(path.name) and path.name[0] != "." and path.is_file():
                 files[path.name] = path.resolve()
                 self.left_out.pop(path.name, None)
-        return dict(sorted(files.items()))
+        products = [n for n in _BUILD_PRODUCTS if not (project / n / "__init__.py").exists()]
+        return {n: file for n, file in sorted(files.items()) if n.partition("/")[0] not in products}
 
     def _walk(
         self, folder: Path, prefix: str, above: tuple[Path, ...]
@@ -48,14 +50,17 @@ class FileChooser:
             real = Path(os.path.realpath(entry)) if entry.is_symlink() else entry
             if _CLUTTER.fullmatch(entry.name) or real in above:
                 continue
-            if reason := self._reason(entry) or self._reason_not_to_follow(real, entry, above[0]):
+            reason = self._reason_to_omit(entry)
+            if not reason and real != entry:
+                reason = self._reason_not_to_follow(entry, real, root=above[0])
+            if reason:
                 self.left_out[prefix + entry.name] = reason
             elif real.is_dir():
                 yield from self._walk(real, f"{prefix}{entry.name}/", (*above, real))
             elif real.is_file():
                 yield prefix + entry.name, real
 
-    def _reason(self, path: Path) -> str | None:
+    def _reason_to_omit(self, path: Path) -> str | None:
         if path.name.startswith("."):
             return "a dotfile"
         if path.suffix == ".py":
@@ -68,21 +73,16 @@ class FileChooser:
         is_small = path.is_file() and path.stat().st_size <= _LARGEST_KEY_BYTES
         if _KEY_NAME.fullmatch(path.name) or (is_small and _KEY_CONTENT.search(path.read_bytes())):
             return "a key file"
-        if (
-            _BUILD_FILE.fullmatch(path.name)
-            and path.is_file()
-            and _PASSWORD_IN_URL.search(path.read_bytes())
-        ):
+        is_settings = path.is_file() and _BUILD_FILE.fullmatch(path.name)
+        if is_settings and _PASSWORD_IN_URL.search(path.read_bytes()):
             return "it holds the login of an index"
         return None
 
-    def _reason_not_to_follow(self, target: Path, entry: Path, root: Path) -> str | None:
-        if target == entry:
-            return None
+    def _reason_not_to_follow(self, link: Path, target: Path, root: Path) -> str | None:
         inside = [path for path in (target, *target.parents) if root in path.parents]
         if not inside:
-            say(
-                f"Notice: {entry} does not ship, because it is a link that leads outside the plugin"
+            self._notify(
+                f"Notice: {link} does not ship, because it is a link that leads outside the plugin"
             )
             return "a link that leads outside"
-        return next(filter(None, map(self._reason, inside)), None)
+        return next(filter(None, map(self._reason_to_omit, inside)), None)

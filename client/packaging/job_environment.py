@@ -2,19 +2,17 @@
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from cartwheel.client.dependencies.format_packages import packages_for, wheels_of
-from cartwheel.client.dependencies.lock_files import read_toml
-from cartwheel.client.dependencies.resolver import refuse_misfit, resolve
-from cartwheel.client.packaging.build_backend import build_project
-from cartwheel.client.packaging.builder import BuiltPlugin
-from cartwheel.client.packaging.file_filter import FileChooser
+from cartwheel.client.dependencies.format_packages import packages_for
+from cartwheel.client.dependencies.requirements import computes_requirements
+from cartwheel.client.dependencies.resolver import check_fits, library_wheels, resolve_dependencies
+from cartwheel.client.packaging.builder import BuiltPlugin, PluginBuilder
 from cartwheel.client.wheels.build_cache import BuildCache
 from cartwheel.client.wheels.reader import contents_of, name_and_version
 from cartwheel.common.wheels.interpreters import interpreter_for, this_interpreter, wheel_fits
@@ -24,11 +22,18 @@ from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, JobEnviro
 from cartwheel.model.job.request import Arguments
 
 
-def as_it_is(plugin: BuiltPlugin, env: dict[str, str]) -> JobEnvironment:
-    """The plugin alone, on the client's own Python."""
+def for_inline(plugin: BuiltPlugin, env: dict[str, str]) -> JobEnvironment:
+    """Return an environment of the plugin alone, on the client's own Python."""
     python = this_interpreter().minor
     return JobEnvironment(
-        plugin.plugin, (plugin.wheel,), {ANY_PLATFORM: ()}, {}, python, "", python, env
+        plugin.module,
+        (plugin.wheel,),
+        dependencies={ANY_PLATFORM: ()},
+        versions={},
+        python=python,
+        requires_python="",
+        client_python=python,
+        env=env,
     )
 
 
@@ -37,137 +42,127 @@ def for_cluster(
     arguments: Arguments,
     env: dict[str, str],
     cluster: ClusterInfo,
-    chooser: FileChooser,
-    build_cache: BuildCache,
+    builder: PluginBuilder,
 ) -> JobEnvironment:
+    """Return an environment of the plugin and all that it needs on the cluster's workers."""
     targets = _targets(plugin, cluster)
-    return _with_formats(
-        _as_declared(plugin, env, targets, chooser, build_cache), arguments, targets, build_cache
+    environment = replace(
+        for_inline(plugin, env),
+        python=targets[0].minor,
+        requires_python=plugin.declaration.requires_python,
     )
+    if plugin.declaration.source is not None:
+        environment = _with_dependencies(environment, plugin, targets, builder)
+    elif not _is_pure(plugin.wheel):
+        environment = replace(environment, dependencies={target.platform: () for target in targets})
+    code = [builder.wheels.path(wheel) for wheel in environment.user_wheels]
+    packages = packages_for(arguments, code, environment.python)
+    return _with_format_packages(environment, packages, targets, builder.cache)
 
 
-def as_published(
+def for_published(
     environment: JobEnvironment,
     arguments: Arguments,
     env: dict[str, str],
     cluster: ClusterInfo,
-    build_cache: BuildCache,
+    builder: PluginBuilder,
 ) -> JobEnvironment:
-    """It stays on the Python and the platforms that it was built for."""
+    """Fit a published environment to a job. It keeps the Python and platforms it was built for."""
     _check_for_workers(cluster)
     fitting = (interpreter_for(environment, worker.interpreters) for worker in cluster.workers)
-    if not (targets := list({i.platform: i for i in fitting if i}.values())):
+    targets = list({i.platform: i for i in fitting if i}.values())
+    if not targets:
         raise InvalidRequest(
             f"the plugin was built for Python {environment.python} on "
             f"{' or '.join(environment.dependencies)} "
             "platform, which no worker has now. Publish or submit it again"
         )
     environment = replace(environment, env=env, client_python=this_interpreter().minor)
-    return _with_formats(environment, arguments, targets, build_cache, is_scanned=True)
+    packages = packages_for(arguments, [], environment.python)
+    return _with_format_packages(environment, packages, targets, builder.cache)
 
 
-def _with_formats(
-    environment: JobEnvironment,
-    arguments: Arguments,
-    targets: list[Interpreter],
-    build_cache: BuildCache,
-    is_scanned: bool = False,
+def _with_format_packages(
+    environment: JobEnvironment, names: Iterable[str], targets: list[Interpreter], cache: BuildCache
 ) -> JobEnvironment:
-    code = [] if is_scanned else [build_cache.wheel_cache.path(wheel) for wheel in environment.own]
-    for name in packages_for(arguments, code, environment.python):
+    """Add the packages that the job's formats need, unless the plugin has chosen their versions."""
+    for name in names:
         if name not in environment.versions:
-            added = {target.platform: wheels_of(name, target, build_cache) for target in targets}
+            added = {target.platform: library_wheels(name, target, cache) for target in targets}
             versions = environment.versions | dict(map(name_and_version, sum(added.values(), ())))
             dependencies = {on: environment.dependencies_on(on) + added[on] for on in added}
             environment = replace(environment, dependencies=dependencies, versions=versions)
     return environment
 
 
-def _as_declared(
+def _with_dependencies(
+    environment: JobEnvironment,
     plugin: BuiltPlugin,
-    env: dict[str, str],
     targets: list[Interpreter],
-    chooser: FileChooser,
-    build_cache: BuildCache,
+    builder: PluginBuilder,
 ) -> JobEnvironment:
-    environment = replace(
-        as_it_is(plugin, env),
-        python=targets[0].minor,
-        requires_python=plugin.declared.requires_python,
-    )
-    if plugin.declared.source is None:
-        is_pure = plugin.wheel.filename.endswith("-any.whl")
-        return (
-            environment
-            if is_pure
-            else replace(environment, dependencies={t.platform: () for t in targets})
-        )
+    """Add what the plugin declares, at the same versions on every platform."""
 
     @functools.cache
     def wheel_of(folder: str) -> Wheel:
-        return build_project(Path(folder), chooser, build_cache)
+        return builder.project_wheel(Path(folder))
 
     def requirements_of(folder: str) -> tuple[str, list[str]]:
         wheel = wheel_of(folder)
-        return name_and_version(wheel)[0], contents_of(build_cache.wheel_cache.path(wheel)).requires
+        return name_and_version(wheel)[0], contents_of(builder.wheels.path(wheel)).requires
 
     dependencies: dict[str, tuple[Wheel, ...]] = {}
     projects: set[Wheel] = set()
     versions: dict[str, str] = {}
     for target in targets:
         same_as = [f"{name}=={version}" for name, version in versions.items()]
-        outcome = resolve(plugin.declared, target, same_as, {}, build_cache)
+        result = resolve_dependencies(plugin.declaration, target, builder.cache, same_as)
         # Only building such a project shows whether its requirements have changed.
-        if computed := dict(map(requirements_of, filter(_computes_requirements, outcome.projects))):
-            outcome = resolve(plugin.declared, target, same_as, computed, build_cache)
-        dependencies[target.platform] = outcome.wheels
-        versions |= map(name_and_version, outcome.wheels)
-        for folder in outcome.projects:
-            projects.add(wheel_of(folder))
-            refuse_misfit(wheel_of(folder), target)
+        computed = dict(requirements_of(p) for p in result.projects if computes_requirements(p))
+        if computed:
+            result = resolve_dependencies(
+                plugin.declaration, target, builder.cache, same_as, computed
+            )
+        dependencies[target.platform] = result.wheels
+        versions |= map(name_and_version, result.wheels)
+        for wheel in map(wheel_of, result.projects):
+            check_fits(wheel, target)
+            projects.add(wheel)
     # `-e .` in a project's requirements names the plugin itself.
     others = sorted(projects - {plugin.wheel}, key=lambda wheel: wheel.filename)
     versions |= map(name_and_version, others)
-    return replace(
-        environment,
-        own=(plugin.wheel, *others),
-        dependencies=dependencies,
-        versions=dict(sorted(versions.items())),
-    )
-
-
-def _computes_requirements(folder: str) -> bool:
-    pyproject = Path(folder, "pyproject.toml")
-    project = read_toml(pyproject).get("project") if pyproject.is_file() else None
-    return not project or "dependencies" in project.get("dynamic", ())
+    versions = dict(sorted(versions.items()))
+    return replace(environment.with_wheels(*others), dependencies=dependencies, versions=versions)
 
 
 def _targets(plugin: BuiltPlugin, cluster: ClusterInfo) -> list[Interpreter]:
-    """For the minor version with the most slots, the oldest interpreter on each platform.
+    """Choose the minor version with the most slots, and return its oldest patch on each platform.
 
     The platform with the oldest C library comes first: what has wheels there has them for the rest.
     """
     _check_for_workers(cluster)
     try:
-        required = SpecifierSet(plugin.declared.requires_python)
+        required = SpecifierSet(plugin.declaration.requires_python)
     except InvalidSpecifier as error:
         raise InvalidRequest(f'requires-python must be like ">=3.12" ({error})') from None
-
-    def fits(interpreter: Interpreter) -> bool:
-        return interpreter.version in required and wheel_fits(plugin.wheel.filename, interpreter)
-
     offered = {interpreter for worker in cluster.workers for interpreter in worker.interpreters}
-    fitting = set(filter(fits, offered))
+    oldest_first = sorted(offered, key=lambda i: Version(i.version))
+    fitting = [
+        i for i in oldest_first if i.version in required and wheel_fits(plugin.wheel.filename, i)
+    ]
     if not fitting:
-        raise _no_worker_fits(plugin, sorted(offered, key=lambda i: Version(i.version)))
+        raise _no_worker_fits(plugin, oldest_first)
     slots: Counter[str] = Counter()
     for worker in cluster.workers:
         slots.update({i.minor: worker.slots for i in worker.interpreters if i in fitting})
     ours = this_interpreter().minor
     chosen = max(slots, key=lambda minor: (slots[minor], minor == ours, Version(minor)))
-    newest_first = sorted(fitting, key=lambda i: Version(i.version), reverse=True)
-    by_platform = {i.platform: i for i in newest_first if i.minor == chosen}
+    by_platform = {i.platform: i for i in reversed(fitting) if i.minor == chosen}
     return sorted(by_platform.values(), key=lambda i: i.platform.partition("-")[::-1])
+
+
+def _is_pure(wheel: Wheel) -> bool:
+    return wheel.filename.endswith("-any.whl")
 
 
 def _check_for_workers(cluster: ClusterInfo) -> None:
@@ -179,9 +174,12 @@ def _check_for_workers(cluster: ClusterInfo) -> None:
         )
 
 
-def _no_worker_fits(plugin: BuiltPlugin, offered: Sequence[Interpreter]) -> InvalidRequest:
-    needs = [f"Python {plugin.declared.requires_python}"] * bool(plugin.declared.requires_python)
-    needs += [f"to run {plugin.wheel.filename}"] * (not plugin.wheel.filename.endswith("-any.whl"))
+def _no_worker_fits(plugin: BuiltPlugin, offered: list[Interpreter]) -> InvalidRequest:
+    needs = []
+    if plugin.declaration.requires_python:
+        needs.append(f"Python {plugin.declaration.requires_python}")
+    if not _is_pure(plugin.wheel):
+        needs.append(f"to run {plugin.wheel.filename}")
     have = ", ".join(f"{interpreter.version} ({interpreter.platform})" for interpreter in offered)
     return InvalidRequest(
         f"the plugin needs {' and '.join(needs) or 'another Python'}, but the workers have {have}. "

@@ -1,4 +1,4 @@
-"""The files that `Path` options name. They are copied at submit, into a wheel of their own."""
+"""Copies the files that `Path` options name, at submit, into a wheel of their own."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cartwheel.client.console.text import say
+from cartwheel.client.wheels.build_cache import Notify
 from cartwheel.client.wheels.writer import UndatedWheel
 from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.model.errors import InvalidRequest
@@ -23,14 +24,11 @@ _KEYWORD_ONLY = re.compile(rb"\*\w*\s*[,:]")
 
 
 def paths_named(params: Mapping[str, OptionValue]) -> dict[str, list[str]]:
-    """Each option's texts that name something on disk. Only the plugin knows which are meant to."""
+    """Return each option's values that exist on disk. Only the plugin knows which are paths."""
     named = {}
     for name, value in params.items():
-        texts = [
-            item
-            for item in (value if isinstance(value, tuple) else [value])
-            if isinstance(item, str)
-        ]
+        items = value if isinstance(value, tuple) else (value,)
+        texts = [item for item in items if isinstance(item, str)]
         listed = [part.strip() for text in texts if not _exists(text) for part in text.split(",")]
         if found := list(filter(_exists, texts + listed)):
             named[name] = found
@@ -38,7 +36,7 @@ def paths_named(params: Mapping[str, OptionValue]) -> dict[str, list[str]]:
 
 
 def may_default_to_paths(wheel: Path) -> bool:
-    """Whether it is worth the wait to ask the plugin for its options' defaults."""
+    """Return whether it is worth the wait to ask the plugin for its options' defaults."""
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
         if any(b"pathlib" in archive.read(name) for name in names if name.endswith(".pickle")):
@@ -47,16 +45,19 @@ def may_default_to_paths(wheel: Path) -> bool:
     return b"pathlib" in source and _KEYWORD_ONLY.search(source) is not None
 
 
-def wanted_by(options: Iterable[Option], params: Mapping[str, OptionValue]) -> list[str]:
-    """The paths that were given, and the relative defaults, which mean nothing on a worker."""
-    named, wanted = paths_named(params), list[str]()
+def wanted_by(
+    options: Iterable[Option], params: Mapping[str, OptionValue], notify: Notify = say
+) -> list[str]:
+    """Return the paths to copy: those given, and relative defaults, which no worker has."""
+    named = paths_named(params)
+    wanted: list[str] = []
     for option in (option for option in options if option.takes_files):
         wanted += named.get(option.name, ())
         if option.name not in params and option.default not in (None, "none"):
             for text in paths_named({option.name: option.default}).get(option.name, ()):
                 # Nobody who leaves an option at "." means to send all that they have there.
                 if not (os.path.isabs(text) or Path.cwd().is_relative_to(Path(text).resolve())):
-                    say(f"  copying {text}, the default of the option {option.name}")
+                    notify(f"  copying {text}, the default of the option {option.name}")
                     wanted.append(text)
     return wanted
 
@@ -75,10 +76,10 @@ def locate(given: Iterable[str], destination: Destination | None) -> dict[str, P
     return paths
 
 
-def pack(paths: Mapping[str, Path], wheel_cache: WheelCache) -> tuple[Wheel, dict[str, str]]:
-    """The wheel, and where a process of the job finds each file: the same on every worker."""
+def pack(paths: Mapping[str, Path], cache: WheelCache) -> tuple[Wheel, dict[str, str]]:
+    """Return the side files' wheel, and the path at which the job finds each, on any worker."""
     places = _places(paths)
-    with _reading(), wheel_cache.drafts() as drafts:
+    with _reading(), cache.drafts() as drafts:
         contents = _contents(paths, places)
         _check_size(contents)
         with UndatedWheel(drafts / SIDE_FILES_WHEEL, "w") as wheel:
@@ -88,11 +89,11 @@ def pack(paths: Mapping[str, Path], wheel_cache: WheelCache) -> tuple[Wheel, dic
                 else:
                     wheel.add_file(member_for(place), path)
             wheel.add_metadata()
-        return wheel_cache.add(drafts / SIDE_FILES_WHEEL), places
+        return cache.add(drafts / SIDE_FILES_WHEEL), places
 
 
 def copy(originals: Mapping[str, str], folder: Path) -> dict[str, str]:
-    """For a job in this process. Returns where each file is now."""
+    """Copy the side files for a job in this process, and return where each is now."""
     paths = {text: Path(original) for text, original in originals.items()}
     places = _places(paths)
     with _reading():
@@ -113,7 +114,7 @@ def _places(paths: Mapping[str, Path]) -> dict[str, str]:
 
 
 def _contents(paths: Mapping[str, Path], places: Mapping[str, str]) -> dict[str, Path]:
-    """Each file and folder by its place. A link stands for what it leads to."""
+    """Return each file and folder by its place. A link stands for what it leads to."""
     contents = {}
     for text, top in paths.items():
         pending = [(places[text], top, frozenset[Path]())]

@@ -1,19 +1,21 @@
-"""The files of a plugin that has no build backend: a script, a plain folder or a package."""
+"""Finds the files of a plugin that has no build backend: a script, a plain folder or a package."""
 
 import keyword
 import re
 import sys
+import sysconfig
 from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
 
-from cartwheel.client.packaging.file_filter import FileChooser
+from cartwheel.client.packaging.file_filter import FileFilter
 from cartwheel.client.packaging.static_analysis import imported_names
 from cartwheel.model.errors import InvalidRequest
 
 # Each path in the wheel, and the file that goes there
 Files = dict[str, Path]
 
-# The worker brings its own.
+# The worker provides this package, so it never ships.
 _PROVIDED = "cartwheel"
 
 
@@ -21,22 +23,42 @@ def top_name(path: str) -> str:
     return re.split(r"[/.]", path)[0]
 
 
-def module_name(name: str) -> str:
-    """A name that can be imported, and that nothing in a job's venv has already."""
+def importable_name(name: str) -> str:
+    """Turn a name into one that can be imported, and that nothing in a job's venv has already."""
     name = re.sub(r"\W", "_", name)
     taken = name in sys.stdlib_module_names or name == _PROVIDED or name.startswith("__")
     return f"plugin_{name}" if taken or keyword.iskeyword(name) or not name.isidentifier() else name
 
 
+def is_user_code(path: Path) -> bool:
+    """Return whether a module at this path is neither installed nor part of Python."""
+    is_installed = {"site-packages", "dist-packages"} & set(path.parts)
+    is_standard = path.is_relative_to(sysconfig.get_path("stdlib"))
+    return path.exists() and not is_installed and not is_standard
+
+
+def import_root(module: ModuleType) -> Path | None:
+    """Return the folder that the module was imported from, if it is the user's code."""
+    file = getattr(module, "__file__", None)
+    if not file or top_name(module.__name__) == _PROVIDED or not is_user_code(Path(file)):
+        return None
+    depth = len(module.__package__.split(".")) if module.__package__ else 0
+    return Path(file).absolute().parents[depth]
+
+
 def with_siblings(
-    files: Files, folder: Path, chooser: FileChooser, also: Iterable[str] = ()
+    files: Files, folder: Path, file_filter: FileFilter, also: Iterable[str] = ()
 ) -> Files:
-    """These files, and all that they, or `also`, would import from `folder` if run there."""
-    files, seen = dict(files), {_PROVIDED, *map(top_name, files)}
+    """Add the modules named in `also`, and all that the files would import from `folder`."""
+    files = dict(files)
+    seen = {_PROVIDED, *map(top_name, files)}
     wanted = set(also) | _imported_by(files)
     while wanted:
-        wanted.remove(dotted := min(wanted))
-        if (name := top_name(dotted)) in seen or not (sibling := _sibling(folder, dotted, chooser)):
+        dotted = min(wanted)
+        wanted.remove(dotted)
+        name = top_name(dotted)
+        sibling = {} if name in seen else _sibling(folder, dotted, file_filter)
+        if not sibling:
             continue
         seen.add(name)
         # A script called random.py that imports random means the real one.
@@ -46,21 +68,26 @@ def with_siblings(
     return files
 
 
-def folder_files(folder: Path, package: str | None, chooser: FileChooser) -> Files:
-    """All its files, importable as they are when it is the working directory or, too, a package."""
-    files = chooser.files_in(folder)
+def folder_files(folder: Path, file_filter: FileFilter) -> Files:
+    """Lay out a folder's files so that imports work as when it is the working directory.
+
+    A folder with an __init__.py ships as a package. If it also imports its own modules by their
+    bare names, it ships both ways.
+    """
+    files = file_filter.files_in(folder)
     loose = {n: f for n, f in files.items() if top_name(n) not in (_PROVIDED, "__init__")}
-    if package is None:
+    if not (folder / "__init__.py").is_file():
         return loose
+    package = importable_name(folder.name)
     packaged = {f"{package}/{name}": file for name, file in files.items()}
-    own_names = {top_name(name) for name in loose if name.endswith(".py")} - {package}
-    if (own_names - sys.stdlib_module_names).intersection(map(top_name, _imported_by(files))):
+    bare_names = {top_name(name) for name in loose if name.endswith(".py")} - {package}
+    if (bare_names - sys.stdlib_module_names).intersection(map(top_name, _imported_by(files))):
         return {n: f for n, f in loose.items() if top_name(n) != package} | packaged
     return packaged
 
 
 def refuse_hiding_the_standard_library(files: Files) -> None:
-    """Beside a script such a module wins, but in a venv it loses: the job would run other code."""
+    """Refuse a module with a standard name: it wins beside a script, but loses in a venv."""
     hiding = {
         n for n in sys.stdlib_module_names if f"{n}.py" in files or f"{n}/__init__.py" in files
     }
@@ -77,10 +104,11 @@ def _imported_by(files: Files) -> set[str]:
     }
 
 
-def _sibling(folder: Path, dotted: str, chooser: FileChooser) -> Files:
-    """What importing it would find there, in Python's order of preference."""
+def _sibling(folder: Path, dotted: str, file_filter: FileFilter) -> Files:
+    """Return the files that importing the name would find in the folder, as Python looks."""
     name, inner, *_ = (*dotted.split("."), "")
-    package, module = folder / name, folder / f"{name}.py"
+    package = folder / name
+    module = folder / f"{name}.py"
     if not (package / "__init__.py").is_file():
         if module.is_file():
             return {module.name: module.resolve()}
@@ -90,4 +118,4 @@ def _sibling(folder: Path, dotted: str, chooser: FileChooser) -> Files:
         )
         if not reaches_in or name in sys.stdlib_module_names:
             return {}
-    return chooser.files_in(package, f"{name}/")
+    return file_filter.files_in(package, f"{name}/")

@@ -1,4 +1,4 @@
-"""What can be told of a module by reading it. A client never imports a plugin."""
+"""Learns about a module by reading its source, since a client never imports a plugin."""
 
 import ast
 import re
@@ -13,7 +13,7 @@ from cartwheel.model.errors import InvalidRequest
 
 _UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _IMPORTERS = ("import_module", "__import__")
-# The filters of warnings are the whole process's, and in Python 3.11 so is the parser's depth.
+# Warning filters are shared by all threads, and in Python 3.11 so is the parser's depth.
 _parsing = threading.Lock()
 
 
@@ -33,7 +33,7 @@ def check_syntax(path: Path) -> None:
 
 
 def imported_names(path: Path) -> set[str]:
-    """The dotted names that it imports, anywhere in its code. Some may not be modules."""
+    """Return the dotted names that the file imports, at any depth. Some may not be modules."""
     source = path.read_bytes()
     try:
         names = set(_imports(_parse(source)))
@@ -56,12 +56,12 @@ def _imports(tree: ast.Module) -> Iterator[str]:
                 yield from (f"{module}.{alias.name}" for alias in aliases)
             case ast.Call(
                 ast.Name(called) | ast.Attribute(attr=called), [ast.Constant(str(name)), *_]
-            ):
-                yield from [name] * (called in _IMPORTERS)
+            ) if called in _IMPORTERS:
+                yield name
 
 
 def literal_variables(path: Path) -> dict[str, object]:
-    """The module's variables that its text sets to a constant, or to an empty container."""
+    """Return the variables that the module's source sets to a literal."""
     found: dict[str, object] = {}
     with suppress(*_UNREADABLE):
         for node in _parse(path.read_bytes()).body:
@@ -76,6 +76,6 @@ def literal_variables(path: Path) -> dict[str, object]:
 
 
 def defines_job(source: bytes) -> bool:
-    """Whether it seems to bind Map or Flow. This only chooses among modules; the driver checks."""
+    """Guess whether the source binds Map or Flow, to choose a module. The driver checks."""
     binding = rb"(?m)^((async +)?def |class |from .* import .*\b| +)?(Map|Flow)\b *([(:=,]|$)"
     return re.search(binding, source) is not None

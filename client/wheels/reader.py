@@ -1,4 +1,4 @@
-"""Reads wheels that others have built."""
+"""Reads wheels, and refuses one that is damaged."""
 
 import shutil
 import zipfile
@@ -13,7 +13,6 @@ from typing import Any
 from packaging.utils import parse_wheel_filename
 from wheel.wheelfile import WheelError, WheelFile
 
-from cartwheel.client.packaging.static_analysis import defines_job
 from cartwheel.common.storage.local_files import digest_of
 from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.model.errors import InvalidRequest
@@ -31,7 +30,8 @@ class WheelContents:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def open_wheel(path: Path) -> Iterator[Any]:
+    """Open the wheel as a zip file that checks each member against RECORD as it is read."""
     try:
         parse_wheel_filename(path.name)
         with WheelFile(path) as wheel:
@@ -43,7 +43,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def contents_of(path: Path) -> WheelContents:
-    with _opened(path) as wheel:
+    with open_wheel(path) as wheel:
         members = [
             m for m in wheel.infolist() if not m.is_dir() and ".dist-info/" not in m.filename
         ]
@@ -55,22 +55,18 @@ def contents_of(path: Path) -> WheelContents:
     )
 
 
-def modules_with_jobs(path: Path, members: list[str]) -> list[str]:
-    with _opened(path) as wheel:
-        return [member for member in members if defines_job(wheel.read(member))]
-
-
-def shelve_copy(path: Path, wheel_cache: WheelCache) -> Wheel:
-    """Installers do not check a wheel against its RECORD, so that is done here."""
-    with _opened(path) as wheel:
-        if wheel_cache.keep([known := Wheel(path.name, digest_of(path))]):
-            return known
-        for member in wheel.infolist():
-            with wheel.open(member) as file:
+def verify_and_cache(path: Path, cache: WheelCache) -> Wheel:
+    """Copy a user's wheel into the cache, after checking it against its RECORD, as uv does not."""
+    with open_wheel(path) as archive:
+        wheel = Wheel(path.name, digest_of(path))
+        if cache.keep([wheel]):
+            return wheel
+        for member in archive.infolist():
+            with archive.open(member) as file:
                 while file.read(MiB):
                     continue
-    with wheel_cache.drafts() as drafts:
-        return wheel_cache.add(Path(shutil.copyfile(path, drafts / path.name)))
+    with cache.drafts() as drafts:
+        return cache.add(Path(shutil.copyfile(path, drafts / path.name)))
 
 
 def name_and_version(wheel: Wheel) -> tuple[str, str]:

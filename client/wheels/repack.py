@@ -8,12 +8,12 @@ import csv
 import os
 import re
 from email.parser import BytesHeaderParser
-from importlib.metadata import PathDistribution
+from importlib.metadata import Distribution, PathDistribution
 from pathlib import Path
 
 from cartwheel.client.wheels.writer import UndatedWheel
 
-_OF_THE_INSTALL = {
+_ADDED_BY_INSTALLERS = {
     "RECORD",
     "INSTALLER",
     "REQUESTED",
@@ -22,6 +22,14 @@ _OF_THE_INSTALL = {
     "uv_build.json",
 }
 _SHEBANG = re.compile(rb"\A(#!/bin/sh\n'''exec' .*python.*\n' '''|#!.*python.*)")
+
+
+def dist_info_of(distribution: Distribution) -> Path | None:
+    """Return the .dist-info folder of a package that was installed from a wheel."""
+    for file in distribution.files or ():
+        if file.name == "WHEEL" and len(file.parts) == 2 and file.parent.suffix == ".dist-info":
+            return Path(file.locate()).parent
+    return None
 
 
 def wheel_name(info: Path) -> str:
@@ -36,8 +44,9 @@ def _stem(info: Path) -> str:
 
 
 def repack(prefix: Path, info: Path, folder: Path) -> Path:
-    """`info` is the package's .dist-info folder, somewhere below `prefix`."""
-    stem, path = _stem(info), folder / wheel_name(info)
+    """Write a wheel into `folder`. `info` is the package's .dist-info, below `prefix`."""
+    stem = _stem(info)
+    path = folder / wheel_name(info)
     entry_points = PathDistribution(info).entry_points
     generated = {point.name for point in entry_points if point.group.endswith("_scripts")}
     with (info / "RECORD").open(newline="", encoding="utf-8") as record:
@@ -45,12 +54,11 @@ def repack(prefix: Path, info: Path, folder: Path) -> Path:
 
     with UndatedWheel(path, "w") as wheel:
         for file in files:
-            if file.parent.name == "__pycache__" or not (
-                file.is_relative_to(prefix) or file.is_relative_to(info.parent)
-            ):
+            is_inside = file.is_relative_to(prefix) or file.is_relative_to(info.parent)
+            if not is_inside or file.parent.name == "__pycache__":
                 continue
             if info in file.parents:
-                if file.parent != info or file.name not in _OF_THE_INSTALL:
+                if file.parent != info or file.name not in _ADDED_BY_INSTALLERS:
                     wheel.add_file(f"{stem}.dist-info/{file.relative_to(info)}", file)
             elif info.parent in file.parents:
                 wheel.add_file(str(file.relative_to(info.parent)), file)

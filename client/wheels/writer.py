@@ -9,7 +9,6 @@ from zipfile import ZIP_DEFLATED, ZipInfo
 
 from wheel.wheelfile import WheelFile
 
-from cartwheel.client.packaging.source_files import Files
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import LIMITS, MiB
 
@@ -18,10 +17,10 @@ _FASTEST = 1
 
 
 class UndatedWheel(WheelFile):  # type: ignore[misc]
-    """WheelFile would stamp its members with the clock."""
+    """A wheel whose members are all dated 1980, where WheelFile would use the clock."""
 
     def writestr(self, name: str, data: Any, *, executable: bool = False) -> None:
-        member = ZipInfo(name)  # dated 1980
+        member = ZipInfo(name)
         member.compress_type = ZIP_DEFLATED
         member._compresslevel = _FASTEST  # type: ignore[attr-defined]  # public only from 3.13
         member.external_attr = (stat.S_IFREG | (0o755 if executable else 0o644)) << 16
@@ -36,7 +35,7 @@ class UndatedWheel(WheelFile):  # type: ignore[misc]
         self.writestr(f"{self.dist_info_path}/WHEEL", _WHEEL)
 
 
-def build_wheel(name: str, files: Files, folder: Path) -> Path:
+def build_wheel(name: str, files: Mapping[str, Path], folder: Path) -> Path:
     check_size({name: file.stat().st_size for name, file in files.items()})
     project = "_".join(["cartwheel_plugin", *re.findall(r"[a-z0-9]+", name.lower()[:60])])
     path = folder / f"{project}-0-py3-none-any.whl"

@@ -1,15 +1,14 @@
-"""Which interpreter can run which software."""
+"""Finds interpreters, and tells which jobs and wheels each can run."""
 
 import functools
 import os
-import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
 
+from packaging import tags
 from packaging.specifiers import SpecifierSet
-from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 
 from cartwheel.common.wheels import interpreter_probe
@@ -18,7 +17,10 @@ from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, JobEnviro
 from cartwheel.model.limits import LIMITS
 
 _GLIBC_MINORS_IN_UV = (17, 28, *range(31, 41))
-_OLD_MANYLINUX_NAMES = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
+# These need glibc 2.17 at most, which every platform that uv names has.
+_OLD_MANYLINUX_NAMES = ("manylinux1", "manylinux2010", "manylinux2014")
+# Workers do not report their version of macOS, so a wheel for any is taken to fit.
+_ANY_MACOS = (40, 0)
 
 
 @functools.cache
@@ -31,22 +33,23 @@ def named_pythons() -> list[str]:
 
 
 def interpreters(executables: Iterable[str]) -> dict[Interpreter, str]:
-    """This one and those named, each with its absolute path."""
+    """Return this interpreter and those named, each with its absolute path."""
     found = {this_interpreter(): sys.executable}
     for name in executables:
         path = os.path.abspath(shutil.which(name) or name)
         try:
             command = [path, "-I", interpreter_probe.__file__]
-            said = subprocess.check_output(
+            description = subprocess.check_output(
                 command, stderr=subprocess.DEVNULL, text=True, timeout=LIMITS.hello_s
             )
         except (OSError, subprocess.SubprocessError):
             raise InvalidRequest(f"{name} is not a Python that runs. Give its full path") from None
-        found.setdefault(described_interpreter(name, said), path)
+        found.setdefault(described_interpreter(name, description), path)
     return found
 
 
 def described_interpreter(name: str, description: str) -> Interpreter:
+    """Parse what interpreter_probe printed, and refuse a Python that cannot run jobs."""
     version, kind, system, machine, glibc = description.split()
     if kind != "cpython" or version not in SpecifierSet(">=3.11"):
         raise InvalidRequest(
@@ -64,51 +67,40 @@ def described_interpreter(name: str, description: str) -> Interpreter:
 def interpreter_for(
     environment: JobEnvironment, offered: Iterable[Interpreter]
 ) -> Interpreter | None:
+    """Return the first of the offered interpreters that can run the job."""
     required = SpecifierSet(environment.requires_python)
     for interpreter in offered:
         has_wheels = environment.dependencies.keys() & {interpreter.platform, ANY_PLATFORM}
-        if (
-            has_wheels
-            and interpreter.minor == environment.python
-            and interpreter.version in required
-        ):
+        version_fits = interpreter.minor == environment.python and interpreter.version in required
+        if has_wheels and version_fits:
             return interpreter
     return None
 
 
 def wheel_fits(filename: str, interpreter: Interpreter) -> bool:
-    return any(
-        _python_fits(tag, interpreter.minor) and _platform_fits(tag.platform, interpreter.platform)
-        for tag in parse_wheel_filename(filename)[3]
-    )
+    return not parse_wheel_filename(filename)[3].isdisjoint(_supported_tags(interpreter))
 
 
-def _python_fits(tag: Tag, minor: str) -> bool:
-    if not (parts := re.fullmatch(r"(py|cp)3(\d*)", tag.interpreter)):
-        return False
-    built, running = int(parts[2] or 0), int(minor.partition(".")[2])
-    return built <= running if parts[1] == "py" or tag.abi == "abi3" else built == running
+@functools.cache
+def _supported_tags(interpreter: Interpreter) -> frozenset[tags.Tag]:
+    version = tuple(map(int, interpreter.minor.split(".")))
+    abi = "cp" + interpreter.minor.replace(".", "")
+    platforms = _platform_tags(interpreter.platform)
+    ours = this_interpreter().platform
+    # A plain `linux` tag promises nothing. Take it for a build made here, against our C library.
+    if "linux" in ours and set(_platform_tags(ours)) <= set(platforms):
+        platforms.append(f"linux_{ours.partition('-')[0]}")
+    compiled = tags.cpython_tags(version, [abi], platforms)
+    return frozenset([*compiled, *tags.compatible_tags(version, abi, platforms)])
 
 
-def _platform_fits(tag: str, platform: str) -> bool:
+def _platform_tags(platform: str) -> list[str]:
+    """List a platform's tags. `packaging` can list those of Linux only for its own machine."""
     machine, _, system = platform.partition("-")
-    if tag == "any":
-        return True
     if system == "apple-darwin":
-        endings = (machine.replace("aarch64", "arm64"), "universal2")
-        return tag.startswith("macosx") and tag.endswith(endings)
-    if not tag.endswith(f"_{machine}"):
-        return False
-    family = tag.removesuffix(f"_{machine}")
-    if family == "linux":
-        # It promises nothing. Take it for a build made here, which needs a C library like ours.
-        ours = this_interpreter().platform
-        family = ours.partition("-")[2].replace("unknown-linux-musl", "musllinux")
-        if not ours.startswith(machine):
-            return False
-    if family.startswith("musllinux") or not system.startswith("manylinux"):
-        return family.startswith("musllinux") and system.endswith("musl")
-    if not family.startswith("manylinux"):
-        return False
-    needed = _OLD_MANYLINUX_NAMES.get(family) or int(family.rpartition("_")[2])
-    return needed <= int(system.rpartition("_")[2])
+        return list(tags.mac_platforms(_ANY_MACOS, machine.replace("aarch64", "arm64")))
+    if system.endswith("musl"):
+        return [f"musllinux_1_{minor}_{machine}" for minor in range(3)]
+    glibc = int(system.rpartition("_")[2])
+    families = [*_OLD_MANYLINUX_NAMES, *(f"manylinux_2_{minor}" for minor in range(glibc + 1))]
+    return [f"{family}_{machine}" for family in families]

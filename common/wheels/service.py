@@ -1,4 +1,4 @@
-"""Moves wheels from one shelf to another, and only those that are missing there."""
+"""Moves wheels from one process's cache to another's, and only those that are missing there."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -22,40 +22,40 @@ def wheel_named(name: WheelName) -> Wheel:
     return Wheel(name.filename, name.digest)
 
 
-def chunks_of(wheel_cache: WheelCache, name: WheelName) -> Iterator[WheelChunk]:
+def chunks_of(cache: WheelCache, name: WheelName) -> Iterator[WheelChunk]:
     yield WheelChunk(name=name)
-    with wheel_cache.path(wheel_named(name)).open("rb") as file:
+    with cache.path(wheel_named(name)).open("rb") as file:
         while data := file.read(LIMITS.chunk_bytes):
             yield WheelChunk(data=data)
 
 
 class WheelService(WheelsServicer):
-    def __init__(self, wheel_cache: WheelCache) -> None:
-        self._wheel_cache = wheel_cache
+    def __init__(self, cache: WheelCache) -> None:
+        self._cache = cache
 
     async def Missing(self, request: WheelNames, context: Context) -> WheelNames:
         wheels = map(wheel_named, request.names)
-        missing = (wheel for wheel in wheels if not self._wheel_cache.has_intact(wheel))
+        missing = (wheel for wheel in wheels if not self._cache.has_intact(wheel))
         return await asyncio.to_thread(names_of, missing)
 
     async def Put(self, request_iterator: AsyncIterator[WheelChunk], context: Context) -> Empty:
         expected = wheel_named((await anext(request_iterator)).name)
-        with self._wheel_cache.drafts() as drafts:
-            draft = drafts / self._wheel_cache.path(expected).name
+        with self._cache.drafts() as drafts:
+            draft = drafts / self._cache.path(expected).name
             with draft.open("wb") as file:
                 async for chunk in request_iterator:
                     await in_thread(file.write, chunk.data)
-            # Shelved under its true digest, a damaged copy can never be taken for the wheel.
-            received = await in_thread(self._wheel_cache.add, draft)
+            # Cached under its true digest, a damaged copy can never be taken for the wheel.
+            received = await in_thread(self._cache.add, draft)
         if received != expected:
             await context.abort(
                 grpc.StatusCode.DATA_LOSS, f"{expected.filename} does not match its digest"
             )
-        await asyncio.to_thread(self._wheel_cache.trim)
+        await asyncio.to_thread(self._cache.trim)
         return Empty()
 
     async def Get(self, request: WheelName, context: Context) -> None:  # type: ignore[override]
-        if not await asyncio.to_thread(self._wheel_cache.has_intact, wheel_named(request)):
+        if not await asyncio.to_thread(self._cache.has_intact, wheel_named(request)):
             await context.abort(grpc.StatusCode.NOT_FOUND, f"it no longer has {request.filename}")
-        for chunk in chunks_of(self._wheel_cache, request):
+        for chunk in chunks_of(self._cache, request):
             await context.write(chunk)

@@ -1,5 +1,8 @@
 """The code that a job runs, and the Pythons that can run it."""
 
+from dataclasses import replace
+from typing import Self
+
 from cartwheel.model.wire import message, stored_message
 
 ANY_PLATFORM = "any"
@@ -7,14 +10,15 @@ ANY_PLATFORM = "any"
 
 @message
 class Interpreter:
-    """`version` is like 3.12.4. `platform` is in uv's words, like x86_64-manylinux_2_28."""
-
-    version: str
-    platform: str
+    version: str  # like 3.12.4
+    platform: str  # as uv names it, like x86_64-manylinux_2_28
 
     @property
     def minor(self) -> str:
         return self.version.rpartition(".")[0]
+
+    def __str__(self) -> str:
+        return f"Python {self.minor} on {self.platform}"
 
 
 @stored_message("Wheel")
@@ -25,27 +29,26 @@ class Wheel:
 
 @stored_message("Plugin")
 class PluginModule:
-    """`module` defines the job. `packages` are the top-level names of the plugin's own code.
-
-    `declaring` tells its author how to add a dependency, with NAME in the dependency's place.
-    """
+    """The module that defines the job."""
 
     module: str
+    # The top-level names of the plugin's code
     packages: tuple[str, ...]
+    # Tells the plugin's author how to add a dependency, with NAME in the dependency's place.
     declaring: str
 
 
 @stored_message("Software")
 class JobEnvironment:
-    """`own` wheels change with each edit, and `dependencies`, given for each platform, seldom do.
-
-    `python` is one minor version. Pickled code can go to the client only if `client_python` is too.
-    """
+    """All that a job's processes start from: a Python, wheels and environment variables."""
 
     plugin: PluginModule
+    # The plugin, then its local projects and side files. These change with each edit.
     own: tuple[Wheel, ...]
+    # The other wheels, by platform. These seldom change.
     dependencies: dict[str, tuple[Wheel, ...]]
     versions: dict[str, str]
+    # One minor version. Pickled code can go to the client only if `client_python` is the same.
     python: str
     requires_python: str
     client_python: str
@@ -54,11 +57,21 @@ class JobEnvironment:
     env_edits: int = 0
 
     @property
+    def user_wheels(self) -> tuple[Wheel, ...]:
+        return self.own
+
+    @property
     def identity(self) -> tuple[object, ...]:
         return self.own, self.dependencies, self.env_edits
 
+    def with_wheels(self, *wheels: Wheel) -> Self:
+        return replace(self, own=self.own + wheels)
+
     def dependencies_on(self, platform: str) -> tuple[Wheel, ...]:
         return self.dependencies.get(platform, ())
+
+    def wheels_for(self, platform: str) -> tuple[Wheel, ...]:
+        return self.own + self.dependencies_on(platform)
 
     def all_wheels(self) -> tuple[Wheel, ...]:
         return tuple(dict.fromkeys(sum(self.dependencies.values(), self.own)))

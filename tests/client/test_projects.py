@@ -12,7 +12,7 @@ import pytest
 
 import cartwheel
 from tests.support.build_backend import write_wheel
-from tests.support.harness import cartwheel_command
+from tests.support.commands import cartwheel_command
 from tests.support.package_index import header, reporting, said, write_project
 
 READS_DATA = reporting("pathlib.Path(__file__).with_name('words.txt').read_text()", "pathlib")

@@ -13,8 +13,8 @@ from cartwheel.common.wheels.interpreters import this_interpreter, wheel_fits
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.membership import ClusterInfo, WorkerInfo
 from cartwheel.model.job.environment import Interpreter
-from tests.support.harness import other_python
 from tests.support.package_index import header, reporting, said
+from tests.support.pythons import other_python
 from tools import ROOT
 
 OURS = this_interpreter()

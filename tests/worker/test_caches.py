@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cartwheel.common.wheels.cache import WheelCache
-from cartwheel.worker.environments.layer_cache import Layers
+from cartwheel.worker.environments.layer_cache import LayerCache
 
 
 @pytest.fixture(autouse=True)
@@ -28,24 +28,24 @@ def use(layers, *names):
 
 
 def kept():
-    return sorted(path.parent.name for path in Path().glob("*/file"))
+    return sorted(path.parts[0] for path in Path().glob("*/files/file"))
 
 
 def test_the_least_recently_used_layer_goes_first():
-    use(Layers(Path()), "a", "b", "a", "c")
+    use(LayerCache(Path()), "a", "b", "a", "c")
     assert kept() == ["a-0", "c-0"]
 
 
 def test_a_layer_in_use_stays_even_for_another_worker():
-    with Layers(Path()).use("a", build):
-        use(Layers(Path()), "b", "c", "d")
+    with LayerCache(Path()).use("a", build):
+        use(LayerCache(Path()), "b", "c", "d")
         assert kept() == ["a-0", "c-0", "d-0"]
-    use(Layers(Path()), "e")
+    use(LayerCache(Path()), "e")
     assert kept() == ["d-0", "e-0"]
 
 
 def test_a_layer_changed_by_a_running_job_is_left_to_it():
-    layers = Layers(Path())
+    layers = LayerCache(Path())
     with layers.use("a", build) as first:
         (first.folder / "file").write_text("edited")
         with layers.use("a", build) as second:
@@ -57,18 +57,18 @@ def test_a_layer_changed_by_a_running_job_is_left_to_it():
 def test_an_install_that_was_killed_is_neither_used_nor_kept(next_name):
     script = """
 import os, pathlib
-from cartwheel.worker.environments.layer_cache import Layers
+from cartwheel.worker.environments.layer_cache import LayerCache
 
 def build(folder):
     folder.mkdir()
     (folder / "file").write_text("half")
     os.kill(os.getpid(), 9)
 
-Layers(pathlib.Path()).use("a", build).__enter__()
+LayerCache(pathlib.Path()).use("a", build).__enter__()
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -signal.SIGKILL
-    use(Layers(Path()), next_name)
-    assert [path.read_bytes() for path in Path().glob("*/file")] == [bytes(1000)]
+    use(LayerCache(Path()), next_name)
+    assert [path.read_bytes() for path in Path().glob("*/files/file")] == [bytes(1000)]
 
 
 def test_old_wheels_go_first_and_those_in_use_stay():
@@ -92,10 +92,10 @@ def test_old_wheels_go_first_and_those_in_use_stay():
 
 
 def test_a_layer_is_shared_by_the_workers_of_one_job_and_then_passed_on():
-    with Layers(Path()).use("a", build, "job") as first:
-        with Layers(Path()).use("a", build, "job") as same:
+    with LayerCache(Path()).use("a", build, "job") as first:
+        with LayerCache(Path()).use("a", build, "job") as same:
             assert same == first
-        with Layers(Path()).use("a", build, "another") as other:
+        with LayerCache(Path()).use("a", build, "another") as other:
             assert other.folder != first.folder
-    with Layers(Path()).use("a", build, "next") as later:
+    with LayerCache(Path()).use("a", build, "next") as later:
         assert later == first

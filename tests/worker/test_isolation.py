@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.support.harness import WORDCOUNT
+from tests.support.jobs import WORDCOUNT
 from tests.support.package_index import header, reporting, said
 
 PROBE = """
@@ -51,7 +51,7 @@ def test_damaged_caches_heal(write, tmp_path, monkeypatch):
     text = write("text", "x")
     with cartwheel.Client("local") as client:
         client.submit(WORDCOUNT, text)
-        wheels, records = list(tmp_path.rglob("*.whl")), list(tmp_path.rglob("*.record"))
+        wheels, records = list(tmp_path.rglob("*.whl")), list(tmp_path.rglob("record"))
         assert (len(wheels), len(records)) == (3, 2)
         for path in wheels + records:
             path.write_bytes(b"rot")

@@ -50,7 +50,7 @@ class Venv:
 
 class Venvs:
     def __init__(self, folder: Path, wheels: WheelCache, pythons: dict[Interpreter, str]) -> None:
-        self._layers, self._wheels, self._pythons = LayerCache(folder), wheels, pythons
+        self._layers, self._wheels, self._pythons = LayerCache(folder.resolve()), wheels, pythons
         # Read now, so that an upgrade on disk does not reach the tasks of a worker that is running.
         self._runtime = _runtime_files()
         self._runtime_key = _key(self._runtime)
