@@ -221,3 +221,8 @@ def _python_to_build_with(minor: str) -> str:
                     if interpreter.minor == minor:
                         return path
     return sys.executable
+
+
+def resolve(declaration: Declaration, target: Interpreter, *old: object) -> BuildResult:
+    assert isinstance(old[-1], BuildCache)
+    return resolve_dependencies(declaration, target, old[-1])
