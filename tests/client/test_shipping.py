@@ -91,10 +91,9 @@ def test_secrets_venvs_and_the_jobs_own_data_never_ship(write):
     write("job/uv.toml", 'index-url = "https://me:secret@host"')
     write("job/prod.env", "")
     write("job/account.json", '{"key": "-----BEGIN PRIVATE KEY-----"}')
-    write(
-        "job/out/_SUCCESS",
-        json.dumps({"job_id": "", "parts": [{"name": n} for n in os.listdir("job/out")]}),
-    )
+    parts = [{"name": "part", "bytes": 0, "crc32": 0}]
+    manifest = {"version": 1, "job_id": "", "format": "tsv", "parts": parts}
+    write("job/out/_SUCCESS", json.dumps(manifest))
     assert shipped("job", "job/input.txt", output="job/out", overwrite=True) == [
         "plugin.py",
         "stop.txt",
