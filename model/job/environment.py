@@ -37,6 +37,10 @@ class PluginModule:
     # Tells the plugin's author how to add a dependency, with NAME in the dependency's place.
     declaring: str
 
+    @property
+    def dependency_hint(self) -> str:
+        return self.declaring
+
 
 @stored_message("Software")
 class JobEnvironment:
