@@ -12,7 +12,7 @@ from pathlib import Path
 import cartwheel
 from benchmarks import cartwheels
 from benchmarks.timing import timed
-from cartwheel.client.packaging.wheel_writer import build_wheel
+from cartwheel.client.wheels.writer import build_wheel
 from tools import ROOT
 
 MOST_EDIT_S = 0.5

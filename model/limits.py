@@ -127,3 +127,6 @@ class Policy:
     no_master_s: float = 300
     no_store_s: float = 60
     publishers_turn_s: float = 10
+
+    # Whether a worker starts task processes ahead of need, which costs CPU to save time
+    spare_processes: bool = True

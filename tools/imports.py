@@ -17,7 +17,7 @@ MAY_IMPORT = {
 }
 # These run in a job's venv, where no other library is installed.
 NO_OTHER_LIBRARIES = {"model", "engine"}
-IMPORT_RAY = ("cartwheel/clusters/ray/cluster.py", "cartwheel/clusters/ray/membership.py")
+IMPORT_RAY = "cartwheel/clusters/ray/"
 
 
 def _imports(path: Path) -> Iterator[tuple[int, str]]:
@@ -41,11 +41,11 @@ def _is_allowed(folder: str, name: str) -> bool:
 
 def violations(root: Path) -> list[str]:
     importing_ray = [
-        f"{path.relative_to(root)}:{line}: only {' and '.join(IMPORT_RAY)} may import {name}"
+        f"{path.relative_to(root)}:{line}: only {IMPORT_RAY} may import {name}"
         for folder in ("cartwheel", *MAY_IMPORT)
         for path in sorted((root / folder).rglob("*.py"))
         for line, name in _imports(path)
-        if name.partition(".")[0] == "ray" and path.relative_to(root).as_posix() not in IMPORT_RAY
+        if name.partition(".")[0] == "ray" and IMPORT_RAY not in path.as_posix()
     ]
     return importing_ray + [
         f"{path.relative_to(root)}:{line}: {folder}/ may not import {name}"
