@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from cartwheel.engine.api.logical_plan import LogicalPlan, PlanNode
-from cartwheel.engine.api.reducers import BuiltinReducer
 from cartwheel.engine.api.shuffle_spec import Reduction, reduction_of
 from cartwheel.engine.api.user_function import UserFunction, check_callable
 from cartwheel.engine.errors import PluginError, brief
-from cartwheel.engine.kernel.grouping import Grouping
+from cartwheel.engine.kernel.grouping import Aggregator, Grouping
 from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.readers.lines import Lines
 from cartwheel.engine.readers.whole_files import OwnFormat, ReadFunction
@@ -52,7 +51,7 @@ class Data:
     def join(self, *others: "Data", reduce: Callable[..., Any]) -> "Data":
         """Call `reduce(key, values, other_values, ...)` for each key that any side has."""
         _check_data("join", others)
-        if isinstance(reduce, BuiltinReducer):
+        if isinstance(reduce, Aggregator):
             raise PluginError(f"{reduce!r} takes one side. To reduce several as one, use union")
         sides = [f"values_{number + 1}" for number in range(1 + len(others))]
         check_callable("join's reduce", reduce, "key", *sides)

@@ -1,59 +1,115 @@
-"""The built-in reducers. A job runs them in the kernel, on both sides of the shuffle.
+"""The built-in reducers.
 
-Each can also be called as `reducer(key, values)`, with the same result.
+To add one, subclass `Aggregator` here and import it in cartwheel/__init__.py. One without arguments
+is an instance of a class named as it is, but for a leading underscore. Only those that the native
+kernel implements in C set `fold`.
 """
 
 import heapq
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from cartwheel.engine.errors import PluginError
-from cartwheel.engine.kernel import sums
-from cartwheel.engine.kernel.grouping import Fold
-from cartwheel.engine.kernel.keys import encode_key
+from cartwheel.engine.kernel import keys, sums
+from cartwheel.engine.kernel.grouping import Aggregator, Fold, Ranked
+
+_rank = itemgetter(0)
+
+
+class _Count(Aggregator):
+    fold = Fold.COUNT
+
+    def create(self, value: Any) -> None:
+        return None
+
+    def merge(self, states: Iterable[Any]) -> list[Any]:
+        return []
+
+    def finish(self, states: Iterable[Any], count: int) -> int:
+        return count
+
+
+class _Sum(Aggregator):
+    fold = Fold.SUM
+    can_be_combine = True
+
+    def create(self, value: Any) -> Any:
+        return sums.summand(value)
+
+    def merge(self, states: Iterable[Any]) -> list[Any]:
+        return sums.compact(states)
+
+    def finish(self, states: Iterable[Any], count: int) -> Any:
+        return sums.finish(states)
+
+
+class _Mean(_Sum):
+    fold = Fold.MEAN
+    can_be_combine = False
+
+    def finish(self, states: Iterable[Any], count: int) -> Any:
+        return sums.finish(states, count)
+
+
+def _ascending(key: Any) -> bytes:
+    # END keeps one rank from being a prefix of another, which inverting would not reverse.
+    return keys.encode_key(key) + bytes([keys.END])
+
+
+class _Min(Aggregator):
+    fold = Fold.MIN
+    can_be_combine = True
+
+    def create(self, value: Any) -> Ranked:
+        return _ascending(value), value
+
+    def merge(self, states: Iterable[Ranked]) -> list[Ranked]:
+        return [min(states, key=_rank)]
+
+    def finish(self, states: Iterable[Ranked], count: int) -> Any:
+        return min(states, key=_rank)[1]
+
+
+class _Max(_Min):
+    fold = Fold.MAX
+
+    def create(self, value: Any) -> Ranked:
+        return keys.inverted(_ascending(value)), value
 
 
 @dataclass(frozen=True, repr=False)
-class BuiltinReducer:
-    fold: Fold
-    keep: int = 1
-    rank: Callable[[Any], Any] | None = None
+class Top(Aggregator):
+    """Gives a list of the `n` greatest values, greatest first, and equals in input order."""
 
-    def __call__(self, key: object, values: Iterable[Any]) -> Any:
-        match self.fold:
-            case Fold.COUNT:
-                return sum(1 for _ in values)
-            case Fold.SUM:
-                return sums.finish(map(sums.summand, values))
-            case Fold.MEAN:
-                numbers = [sums.summand(value) for value in values]
-                return sums.finish(numbers, len(numbers))
-            case Fold.MIN:
-                return min(values, key=encode_key)
-            case Fold.MAX:
-                return max(values, key=encode_key)
-        rank = self.rank or (lambda value: value)
-        return heapq.nlargest(self.keep, values, key=lambda value: encode_key(rank(value)))
+    fold = Fold.TOP
+    usage = "a number, as in Top(10)"
 
-    def __repr__(self) -> str:
-        return self.fold.name.title()
+    n: int
+    key: Callable[[Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.n, int) or not 1 <= self.n < 1 << 63:
+            raise PluginError(f"Top needs a whole number from 1 up, as in Top(10), not {self.n!r}")
+
+    def create(self, value: Any) -> Ranked:
+        return keys.inverted(_ascending(value if self.key is None else self.key(value))), value
+
+    def merge(self, states: Iterable[Ranked]) -> list[Ranked]:
+        return heapq.nsmallest(self.n, states, key=_rank)
+
+    def finish(self, states: Iterable[Ranked], count: int) -> list[Any]:
+        return [value for _, value in self.merge(states)]
 
 
-Sum = BuiltinReducer(Fold.SUM)
-"""The values' total. Floats are added exactly and rounded once."""
-Count = BuiltinReducer(Fold.COUNT)
-"""How many values there are."""
-Mean = BuiltinReducer(Fold.MEAN)
-"""The values' exact total over their number, rounded once."""
-Min = BuiltinReducer(Fold.MIN)
-"""The least value in key order; of equals, the first."""
-Max = BuiltinReducer(Fold.MAX)
-"""The greatest value in key order; of equals, the first."""
-
-
-def Top(n: int, key: Callable[[Any], Any] | None = None) -> BuiltinReducer:
-    """A list of the `n` greatest values, greatest first, and equals in input order."""
-    if not isinstance(n, int) or not 1 <= n < 1 << 63:
-        raise PluginError(f"Top needs a whole number from 1 up, as in Top(10), not {n!r}")
-    return BuiltinReducer(Fold.TOP, n, key)
+Count = _Count()
+"""Gives the number of values."""
+Sum = _Sum()
+"""Gives the values' total. Floats are added exactly and rounded once."""
+Mean = _Mean()
+"""Gives the values' exact total over their number, rounded once."""
+Min = _Min()
+"""Gives the least value in key order; of equals, the first."""
+Max = _Max()
+"""Gives the greatest value in key order; of equals, the first."""

@@ -1,13 +1,12 @@
-"""All that shapes one shuffle and its reduce, checked for slips that would change the answer."""
+"""Specifies one shuffle and its reduce, and refuses slips that would change the result."""
 
 import inspect
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cartwheel.engine.api.reducers import BuiltinReducer, Top
 from cartwheel.engine.api.user_function import UserFunction, check_callable
 from cartwheel.engine.errors import PluginError
-from cartwheel.engine.kernel.grouping import Fold, Grouping
+from cartwheel.engine.kernel.grouping import Aggregator, Grouping
 from cartwheel.engine.serialization.identity import Identities
 
 _PYTHON_REDUCERS = {"sum": "Sum", "len": "Count", "min": "Min", "max": "Max"}
@@ -15,22 +14,24 @@ _PYTHON_REDUCERS = {"sum": "Sum", "len": "Count", "min": "Min", "max": "Max"}
 
 @dataclass(frozen=True)
 class Reduction:
-    """`function` is None when the grouping's fold is the whole reduce."""
+    """A grouping, and the function that reduces each group, unless an aggregator does."""
 
     grouping: Grouping
     function: UserFunction | None
 
     @property
     def signature(self) -> str:
-        """The kind of grouping. It is empty for one that only groups by key."""
-        grouping = self.grouping
-        if grouping == Grouping():
+        """The kind of grouping, which a resume must keep. It is empty for grouping by key alone."""
+        how = self.grouping
+        if how == Grouping():
             return ""
-        functions = grouping.combine, grouping.partition, grouping.value_order, grouping.rank
-        return repr((grouping.fold.name, grouping.keep, *(f is not None for f in functions)))
+        settings = vars(how.aggregator).values() if how.aggregator else ()
+        # A function may be edited, so it counts here only by being there.
+        kinds = [callable(s) or s for s in (how.combine, how.partition, how.value_order, *settings)]
+        return repr((how.aggregator, *kinds))
 
     def identity(self, identities: Identities) -> str:
-        """Runs can be merged only if they were made under the same one."""
+        """Return a digest that must be equal for runs to be merged."""
         orders = identities.of(replace(self.grouping, combine=None))
         return orders + identities.of(self.grouping.combine, by_values=True)
 
@@ -56,8 +57,8 @@ def reduction_of(
     if order is not None:
         return Reduction(Grouping(routing, value_order=order.bound()), reduce)
     builtin = combine.target if combine else reduce.target
-    if isinstance(builtin, BuiltinReducer):
-        grouping = Grouping(routing, fold=builtin.fold, keep=builtin.keep, rank=builtin.rank)
+    if isinstance(builtin, Aggregator):
+        grouping = Grouping(routing, aggregator=builtin)
         return Reduction(grouping, None if builtin == reduce.target else reduce)
     return Reduction(Grouping(routing, combine=combine.bound() if combine else None), reduce)
 
@@ -67,8 +68,8 @@ def _itself(value: Any) -> Any:
 
 
 def _check_reducer(role: str, target: Any) -> None:
-    if target is Top:
-        raise PluginError(f"{role} = Top needs a number, as in Top(10)")
+    if isinstance(target, type) and issubclass(target, Aggregator):
+        raise PluginError(f"{role} = {target.__name__} needs {target.usage}")
     if inspect.isbuiltin(target) and (ours := _PYTHON_REDUCERS.get(target.__name__)):
         raise PluginError(
             f"{role} is called with (key, values), which Python's {target.__name__} would misread. "
@@ -85,10 +86,10 @@ def _check_combiner(combine: Any, reduce: Any, sorts_values: bool) -> None:
         )
     if isinstance(combine, type) or inspect.isgeneratorfunction(combine):
         raise PluginError("Combine must be a function that returns one value, without `yield`")
-    if isinstance(combine, BuiltinReducer) and combine.fold not in (Fold.SUM, Fold.MIN, Fold.MAX):
+    if isinstance(combine, Aggregator) and not combine.can_be_combine:
         raise PluginError(
             f"{combine!r} cannot be Combine: its result cannot stand for the values it was made "
             f"from. Write Reduce = {combine!r}, which combines by itself"
         )
-    if isinstance(reduce, BuiltinReducer) and combine != reduce:
+    if isinstance(reduce, Aggregator) and combine != reduce:
         raise PluginError(f"{reduce!r} combines by itself, and Combine could distort it. Remove it")

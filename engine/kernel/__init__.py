@@ -1,7 +1,7 @@
 """The hot loops: encoding, grouping, folding, sorting, merging and writing text.
 
-`native` is the Cython build. `twin` does the same in plain Python: it is the specification, the
-oracle in tests, and what runs where there was no compiler.
+`native` is the Cython build. `reference` does the same in plain Python: it is the specification,
+the oracle in tests, and what runs where there was no compiler.
 """
 
 from importlib.util import find_spec

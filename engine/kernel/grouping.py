@@ -1,9 +1,10 @@
-"""What both kernels are told, and what both say when a plugin breaks a rule."""
+"""What both kernels are told about a shuffle: how to order its pairs, and how to shrink them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from itertools import islice
+from typing import Any, ClassVar
 
 from cartwheel.model.limits import KiB
 
@@ -12,17 +13,64 @@ BLOCK_BYTES = 4 * KiB
 # A large group is cut into records of about this size, so that merging needs little memory.
 RECORD_BYTES = 32 * KiB
 
+_VALUES_PER_MERGE = 4096
+
+# The state of MIN, MAX and TOP: a rank and a value. The best value has the least rank.
+Ranked = tuple[bytes, Any]
+
 
 class Fold(IntEnum):
-    """A reduction that the kernel does by itself, as early and as often as it can."""
+    """How the native kernel runs an aggregator: by calling its methods, or by C code of its own."""
 
-    NONE = 0
-    COUNT = 1
-    SUM = 2
-    MEAN = 3
-    MIN = 4
-    MAX = 5
-    TOP = 6
+    PYTHON = 1
+    COUNT = 2
+    SUM = 3
+    MEAN = 4
+    MIN = 5
+    MAX = 6
+    TOP = 7
+
+
+@dataclass(frozen=True)
+class Aggregator:
+    """A reducer that works on partial states, on both sides of a shuffle.
+
+    Each value becomes a state, which may be anything that a job could emit as a value. The kernel
+    merges a key's states before it writes them, and whenever they outgrow their buffer. States are
+    always in input order, and the result must not depend on when they were merged.
+    """
+
+    fold: ClassVar[Fold] = Fold.PYTHON
+    # Whether a result can stand for the values that it was made from
+    can_be_combine: ClassVar[bool] = False
+    # For the error when a plugin names the class and leaves out its arguments
+    usage: ClassVar[str] = "its arguments"
+
+    def create(self, value: Any) -> Any:
+        """Return the state of one value."""
+        raise NotImplementedError
+
+    def merge(self, states: Iterable[Any]) -> list[Any]:
+        """Return a few states that stand for all of these."""
+        raise NotImplementedError
+
+    def finish(self, states: Iterable[Any], count: int) -> Any:
+        """Return the result for states that stand for `count` values. They may be unmerged."""
+        raise NotImplementedError
+
+    def __call__(self, key: object, values: Iterable[Any]) -> Any:
+        """Reduce the values here and now, with the same result as in a job."""
+        states: list[Any] = []
+        count = 0
+        unread = iter(values)
+        while batch := list(islice(unread, max(_VALUES_PER_MERGE, len(states)))):
+            earlier = self.merge(states) if states else []
+            states = [*earlier, *map(self.create, batch)]
+            count += len(batch)
+        return self.finish(states, count)
+
+    def __repr__(self) -> str:
+        return type(self).__name__.removeprefix("_")
 
 
 @dataclass(frozen=True)
@@ -30,12 +78,15 @@ class Grouping:
     """How a shuffle orders and shrinks its pairs.
 
     Records are sorted by routing key (with `partition`), then key, then `value_order`'s result.
-    MIN, MAX and TOP keep the `keep` best values, judged by `rank` or else by the value itself.
+    At most one of `value_order`, `combine` and `aggregator` is set.
     """
 
     partition: Callable[[Any], Any] | None = None
     value_order: Callable[[Any], Any] | None = None
     combine: Callable[[Any, Any], Any] | None = None
-    fold: Fold = Fold.NONE
-    keep: int = 1
-    rank: Callable[[Any], Any] | None = None
+    aggregator: Aggregator | None = None
+
+    @property
+    def fold(self) -> int:
+        """The aggregator's `Fold`, or 0 if there is none."""
+        return self.aggregator.fold if self.aggregator else 0

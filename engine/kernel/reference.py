@@ -1,33 +1,30 @@
-"""The kernel in plain Python: short, slow, and the specification of the native one.
-
-A block is a series of records. A record is the sort key, the key's spelling (empty if the sort
-key decodes to the very key), how many values it stands for, and those values, encoded.
-Records with the same sort key are one group.
-"""
+"""The kernel in plain Python: short, slow, and the specification of the native one."""
 
 import heapq
-import struct
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, repeat
 from types import GeneratorType
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 from zlib import crc32 as crc32
 
 from cartwheel.engine.errors import note_key
-from cartwheel.engine.kernel import checks, keys, sums
-from cartwheel.engine.kernel.grouping import BLOCK_BYTES, Fold, Grouping
+from cartwheel.engine.kernel import checks, keys
+from cartwheel.engine.kernel.grouping import BLOCK_BYTES, Aggregator, Grouping
 from cartwheel.engine.kernel.keys import encode_key as encode_key
+from cartwheel.engine.kernel.records import (
+    Record,
+    encode_states,
+    read_records,
+    read_states,
+    spelling_of,
+)
+from cartwheel.engine.kernel.records import joined_blocks as joined_blocks
+from cartwheel.engine.kernel.records import read_pairs as read_pairs
+from cartwheel.engine.kernel.records import routing_key_at as routing_key_at
 from cartwheel.engine.kernel.text_cells import cell_bytes, flattened
 from cartwheel.engine.kernel.value_sequence import SpilledValues, ValueSequence
 from cartwheel.engine.kernel.values import encode_value as encode_value
-from cartwheel.engine.kernel.values import (
-    read_sized,
-    read_value,
-    read_values,
-    read_varint,
-    sized,
-    varint,
-)
+from cartwheel.engine.kernel.values import read_value, read_values
 from cartwheel.model.limits import LIMITS
 
 Write = Callable[[bytes], object]
@@ -36,57 +33,8 @@ OpenScratch = Callable[[], BinaryIO]
 _PAIR_OVERHEAD_BYTES = 200
 
 
-class _Record(NamedTuple):
-    key: bytes
-    spelling: bytes
-    weight: int
-    values: bytes
-
-    def decoded_key(self, routed: bool = False) -> Any:
-        if self.spelling:
-            return read_value(self.spelling)[0]
-        return keys.decode_key(self.key, keys.key_end(self.key) if routed else 0)
-
-
-def _records(block: bytes) -> Iterator[tuple[_Record, int]]:
-    at = 0
-    while at < len(block):
-        key, at = read_sized(block, at)
-        spelling, at = read_sized(block, at)
-        weight, at = read_varint(block, at)
-        values, at = read_sized(block, at)
-        yield _Record(key, spelling, weight, values), at
-
-
-def routing_key_at(block: bytes, offset: int) -> bytes:
-    """The encoded routing key of the record that covers `offset`."""
-    key = next(record.key for record, end in _records(block) if end > offset)
-    return key[: keys.key_end(key)]
-
-
-def joined_blocks(data: bytes) -> tuple[bytes, int]:
-    """The records of the intact blocks that `data` begins with, and the bytes they took."""
-    blocks, at = [], 0
-    while at + 8 <= len(data):
-        size, checksum = struct.unpack_from("<II", data, at)
-        if not 0 < size == len(block := data[at + 8 : at + 8 + size]) or crc32(block) != checksum:
-            break
-        blocks.append(block)
-        at += 8 + size
-    return b"".join(blocks), at
-
-
 def split_lines(text: str) -> list[str]:
     return text.split("\n")
-
-
-def read_pairs(block: bytes) -> list[tuple[Any, Any]]:
-    """The pairs that were added to a BlockWriter."""
-    return [(record.decoded_key(), read_value(record.values)[0]) for record, _ in _records(block)]
-
-
-def _spelling(plain_key: Any) -> bytes:
-    return encode_value(plain_key) if keys.needs_spelling(plain_key) else b""
 
 
 class Values(ValueSequence):
@@ -122,7 +70,8 @@ class Sink:
         """Add what a user's function returned."""
 
         def pairs() -> Iterator[Any]:
-            if (last := (yield from checks.pairs_in(returned))) is not None:
+            last = yield from checks.pairs_in(returned)
+            if last is not None:
                 raise checks.generator_returned(last)
 
         for pair in () if returned is None else pairs():
@@ -162,7 +111,7 @@ class TextWriter(Sink):
             self._note_layout(key, value)
 
     def flush(self) -> None:
-        """Rows are written as they come, so nothing is pending."""
+        """Do nothing, since rows are written as they come."""
 
 
 def _escaped(cell: bytes) -> bytes:
@@ -179,14 +128,14 @@ class BlockWriter(Sink):
         self.records = 0
 
     def _accept(self, key: Any, value: Any) -> None:
-        self._put(_Record(keys.encode_plain(key), _spelling(key), 1, encode_value(value)))
+        row = encode_value(value, is_row=True)
+        self._put(Record(keys.encode_plain(key), spelling_of(key), 1, row))
 
-    def _put(self, record: _Record) -> None:
-        key, spelling, weight, values = record
-        if len(key) + len(values) > LIMITS.encoded_pair_bytes:
+    def _put(self, record: Record) -> None:
+        if len(record.key) + len(record.values) > LIMITS.encoded_pair_bytes:
             raise checks.pair_too_large()
         self.records += 1
-        self._block += sized(key) + sized(spelling) + varint(weight) + sized(values)
+        self._block += record.encoded()
         if len(self._block) >= BLOCK_BYTES:
             self.flush()
 
@@ -197,11 +146,12 @@ class BlockWriter(Sink):
 
 
 class _Group:
-    """One key's records, folded or moved to disk whenever they outgrow memory."""
+    """One key's records, which are merged or moved to disk whenever they outgrow memory."""
 
-    def __init__(self, first: _Record, grouping: Grouping, open_scratch: OpenScratch) -> None:
+    def __init__(self, first: Record, grouping: Grouping, open_scratch: OpenScratch) -> None:
         self.first, self._grouping, self._open_scratch = first, grouping, open_scratch
-        self._data, self._weight = bytearray(), 0
+        self._data = bytearray()
+        self._weight = 0
         self._room = LIMITS.resident_group_bytes
         self._spilled: SpilledValues | None = None
         self.size = 0
@@ -210,14 +160,14 @@ class _Group:
     def key(self) -> Any:
         return self.first.decoded_key(routed=self._grouping.partition is not None)
 
-    def extend(self, record: _Record) -> None:
+    def extend(self, record: Record) -> None:
         self._data += record.values
         self._weight += record.weight
         self.size += record.weight
         if len(self._data) < self._room:
             return
-        if self._grouping.fold:
-            self._data = bytearray(self.folded().values)
+        if aggregator := self._grouping.aggregator:
+            self._data = bytearray(self.merged(aggregator).values)
             self._room = max(self._room, 2 * len(self._data))
         else:
             self._spill()
@@ -226,7 +176,8 @@ class _Group:
         if self._spilled is None:
             self._spilled = SpilledValues(self._open_scratch(), Values)
         self._spilled._add_chunk(bytes(self._data), self._weight)
-        self._data, self._weight = bytearray(), 0
+        self._data = bytearray()
+        self._weight = 0
 
     def values(self) -> ValueSequence:
         if self._spilled is None:
@@ -234,37 +185,19 @@ class _Group:
         self._spill()
         return self._spilled
 
-    def folded(self) -> _Record:
-        data = bytes(self._data)
-        if self._grouping.fold in (Fold.SUM, Fold.MEAN):
-            data = b"".join(map(encode_value, sums.compact(read_values(data))))
-        else:
-            data = b"".join(sized(rank) + sized(value) for rank, value in self._best())
-        return self.first._replace(weight=self._weight, values=data)
+    def merged(self, aggregator: Aggregator) -> Record:
+        states = aggregator.merge(read_states(aggregator.fold, bytes(self._data)))
+        values = encode_states(aggregator.fold, states)
+        return self.first._replace(weight=self._weight, values=values)
 
-    def _best(self) -> list[tuple[bytes, bytes]]:
-        data, at, ranked = bytes(self._data), 0, []
-        while at < len(data):
-            rank, at = read_sized(data, at)
-            value, at = read_sized(data, at)
-            ranked.append((rank, value))
-        return sorted(ranked, key=lambda entry: entry[0])[: self._grouping.keep]
-
-    def result(self) -> Any:
-        fold = self._grouping.fold
-        if fold is Fold.COUNT:
-            return self._weight
-        if fold in (Fold.SUM, Fold.MEAN):
-            divisor = self._weight if fold is Fold.MEAN else None
-            return sums.finish(read_values(bytes(self._data)), divisor)
-        best = [read_value(value)[0] for _, value in self._best()]
-        return best if fold is Fold.TOP else best[0]
+    def result(self, aggregator: Aggregator) -> Any:
+        return aggregator.finish(read_states(aggregator.fold, bytes(self._data)), self._weight)
 
 
 def _groups(
-    records: Iterable[_Record], grouping: Grouping, scratch: OpenScratch
+    records: Iterable[Record], grouping: Grouping, scratch: OpenScratch
 ) -> Iterator[_Group]:
-    def without_value_order(record: _Record) -> bytes:
+    def without_value_order(record: Record) -> bytes:
         end = 0 if grouping.partition is None else keys.key_end(record.key)
         return record.key[: keys.key_end(record.key, end)]
 
@@ -283,13 +216,13 @@ class Grouper(Sink):
     ) -> None:
         self._grouping, self._memory, self._on_full = grouping, memory, on_full
         self._open_scratch = scratch
-        self._records: list[_Record] = []
+        self._records: list[Record] = []
         self._used = 0
 
     def _accept(self, key: Any, value: Any) -> None:
         how = self._grouping
         route = b"" if how.partition is None else encode_key(how.partition(key))
-        record = _Record(route + keys.encode_plain(key), _spelling(key), 1, self._stored(value))
+        record = Record(route + keys.encode_plain(key), spelling_of(key), 1, self._encoded(value))
         if how.value_order is not None:
             # An empty record sorts ahead of the values and keeps the key's first spelling.
             self._records.append(record._replace(weight=0, values=b""))
@@ -300,36 +233,33 @@ class Grouper(Sink):
         if self._used >= self._memory:
             self._on_full()
 
-    def _stored(self, value: Any) -> bytes:
-        how = self._grouping
-        if how.fold is Fold.COUNT:
-            return b""
-        if how.fold <= Fold.MEAN:
-            return encode_value(sums.summand(value) if how.fold else value)
-        # The best value has the least rank. END keeps one rank from being a prefix of another.
-        rank = encode_key(value if how.rank is None else how.rank(value)) + bytes([keys.END])
-        rank = rank if how.fold is Fold.MIN else keys.inverted(rank)
-        return sized(rank) + sized(encode_value(value))
+    def _encoded(self, value: Any) -> bytes:
+        if aggregator := self._grouping.aggregator:
+            return encode_states(aggregator.fold, [aggregator.create(value)])
+        return encode_value(value)
 
     def drain(self, writer: BlockWriter) -> None:
         """Write all that was gathered, sorted and shrunk, and start afresh."""
         how = self._grouping
-        records = sorted(self._records, key=lambda record: record.key)
-        self._records, self._used = [], 0
-        if not how.fold and how.combine is None:
-            for record in records:
-                writer._put(record)
-            return
-        for group in _groups(records, how, self._open_scratch):
-            writer._put(group.folded() if how.combine is None else _combined(group, how.combine))
+        records: Iterable[Record] = sorted(self._records, key=lambda record: record.key)
+        self._records = []
+        self._used = 0
+        groups = _groups(records, how, self._open_scratch)
+        if how.aggregator:
+            records = (group.merged(how.aggregator) for group in groups)
+        elif how.combine is not None:
+            records = (_combined(group, how.combine) for group in groups)
+        for record in records:
+            writer._put(record)
 
 
-def _combined(group: _Group, combine: Callable[[Any, Any], Any]) -> _Record:
+def _combined(group: _Group, combine: Callable[[Any, Any], Any]) -> Record:
     values = group.values()
     if len(values) == 1:
         return group.first
     try:
-        if (combined := combine(group.key(), values)) is None:
+        combined = combine(group.key(), values)
+        if combined is None:
             checks.check_combined_to_none(values)
         return group.first._replace(weight=1, values=encode_value(combined))
     except BaseException as error:
@@ -348,8 +278,8 @@ class Merger:
         grouping: Grouping,
         scratch: OpenScratch,
     ) -> None:
-        def in_range(blocks: Iterator[bytes]) -> Iterator[_Record]:
-            records = (record for block in blocks for record, _ in _records(block))
+        def in_range(blocks: Iterator[bytes]) -> Iterator[Record]:
+            records = (record for block in blocks for record, _ in read_records(block))
             return (record for record in records if low <= record.key < high)
 
         numbered = (zip(in_range(run), repeat(number)) for number, run in enumerate(runs))
@@ -360,22 +290,27 @@ class Merger:
         self.hottest_key: Any = None
 
     def copy_to(self, writer: BlockWriter) -> None:
-        records: Iterable[_Record] = self._records
-        if self._grouping.fold:
-            records = map(_Group.folded, _groups(records, self._grouping, self._open_scratch))
+        records: Iterable[Record] = self._records
+        if aggregator := self._grouping.aggregator:
+            groups = _groups(records, self._grouping, self._open_scratch)
+            records = (group.merged(aggregator) for group in groups)
         for record in records:
             writer._put(record)
 
     def reduce(self, function: Callable[..., Any] | None, sink: Sink) -> None:
-        """With a fold, `function` gets the folded value; if it is None, that is the result."""
+        """Reduce each group. After an aggregator, `function` gets its result as the one value."""
+        aggregator = self._grouping.aggregator
         for group in _groups(self._records, self._grouping, self._open_scratch):
             key = self._tally(group.key(), group.size)
             try:
                 if function is None:
-                    sink.add(key, group.result())
+                    assert aggregator is not None
+                    sink.add(key, group.result(aggregator))
+                elif aggregator:
+                    result = Values(encode_value(group.result(aggregator)), 1)
+                    _emit(key, function(key, result), sink)
                 else:
-                    folded = self._grouping.fold and Values(encode_value(group.result()), 1)
-                    _emit(key, function(key, folded or group.values()), sink)
+                    _emit(key, function(key, group.values()), sink)
             except BaseException as error:
                 note_key(error, key)
                 raise
@@ -383,9 +318,10 @@ class Merger:
     def join(
         self, function: Callable[..., Any], runs_per_side: list[int], sink: Sink
     ) -> tuple[int, list[list[Any]]]:
-        """Returns how many keys were on several sides, and for each side its first key, if any."""
+        """Join the sides. Return how many keys were on several, and each one's first key if any."""
         side_of = [side for side, count in enumerate(runs_per_side) for _ in range(count)]
-        matches, first_keys = 0, [list[Any]() for _ in runs_per_side]
+        matches = 0
+        first_keys: list[list[Any]] = [[] for _ in runs_per_side]
         for _, members in groupby(self._numbered, lambda entry: entry[0].key):
             groups: list[_Group] = []
             for record, run in members:
@@ -397,7 +333,8 @@ class Merger:
             key = self._tally(groups[0].key(), sum(group.size for group in groups))
             matches += sum(bool(group.size) for group in groups) > 1
             for group, first in zip(groups, first_keys, strict=True):
-                first.extend([key] * bool(group.size and not first))
+                if group.size and not first:
+                    first.append(key)
             try:
                 _emit(key, function(key, *(group.values() for group in groups)), sink)
             except BaseException as error:

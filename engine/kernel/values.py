@@ -45,11 +45,12 @@ def read_sized(data: bytes, at: int) -> tuple[bytes, int]:
     return data[at : at + size], at + size
 
 
-def encode_value(value: object) -> bytes:
+def encode_value(value: object, is_row: bool = False) -> bytes:
+    """Encode a value. `is_row` marks one that leaves the task in a pair, as results do."""
     try:
         return _encode_shallow(value, 0)
     except _NotShallow:
-        return bytes([PICKLE]) + sized(pickled(value))
+        return bytes([PICKLE]) + sized(pickled(value, is_row))
 
 
 def _encode_shallow(value: Any, depth: int) -> bytes:
@@ -72,7 +73,7 @@ def _encode_shallow(value: Any, depth: int) -> bytes:
 
 
 def read_value(data: bytes, at: int = 0) -> tuple[Any, int]:
-    """The value that begins at `at`, and where it ends."""
+    """Return the value that begins at `at`, and where it ends."""
     tag, at = data[at], at + 1
     if tag <= TRUE:
         return _CONSTANTS[tag], at

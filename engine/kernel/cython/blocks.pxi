@@ -87,7 +87,7 @@ cdef class BlockWriter(Sink):
         if spelled:
             put_value(&self.pair, plain_key(key))
         cdef size_t spelling_end = self.pair.size
-        put_value(&self.pair, value)
+        put_value_or_row(&self.pair, value, True)
         if self.pair.size > PAIR_BYTES:
             raise checks.pair_too_large()
         cdef Record record = Record(

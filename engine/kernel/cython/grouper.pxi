@@ -25,7 +25,7 @@ cdef struct Pending:  # offsets into the batch's bytes
 
 @cython.final
 cdef class Grouper(Sink):
-    cdef object partition, value_order, combine, rank, on_full
+    cdef object partition, value_order, combine, aggregator, rank, on_full
     cdef Fold fold
     cdef size_t memory
     cdef Group group
@@ -38,8 +38,9 @@ cdef class Grouper(Sink):
         self.partition = grouping.partition
         self.value_order = grouping.value_order
         self.combine = grouping.combine
-        self.rank = grouping.rank
+        self.aggregator = grouping.aggregator
         self.fold = grouping.fold
+        self.rank = self.aggregator.key if self.fold == TOP else None
         self.memory = memory
         self.on_full = on_full
         self.group = Group(grouping, scratch)
@@ -68,6 +69,8 @@ cdef class Grouper(Sink):
             put_value(batch, value)
         elif self.fold >= MIN:
             self.put_ranked(value)
+        elif self.fold == PYTHON:
+            put_value(batch, self.aggregator.create(value))
         elif self.fold != COUNT and not read_int64(value, &pair.addend):
             pair.addend = 0
             put_value(batch, value if PyFloat_CheckExact(value) else sums.summand(value))

@@ -1,11 +1,11 @@
-# One key's values, folded or moved to disk whenever they outgrow memory.
+# One key's values, which are merged or moved to disk whenever they outgrow memory.
 
 @cython.final
 cdef class Group:
     cdef Fold fold
     cdef size_t keep
     cdef bint routed
-    cdef object open_scratch
+    cdef object aggregator, open_scratch
     cdef Adder adder
 
     cdef Buffer name  # the sort key, then the spelling
@@ -19,7 +19,8 @@ cdef class Group:
 
     def __init__(self, grouping, open_scratch):
         self.fold = grouping.fold
-        self.keep = grouping.keep
+        self.aggregator = grouping.aggregator
+        self.keep = self.aggregator.n if self.fold == TOP else 1
         self.routed = grouping.partition is not None
         self.open_scratch = open_scratch
         self.adder = Adder()
@@ -77,10 +78,18 @@ cdef class Group:
         self.spill()
         return self.spilled
 
+    cdef object states(self):
+        return iterate_values(as_bytes(contents(&self.data)))
+
     cdef int shrink(self) except -1:
         if self.fold >= MIN:
             return self.keep_best()
-        if self.fold != COUNT:
+        if self.fold == PYTHON:
+            states = self.aggregator.merge(self.states())
+            self.data.size = 0
+            for state in states:
+                put_value(&self.data, state)
+        elif self.fold != COUNT:
             self.adder.load(contents(&self.data))
             self.data.size = 0
             self.adder.store(&self.data)
@@ -123,6 +132,8 @@ cdef class Group:
         cdef Span rest, rank, value
         if self.fold == COUNT:
             return self.weight
+        if self.fold == PYTHON:
+            return self.aggregator.finish(self.states(), self.weight)
         if self.fold < MIN:
             self.adder.load(contents(&self.data))
             return self.adder.finish(<object>self.weight if self.fold == MEAN else None)

@@ -25,7 +25,7 @@ cdef inline bint goes_before(Player left, Player right, Cursor* cursors) noexcep
 
 
 cdef inline Player play(Player player, Player* loser, Cursor* cursors) noexcept:
-    """Returns the winner. The swap has no branch, since who wins cannot be predicted."""
+    """Return the winner. The swap has no branch, since who wins cannot be predicted."""
     cdef uint64_t if_beaten = -(<uint64_t>goes_before(loser[0], player, cursors))
     cdef uint64_t prefixes = (player.prefix ^ loser.prefix) & if_beaten
     cdef size_t runs = (player.run ^ loser.run) & if_beaten
@@ -73,7 +73,7 @@ cdef class Merger:
         return 0
 
     cdef Player winner_of(self, size_t match) except *:
-        """Plays it for the first time. Numbers from `count` up stand for the runs themselves."""
+        """Play a match for the first time. Numbers from `count` up stand for the runs themselves."""
         cdef Player* loser = <Player*>self.losers.data + match
         if match >= self.count:
             return self.first_of(match - self.count)
@@ -171,7 +171,7 @@ cdef class Merger:
             raise
 
     cdef inline int write_without_decoding(self, TextWriter tsv) except -1:
-        """No Python sees the key of a built-in reducer, so it need not become an object."""
+        """Write an aggregator's row from the encoded key, which no Python code needs to see."""
         cdef Record record = self.group.record()
         cdef size_t start = tsv.begin_row()
         if self.group.size > self.hottest_values or not tsv.put_key_cells(&record.key, 0):

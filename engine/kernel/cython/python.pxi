@@ -89,7 +89,7 @@ cdef int KEY_DEPTH = LIMITS.key_depth
 cdef int VALUE_DEPTH = MAX_DEPTH
 
 cdef enum Fold:  # grouping.Fold
-    NO_FOLD, COUNT, SUM, MEAN, MIN, MAX, TOP
+    NO_FOLD, PYTHON, COUNT, SUM, MEAN, MIN, MAX, TOP
 
 
 cdef inline object call(function, first, second):
@@ -104,7 +104,7 @@ cdef inline void set_item(new_tuple, Py_ssize_t index, item) noexcept:
 
 
 cdef inline bint read_int64(number, int64_t* out) noexcept:
-    """Whether `number` is exactly an int, and fits."""
+    """Return whether `number` is exactly an int, and fits."""
     cdef int overflow
     if not PyLong_CheckExact(number):
         return False

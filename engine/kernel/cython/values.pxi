@@ -21,16 +21,20 @@ cdef inline int put_blob(Buffer* out, uint8_t tag, Span blob) except -1:
 
 
 cdef inline int put_value(Buffer* out, value) except -1:
+    return put_value_or_row(out, value, False)
+
+
+cdef inline int put_value_or_row(Buffer* out, value, bint is_row) except -1:
     cdef size_t start = out.size
     if not put_shallow(out, value, 0):
         out.size = start
-        blob = pickled(value)
+        blob = pickled(value, is_row)
         put_blob(out, VALUE_PICKLE, span_of(blob))
     return 0
 
 
 cdef int put_shallow(Buffer* out, value, int depth) except -1:
-    """Returns 0 if the value has to be pickled."""
+    """Return 0 if the value has to be pickled."""
     cdef int64_t whole
     cdef Span text
     if read_int64(value, &whole):
@@ -171,6 +175,13 @@ cdef class ValueIterator:
         return take_value(&self.rest, 0)
 
 
+cdef inline ValueIterator iterate_values(data):
+    cdef ValueIterator iterator = ValueIterator.__new__(ValueIterator)
+    iterator.data = data
+    iterator.rest = span_of(data)
+    return iterator
+
+
 @cython.no_gc
 cdef class PackedValues:
     cdef PyObject* data  # a pointer, so that zeroed memory is a valid object
@@ -191,10 +202,7 @@ cdef class PackedValues:
         return self.length
 
     def __iter__(self):
-        cdef ValueIterator iterator = ValueIterator.__new__(ValueIterator)
-        iterator.data = <object>self.data
-        iterator.rest = span_of(iterator.data)
-        return iterator
+        return iterate_values(<object>self.data)
 
     def _at(self, size_t index):
         cdef Span rest
@@ -222,7 +230,7 @@ cdef object VALUES_TYPE = Values
 
 
 cdef inline PackedValues packed_values(Span data, Py_ssize_t length, PyObject* earlier):
-    """Made once per key, so it skips __new__ and __init__, and reuses one that nobody has kept."""
+    """Make a key's Values without __new__ and __init__, or reuse one that nobody has kept."""
     cdef PackedValues values
     packed = as_bytes(data)
     if earlier != <PyObject*>None and Py_REFCNT(earlier) == 1:
