@@ -9,7 +9,7 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -24,16 +24,16 @@ from cartwheel.engine.errors import PluginError
 from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.readers.whole_files import ReadFunction
 from cartwheel.engine.serialization import notebook
-from cartwheel.engine.serialization.pickler import Pickler, captured, pickle_by_value
+from cartwheel.engine.serialization.pickler import Pickler, captured, pickling_by_value
 from cartwheel.model.errors import InvalidRequest
 
 _NOT_GIVEN: Any = object()
 _LOADER = """\
 import pathlib
 
-from cartwheel.engine.serialization.notebook import load
+from cartwheel.engine.stable_names import resolve
 
-globals().update(load(pathlib.Path(__file__).with_suffix(".pickle")))
+globals().update(resolve("load")(pathlib.Path(__file__).with_suffix(".pickle")))
 """
 
 # Which modules are pickled by value is a setting of the whole process.
@@ -77,9 +77,9 @@ class Plugin:
 
     def _pack(self, builder: PluginBuilder) -> BuiltPlugin:
         used: set[str] = set()
-        with _pickling, ExitStack() as stack:
-            # What is in memory is what the user means, and their module may import much else.
-            pickle_by_value(filter(_is_local, map(_home_of, self._parts.values())), until=stack)
+        # What is in memory is what the user means, and their module may import much else.
+        homes = filter(_is_local, map(_home_of, self._parts.values()))
+        with _pickling, pickling_by_value(homes):
             try:
                 pickled = captured(self._parts, functools.partial(_Recorder, used=used))
             except PluginError as error:

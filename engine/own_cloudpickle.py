@@ -1,8 +1,13 @@
-"""cloudpickle under a name of ours, so that a job may depend on any version of the real one.
+"""The engine's cloudpickle, which is kept apart from any version that a job depends on.
 
-In a job's venv, the worker puts cloudpickle's one source file in this file's place.
+In a job's venv, the worker puts cloudpickle's one source file in this file's place. Elsewhere this
+forwards to the installed module. The engine uses some private names, so pyproject.toml caps it.
 """
 
-import cloudpickle.cloudpickle as _original
+from typing import Any
 
-exec(_original.__loader__.get_code(_original.__name__))
+from cloudpickle import cloudpickle
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(cloudpickle, name)

@@ -14,7 +14,8 @@ import pytest
 
 import cartwheel
 from cartwheel.common.net.tls import load_key
-from tests.support.harness import cartwheel_command, other_python
+from tests.support.commands import cartwheel_command
+from tests.support.pythons import other_python
 from tools import ROOT
 
 SHARES = "shop,percent\nnorth,26\nsouth,48\nwest,25\n"
@@ -44,8 +45,8 @@ def test_its_jobs_and_plugins_are_listed_and_its_plugins_run():
             "shares": "failed",
         }
         assert client.wait(client.jobs("totals")[0].job_id).outputs[0]["rows"] == 3
-        with client._chosen_cluster().session() as session:
-            assert [plugin.name for plugin in session.plugins()] == [
+        with client._chosen_cluster().master() as master:
+            assert [plugin.name for plugin in master.plugins()] == [
                 "best-day",
                 "mean-day",
                 "totals",

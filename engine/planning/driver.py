@@ -23,6 +23,7 @@ from cartwheel.engine.shuffle.run_file import framed, read_pair_blocks
 from cartwheel.model.execution.failures import Crash, JobRejected, TaskFailureError
 from cartwheel.model.execution.plan import Plan, Target
 from cartwheel.model.execution.tasks import CollectResult, PlanTask
+from cartwheel.model.job.formats import PAIRS
 from cartwheel.model.job.outputs import objection_to_replacing
 from cartwheel.model.limits import LIMITS, MiB
 
@@ -38,9 +39,9 @@ class _Abandoned(BaseException):
 def plan_round(job: str, task: PlanTask, folder: Path) -> Plan:
     """A new driver that is given the answers of all earlier rounds replays those."""
     driver = _paused.get(job)
-    if driver is not None and driver.rounds == task.round and len(task.answers) == 1:
-        plan = driver.resume(task.answers[-1])
-    elif len(task.answers) < task.round:
+    if driver is not None and driver.rounds == task.round and len(task.collect_results) == 1:
+        plan = driver.resume(task.collect_results[-1])
+    elif len(task.collect_results) < task.round:
         raise TaskFailureError(Crash("the process that ran its earlier rounds is gone"))
     else:
         abandon(job)
@@ -50,7 +51,7 @@ def plan_round(job: str, task: PlanTask, folder: Path) -> Plan:
             driver = _paused[job] = _Driver(task, folder)
         except BaseException as error:
             raise NotStarted from error
-        for answer in ((), *task.answers):
+        for answer in ((), *task.collect_results):
             plan = driver.resume(answer)
     if plan.is_last:
         abandon(job)
@@ -136,7 +137,7 @@ class _Driver:
         if len({name.casefold() for name in returned}) != len(returned) or not returned:
             raise PluginError("Flow must return at least one output, named apart by more than case")
         destination = self._request.destination
-        takes_several = destination.is_folder if destination else self._request.format == "pairs"
+        takes_several = destination.is_folder if destination else self._request.format == PAIRS.name
         if not takes_several and self._request.purpose == "run":
             raise PluginError(f"Flow has the outputs {', '.join(returned)}. Name a folder with -o")
         return {name: self._as_data(output) for name, output in returned.items()}

@@ -16,6 +16,7 @@ from cartwheel.engine.program import Program
 from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.serialization.closure_files import ProgramWriter
 from cartwheel.engine.serialization.identity import digest_of
+from cartwheel.engine.stable_names import stable_name
 from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.model.execution.failures import JobRejected, TaskFailureError
 from cartwheel.model.execution.plan import OutputKind, Split, Stage
@@ -147,9 +148,10 @@ class Planner:
         inherited = [branch for parent in node.parents for branch in branches[parent]]
         match node.kind:
             case "read" if (load := node.load) is not None:
-                program = Program(encoding=self._request.encoding, format=load)
-                splits, kind = self._splits(node, format := load()), type(format).__name__
-                reading = Branch(Stage("map", b"", splits), program)
+                program = Program(encoding=self._request.options.encoding, format=load)
+                format = load()
+                kind = stable_name(type(format)) or type(format).__name__
+                reading = Branch(Stage("map", b"", self._splits(node, format)), program)
                 return [reading.bound_to("input format", node.identity, kind)]
             case "pairs":
                 listed = Branch(Stage("pairs", b"", (Split(()),)), Program(node.pairs))
@@ -199,9 +201,11 @@ class Planner:
         except InputError as error:
             raise TaskFailureError(JobRejected(str(error))) from None
         request, total_bytes = self._request, sum(file.size for file in node.files)
-        count = request.maps or default_map_count(total_bytes, self._slots, request.memory)
+        count = request.options.maps or default_map_count(
+            total_bytes, self._slots, request.options.memory
+        )
         return plan_splits(
-            node.files, count, lambda file: format.is_splittable(file, request.encoding)
+            node.files, count, lambda file: format.is_splittable(file, request.options.encoding)
         )
 
     def _close(self, branch: Branch, output_kind: OutputKind, **ending: Any) -> int:

@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
+from cartwheel.engine import own_cloudpickle as cloudpickle
 from cartwheel.engine.errors import PluginError
-from cartwheel.engine.serialization.pickler import Pickler, captured, cloudpickle, pickled
+from cartwheel.engine.serialization.pickler import Pickler, captured, pickled
 from cartwheel.engine.serialization.reachability import LOOKUPS
 
 # A module and a name in it

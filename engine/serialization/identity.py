@@ -7,11 +7,13 @@ ones may mean nothing, and then only cost time.
 
 import ast
 import csv
+import dataclasses
 import dis
 import functools
 import hashlib
 import importlib
 import inspect
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -19,8 +21,10 @@ from pathlib import Path, PurePath
 from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
+from cartwheel.engine import own_cloudpickle as cloudpickle
 from cartwheel.engine.serialization import notebook, reachability
-from cartwheel.engine.serialization.pickler import Pickler, cloudpickle
+from cartwheel.engine.serialization.pickler import Pickler
+from cartwheel.engine.stable_names import reduce_by_stable_name
 from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.request import SIDE_FILES
 
@@ -74,7 +78,12 @@ class Identities:
 
 
 def digest_of(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+    """Hash plain data. A dataclass counts by its values alone, so that it may be renamed."""
+    return hashlib.sha256(json.dumps(parts, default=_as_json).encode()).hexdigest()[:32]
+
+
+def _as_json(part: Any) -> object:
+    return dataclasses.astuple(part) if dataclasses.is_dataclass(type(part)) else ascii(part)
 
 
 def _installed_in(root: Path) -> Iterator[tuple[str, str]]:
@@ -112,6 +121,8 @@ class _Values(Pickler):
         return None
 
     def reducer_override(self, item: Any) -> Any:
+        if stable := reduce_by_stable_name(item):
+            return stable
         if isinstance(item, CodeType):
             self.names.update(item.co_names)
             self._names_users_code |= dis.opmap["IMPORT_NAME"] in item.co_code[::2]
@@ -121,7 +132,7 @@ class _Values(Pickler):
         is_users = package != "cartwheel" and package not in sys.stdlib_module_names
         self.has_functions |= package != "cartwheel" and is_named and not isinstance(item, type)
         self.has_users_code |= is_users
-        if is_named:
+        if is_named and package != "cartwheel":
             self.names.add(getattr(item, "__qualname__", ""))
         if inspect.isfunction(item) and (
             package in self._packages or not cloudpickle._lookup_module_and_qualname(item)

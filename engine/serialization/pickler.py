@@ -7,40 +7,51 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
-from types import CodeType
+from contextlib import contextmanager, suppress
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from cartwheel.engine import own_cloudpickle
+from cartwheel.engine import own_cloudpickle as cloudpickle
 from cartwheel.engine.errors import PluginError, type_name
+from cartwheel.engine.serialization import first_release
+from cartwheel.engine.stable_names import reduce_by_stable_name
 from cartwheel.model.limits import LIMITS, MiB
 
-cloudpickle: Any = own_cloudpickle
 _CACHED_FUNCTION = type(functools.cache(len))
 _DEEPEST_SEARCH = 6
 _CANNOT_PICKLE = (TypeError, ValueError, AttributeError, RuntimeError, pickle.PicklingError)
 
+# Whatever loads a stored pickle has imported this module.
+first_release.install_import_hook()
+
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, item: Any) -> Any:
-        # By itself, a cached function is pickled by name, even where the name will not be found.
-        if type(item) is _CACHED_FUNCTION:
+        kind = type(item)
+        if kind is CodeType:
+            # cloudpickle drops the file's name, which tracebacks and debuggers need.
+            name = item.co_filename.rpartition("/site-packages/")[2]
+            return _code_from, (name, *self.dispatch_table[CodeType](item))
+        if kind is _CACHED_FUNCTION:
+            # By itself, it is pickled by name, even where the name will not be found.
             found = cloudpickle._lookup_module_and_qualname(item)
             if found is None or cloudpickle._is_registered_pickle_by_value(found[0]):
                 return _cache_again, (item.__wrapped__, item.cache_parameters())
-        # cloudpickle drops the file's name, which tracebacks and debuggers need.
-        if type(item) is CodeType:
-            name = item.co_filename.rpartition("/site-packages/")[2]
-            return _code_from, (name, *cloudpickle._code_reduce(item))
-        return super().reducer_override(item)
+        if not callable(item):
+            return NotImplemented
+        reduced: Any = reduce_by_stable_name(item) or super().reducer_override(item)
+        if kind is FunctionType and reduced is not NotImplemented and len(reduced) > 2:
+            _forget_our_submodules(reduced[2][1]["_cloudpickle_submodules"])
+        return reduced
 
 
-# The last one pickles the values that are emitted.
-value_picklers: list[type[Pickler]] = [Pickler]
+def _forget_our_submodules(modules: list[ModuleType]) -> None:
+    """Keep a function that mentions `cartwheel` and, say, `client` from importing that folder."""
+    modules[:] = [module for module in modules if not module.__name__.startswith("cartwheel.")]
 
 
 def _code_from(name: str, build: Callable[..., CodeType], arguments: tuple[Any, ...]) -> CodeType:
-    """Each worker has the plugin in a venv of its own."""
+    """Rebuild a code object with its file's path in this worker's venv."""
     paths = (os.path.join(folder, name) for folder in sys.path if folder.endswith("site-packages"))
     return build(*arguments).replace(co_filename=next(filter(os.path.exists, paths), name))
 
@@ -55,9 +66,13 @@ def dumps(item: object, pickler: Any = Pickler, buffer: type[io.BytesIO] = io.By
     return file.getvalue()
 
 
-def pickled(value: object) -> bytes:
+# The last of these pickles the values of the pairs that leave a task.
+row_dumpers: list[Callable[[object], bytes]] = [dumps]
+
+
+def pickled(value: object, is_row: bool = False) -> bytes:
     try:
-        return dumps(value, value_picklers[-1])
+        return row_dumpers[-1](value) if is_row else dumps(value)
     except _CANNOT_PICKLE as error:
         raise PluginError(
             f"a value of type {type_name(value)} cannot be pickled ({error}). Emit plain data"
@@ -65,7 +80,7 @@ def pickled(value: object) -> bytes:
 
 
 def captured(item: object, pickler: Any = Pickler) -> bytes:
-    """Functions, or something that holds them, with all that they refer to as it is now."""
+    """Pickle functions, or what holds them, with all that they refer to as it is now."""
     try:
         return dumps(item, pickler, _Bounded)
     except _TooLarge:
@@ -94,7 +109,7 @@ class _Bounded(io.BytesIO):
 
 
 def _largest(name: str, item: object, depth: int) -> str:
-    """The function's variable that is too large by itself, if one is."""
+    """Name the function's variable that is too large by itself, if one is."""
     for part_name, part in _parts(name, item) if depth else ():
         try:
             with suppress(*_CANNOT_PICKLE):
@@ -106,6 +121,7 @@ def _largest(name: str, item: object, depth: int) -> str:
 
 
 def _culprit(name: str, item: object, depth: int) -> tuple[str, object]:
+    """Return the innermost part that cannot be pickled, and what to call it."""
     for part_name, part in _parts(name, item) if depth else ():
         try:
             dumps(part)
@@ -139,8 +155,15 @@ def _parts(name: str, item: Any) -> Iterator[tuple[str, object]]:
                 yield f"`{owner}.{attribute}`", part
 
 
-def pickle_by_value(modules: Iterable[str], *, until: ExitStack) -> None:
-    """For code that goes to a process which cannot import these modules."""
-    for module in filter(None, map(sys.modules.get, set(modules))):
+@contextmanager
+def pickling_by_value(names: Iterable[str]) -> Iterator[None]:
+    """Pickle these modules' code by value, for a process that cannot import them."""
+    added = set(names) - cloudpickle.list_registry_pickle_by_value()
+    modules = [sys.modules[name] for name in added if name in sys.modules]
+    for module in modules:
         cloudpickle.register_pickle_by_value(module)
-        until.callback(cloudpickle.unregister_pickle_by_value, module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)

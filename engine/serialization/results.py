@@ -5,16 +5,17 @@ from contextlib import ExitStack
 from types import CodeType
 from typing import Any
 
+from cartwheel.engine import own_cloudpickle as cloudpickle
 from cartwheel.engine.errors import PluginError
 from cartwheel.engine.serialization import pickler
-from cartwheel.engine.serialization.pickler import Pickler, cloudpickle, pickle_by_value
+from cartwheel.engine.serialization.pickler import Pickler, pickling_by_value
 from cartwheel.model.job.environment import JobEnvironment
 
 _received: dict[str, type] = {}
 
 
 def pickle_for_client(environment: JobEnvironment, *, until: ExitStack) -> None:
-    pickle_by_value(environment.plugin.packages, until=until)
+    """Pickle the task's rows for the client, until the stack is closed."""
     sent: set[str] = set()
 
     class WholeClasses(Pickler):
@@ -33,13 +34,18 @@ def pickle_for_client(environment: JobEnvironment, *, until: ExitStack) -> None:
         def reducer_override(self, item: Any) -> Any:
             if not _goes_by_value(item):
                 return super().reducer_override(item)
-            if (identity := _identity(item, environment)) in sent:
+            identity = _identity(item, environment)
+            if identity in sent:
                 return _class_of, (identity, b"")
             sent.add(identity)
             return _class_of, (identity, pickler.dumps(item, WholeClasses))
 
-    pickler.value_picklers.append(EachClassOnce)
-    until.callback(pickler.value_picklers.pop)
+    def dump_row(value: object) -> bytes:
+        with pickling_by_value(environment.plugin.packages):
+            return pickler.dumps(value, EachClassOnce)
+
+    pickler.row_dumpers.append(dump_row)
+    until.callback(pickler.row_dumpers.pop)
 
 
 def _goes_by_value(item: object) -> bool:
@@ -48,7 +54,7 @@ def _goes_by_value(item: object) -> bool:
 
 
 def _identity(kind: type, environment: JobEnvironment) -> str:
-    """The same in every task, so that the client sees one class and its instances compare equal."""
+    """Give a class the same id in every task, so that its instances are equal on the client."""
     known: dict[type, str] = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS
     if kind not in known and cloudpickle._lookup_module_and_qualname(kind):
         code = " ".join(wheel.digest for wheel in environment.own)
@@ -57,7 +63,7 @@ def _identity(kind: type, environment: JobEnvironment) -> str:
 
 
 def _class_of(identity: str, pickled: bytes) -> type:
-    """Runs on the client. A class that came from there is left as it is."""
+    """Load a class on the client, once. A class that came from there is left as it is."""
     if identity not in _received:
         ours = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.get(identity)
         _received[identity] = ours or pickle.loads(pickled)

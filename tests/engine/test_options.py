@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.support.harness import cartwheel_command
+from tests.support.commands import cartwheel_command
 from tests.support.package_index import said
 
 PLUGIN = '''

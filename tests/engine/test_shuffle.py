@@ -86,7 +86,7 @@ def random_pairs(chance, make_value):
 
 
 def grouping_of(reducer):
-    return Grouping(fold=reducer.fold, keep=reducer.keep, rank=reducer.rank)
+    return Grouping(aggregator=reducer)
 
 
 def listed(key, values):
@@ -373,7 +373,7 @@ def test_the_checksum_is_zlibs(size):
         assert native.crc32(given, 2**32 - 5) == zlib.crc32(data, 2**32 - 5)
 
 
-@pytest.mark.parametrize("grouping", [grouping_of(Sum), Grouping(route, fold=Sum.fold)])
+@pytest.mark.parametrize("grouping", [grouping_of(Sum), Grouping(route, aggregator=Sum)])
 def test_folded_rows_are_written_alike_whether_or_not_keys_are_decoded(chance, grouping):
     letters = "ab\t\n\\\0\x01é\ud7ff"
 

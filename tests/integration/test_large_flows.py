@@ -7,7 +7,7 @@ import pytest
 
 import cartwheel
 from cartwheel.model.limits import LIMITS, KiB, MiB
-from tests.support.harness import cartwheel_command
+from tests.support.commands import cartwheel_command
 
 ROUNDS = """
 import gates

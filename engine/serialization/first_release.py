@@ -1,0 +1,106 @@
+"""Lets the pickles and wheels that the first release stored be loaded.
+
+They name that release's modules, before there were stable names. An import hook provides those
+modules, with only the names that could be stored. It serves pickles within pickles and the import
+in a published wheel alike, and costs other pickles nothing.
+"""
+
+import sys
+from enum import IntEnum
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from cartwheel.engine.stable_names import resolve
+
+# Each name is the stable one too, but for a leading underscore. That release's pickles also name
+# engine.own_cloudpickle, which has not moved.
+_MODULES = {
+    "api": ("Client", "submit"),
+    "client.results": ("JobFailed", "JobRefused", "Summary"),
+    "engine.counters": ("count",),
+    "engine.flow": ("Data", "Files", "_unwrapped", "_wrapped"),
+    "engine.for_client": ("_class_of",),
+    "engine.functions": ("Function",),
+    "engine.kernel.rules": ("Fold", "Grouping"),
+    "engine.notebook": ("load",),
+    "engine.options": ("Given",),
+    "engine.outputs": ("Writing",),
+    "engine.pickling": ("_cache_again", "_code_from"),
+    "engine.planner": ("Program",),
+    "engine.plugin": ("_load_map", "_load_reduction"),
+    "engine.readers.csv_cells": ("Column",),
+    "engine.readers.csv_format": ("Csv",),
+    "engine.readers.lines": ("JsonLines", "Lines"),
+    "engine.readers.parquet": ("Parquet",),
+    "engine.readers.whole": ("OwnFormat", "WholeFiles"),
+    "engine.reducers": ("BuiltinReducer", "Top"),
+    "engine.reduction": ("Reduction", "_itself"),
+    "engine.writers.columns": ("ShapeFinder",),
+    "functions": ("Plugin",),
+    "model.failures": ("CartwheelError",),
+}
+
+_Fold = IntEnum("_Fold", ["NONE", "COUNT", "SUM", "MEAN", "MIN", "MAX", "TOP"], start=0)
+
+
+def _reducer(fold: _Fold, keep: int, rank: Any) -> Any:
+    if fold is _Fold.NONE:
+        return None
+    reducer = resolve(fold.name.title())
+    return reducer(keep, rank) if fold is _Fold.TOP else reducer
+
+
+class _Upgraded:
+    """Stands in for a class whose attributes have changed, and turns into today's on loading."""
+
+    def _become(self, current: Any) -> None:
+        vars(self).update(vars(current))
+        self.__class__ = type(current)
+
+
+class _BuiltinReducer(_Upgraded):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._become(_reducer(**state))
+
+
+class _Grouping(_Upgraded):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        aggregator = _reducer(state.pop("fold"), state.pop("keep"), state.pop("rank"))
+        self._become(resolve("Grouping")(aggregator=aggregator, **state))
+
+
+class _Writing(_Upgraded):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        schema = state.pop("shape")
+        self._become(resolve("Writing")(schema=schema, **state))
+
+
+_CHANGED = {
+    "BuiltinReducer": _BuiltinReducer,
+    "Fold": _Fold,
+    "Grouping": _Grouping,
+    "Writing": _Writing,
+}
+
+
+class _Importer:
+    """A finder and loader. Its base classes in importlib.abc would be slow to import."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        package, _, module = name.partition(".")
+        if package != "cartwheel" or module not in _MODULES:
+            return None
+        return ModuleSpec(name, self)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        for name in _MODULES[module.__name__.removeprefix("cartwheel.")]:
+            setattr(module, name, _CHANGED.get(name) or resolve(name.removeprefix("_")))
+
+
+def install_import_hook() -> None:
+    """Put the hook last, so that it is asked only for modules that no longer exist."""
+    sys.meta_path.append(_Importer())
