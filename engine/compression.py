@@ -32,11 +32,16 @@ def decompressing(file: IO[bytes], compression: Compression) -> BinaryIO:
 
 
 class _Streams(io.RawIOBase):
-    """bz2.open and lzma.open take padding, or a damaged later stream, for the end of the file."""
+    """Reads streams that lie end to end.
+
+    bz2.open and lzma.open take padding, or a damaged later stream, for the end of the file.
+    """
 
     def __init__(self, file: IO[bytes], kind: Callable[[], Any]) -> None:
-        self._file, self._kind = file, kind
-        self._stream, self._position = kind(), 0
+        self._file = file
+        self._kind = kind
+        self._stream = kind()
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -47,9 +52,11 @@ class _Streams(io.RawIOBase):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         while whence == io.SEEK_END and self.read(_CHUNK_BYTES):
             continue
-        if (target := offset + (self._position if whence else 0)) < self._position:
+        target = offset if whence == io.SEEK_SET else self._position + offset
+        if target < self._position:
             self._file.seek(0)
-            self._stream, self._position = self._kind(), 0
+            self._stream = self._kind()
+            self._position = 0
         while self._position < target and self.read(min(_CHUNK_BYTES, target - self._position)):
             continue
         return self._position
@@ -61,12 +68,15 @@ class _Streams(io.RawIOBase):
             if self._stream.eof:
                 packed = self._stream.unused_data.lstrip(b"\0")
                 while not packed:
-                    if not (packed := self._file.read(_CHUNK_BYTES)):
+                    packed = self._file.read(_CHUNK_BYTES)
+                    if not packed:
                         return 0
                     packed = packed.lstrip(b"\0")
                 self._stream = self._kind()
-            elif self._stream.needs_input and not (packed := self._file.read(_CHUNK_BYTES)):
-                raise EOFError("it ends in the middle of a stream")
+            elif self._stream.needs_input:
+                packed = self._file.read(_CHUNK_BYTES)
+                if not packed:
+                    raise EOFError("it ends in the middle of a stream")
             data = self._stream.decompress(packed, len(buffer))
         buffer[: len(data)] = data
         self._position += len(data)
@@ -74,7 +84,7 @@ class _Streams(io.RawIOBase):
 
 
 def damage_in(compression: Compression) -> tuple[type[Exception], ...]:
-    """What reading a broken archive raises."""
+    """Return the exceptions that reading a broken archive raises."""
     own = (getattr(_module(compression), name, EOFError) for name in ("LZMAError", "ZstdError"))
     return OSError, EOFError, zlib.error, *own
 

@@ -1,4 +1,4 @@
-"""What every format is given: a piece to read, and somewhere to put its records."""
+"""What every format is given: a range of a file to read, and somewhere to put its records."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -21,36 +21,43 @@ TOO_LONG = f"is longer than {LIMITS.record_bytes // MiB} MiB, the limit for a re
 
 
 class InputFormat:
-    """`unit` is what a place in such a file is counted in."""
+    """How files are cut into records. `unit` is what a place in such a file is counted in."""
 
     unit: ClassVar[str] = "line"
 
     def check(self, file: InputFile) -> None:
-        """Raises InputError if the file's suffix or manifest says that it is not in this format."""
+        """Raise InputError if the file's suffix or manifest says that it is not in this format."""
 
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
         return False
 
-    def read(self, reading: "Reading") -> None:
-        """Give each record that begins in the piece."""
+    def read(self, context: "ReadContext") -> None:
+        """Emit each record that begins in the range."""
         raise NotImplementedError
 
 
-class Reading:
-    """Places are numbered from 1 at the byte `origin`, which a format sets if it begins later.
+class ReadContext:
+    """What a format reads one range from, and emits its records to.
 
-    A format of lines also sets `last_line`, from which later pieces learn their lines' numbers.
+    Places are numbered from 1 at the byte `origin`, which a format sets if it begins later. A
+    format of lines also sets `last_line`, from which later ranges learn their lines' numbers.
     """
 
     def __init__(self, file_range: FileRange, raw: BinaryIO, reader: "Reader") -> None:
-        self.file_range, self.file, self.raw = file_range, file_range.file, raw
-        self.encoding, self.opener = reader.encoding, reader.opener
+        self.file_range = file_range
+        self.file = file_range.file
+        self.raw = raw
+        self.encoding = reader.encoding
+        self.opener = reader.opener
         self.origin = self.last_line = 0
-        self._skipper, self._trail = reader.skipper, reader.crash_marker
-        self._unit, self._sink, self._meter = reader.format.unit, reader.sink, reader.meter
+        self._skipper = reader.skipper
+        self._crash_marker = reader.crash_marker
+        self._unit = reader.format.unit
+        self._sink = reader.sink
+        self._meter = reader.meter
         self._reached = file_range.start
 
-    def give(
+    def emit(
         self,
         records: list[Any],
         number_of: Callable[[int], int],
@@ -58,41 +65,41 @@ class Reading:
         *,
         text_at: Callable[[int], str] | None = None,
     ) -> None:
-        """`number_of` finds the place of the record at an index, and `text_at` the text that was
-        parsed at a place. They are called only on trouble.
+        """Pass records to the job's maps.
 
-        `at` is how far into the file they reach, if that is not the position of `raw`.
+        `number_of` finds the place of the record at an index, and `text_at` the text that was
+        parsed at a place. They are called only for an error or a crash marker. `at` is how far
+        into the file the records reach, if that is not the position of `raw`.
         """
         reached = max(self._reached, min(at or self.raw.tell(), self.file_range.end))
-        size, self._reached = reached - self._reached, reached
+        size = reached - self._reached
+        self._reached = reached
         self._meter.read_bytes += size
         unread = self._meter.through(records, size)
         try:
-            if self._skipper is None and self._trail is None:
+            if self._skipper is None and self._crash_marker is None:
                 self._sink.add_records(self.file.source, unread)
             else:
                 for index, record in enumerate(unread):
-                    self._give_with_care(record, number_of(index), text_at)
+                    self._emit_one(record, number_of(index), text_at)
         except BaseException as error:
             index = len(records) - length_hint(unread) - 1
             note_place(error, f"at {self.place(number_of(index))}: {brief(records[index])}")
             raise
 
     def reject(self, number: int, problem: str, text: str) -> None:
-        """This record cannot be read, though the next one can."""
+        """Skip a record that cannot be read, or fail if the job may skip no more."""
         if self._skipper is None or not self._skipper.has_room:
             note = f"\n{self._skipper.overflow_note}" if self._skipper else ""
             raise self.error(number, f"{problem}\n  {brief(text)}{note}")
         self._set_aside(self._skipper, number, f"It {problem}", text)
 
-    def pass_over(self, empty_rows: int) -> None:
+    def count_empty_rows(self, empty_rows: int) -> None:
         self._meter.empty_rows += empty_rows
 
-    def _give_with_care(
-        self, record: Any, number: int, text_at: Callable[[int], str] | None
-    ) -> None:
-        if self._trail is not None:
-            self._trail.mark(f"at {self.place(number)}")
+    def _emit_one(self, record: Any, number: int, text_at: Callable[[int], str] | None) -> None:
+        if self._crash_marker is not None:
+            self._crash_marker.mark(f"at {self.place(number)}")
         if self._skipper is None:
             self._sink.add(self.file.source, record)
         elif (error := self._skipper.attempt(self._sink, self.file.source, record)) is not None:
@@ -100,8 +107,8 @@ class Reading:
             self._set_aside(
                 self._skipper, number, error, text if isinstance(text, str) else repr(text)
             )
-        if self._trail is not None:
-            self._trail.mark(f"after {self.place(number)}")
+        if self._crash_marker is not None:
+            self._crash_marker.mark(f"after {self.place(number)}")
 
     def _set_aside(self, skipper: Skipper, number: int, error: str, text: str) -> None:
         skipper.set_aside(Reject(self.file.source, self._unit, number, self.origin, error, text))
@@ -119,7 +126,8 @@ class Reading:
 
     @functools.cached_property
     def _lines_before_origin(self) -> int:
-        lines, previous = 0, b""
+        lines = 0
+        previous = b""
         with self.opener.open(self.file) as raw:
             for at in range(0, self.origin, MiB):
                 data = raw.read(min(MiB, self.origin - at))
@@ -130,7 +138,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Reader:
-    """Adds `(source, record)` to a sink for each record of a task's pieces."""
+    """Adds `(source, record)` to a sink for each record of a task's ranges."""
 
     format: InputFormat
     encoding: str
@@ -150,15 +158,16 @@ class Reader:
                 try:
                     if file_range.start == 0 and file_range.file.checksum is not None:
                         self._verify(file_range.file, raw)
-                    self.format.read(reading := Reading(file_range, raw, self))
+                    context = ReadContext(file_range, raw, self)
+                    self.format.read(context)
                 finally:
                     # A change explains whatever else went wrong, so it is reported first.
                     self.opener.check(file_range.file, raw)
-            last_line, last_origin = reading.last_line, reading.origin
+            last_line, last_origin = context.last_line, context.origin
         return Rejects(tuple(self.skipper.rejects if self.skipper else ()), last_line, last_origin)
 
     def _verify(self, file: InputFile, raw: BinaryIO) -> None:
-        """The task that has a part's first piece checks all of it, for the others too."""
+        """Check a whole part. The task that has its first range does so for the others too."""
         checksum = 0
         while data := raw.read(LIMITS.chunk_bytes):
             checksum = crc32(data, checksum)

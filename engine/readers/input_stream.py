@@ -9,25 +9,31 @@ from typing import Any, BinaryIO
 
 from cartwheel.engine.compression import damage_in, decompressing
 from cartwheel.engine.errors import InputError
-from cartwheel.model.job.inputs import UPLOAD, Block, Compression, InputFile, is_url, version_of
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.job.inputs import (
+    Block,
+    Compression,
+    InBlocks,
+    InputFile,
+    OnDisk,
+    locate,
+    version_of,
+)
 
 Fetch = Callable[[Block], bytes]
 
 
 class Opener:
-    """`unseen` are the local paths that are not the client's files on this machine."""
+    """Opens a task's inputs. `not_visible` are the client's paths that this machine lacks."""
 
     def __init__(self, fetch: Fetch, not_visible: Collection[str] = ()) -> None:
-        self._unseen = frozenset(not_visible)
-        # Two, since a search for a line's start may go back and forth over a border.
-        self._block = functools.lru_cache(2)(fetch)
+        self._not_visible = frozenset(not_visible)
+        # Two are kept, since a search for a line's start may go back and forth between blocks.
+        self._fetch = functools.lru_cache(2)(fetch)
 
     def open(self, file: InputFile) -> BinaryIO:
-        if is_url(file.path):
-            return io.BufferedReader(_Fetched(self._block, file.path, 0, file.size))
-        if file.path in self._unseen and file.upload_at is not None:
-            return io.BufferedReader(_Fetched(self._block, UPLOAD, file.upload_at, file.size))
+        location = locate(file, self._not_visible)
+        if isinstance(location, InBlocks):
+            return io.BufferedReader(_Fetched(self._fetch, location, file.size))
         try:
             return open(file.path, "rb")
         except FileNotFoundError:
@@ -36,15 +42,17 @@ class Opener:
             raise InputError(f"cannot read {file.source} any more ({error.strerror})") from None
 
     def check(self, file: InputFile, raw: BinaryIO) -> None:
-        """The worker checks what it fetches."""
-        is_in_place = file.version and not is_url(file.path) and file.path not in self._unseen
+        """Fail if a file on the disk has changed. The task's host checks those that it fetches."""
+        is_in_place = file.version and isinstance(locate(file, self._not_visible), OnDisk)
         if is_in_place and version_of(os.fstat(raw.fileno())) != file.version:
             raise InputError(file.changed) from None
 
 
 class _Fetched(io.RawIOBase):
-    def __init__(self, fetch: Fetch, holder: str, start: int, size: int) -> None:
-        self._fetch, self._holder, self._start, self._size = fetch, holder, start, size
+    def __init__(self, fetch: Fetch, location: InBlocks, size: int) -> None:
+        self._fetch = fetch
+        self._location = location
+        self._size = size
         self._position = 0
 
     def readable(self) -> bool:
@@ -58,10 +66,11 @@ class _Fetched(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        if (wanted := min(len(buffer), self._size - self._position)) <= 0:
+        wanted = min(len(buffer), self._size - self._position)
+        if wanted <= 0:
             return 0
-        number, inside = divmod(self._start + self._position, LIMITS.block_bytes)
-        data = memoryview(self._fetch(Block(self._holder, number)))[inside : inside + wanted]
+        block, index = self._location.block_at(self._position)
+        data = memoryview(self._fetch(block))[index : index + wanted]
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
@@ -69,20 +78,22 @@ class _Fetched(io.RawIOBase):
 
 @contextmanager
 def content_of(file: InputFile, raw: BinaryIO) -> Iterator[BinaryIO]:
-    """The file from its start, decompressed."""
+    """Yield the file from its start, decompressed."""
     raw.seek(0)
     if file.compression is None or not file.size:
         yield raw
     else:
-        with io.BufferedReader(_Unpacked(file.source, raw, file.compression)) as stream:
+        with io.BufferedReader(_Decompressed(file.source, raw, file.compression)) as stream:
             yield stream
 
 
-class _Unpacked(io.RawIOBase):
-    """Tells a broken archive from whatever else its reader raises."""
+class _Decompressed(io.RawIOBase):
+    """Decompresses a file, and raises InputError if it is a broken archive."""
 
     def __init__(self, source: str, raw: BinaryIO, compression: Compression) -> None:
-        self._source, self._raw, self._compression = source, raw, compression
+        self._source = source
+        self._raw = raw
+        self._compression = compression
         self._stream = decompressing(raw, compression)
 
     def readable(self) -> bool:

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from cartwheel.engine.readers.base import InputFormat, Reading
+from cartwheel.engine.readers.base import InputFormat, ReadContext
 from cartwheel.engine.readers.file_kinds import check_is_text, check_written_as
-from cartwheel.engine.readers.text import Text, has_seekable_lines, not_valid
+from cartwheel.engine.readers.text import TextReader, has_seekable_lines, not_valid
 from cartwheel.model.job.inputs import InputFile
 
 # json.loads spends a third of its time around this call.
@@ -26,9 +26,9 @@ class Lines(InputFormat):
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
         return has_seekable_lines(file, encoding)
 
-    def read(self, reading: Reading) -> None:
-        for first, lines in _numbered_lines(reading):
-            reading.give(lines, first.__add__)
+    def read(self, context: ReadContext) -> None:
+        for first, lines in _numbered_lines(context):
+            context.emit(lines, first.__add__)
 
 
 @dataclass(frozen=True)
@@ -42,35 +42,37 @@ class JsonLines(InputFormat):
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
         return has_seekable_lines(file, encoding)
 
-    def read(self, reading: Reading) -> None:
-        for first, lines in _numbered_lines(reading):
+    def read(self, context: ReadContext) -> None:
+        for first, lines in _numbered_lines(context):
             if values := _parsed_if_all_are_plain(lines):
-                reading.give(values, first.__add__, text_at=_by_number(lines, first))
+                context.emit(values, first.__add__, text_at=_by_number(lines, first))
                 continue
             for number, line in enumerate(lines, first):
                 if line.strip():
-                    _give_json(reading, number, line)
+                    _emit_json(context, number, line)
 
 
-def _numbered_lines(reading: Reading) -> Iterator[tuple[int, list[str]]]:
-    """Stretches of valid lines, each with the number of its first."""
-    text, file_range = Text(reading), reading.file_range
-    reading.origin = start = text.line_start(file_range.start, horizon=file_range.end)
-    for lines in (
-        text.lines(start, text.line_start(file_range.end)) if start < file_range.end else ()
-    ):
-        first, reading.last_line = text.lines_read - len(lines) + 1, text.lines_read
+def _numbered_lines(context: ReadContext) -> Iterator[tuple[int, list[str]]]:
+    """Yield batches of valid lines, each with the number of its first."""
+    text = TextReader(context)
+    file_range = context.file_range
+    context.origin = start = text.line_start(file_range.start, horizon=file_range.end)
+    if start >= file_range.end:
+        return
+    for lines in text.lines(start, text.line_start(file_range.end)):
+        first = text.lines_read - len(lines) + 1
+        context.last_line = text.lines_read
         if not text.may_be_invalid:
             yield first, lines
             continue
         for is_invalid, group in itertools.groupby(lines, text.is_invalid):
-            stretch = list(group)
+            batch = list(group)
             if is_invalid:
-                for number, line in enumerate(stretch, first):
-                    reading.reject(number, not_valid(reading.encoding), line)
+                for number, line in enumerate(batch, first):
+                    context.reject(number, not_valid(context.encoding), line)
             else:
-                yield first, stretch
-            first += len(stretch)
+                yield first, batch
+            first += len(batch)
 
 
 def _by_number(lines: list[str], first: int) -> Callable[[int], str]:
@@ -86,7 +88,7 @@ def _parsed_if_all_are_plain(lines: list[str]) -> list[Any] | None:
     return None
 
 
-def _give_json(reading: Reading, number: int, line: str) -> None:
+def _emit_json(context: ReadContext, number: int, line: str) -> None:
     try:
         value = json.loads(line.removeprefix("\ufeff"))
     except json.JSONDecodeError as error:
@@ -96,6 +98,7 @@ def _give_json(reading: Reading, number: int, line: str) -> None:
     except ValueError:
         cause = "a number has too many digits"
     else:
-        return reading.give([value], number.__add__, text_at=lambda _: line)
+        context.emit([value], number.__add__, text_at=lambda _: line)
+        return
     remedy = "Each line must hold one whole value; for a file that is one value, use WholeFiles"
-    return reading.reject(number, f"is not valid JSON ({cause}). {remedy}", line)
+    context.reject(number, f"is not valid JSON ({cause}). {remedy}", line)

@@ -1,4 +1,4 @@
-"""Parquet, by pyarrow. A piece has the row groups whose middles fall in it."""
+"""Reads Parquet, by pyarrow. A range has the row groups whose middles fall in it."""
 
 import functools
 import importlib
@@ -11,20 +11,20 @@ from typing import Any
 from urllib.parse import unquote
 
 from cartwheel.engine.errors import InputError, PluginError, brief
-from cartwheel.engine.readers.base import InputFormat, Reading
+from cartwheel.engine.readers.base import InputFormat, ReadContext
 from cartwheel.engine.readers.file_kinds import check_written_as, remedy_if_not_parquet
 from cartwheel.engine.readers.parquet_times import exact
 from cartwheel.model.job.inputs import InputFile, is_web, path_in
 from cartwheel.model.limits import MiB
 
 # The most rows at a time, and about the most bytes
-_AS_DICTS = 4096, 1 * MiB
-_AS_ARROW = 65_536, 32 * MiB
+_DICT_BATCH = 4096, 1 * MiB
+_ARROW_BATCH = 65_536, 32 * MiB
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 
 # The columns that are not among a file's own: one value for all its rows, or one for each
-_Outside = dict[str, str | range | None]
+_ExtraColumns = dict[str, str | range | None]
 
 
 @dataclass(frozen=True)
@@ -51,43 +51,45 @@ class Parquet(InputFormat):
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
         return True
 
-    def read(self, reading: Reading) -> None:
-        for first, at, records in self._batches(reading):
-            reading.give(records, first.__add__, at)
+    def read(self, context: ReadContext) -> None:
+        for first, at, records in self._batches(context):
+            context.emit(records, first.__add__, at)
 
-    def _batches(self, reading: Reading) -> Iterator[tuple[int, int, list[Any]]]:
-        most_rows, most_bytes = _AS_ARROW if self.batches else _AS_DICTS
-        with _blaming(file := reading.file):
-            table = _Table(reading)
+    def _batches(self, context: ReadContext) -> Iterator[tuple[int, int, list[Any]]]:
+        most_rows, most_bytes = _ARROW_BATCH if self.batches else _DICT_BATCH
+        file = context.file
+        file_range = context.file_range
+        with _as_input_errors(file):
+            table = _BatchReader(context)
             groups = list(map(table.metadata.row_group, range(table.metadata.num_row_groups)))
             # Not the footer's own count, which some writers leave at 0.
-            total, before = sum(group.num_rows for group in groups), 0
-            outside = _partition_of(file) | _index_in(table.schema, total)
-            outside = {n: value for n, value in outside.items() if n not in table.schema.names}
-            columns = self._chosen(table.schema.names, outside, file)
+            total = sum(group.num_rows for group in groups)
+            before = 0
+            extra = _partition_of(file) | _index_in(table.schema, total)
+            extra = {n: value for n, value in extra.items() if n not in table.schema.names}
+            columns = self._chosen(table.schema.names, extra, file)
             for number, group in enumerate(groups):
-                first, before = before + 1, before + group.num_rows
+                first = before + 1
+                before += group.num_rows
                 middle = (2 * before - group.num_rows) * file.size // max(2 * total, 1)
-                if not (
-                    group.num_rows and reading.file_range.start <= middle < reading.file_range.end
-                ):
+                if not (group.num_rows and file_range.start <= middle < file_range.end):
                     continue
                 fitting = most_bytes * group.num_rows // max(group.total_byte_size, 1)
                 for stored in table.batches(min(max(fitting, 1), most_rows), number, columns):
-                    batch = self._with_columns(stored, outside, first - 1, file)
+                    batch = self._with_columns(stored, extra, first - 1, file)
                     records = [batch] if self.batches else _dicts(batch, file)
                     yield first, (first + len(batch)) * file.size // total, records
                     first += len(batch)
 
-    def _chosen(self, names: list[str], outside: _Outside, file: InputFile) -> list[str] | None:
-        """pyarrow would pass over a column that is not there."""
-        if missing := [name for name in self.columns or () if name not in [*names, *outside]]:
+    def _chosen(self, names: list[str], extra: _ExtraColumns, file: InputFile) -> list[str] | None:
+        """Return the columns to read, and refuse a missing one, which pyarrow would ignore."""
+        if missing := [name for name in self.columns or () if name not in [*names, *extra]]:
             raise InputError(f"{file.source} has no column {missing[0]!r}. It has {brief(names)}")
         return None if self.columns is None else [n for n in self.columns if n in names]
 
-    def _with_columns(self, batch: Any, outside: _Outside, start: int, file: InputFile) -> Any:
+    def _with_columns(self, batch: Any, extra: _ExtraColumns, start: int, file: InputFile) -> Any:
         arrow = importlib.import_module("pyarrow")
-        for name, value in outside.items():
+        for name, value in extra.items():
             if self.columns and name not in self.columns:
                 continue
             if isinstance(value, range):
@@ -100,23 +102,24 @@ class Parquet(InputFormat):
             else:
                 column = arrow.repeat(arrow.scalar(value, arrow.string()), len(batch))
             batch = batch.append_column(name, column)
-        return batch.select(self.columns) if outside and self.columns else batch
+        return batch.select(self.columns) if extra and self.columns else batch
 
 
-class _Table:
-    """A file's batches. Its INT96 columns are read in two units, to choose the exact one."""
+class _BatchReader:
+    """Reads a file in batches. INT96 columns are read in two units, to choose the exact one."""
 
-    def __init__(self, reading: Reading) -> None:
-        self._file = reading.file
+    def __init__(self, context: ReadContext) -> None:
+        self._file = context.file
         opened = functools.partial(
             importlib.import_module("pyarrow.parquet").ParquetFile,
-            reading.raw,
+            context.raw,
             buffer_size=MiB,
             pre_buffer=False,
             page_checksum_verification=True,
         )
         self._in_micros = opened(coerce_int96_timestamp_unit="us")
-        self.metadata, self.schema = self._in_micros.metadata, self._in_micros.schema_arrow
+        self.metadata = self._in_micros.metadata
+        self.schema = self._in_micros.schema_arrow
         self._in_nanos = opened(metadata=self.metadata)
         fields = zip(self.schema, self._in_nanos.schema_arrow, strict=True)
         self._int96 = [one.name for one, other in fields if one.type != other.type]
@@ -134,8 +137,8 @@ class _Table:
             yield batch
 
 
-def _partition_of(file: InputFile) -> _Outside:
-    """Spark, Hive and pyarrow keep a column that they partition by in folder names alone."""
+def _partition_of(file: InputFile) -> _ExtraColumns:
+    """Return the columns that Spark, Hive and pyarrow keep only in the names of folders."""
     folders = posixpath.normpath(path_in(file.source)).split("/")[:-1]
     if is_web(file.source):
         folders = list(map(_unescaped, folders))
@@ -149,9 +152,9 @@ def _unescaped(text: str) -> str:
     return text
 
 
-def _index_in(schema: Any, rows: int) -> _Outside:
-    """Of a named index that counts in even steps, pandas stores only the ends and the step."""
-    ranges: _Outside = {}
+def _index_in(schema: Any, rows: int) -> _ExtraColumns:
+    """Return pandas' named range indexes, of which it stores only the ends and the step."""
+    ranges: _ExtraColumns = {}
     for index in (schema.pandas_metadata or {}).get("index_columns", ()):
         if isinstance(index, dict) and index.get("name") is not None:
             values = range(index["start"], index["stop"], index["step"])
@@ -176,7 +179,7 @@ def _dicts(batch: Any, file: InputFile) -> list[Any]:
 
 
 @contextmanager
-def _blaming(file: InputFile) -> Iterator[None]:
+def _as_input_errors(file: InputFile) -> Iterator[None]:
     arrow = importlib.import_module("pyarrow")
     try:
         yield

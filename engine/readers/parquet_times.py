@@ -14,7 +14,7 @@ _MOST_MICROSECONDS = (1 << 63) // 1000 - 1
 
 
 def exact(name: str, in_micros: Any, in_nanos: Any, file: InputFile) -> Any:
-    """The reading of a column that has lost nothing."""
+    """Return whichever of the two readings of a column has lost nothing."""
     compute = importlib.import_module("pyarrow.compute")
     has_digits = is_far = False
     for micros, nanos in zip(_leaves(in_micros), _leaves(in_nanos), strict=True):

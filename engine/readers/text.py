@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from cartwheel.engine.kernel import split_lines
-from cartwheel.engine.readers.base import TOO_LONG, Reading
+from cartwheel.engine.readers.base import TOO_LONG, ReadContext
 from cartwheel.engine.readers.input_stream import content_of
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS, KiB
@@ -33,11 +33,13 @@ def not_valid(encoding: str) -> str:
     )
 
 
-class Text:
-    """`lines_read` counts the lines of all the lists that have been yielded."""
+class TextReader:
+    """Decodes a file. `lines_read` counts the lines of all the batches that it has yielded."""
 
-    def __init__(self, reading: Reading, raw: BinaryIO | None = None) -> None:
-        self._reading, self._file, self._raw = reading, reading.file, raw or reading.raw
+    def __init__(self, context: ReadContext, raw: BinaryIO | None = None) -> None:
+        self._context = context
+        self._file = context.file
+        self._raw = raw or context.raw
         self.lines_read = 0
         self.may_be_invalid = False
 
@@ -49,7 +51,7 @@ class Text:
         return self._raw.read(end - start)
 
     def line_start(self, offset: int, horizon: int | None = None) -> int:
-        """The first offset from `offset` on where a line begins, looking as far as `horizon`."""
+        """Return where the first line at or after `offset` begins, looking as far as `horizon`."""
         if horizon is None:  # a line that runs past this is over the limit, whatever its characters
             horizon = offset + 4 * (LIMITS.record_bytes + 2)
         horizon = min(horizon, self._file.size)
@@ -63,14 +65,14 @@ class Text:
         return horizon
 
     def lines(self, start: int, end: int, *, keep_ends: bool = False) -> Iterator[list[str]]:
-        """Both offsets are where lines begin."""
+        """Yield batches of lines. Both offsets must be where lines begin."""
         unfinished: list[str] = []
         length = 0
         for text in self.decoded(start, end, keep_ends=keep_ends):
             lines = _split_after_ends(text) if keep_ends else split_lines(text)
             length += len(lines[0])
             if length > LIMITS.record_bytes:
-                raise self._reading.error(self.lines_read + 1, f"{TOO_LONG}. Is this a text file?")
+                raise self._context.error(self.lines_read + 1, f"{TOO_LONG}. Is this a text file?")
             unfinished.append(lines[0])
             if len(lines) > 1:
                 lines[0] = "".join(unfinished)
@@ -80,11 +82,11 @@ class Text:
                 yield lines
         if length:
             self.lines_read += 1
-            yield ["".join(unfinished) + "\n" * keep_ends]
+            yield ["".join(unfinished) + ("\n" if keep_ends else "")]
 
     def decoded(self, start: int, end: int, *, keep_ends: bool = False) -> Iterator[str]:
-        """Without a byte order mark, and never cut inside a CRLF."""
-        characters = codecs.getincrementaldecoder(self._reading.encoding)()
+        """Yield the text without a byte order mark, in chunks that never end inside a CRLF."""
+        characters = codecs.getincrementaldecoder(self._context.encoding)()
         line_ends = io.IncrementalNewlineDecoder(None, translate=not keep_ends)
         mark = "\ufeff" if start == 0 else ""
         for chunk in self._chunks(start, end):
@@ -98,14 +100,15 @@ class Text:
             return decoder.decode(chunk, final=not chunk)
         except UnicodeError:
             if self.may_be_invalid and decoder.errors != "strict":
-                problem = not_valid(self._reading.encoding)
-                raise self._reading.error(self.lines_read + 1, problem) from None
+                problem = not_valid(self._context.encoding)
+                raise self._context.error(self.lines_read + 1, problem) from None
         decoder.setstate(state)
-        decoder.errors, self.may_be_invalid = "cartwheel-mark", True
+        decoder.errors = "cartwheel-mark"
+        self.may_be_invalid = True
         return self._decode(decoder, chunk)
 
     def _chunks(self, start: int, end: int) -> Iterator[bytes]:
-        """The last one is empty."""
+        """Yield the bytes in chunks, and then an empty one."""
         if self._file.compression is None:
             for at in range(start, end, CHUNK_BYTES):
                 yield self.bytes_at(at, min(at + CHUNK_BYTES, end))
@@ -117,6 +120,6 @@ class Text:
 
 
 def _split_after_ends(text: str) -> list[str]:
-    """As with `str.split`, the last item is what follows the last line end."""
+    """Split text into lines with their ends. The last item is what follows the last end."""
     lines = io.StringIO(text, newline="").readlines()
     return lines if text and text[-1] not in "\r\n" else [*lines, ""]

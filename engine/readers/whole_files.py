@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from cartwheel.engine.errors import InputError, PluginError, brief, note_place
-from cartwheel.engine.readers.base import TOO_LONG, InputFormat, Reading
+from cartwheel.engine.readers.base import TOO_LONG, InputFormat, ReadContext
 from cartwheel.engine.readers.file_kinds import check_is_text
 from cartwheel.engine.readers.input_stream import content_of
-from cartwheel.engine.readers.text import CHUNK_BYTES, Text, not_valid
+from cartwheel.engine.readers.text import CHUNK_BYTES, TextReader, not_valid
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS
 
@@ -26,50 +26,52 @@ class WholeFiles(InputFormat):
         if not self.binary:
             check_is_text(file)
 
-    def read(self, reading: Reading) -> None:
+    def read(self, context: ReadContext) -> None:
         if self.binary:
-            with content_of(reading.file, reading.raw) as stream:
-                chunks = _bounded(iter(lambda: stream.read(CHUNK_BYTES), b""), reading)
-            return reading.give([b"".join(chunks)], int)
-        text = Text(reading)
-        whole = "".join(_bounded(text.decoded(0, reading.file.size), reading))
+            with content_of(context.file, context.raw) as stream:
+                chunks = _bounded(iter(lambda: stream.read(CHUNK_BYTES), b""), context)
+            return context.emit([b"".join(chunks)], int)
+        text = TextReader(context)
+        whole = "".join(_bounded(text.decoded(0, context.file.size), context))
         if not text.is_invalid(whole):
-            return reading.give([whole], int)
+            return context.emit([whole], int)
         number, line = next(
             pair for pair in enumerate(whole.split("\n"), 1) if text.is_invalid(pair[1])
         )
         remedy = "For bytes, use WholeFiles(binary=True)"
-        return reading.reject(0, f"at line {number} {not_valid(reading.encoding)}. {remedy}", line)
+        return context.reject(0, f"at line {number} {not_valid(context.encoding)}. {remedy}", line)
 
 
-def _bounded(chunks: Iterable[Any], reading: Reading) -> list[Any]:
-    taken, size = [], 0
+def _bounded(chunks: Iterable[Any], context: ReadContext) -> list[Any]:
+    taken = []
+    size = 0
     for chunk in chunks:
         taken.append(chunk)
-        if (size := size + len(chunk)) > LIMITS.record_bytes:
+        size += len(chunk)
+        if size > LIMITS.record_bytes:
             raise InputError(
-                f"{reading.file.source} {TOO_LONG}. Read it by Lines, or by a function of your own"
+                f"{context.file.source} {TOO_LONG}. Read it by Lines, or by a function of your own"
             )
     return taken
 
 
 @dataclass(frozen=True)
 class OwnFormat(InputFormat):
-    """The user's function from an open binary file to its records."""
+    """Reads by the user's function from an open binary file to its records."""
 
     unit = "record"
     function: ReadFunction
 
-    def read(self, reading: Reading) -> None:
-        given = 0
+    def read(self, context: ReadContext) -> None:
+        emitted = 0
         # Opened anew, since the function may close it.
-        with reading.opener.open(reading.file) as raw, content_of(reading.file, raw) as stream:
+        with context.opener.open(context.file) as raw, content_of(context.file, raw) as stream:
             try:
                 # One at a time, since it may fill the same object again for the next.
-                for given, record in enumerate(_records(self.function(stream)), 1):
-                    reading.give([record], given.__add__, at=None if raw.closed else raw.tell())
+                for emitted, record in enumerate(_records(self.function(stream)), 1):
+                    context.emit([record], emitted.__add__, at=None if raw.closed else raw.tell())
             except BaseException as error:
-                note_place(error, f"while reading {reading.place(given + 1)}")
+                note_place(error, f"while reading {context.place(emitted + 1)}")
                 raise
 
 

@@ -43,7 +43,9 @@ class Output:
 
     def _finish_run(self, run: RunWriter) -> None:
         run.finish()
-        self.size, self.checksum, self.largest_block = run.size, run.checksum, run.largest_block
+        self.size = run.size
+        self.checksum = run.checksum
+        self.largest_block = run.largest_block
 
 
 class SortedOutput(Output):

@@ -66,7 +66,8 @@ class RowWriter(Writer):
     def write_row(self, row: dict[str, Any]) -> None: ...
 
     def sink(self) -> Sink:
-        options, write_row = self.options, self.write_row
+        options = self.options
+        write_row = self.write_row
         namer = RowNamer(options.columns, self.layouts)
 
         def write_in_one_pass(key: Any, value: Any) -> None:

@@ -104,7 +104,8 @@ class RowNamer:
 
     def named_cells(self, key: Any, value: Any) -> dict[str, Any] | None:
         """Return the pair as a row, or None once rows need padding: the task will be run again."""
-        layouts, columns = self._layouts, self._columns
+        layouts = self._layouts
+        columns = self._columns
         layouts.note(_table_layout(layout_of(key, 1), layout_of(value, 1)))
         if columns and not layouts.known and self._may_need_padding(key, value):
             layouts.ask_for_padding()

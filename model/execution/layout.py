@@ -15,16 +15,17 @@ Layout: TypeAlias = "int | tuple[Layout, ...]"
 
 @stored_message("Spread")
 class Spread:
-    """Of some rows: their widest layout, and whether any of them lacks padding to follow it."""
+    """The widest layout among some rows, and whether any of them lacks padding to follow it."""
 
     widest: Layout = 0
     is_shifted: bool = False
 
     def follows(self, widest: Layout) -> bool:
+        """Whether these rows already have their cells in the columns of that layout."""
         return not self.is_shifted and _lines_up(self.widest, widest)
 
     def with_row(self, layout: Layout) -> "Spread":
-        """Unless the row widens it, this takes time for the row alone, and not for the widest."""
+        """Add a row. Unless it widens the layout, this takes time only for the row's own cells."""
         if not _fits(layout, self.widest):
             return joined([self, Spread(layout)])
         return Spread(self.widest, self.is_shifted or not _lines_up(layout, self.widest))
@@ -39,7 +40,7 @@ def joined(spreads: Iterable[Spread]) -> Spread:
 
 
 def nested(layouts: Iterable[Layout]) -> Layout:
-    """The layout of a tuple of these, in the one form that it may have."""
+    """Return the layout of a tuple of these, in its one canonical form."""
     parts = list(layouts)
     while parts and parts[-1] == 0:
         parts.pop()
@@ -68,7 +69,7 @@ def _fits(layout: Layout, widest: Layout) -> bool:
 
 
 def _lines_up(layout: Layout, widest: Layout) -> bool:
-    """A row may end early, but nothing before its last cell may be narrower than its place."""
+    """Whether a row's cells are in their columns without padding. It may still end early."""
     if layout == widest or (isinstance(layout, int) and isinstance(widest, int)):
         return True
     both = list(zip(parts_of(layout), parts_of(widest), strict=False))

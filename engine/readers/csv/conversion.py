@@ -12,7 +12,14 @@ from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 from cartwheel.engine.errors import PluginError, brief
-from cartwheel.engine.readers.csv import numbers_and_dates
+from cartwheel.engine.readers.csv.numbers_and_dates import (
+    MARKS,
+    ORDERS,
+    lacks_century,
+    may_show_order,
+    moment,
+    plain_number,
+)
 from cartwheel.engine.readers.csv.parser import Row, dict_maker
 from cartwheel.model.limits import LIMITS
 
@@ -20,18 +27,19 @@ _MISSING_TEXT = frozenset({"", "NA", "N/A", "#N/A", "NULL"})
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none", "nan", "-", "\\n"})
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
-_NUMBER_TYPES, _DATE_TYPES = (int, float, Decimal), (date, datetime)
+_NUMBER_TYPES = (int, float, Decimal)
+_DATE_TYPES = (date, datetime)
 _PAST_MICROSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
 # Where commas separate the cells, a dot is the decimal mark unless the first rows show otherwise.
 _ROWS_TO_DOUBT_A_DOT = 1000
 
 
 class BadCell(Exception):
-    """Its message follows the cell's text."""
+    """A cell cannot be converted. The message follows the cell's text."""
 
 
 class AmbiguousCell(BadCell):
-    """No fault of this record: the whole file must be settled."""
+    """A cell could be read in two ways. The user must choose one, so it may not be skipped."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +61,11 @@ class Column:
         return cls(name, real[0], len(real) < len(kinds))
 
 
-class Cells:
-    """The decimal mark and the date order are those of the file's first cell that shows them.
+class CellConverter:
+    """Converts rows to dicts of typed values.
 
-    Every task of a file looks from its start, and only once a cell depends on the answer.
+    The decimal mark and the date order are those of the file's first cell that shows them. Every
+    task of a file looks from its start, and only once a cell depends on the answer.
     """
 
     def __init__(
@@ -68,8 +77,11 @@ class Cells:
         decimal: str | None,
         date_format: str | None,
     ) -> None:
-        self._columns, self._rows_from_start = columns, rows_from_start
-        self._delimiter, self._decimal, self._date_format = delimiter, decimal, date_format
+        self._columns = columns
+        self._rows_from_start = rows_from_start
+        self._delimiter = delimiter
+        self._decimal = decimal
+        self._date_format = date_format
 
     def records(self, rows: list[Row]) -> list[dict[str, Any]]:
         names = tuple(column.name for _, column in self._columns)
@@ -115,25 +127,25 @@ class Cells:
         raise kind(f"has {brief(cell)} in the column {column.name!r}, which {problem}")
 
     def _number(self, text: str, kind: Any) -> Any:
-        readings = {
-            mark: numbers_and_dates.plain_number(text, mark) for mark in numbers_and_dates.MARKS
-        }
+        readings = {mark: plain_number(text, mark) for mark in MARKS}
         plain = readings["."]
         if plain != readings[","]:
             is_clear = None in readings.values()
-            if not (mark := self._mark or self._presumed_mark(text, kind, is_clear)):
+            mark = self._mark or self._presumed_mark(text, kind, is_clear)
+            if not mark:
                 raise AmbiguousCell(
                     f'is {readings["."]} with Csv(decimal="."), and {readings[","]} with '
                     'Csv(decimal=","). Say which'
                 )
-            if (plain := readings[mark]) is None:
+            plain = readings[mark]
+            if plain is None:
                 raise BadCell(f"is not a number with {mark!r}, this file's decimal mark")
         if plain is None:
             raise ValueError
         return int(re.sub(r"\.0*$", "", plain)) if kind is int else kind(plain)
 
     def _presumed_mark(self, text: str, kind: Any, is_clear: bool) -> str | None:
-        """Where no number has shown it. In a column of ints, 1,000 is a thousand; 1.000 may be."""
+        """Guess the mark if no number shows it. As an int, 1,000 is a thousand; 1.000 may be."""
         is_doubtful = ("." if kind is int else ",") in text and not is_clear
         return None if is_doubtful else self._usual_mark
 
@@ -156,11 +168,9 @@ class Cells:
         return found.date() if kind is date else found
 
     def _moment(self, text: str) -> datetime:
-        day_first, month_first = (
-            numbers_and_dates.moment(text, order) for order in numbers_and_dates.ORDERS
-        )
+        day_first, month_first = (moment(text, order) for order in ORDERS)
         if day_first == month_first:
-            if day_first is None and numbers_and_dates.lacks_century(text):
+            if day_first is None and lacks_century(text):
                 raise AmbiguousCell(
                     'has no century. Say how to read it, as in Csv(date_format="%d/%m/%y")'
                 )
@@ -171,7 +181,8 @@ class Cells:
             raise AmbiguousCell(
                 'may have the day or the month first. Say which, as in Csv(date_format="%d/%m/%Y")'
             )
-        if (found := numbers_and_dates.moment(text, self._order)) is None:
+        found = moment(text, self._order)
+        if found is None:
             raise BadCell(f"is not in this file's date order, {self._order}")
         return found
 
@@ -184,18 +195,12 @@ class Cells:
         rows = _ROWS_TO_DOUBT_A_DOT if self._usual_mark else LIMITS.csv_evidence_rows
         cells = self._cells_of(_NUMBER_TYPES, rows)
         marked = (cell for cell in cells if "." in cell or "," in cell)
-        return self._decimal or _first_shown(
-            marked, numbers_and_dates.MARKS, numbers_and_dates.plain_number
-        )
+        return self._decimal or _first_shown(marked, MARKS, plain_number)
 
     @functools.cached_property
     def _order(self) -> str | None:
         cells = self._cells_of(_DATE_TYPES, LIMITS.csv_evidence_rows)
-        return _first_shown(
-            filter(numbers_and_dates.may_show_order, cells),
-            numbers_and_dates.ORDERS,
-            numbers_and_dates.moment,
-        )
+        return _first_shown(filter(may_show_order, cells), ORDERS, moment)
 
     def _cells_of(self, kinds: tuple[type, ...], most_rows: int) -> Iterator[str]:
         places = [at for at, column in self._columns if column.kind in kinds]
@@ -206,6 +211,7 @@ class Cells:
 def _first_shown(
     cells: Iterable[str], conventions: Sequence[str], read: Callable[[str, str], object]
 ) -> str | None:
+    """Return the convention of the first cell that only one of them can read."""
     for cell in cells:
         fitting = [convention for convention in conventions if read(cell, convention) is not None]
         if len(fitting) == 1:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 
 class Dialect(NamedTuple):
-    """With `has_escapes`, a quoted cell has \\" for a quote and \\\\ for a backslash, as in Spark.
+    """How cells are separated and quoted.
 
+    With `has_escapes`, a quoted cell has \\" for a quote and \\\\ for a backslash, as in Spark.
     With `is_spaced`, the spaces that begin a cell belong to the separator. Those before an opening
     quote always do.
     """
@@ -25,19 +26,19 @@ class Dialect(NamedTuple):
 
     @property
     def cell_ends(self) -> str:
-        """For a pattern's character class."""
+        """The characters that end a cell, escaped for a pattern's character class."""
         return re.escape(self.delimiter) + r"\r\n"
 
     @property
     def quoted_cells(self) -> re.Pattern[str]:
-        """Finds them in text that begins with a record. The last may still be open."""
+        """A pattern for quoted cells, in text that begins with a record. The last may be open."""
         inside = self.inside_quotes
         return re.compile(
             rf'(?<![^{self.cell_ends}])(?P<spaces> *+)"(?P<inside>{inside})(?P<closing>"?)'
         )
 
     def for_python(self, lines: list[str]) -> list[str]:
-        """Its own `escapechar` would also take the backslash out of a bare C:\\dir."""
+        """Rewrite lines for `csv`, whose `escapechar` would also damage an unquoted C:\\dir."""
         text = "".join(lines)
         if self.has_escapes and "\\" in text:
             text = self.quoted_cells.sub(_with_doubled_quotes, text)
@@ -48,7 +49,7 @@ class Dialect(NamedTuple):
         return io.StringIO(text, newline="").readlines()
 
     def is_tidy(self, text: str) -> bool:
-        """A quick test that most files pass: all quoted cells lie right between separators."""
+        """Whether all quoted cells lie right between separators. Most files pass, and quickly."""
         ends = self.cell_ends
         cell = rf'(?<![^{ends}])"{self.inside_quotes}"(?=[{ends}])'
         return re.fullmatch(rf'(?:[^"]*+{cell})*+[^"]*+', text) is not None

@@ -7,7 +7,7 @@ of place after one, or a file that Spark has named.
 import re
 from collections.abc import Sequence
 
-from cartwheel.engine.readers.base import Reading
+from cartwheel.engine.readers.base import ReadContext
 from cartwheel.engine.readers.csv.dialect import Dialect
 from cartwheel.model.job.inputs import InputFile
 
@@ -23,17 +23,20 @@ def is_named_by_spark(file: InputFile) -> bool:
     return _SPARKS_PART.fullmatch(file.source) is not None
 
 
-class EscapeWatch:
-    """`open_since` is the line of a \\" that ended a cell, until the next quote shows if it did.
+class EscapeDetector:
+    """Watches a file's lines, and fails once they prove to have backslash escapes.
 
+    `open_since` is the line of a \\" that ended a cell, until the next quote shows if it did.
     `wanted` are the places of the cells that the job takes, unless it takes all.
     """
 
-    def __init__(self, reading: Reading, delimiter: str, wanted: Sequence[int] = ()) -> None:
+    def __init__(self, context: ReadContext, delimiter: str, wanted: Sequence[int] = ()) -> None:
         self.wanted = wanted
-        self._reading, self._is_sparks = reading, is_named_by_spark(reading.file)
+        self._context = context
+        self._is_sparks = is_named_by_spark(context.file)
         self._dialect = dialect = Dialect(delimiter)
-        ends, inside = dialect.cell_ends, dialect.inside_quotes
+        ends = dialect.cell_ends
+        inside = dialect.inside_quotes
         self._sound_cells = re.compile(rf'(?:(?: *+"{inside}" *+|[^"{ends}]*+)[{ends}])*+')
         self._cell = re.compile(rf'(?P<quoted> *+"{inside}")?[^{ends}]*+.?', re.DOTALL)
         # It ends a cell, and the next quote does not come straight after a separator.
@@ -42,14 +45,17 @@ class EscapeWatch:
         self.open_since: int | None = None
 
     def check(self, records: list[str], first_line: int) -> None:
-        """Takes the lines of whole records."""
-        self.check_next_quote(text := "".join(records))
+        """Check the lines of whole records."""
+        text = "".join(records)
+        self.check_next_quote(text)
         if "\\" not in text or (ESCAPED_QUOTE not in text and not self._is_sparks):
             return
-        if (at := self._sparks_escape(text) if self._is_sparks else self._misfit(text)) is not None:
+        at = self._sparks_escape(text) if self._is_sparks else self._misfit(text)
+        if at is not None:
             raise self._error(first_line + line_ends_in(text[:at]))
         for ending in self._doubtful_quote.finditer(text):
-            if (quote := text.find('"', ending.end())) < 0:
+            quote = text.find('"', ending.end())
+            if quote < 0:
                 self.open_since = first_line + line_ends_in(text[: ending.start()])
             elif self._is_stray(text[ending.end() : quote + 2]):
                 raise self._error(first_line + line_ends_in(text[: ending.start()]))
@@ -65,7 +71,7 @@ class EscapeWatch:
             self.open_since = None
 
     def _is_stray(self, up_to_a_quote: str) -> bool:
-        """It would close a cell, or is escaped, where only one that opens a cell may come."""
+        """Whether the last quote closes a cell or is escaped, where it could only open one."""
         return self._stray_quote.search(up_to_a_quote) is not None
 
     def _sparks_escape(self, text: str) -> int | None:
@@ -73,7 +79,7 @@ class EscapeWatch:
         return next((c.start() for c in cells if ESCAPED_QUOTE in c[0] or "\\\\" in c[0]), None)
 
     def _misfit(self, text: str) -> int | None:
-        """Where a cell with unsound quotes begins, if it or its line has a \\" by then."""
+        """Return where a cell with unsound quotes begins, if it or its line has a \\" by then."""
         start = len(text) if self._dialect.is_tidy(text) else 0
         while (sound := self._sound_cells.match(text, start)) and sound.end() < len(text):
             cell = self._cell.match(text, sound.end())
@@ -85,7 +91,7 @@ class EscapeWatch:
         return None
 
     def _error(self, line: int) -> Exception:
-        return self._reading.error(line, f"has a backslash in a quoted cell. {WHICH_ESCAPE}")
+        return self._context.error(line, f"has a backslash in a quoted cell. {WHICH_ESCAPE}")
 
 
 def line_ends_in(text: str) -> int:

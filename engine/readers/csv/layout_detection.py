@@ -17,14 +17,17 @@ _NUMBER = re.compile(r"[-+]?[\d.,:/ -]*\d[\d.,:/ -]*")
 _WHICH_ROW = "Name the columns, as in Csv(columns=[...]), or the line, as in Csv(header_line={})"
 
 
-class Unclear(Exception):
+class UnclearLayout(Exception):
     def __init__(self, line: int, problem: str) -> None:
         self.line, self.problem = line, problem
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Rows follow `lines_above`. Each has `width` cells, and up to `padding` empty ones more."""
+class CsvLayout:
+    """Where a file's rows begin, and what they look like.
+
+    They follow `lines_above`. Each has `width` cells, and up to `padding` empty ones more.
+    """
 
     dialect: Dialect
     lines_above: int
@@ -41,10 +44,10 @@ class Layout:
 
 @dataclass(frozen=True)
 class _Guess:
-    layout: Layout
+    layout: CsvLayout
     fitting: int
     misfits: int
-    doubt: Unclear | None = None
+    doubt: UnclearLayout | None = None
 
 
 def spelling_of(name: str) -> str:
@@ -59,15 +62,17 @@ def find_layout(
     has_header: bool,
     header_line: int | None,
     wanted: Sequence[str],
-) -> Layout | None:
-    """None if the lines hold no row."""
+) -> CsvLayout | None:
+    """Return the layout of a file that begins with these lines, or None if they hold no row."""
     skipped = (header_line or 1) - 1
     if not skipped and lines and (stated := _STATED_DELIMITER.fullmatch(lines[0])):
-        delimiter, skipped = delimiter or stated[1], 1
+        delimiter = delimiter or stated[1]
+        skipped = 1
     text = "".join(lines[skipped:])
     # A delimiter that does not occur stands for a file of one column.
     absent = [mark for mark in DELIMITERS if mark not in text][:1]
-    guesses, unclosed = [], 0
+    guesses = []
+    unclosed = 0
     for mark in delimiter or [mark for mark in DELIMITERS if mark in text or mark in absent]:
         sample = _Sample(lines, skipped, Dialect(mark, has_escapes), has_header)
         if sample.rows:
@@ -75,12 +80,12 @@ def find_layout(
             guesses.append(sample.guess(0) if is_settled else sample.search(wanted))
         elif not sample.open_lines:
             if header_line and "".join(lines).strip():
-                raise Unclear(header_line, "is to be the header, but no row begins there")
+                raise UnclearLayout(header_line, "is to be the header, but no row begins there")
             return None
         else:
             unclosed = len(lines) - sample.open_lines + 1
     if unclosed and all(guess.layout.width == 1 for guess in guesses):
-        raise Unclear(unclosed, 'has a cell that opens with " and is not closed within 1 MiB')
+        raise UnclearLayout(unclosed, 'has a cell that opens with " and is not closed within 1 MiB')
     layout = _best(guesses, wanted if has_header else None, lines[skipped:])
     shown_by = lines[layout.header_line - 1 : layout.lines_above] if has_header else lines[skipped:]
     is_spaced = _is_spaced("".join(shown_by), layout.dialect, any if has_header else all)
@@ -88,13 +93,13 @@ def find_layout(
 
 
 def _is_spaced(text: str, dialect: Dialect, enough: Callable[[list[bool]], bool]) -> bool:
-    """Unless its separators are followed by spaces, a space that begins a cell is part of it."""
+    """Whether spaces follow its separators. If not, a space that begins a cell is part of it."""
     bare = dialect.quoted_cells.sub(r'\g<spaces>""', text)
     following = re.findall(rf"{re.escape(dialect.delimiter)}([^{dialect.cell_ends}])", bare)
     return bool(following) and enough([character == " " for character in following])
 
 
-def _best(guesses: list[_Guess], wanted: Sequence[str] | None, lines: list[str]) -> Layout:
+def _best(guesses: list[_Guess], wanted: Sequence[str] | None, lines: list[str]) -> CsvLayout:
     def merit(guess: _Guess) -> tuple[object, ...]:
         layout = guess.layout
         is_named = bool(wanted) and _has_all(layout.header, wanted or ())
@@ -117,7 +122,7 @@ def _best(guesses: list[_Guess], wanted: Sequence[str] | None, lines: list[str])
         raise best.doubt
     if others and best.layout.width > 1 and merit(others[0]) == merit(best):
         one, other = best.layout.delimiter, others[0].layout.delimiter
-        raise Unclear(
+        raise UnclearLayout(
             best.layout.header_line,
             f"may be separated by {one!r} or by {other!r}. "
             f"Say which, as in Csv(delimiter={other!r})",
@@ -129,8 +134,11 @@ class _Sample:
     """The rows that are not empty, as one delimiter cuts them."""
 
     def __init__(self, lines: list[str], skipped: int, dialect: Dialect, has_header: bool) -> None:
-        self._lines, self._skipped, self._has_header = lines, skipped, has_header
-        self._dialect, self._delimiter = dialect, dialect.delimiter
+        self._lines = lines
+        self._skipped = skipped
+        self._has_header = has_header
+        self._dialect = dialect
+        self._delimiter = dialect.delimiter
         cells, self.open_lines = parse(lines[skipped:], dialect)
         starts = Rows(skipped + 1, cells, lines[skipped:]).line_numbers
         kept = [index for index, row in enumerate(cells) if "".join(row).strip()]
@@ -140,9 +148,11 @@ class _Sample:
         self._spans = [(starts[index], starts[index + 1] - 1) for index in kept]
 
     def guess(self, index: int) -> _Guess:
+        """Return the layout in which this row is the first, and how well the later rows fit."""
         has_header = self._has_header
-        first, (line, last_line) = self.rows[index], self._spans[index]
-        body = self.rows[index + has_header :]
+        first = self.rows[index]
+        (line, last_line) = self._spans[index]
+        body = self.rows[index + 1 if has_header else index :]
         # A last column may have cells but no name.
         as_long = [row for row in body if len(row) <= len(first)]
         width = max(map(_filled_width, [first, *as_long])) if has_header else len(first)
@@ -151,10 +161,11 @@ class _Sample:
         fitting = sum(_filled_width(row) <= width <= len(row) <= width + padding for row in body)
         header = [name.strip() for name in first[:width]] if has_header else []
         above = last_line if has_header else self._skipped
-        layout = Layout(self._dialect, above, line, header, len(first), width, max(padding, 0))
+        layout = CsvLayout(self._dialect, above, line, header, len(first), width, max(padding, 0))
         return _Guess(layout, fitting, len(body) - fitting)
 
     def search(self, wanted: Sequence[str]) -> _Guess:
+        """Find the header, which may lie below some titles."""
         top = range(min(len(self.rows), _MOST_TITLES + 1))
         if wanted and (named := [self.guess(n) for n in top if _has_all(self.rows[n], wanted)]):
             return next((guess for guess in named if guess.fitting >= guess.misfits), named[0])
@@ -169,10 +180,11 @@ class _Sample:
                 return replace(guess, doubt=self._doubt_about(index))
         return self.guess(0)
 
-    def _doubt_about(self, index: int) -> Unclear | None:
-        """Rows above this one would be dropped, so something must show that they are titles."""
+    def _doubt_about(self, index: int) -> UnclearLayout | None:
+        """Doubt a later row as the header, unless the rows above it are clearly titles."""
         rivals = [n for n in range(index) if _filled_width(self.rows[n]) > 1]
-        heads_numbers, is_set_off = self._heads_numbers(index), self._has_gap_above(index)
+        heads_numbers = self._heads_numbers(index)
+        is_set_off = self._has_gap_above(index)
         if rivals:
             is_clear = heads_numbers and (is_set_off or all(map(self._is_prose, rivals)))
         else:
@@ -186,8 +198,8 @@ class _Sample:
             return None
         return self._either([0, *rivals][-1], index)
 
-    def _doubt_about_first(self) -> Unclear | None:
-        """A title may be as wide as the table. Any one sign of that is found in clean files too."""
+    def _doubt_about_first(self) -> UnclearLayout | None:
+        """Doubt the first row if two signs say that it is a title. Clean files may show one."""
         if len(self.rows) < 3 or any(map(_is_number, self.rows[1])):
             return None
         cells = self.rows[0][1 : _filled_width(self.rows[0])]
@@ -203,13 +215,13 @@ class _Sample:
         return f"{self._delimiter} " in self._lines[self._spans[index][0] - 1]
 
     def _may_head_a_table(self, index: int) -> bool:
-        """Not if it is one of a sole column's values, which recur and vary in their separators."""
+        """Whether it is unlike a sole column's values, which recur and vary in their separators."""
         names, *body = self.rows[index:]
         is_even = all(len(row) > 1 for row in body)
         return is_even and not any(row[at] == names[at] for row in body for at in (0, 1))
 
     def _has_gap_above(self, index: int) -> bool:
-        """A line of "" is none: it is how a sole column has an empty value."""
+        """Whether a blank line precedes it. A line of "" is a sole column's empty value."""
         between = self._lines[self._spans[index - 1][1] : self._spans[index][0] - 1]
         return any(line.strip() != '""' for line in between)
 
@@ -222,9 +234,9 @@ class _Sample:
             for name, column in zip(names, columns, strict=False)
         )
 
-    def _either(self, one: int, other: int) -> Unclear:
+    def _either(self, one: int, other: int) -> UnclearLayout:
         line = self._spans[other][0]
-        return Unclear(
+        return UnclearLayout(
             self._spans[one][0],
             f"may be the header, or a title above the header {brief(self.rows[other])} "
             f"on line {line}. {_WHICH_ROW.format(line)}",

@@ -27,7 +27,7 @@ ORDERS = ("%d/%m/%Y", "%m/%d/%Y")
 
 
 def plain_number(text: str, mark: str) -> str | None:
-    """The number as Python writes it, if it is one with this decimal mark."""
+    """Return the number as Python writes it, if it is one with this decimal mark."""
     text = text.replace("\u2212", "-")
     if len(text) > 1000 or not _NUMBERS[mark].fullmatch(text):
         return None
@@ -36,19 +36,20 @@ def plain_number(text: str, mark: str) -> str | None:
 
 @functools.lru_cache(maxsize=8192)
 def moment(text: str, order: str) -> datetime | None:
-    """`order` decides only a date that begins with two small numbers."""
+    """Parse a date and its time. `order` matters only if it begins with two small numbers."""
     with suppress(ValueError):
         if _ISO.fullmatch(text):  # fromisoformat would take 17.06 for 17:00:00.06
             return datetime.fromisoformat(text)
     if len(text) > 100:
         return None
-    day_text, time_text = found.groups() if (found := _WITH_TIME.fullmatch(text)) else (text, "")
+    found = _WITH_TIME.fullmatch(text)
+    day_text, time_text = found.groups() if found else (text, "")
     day, clock = _day(day_text, order), _clock(time_text) if time_text else time()
     return None if day is None or clock is None else datetime.combine(day, clock)
 
 
 def may_show_order(text: str) -> bool:
-    """A quick test, which most dates fail."""
+    """Whether it begins with a day over 12. This is a quick test, which most dates fail."""
     found = _DAY_AND_MONTH.match(text)
     return found is not None and max(int(found[1]), int(found[2])) > 12
 
@@ -70,7 +71,8 @@ def _clock(text: str) -> time | None:
     with suppress(ValueError):
         if _ISO.fullmatch(f"20000101T{text}"):
             return time.fromisoformat(text)
-    return found.timetz() if (found := _parsed(text, _TIMES)) else None
+    found = _parsed(text, _TIMES)
+    return found.timetz() if found else None
 
 
 def _parsed(text: str, formats: Iterable[str]) -> datetime | None:

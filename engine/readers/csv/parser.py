@@ -1,4 +1,4 @@
-"""Lines to rows of cells, by Python's `csv`."""
+"""Parses lines into rows of cells, by Python's `csv`."""
 
 import bisect
 import csv
@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cartwheel.engine.readers.base import TOO_LONG, Reading
+from cartwheel.engine.readers.base import TOO_LONG, ReadContext
 from cartwheel.engine.readers.csv.dialect import Dialect
 from cartwheel.engine.readers.csv.escapes import (
     ESCAPED_QUOTE,
     WHICH_ESCAPE,
-    EscapeWatch,
+    EscapeDetector,
     line_ends_in,
 )
 from cartwheel.model.limits import LIMITS
@@ -26,7 +26,7 @@ _PROBE = "."
 
 @dataclass
 class Rows:
-    """`lines` are those that the cells were parsed from, and may go on past them."""
+    """A batch of parsed rows. `lines` are those they were parsed from, and may go on past them."""
 
     first_line: int
     cells: list[Row]
@@ -34,7 +34,7 @@ class Rows:
 
     @functools.cached_property
     def line_numbers(self) -> list[int]:
-        """Where each row begins, and where the next would."""
+        """The line on which each row begins, and then the line after the last row."""
         heights = (_line_ends_in(row) + 1 for row in self.cells)
         return list(itertools.accumulate(heights, initial=self.first_line))
 
@@ -45,7 +45,7 @@ class Rows:
 
 
 def parse(lines: list[str], dialect: Dialect, *, strict: bool = False) -> tuple[list[Row], int]:
-    """The whole rows, and how many lines at the end belong to a row that goes on."""
+    """Return the whole rows, and how many lines at the end belong to a row that goes on."""
     if csv.field_size_limit() < 4 * LIMITS.record_bytes:
         csv.field_size_limit(4 * LIMITS.record_bytes)
     reader = csv.reader(
@@ -63,12 +63,19 @@ def whole_records(lines: list[str], dialect: Dialect) -> list[str]:
 
 
 class RowParser:
-    """Takes lines in stretches, and holds back those of a record that is not yet whole."""
+    """Takes lines in batches, and holds back those of a record that is not yet whole."""
 
     def __init__(
-        self, reading: Reading, dialect: Dialect, first_line: int, watch: EscapeWatch | None
+        self,
+        context: ReadContext,
+        dialect: Dialect,
+        first_line: int,
+        detector: EscapeDetector | None,
     ) -> None:
-        self._reading, self._dialect, self._line, self._watch = reading, dialect, first_line, watch
+        self._context = context
+        self._dialect = dialect
+        self._line = first_line
+        self._detector = detector
         self._held: list[str] = []
         self._held_length = self._next_try = 0
 
@@ -76,8 +83,8 @@ class RowParser:
     def is_inside_a_record(self) -> bool:
         return bool(self._held)
 
-    def rows_in(self, stretches: Iterable[list[str]]) -> Iterator[Rows]:
-        for lines in stretches:
+    def rows_in(self, batches: Iterable[list[str]]) -> Iterator[Rows]:
+        for lines in batches:
             self._held += lines
             if self._next_try:
                 self._held_length += sum(map(len, lines))
@@ -88,7 +95,7 @@ class RowParser:
             yield self._take()
 
     def finish(self) -> int:
-        """The number of the last line."""
+        """Return the number of the last line."""
         if self._held:
             raise self._unclosed(
                 'has a cell that opens with " and is never closed. Close it, or get a whole copy.'
@@ -97,25 +104,28 @@ class RowParser:
 
     def _take(self) -> Rows:
         cells, open_lines = parse(self._held, self._dialect)
-        rows, taken = Rows(self._line, cells, self._held), len(self._held) - open_lines
-        if self._watch is not None:
-            self._watch.check(self._to_watch(rows, taken, self._watch.wanted), self._line)
+        rows = Rows(self._line, cells, self._held)
+        taken = len(self._held) - open_lines
+        if self._detector is not None:
+            self._detector.check(self._to_check(rows, taken, self._detector.wanted), self._line)
         if cells and _line_ends_in(cells[0]):
             self._check_size(self._held[: _line_ends_in(cells[0]) + 1])
-        self._line, self._held = self._line + taken, self._held[taken:]
+        self._line = self._line + taken
+        self._held = self._held[taken:]
         self._check_size(self._held)
         self._held_length = sum(map(len, self._held))
         self._next_try = min(2 * self._held_length, LIMITS.record_bytes + 1)
         return rows
 
-    def _to_watch(self, rows: Rows, taken: int, wanted: Sequence[int]) -> list[str]:
-        """Without the lines whose wanted cells are the same, whatever a backslash means."""
+    def _to_check(self, rows: Rows, taken: int, wanted: Sequence[int]) -> list[str]:
+        """Return the lines, blanking those whose wanted cells do not depend on escapes."""
         lines = rows.lines[:taken]
         if wanted and "\\" in "".join(lines):
             for row, (start, end) in zip(
                 rows.cells, itertools.pairwise(rows.line_numbers), strict=True
             ):
-                line = lines[at := start - rows.first_line]
+                at = start - rows.first_line
+                line = lines[at]
                 if end - start == 1 and "\\" in line and self._is_same_escaped(line, row, wanted):
                     lines[at] = "\n"
         return lines
@@ -127,19 +137,23 @@ class RowParser:
         return all(others[0][place] == row[place] for place in wanted)
 
     def _check_size(self, lines: list[str]) -> None:
-        """In bytes, as the search for borders counts."""
-        encoding = self._reading.encoding
+        """Limit a record's size in bytes, which is what the search for boundaries counts."""
+        encoding = self._context.encoding
         if len("".join(lines).encode(encoding, "replace")) > LIMITS.record_bytes:
             raise self._unclosed(f'{TOO_LONG}. Is a " not closed?')
 
     def _unclosed(self, problem: str) -> Exception:
-        may_be_escaped = self._watch is not None and ESCAPED_QUOTE in "".join(self._held)
-        return self._reading.error(self._line, problem + f" {WHICH_ESCAPE}" * may_be_escaped)
+        if self._detector is not None and ESCAPED_QUOTE in "".join(self._held):
+            problem += f" {WHICH_ESCAPE}"
+        return self._context.error(self._line, problem)
 
 
 @functools.lru_cache
 def dict_maker(names: tuple[str, ...]) -> Callable[[Iterable[Any]], list[dict[str, Any]]]:
-    """A dict display is twice as fast as dict(zip(...)). The names are not part of its source."""
+    """Return a function that makes a dict of each row.
+
+    A dict display is twice as fast as dict(zip(...)). The names are not part of its source.
+    """
     items = ", ".join(f"name{at}: row[{at}]" for at in range(len(names)))
     variables = {f"name{at}": name for at, name in enumerate(names)}
     return eval(f"lambda rows: [{{{items}}} for row in rows]", variables)  # type: ignore[no-any-return]

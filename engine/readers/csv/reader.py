@@ -1,4 +1,4 @@
-"""CSV files, as people really save them."""
+"""The `Csv` input format, which finds out each file's layout from its first lines."""
 
 import copy
 import itertools
@@ -7,25 +7,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cartwheel.engine.errors import InputError, PluginError, brief
-from cartwheel.engine.readers.base import InputFormat, Reading
+from cartwheel.engine.readers.base import InputFormat, ReadContext
 from cartwheel.engine.readers.csv.conversion import Column
 from cartwheel.engine.readers.csv.dialect import Dialect
 from cartwheel.engine.readers.csv.escapes import (
     ESCAPED_QUOTE,
     WHICH_ESCAPE,
-    EscapeWatch,
+    EscapeDetector,
     is_named_by_spark,
 )
 from cartwheel.engine.readers.csv.layout_detection import (
     DELIMITERS,
-    Layout,
-    Unclear,
+    CsvLayout,
+    UnclearLayout,
     find_layout,
 )
 from cartwheel.engine.readers.csv.parser import whole_records
-from cartwheel.engine.readers.csv.records import Table
+from cartwheel.engine.readers.csv.records import RecordReader
 from cartwheel.engine.readers.file_kinds import check_is_text, check_written_as, content_suffix
-from cartwheel.engine.readers.text import Text, has_seekable_lines, not_valid
+from cartwheel.engine.readers.text import TextReader, has_seekable_lines, not_valid
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import MiB
 
@@ -72,8 +72,12 @@ class Csv(InputFormat):
             raise PluginError(f"Csv's decimal is '.' or ',', not {brief(decimal)}")
         kinds = columns if isinstance(columns, Mapping) else dict.fromkeys(columns or (), str)
         self.columns = [Column.of(name, kind) for name, kind in kinds.items()]
-        self.header, self.header_line, self.delimiter = header, header_line, delimiter
-        self.escape, self.decimal, self.date_format = escape, decimal, date_format
+        self.header = header
+        self.header_line = header_line
+        self.delimiter = delimiter
+        self.escape = escape
+        self.decimal = decimal
+        self.date_format = date_format
 
     def check(self, file: InputFile) -> None:
         check_is_text(file)
@@ -90,21 +94,34 @@ class Csv(InputFormat):
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
         return has_seekable_lines(file, encoding)
 
-    def read(self, reading: Reading) -> None:
+    def read(self, context: ReadContext) -> None:
         format = self
-        if reading.file.written_as == "csv":  # a job wrote it, so nothing need be found out
+        if context.file.written_as == "csv":  # a job wrote it, so nothing need be found out
             format = copy.copy(self)
-            format.header_line, format.delimiter, format.escape = 1, ",", '"'
-        if layout := format._layout(reading):
-            Table(format, reading, layout).read()
+            format.header_line = 1
+            format.delimiter = ","
+            format.escape = '"'
+        if layout := format._layout(context):
+            RecordReader(
+                context,
+                layout,
+                format.columns,
+                has_header=format.header,
+                is_escape_known=format.escape is not None,
+                decimal=format.decimal,
+                date_format=format.date_format,
+            ).read()
 
-    def _layout(self, reading: Reading) -> Layout | None:
-        text, head = Text(reading), list[str]()
+    def _layout(self, context: ReadContext) -> CsvLayout | None:
+        text = TextReader(context)
+        head: list[str] = []
         filled = characters = quotes = 0
-        for line in itertools.chain.from_iterable(text.lines(0, reading.file.size, keep_ends=True)):
+        for line in itertools.chain.from_iterable(text.lines(0, context.file.size, keep_ends=True)):
             head.append(line)
-            filled += len(head) >= (self.header_line or 0) and bool(line.strip(' ",;\t\r\n'))
-            characters, quotes = characters + len(line), quotes + line.count('"')
+            if len(head) >= (self.header_line or 0) and line.strip(' ",;\t\r\n'):
+                filled += 1
+            characters += len(line)
+            quotes += line.count('"')
             if (filled >= _HEAD_LINES and not quotes % 2) or characters >= _HEAD_CHARACTERS:
                 break
         try:
@@ -116,50 +133,50 @@ class Csv(InputFormat):
                 header_line=self.header_line,
                 wanted=[column.name for column in self.columns],
             )
-        except Unclear as unclear:
-            _check_valid(head, text, reading)
-            may_be_escaped = self._check_escapes(head, None, reading)
-            problem = unclear.problem + f". {WHICH_ESCAPE}" * may_be_escaped
-            raise reading.error(unclear.line, problem) from None
-        _check_valid(head[: layout.lines_above] if layout else head, text, reading)
+        except UnclearLayout as unclear:
+            _check_valid(head, text, context)
+            may_be_escaped = self._check_escapes(head, None, context)
+            problem = f"{unclear.problem}. {WHICH_ESCAPE}" if may_be_escaped else unclear.problem
+            raise context.error(unclear.line, problem) from None
+        _check_valid(head[: layout.lines_above] if layout else head, text, context)
         if layout is None and characters >= _HEAD_CHARACTERS:
-            raise reading.error(len(head), "is reached without a first row. Is this a CSV file?")
+            raise context.error(len(head), "is reached without a first row. Is this a CSV file?")
         if layout is not None:
             # Names that were found settle the layout, and the rows are watched as they are read.
             if not (self.header and self.columns and layout.width > 1):
-                self._check_escapes(head, layout.delimiter if layout.width > 1 else None, reading)
-            self._check_has_header(layout, reading)
-        elif not self.header and reading.file_range.start == 0:
-            reading.pass_over(len(head))
+                self._check_escapes(head, layout.delimiter if layout.width > 1 else None, context)
+            self._check_has_header(layout, context)
+        elif not self.header and context.file_range.start == 0:
+            context.count_empty_rows(len(head))
         return layout
 
-    def _check_escapes(self, head: list[str], found: str | None, reading: Reading) -> bool:
-        """Escapes that are taken for quotes can hide the true delimiter and the true header.
+    def _check_escapes(self, head: list[str], found: str | None, context: ReadContext) -> bool:
+        """Raise if the lines have backslash escapes, and return whether they still may.
 
-        Raises if they show, and returns whether there may still be some.
+        Escapes that are taken for quotes can hide the true delimiter and the true header.
         """
         if self.escape is not None or ESCAPED_QUOTE not in "".join(head):
             return False
-        watches = {
-            mark: EscapeWatch(reading, mark) for mark in found or self.delimiter or DELIMITERS
+        detectors = {
+            mark: EscapeDetector(context, mark) for mark in found or self.delimiter or DELIMITERS
         }
-        if any(watch.is_sound(head) for watch in watches.values()):
+        if any(detector.is_sound(head) for detector in detectors.values()):
             return False
-        for mark, watch in watches.items():
-            watch.check(whole_records(head, Dialect(mark)), 1)
+        for mark, detector in detectors.items():
+            detector.check(whole_records(head, Dialect(mark)), 1)
         return True
 
-    def _check_has_header(self, layout: Layout, reading: Reading) -> None:
+    def _check_has_header(self, layout: CsvLayout, context: ReadContext) -> None:
         is_presumed = self.header and not (self.header_line or self.columns)
         is_odd = layout.header_line > 1 or any(map(_NO_NAME.fullmatch, layout.header))
-        if is_presumed and is_odd and is_named_by_spark(reading.file):
-            raise reading.error(
+        if is_presumed and is_odd and is_named_by_spark(context.file):
+            raise context.error(
                 1,
                 "does not look like a header, and Spark writes none by default. "
                 "Say which, as in Csv(header=False) or Csv(header_line=1)",
             )
-        if is_presumed and content_suffix(reading.file) == "tsv" and _has_a_count(layout.header):
-            raise reading.error(
+        if is_presumed and content_suffix(context.file) == "tsv" and _has_a_count(layout.header):
+            raise context.error(
                 layout.header_line,
                 "has a number, so it may be no header. A job's TSV output has none: read that by "
                 "Lines(). Otherwise write Csv(header=False) or "
@@ -168,11 +185,11 @@ class Csv(InputFormat):
 
 
 def _has_a_count(names: list[str]) -> bool:
-    """Years are often the names of columns."""
+    """Whether a name is a number. Years do not count, as they often name columns."""
     return any(re.fullmatch(r"(?!(19|20)\d\d$)-?\d+(\.\d+)?", name) for name in names)
 
 
-def _check_valid(lines: list[str], text: Text, reading: Reading) -> None:
+def _check_valid(lines: list[str], text: TextReader, context: ReadContext) -> None:
     for number, line in enumerate(lines, 1):
         if text.is_invalid(line):
-            raise reading.error(number, not_valid(reading.encoding))
+            raise context.error(number, not_valid(context.encoding))

@@ -8,7 +8,7 @@ that would close a cell, it is enough to look back by the limit for a record.
 import re
 
 from cartwheel.engine.readers.csv.dialect import Dialect
-from cartwheel.engine.readers.text import CHUNK_BYTES, Text
+from cartwheel.engine.readers.text import CHUNK_BYTES, TextReader
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS
 
@@ -16,11 +16,13 @@ _BYTE_ORDER_MARK = "\ufeff".encode()
 _latest: dict[tuple[InputFile, Dialect], int] = {}
 
 
-class Borders:
-    """The patterns say where `parse` ends a cell."""
+class RecordBoundaries:
+    """Finds where records begin. Its patterns must end a cell just where `parse` does."""
 
-    def __init__(self, text: Text, file: InputFile, dialect: Dialect) -> None:
-        self._text, self._size, self._key = text, file.size, (file, dialect)
+    def __init__(self, text: TextReader, file: InputFile, dialect: Dialect) -> None:
+        self._text = text
+        self._size = file.size
+        self._key = (file, dialect)
         separator = re.escape(dialect.delimiter.encode())
         closing = dialect.inside_quotes.encode() + b'"'
         bare = rb"[^%b\r\n]*+" % separator
@@ -30,7 +32,7 @@ class Borders:
         self._rest_of_record = re.compile(rb"(?:%b%b)*+" % (separator, cell))
 
     def remember(self, record_start: int) -> None:
-        """The next piece of the file that this process reads need look back no further."""
+        """Note a known start, so that this process's next range need look back no further."""
         _latest.clear()
         _latest[self._key] = record_start
 
@@ -38,7 +40,7 @@ class Borders:
         return self.end_of_open_record(line_start) if self._is_inside(line_start) else line_start
 
     def end_of_open_record(self, line_start: int) -> int:
-        """From a line that begins inside a quoted cell. Past the limit, it gives up."""
+        """Return the end of the record whose quoted cell is open here. It stops at the limit."""
         start = line_start
         while start < min(self._size, line_start + LIMITS.record_bytes + 1):
             end = self._text.line_start(start + CHUNK_BYTES)
@@ -54,7 +56,8 @@ class Borders:
         # The state at `line_start`, if that at `end` is outside, and if it is inside
         outcomes = False, True
         end = back = unclosed_until = line_start
-        floor = known if (known := _latest.get(self._key, 0)) <= line_start else 0
+        known = _latest.get(self._key, 0)
+        floor = known if known <= line_start else 0
         while end > floor and outcomes[0] != outcomes[1]:
             if unclosed_until - end > LIMITS.record_bytes:
                 break  # a cell that is open here is too long, and fails the task that has its start
