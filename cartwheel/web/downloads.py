@@ -101,7 +101,8 @@ class Result:
             return None
         read_head = _HEAD_READERS.get(self._format.name, _text_head)
         rows: list[list[Any]] = []
-        columns, compression = self._columns, self._request.compression
+        columns = self._columns
+        compression = self._request.compression
         for place in itertools.islice(dict.fromkeys(s.place for s in self._checked if s.size), 100):
             try:
                 with _opened(place) as file:

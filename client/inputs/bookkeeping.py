@@ -1,4 +1,4 @@
-"""The files that tools keep beside their data, and the tables whose data only those explain."""
+"""The files that tools keep beside their data, and the tables that cannot be read without them."""
 
 import os
 import re
@@ -33,22 +33,24 @@ def is_skipped(name: str) -> bool:
 
 
 def folders_above(path: str) -> Iterator[str]:
-    """The nearest first."""
+    """Yield the folders that a path is in, the nearest first."""
     while (folder := os.path.dirname(path)) != path:
-        yield (path := folder)
+        yield folder
+        path = folder
 
 
 def folders_between(top: str, files: Iterable[str]) -> set[str]:
-    """`top`, and the folders below it that these files are in."""
+    """Return `top`, and the folders below it that these files are in."""
     nearest = set(map(os.path.dirname, files))
     folders = {folder for near in nearest for folder in (near, *folders_above(near))}
     return {top} | {folder for folder in folders if len(folder) > len(top)}
 
 
 def possible_tables_above(folder: str) -> Iterator[str]:
-    """A table keeps its files in partition folders, and Iceberg keeps those in `data`."""
+    """Yield the parents of partition folders, and of Iceberg's `data`, above a folder."""
     while re.search(r"[^/]/(data|[^/]+=[^/]*)$", folder):
-        yield (folder := os.path.dirname(folder))
+        folder = os.path.dirname(folder)
+        yield folder
 
 
 def refuse_tables(folders: Iterable[str], names_in: Listing) -> None:

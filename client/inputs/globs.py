@@ -1,4 +1,4 @@
-"""What a glob means for paths that need not exist. Both start from the same folder."""
+"""Matches globs against paths that need not exist. A glob and its paths start in one folder."""
 
 import functools
 import re
@@ -14,13 +14,13 @@ def has_magic(text: str) -> bool:
 
 @functools.lru_cache
 def selects(pattern: str) -> Callable[[str], bool]:
-    """A folder that matches stands for all that is in it."""
+    """Return a test of whether the pattern matches a path, or a folder that the path is in."""
     matches = object_store.matcher(pattern).match
     return lambda path: any(matches(one) for one in (path, *folders_above(path)) if one)
 
 
 def leads_into(pattern: str) -> Callable[[str], bool]:
-    """Whether it may select something in a folder."""
+    """Return a test of whether the pattern may select something in a folder."""
     is_selected = selects(pattern)
     beginnings = [object_store.matcher(beginning) for beginning in folders_above(pattern)]
     return lambda folder: is_selected(folder) or any(one.match(folder) for one in beginnings)

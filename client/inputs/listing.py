@@ -10,14 +10,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, NoReturn
 
 from cartwheel.client.console.text import say
 from cartwheel.client.inputs.bookkeeping import is_bookkeeping
 from cartwheel.client.inputs.earlier_outputs import EarlierOutputs
 from cartwheel.client.inputs.globs import has_magic
 from cartwheel.client.inputs.local_listing import (
-    Found,
+    FoundFiles,
     in_folder,
     is_covered,
     matching,
@@ -43,14 +43,16 @@ from cartwheel.model.redaction import Secrets
 
 
 class InputLister:
-    """Streams, such as stdin, are copied into `scratch`: a task may have to read them again.
+    """Turns the paths, globs and URLs that a user gave into files.
 
+    Streams, such as stdin, are copied into `scratch`, since a task may have to read them again.
     With a `folder`, it lists for someone who is not at this terminal. Their relative paths start
     there, and streams are refused.
     """
 
     def __init__(self, scratch: Path, folder: str | None = None) -> None:
-        self._scratch, self._folder = scratch, folder
+        self._scratch = scratch
+        self._folder = folder
         self._count = 0
         self._local: dict[str, tuple[str, int]] = {}
         self._real_folder = functools.cache(os.path.realpath)
@@ -73,7 +75,7 @@ class InputLister:
         return LocalFiles(this_machine(), tuple(self._local), versions, devices)
 
     def _without_bookkeeping(self, inputs: list[str]) -> list[str]:
-        """A shell turns `out/*` into names, so names that cover a folder are taken as it is."""
+        """Treat names that cover a folder like the folder, since a shell expands `out/*`."""
         by_folder: defaultdict[str, dict[str, str]] = defaultdict(dict)
         for given in inputs:
             if "\0" in given:
@@ -114,24 +116,17 @@ class InputLister:
         if os.path.isfile(path):
             return [self._outputs.checked_alone(self._describe(path))]
         if os.path.isdir(path):
-            found, trouble = (
-                self._checked(in_folder(path)),
-                f"the folder {given} has no input files",
+            return self._checked(in_folder(path)) or _refuse(
+                f"the folder {given} has no input files"
             )
-        elif os.path.lexists(path):
+        if os.path.lexists(path):
             with open(path, "rb") as stream:
                 return [self._copy(given, _copying(stream))]
-        elif is_url(given):
+        if is_url(given):
             return self._at_url(given)
-        elif has_magic(given):
-            found, trouble = self._checked(matching(path)), f"no file matches {given}"
-        else:
-            found, trouble = [], f"the input {given} does not exist"
-        if not found:
-            raise InvalidRequest(
-                f"{trouble}. Check the path; relative ones start from {os.getcwd()}"
-            )
-        return found
+        if has_magic(given):
+            return self._checked(matching(path)) or _refuse(f"no file matches {given}")
+        return _refuse(f"the input {given} does not exist")
 
     def _at_url(self, url: str) -> list[InputFile]:
         try:
@@ -147,7 +142,7 @@ class InputLister:
         return files
 
     def _on_the_web(self, url: str) -> InputFile:
-        """If its server gives no ranges, it is a stream like any other."""
+        """Describe a page. If its server gives no ranges, it is copied like any other stream."""
         from cartwheel.common.storage import http
 
         if entry := http.stat(url):
@@ -156,7 +151,7 @@ class InputLister:
         decoded = suffix_of(url) not in COMPRESSIONS
         return self._copy(url, lambda copy: http.download(url, copy, decoded=decoded))
 
-    def _checked(self, found: Found) -> list[InputFile]:
+    def _checked(self, found: FoundFiles) -> list[InputFile]:
         self.skipped += found.skipped
         refuse_local_tables(found.top, found.files)
         files = map(self._describe, sorted(found.files))
@@ -191,7 +186,7 @@ class InputLister:
         return InputFile(source, path, status.st_size, version_of(status))
 
     def _copy(self, source: str, fill: Callable[[IO[bytes]], None]) -> InputFile:
-        """No worker can prove that it sees the copy, so the job has its own, which outlives us."""
+        """Copy a stream. The copy has no version, so it is uploaded, and outlives this client."""
         descriptor, path = tempfile.mkstemp(dir=self._scratch)
         with open(descriptor, "wb") as copy:
             fill(copy)
@@ -200,11 +195,16 @@ class InputLister:
 
 
 def as_named_from(folder: str, given: str) -> str:
+    """Return the path or URL that `given` means to someone whose working folder is `folder`."""
     given = without_file_scheme(given)
     if is_url(given):
         return given
     inside = os.path.join(folder, given)
     return inside if os.path.lexists(inside) else os.path.join(folder, os.path.expanduser(given))
+
+
+def _refuse(problem: str) -> NoReturn:
+    raise InvalidRequest(f"{problem}. Check the path; relative ones start from {os.getcwd()}")
 
 
 def _copying(stream: IO[bytes]) -> Callable[[IO[bytes]], None]:

@@ -22,8 +22,8 @@ from cartwheel.common.commit.manifest import MANIFEST
 
 
 @dataclass
-class Found:
-    """What is below `top`. `marked` are the folders that have a _SUCCESS.
+class FoundFiles:
+    """The files that were found below `top`. `marked` are the folders that have a _SUCCESS.
 
     A glob's `is_wanted` says whether it would have found a file that is not there.
     """
@@ -52,13 +52,13 @@ class Found:
                 self.files.add(entry.path)
 
 
-def in_folder(folder: str) -> Found:
-    found = Found(folder.rstrip("/") or "/")
+def in_folder(folder: str) -> FoundFiles:
+    found = FoundFiles(folder.rstrip("/") or "/")
     found.walk(found.top)
     return found
 
 
-def matching(pattern: str) -> Found:
+def matching(pattern: str) -> FoundFiles:
     def is_hidden(path: str) -> bool:
         return any(map(is_bookkeeping, set(Path(path).parts) - set(Path(pattern).parts)))
 
@@ -67,7 +67,7 @@ def matching(pattern: str) -> Found:
         plain = re.sub(r"(?<=[^/])\*{2,}|\*{2,}(?=[^/])", "*", os.path.normpath(pattern))
         return selects(plain)(os.path.normpath(path))
 
-    found = Found(next(way for way in folders_above(pattern) if not has_magic(way)), is_wanted)
+    found = FoundFiles(next(way for way in folders_above(pattern) if not has_magic(way)), is_wanted)
     for match in glob.iglob(pattern, recursive=True):
         if is_hidden(match):
             found.skipped.append(match)

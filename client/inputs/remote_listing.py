@@ -20,7 +20,7 @@ from cartwheel.model.job.inputs import InputFile
 
 
 def files_at(url: str, outputs: EarlierOutputs, skipped: list[str]) -> list[InputFile]:
-    """As on a disk, a name that exists is never a pattern."""
+    """List a file, a folder or a glob. As on a disk, a name that exists is never a glob."""
     entry = None if url.endswith("/") else object_store.stat(url)
     top, pattern = url.rstrip("/"), "**"
     # Some tools mark a folder by an empty object of its name.
@@ -30,7 +30,8 @@ def files_at(url: str, outputs: EarlierOutputs, skipped: list[str]) -> list[Inpu
     if not found and has_magic(top):
         top, pattern, found = _split_pattern(top)
     asked_for = [part for part in pattern.split("/") if is_skipped(part)]
-    is_selected, files = selects(pattern), []
+    is_selected = selects(pattern)
+    files = []
     for name in filter(is_selected, found):
         parts = name.split("/")
         hidden = [count for count, part in enumerate(parts, 1) if is_skipped(part)]
@@ -55,12 +56,13 @@ def files_at(url: str, outputs: EarlierOutputs, skipped: list[str]) -> list[Inpu
     return files
 
 
-def _split_pattern(url: str) -> tuple[str, str, dict[str, object_store.Entry]]:
-    """The deepest folder on its way that exists, the rest of it, and that folder's files."""
+def _split_pattern(url: str) -> tuple[str, str, dict[str, object_store.ObjectInfo]]:
+    """Return the deepest folder on its way that exists, the rest of it, and that folder's files."""
     folder = url
     while "/" in folder.partition("://")[2]:
         folder = folder.rpartition("/")[0]
-        if (found := object_store.files_under(folder)) or not has_magic(folder):
+        found = object_store.files_under(folder)
+        if found or not has_magic(folder):
             return folder, url[len(folder) + 1 :], found
     return folder, "", {}
 

@@ -11,14 +11,15 @@ from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.report import Transfer
 
 
-def with_upload(request: JobRequest, sight: InputVisibility) -> JobRequest:
-    """A file that is named twice goes once."""
-    not_visible = {request.local_files.paths[number] for number in sight.not_visible}
+def with_upload(request: JobRequest, visibility: InputVisibility) -> JobRequest:
+    """Give each file that is not visible its place in the upload. One named twice goes once."""
+    not_visible = {request.local_files.paths[number] for number in visibility.not_visible}
     places: dict[str, int] = {}
     size = 0
     for file in request.files():
         if file.path in not_visible and file.path not in places:
-            places[file.path], size = size, size + file.size
+            places[file.path] = size
+            size += file.size
     inputs = {
         name: tuple(replace(f, upload_at=places[f.path]) if f.path in places else f for f in files)
         for name, files in request.inputs.items()
@@ -28,12 +29,14 @@ def with_upload(request: JobRequest, sight: InputVisibility) -> JobRequest:
 
 def upload_chunks(request: JobRequest, show: Callable[[Transfer], None]) -> Iterator[bytes]:
     files = {file.path: file for file in request.files() if file.upload_at is not None}
-    batch, done = bytearray(), 0
+    batch = bytearray()
+    done = 0
     for file in files.values():
         for data in _content(file):
             batch += data
             if len(batch) >= LIMITS.chunk_bytes or done + len(batch) == request.upload_bytes:
-                show(Transfer("uploading", done := done + len(batch), request.upload_bytes))
+                done += len(batch)
+                show(Transfer("uploading", done, request.upload_bytes))
                 yield bytes(batch)
                 batch.clear()
 

@@ -29,7 +29,7 @@ from cartwheel.model.reporting.report import Report, Transfer
 
 
 class _Stopped(Exception):
-    pass
+    """The client was interrupted while it fetched parts."""
 
 
 @wire.stored_message("Unsettled")
@@ -44,7 +44,10 @@ class PendingOutput:
 def clean_up_abandoned_outputs(
     sparing: str | None, report_committed: Callable[[str], None]
 ) -> None:
-    """A note stays if it is in use, is a later version's, or cannot be acted on now."""
+    """Put in order the outputs that killed clients left, except an uncommitted one of `sparing`.
+
+    A note stays if it is in use, is a later version's, or cannot be acted on now.
+    """
     for path in _notes().glob("[!.]*"):
         with suppress(OSError, wire.BadMessage, InvalidRequest), path.open("r+b") as file:
             flock(file, LOCK_EX | LOCK_NB)
@@ -65,7 +68,7 @@ def _notes() -> Path:
 
 
 class Receiver:
-    """Takes the rows into `spool`, unless the job has a destination."""
+    """Commits a job's parts to its destination or, if it has none, takes them into `spool`."""
 
     def __init__(
         self,
@@ -90,11 +93,12 @@ class Receiver:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        output, is_too_late = self._committer, False
+        output = self._committer
+        is_too_late = False
         if output is not None and self.job_is_over:
             with suppress(OSError):
                 is_too_late = kind is KeyboardInterrupt and output.abort()
-            # A master that has published it, and is away, will need the proof.
+            # A master that has committed it, and is away, will need the proof.
             if not is_too_late or self._note is not None:
                 output.cleanup()
         self.leave_to_master()
@@ -130,7 +134,7 @@ class Receiver:
         self._note = None
 
     def receive(self, commit: CommitRequest, read: ReadPart) -> CommitResult:
-        """Having done so once, it only says so again."""
+        """Take the job's parts. If it has done so before, it only says so again."""
         try:
             if not self._has_received:
                 self._receive(commit, read)
@@ -145,7 +149,7 @@ class Receiver:
         if self._committer is not None:
             self._take_charge()
             wanted = list(commit.parts())
-            with suppress(OSError):  # publishing will report it
+            with suppress(OSError):  # the commit will report it
                 wanted = self._committer.missing(commit)
             read = self._counted(read, sum(part.size for part in wanted))
             if failure := self._committer.commit(commit, self._request.files(), read, self._policy):
@@ -167,20 +171,23 @@ class Receiver:
             for data in read(part) if part.size else ():
                 if self.stopping.is_set():
                     raise _Stopped
-                self._show(Transfer("downloading", done := done + len(data), total))
+                done += len(data)
+                self._show(Transfer("downloading", done, total))
                 yield data
 
         return read_and_count
 
     def _take_charge(self) -> None:
+        """Leave a locked note, by which a later client cleans up if this one is killed."""
         request = self._request
         if self._note is None and request.destination is not None:
             # Locked before it has its name, or it could be taken for abandoned.
             descriptor, draft = tempfile.mkstemp(prefix=".", dir=_notes())
             with ExitStack() as stack:
                 file = stack.enter_context(open(descriptor, "wb", buffering=0))
-                for path in (Path(draft), _notes() / request.id):
-                    stack.callback(path.unlink, missing_ok=True)
+                path = _notes() / request.id
+                stack.callback(Path(draft).unlink, missing_ok=True)
+                stack.callback(path.unlink, missing_ok=True)
                 flock(file, LOCK_EX)
                 file.write(
                     wire.encode(PendingOutput(request.id, request.destination, request.suffix))

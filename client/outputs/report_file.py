@@ -15,7 +15,7 @@ _FIELDS = {"job_id", "status", "counters"}
 
 class ReportFile:
     def __init__(self, path: str, output: str | None) -> None:
-        """Raises Refused now for what would go wrong, or lose a file, after the job."""
+        """Refuse now a path that would fail, or lose a file, after the job."""
         self._path = Path(path).expanduser()
         self._is_stream = self._path.is_char_device() or self._path.is_fifo()
         if self._is_stream:
@@ -41,7 +41,7 @@ class ReportFile:
             return False
 
     def write(self, report: Report, skipped: tuple[str, ...], *, is_final: bool = True) -> None:
-        """Unless it is final, `bring_up_to_date` will write it again."""
+        """Write the report. Unless it is final, `bring_up_to_date` will write it again."""
         text = json.dumps(report.as_json() | {"skipped": skipped}, indent=1) + "\n"
         try:
             if self._is_stream:
@@ -57,19 +57,22 @@ class ReportFile:
 
 
 def jobs_with_early_reports() -> list[str]:
-    """The jobs whose report files do not have their end yet."""
+    """Return the jobs whose report files were written before they ended."""
     return [path.name for path in _notes().glob("[!.]*")]
 
 
 def bring_up_to_date(report: Report) -> tuple[str, ...]:
-    """Rewrite any file that was left before the job ended. Returns its `skipped`."""
+    """Rewrite any file that was left before the job ended. Return its `skipped`."""
     if report.status == "running" or report.job_id not in jobs_with_early_reports():
         return ()
-    note, skipped = _notes() / str(report.job_id), ()
+    note = _notes() / str(report.job_id)
+    skipped: tuple[str, ...] = ()
     with suppress(OSError, ValueError, TypeError, KeyError, CartwheelError):
         path = os.fsdecode(note.read_bytes())
-        if (earlier := json.loads(Path(path).read_bytes()))["job_id"] == report.job_id:
-            ReportFile(path, None).write(report, skipped := tuple(earlier["skipped"]))
+        earlier = json.loads(Path(path).read_bytes())
+        if earlier["job_id"] == report.job_id:
+            skipped = tuple(earlier["skipped"])
+            ReportFile(path, None).write(report, skipped)
     note.unlink(missing_ok=True)
     return skipped
 

@@ -58,7 +58,7 @@ class Staging(Protocol):
 
 
 class OutputCommitter(ABC):
-    """Its steps are `check`, `prepare`, `commit` or `abort`, and `cleanup`."""
+    """Commits one job's output, by `check`, `prepare`, `commit` or `abort`, and `cleanup`."""
 
     staging: Staging
 
@@ -165,7 +165,8 @@ class OutputCommitter(ABC):
 
     def _check_may_overwrite(self, *, is_same_kind: bool) -> None:
         """Check a destination that exists, as a file or a folder."""
-        path, is_folder = self._destination.path, self._destination.is_folder
+        path = self._destination.path
+        is_folder = self._destination.is_folder
         if not is_same_kind:
             raise InvalidRequest(
                 f"the output would be {'a folder of parts' if is_folder else 'a file'}, but {path} "

@@ -2,22 +2,20 @@
 
 import os
 import shutil
-import tempfile
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from cartwheel.common.storage import object_store
-from cartwheel.common.storage.local_files import private_folder, sync, write_whole
+from cartwheel.common.storage.local_files import private_folder, sync, write_whole, writing_whole
 
 
 class Storage(Protocol):
-    """A file appears whole. One that grows is only ever appended to, by one writer."""
+    """Holds files that appear whole. One that grows is only ever appended to, by one writer."""
 
     location: str
-    # Each append may be a request that is paid for.
+    # The least time between two appends, each of which may be a request that is paid for
     append_gap_s: float
 
     def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes: ...
@@ -29,12 +27,12 @@ class Storage(Protocol):
     def append(self, name: str, data: bytes, *, durable: bool = False) -> None: ...
 
     def read_appended(self, name: str, start: int = 0) -> bytes:
-        """Empty if there is no such file."""
+        """Return what was appended from `start` on, or nothing if there is no such file."""
 
     def appended_size(self, name: str) -> int: ...
 
     def sizes(self, folder: str) -> dict[str, int]:
-        """Of the files in the folder, by name, in order."""
+        """Return the size of each file in the folder, by name, in order."""
 
     def remove(self, name: str) -> None: ...
 
@@ -43,10 +41,13 @@ class DiskStorage:
     append_gap_s = 0.0
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self.location = folder, str(folder)
+        self._folder = folder
+        self.location = str(folder)
 
     def _place(self, name: str) -> Path:
-        return private_folder((path := self._folder / name).parent) / path.name
+        path = self._folder / name
+        private_folder(path.parent)
+        return path
 
     def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
         with (self._folder / name).open("rb") as file:
@@ -54,21 +55,13 @@ class DiskStorage:
             return file.read(-1 if end is None else end - (start or 0))
 
     def write(self, name: str, data: bytes, *, replace: bool = True) -> None:
-        write_whole(path := self._place(name), data, replace=replace)
+        path = self._place(name)
+        write_whole(path, data, replace=replace)
         sync(path.parent)
 
-    @contextmanager
-    def writing(self, name: str) -> Iterator[BinaryIO]:
+    def writing(self, name: str) -> AbstractContextManager[BinaryIO]:
         path = self._place(name)
-        descriptor, draft = tempfile.mkstemp(prefix=f"{path.name}.", dir=path.parent)
-        try:
-            with open(descriptor, "wb") as file:
-                yield file
-                file.flush()
-                os.fsync(descriptor)
-            os.replace(draft, path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        return writing_whole(path, prefix=f"{path.name}.")
 
     def append(self, name: str, data: bytes, *, durable: bool = False) -> None:
         with self._place(name).open("ab", buffering=0) as file:
@@ -103,14 +96,15 @@ class DiskStorage:
         return {name: found[name] for name in sorted(found) if not name.startswith(".")}
 
     def remove(self, name: str) -> None:
-        if (path := self._folder / name).is_dir():
+        path = self._folder / name
+        if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
         else:
             path.unlink(missing_ok=True)
 
 
 class RemoteStorage:
-    """An object cannot grow, so a file that does is a folder of them, named by their offsets."""
+    """Keeps files at a URL. One that grows is a folder of objects, named by their offsets."""
 
     append_gap_s = 1.0
 
@@ -138,9 +132,9 @@ class RemoteStorage:
             self._ends[name] += len(data)
 
     def read_appended(self, name: str, start: int = 0) -> bytes:
-        pieces = [at for at, size in self.sizes(name).items() if int(at) + size > start]
-        data = b"".join(object_store.each(self.read, [f"{name}/{at}" for at in pieces]))
-        return data[start - int(pieces[0]) :] if pieces else b""
+        offsets = [at for at, size in self.sizes(name).items() if int(at) + size > start]
+        data = b"".join(object_store.each(self.read, [f"{name}/{at}" for at in offsets]))
+        return data[start - int(offsets[0]) :] if offsets else b""
 
     def appended_size(self, name: str) -> int:
         return sum(self.sizes(name).values())

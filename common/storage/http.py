@@ -9,13 +9,13 @@ from typing import IO
 
 import requests
 
-from cartwheel.common.storage.object_store import Entry, Unusable, retried
+from cartwheel.common.storage.object_store import ObjectInfo, PermanentError, retried
 from cartwheel.model.limits import LIMITS
 
 _ANSWERS = {HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT}
-_OF_AN_EMPTY_FILE = HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
-_PASSING = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
-_of_thread = threading.local()
+_EMPTY_FILE = HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
+_TEMPORARY = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
+_thread_local = threading.local()
 
 
 @contextmanager
@@ -23,15 +23,15 @@ def _get(url: str, span: range | None = None) -> Iterator[requests.Response]:
     headers = {"Accept-Encoding": "identity"}
     if span is not None:
         headers["Range"] = f"bytes={span.start}-{span.stop - 1}"
-    if not hasattr(_of_thread, "session"):
-        _of_thread.session = requests.Session()
+    if not hasattr(_thread_local, "session"):
+        _thread_local.session = requests.Session()
     try:
-        with _of_thread.session.get(
+        with _thread_local.session.get(
             url, headers=headers, stream=True, timeout=LIMITS.web_s
         ) as response:
             status = response.status_code
-            if status not in _ANSWERS and not (span and status == _OF_AN_EMPTY_FILE):
-                kind = OSError if status >= 500 or status in _PASSING else Unusable
+            if status not in _ANSWERS and not (span and status == _EMPTY_FILE):
+                kind = OSError if status >= 500 or status in _TEMPORARY else PermanentError
                 raise kind(f"the server answered {status} {response.reason}")
             yield response
     except requests.RequestException as error:
@@ -39,41 +39,43 @@ def _get(url: str, span: range | None = None) -> Iterator[requests.Response]:
         raise OSError(f"the transfer failed: {type(error).__name__}") from None
 
 
-def _entry(response: requests.Response, span: range) -> Entry | None:
+def _info_of(response: requests.Response, span: range) -> ObjectInfo | None:
     headers = response.headers
     found = re.fullmatch(rf"bytes {span.start}-\d+/(\d+)", headers.get("Content-Range", ""))
     validator = headers.get("ETag") or headers.get("Last-Modified")
     is_plain = headers.get("Content-Encoding", "identity") == "identity"
     if response.status_code == HTTPStatus.PARTIAL_CONTENT and found and validator and is_plain:
-        return Entry(int(found[1]), f"{found[1]} {validator}")
+        return ObjectInfo(int(found[1]), f"{found[1]} {validator}")
     return None
 
 
 @retried
-def stat(url: str) -> Entry | None:
-    """None unless the server gives ranges, and a way to tell that they are of one version."""
+def stat(url: str) -> ObjectInfo | None:
+    """Return the size and version, or None unless the server gives ranges and a validator."""
     with _get(url, range(1)) as response:
-        return _entry(response, range(1))
+        return _info_of(response, range(1))
 
 
 @retried
 def read(url: str, start: int, end: int, version: str) -> bytes:
-    with _get(url, span := range(start, end)) as response:
-        if _entry(response, span) != Entry(int(version.split()[0]), version):
+    span = range(start, end)
+    with _get(url, span) as response:
+        if _info_of(response, span) != ObjectInfo(int(version.split()[0]), version):
             raise FileNotFoundError(url)
-        if len(data := response.content) != len(span):
+        data = response.content
+        if len(data) != len(span):
             raise OSError(f"{len(data):,} bytes came, of {len(span):,}")
         return data
 
 
 @retried
 def download(url: str, file: IO[bytes], *, decoded: bool) -> None:
-    """Unless `decoded`, it keeps a compression that the server calls the transfer's."""
+    """Fill the file with the whole page. Unless `decoded`, its Content-Encoding is not undone."""
     file.seek(0)
     file.truncate()
     with _get(url) as response:
         if response.raw.length_remaining is None and not response.raw.chunked:
-            raise Unusable(
+            raise PermanentError(
                 "its server states no length, so a dropped connection would look like the file's "
                 "end. Download it, check that it is whole, and name the copy"
             )

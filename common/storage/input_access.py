@@ -9,20 +9,19 @@ from pathlib import Path
 
 from cartwheel.common.storage import object_store
 from cartwheel.model.execution.failures import Crash, JobError, TaskFailureError
-from cartwheel.model.job.inputs import InputFile, LocalFiles, is_web, version_of
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.job.inputs import Block, InputFile, LocalFiles, is_web, version_of
 
 
 @functools.cache
 def this_machine() -> str:
-    """Names the running kernel, which containers share."""
+    """Return an id of the running kernel, which containers share."""
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return socket.gethostname()
 
 
 def not_visible_among(files: LocalFiles) -> tuple[int, ...]:
-    """The numbers of those that this process cannot prove to be the client's own."""
+    """Return the indexes of the files that this process cannot prove to be the client's own."""
     is_same_machine = files.machine == this_machine()
 
     def is_seen(path: str, version: str, device: int) -> bool:
@@ -39,8 +38,7 @@ def not_visible_among(files: LocalFiles) -> tuple[int, ...]:
 
 
 def read_block(file: InputFile, number: int) -> bytes:
-    start = number * LIMITS.block_bytes
-    end = min(start + LIMITS.block_bytes, file.size)
+    start, end = Block(file.path, number).span(file.size)
     with _reading(file):
         if is_web(file.path):
             from cartwheel.common.storage import http
@@ -54,7 +52,7 @@ def read_block(file: InputFile, number: int) -> bytes:
 
 
 def check_unchanged(file: InputFile) -> None:
-    """Each range from the web was checked as it came."""
+    """Fail if an object has changed. On the web, each range was checked as it came."""
     with _reading(file):
         if not is_web(file.path) and object_store.stat(file.path) != (file.size, file.version):
             raise FileNotFoundError(file.path)

@@ -1,4 +1,4 @@
-"""Cartwheel's own files: its home, private folders, and scratch that goes with its owner."""
+"""Cartwheel's own files: locks, atomic writes, and scratch folders that go with their owner."""
 
 import hashlib
 import os
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
 from pathlib import Path
+from typing import BinaryIO
 
 from cartwheel.model.job.inputs import version_of
 
@@ -23,21 +24,18 @@ def is_locked(path: Path, *, even_shared: bool = False) -> bool:
     With `even_shared`, callers must take turns, or each would see the other's probe.
     """
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        with _descriptor_of(path) as descriptor:
+            flock(descriptor, (LOCK_EX if even_shared else LOCK_SH) | LOCK_NB)
     except FileNotFoundError:
         return False
-    try:
-        flock(descriptor, (LOCK_EX if even_shared else LOCK_SH) | LOCK_NB)
     except BlockingIOError:
         return True
-    finally:
-        os.close(descriptor)
     return False
 
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
-    """A new folder, removed on exit. Those that killed processes left are removed on entry."""
+    """Yield a new folder, removed on exit. Any that killed processes left are removed first."""
     owner = os.getpid()
     with locked(private_folder(parent)):
         abandoned = [other for other in parent.iterdir() if not is_locked(other)]
@@ -56,10 +54,16 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
+    with _descriptor_of(folder) as descriptor:
         flock(descriptor, LOCK_EX)
         yield
+
+
+@contextmanager
+def _descriptor_of(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
     finally:
         os.close(descriptor)
 
@@ -77,30 +81,35 @@ def digest_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_whole(path: Path, data: bytes, *, replace: bool = True) -> None:
-    """Write an owner-only file that appears complete or not at all."""
-    descriptor, draft = tempfile.mkstemp(prefix=".", dir=path.parent)
+@contextmanager
+def writing_whole(path: Path, *, replace: bool = True, prefix: str = ".") -> Iterator[BinaryIO]:
+    """Open an owner-only file that appears complete or not at all.
+
+    Until then, its name begins with `prefix`.
+    """
+    descriptor, temporary = tempfile.mkstemp(prefix=prefix, dir=path.parent)
     try:
         with open(descriptor, "wb") as file:
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(descriptor)
-        (os.replace if replace else os.link)(draft, path)
+        (os.replace if replace else os.link)(temporary, path)
     finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
+        Path(temporary).unlink(missing_ok=True)
+
+
+def write_whole(path: Path, data: bytes, *, replace: bool = True) -> None:
+    with writing_whole(path, replace=replace) as file:
+        file.write(data)
 
 
 def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
+    with _descriptor_of(path) as descriptor:
         os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def remove_folder(folder: Path | str) -> None:
-    """As much of it as can be removed."""
+    """Remove as much of a folder as can be removed, even if parts of it are read-only."""
     shutil.rmtree(folder, ignore_errors=True)
     if os.path.isdir(folder):
         for parent, _, _ in os.walk(folder):

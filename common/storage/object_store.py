@@ -1,7 +1,7 @@
 """Object stores and other fsspec URLs. No other module knows fsspec.
 
 Every name is literal: fsspec's calls that take patterns would read `a[1]` as `a1`. Every failure
-is an OSError, after tries that are worth making.
+is an OSError. One that may be temporary is raised only after several tries.
 """
 
 import functools
@@ -23,14 +23,20 @@ _SAME_SCHEMES = {"s3a": "s3", "gcs": "gs", "az": "abfs"}
 _VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "last_modified", "modify", "created")
 
 
-class Unusable(OSError):
-    """Trying again would not help."""
+class PermanentError(OSError):
+    """A failure that trying again would not mend."""
 
 
-_FINAL = (Unusable, FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError)
+_PERMANENT = (
+    PermanentError,
+    FileNotFoundError,
+    FileExistsError,
+    PermissionError,
+    IsADirectoryError,
+)
 
 
-class Entry(NamedTuple):
+class ObjectInfo(NamedTuple):
     size: int
     version: str
 
@@ -42,8 +48,8 @@ def _as_os_errors() -> Iterator[None]:
     except OSError:
         raise
     except Exception as error:  # each store's library has its own
-        is_final = isinstance(error, ValueError | TypeError | NotImplementedError)
-        kind = Unusable if is_final or "Credential" in type(error).__name__ else OSError
+        is_permanent = isinstance(error, ValueError | TypeError | NotImplementedError)
+        kind = PermanentError if is_permanent or "Credential" in type(error).__name__ else OSError
         raise kind(str(error) or type(error).__name__) from error
 
 
@@ -54,7 +60,7 @@ def retried(function: Callable[P, T]) -> Callable[P, T]:
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(
-                lambda error: isinstance(error, OSError) and not isinstance(error, _FINAL)
+                lambda error: isinstance(error, OSError) and not isinstance(error, _PERMANENT)
             ),
             stop=tenacity.stop_after_attempt(LIMITS.storage_tries)
             | tenacity.stop_after_delay(LIMITS.web_s),
@@ -72,47 +78,49 @@ def reason(error: OSError) -> str:
     return error.strerror or str(error) or type(error).__name__
 
 
-def _locate(url: str) -> tuple[Any, str]:
+def _system_and_path(url: str) -> tuple[Any, str]:
     import fsspec
 
     scheme, _, rest = url.partition("://")
+    scheme = scheme.lower()
     try:
-        kind = fsspec.get_filesystem_class(scheme := scheme.lower())
+        kind = fsspec.get_filesystem_class(scheme)
     except ImportError as error:
         extra = "S3 needs Cartwheel's s3 extra here: pip install s3fs"
-        raise Unusable(extra if scheme in ("s3", "s3a") else str(error)) from None
+        raise PermanentError(extra if scheme in ("s3", "s3a") else str(error)) from None
     url = f"{scheme}://{rest}"
     # s3fs would take a ? in a name for the start of its options.
     options = {} if scheme in ("s3", "s3a") else kind._get_kwargs_from_urls(url)
     return kind(use_listings_cache=False, **options), kind._strip_protocol(url)
 
 
-def _entry(info: dict[str, Any]) -> Entry:
+def _info_of(info: dict[str, Any]) -> ObjectInfo:
     version = next((info[field] for field in _VERSION_FIELDS if info.get(field)), "")
-    return Entry(info["size"], f"{info['size']} {version}")
+    return ObjectInfo(info["size"], f"{info['size']} {version}")
 
 
 @retried
-def stat(url: str) -> Entry | None:
-    """None unless it is a file."""
-    system, path = _locate(url)
+def stat(url: str) -> ObjectInfo | None:
+    """Return the size and version of a file, or None if there is no file at the URL."""
+    system, path = _system_and_path(url)
     with suppress(FileNotFoundError):
-        if (info := system.info(path))["type"] == "file":
-            return _entry(info)
+        info = system.info(path)
+        if info["type"] == "file":
+            return _info_of(info)
     return None
 
 
 @retried
-def files_under(url: str) -> dict[str, Entry]:
-    """By their paths from there, in order."""
-    system, path = _locate(url)
+def files_under(url: str) -> dict[str, ObjectInfo]:
+    """Return the files below a URL, by their paths from there, in order."""
+    system, path = _system_and_path(url)
     prefix = path.rstrip("/") + "/"
     try:
         found = system.find(path, detail=True)
     except FileNotFoundError:
         return {}
     return {
-        name.removeprefix(prefix): _entry(info)
+        name.removeprefix(prefix): _info_of(info)
         for name, info in sorted(found.items())
         if name.startswith(prefix) and not name.endswith("/")  # which only marks a folder
     }
@@ -126,14 +134,14 @@ def matcher(pattern: str) -> re.Pattern[str]:
 
 
 def canonical(url: str) -> str:
-    """The same for two URLs of one place."""
+    """Return a spelling that is the same for all URLs of one place."""
     scheme, _, rest = url.partition("://")
     return f"{_SAME_SCHEMES.get(scheme.lower(), scheme.lower())}://{rest.rstrip('/')}"
 
 
 @retried
 def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
-    system, path = _locate(url)
+    system, path = _system_and_path(url)
     data: bytes = system.cat_file(path, start=start, end=end)
     if start is not None and end is not None and len(data) != end - start:
         raise OSError(f"{len(data):,} bytes came, of {end - start:,}")
@@ -142,14 +150,14 @@ def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
 
 @retried
 def open_for_reading(url: str) -> BinaryIO:
-    system, path = _locate(url)
+    system, path = _system_and_path(url)
     file: BinaryIO = system.open(path, "rb", block_size=LIMITS.block_bytes)
     return file
 
 
 def _for_writing(url: str) -> tuple[Any, str]:
-    system, path = _locate(url)
-    if not system.async_impl:  # the object stores, which have no folders, would make a bucket
+    system, path = _system_and_path(url)
+    if not system.async_impl:  # an object store has no folders, and this would make a bucket
         system.makedirs(system._parent(path), exist_ok=True)
     return system, path
 
@@ -172,7 +180,7 @@ def upload(file: Path, url: str) -> None:
 
 @contextmanager
 def writing(url: str) -> Iterator[BinaryIO]:
-    """The file appears only if the block ends well."""
+    """Open a file for writing. It appears only if the block raises nothing."""
     with _as_os_errors():
         system, path = _for_writing(url)
         file = system.open(path, "wb", autocommit=False)
@@ -190,12 +198,12 @@ def writing(url: str) -> Iterator[BinaryIO]:
 @retried
 def copy(source: str, target: str) -> None:
     system, path = _for_writing(target)
-    system.cp_file(_locate(source)[1], path)
+    system.cp_file(_system_and_path(source)[1], path)
 
 
 @retried
 def remove(url: str) -> None:
-    system, path = _locate(url)
+    system, path = _system_and_path(url)
     with suppress(FileNotFoundError):
         system.rm_file(path)
 
@@ -205,6 +213,6 @@ def remove_under(url: str) -> None:
 
 
 def each(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
-    """Several at a time, since each call mostly waits."""
+    """Map the function over the items in threads, since each call mostly waits."""
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         return list(pool.map(function, items))
