@@ -1,13 +1,11 @@
-"""Cartwheel's home folder, and the folders of its own inside another."""
+"""Cartwheel's home folder, and the private folders that it keeps there or elsewhere."""
 
 import os
 from pathlib import Path
 
 import platformdirs
 
-from cartwheel.common.storage.local_files import (
-    private_folder,
-)
+from cartwheel.common.storage.local_files import private_folder
 from cartwheel.model.errors import InvalidRequest
 
 
@@ -17,7 +15,7 @@ def home() -> Path:
 
 
 def own_folder(parent: Path | None, name: str) -> Path:
-    """A folder that is ours alone, so that cleaning up never touches the user's files."""
+    """Make a folder that is ours alone, so that cleaning up never touches the user's files."""
     root = parent.absolute() / "cartwheel" if parent else home()
     try:
         return private_folder(private_folder(root) / name)
@@ -27,5 +25,5 @@ def own_folder(parent: Path | None, name: str) -> Path:
 
 
 def dev_cluster_file() -> Path:
-    """Names the cluster of `dev.sh up`. It counts only while that cluster holds its lock."""
+    """Return the file that names the cluster of `dev.sh up`. It counts only while it is locked."""
     return home() / "dev-cluster"

@@ -1,4 +1,4 @@
-"""How the master and workers log: for people on a terminal, and elsewhere as JSON."""
+"""Sets up the log of a master or a worker: for people on a terminal, and elsewhere as JSON."""
 
 import logging
 import sys
@@ -8,7 +8,7 @@ from structlog.typing import Processor
 
 
 def configure_logging(level: int = logging.INFO) -> None:
-    """For processes of our own. A user's process keeps its own settings."""
+    """Configure structlog. Call it only in a process of ours, since a user's has its own setup."""
     rendering: list[Processor] = [
         structlog.processors.format_exc_info,
         structlog.processors.JSONRenderer(),

@@ -1,4 +1,4 @@
-"""Prometheus metrics, over HTTP."""
+"""Serves Prometheus metrics over HTTP."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from cartwheel.model.errors import InvalidRequest
 
 
 class Metric(NamedTuple):
-    """With a `label`, it has a value for each of that label's."""
+    """One metric. With a `label`, its `value` maps each of that label's values to a number."""
 
     name: str
     kind: Literal["gauge", "counter"]
@@ -22,7 +22,7 @@ class Metric(NamedTuple):
 def serving_metrics(
     address: Address | None, role: str, read: Callable[[], Iterable[Metric]]
 ) -> Iterator[None]:
-    """`read` is called from another thread."""
+    """Serve what `read` returns, if there is an address. It is called from another thread."""
     if address is None:
         yield
         return

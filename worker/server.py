@@ -51,7 +51,9 @@ async def serving_worker(
     with scratch_folder(settings.folder / "scratch") as scratch:
         wheels = WheelCache(settings.folder / "wheels")
         venvs = JobVenvs(Venvs(settings.folder / "venvs", wheels, pythons))
-        pool = ProcessPool(settings.slots, scratch, process_settings)
+        pool = ProcessPool(
+            settings.slots, scratch, process_settings, settings.policy.spare_processes
+        )
         store = ShuffleStore(settings.folder / "runs")
         channels = ChannelPool(key, settings.policy)
         attempts = Attempts(venvs, pool, store, ShuffleFetcher(store, channels), scratch)

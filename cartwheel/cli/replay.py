@@ -40,7 +40,7 @@ def replay(job: str, master: MasterClient, *, debug: bool) -> None:
     pythons, interpreter = _python_for(environment)
     folder = own_folder(None, "worker")
     wheels = WheelCache(folder / "wheels")
-    for wheel in environment.own + environment.dependencies_on(interpreter.platform):
+    for wheel in environment.wheels_for(interpreter.platform):
         if not wheels.has_intact(wheel):
             master.download_wheel(wheel, wheels)
     say(f"Replaying {assignment.attempt} of {request.name}, on Python {interpreter.version}")

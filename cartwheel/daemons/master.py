@@ -1,22 +1,23 @@
-"""`cartwheel master` and `cartwheel worker`: the services, wired to their discovery."""
+"""`cartwheel master`: stands by until it is elected, and leads until another takes over."""
 
 import asyncio
-import os
-import secrets
-import socket
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, AsyncExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import structlog
 
-from cartwheel.common.asyncio_tools import first_of
-from cartwheel.common.discovery.interface import Discovery, Member, Role, Update
+from cartwheel.common.asyncio_tools import first_of, is_set_within
+from cartwheel.common.discovery.interface import (
+    Discovery,
+    Member,
+    Reannounce,
+    this_process,
+    watching_on_loop,
+)
 from cartwheel.common.metrics import serving_metrics
 from cartwheel.common.net import rpc
 from cartwheel.common.net.addresses import Address
-from cartwheel.common.net.health import Health
 from cartwheel.common.net.tls import ClusterKey, load_key
 from cartwheel.common.process import allow_many_files, exit_soon, stop_signal
 from cartwheel.common.storage.object_store import reason
@@ -29,7 +30,6 @@ from cartwheel.master.views.metrics import metrics_of
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.redaction import Secrets
-from cartwheel.worker.server import WorkerSettings, serving_worker
 
 log = structlog.get_logger()
 
@@ -44,7 +44,7 @@ async def run_master(
     allow_many_files()
     master = _Master(discovery, listen, load_key(), Store(place), policy)
     loop = asyncio.get_running_loop()
-    # Its threads register it, campaign for it, and tell it of workers. It can spare none of them.
+    # Threads register it, campaign for it and tell it of workers, so it must stop if one dies.
     threading.excepthook = lambda fault: loop.call_soon_threadsafe(master.abort, fault.exc_value)
     try:
         await asyncio.to_thread(master.store.files.sizes, "epochs")
@@ -52,8 +52,7 @@ async def run_master(
             while not master.stop.is_set():
                 with suppress(Superseded):
                     await master.stand_and_lead()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(master.stop.wait(), LIMITS.heartbeat_s)
+                await is_set_within(master.stop, LIMITS.heartbeat_s)
     except OSError as error:
         shown = Secrets.hide_in_urls(master.store.files.location)
         raise InvalidRequest(f"cannot use the store {shown} ({reason(error)})") from None
@@ -69,7 +68,7 @@ class _Master:
     store: Store
     policy: Policy
     stop: asyncio.Event = field(default_factory=stop_signal)
-    # While it leads
+    # None unless it leads
     coordinator: Coordinator | None = None
     is_aborted: bool = False
 
@@ -80,34 +79,40 @@ class _Master:
         exit_soon()
 
     async def stand_and_lead(self) -> None:
-        """Returns when another has taken over."""
-        loop, elected, deposed = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
+        """Wait to be elected, and lead. Return when it is stopped, or another has taken over."""
+        loop = asyncio.get_running_loop()
+        elected = asyncio.Event()
+        deposed = asyncio.Event()
 
         def on_lead(leads: bool) -> None:
-            if not leads and not elected.is_set():
-                log.info("standing by while another master leads")
+            if leads:
+                elected.set()
+            elif elected.is_set():
+                deposed.set()
             else:
-                (elected if leads else deposed).set()
+                log.info("standing by while another master leads")
 
         standby, port = rpc.server(str(self.listen), self.key, self.policy)
-        await Health(standby).stop_serving()
+        await rpc.HealthService(standby).stop_serving()
         await standby.start()
-        myself = _myself(listening := self.listen._replace(port=port), self.key)
+        listening = self.listen._replace(port=port)
+        myself = this_process(listening, self.key.fingerprint)
         with self.discovery.announcing(
             "master", myself, listening, lambda leads: loop.call_soon_threadsafe(on_lead, leads)
-        ) as update:
+        ) as reannounce:
             await first_of(elected, self.stop)
             await standby.stop(None)
             if not self.stop.is_set():
-                await self._lead(myself, update, deposed)
+                await self._lead(myself, reannounce, deposed)
 
-    async def _lead(self, myself: Member, update: Update, deposed: asyncio.Event) -> None:
-        Health(server := rpc.server(myself.address, self.key, self.policy)[0])
+    async def _lead(self, myself: Member, reannounce: Reannounce, deposed: asyncio.Event) -> None:
+        server, _ = rpc.server(myself.address, self.key, self.policy)
+        rpc.HealthService(server)
         lease = await asyncio.to_thread(ClusterLease, self.store.files)
         async with serving_master(server, self.store, lease, self.key, self.policy) as coordinator:
-            with _watching(self.discovery, "worker", coordinator.connections.offer):
+            with watching_on_loop(self.discovery, "worker", coordinator.connections.offer):
                 self.coordinator = coordinator
-                update(replace(myself, epoch=lease.epoch))
+                reannounce(replace(myself, epoch=lease.epoch))
                 log.info("master up", address=myself.address, epoch=lease.epoch)
                 await first_of(self.stop, deposed, coordinator.superseded, coordinator.broken)
                 self.coordinator = None
@@ -115,50 +120,3 @@ class _Master:
                     exit_soon()
         if not self.stop.is_set():
             log.warning("a later master has taken over", epoch=lease.epoch)
-
-
-async def run_worker(
-    discovery: Discovery,
-    listen: Address,
-    metrics: Address | None,
-    settings: WorkerSettings,
-    drain_s: float,
-) -> None:
-    allow_many_files()
-    key, stop = load_key(), stop_signal()
-    server, port = rpc.server(str(listen), key, settings.policy)
-    listening = listen._replace(port=port)
-
-    def check_keys(masters: list[Member]) -> None:
-        if masters and all(master.fingerprint != key.fingerprint for master in masters):
-            log.error(
-                "refused: the master has another cluster key. Copy it here, and restart",
-                master=masters[0].address,
-                key=str(key.path),
-            )
-
-    health = Health(server)
-    async with serving_worker(server, settings, key) as worker, AsyncExitStack() as stack:
-        stack.enter_context(serving_metrics(metrics, "worker", worker.metrics))
-        with (
-            _watching(discovery, "master", check_keys),
-            discovery.announcing("worker", _myself(listening, key), listening),
-        ):
-            log.info("worker up", address=str(listening), slots=settings.slots)
-            await stop.wait()
-        await health.stop_serving()
-        stop.clear()  # a second signal ends the draining
-        waits = [asyncio.create_task(work) for work in (worker.drain(), stop.wait())]
-        await asyncio.wait(waits, timeout=drain_s, return_when=asyncio.FIRST_COMPLETED)
-
-
-def _watching(
-    discovery: Discovery, role: Role, on_change: Callable[[list[Member]], None]
-) -> AbstractContextManager[None]:
-    loop = asyncio.get_running_loop()
-    return discovery.watching(role, lambda members: loop.call_soon_threadsafe(on_change, members))
-
-
-def _myself(listening: Address, key: ClusterKey) -> Member:
-    name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
-    return Member(name, str(listening), key.fingerprint)

@@ -1,14 +1,14 @@
-"""Discovery and the election of a master, through Consul, and through its outages."""
+"""Finds members and elects a master through Consul, and carries on while Consul is down."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import structlog
 
 from cartwheel.common.discovery.consul_api import Agent, ConsulUnavailable
-from cartwheel.common.discovery.interface import Member, Role, Update
+from cartwheel.common.discovery.interface import Member, Reannounce, Role
 from cartwheel.common.net.addresses import Address
 from cartwheel.model.limits import LIMITS, Policy
 
@@ -17,7 +17,9 @@ log = structlog.get_logger()
 
 class _Announcement:
     def __init__(self, member: Member) -> None:
-        self.member, self.changed, self.is_over = member, threading.Event(), False
+        self.member = member
+        self.changed = threading.Event()
+        self.is_over = False
 
     def update(self, member: Member) -> None:
         self.member = member
@@ -26,24 +28,24 @@ class _Announcement:
 
 class Consul:
     def __init__(self, address: Address, policy: Policy = Policy()) -> None:
-        self.address, self._policy = address, policy
+        self.address = address
+        self._policy = policy
 
     def members(self, role: Role) -> list[Member]:
-        agent = Agent(self.address)
-        try:
+        with closing(Agent(self.address)) as agent:
             return agent.members(role)[1]
-        finally:
-            agent.close()
 
     @contextmanager
     def watching(self, role: Role, on_change: Callable[[list[Member]], object]) -> Iterator[None]:
-        stopping, telling = threading.Event(), threading.Lock()
+        stopping = threading.Event()
+        notifying = threading.Lock()
 
         def watch() -> None:
             # Consul adds up to a sixteenth to the wait.
             agent = Agent(self.address, LIMITS.consul_watch_s + LIMITS.consul_s)
             outage = _Outage(f"watching {role}s")
-            index, known = 0, None
+            index = 0
+            known = None
             while not stopping.is_set():
                 try:
                     latest, members = agent.members(role, after=index)
@@ -54,15 +56,16 @@ class Consul:
                     continue
                 outage.end()
                 index = latest if latest >= index else 0  # it falls when an agent starts afresh
-                with telling:
+                with notifying:
                     if members != known and not stopping.is_set():
-                        on_change(known := members)
+                        known = members
+                        on_change(members)
 
         threading.Thread(target=watch, daemon=True).start()
         try:
             yield
         finally:
-            with telling:
+            with notifying:
                 stopping.set()
 
     @contextmanager
@@ -72,27 +75,27 @@ class Consul:
         member: Member,
         listening: Address,
         on_lead: Callable[[bool], object] | None = None,
-    ) -> Iterator[Update]:
+    ) -> Iterator[Reannounce]:
         announcement = _Announcement(member)
         campaign = _Campaign(member, on_lead, self._policy.leader_s) if on_lead else None
         ttl_s = self._policy.leader_s if role == "master" else self._policy.silence_s
 
         def announce() -> None:
-            agent, outage = Agent(self.address), _Outage(f"registering the {role}")
+            agent = Agent(self.address)
+            outage = _Outage(f"registering the {role}")
             registered = None
             while not announcement.is_over:
                 announcement.changed.clear()
+                latest = announcement.member
                 try:
-                    if registered != (latest := announcement.member) or not agent.heartbeat(
-                        role, latest
-                    ):
+                    if registered != latest or not agent.heartbeat(role, latest):
                         agent.register(role, latest, listening, ttl_s)
                         if campaign and registered == latest:
                             campaign.give_way()
                         registered = latest
                         log.info("registered in Consul", role=role, name=member.name)
                     if campaign:
-                        campaign.go_on(agent)
+                        campaign.step(agent)
                     outage.end()
                 except ConsulUnavailable as error:
                     outage.begin(error)
@@ -110,24 +113,28 @@ class Consul:
 
 
 class _Campaign:
-    """A leader that cannot reach Consul stays one. Only a lock in other hands deposes it."""
+    """Tries for the leader's lock. A leader that cannot reach Consul stays one until it can."""
 
     def __init__(self, member: Member, on_lead: Callable[[bool], object], leader_s: int) -> None:
-        self._member, self._on_lead, self._leader_s = member, on_lead, leader_s
+        self._member = member
+        self._on_lead = on_lead
+        self._leader_s = leader_s
         self._session: str | None = None
         self._leads: bool | None = None
         self._not_before = 0.0
 
     def give_way(self) -> None:
-        """Consul has forgotten us. If it forgot the leader too, that one should be first."""
+        """Let the leader take the lock first, since Consul has forgotten us and perhaps it too."""
         self._not_before = 0 if self._leads else time.monotonic() + self._leader_s
 
-    def go_on(self, agent: Agent) -> None:
-        if (holder := agent.lock_holder(self._member)) is None:
+    def step(self, agent: Agent) -> None:
+        holder = agent.lock_holder(self._member)
+        if holder is None:
             if time.monotonic() < self._not_before:
                 return
             holder = self._session = agent.try_lock(self._member)
-        if (leads := holder is not None and holder == self._session) != self._leads:
+        leads = holder is not None and holder == self._session
+        if leads != self._leads:
             self._leads = leads
             self._on_lead(leads)
 
@@ -136,7 +143,8 @@ class _Outage:
     """Logs when Consul goes and when it is back, and not each try between."""
 
     def __init__(self, activity: str) -> None:
-        self._activity, self._ongoing = activity, False
+        self._activity = activity
+        self._ongoing = False
 
     def begin(self, error: ConsulUnavailable) -> None:
         if not self._ongoing:

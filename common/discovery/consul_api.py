@@ -1,4 +1,4 @@
-"""Consul's HTTP API. No other module knows python-consul."""
+"""Calls Consul's HTTP API. No other module imports python-consul."""
 
 import os
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ class ConsulUnavailable(InvalidRequest):
 
 
 class _TimeLimit(HTTPAdapter):
-    """python-consul sets no timeout, so a silent agent would hang its caller for ever."""
+    """Adds the timeout that python-consul lacks, so that a silent agent cannot hang its caller."""
 
     def __init__(self, read_s: float) -> None:
         super().__init__()
@@ -50,13 +50,14 @@ class Agent:
             self.http.session.headers["X-Consul-Token"] = token
         self._agent = consul.base.Consul.Agent(self)
         self._health = consul.base.Consul.Health(self)
-        self._sessions, self._kv = consul.base.Consul.Session(self), consul.base.Consul.KV(self)
+        self._sessions = consul.base.Consul.Session(self)
+        self._kv = consul.base.Consul.KV(self)
 
     def close(self) -> None:
         self.http.session.close()
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except (consul.base.ACLPermissionDenied, consul.base.ACLDisabled):
@@ -71,8 +72,8 @@ class Agent:
             ) from None
 
     def members(self, role: Role, after: int = 0) -> tuple[int, list[Member]]:
-        """The healthy members. With `after`, this waits a while for a later index."""
-        with self._asking():
+        """Return Consul's index and the healthy members. With `after`, wait for a later index."""
+        with self._explaining_errors():
             index, entries = self._health.service(
                 _service(role), index=after or None, wait=f"{LIMITS.consul_watch_s}s", passing=True
             )
@@ -81,7 +82,7 @@ class Agent:
     def register(self, role: Role, member: Member, listening: Address, ttl_s: int) -> None:
         everywhere = listening.host in ("0.0.0.0", "::")
         check = consul.Check.ttl(f"{ttl_s}s")
-        with self._asking():
+        with self._explaining_errors():
             accepted = self._agent.service.register(
                 _service(role),
                 service_id=_service_id(role, member),
@@ -95,27 +96,27 @@ class Agent:
                 raise consul.ConsulException
 
     def heartbeat(self, role: Role, member: Member) -> bool:
-        """False when the agent has forgotten the member, or is down."""
-        with suppress(ConsulUnavailable), self._asking():
+        """Pass the member's check. Return False if the agent has forgotten it, or is down."""
+        with suppress(ConsulUnavailable), self._explaining_errors():
             return bool(self._agent.check.ttl_pass(f"service:{_service_id(role, member)}"))
         return False
 
     def deregister(self, role: Role, member: Member) -> None:
-        with suppress(ConsulUnavailable), self._asking():
+        with suppress(ConsulUnavailable), self._explaining_errors():
             self._agent.service.deregister(_service_id(role, member))
 
     def lock_holder(self, member: Member) -> str | None:
-        with self._asking():
+        with self._explaining_errors():
             holder: str | None = (self._kv.get(_lock(member))[1] or {}).get("Session")
             return holder
 
     def try_lock(self, member: Member) -> str | None:
-        """The session that holds it, if it was free.
+        """Take the leader's lock if it is free, and return the Consul session that holds it.
 
         A session's own TTL is 10 s at least, and expires after twice that. So it is tied to the
         member's check, and has no lock delay: epochs keep out a leader that has not yet noticed.
         """
-        with self._asking():
+        with self._explaining_errors():
             checks = ["serfHealth", f"service:{_service_id('master', member)}"]
             session: str = self._sessions.create(member.name, checks=checks, lock_delay=0)
             if self._kv.put(_lock(member), member.name, acquire=session):

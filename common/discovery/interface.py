@@ -1,5 +1,9 @@
-"""Who says that they belong to the cluster. Only the TLS handshake proves it."""
+"""How members of a cluster are announced and found. Only the TLS handshake proves membership."""
 
+import asyncio
+import os
+import secrets
+import socket
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -12,19 +16,21 @@ Role = Literal["master", "worker"]
 
 @dataclass(frozen=True)
 class Member:
-    """`fingerprint` is that of the member's cluster key. Only a leading master has an `epoch`."""
+    """A master or a worker, as it has announced itself."""
 
     name: str
     address: str
+    # The fingerprint of its cluster key
     fingerprint: str | None = None
+    # 0 for all but a leading master
     epoch: int = 0
 
 
-Update = Callable[[Member], None]
+Reannounce = Callable[[Member], None]
 
 
 class Discovery(Protocol):
-    """Its callbacks come from another thread."""
+    """A directory of members, such as Consul. Its callbacks come from another thread."""
 
     def watching(
         self, role: Role, on_change: Callable[[list[Member]], object]
@@ -37,5 +43,18 @@ class Discovery(Protocol):
         member: Member,
         listening: Address,
         on_lead: Callable[[bool], object] | None = None,
-    ) -> AbstractContextManager[Update]:
-        """Keep the member known. With `on_lead` it stands for leader, and is told if it is."""
+    ) -> AbstractContextManager[Reannounce]:
+        """Keep the member listed. With `on_lead`, it stands for election and is told the result."""
+
+
+def this_process(listening: Address, fingerprint: str) -> Member:
+    name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
+    return Member(name, str(listening), fingerprint)
+
+
+def watching_on_loop(
+    discovery: Discovery, role: Role, on_change: Callable[[list[Member]], None]
+) -> AbstractContextManager[None]:
+    """Watch the members, and call `on_change` on the running event loop."""
+    loop = asyncio.get_running_loop()
+    return discovery.watching(role, lambda members: loop.call_soon_threadsafe(on_change, members))

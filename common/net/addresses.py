@@ -1,4 +1,4 @@
-"""HOST:PORT, as users write it."""
+"""Reads an address that a user has written as HOST:PORT."""
 
 from typing import NamedTuple
 from urllib.parse import urlsplit

@@ -17,7 +17,8 @@ from cartwheel.proto.worker_pb2 import FetchHeader, FetchRequest
 # The size of an output that is missing or damaged
 UNREADABLE = -1
 
-_SERVICE, _METHOD = "cartwheel.Runs", "Fetch"
+_SERVICE = "cartwheel.Runs"
+_METHOD = "Fetch"
 
 
 def add_fetch_to_server(
@@ -33,6 +34,7 @@ def add_fetch_to_server(
 async def fetching(
     channel: grpc.aio.Channel, request: FetchRequest
 ) -> AsyncIterator[tuple[FetchHeader, AsyncIterator[bytes]]]:
+    """Make the call, and yield its header and its chunks."""
     method: grpc.aio.UnaryStreamMultiCallable[bytes, bytes]
     method = channel.unary_stream(f"/{_SERVICE}/{_METHOD}")
     call = method(request.SerializeToString())

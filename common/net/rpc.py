@@ -23,7 +23,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 T = TypeVar("T")
 Context = grpc.aio.ServicerContext[Any, Any]
 
-# The other end is gone, or is going
+# The codes that mean that the other end is gone, or is going
 LOST = {
     grpc.StatusCode.UNIMPLEMENTED,  # a master that has gone back to standing by
     grpc.StatusCode.UNAVAILABLE,
@@ -31,11 +31,10 @@ LOST = {
     grpc.StatusCode.CANCELLED,
 }
 
-
-_SHARED = [
+_SHARED_OPTIONS = [
     ("grpc.max_receive_message_length", LIMITS.message_bytes),
     ("grpc.enable_http_proxy", 0),  # http_proxy would divert even loopback
-    ("grpc.so_reuseport", 0),  # or a second server would share the port without a word
+    ("grpc.so_reuseport", 0),  # or a second server would silently share the port
 ]
 
 
@@ -43,23 +42,36 @@ class MasterUnreachable(InvalidRequest):
     pass
 
 
+class HealthService:
+    """gRPC's standard health service, which says SERVING at first. Add it before the start."""
+
+    def __init__(self, server: grpc.aio.Server) -> None:
+        from grpc_health.v1 import health, health_pb2_grpc  # which clients need not wait for
+
+        self._servicer = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._servicer, server)
+
+    async def stop_serving(self) -> None:
+        await self._servicer.enter_graceful_shutdown()
+
+
 def channel(address: str, key: ClusterKey | None, policy: Policy) -> grpc.Channel:
     if key is None:
-        return grpc.insecure_channel(_unix_only(address), _SHARED)
+        return grpc.insecure_channel(_unix_only(address), _SHARED_OPTIONS)
     return grpc.secure_channel(_tcp_only(address), _credentials(key), _tcp_channel_options(policy))
 
 
 def async_channel(address: str, key: ClusterKey | None, policy: Policy) -> grpc.aio.Channel:
     if key is None:
-        return grpc.aio.insecure_channel(_unix_only(address), _SHARED)
+        return grpc.aio.insecure_channel(_unix_only(address), _SHARED_OPTIONS)
     return grpc.aio.secure_channel(
         _tcp_only(address), _credentials(key), _tcp_channel_options(policy)
     )
 
 
 def server(address: str, key: ClusterKey | None, policy: Policy) -> tuple[grpc.aio.Server, int]:
-    """A server that is bound but not started, and its port."""
-    made = grpc.aio.server(options=_SHARED if key is None else _tcp_server_options(policy))
+    """Return a server that is bound but not started, and its port."""
+    made = grpc.aio.server(options=_SHARED_OPTIONS if key is None else _tcp_server_options(policy))
     try:
         if key is None:
             return made, made.add_insecure_port(_unix_only(address))
@@ -80,11 +92,11 @@ def _ping_ms(policy: Policy) -> int:
 def _tcp_channel_options(policy: Policy) -> list[tuple[str, object]]:
     timeout_ms = policy.silence_s * 1000 - _ping_ms(policy)
     return [
-        *_SHARED,
+        *_SHARED_OPTIONS,
         ("grpc.ssl_target_name_override", MEMBER_NAME),
         ("grpc.use_local_subchannel_pool", 1),  # so a new channel inherits no old one's backoff
         ("grpc.max_reconnect_backoff_ms", 1000),
-        ("grpc.min_reconnect_backoff_ms", int(LIMITS.connect_s * 1000)),  # a connect timeout
+        ("grpc.min_reconnect_backoff_ms", int(LIMITS.connect_s * 1000)),  # bounds connecting
         ("grpc.dns_enable_srv_queries", 0),
         ("grpc.keepalive_time_ms", _ping_ms(policy)),
         ("grpc.keepalive_timeout_ms", timeout_ms),
@@ -96,7 +108,7 @@ def _tcp_channel_options(policy: Policy) -> list[tuple[str, object]]:
 def _tcp_server_options(policy: Policy) -> list[tuple[str, object]]:
     half_ms = int(policy.vanished_caller_s * 500)
     return [
-        *_SHARED,
+        *_SHARED_OPTIONS,
         ("grpc.http2.min_ping_interval_without_data_ms", _ping_ms(policy) // 2),
         ("grpc.http2.max_ping_strikes", 0),
         ("grpc.keepalive_time_ms", half_ms),
@@ -116,7 +128,7 @@ def _unix_only(address: str) -> str:
 
 
 def _tcp_only(address: str) -> str:
-    """Anyone can register in Consul, and a host named `unix` must not pick another transport."""
+    """Name the transport, since anyone can register a host called `unix` in Consul."""
     return f"dns:///{address}"
 
 
@@ -129,7 +141,7 @@ def unpack(envelope: Envelope, expected: type[T]) -> T:
 
 
 async def replies(call: grpc.aio.UnaryStreamCall[Any, T], *, silence_s: float) -> AsyncIterator[T]:
-    """The call's replies. Raises TimeoutError when the next one takes longer than `silence_s`."""
+    """Yield the call's replies. Raise TimeoutError if one takes longer than `silence_s`."""
     while True:
         reading = asyncio.ensure_future(call.read())
         try:
@@ -147,6 +159,7 @@ async def replies(call: grpc.aio.UnaryStreamCall[Any, T], *, silence_s: float) -
 
 
 def reason(error: BaseException) -> str:
+    """Say why a call failed, in words that fit into a message."""
     if isinstance(error, grpc.aio.AioRpcError):
         return f"{error.code().name}: {error.details()}"
     return "it stopped answering" if isinstance(error, TimeoutError) else str(error)

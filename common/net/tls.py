@@ -32,7 +32,7 @@ class ClusterKey:
 
     @property
     def fingerprint(self) -> str:
-        """Public. It lets a refusal be explained, which a failed handshake does not."""
+        """A public digest of the key. A failed handshake gives no reason, but this can show one."""
         return hashlib.sha256(b"".join(self.certificate.split())).hexdigest()[:16]
 
 
@@ -59,7 +59,7 @@ def load_key() -> ClusterKey:
 
 
 def create_key() -> bool:
-    """Write a new key, unless there is one. Says whether it did."""
+    """Write a new key, unless there is one. Return whether it did."""
     private_folder(home())
     try:
         write_whole(key_path(), new_key().text.encode(), replace=False)

@@ -88,7 +88,7 @@ def users_exception(error: BaseException) -> BaseException:
 def _how_to_declare(error: BaseException, plugin: PluginModule) -> str:
     if not isinstance(error, ModuleNotFoundError) or not error.name or "." in error.name:
         return ""
-    declaration = plugin.declaring.replace("NAME", _PROJECT_NAMES.get(error.name, error.name))
+    declaration = plugin.dependency_hint.replace("NAME", _PROJECT_NAMES.get(error.name, error.name))
     return (
         f"\n\nThe job's venv has no module {error.name}. "
         f"If it comes from a package, declare that {declaration}"
@@ -144,7 +144,7 @@ def _open_output(
     file: BinaryIO, program: Program, task: StageTask, local: LocalAssignment, stack: ExitStack
 ) -> Output:
     if program.outgoing is not None:
-        return SortedOutput(file, program.outgoing().grouping, task.memory, local.scratch)
+        return SortedOutput(file, program.outgoing().grouping, task.options.memory, local.scratch)
     if task.output_kind != "parts":
         return StoredOutput(file) if task.output_kind == "runs" else RowsOutput()
     if program.writing.format == PAIRS.name:

@@ -4,8 +4,12 @@ It takes assignments from its host over that socket, one at a time. Stdout and s
 user's. worker/processes/task_process.py is the other end.
 """
 
-import faulthandler
+# ruff: noqa: E402
 import gc
+
+gc.disable()  # the imports leave no garbage, and looking for it takes a tenth of the start
+
+import faulthandler
 import io
 import os
 import queue
@@ -163,6 +167,7 @@ def main() -> None:
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.enable()
     with ExitStack() as stack:
         if os.path.exists(SIDE_FILES):
             mount_read_only(SIDE_FILES)

@@ -23,7 +23,10 @@ class Owner(NamedTuple):
 
 
 class ProcessPool:
-    def __init__(self, slots: int, scratch: Path, settings: ProcessSettings) -> None:
+    def __init__(
+        self, slots: int, scratch: Path, settings: ProcessSettings, has_spares: bool
+    ) -> None:
+        self._has_spares = has_spares
         self._slots = slots
         self._start = functools.partial(TaskProcess, scratch=scratch, settings=settings)
         # Oldest first. A process that has run nothing yet has no owner.
@@ -80,7 +83,7 @@ class ProcessPool:
         spares = [process for process, owner in self._idle.items() if owner is None]
         outdated = [process for process in spares if process.venv != self._latest_venv]
         self._close(outdated)
-        if self._latest_venv is not None:
+        if self._has_spares and self._latest_venv is not None:
             with suppress(OSError):  # the attempt that needs the process will report it
                 for _ in range(count - len(spares) + len(outdated)):
                     self._idle[self._start(self._latest_venv)] = None

@@ -75,9 +75,9 @@ class TaskProcess:
         secrets = Secrets(local.assignment.environment.env.values())
         self._log.begin_attempt(secrets)
         task = local.assignment.task
-        timeout_s = task.timeout_s if isinstance(task, StageTask) else task.request.task_timeout
-        if self._settings.has_terminal:
-            timeout_s = None  # it may be waiting for the user
+        options = task.options if isinstance(task, StageTask) else task.request.options
+        # On a terminal, the task may be waiting for the user.
+        timeout_s = None if self._settings.has_terminal else options.task_timeout
         watchdog = Watchdog(self._child.pid, self._settings, timeout_s, self._kill)
         earlier_kills = out_of_memory_kills()
         try:

@@ -62,7 +62,7 @@ def importable(job: PreparedJob, scratch: Path) -> Iterator[PluginModules]:
     environment = job.request.environment
     unpacked = str(scratch / "wheel")
     if job.origins is None:  # a wheel that a backend built has no files of the user's to point to
-        with zipfile.ZipFile(job.wheel_cache.path(environment.own[0])) as wheel:
+        with zipfile.ZipFile(job.wheel_cache.path(environment.user_wheels[0])) as wheel:
             wheel.extractall(unpacked)
     modules = PluginModules(set(environment.plugin.packages) - sys.stdlib_module_names)
     displaced = modules.swap({})

@@ -1,72 +1,80 @@
-"""What a node needs to run a master or a worker: the client's own Cartwheel and libraries."""
+"""Packs the client's own Cartwheel and libraries, for nodes that have only Ray."""
 
 import importlib.metadata
 import io
+import re
+import sys
 import zipfile
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from cartwheel.client.dependencies.format_packages import wheels_of
-from cartwheel.client.packaging.build_cache import BuildCache
-from cartwheel.client.packaging.wheel_reader import name_and_version
-from cartwheel.common.home import own_folder
-from cartwheel.common.wheels.cache import WheelCache
+from cartwheel.client.console.text import say
+from cartwheel.client.dependencies.resolver import library_wheels
+from cartwheel.client.wheels.build_cache import BuildCache
+from cartwheel.client.wheels.reader import name_and_version
 from cartwheel.common.wheels.interpreters import this_interpreter
 from cartwheel.model.job.environment import Interpreter, Wheel
 
-_PACKAGES = ("", ".common", ".engine", ".master", ".model", ".proto", ".worker")
-# Those that are not installed here are left out, as s3fs may be.
-_LIBRARIES = (
-    *("backports-zstd", "cloudpickle", "cryptography", "filelock", "fsspec", "grpcio"),
-    *("grpcio-health-checking", "packaging", "platformdirs", "protobuf", "psutil", "requests"),
-    *("s3fs", "structlog", "tenacity", "uv"),
-)
+# A node gets every library that Cartwheel requires but these. Leaving them out only saves time.
+_NOT_FOR_NODES = {
+    *("click", "flask", "rich", "tomli-w", "waitress", "wheel"),  # the client's and the web UI's
+    *("prometheus-client", "python-consul"),
+}
 
 
 def archives_for(target: Interpreter) -> list[bytes]:
-    """To be unpacked into one folder."""
-    folder = own_folder(None, "client")
-    build_cache = BuildCache(folder / "memo", WheelCache(folder / "wheels"))
+    """Return zip files that make a folder for `sys.path` when they are unpacked together."""
+    build_cache = BuildCache(say)
     wheels: dict[str, Wheel] = {}
     for name in _installed_libraries():
-        for wheel in wheels_of(name, target, build_cache):
-            if (found := name_and_version(wheel)[0]) == name or found not in wheels:
+        for wheel in library_wheels(name, target, build_cache):
+            found = name_and_version(wheel)[0]
+            if found == name or found not in wheels:
                 wheels[found] = wheel
-    return [
-        _own_code(target),
-        *(build_cache.wheel_cache.path(wheel).read_bytes() for wheel in wheels.values()),
-    ]
+    libraries = [build_cache.wheels.path(wheel).read_bytes() for wheel in wheels.values()]
+    return [_own_code(target), *libraries]
 
 
 def _installed_libraries() -> list[str]:
+    """Return what a server needs, directly or not. What is not installed here is left out."""
+    pending = [name for name in _needs_of("cartwheel", extra="s3") if name not in _NOT_FOR_NODES]
     found: list[str] = []
-    pending = list(_LIBRARIES)
-    for name in map(canonicalize_name, pending):
+    for name in pending:
         with suppress(importlib.metadata.PackageNotFoundError):
             if name not in found:
-                needs = map(Requirement, importlib.metadata.requires(name) or ())
-                pending += [
-                    n.name for n in needs if not n.marker or n.marker.evaluate({"extra": ""})
-                ]
+                pending += _needs_of(name)
                 found.append(name)
     return found
 
 
+def _needs_of(package: str, extra: str = "") -> list[str]:
+    needs = map(Requirement, importlib.metadata.requires(package) or ())
+    return [
+        canonicalize_name(need.name)
+        for need in needs
+        if not need.marker or need.marker.evaluate({"extra": extra})
+    ]
+
+
 def _own_code(target: Interpreter) -> bytes:
-    """On another kind of machine, the kernel's pure-Python twin has to do."""
+    """Zip the packages that the server imports. In a checkout, each has a folder of its own."""
+    importlib.import_module("cartwheel.clusters.ray.server")
+    # Another kind of machine gets no compiled kernel, and runs the one in plain Python.
     is_alike = target.platform.split("_2_")[0] == this_interpreter().platform.split("_2_")[0]
-    files = {}
-    for package in (f"cartwheel{name}" for name in _PACKAGES):
-        spec = find_spec(package)
-        assert spec is not None
-        for path in (root := Path(str(spec.origin)).parent).rglob("*"):
-            if path.suffix == ".py" or (path.suffix == ".so" and is_alike):
-                files[f"{package.replace('.', '/')}/{path.relative_to(root)}"] = path
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", strict_timestamps=False) as archive:
+    suffixes = (".py", ".so") if is_alike else (".py",)
+    files = {
+        Path(*name.split("."), path.relative_to(root)): path
+        for name, module in list(sys.modules.items())
+        if re.fullmatch(r"cartwheel(\.\w+)?", name)
+        for root in getattr(module, "__path__", ())
+        for path in Path(root).rglob("*")
+        if path.suffix in suffixes
+    }
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", strict_timestamps=False) as archive:
         for name, path in files.items():
             archive.write(path, name)
     return buffer.getvalue()

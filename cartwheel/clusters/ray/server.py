@@ -16,14 +16,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import astuple, replace
 from pathlib import Path
 
-from cartwheel.common.discovery.interface import Member, Role, Update
+from cartwheel.common.discovery.interface import Member, Reannounce, Role
 from cartwheel.common.home import own_folder
 from cartwheel.common.log_setup import configure_logging
 from cartwheel.common.net.addresses import Address
 from cartwheel.common.sizes import task_memory
 from cartwheel.common.storage.local_files import write_whole
 from cartwheel.common.wheels.interpreters import interpreters, named_pythons
-from cartwheel.daemons import run_master, run_worker
+from cartwheel.daemons.master import run_master
+from cartwheel.daemons.worker import run_worker
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.worker.server import WorkerSettings
@@ -52,7 +53,7 @@ class ActorDiscovery:
         member: Member,
         listening: Address,
         on_lead: Callable[[bool], object] | None = None,
-    ) -> Iterator[Update]:
+    ) -> Iterator[Reannounce]:
         def say(latest: Member) -> None:
             with suppress(OSError):
                 print(json.dumps(astuple(latest)), flush=True)

@@ -1,0 +1,52 @@
+"""`cartwheel worker`: serves until it is told to stop, and then drains."""
+
+import asyncio
+
+import structlog
+
+from cartwheel.common.discovery.interface import Discovery, Member, this_process, watching_on_loop
+from cartwheel.common.metrics import serving_metrics
+from cartwheel.common.net import rpc
+from cartwheel.common.net.addresses import Address
+from cartwheel.common.net.tls import load_key
+from cartwheel.common.process import allow_many_files, stop_signal
+from cartwheel.worker.server import WorkerSettings, serving_worker
+
+log = structlog.get_logger()
+
+
+async def run_worker(
+    discovery: Discovery,
+    listen: Address,
+    metrics: Address | None,
+    settings: WorkerSettings,
+    drain_s: float,
+) -> None:
+    allow_many_files()
+    key = load_key()
+    stop = stop_signal()
+    server, port = rpc.server(str(listen), key, settings.policy)
+    listening = listen._replace(port=port)
+
+    def check_keys(masters: list[Member]) -> None:
+        if masters and all(master.fingerprint != key.fingerprint for master in masters):
+            log.error(
+                "refused: the master has another cluster key. Copy it here, and restart",
+                master=masters[0].address,
+                key=str(key.path),
+            )
+
+    health = rpc.HealthService(server)
+    async with serving_worker(server, settings, key) as worker:
+        with serving_metrics(metrics, "worker", worker.metrics):
+            member = this_process(listening, key.fingerprint)
+            with (
+                watching_on_loop(discovery, "master", check_keys),
+                discovery.announcing("worker", member, listening),
+            ):
+                log.info("worker up", address=str(listening), slots=settings.slots)
+                await stop.wait()
+            await health.stop_serving()
+            stop.clear()  # a second signal ends the draining
+            waits = [asyncio.create_task(work) for work in (worker.drain(), stop.wait())]
+            await asyncio.wait(waits, timeout=drain_s, return_when=asyncio.FIRST_COMPLETED)
