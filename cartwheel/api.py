@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from cartwheel.client.cluster import Cluster
-from cartwheel.client.options import Inputs, Options, ResumeOptions, StrPath
 from cartwheel.client.outputs.report_file import bring_up_to_date, jobs_with_early_reports
 from cartwheel.client.packaging.builder import AnyPlugin
 from cartwheel.client.registry import publish
+from cartwheel.client.request.checks import Inputs, Options, ResumeOptions, StrPath
 from cartwheel.client.summary import JobFailed, Summary
 from cartwheel.clusters import choose_cluster
 from cartwheel.model.errors import InvalidRequest
@@ -17,7 +17,7 @@ from cartwheel.model.limits import Policy
 from cartwheel.model.reporting.queries import JobLine, JobSearch
 
 if TYPE_CHECKING:
-    from cartwheel.client.submit import JobRunner
+    from cartwheel.client.job_runner import JobRunner
 
 
 class Client:
@@ -111,7 +111,7 @@ class Client:
         self.close()
 
     def _submission(self, options: Options) -> "JobRunner":
-        from cartwheel.client.submit import JobRunner  # while a `local` cluster is starting
+        from cartwheel.client.job_runner import JobRunner  # while a `local` cluster is starting
 
         return JobRunner(self._chosen_cluster, options)
 

@@ -4,7 +4,7 @@ from cartwheel.client.cluster import Cluster
 from cartwheel.client.console.text import printable
 from cartwheel.client.packaging.builder import AnyPlugin, SeveralJobs
 from cartwheel.client.plugin_names import looked_up
-from cartwheel.client.request_builder import Preparation
+from cartwheel.client.request.builder import Preparation
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.local_files import scratch_folder
 from cartwheel.model.errors import InvalidRequest

@@ -6,7 +6,7 @@ import time
 from cartwheel.client.cluster import Cluster
 from cartwheel.client.describe import describe
 from cartwheel.client.packaging.builder import AnyPlugin
-from cartwheel.client.request_builder import Preparation
+from cartwheel.client.request.builder import Preparation
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.local_files import scratch_folder
 from cartwheel.model.errors import InvalidRequest

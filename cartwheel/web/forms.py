@@ -11,8 +11,8 @@ from werkzeug.datastructures import FileStorage, MultiDict
 
 from cartwheel.client.console.text import printable
 from cartwheel.client.inputs.listing import InputLister
-from cartwheel.client.options import Options
 from cartwheel.client.outputs.destination import without_file_scheme
+from cartwheel.client.request.checks import Options
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.plan import Description, Option
 from cartwheel.model.job.inputs import is_url

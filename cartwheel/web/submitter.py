@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from cartwheel.client.cluster import Cluster
-from cartwheel.client.options import Options
-from cartwheel.client.submit import JobRunner
+from cartwheel.client.job_runner import JobRunner
+from cartwheel.client.request.checks import Options
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.local_files import private_folder
 from cartwheel.model.errors import CartwheelError, InvalidRequest

@@ -4,7 +4,7 @@ import os
 from dataclasses import fields, replace
 
 from cartwheel.client.inputs.listing import InputLister, as_named_from
-from cartwheel.client.options import Options, check_detach
+from cartwheel.client.request.checks import Options, check_detach
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.inputs import LocalFiles
 from cartwheel.model.job.request import Arguments, JobRequest

@@ -19,14 +19,14 @@ from cartwheel.client.console.summary import show_summary
 from cartwheel.client.console.text import say
 from cartwheel.client.describe import describe, show_plan, show_shipping
 from cartwheel.client.errors import Interrupted, MasterLost
-from cartwheel.client.options import Inputs, Options
 from cartwheel.client.outputs.receiver import clean_up_abandoned_outputs
 from cartwheel.client.outputs.report_file import ReportFile, bring_up_to_date
 from cartwheel.client.outputs.spool import Spool
 from cartwheel.client.packaging.builder import AnyPlugin, name_of
 from cartwheel.client.plugin_names import looked_up
-from cartwheel.client.request_builder import Preparation
-from cartwheel.client.resume import plugin_of, resumable_request
+from cartwheel.client.request.builder import Preparation
+from cartwheel.client.request.checks import Inputs, Options
+from cartwheel.client.request.resume import plugin_of, resumable_request
 from cartwheel.client.summary import JobFailed, JobRefused, Summary
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.local_files import private_folder, scratch_folder, write_whole

@@ -10,13 +10,13 @@ from types import ModuleType
 from cartwheel.client.cluster import PreparedJob
 from cartwheel.client.dependencies import environment
 from cartwheel.client.inputs.listing import InputLister
-from cartwheel.client.options import Inputs, Options, by_name, check_arguments, check_env
 from cartwheel.client.packaging import side_files
 from cartwheel.client.packaging.build_cache import BuildCache
 from cartwheel.client.packaging.builder import AnyPlugin, BuiltPlugin, PluginBuilder, name_of
 from cartwheel.client.packaging.file_filter import FileChooser
 from cartwheel.client.packaging.wheel_reader import contents_of
-from cartwheel.client.resume import arguments_of
+from cartwheel.client.request.checks import Inputs, Options, by_name, check_arguments, check_env
+from cartwheel.client.request.resume import arguments_of
 from cartwheel.common.commit import committer_for
 from cartwheel.common.home import own_folder
 from cartwheel.common.wheels.cache import WheelCache
