@@ -1,4 +1,9 @@
-"""Submitting from Python."""
+"""Submits and controls jobs from Python.
+
+The slow imports are made inside methods, so that a `local` cluster can be starting meanwhile.
+"""
+
+from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Mapping
@@ -6,18 +11,16 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from cartwheel.client.cluster import Cluster
-from cartwheel.client.outputs.report_file import bring_up_to_date, jobs_with_early_reports
-from cartwheel.client.packaging.builder import AnyPlugin
-from cartwheel.client.registry import publish
-from cartwheel.client.request.checks import Inputs, Options, ResumeOptions, StrPath
+from cartwheel.client.request.keywords import Inputs, ResumeKeywords, StrPath, SubmitKeywords
 from cartwheel.client.summary import JobFailed, Summary
 from cartwheel.clusters import choose_cluster
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import Policy
-from cartwheel.model.reporting.queries import JobLine, JobSearch
 
 if TYPE_CHECKING:
     from cartwheel.client.job_runner import JobRunner
+    from cartwheel.client.packaging.builder import AnyPlugin
+    from cartwheel.model.reporting.queries import JobLine
 
 
 class Client:
@@ -34,17 +37,21 @@ class Client:
         self._cluster = cluster if isinstance(cluster, Cluster) else None
         self._choosing = threading.Lock()
 
-    def submit(self, plugin: AnyPlugin, inputs: Inputs = (), **options: Unpack[Options]) -> Summary:
+    def submit(
+        self, plugin: AnyPlugin, inputs: Inputs = (), **options: Unpack[SubmitKeywords]
+    ) -> Summary:
         """Run the job and wait for it. Raises JobFailed unless it succeeds; Ctrl-C cancels it."""
-        _check_keywords("submit", options, Options)
-        with suppress(InvalidRequest):  # the submission will report it
+        _check_keywords("submit", options, SubmitKeywords)
+        with suppress(InvalidRequest):  # The runner will meet the error again, and report it.
             self._chosen_cluster().warm_up()
-        return self._submission(options).submit(plugin, inputs)
+        return self._runner(options).submit(plugin, inputs)
 
     def publish(
         self, plugin: AnyPlugin, *, name: str | None = None, version: str | None = None
     ) -> str:
         """Store the plugin as it is built now. Returns the NAME@VERSION to submit it by."""
+        from cartwheel.client.registry import publish
+
         published = publish(plugin, name, version, self._chosen_cluster())
         return f"{published.name}@{published.version}"
 
@@ -54,49 +61,52 @@ class Client:
         plugin: AnyPlugin | None = None,
         *,
         results: bool = True,
-        **options: Unpack[ResumeOptions],
+        **options: Unpack[ResumeKeywords],
     ) -> Summary:
         """Go on with a failed or cancelled job, with its plugin as it is now, or with `plugin`.
 
         Without `results`, a job that has no output is refused.
         """
-        _check_keywords("resume", options, ResumeOptions)
-        return self._submission(cast(Options, options)).resume(job, plugin, takes_pairs=results)
+        _check_keywords("resume", options, ResumeKeywords)
+        return self._runner(cast(SubmitKeywords, options)).resume(job, plugin, takes_pairs=results)
 
     def wait(self, job: str, *, report: StrPath | None = None, results: bool = True) -> Summary:
         """Wait for the job. Raises JobFailed unless it succeeds; Ctrl-C leaves it running.
 
         With `results`, this takes the pairs of a job that has no output and has lost its client.
         """
-        return self._submission({"report": report}).wait(job, takes_pairs=results)
+        return self._runner({"report": report}).wait(job, takes_pairs=results)
 
     def cancel(self, job: str) -> Summary:
-        """Returns once the job has ended. One that is being published already still succeeds."""
-        with self._chosen_cluster().session(job) as session:
-            session.inspect(job)
-            session.cancel(job, "it was cancelled")
+        """Cancel the job, and wait for it to end. One that is being committed still succeeds."""
+        with self._chosen_cluster().master(job) as master:
+            master.inspect(job)
+            master.cancel(job, "it was cancelled")
         try:
             return self.wait(job, results=False)
         except JobFailed as ended:
-            with self._chosen_cluster().session(job) as session:
-                if session.inspect(job).report is None:
+            with self._chosen_cluster().master(job) as master:
+                if master.inspect(job).report is None:
                     raise
             return ended.summary
 
     def jobs(self, search: str = "", *, limit: int = 20) -> list[JobLine]:
-        """The jobs under way and then the past ones, newest first."""
-        with self._chosen_cluster().session() as session:
-            lines = list(session.search(JobSearch(search, 0, limit)).lines)
+        """Return the jobs that are under way and then the past ones, newest first."""
+        from cartwheel.client.outputs.report_file import bring_up_to_date, jobs_with_early_reports
+        from cartwheel.model.reporting.queries import JobSearch
+
+        with self._chosen_cluster().master() as master:
+            lines = list(master.search(JobSearch(search, 0, limit)).lines)
             for job in {line.job_id for line in lines}.intersection(jobs_with_early_reports()):
                 with suppress(InvalidRequest):
-                    if report := session.inspect(job).report:
+                    if report := master.inspect(job).report:
                         bring_up_to_date(report)
         return lines
 
     def logs(self, job: str, *, follow: bool = False) -> Iterator[str]:
-        """What its tasks have printed, in pieces. With `follow`, until the job ends."""
-        with self._chosen_cluster().session() as session:
-            yield from session.stream_log(job, follow=follow)
+        """Yield what the job's tasks have printed, in pieces. With `follow`, until it ends."""
+        with self._chosen_cluster().master() as master:
+            yield from master.stream_log(job, follow=follow)
 
     def close(self) -> None:
         with self._choosing:
@@ -110,10 +120,10 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _submission(self, options: Options) -> "JobRunner":
-        from cartwheel.client.job_runner import JobRunner  # while a `local` cluster is starting
+    def _runner(self, keywords: SubmitKeywords) -> JobRunner:
+        from cartwheel.client.job_runner import JobRunner
 
-        return JobRunner(self._chosen_cluster, options)
+        return JobRunner(self._chosen_cluster, keywords)
 
     def _chosen_cluster(self) -> Cluster:
         with self._choosing:
@@ -131,7 +141,7 @@ def submit(
     inputs: Inputs = (),
     *,
     cluster: str | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[SubmitKeywords],
 ) -> Summary:
     """Run one job and wait for it. See `Client`."""
     with Client(cluster) as client:

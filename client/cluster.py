@@ -1,12 +1,11 @@
 """The one interface through which a client uses a cluster of any kind."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from cartwheel.client.console.progress import Listener as Listener
-from cartwheel.client.errors import Interrupted as Interrupted
+from cartwheel.client.console.progress import Listener
 from cartwheel.model.job.request import JobRequest
 
 if TYPE_CHECKING:
@@ -16,8 +15,6 @@ if TYPE_CHECKING:
     from cartwheel.common.wheels.cache import WheelCache
     from cartwheel.model.execution.membership import ClusterInfo
     from cartwheel.model.reporting.report import Report
-
-Connection = Any
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ class Cluster:
 
     def master(self, job: str | None = None) -> AbstractContextManager["MasterClient"]:
         """Connect to the master that has `job`, or else to the one that takes new jobs."""
-        return self.session(job)
+        raise NotImplementedError
 
     def session(self, job: str | None = None) -> AbstractContextManager["MasterClient"]:
         return self.master(job)
@@ -52,8 +49,7 @@ class Cluster:
     @contextmanager
     def reserve(self) -> Iterator[None]:
         """Keep a worker up while a job is prepared and run, if workers are started on demand."""
-        with getattr(self, "connect", nullcontext)():
-            yield
+        yield
 
     def describe(self) -> "ClusterInfo | None":
         """Return what its workers offer, or None if jobs run in this very interpreter."""

@@ -1,40 +1,50 @@
-"""Builds a plugin, and has the master keep it under a name."""
+"""Publishes plugins to a master, and finds them there by name."""
 
+import os
 import re
 import time
 
 from cartwheel.client.cluster import Cluster
-from cartwheel.client.describe import describe
 from cartwheel.client.packaging.builder import AnyPlugin
-from cartwheel.client.request.builder import Preparation
+from cartwheel.client.request.builder import build, description_of, prepare
+from cartwheel.client.request.checks import check_new_job
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.local_files import scratch_folder
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.reporting.registry import PluginVersion
+from cartwheel.model.reporting.registry import PLUGIN_NAME, PluginVersion
 
 
 def publish(
     plugin: AnyPlugin, name: str | None, version: str | None, cluster: Cluster
 ) -> PluginVersion:
+    """Build the plugin, and have the master keep it with its exact dependencies."""
     if not cluster.is_lasting:
         raise InvalidRequest(
             f"`{cluster.name}` keeps nothing once its client ends. Use `local` or Consul"
         )
     with (
         scratch_folder(own_folder(None, "client") / "scratch") as scratch,
-        cluster.session() as session,
+        cluster.master() as master,
     ):
-        preparation = Preparation(plugin, (), {}, scratch)
-        preparation.build()
-        preparation.fit_to(cluster.describe())
-        description = describe(preparation, cluster)  # which also uploads its wheels
-        name = name or re.sub(r"[^a-z0-9_.-]+", "-", preparation.name.lower()).strip("-_.")
-        return session.publish(
-            PluginVersion(
-                name.lower(),
-                (version or "").lower(),
-                time.time(),
-                description,
-                preparation.environment,
-            )
+        job = prepare(build(check_new_job(plugin, (), {}, scratch), scratch), master.describe())
+        description = description_of(job, cluster)  # This also uploads the plugin's wheels.
+        name = name or re.sub(r"[^a-z0-9_.-]+", "-", job.request.name.lower()).strip("-_.")
+        version = version or ""
+        environment = job.request.environment
+        return master.publish(
+            PluginVersion(name.lower(), version.lower(), time.time(), description, environment)
         )
+
+
+def look_up(plugin: AnyPlugin | PluginVersion, cluster: Cluster) -> AnyPlugin | PluginVersion:
+    """Return the published plugin that `plugin` names, or else `plugin` itself.
+
+    A path that exists wins over a published name. NAME@latest gets past such a path.
+    """
+    if not isinstance(plugin, str) or os.path.lexists(plugin) or not cluster.is_lasting:
+        return plugin
+    is_name = re.fullmatch(f"(?i){PLUGIN_NAME}(@{PLUGIN_NAME})?", plugin)
+    if not is_name or plugin.endswith((".py", ".whl")):
+        return plugin
+    with cluster.master() as master:
+        return master.find_plugin(plugin)

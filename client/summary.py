@@ -31,7 +31,6 @@ class Summary:
         self.empty_rows: int = report.empty_rows
         self.skipped: tuple[str, ...] = skipped
         self._spool = spool
-        self._report = report
 
     def results(self, output: str = "") -> Iterator[tuple[Any, Any]]:
         """Return the job's `(key, value)` pairs, in order. Each call starts from the first pair.

@@ -1,16 +1,13 @@
-"""Options and exit statuses that the verbs share."""
+"""The flags that several commands share."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import Any
 
 import click
 
-from cartwheel.client.console.text import say
-from cartwheel.model.errors import CartwheelError, InvalidRequest
-from cartwheel.model.limits import Policy
+from cartwheel.model.job.options import OPTIONS
 
-EXIT_FAILED, EXIT_REFUSED, EXIT_INTERRUPTED = 1, 2, 130
+Callback = Callable[..., Any]
 
 cluster = click.option(
     "--cluster", metavar="C", help="local, inline, consul://HOST:PORT, ray or ray:ADDRESS."
@@ -22,34 +19,24 @@ env = click.option(
     "--env", metavar="NAME[=VALUE]", multiple=True, help="An environment variable for the tasks."
 )
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier job's output.")
-skip_bad = click.option(
-    "--skip-bad",
-    metavar="N",
-    type=int,
-    help="Set aside up to N records that fail to parse or to map.",
-)
-task_timeout = click.option(
-    "--task-timeout",
-    metavar="SECONDS",
-    type=float,
-    help="Try a task again after so long without progress.",
-)
 detach = click.option("--detach", is_flag=True, help="Print the job's id, and leave it running.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def policy() -> Policy:
-    """Return the command's policy. A test passes its own, as `main(obj=policy)`."""
-    return click.get_current_context().ensure_object(Policy)
+def job_options(*, resume_may_change: bool) -> Callable[[Callback], Callback]:
+    """Add a flag for each job option that a resume may change, or for each that it may not."""
 
+    def add_flags(command: Callback) -> Callback:
+        for name, spec in reversed(OPTIONS.items()):
+            if spec.resume_may_change == resume_may_change:
+                command = click.option(
+                    f"--{name.replace('_', '-')}",
+                    type=spec.type,
+                    is_flag=spec.type is bool or None,
+                    default=None,
+                    metavar=spec.metavar,
+                    help=spec.help,
+                )(command)
+        return command
 
-@contextmanager
-def exit_statuses() -> Iterator[None]:
-    try:
-        yield
-    except CartwheelError as error:
-        from cartwheel.client.summary import JobRefused
-
-        say(f"Error: {error}")
-        sys.exit(EXIT_REFUSED if isinstance(error, InvalidRequest | JobRefused) else EXIT_FAILED)
-    except KeyboardInterrupt:
-        sys.exit(EXIT_INTERRUPTED)
+    return add_flags

@@ -1,42 +1,28 @@
-"""The verbs for a job that has been submitted."""
+"""The commands for a job that has been submitted."""
 
 import json
-import signal
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from cartwheel.cli import flags
-from cartwheel.client.console.tables import show_jobs
+from cartwheel.cli.invocation import open_client, open_cluster
 from cartwheel.client.console.text import printable
-
-if TYPE_CHECKING:
-    from cartwheel.api import Client
-
-
-@contextmanager
-def _client(cluster: str | None) -> Iterator["Client"]:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with flags.exit_statuses():
-        from cartwheel.api import Client
-
-        with Client(cluster, _policy=flags.policy()) as client:
-            yield client
 
 
 @click.command()
 @click.argument("search", required=False, default="")
 @click.option("--limit", metavar="N", type=click.IntRange(1), default=20, help="Default: 20.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@flags.as_json
 @flags.cluster
 def jobs(search: str, limit: int, as_json: bool, cluster: str | None) -> None:
     """List the jobs under way and the past ones, or those whose id, name or status has SEARCH."""
-    with _client(cluster) as client:
-        lines = client.jobs(search, limit=limit + 1)  # the last shows only that there are more
+    from cartwheel.client.console.tables import show_jobs
+
+    with open_client(cluster) as client:
+        lines = client.jobs(search, limit=limit + 1)  # An extra line shows that there are more.
     if as_json:
         print(json.dumps(list(map(asdict, lines[:limit])), indent=1))
     else:
@@ -51,7 +37,7 @@ def jobs(search: str, limit: int, as_json: bool, cluster: str | None) -> None:
 @flags.cluster
 def wait(job: str, report: str | None, cluster: str | None) -> None:
     """Wait for JOB, and exit as `run` would. Ctrl-C leaves it running."""
-    with _client(cluster) as client:
+    with open_client(cluster) as client:
         client.wait(job, report=report, results=False)
 
 
@@ -61,7 +47,7 @@ def wait(job: str, report: str | None, cluster: str | None) -> None:
 @flags.cluster
 def logs(job: str, follow: bool, cluster: str | None) -> None:
     """Print what JOB's tasks have printed."""
-    with _client(cluster) as client:
+    with open_client(cluster) as client:
         for text in client.logs(job, follow=follow):
             click.echo(printable(text) if sys.stdout.isatty() else text.encode(), nl=False)
 
@@ -71,15 +57,14 @@ def logs(job: str, follow: bool, cluster: str | None) -> None:
 @flags.cluster
 def cancel(job: str, cluster: str | None) -> None:
     """Cancel JOB. It can be resumed for a day."""
-    with _client(cluster) as client:
+    with open_client(cluster) as client:
         client.cancel(job)
 
 
 @click.command()
 @click.argument("job")
 @click.option("--plugin", metavar="PLUGIN", help="Default: the job's own, as it is now.")
-@flags.skip_bad
-@flags.task_timeout
+@flags.job_options(resume_may_change=True)
 @flags.env
 @flags.overwrite
 @flags.detach
@@ -87,8 +72,9 @@ def cancel(job: str, cluster: str | None) -> None:
 @flags.cluster
 def resume(job: str, plugin: str | None, cluster: str | None, **options: Any) -> None:
     """Go on with a failed or cancelled JOB, keeping its finished tasks."""
-    with _client(cluster) as client:
-        if (summary := client.resume(job, plugin, results=False, **options)).status == "running":
+    with open_client(cluster) as client:
+        summary = client.resume(job, plugin, results=False, **options)
+        if summary.status == "running":
             print(summary.job_id)
 
 
@@ -99,11 +85,6 @@ def resume(job: str, plugin: str | None, cluster: str | None, **options: Any) ->
 def replay(job: str, debug: bool, cluster: str | None) -> None:
     """Run the task that failed JOB here, with the job's code, packages and input."""
     from cartwheel.cli.replay import replay
-    from cartwheel.clusters import choose_cluster
 
-    with (
-        flags.exit_statuses(),
-        closing(choose_cluster(cluster, flags.policy())) as chosen,
-        chosen.session() as session,
-    ):
-        replay(job, session, debug=debug)
+    with open_cluster(cluster) as chosen, chosen.master() as master:
+        replay(job, master, debug=debug)

@@ -1,16 +1,18 @@
-"""The verbs that take a plugin."""
+"""The commands that take a plugin."""
 
-import signal
-from contextlib import closing
 from typing import Any
 
 import click
 
 from cartwheel.cli import flags
+from cartwheel.cli.invocation import open_client, open_cluster
+from cartwheel.model.job.formats import OUTPUT_FORMATS, one_of
 from cartwheel.model.job.request import SOLE_INPUT
 
 
-def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
+def _split_at_equals(
+    context: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> Any:
     for text in given:
         if "=" not in text[1:]:
             raise click.BadParameter(f"write {option.metavar}, not {text!r}")
@@ -21,42 +23,33 @@ def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ..
 @click.argument("plugin")
 @click.argument("inputs", metavar="[INPUT]...", nargs=-1)
 @click.option(
-    "-i", "named", metavar="NAME=PATH", multiple=True, callback=_pairs, help="A flow's named input."
+    "-i",
+    "named",
+    metavar="NAME=PATH",
+    multiple=True,
+    callback=_split_at_equals,
+    help="A flow's named input.",
 )
 @click.option(
     "-o",
     "--output",
     metavar="OUTPUT",
     default="-",
-    help="A .tsv, .csv, .jsonl, .parquet or .txt file, or a folder of parts; a path or a URL. "
-    "Default: stdout.",
+    help=f"A {one_of('.' + name for name in OUTPUT_FORMATS)} file, or a folder of parts; "
+    "a path or a URL. Default: stdout.",
 )
 @click.option(
     "-p",
     "params",
     metavar="NAME=VALUE",
     multiple=True,
-    callback=_pairs,
+    callback=_split_at_equals,
     help="An option of the plugin. For a list, repeat it or use commas.",
 )
 @flags.env
-@click.option("--name", metavar="NAME", help="The job's name. Default: the plugin's.")
-@click.option("--maps", metavar="N", type=int, help="The most map tasks. Default: by input size.")
-@click.option(
-    "--reducers", metavar="N", type=int, help="How many reduce tasks. Default: by shuffle size."
-)
-@click.option("--max-tasks", metavar="N", type=int, help="The most tasks to run at once.")
-@click.option("--memory", metavar="SIZE", help="The engine's buffers in each task. Default: 256M.")
-@click.option("--encoding", metavar="E", help="The inputs' text encoding. Default: UTF-8.")
-@click.option(
-    "--format",
-    metavar="F",
-    help="tsv, csv, jsonl, parquet or txt, or one like csv.gz. "
-    "Default: by the output's suffix, else tsv.",
-)
+@flags.job_options(resume_may_change=False)
 @flags.overwrite
-@flags.skip_bad
-@flags.task_timeout
+@flags.job_options(resume_may_change=True)
 @flags.detach
 @flags.cluster
 @flags.report
@@ -66,6 +59,7 @@ def run(
     inputs: tuple[str, ...],
     named: list[tuple[str, str]],
     params: list[tuple[str, str]],
+    cluster: str | None,
     **options: Any,
 ) -> None:
     """Run PLUGIN over the inputs, and wait for it.
@@ -79,14 +73,10 @@ def run(
         by_name.setdefault(name, []).append(path)
     repeated = {name: [value for other, value in params if other == name] for name, _ in params}
     values = {name: given if len(given) > 1 else given[0] for name, given in repeated.items()}
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with flags.exit_statuses():
-        from cartwheel.api import Client
-
-        with Client(options.pop("cluster"), _policy=flags.policy()) as client:
-            summary = client.submit(plugin, by_name, params=values, **options)
-        if summary.status == "running":
-            print(summary.job_id)
+    with open_client(cluster) as client:
+        summary = client.submit(plugin, by_name, params=values, **options)
+    if summary.status == "running":
+        print(summary.job_id)
 
 
 @click.command()
@@ -94,11 +84,10 @@ def run(
 @flags.cluster
 def describe(plugin: str, cluster: str | None) -> None:
     """Print PLUGIN's docstring, inputs and options, or the jobs in a folder or wheel."""
-    from cartwheel.client.describe import show_description
-    from cartwheel.clusters import choose_cluster
+    from cartwheel.client.describe import describe
 
-    with flags.exit_statuses(), closing(choose_cluster(cluster, flags.policy())) as chosen:
-        show_description(plugin, chosen)
+    with open_cluster(cluster) as chosen:
+        describe(plugin, chosen)
 
 
 @click.command()
@@ -108,7 +97,5 @@ def describe(plugin: str, cluster: str | None) -> None:
 @flags.cluster
 def publish(plugin: str, name: str | None, version: str | None, cluster: str | None) -> None:
     """Store PLUGIN, built and with its exact dependencies, for anyone to run by name."""
-    from cartwheel.api import Client
-
-    with flags.exit_statuses(), Client(cluster, _policy=flags.policy()) as client:
+    with open_client(cluster) as client:
         print(client.publish(plugin, name=name, version=version))

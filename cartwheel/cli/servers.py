@@ -1,9 +1,7 @@
-"""The verbs that make up a cluster."""
+"""The commands that set up, run and inspect a cluster."""
 
 import json
-import signal
 from collections.abc import Callable, Coroutine
-from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -11,14 +9,16 @@ from typing import Any
 import click
 
 from cartwheel.cli import flags
-from cartwheel.cli.flags import exit_statuses
-from cartwheel.client.console.tables import show_status
+from cartwheel.cli.invocation import (
+    current_policy,
+    exit_statuses,
+    open_cluster,
+    treat_sigterm_as_ctrl_c,
+)
 from cartwheel.client.console.text import say
 from cartwheel.common.net.addresses import CONSUL_PORT, Address, parse_address
 from cartwheel.model.limits import LIMITS, Policy
 
-# A test passes its own policy, as `main(obj=policy)`.
-_with_policy = click.make_pass_decorator(Policy, ensure=True)
 _consul = click.option(
     "--consul", metavar="HOST:PORT", required=True, help="The Consul agent to register with."
 )
@@ -57,15 +57,12 @@ def init() -> None:
     default=Policy.running_jobs,
     help=f"Jobs at once. Later ones queue. Default: {Policy.running_jobs}.",
 )
-@_with_policy
-def master(
-    policy: Policy, consul: str, listen: str, metrics: str | None, store: str | None, max_jobs: int
-) -> None:
+def master(consul: str, listen: str, metrics: str | None, store: str | None, max_jobs: int) -> None:
     """Run a master, in the foreground. A second one on the same store stands by."""
     from cartwheel.daemons import run_master
 
     _serve(
-        run_master, policy, consul, listen, metrics, store, replace(policy, running_jobs=max_jobs)
+        run_master, consul, listen, metrics, store, replace(current_policy(), running_jobs=max_jobs)
     )
 
 
@@ -95,9 +92,7 @@ def master(
     default=LIMITS.drain_s,
     help=f"How long to stay after SIGTERM, while jobs need it. Default: {LIMITS.drain_s:.0f}.",
 )
-@_with_policy
 def worker(
-    policy: Policy,
     consul: str,
     listen: str,
     metrics: str | None,
@@ -121,9 +116,9 @@ def worker(
             slots or usable_cores(),
             (*pythons, *named_pythons()),
             sizes.task_memory(task_memory),
-            policy,
+            current_policy(),
         )
-    _serve(run_worker, policy, consul, listen, metrics, settings, drain)
+    _serve(run_worker, consul, listen, metrics, settings, drain)
 
 
 @click.command()
@@ -138,27 +133,22 @@ def worker(
 @flags.cluster
 def ui(listen: str, hosts: tuple[str, ...], cluster: str | None) -> None:
     """Serve the web UI, in the foreground, and print its link."""
-    from cartwheel.clusters import choose_cluster
     from cartwheel.web.app import serve
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with exit_statuses(), closing(choose_cluster(cluster, flags.policy())) as chosen:
+    treat_sigterm_as_ctrl_c()
+    with open_cluster(cluster) as chosen:
         serve(chosen, _address(listen), hosts, click.echo)
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@flags.as_json
 @flags.cluster
 def status(as_json: bool, cluster: str | None) -> None:
     """Show the workers, and how many jobs are under way."""
-    from cartwheel.clusters import choose_cluster
+    from cartwheel.client.console.tables import show_status
 
-    with (
-        exit_statuses(),
-        closing(choose_cluster(cluster, flags.policy())) as chosen,
-        chosen.session() as session,
-    ):
-        found = session.status()
+    with open_cluster(cluster) as chosen, chosen.master() as connection:
+        found = connection.status()
     if as_json:
         print(json.dumps({"cluster": chosen.name, **asdict(found)}, indent=1))
     else:
@@ -167,7 +157,6 @@ def status(as_json: bool, cluster: str | None) -> None:
 
 def _serve(
     daemon: Callable[..., Coroutine[Any, Any, None]],
-    policy: Policy,
     consul: str,
     listen: str,
     metrics: str | None,
@@ -180,7 +169,7 @@ def _serve(
 
     configure_logging()
     with exit_statuses():
-        agent = Consul(parse_address(consul, default_port=CONSUL_PORT), policy)
+        agent = Consul(parse_address(consul, default_port=CONSUL_PORT), current_policy())
         asyncio.run(
             daemon(agent, _address(listen), _address(metrics) if metrics else None, *settings)
         )

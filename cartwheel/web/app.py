@@ -11,7 +11,6 @@ from werkzeug.exceptions import HTTPException
 
 from cartwheel.client.cluster import Cluster
 from cartwheel.client.console import text
-from cartwheel.client.console.text import printable
 from cartwheel.common.discovery.consul_api import ConsulUnavailable
 from cartwheel.common.net.addresses import Address
 from cartwheel.common.net.rpc import MasterUnreachable
@@ -19,20 +18,20 @@ from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.queries import JobSearch
 from cartwheel.web import job_pages, launch_pages
-from cartwheel.web.security import Gate
-from cartwheel.web.submitter import Launcher
+from cartwheel.web.security import AccessGuard
+from cartwheel.web.submitter import Submitter
 
 _THREADS = 16
 
 
 def create_app(cluster: Cluster, host_names: Collection[str] = ()) -> tuple[Flask, str]:
-    """With its token."""
+    """Return the site, and the token that lets a visitor in."""
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = LIMITS.upload_bytes
     app.config["MAX_FORM_PARTS"] = LIMITS.upload_files
     # Control characters and lone surrogates in users' text are shown as escapes.
     app.jinja_options = {
-        "finalize": lambda item: printable(item) if type(item) is str else item,
+        "finalize": lambda item: text.printable(item) if type(item) is str else item,
         "trim_blocks": True,
         "lstrip_blocks": True,
     }
@@ -45,33 +44,30 @@ def create_app(cluster: Cluster, host_names: Collection[str] = ()) -> tuple[Flas
         "percent": "{:.0%}".format,
     }
     app.jinja_env.globals |= {"cluster_name": cluster.name, "zip": zip}
-    gate, launcher = Gate(app, host_names), Launcher(cluster)
-    app.register_blueprint(job_pages.blueprint(cluster, launcher))
-    app.register_blueprint(launch_pages.blueprint(cluster, launcher))
+    guard = AccessGuard(app, host_names)
+    submitter = Submitter(cluster)
+    app.register_blueprint(job_pages.blueprint(cluster, submitter))
+    app.register_blueprint(launch_pages.blueprint(cluster, submitter))
 
     @app.errorhandler(CartwheelError)
     def explain(error: CartwheelError) -> tuple[str, int]:
-        is_away = isinstance(error, ConsulUnavailable | MasterUnreachable)
-        title = "The cluster does not answer" if is_away else "That cannot be done"
-        return render_template(
-            "error.html", title=title, message=str(error)
-        ), 503 if is_away else 400
+        if isinstance(error, ConsulUnavailable | MasterUnreachable):
+            return _error_page("The cluster does not answer", str(error)), 503
+        return _error_page("That cannot be done", str(error)), 400
 
     @app.errorhandler(HTTPException)
     def explain_status(error: HTTPException) -> tuple[str, int]:
-        return render_template(
-            "error.html", title=error.name, message=error.description
-        ), error.code or 500
+        return _error_page(error.name, error.description), error.code or 500
 
-    return app, gate.token
+    return app, guard.token
 
 
 def serve(
     cluster: Cluster, listen: Address, host_names: Collection[str], announce: Callable[[str], None]
 ) -> None:
-    """Until it is interrupted."""
-    with cluster.session() as session:
-        session.describe()
+    """Serve the site until the process is interrupted. `announce` is given its link."""
+    with cluster.master() as master:
+        master.describe()  # Fail now if the cluster does not answer.
     is_everywhere = listen.host in ("0.0.0.0", "::")
     shown = socket.gethostname() if is_everywhere else listen.host
     app, token = create_app(cluster, [shown, *host_names])
@@ -92,7 +88,11 @@ def serve(
     server.run()
 
 
+def _error_page(title: str, message: str | None) -> str:
+    return render_template("error.html", title=title, message=message)
+
+
 def _warm_up(cluster: Cluster) -> None:
-    """A search that finds nothing has the master read every past job."""
-    with suppress(CartwheelError), cluster.session() as session:
-        session.search(JobSearch("\0"))
+    """Have the master load every past job, by a search that finds none."""
+    with suppress(CartwheelError), cluster.master() as master:
+        master.search(JobSearch("\0"))

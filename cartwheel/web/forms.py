@@ -4,22 +4,25 @@ import os
 import re
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from werkzeug.datastructures import FileStorage, MultiDict
 
 from cartwheel.client.console.text import printable
 from cartwheel.client.inputs.listing import InputLister
 from cartwheel.client.outputs.destination import without_file_scheme
-from cartwheel.client.request.checks import Options
+from cartwheel.client.request.keywords import SubmitKeywords
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.plan import Description, Option
+from cartwheel.model.job.formats import OUTPUT_FORMATS
 from cartwheel.model.job.inputs import is_url
-from cartwheel.model.job.options import JobOptions
-from cartwheel.model.limits import LIMITS
+from cartwheel.model.job.options import OPTIONS
 
-FORMATS = {"csv": "CSV", "tsv": "TSV", "jsonl": "JSON Lines", "parquet": "Parquet", "txt": "Text"}
+FORMATS = {name: format.title for name, format in OUTPUT_FORMATS.items()}
+PRESELECTED_FORMAT = "csv"
+JOB_FIELDS = {name: spec for name, spec in OPTIONS.items() if spec.form}
 _NUMBERS: dict[str, tuple[Callable[[str], object], str]] = {
     "int": (int, "a whole number"),
     "float": (float, "a number, such as 2.5"),
@@ -27,13 +30,13 @@ _NUMBERS: dict[str, tuple[Callable[[str], object], str]] = {
 
 
 @dataclass
-class Filled:
-    """`errors` are by field. Uploads are saved in `folder`."""
+class FilledForm:
+    """A posted form. Reading it saves its uploads in `folder`, and notes `errors` by field."""
 
     values: MultiDict[str, str]
     uploads: MultiDict[str, FileStorage]
     folder: Path
-    errors: dict[str, str] = field(default_factory=dict)
+    errors: dict[str, str]
 
     def inputs(self, description: Description) -> dict[str, list[str]]:
         found = {name: self._files(f"input:{name}") for name in description.inputs}
@@ -46,43 +49,31 @@ class Filled:
                 self.errors[f"input:{name}"] = str(refusal)
         return found
 
-    def options(self, description: Description) -> Options:
+    def keywords(self, description: Description) -> SubmitKeywords:
         params: dict[str, str | list[str] | None] = {}
         for option in description.options:
             try:
                 params |= self._side_files(option) if option.takes_files else self._value(option)
             except InvalidRequest as refusal:
                 self.errors[f"option:{option.name}"] = str(refusal)
-        format, skip_bad = (
-            self.values.get("format", "csv"),
-            self.values.get("skip_bad", "").strip() or "0",
-        )
-        encoding = self.values.get("encoding", "").strip() or None
+        format = self.values.get("format", PRESELECTED_FORMAT)
         if format not in FORMATS:
             self.errors["format"] = "Choose one of these"
-        if (
-            not re.fullmatch(r"\d{1,9}", skip_bad, re.ASCII)
-            or int(skip_bad) > LIMITS.skipped_records
-        ):
-            self.errors["skip_bad"], skip_bad = (
-                f"Give a number up to {LIMITS.skipped_records:,}",
-                "0",
-            )
-        try:
-            JobOptions().updated({"encoding": encoding})
-        except InvalidRequest as refusal:
-            self.errors["encoding"] = str(refusal)
-        name = self.values.get("name", "").strip() or None
-        return {
-            "params": params,
-            "format": format,
-            "skip_bad": int(skip_bad),
-            "encoding": encoding,
-            "name": name,
-        }
+        return cast(SubmitKeywords, {"params": params, "format": format, **self._job_options()})
+
+    def _job_options(self) -> dict[str, object]:
+        given = {}
+        for name, spec in JOB_FIELDS.items():
+            assert spec.form is not None
+            text = self.values.get(name, "").strip()
+            try:
+                given[name] = spec.check(name, spec.type(text)) if text else None
+            except (ValueError, InvalidRequest) as error:
+                self.errors[name] = spec.form.error or str(error)
+        return given
 
     def _value(self, option: Option) -> dict[str, str | None]:
-        """Nothing leaves it at its default."""
+        """Return the option's name and value, or nothing if it keeps its default."""
         text = self.values.get(f"option:{option.name}", prefilled(option))
         if option.default is None and not text:
             raise InvalidRequest("This is required")
@@ -109,12 +100,16 @@ class Filled:
         return {option.name: paths if option.is_list else paths[0]} if paths else {}
 
     def _files(self, key: str) -> list[str]:
-        """Uploads are named from `folder`, so that a plugin's `source` is the file's own name."""
+        """Return the field's paths, and save its uploads.
+
+        An upload's path is relative to `folder`, so that a plugin gets its own name as `source`.
+        """
         lines = filter(None, map(str.strip, self.values.get(key, "").splitlines()))
-        paths = [_from_here(without_file_scheme(line)) for line in lines]
+        paths = [_absolute(without_file_scheme(line)) for line in lines]
         for upload in (upload for upload in self.uploads.getlist(key) if upload.filename):
             name = re.sub(r"[\x00-\x1f/\\]", "_", upload.filename or "")[-60:].lstrip(".-")
-            if (self.folder / (name := name or "upload")).exists():
+            name = name or "upload"
+            if (self.folder / name).exists():
                 name = f"{Path(tempfile.mkdtemp(prefix='', dir=self.folder)).name}/{name}"
             upload.save(self.folder / name)
             paths.append(name)
@@ -122,23 +117,28 @@ class Filled:
 
 
 def prefilled(option: Option) -> str:
+    """Return the text that the option's field starts with."""
     is_none = option.default == "none" and option.is_optional
     is_menu = option.choices and not option.is_list
     return "" if option.default is None or (is_none and not is_menu) else _shown(option.default)
 
 
 def choices_of(option: Option) -> dict[str, str]:
-    """A default need not be of the option's type, as with `flag: bool = None`."""
-    extra = ["none"] * option.is_optional + [option.default or ""] * (option.default is not None)
-    return {text: text for text in map(_shown, [*option.choices, *extra])}
+    """Return the entries of the option's menu, each with its label."""
+    choices = list(option.choices)
+    if option.is_optional:
+        choices.append("none")
+    if option.default is not None:  # It need not be of the option's type: `flag: bool = None`.
+        choices.append(option.default)
+    return {text: text for text in map(_shown, choices)}
 
 
 def _shown(text: str) -> str:
-    """Such that a browser sends it back unchanged."""
+    """Escape the characters that a browser would not send back unchanged."""
     return printable(text).replace("\n", "\\n").replace("\r", "\\r")
 
 
-def _from_here(path: str) -> str:
+def _absolute(path: str) -> str:
     if path == "-" or is_url(path) or "\0" in path:
         return path
     return os.path.join(os.getcwd(), os.path.expanduser(path))

@@ -7,30 +7,39 @@ from flask.typing import ResponseReturnValue
 
 from cartwheel.client.cluster import Cluster
 from cartwheel.model.errors import CartwheelError
+from cartwheel.model.job.options import JobOptions
 from cartwheel.model.limits import LIMITS
-from cartwheel.web.forms import FORMATS, Filled, choices_of, prefilled
-from cartwheel.web.submitter import Launcher
+from cartwheel.web.forms import (
+    FORMATS,
+    JOB_FIELDS,
+    PRESELECTED_FORMAT,
+    FilledForm,
+    choices_of,
+    prefilled,
+)
+from cartwheel.web.submitter import Submitter
 
 
-def blueprint(cluster: Cluster, launcher: Launcher) -> Blueprint:
+def blueprint(cluster: Cluster, submitter: Submitter) -> Blueprint:
     pages = Blueprint("launch", __name__)
 
     @pages.get("/launch")
     def plugins() -> str:
-        with cluster.session() as session:
-            return render_template("plugins.html", plugins=session.plugins())
+        with cluster.master() as master:
+            return render_template("plugins.html", plugins=master.plugins())
 
     @pages.route("/launch/<name>", methods=["GET", "POST"])
     def form(name: str) -> ResponseReturnValue:
-        with cluster.session() as session:
-            plugin = session.find_plugin(name)
+        with cluster.master() as master:
+            plugin = master.find_plugin(name)
         errors: dict[str, str] = {}
         if request.method == "POST":
-            filled = Filled(request.form, request.files, launcher.new_upload_folder(), errors)
-            inputs, options = filled.inputs(plugin.description), filled.options(plugin.description)
+            filled = FilledForm(request.form, request.files, submitter.new_upload_folder(), errors)
+            inputs = filled.inputs(plugin.description)
+            keywords = filled.keywords(plugin.description)
             try:
                 if not errors:
-                    job = launcher.launch(plugin, inputs, options, str(filled.folder))
+                    job = submitter.submit(plugin, inputs, keywords, str(filled.folder))
                     return redirect(url_for("jobs.job", job=job), 303)
             except CartwheelError as error:
                 errors[""] = str(error)
@@ -41,6 +50,9 @@ def blueprint(cluster: Cluster, launcher: Launcher) -> Blueprint:
             values=request.form,
             errors=errors,
             formats=FORMATS,
+            default_format=PRESELECTED_FORMAT,
+            job_fields=JOB_FIELDS,
+            defaults=JobOptions(name=plugin.name),
             choices_of=choices_of,
             prefilled=prefilled,
             file_limit=LIMITS.upload_files,

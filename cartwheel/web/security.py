@@ -1,4 +1,4 @@
-"""Only the holder of the link gets in, and only this site's own pages can act for them."""
+"""Lets in only those who have the link, and takes actions only from this site's own pages."""
 
 import hmac
 import ipaddress
@@ -23,11 +23,15 @@ _HEADERS = {
 }
 
 
-class Gate:
+class AccessGuard:
+    """Checks every request. The link's `token` is exchanged for a cookie on the first visit."""
+
     def __init__(self, app: Flask, host_names: Collection[str]) -> None:
-        self.token, self._visit, self._form_key = (secrets.token_urlsafe(32) for _ in range(3))
+        self.token = secrets.token_urlsafe(32)
+        self._cookie_value = secrets.token_urlsafe(32)
+        self._form_key = secrets.token_urlsafe(32)
         # Browsers send a cookie to every port of its host, so each UI needs its own name.
-        self._cookie = f"cartwheel-{secrets.token_hex(4)}"
+        self._cookie_name = f"cartwheel-{secrets.token_hex(4)}"
         self._host_names = {"localhost", *(name.lower() for name in host_names)}
         app.before_request(self._check)
         app.after_request(_with_headers)
@@ -38,7 +42,7 @@ class Gate:
             return _refusal(400, "This UI does not go by that host name. Add it with --allow-host.")
         if request.method == "GET" and _is_same(request.args.get("token"), self.token):
             return self._let_in()
-        if not _is_same(request.cookies.get(self._cookie), self._visit):
+        if not _is_same(request.cookies.get(self._cookie_name), self._cookie_value):
             return _refusal(401, "Open the link that `cartwheel ui` printed, with its token.")
         if request.method not in ("GET", "HEAD") and not self._is_from_our_form():
             return _refusal(
@@ -47,7 +51,7 @@ class Gate:
         return None
 
     def _is_our_host(self) -> bool:
-        """A stranger's site can point its own name at us, but cannot be an address."""
+        """Guard against DNS rebinding, which needs a host name: any IP address is safe."""
         with suppress(ValueError):
             name = urlsplit(f"//{request.headers.get('Host', '')}").hostname or ""
             return name in self._host_names or bool(ipaddress.ip_address(name))
@@ -59,8 +63,9 @@ class Gate:
 
     def _let_in(self) -> AnyResponse:
         query = urlencode([pair for pair in request.args.items(multi=True) if pair[0] != "token"])
-        response = redirect(f"/{quote(request.path.lstrip('/'))}" + f"?{query}" * bool(query), 303)
-        response.set_cookie(self._cookie, self._visit, httponly=True, samesite="Lax")
+        path = f"/{quote(request.path.lstrip('/'))}"
+        response = redirect(f"{path}?{query}" if query else path, 303)
+        response.set_cookie(self._cookie_name, self._cookie_value, httponly=True, samesite="Lax")
         return response
 
 

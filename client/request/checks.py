@@ -1,69 +1,118 @@
-"""Checks what the user asked for."""
+"""Checks what the user asked for, as far as that can be done without the plugin or a cluster."""
 
 import enum
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
 
 from cartwheel.client.inputs.listing import InputLister
 from cartwheel.client.outputs.destination import written_for
+from cartwheel.client.packaging.builder import AnyPlugin, name_of
+from cartwheel.client.request.keywords import Env, Inputs, StrPath, SubmitKeywords
+from cartwheel.common.commit import committer_for
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.job.options import FixedKeywords, JobOptions, ResumableKeywords
+from cartwheel.model.job.options import JobOptions
 from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import (
     SOLE_INPUT,
     Arguments,
+    JobRequest,
     OptionValue,
+    Origin,
     Scalar,
+    new_job_id,
 )
-
-StrPath = str | os.PathLike[str]
-Paths = StrPath | Iterable[StrPath]
-Inputs = Paths | Mapping[str, Paths]
-Env = Mapping[str, str | None] | Iterable[str]
+from cartwheel.model.reporting.registry import PluginVersion
 
 _RESERVED_VARIABLES = {"PYTHONHASHSEED", "PYTHONHOME", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE"}
 
 
-class ResumeOptions(ResumableKeywords, total=False):
-    """The keyword arguments of `resume`. Each is the flag of the same name."""
+@dataclass(frozen=True, kw_only=True)
+class CheckedJob:
+    """All that is known of a job before its plugin is built."""
 
-    env: Env | None
-    overwrite: bool
-    detach: bool
-    report: StrPath | None
+    id: str
+    name: str
+    plugin: AnyPlugin | PluginVersion
+    origin: Origin
+    arguments: Arguments
+    env: dict[str, str]
+    report_path: StrPath | None
+    # The files in its input folders that are not read
+    skipped: tuple[str, ...]
+    # The named outputs that its destination already holds
+    earlier_outputs: tuple[str, ...]
+    # For a resume, the request that the job had before
+    earlier: JobRequest | None = None
 
 
-class Options(ResumeOptions, FixedKeywords, total=False):
-    """The keyword arguments of `submit`."""
-
-    output: StrPath | None
-    params: Mapping[str, object] | None
-    dry_run: bool
-
-
-def check_arguments(
-    job: str, inputs: Mapping[str, Iterable[str]], options: Options, lister: InputLister
-) -> Arguments:
-    output, overwrite = options.get("output"), bool(options.get("overwrite"))
-    output = None if output is None else os.fspath(output)
-    checked = JobOptions().updated(options)
-    written = written_for(job, output, checked.format, overwrite)
-    return Arguments(
-        options=checked,
-        **{k: v for k, v in vars(checked).items() if k not in ("name", "format")},
-        is_detached=check_detach(options, written.destination),
-        params=_params(options.get("params") or {}),
+def check_new_job(
+    plugin: AnyPlugin | PluginVersion,
+    inputs: Inputs,
+    keywords: SubmitKeywords,
+    scratch: Path,
+    folder: str | None = None,
+) -> CheckedJob:
+    """Check a submission, and list its inputs. `scratch` and `folder` are as for InputLister."""
+    job_id = new_job_id()
+    env = check_env(keywords.get("env"))
+    options = JobOptions().updated(keywords)
+    output = keywords.get("output")
+    written = written_for(
+        job_id,
+        None if output is None else os.fspath(output),
+        options.format,
+        bool(keywords.get("overwrite")),
+    )
+    origin = origin_of(plugin, folder or os.getcwd(), _by_name(inputs))
+    lister = InputLister(scratch, folder)
+    arguments = Arguments(
+        options=options,
+        **{k: v for k, v in vars(options).items() if k not in ("name", "format")},
+        is_detached=check_detach(keywords, written.destination),
+        params=_check_params(keywords.get("params") or {}),
         destination=written.destination,
         format=written.format,
         compression=written.compression,
-        inputs={name: lister.files_of(paths) for name, paths in inputs.items()},
+        inputs={name: lister.files_of(paths) for name, paths in origin.inputs.items()},
         local_files=lister.local_files(),
+    )
+    return CheckedJob(
+        id=job_id,
+        name=options.name or name_of(plugin),
+        plugin=plugin,
+        origin=origin,
+        arguments=arguments,
+        env=env,
+        report_path=keywords.get("report"),
+        skipped=tuple(dict.fromkeys(lister.skipped)),
+        earlier_outputs=check_destination(job_id, arguments),
     )
 
 
-def check_detach(options: Options, destination: Destination | None) -> bool:
-    is_detached = bool(options.get("detach")) and not options.get("dry_run")
+def origin_of(
+    plugin: AnyPlugin | PluginVersion, folder: str, inputs: dict[str, tuple[str, ...]]
+) -> Origin:
+    if isinstance(plugin, PluginVersion):
+        return Origin(folder, plugin.name, inputs, plugin.version)
+    if isinstance(plugin, str | os.PathLike):
+        return Origin(folder, os.fspath(plugin), inputs)
+    is_script = isinstance(plugin, ModuleType) and not plugin.__package__
+    return Origin(folder, getattr(plugin, "__file__", None) if is_script else None, inputs)
+
+
+def check_destination(job_id: str, arguments: Arguments) -> tuple[str, ...]:
+    """Check that the job may write its output, and return the named outputs that are there."""
+    committer = committer_for(job_id, arguments.destination, arguments.suffix)
+    return committer.check(arguments.files()) if committer else ()
+
+
+def check_detach(keywords: SubmitKeywords, destination: Destination | None) -> bool:
+    """Return whether the job is to run without its client."""
+    is_detached = bool(keywords.get("detach")) and not keywords.get("dry_run")
     if is_detached and destination is None:
         raise InvalidRequest(
             "a detached job has no client to give its rows to. Name an output with -o"
@@ -72,20 +121,20 @@ def check_detach(options: Options, destination: Destination | None) -> bool:
 
 
 def check_env(given: Env | None) -> dict[str, str]:
-    """A name without a value takes the client's. No message here may show a value."""
-    if isinstance(given, str):
-        given = [given]
-    if not isinstance(given, Mapping):
-        given = {text.partition("=")[0]: (*text.split("=", 1), None)[1] for text in given or ()}
+    """Return the tasks' variables. A name without a value takes the client's own.
+
+    Values may be secrets, so no message here shows one.
+    """
     env = {}
-    for name, value in given.items():
+    for name, stated in _as_mapping(given or ()).items():
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise InvalidRequest(
                 "--env takes NAME or NAME=VALUE, where NAME is letters, digits and _"
             )
         if name in _RESERVED_VARIABLES:
             raise InvalidRequest(f"{name} is set by Cartwheel, for the same answer on every worker")
-        if value is None and (value := os.environ.get(name)) is None:
+        value = os.environ.get(name) if stated is None else stated
+        if value is None:
             raise InvalidRequest(f"--env {name} passes on your own {name}, which is not set")
         if not isinstance(value, str) or "\0" in value:
             raise InvalidRequest(f"the value of the environment variable {name} must be text")
@@ -93,34 +142,44 @@ def check_env(given: Env | None) -> dict[str, str]:
     return env
 
 
-def by_name(inputs: Inputs) -> dict[str, tuple[str, ...]]:
+def _as_mapping(env: Env) -> Mapping[str, str | None]:
+    if isinstance(env, Mapping):
+        return env
+    texts = [env] if isinstance(env, str) else env
+    parts = (text.partition("=") for text in texts)
+    return {name: value if equals else None for name, equals, value in parts}
+
+
+def _by_name(inputs: Inputs) -> dict[str, tuple[str, ...]]:
     named = {}
     for name, paths in (inputs if isinstance(inputs, Mapping) else {SOLE_INPUT: inputs}).items():
         listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-        if isinstance(paths, set | frozenset):  # whose own order differs from run to run
+        if isinstance(paths, set | frozenset):  # A set's order differs from run to run.
             listed.sort(key=os.fspath)
         if listed:
             named[name] = tuple(os.fspath(path) for path in listed)
     return named
 
 
-def _params(params: Mapping[str, object]) -> dict[str, OptionValue]:
-    def scalar(name: str, value: object) -> Scalar:
-        if isinstance(value, enum.Enum):
-            return value.name
-        if isinstance(value, os.PathLike):
-            return os.fsdecode(value)
-        value = value.item() if getattr(value, "shape", None) == () else value  # type: ignore[attr-defined]
-        if not isinstance(value, Scalar):
-            raise InvalidRequest(
-                f"the option {name!r} must be a str, number, bool, enum or path, "
-                f"or a list of these, not a {type(value).__name__}"
-            )
-        return value
-
+def _check_params(params: Mapping[str, object]) -> dict[str, OptionValue]:
     return {
-        name: tuple(scalar(name, item) for item in value)
+        name: tuple(_as_scalar(name, item) for item in value)
         if isinstance(value, list | tuple)
-        else scalar(name, value)
+        else _as_scalar(name, value)
         for name, value in params.items()
     }
+
+
+def _as_scalar(name: str, value: object) -> Scalar:
+    if isinstance(value, enum.Enum):
+        return value.name
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if getattr(value, "shape", None) == ():  # a NumPy scalar
+        value = value.item()  # type: ignore[attr-defined]
+    if not isinstance(value, Scalar):
+        raise InvalidRequest(
+            f"the option {name!r} must be a str, number, bool, enum or path, "
+            f"or a list of these, not a {type(value).__name__}"
+        )
+    return value

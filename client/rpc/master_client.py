@@ -60,7 +60,7 @@ class MasterClient:
         self,
         address: str,
         key: ClusterKey | None,
-        policy: Policy = Policy(),
+        policy: Policy,
         find: Callable[[], str] | None = None,
     ) -> None:
         self._key = key
@@ -80,9 +80,6 @@ class MasterClient:
         )
 
     def check_inputs(self, files: LocalFiles) -> InputVisibility:
-        return self.survey(files)
-
-    def survey(self, files: LocalFiles) -> InputVisibility:
         return self._call(self._stub.CheckInputs, rpc.pack(files), InputVisibility)
 
     def run(

@@ -9,9 +9,10 @@ import codecs
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import field, fields, replace
-from typing import Any, NamedTuple, Self, TypedDict, TypeVar
+from typing import Any, Literal, NamedTuple, Self, TypedDict, TypeVar
 
 from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.job.formats import DEFAULT_FORMAT, OUTPUT_FORMATS, one_of
 from cartwheel.model.limits import LIMITS, GiB, MiB
 from cartwheel.model.sizes import parse_size
 from cartwheel.model.wire import stored_message
@@ -37,9 +38,9 @@ class OptionSpec(NamedTuple):
     # What the command line and the form turn its text into. A bool is a flag that takes no text.
     type: type = str
     resume_may_change: bool = False
-    # The job's page lists an option that has a label, after passing its value through this filter.
+    # What the job's page calls it
     label: str | None = None
-    filter: str = "string"
+    unit: Literal["bytes", "seconds"] | None = None
     form: FormField | None = None
 
 
@@ -134,7 +135,7 @@ class JobOptions:
         metavar="SIZE",
         help="The engine's buffers in each task. Default: 256M.",
         label="Memory",
-        filter="mebibytes",
+        unit="bytes",
     )
     encoding: str = _option(
         default="utf-8",
@@ -148,8 +149,8 @@ class JobOptions:
         default=None,
         check=_as_text,  # It is checked later, together with the output's name.
         metavar="F",
-        help="tsv, csv, jsonl, parquet or txt, or one like csv.gz. "
-        "Default: by the output's suffix, else tsv.",
+        help=f"{one_of(OUTPUT_FORMATS)}, or one like csv.gz. "
+        f"Default: by the output's suffix, else {DEFAULT_FORMAT.name}.",
     )
     skip_bad: int = _option(
         default=0,
@@ -173,7 +174,7 @@ class JobOptions:
         help="Try a task again after so long without progress.",
         resume_may_change=True,
         label="Task timeout",
-        filter="duration",
+        unit="seconds",
     )
 
     def updated(self, given: Mapping[str, object]) -> Self:

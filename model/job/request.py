@@ -9,7 +9,7 @@ from typing import Literal
 from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.inputs import Compression, InputFile, LocalFiles
 from cartwheel.model.job.options import JobOptions
-from cartwheel.model.job.outputs import Destination, Format
+from cartwheel.model.job.outputs import Destination
 from cartwheel.model.wire import message, stored_message
 
 Scalar = str | int | float | bool | None
@@ -41,7 +41,7 @@ class Arguments:
     local_files: LocalFiles
     params: dict[str, OptionValue]
     destination: Destination | None
-    format: Format
+    format: str
     compression: Compression | None
     is_detached: bool
     _: KW_ONLY

@@ -1,8 +1,8 @@
-"""The `local` cluster: a master and a worker on Unix sockets in a private folder.
+"""The child process of `local`: a master and a worker on Unix sockets in a private folder.
 
 Its argument is the policy, as JSON. It prints the master's address when it is ready. When stdin
-closes it cancels its jobs and exits, unless some are detached: then it prints "staying", and sees
-those through.
+closes it cancels its jobs and exits, unless some are detached: then it prints "staying", and exits
+once those have ended.
 """
 
 import asyncio
@@ -36,11 +36,13 @@ _SHORT_PLAIN_PATH = r"[\w/.-]{1,60}"
 
 
 async def serve(policy: Policy) -> None:
-    stop, left, loop = stop_signal(), asyncio.Event(), asyncio.get_running_loop()
+    stop = stop_signal()
+    client_gone = asyncio.Event()
+    loop = asyncio.get_running_loop()
 
     def on_end_of_stdin() -> None:
         loop.remove_reader(sys.stdin)
-        left.set()
+        client_gone.set()
 
     loop.add_reader(sys.stdin, on_end_of_stdin)
     parent = None if re.fullmatch(_SHORT_PLAIN_PATH, tempfile.gettempdir(), re.ASCII) else "/tmp"
@@ -49,7 +51,8 @@ async def serve(policy: Policy) -> None:
     )
     async with AsyncExitStack() as stack:
         sockets = stack.enter_context(tempfile.TemporaryDirectory(prefix="cartwheel-", dir=parent))
-        worker, master = f"unix:{sockets}/worker", f"unix:{sockets}/master"
+        worker = f"unix:{sockets}/worker"
+        master = f"unix:{sockets}/master"
         await stack.enter_async_context(
             serving_worker(rpc.server(worker, None, policy)[0], settings, None)
         )
@@ -60,23 +63,25 @@ async def serve(policy: Policy) -> None:
         )
         coordinator.connections.offer([Member("local", worker)])
         async with asyncio.timeout(LIMITS.hello_s):
-            await first_of(coordinator.connections.any_attached, stop, left, coordinator.broken)
-        _say(master)
-        await first_of(stop, left, coordinator.broken)
+            await first_of(
+                coordinator.connections.any_attached, stop, client_gone, coordinator.broken
+            )
+        _tell_client(master)
+        await first_of(stop, client_gone, coordinator.broken)
         await _wind_down(coordinator, stop)
         if coordinator.broken.is_set():
             exit_soon()
 
 
 def _under_way(coordinator: Coordinator) -> list[JobHandle]:
-    """A report that the store has no room for is left to the next cluster."""
+    """Return the jobs that have not ended. Storing a report can be left to the next cluster."""
     jobs = () if coordinator.broken.is_set() else coordinator.jobs.values()
     return [job for job in jobs if job.report is None]
 
 
 async def _wind_down(coordinator: Coordinator, stop: asyncio.Event) -> None:
     if any(job.request.is_detached for job in _under_way(coordinator)):
-        _say("staying")
+        _tell_client("staying")
         # Whoever reads the client's output must not be kept waiting for ours to end.
         with open(os.devnull, "w") as nowhere:
             for stream in (sys.stdout, sys.stderr):
@@ -90,7 +95,7 @@ async def _wind_down(coordinator: Coordinator, stop: asyncio.Event) -> None:
         await jobs[0].changes_within(LIMITS.progress_s)
 
 
-def _say(line: str) -> None:
+def _tell_client(line: str) -> None:
     with suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), f"{line}\n".encode())
 
@@ -102,4 +107,4 @@ def main() -> None:
         asyncio.run(serve(Policy(**json.loads(sys.argv[1]))))
     except (CartwheelError, OSError) as error:
         sys.exit(f"Error: {error}")
-    os._exit(0)  # the client is waiting, and Python's own way out only frees memory
+    os._exit(0)  # The client is waiting, and a normal exit would only free memory.
