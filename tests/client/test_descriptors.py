@@ -7,7 +7,7 @@ import sys
 
 import psutil
 
-from tests.support.harness import WORDCOUNT
+from tests.support.jobs import WORDCOUNT
 
 
 def test_kept_summaries_hold_no_descriptor_each(inline, write, home):
@@ -18,12 +18,13 @@ def test_kept_summaries_hold_no_descriptor_each(inline, write, home):
         gc.collect()
         return set(home.glob("client/results/*/*"))
 
-    first, others = submit("first"), files()
+    first = submit("first")
+    others = files()
     before = psutil.Process().num_fds()
     summaries = {word: submit(word) for word in ("", "a", "b", "c", "d")}
     assert psutil.Process().num_fds() <= before
     for word, summary in summaries.items():
-        assert list(summary.results()) == [(word, 1)] * len(word)
+        assert list(summary.results()) == ([(word, 1)] if word else [])
     del summaries, summary
     assert files() == others
     assert list(first.results()) == [("first", 1)]

@@ -2,9 +2,9 @@ import shutil
 import subprocess
 
 import pytest
-from playwright.sync_api import sync_playwright
 
-from tests.support.harness import CARTWHEEL, started
+from tests.support.commands import CARTWHEEL
+from tests.support.processes import started
 from tests.web.site import Site
 
 QUIET = [
@@ -15,7 +15,7 @@ QUIET = [
 ]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def site(shared_cluster, consul, tmp_path_factory):
     plugin = tmp_path_factory.mktemp("plugin") / "kinds.py"
     plugin.write_text(KINDS)
@@ -29,6 +29,8 @@ def site(shared_cluster, consul, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
+    from playwright.sync_api import sync_playwright  # Only the browser's tests pay for this.
+
     if not (chromium := shutil.which("chromium")):
         pytest.skip("there is no chromium on PATH")
     with sync_playwright() as playwright:
@@ -38,7 +40,8 @@ def browser():
 @pytest.fixture
 def page(browser, site):
     """Any script error, dialog or breach of the content policy fails the test."""
-    context, trouble = browser.new_context(), []
+    context = browser.new_context()
+    trouble = []
     page = context.new_page()
     page.on("pageerror", trouble.append)
     page.on("dialog", trouble.append)

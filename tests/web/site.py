@@ -7,7 +7,8 @@ import requests
 
 class Site:
     def __init__(self, link):
-        self.link, self.url = link, link.partition("/?")[0]
+        self.link = link
+        self.url = link.partition("/?")[0]
         self._session = requests.Session()
         self._session.trust_env = False
         self._session.get(link)

@@ -7,8 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 import cartwheel
-from tests.support.harness import WORDCOUNT, cartwheel_command
+from tests.support.commands import invoke
+from tests.support.jobs import WORDCOUNT
 
+pytestmark = pytest.mark.browser
 expect.set_options(timeout=30_000)
 
 HELD = '''
@@ -31,7 +33,7 @@ def downloaded(page):
 
 def test_publish_fill_in_watch_and_download(page, shared_cluster, write, gates):
     assert "token" not in page.url
-    cartwheel_command("publish", write("Held Count.py", HELD), f"--cluster={shared_cluster.url}")
+    invoke("publish", write("Held Count.py", HELD), f"--cluster={shared_cluster.url}")
     page.get_by_role("link", name="Launch", exact=True).click()
     page.get_by_text("Counts words, when it is let.").click()
     page.get_by_label("min_length").fill("two")

@@ -14,13 +14,23 @@ import pytest
 import requests
 
 from cartwheel import Plugin
-from tests.support.harness import CARTWHEEL, WORDCOUNT, cartwheel_command, started, wait_for
+from tests.support.commands import CARTWHEEL, invoke
+from tests.support.jobs import WORDCOUNT
+from tests.support.processes import started, wait_for
 from tests.web.site import Site
 
 
-@pytest.fixture
-def job(consul, write):
-    return consul.submit(WORDCOUNT, write("text", "a b"), output="out.tsv", reducers=2).job_id
+@pytest.fixture(scope="module")
+def job(consul, tmp_path_factory):
+    """A finished job, for tests that change nothing."""
+    folder = tmp_path_factory.mktemp("job")
+    (folder / "text").write_text("a b")
+    return consul.submit(WORDCOUNT, folder / "text", output=folder / "out.tsv", reducers=2).job_id
+
+
+def result_after(site, page):
+    """Wait for the job whose page this is, and return its result."""
+    return wait_for(lambda: site.get(urlsplit(page.url).path + "/result")).text
 
 
 def test_nothing_is_served_without_the_token(site, job):
@@ -28,7 +38,8 @@ def test_nothing_is_served_without_the_token(site, job):
         stranger.trust_env = False
         for path in ("/", "/?token=wrong", "/static/site.css", f"/jobs/{job}/result", "/nowhere"):
             answer = stranger.get(site.url + path)
-            assert (answer.status_code, job in answer.text) == (401, False)
+            assert answer.status_code == 401
+            assert job not in answer.text
         entry = stranger.get(
             site.link.replace("/?", "//elsewhere.invalid/?q=x&"), allow_redirects=False
         )
@@ -65,12 +76,9 @@ def test_each_kind_of_option_arrives_as_its_type(site, write):
     form = {f"option:{name}": value for name, value in values.items()}
     form |= {"input:": os.path.abspath(write("text", "x")), "format": "txt"}
     page = site.post("/launch/kinds", form, files={"option:extra": ("../../side.txt", b"more")})
-    result = urlsplit(page.url).path + "/result"
-    assert wait_for(lambda: site.get(result)).text == "(2, 0.5, True, 'b', [3, 4], '', 'more')\n"
+    assert result_after(site, page) == "(2, 0.5, True, 'b', [3, 4], '', 'more')\n"
     again = site.post(urlsplit(page.url).path + "/again")
-    assert wait_for(lambda: site.get(urlsplit(again.url).path + "/result")).text.endswith(
-        "'more')\n"
-    )
+    assert result_after(site, again).endswith("'more')\n")
 
 
 @pytest.mark.parametrize(
@@ -92,7 +100,8 @@ def test_each_kind_of_option_arrives_as_its_type(site, write):
 )
 def test_errors_stand_beside_their_fields(site, field, value, message):
     page = site.post("/launch/kinds", {"option:times": "1", "input:": str(WORDCOUNT), field: value})
-    assert (page.status_code, page.text.count("aria-invalid")) == (422, 1)
+    assert page.status_code == 422
+    assert page.text.count("aria-invalid") == 1
     assert message in page.text.partition(f'id="about:{field}"')[2].partition("</div>")[0]
 
 
@@ -103,16 +112,17 @@ def test_errors_stand_beside_their_fields(site, field, value, message):
         lambda: (os.rename("out.tsv", "moved"), os.symlink("moved", "out.tsv")),
         lambda: os.unlink("out.tsv"),
     ],
+    ids=["rewritten", "replaced by a link", "removed"],
 )
-def test_only_the_jobs_own_output_is_served(site, job, change):
+def test_only_the_jobs_own_output_is_served(site, consul, write, change):
+    job = consul.submit(WORDCOUNT, write("text", "a b"), output="out.tsv", reducers=2).job_id
     assert site.get(f"/jobs/{job}/result").text == "a\t1\nb\t1\n"
     assert site.get(f"/jobs/{job}/result?output=../text").status_code == 400
     change()
     for path in (f"/jobs/{job}/result", f"/jobs/{job}"):
-        assert (
-            "has been changed or removed" in (text := site.get(path).text),
-            "secret!" in text,
-        ) == (True, False)
+        page = site.get(path).text
+        assert "has been changed or removed" in page
+        assert "secret!" not in page
 
 
 def test_a_folder_is_served_only_by_its_own_manifest(site, consul, write):
@@ -134,31 +144,22 @@ def test_several_outputs_at_a_url_come_as_one_file_each(site, consul, bucket, wr
         if format == "csv":
             assert data == b'"a\nb",c\ntext,x\ntext,y\n'
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        assert [
-            pq.read_table(io.BytesIO(archive.read(n)))["c"][0].as_py() for n in archive.namelist()
-        ] == ["x", "y"]
+        tables = [pq.read_table(io.BytesIO(archive.read(name))) for name in archive.namelist()]
+    assert [table["c"][0].as_py() for table in tables] == ["x", "y"]
 
 
-def test_on_local_it_shows_past_jobs_and_runs_new_ones(write, tmp_path, monkeypatch):
-    monkeypatch.setenv("CARTWHEEL_HOME", str(tmp_path / "home"))
-    cartwheel_command("run", WORDCOUNT, write("text", "a"), "--name=earlier")
+def test_on_local_it_shows_past_jobs_and_runs_new_ones(write, own_home):
+    invoke("run", WORDCOUNT, write("text", "a"), "--name=earlier")
     with started(
         [*CARTWHEEL, "ui"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as ui:
         site = Site(ui.stdout.readline().strip())
         assert "earlier" in site.get("/").text
-        cartwheel_command("publish", WORDCOUNT, "--name=kinds")
+        invoke("publish", WORDCOUNT, "--name=kinds")
         page = site.post("/launch/kinds", {"input:": os.path.abspath("text")})
-        assert (
-            wait_for(lambda: site.get(urlsplit(page.url).path + "/result")).text
-            == "key,value\na,1\n"
-        )
+        assert result_after(site, page) == "key,value\na,1\n"
         ui.terminate()
         assert site.link.partition("token=")[2] not in "".join(ui.communicate())
-
-
-def result_after(site, page):
-    return wait_for(lambda: site.get(urlsplit(page.url).path + "/result")).text
 
 
 def test_a_large_output_is_not_previewed_once_another_job_has_replaced_it(site, consul, write):
@@ -194,4 +195,5 @@ def test_a_counters_name_does_not_show_a_secret(consul, write):
         "def Map(s, l): cartwheel.count(os.environ['KEY']); yield 1, 1",
     )
     counters = consul.submit(plugin, write("text", "x"), env={"KEY": "s3cretvalue"}).counters
-    assert (list(counters.values()), "s3cret" in str(counters)) == ([1], False)
+    assert list(counters.values()) == [1]
+    assert "s3cret" not in str(counters)
