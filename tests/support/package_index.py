@@ -36,7 +36,7 @@ def write_project(folder, name, files, dependencies=(), more=""):
     for path, text in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(text)
-    shutil.copy(build_backend.__file__, folder)
+    shutil.copy(build_backend.__file__, folder / "backend.py")
     (folder / "pyproject.toml").write_text(
         f'[project]\nname = "{name}"\nversion = "1"\ndependencies = {list(dependencies)!r}\n'
         f'[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n{more}'
