@@ -78,7 +78,8 @@ def ensure_consul(
     if on_path := shutil.which("consul"):
         return Path(on_path)
     folder.mkdir(parents=True, exist_ok=True)
-    target, reasons = folder / "consul", ""
+    target = folder / "consul"
+    reasons = ""
     with FileLock(folder / "consul.lock"):
         if target.exists():
             return target

@@ -28,7 +28,9 @@ class Host:
 
 class Network:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._undo, self._ip = folder, ExitStack(), shutil.which("ip") or "ip"
+        self._folder = folder
+        self._undo = ExitStack()
+        self._ip = shutil.which("ip") or "ip"
         self._name = f"cartwheel-{os.getpid()}-{next(_networks)}"
         self._numbers = itertools.count(1)
         self.mount = folder / "mount"
@@ -43,28 +45,30 @@ class Network:
             ) from None
 
     def add(self, name: str, disk: Path | None = None) -> Host:
-        namespace, address = f"{self._name}-{name}", f"192.0.2.{next(self._numbers)}"
+        namespace = f"{self._name}-{name}"
+        address = f"192.0.2.{next(self._numbers)}"
         self._add_namespace(namespace)
         self._run(f"-n {self._name} link add to-{name} type veth peer cable netns {namespace}")
         self._run(f"-n {self._name} link set to-{name} master switch up")
         self._run(f"-n {namespace} address add {address}/24 dev cable")
         for link in ("lo", "cable"):
             self._run(f"-n {namespace} link set {link} up")
-        (disk := disk or self._folder / name).mkdir(exist_ok=True)
+        disk = disk or self._folder / name
+        disk.mkdir(exist_ok=True)
         # `ip netns exec` gives the command mounts of its own.
         mounting = f'{shutil.which("mount")} --bind "$0" "$1" && cd "$1" && shift && exec "$@"'
         prefix = (self._ip, "netns", "exec", namespace, "/bin/sh", "-c", mounting, disk, self.mount)
         return Host(name, address, disk, tuple(map(str, prefix)))
 
     def plug(self, host: Host, *, connected: bool) -> None:
-        """Unplugged, its packets vanish without a word."""
+        """Connect or disconnect the host. While it is disconnected, its packets are dropped."""
         self._run(
             f"-n {self._name} link set to-{host.name} "
             f"{'master switch' if connected else 'nomaster'}"
         )
 
     def limit(self, host: Host, megabits: int) -> None:
-        """What it may send in a second."""
+        """Limit what the host may send in a second."""
         bucket = f"tbf rate {megabits}mbit burst 512kb latency 100ms"
         self._run(f"netns exec {self._name}-{host.name} tc qdisc replace dev cable root {bucket}")
 
@@ -81,7 +85,7 @@ class Network:
         return list(map(int, self._run(f"netns pids {namespace}").split()))
 
     def _kill_all(self, namespace: str) -> None:
-        """Whatever runs in a namespace of ours was started by us."""
+        """Kill every process in the namespace. We made it, so we started them all."""
         for process in self._processes(namespace):
             with suppress(ProcessLookupError):
                 os.kill(process, signal.SIGKILL)

@@ -14,12 +14,13 @@ _ON_THE_HEAD = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
 
 
 class RayCluster:
-    """Its head has no CPUs. It ends with its network, and must then be closed."""
+    """Starts a head that has no CPUs. Ray ends with the network, and this must then be closed."""
 
     def __init__(self, network: Network, *, with_job_server: bool = False) -> None:
-        self._network, self.head = network, network.add("head")
+        self._network = network
+        self.head = network.add("head")
         self.address = f"{self.head.address}:{_PORT}"
-        # Its sockets' paths must be short.
+        # The paths of Ray's sockets must be short.
         self._sessions = tempfile.TemporaryDirectory(
             prefix="ray", dir="/tmp", ignore_cleanup_errors=True
         )
@@ -44,7 +45,7 @@ class RayCluster:
         disk: Path | None = None,
         store_bytes: int = 100_000_000,
     ) -> Host:
-        """With one CPU."""
+        """Start a node that has one CPU."""
         node = self._network.add(name, disk)
         self._start(
             node, python, f"--address={self.address}", "--num-cpus=1", store_bytes=store_bytes
@@ -57,19 +58,15 @@ class RayCluster:
     def _start(
         self, host: Host, python: str | Path, *options: str, store_bytes: int = 300_000_000
     ) -> None:
-        start = [
-            str(python),
-            "-m",
-            "ray.scripts.scripts",
-            "start",
-            "--disable-usage-stats",
-            *options,
-        ]
+        start = [str(python), "-m", "ray.scripts.scripts", "start", "--disable-usage-stats"]
         settings = [f"--node-ip-address={host.address}", f"--object-store-memory={store_bytes}"]
         environment = self.environment | (_ON_THE_HEAD if host is self.head else {})
         with tempfile.TemporaryFile("w+") as said:
             if subprocess.call(
-                [*host.prefix, *start, *settings], env=environment, stdout=said, stderr=said
+                [*host.prefix, *start, *options, *settings],
+                env=environment,
+                stdout=said,
+                stderr=said,
             ):
                 said.seek(0)
                 raise RuntimeError(f"Ray did not start:\n{said.read()}")

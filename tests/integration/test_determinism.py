@@ -165,7 +165,8 @@ def test_a_huge_group_does_not_have_to_fit_in_memory(local, write):
     ((_, (count, in_order, peak)),) = rows(
         local, plugin, files(write, "x"), memory="64M", max_tasks=1
     )
-    assert (count, in_order) == (300_000, True)
+    assert count == 300_000
+    assert in_order
     assert peak < 200e6
 
 
@@ -327,7 +328,8 @@ def test_a_merge_of_large_values_stays_within_memory(local, write):
         """,
     )
     ((_, (count, peak)),) = rows(local, plugin, files(write, "x\n" * 40), maps=40, memory="64M")
-    assert (count, peak < 200e6) == (40, True)
+    assert count == 40
+    assert peak < 200e6
 
 
 FLOW_WITH_GLOBALS = """

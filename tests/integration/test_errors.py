@@ -147,9 +147,8 @@ def test_an_exception_at_import_refuses_the_job(local, write, text):
 
 def test_a_flows_lambda_has_its_file_and_source_in_a_traceback(consul, write, text):
     source = "def Flow(text):\n    return text.read().map(lambda _, line: int(line))"
-    assert 'File "job.py", line 2, in <lambda>\n    return text.read()' in error_of(
-        consul, write("job.py", source), text
-    )
+    error = error_of(consul, write("job.py", source), text)
+    assert 'File "job.py", line 2, in <lambda>\n    return text.read()' in error
 
 
 def test_an_exception_in_a_flow_fails_the_job(local, write, text):

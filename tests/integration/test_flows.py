@@ -1,12 +1,16 @@
+"""Flows: joins, unions, loops and several outputs."""
+
 import json
 import os
+import sys
 import textwrap
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import cartwheel
-from tests.support.commands import cartwheel_command
+from tests.support.commands import invoke
 
 PRELUDE = """
 from cartwheel import *
@@ -49,7 +53,8 @@ def test_a_join_is_a_full_outer_cogroup(client, flow, write):
             (7.0, [[], ["7"], ["7"]]),
         ]
     )
-    assert (summary.counters, summary.warnings) == ({"parsed": 9}, ())
+    assert summary.counters == {"parsed": 9}
+    assert summary.warnings == ()
 
 
 def test_a_join_where_no_key_matches_names_the_key_types(local, flow, capsys):
@@ -120,7 +125,8 @@ for number in range(rounds):
     data = data.join(fixed, reduce=lambda key, old, values: old[0] + len(values))
     count("seen", data.map(lambda key, value: [(0, value)]).reduce(Sum).collect()[0][1])
     if number == rounds - 3:
-        gates.arrive("driver"), gates.hold()
+        gates.arrive("driver")
+        gates.hold()
 return data
 """
 
@@ -146,6 +152,7 @@ def test_a_loop_keeps_only_the_runs_that_it_can_still_use(
     assert 3 <= len(stages) <= 8
 
 
+@pytest.mark.failover
 def test_a_loop_survives_the_loss_of_its_drivers_worker(cluster, flow, gates, background):
     cluster.start(workers=2)
     options = {"params": {"rounds": 6}, "cluster": cluster.url}
@@ -156,10 +163,12 @@ def test_a_loop_survives_the_loss_of_its_drivers_worker(cluster, flow, gates, ba
     assert_looped(job.result(), 6)
 
 
-def test_a_long_chain_needs_no_recursion(inline, flow):
+def test_a_long_chain_needs_no_recursion(inline, flow, request):
+    request.addfinalizer(partial(sys.setrecursionlimit, sys.getrecursionlimit()))
+    sys.setrecursionlimit(250)
     body = """
         data = text.read().map(numbers)
-        for _ in range(1200):
+        for _ in range(300):
             data = data.reduce(Sum)
         return data
         """
@@ -224,22 +233,19 @@ def test_stats_tell_of_combining_spills_and_hot_keys(local, flow):
         wide = text.read().map(lambda _, n: [(key, 1) for key in range(30_000)]).reduce(Sum)
         return wide.map(lambda key, total: [("hot" if key % 2 else key, total)]).reduce(Max)
         """
-    first, second, third = local.submit(flow(body), "text", maps=1, reducers=2, memory="1M").stats[
-        "stages"
-    ]
-    assert (first["records_in"], first["records_out"], first["records_combined"]) == (
-        9,
-        270_000,
-        240_000,
-    )
-    assert (first["bytes_in"], first["bytes_shuffled"], first["bytes_spilled"] > 0) == (18, 0, True)
+    summary = local.submit(flow(body), "text", maps=1, reducers=2, memory="1M")
+    first, second, third = summary.stats["stages"]
+    assert first["records_in"] == 9
+    assert first["records_out"] == 270_000
+    assert first["records_combined"] == 240_000
+    assert first["bytes_in"] == 18
+    assert first["bytes_shuffled"] == 0
+    assert first["bytes_spilled"] > 0
     assert second["bytes_shuffled"] >= first["bytes_out"]
     assert first["start"] < first["end"] <= second["start"]
     assert second["slowest_task_s"] >= second["median_task_s"] > 0
-    assert (second["hot_keys"], third["hot_keys"]) == (
-        (),
-        ({"key": "'hot'", "values": 15_000, "share": 0.5},),
-    )
+    assert second["hot_keys"] == ()
+    assert third["hot_keys"] == ({"key": "'hot'", "values": 15_000, "share": 0.5},)
 
 
 def test_a_dry_run_shows_the_stages_up_to_the_first_collect(flow):
@@ -247,7 +253,7 @@ def test_a_dry_run_shows_the_stages_up_to_the_first_collect(flow):
         broken = a.read().map(lambda *_: 1 / 0)
         broken.join(b.read(), reduce=sides).collect()
         """
-    done = cartwheel_command(
+    done = invoke(
         "run", flow(body, "a, b"), "-i", "a=text", "-i", "b=text", "--maps=2", "--dry-run"
     )
     splits = ["    text [0 to 9]", "    text [9 to 18]"]
@@ -263,10 +269,8 @@ def test_only_the_pairs_within_a_limit_count_towards_its_size(inline, flow):
         large = text.read().map(lambda _, line: [(line, bytes(10 << 20))])
         return [(key, len(value)) for key, value in large.collect(limit=2)]
         """
-    assert list(inline.submit(flow(body), "text", maps=9).results()) == [
-        ("0", 10 << 20),
-        ("1", 10 << 20),
-    ]
+    summary = inline.submit(flow(body), "text", maps=9)
+    assert list(summary.results()) == [("0", 10 << 20), ("1", 10 << 20)]
 
 
 def test_a_random_run_that_is_redone_takes_the_flow_back_to_its_collect(
@@ -277,22 +281,17 @@ def test_a_random_run_that_is_redone_takes_the_flow_back_to_its_collect(
 
         def Flow(ids):
             tossed = ids.read().map(lambda _, line: [(int(line), random.random() < 0.5)])
-            heads = tossed.map(lambda id, is_heads: [(id, None)] * is_heads).collect()
+            heads = tossed.map(lambda id, is_heads: [(id, None)] if is_heads else []).collect()
             gates.arrive("driver")
             gates.hold()
-            tails = tossed.map(lambda id, is_heads: [(id, None)] * (not is_heads))
+            tails = tossed.map(lambda id, is_heads: [] if is_heads else [(id, None)])
             return {"heads": heads, "tails": tails}
     """
-    job = background(
-        consul.submit,
-        write("job.py", source),
-        write("ids", "".join(f"{n}\n" for n in range(200))),
-        maps=2,
-    )
+    ids = write("ids", "".join(f"{n}\n" for n in range(200)))
+    job = background(consul.submit, write("job.py", source), ids, maps=2)
     gates.wait("driver")
     running = consul.jobs(limit=1)[0].job_id
     next(run for run in shared_cluster.runs() if run.parent.name == running).unlink()
     gates.open()
-    assert sorted(
-        id for name in ("heads", "tails") for id, _ in job.result().results(name)
-    ) == list(range(200))
+    found = [id for name in ("heads", "tails") for id, _ in job.result().results(name)]
+    assert sorted(found) == list(range(200))

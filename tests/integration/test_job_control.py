@@ -1,4 +1,4 @@
-"""Detach, wait, logs, cancel, resume and replay, as typed."""
+"""`--detach`, `jobs`, `wait`, `logs`, `cancel`, `resume` and `replay`, as typed."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import cartwheel
-from tests.support.commands import CARTWHEEL, cartwheel_command
+from tests.support.commands import CARTWHEEL, cartwheel_command, invoke, with_policy
 from tests.support.jobs import WORDCOUNT
 from tests.support.processes import started, wait_for
 
@@ -41,68 +41,63 @@ def Reduce(key, values):
 
 
 @pytest.fixture(params=["local", "consul"])
-def command(request, monkeypatch):
+def on_each_cluster(request, monkeypatch):
+    """Make each kind the default cluster. On `local`, each command has a master of its own."""
     url = request.getfixturevalue("shared_cluster").url if request.param == "consul" else "local"
     monkeypatch.setenv("CARTWHEEL_CLUSTER", url)
-    return cartwheel_command
 
 
 def job_in(done):
     return re.search(r"Job (\S+)", done.stderr)[1]
 
 
-def test_a_detached_job_can_be_listed_followed_and_waited_for(command, write, gates):
-    job = command(
-        "run",
-        write("job.py", HELD),
-        write("text", "x"),
-        "-o",
-        "out.tsv",
-        "--detach",
-        "--name=\x1b[2J",
-    ).stdout.strip()
+@pytest.mark.usefixtures("on_each_cluster")
+def test_a_detached_job_can_be_listed_followed_and_waited_for(write, gates):
+    run = ["run", write("job.py", HELD), write("text", "x"), "-o", "out.tsv"]
+    job = cartwheel_command(*run, "--detach", "--name=\x1b[2J").stdout.strip()
     gates.wait("map")
-    assert re.search(rf"{job} +running.* \\x1b\[2J", command("jobs").stdout)
+    assert re.search(rf"{job} +running.* \\x1b\[2J", invoke("jobs").stdout)
     with started([*CARTWHEEL, "logs", "-f", job], stdout=subprocess.PIPE, text=True) as logs:
         assert [logs.stdout.readline() for _ in range(2)] == ["==> s0-t0-a1 <==\n", "at x\n"]
         gates.open()
-        assert (command("wait", job).returncode, logs.wait()) == (0, 0)
+        assert invoke("wait", job).returncode == 0
+        assert logs.wait() == 0
     assert Path("out.tsv").read_text() == "x\t1\n"
-    assert [line["status"] for line in json.loads(command("jobs", job, "--json").stdout)] == [
-        "succeeded"
-    ]
-    assert command("jobs", job, "--limit=1").stderr == ""
-    command("run", WORDCOUNT, "text")
-    listed = command("jobs", "--limit=1")
-    assert (job in listed.stdout, "--limit lists more" in listed.stderr) == (False, True)
+    (line,) = json.loads(invoke("jobs", job, "--json").stdout)
+    assert line["status"] == "succeeded"
+    assert invoke("jobs", job, "--limit=1").stderr == ""
+    invoke("run", WORDCOUNT, "text")
+    listed = invoke("jobs", "--limit=1")
+    assert job not in listed.stdout
+    assert "--limit lists more" in listed.stderr
 
 
-def test_a_cancelled_job_leaves_nothing_and_can_be_resumed(command, write, gates):
-    job = command(
-        "run", write("job.py", HELD), write("text", "x"), "-o", "out.tsv", "--detach"
-    ).stdout.strip()
+@pytest.mark.usefixtures("on_each_cluster")
+def test_a_cancelled_job_leaves_nothing_and_can_be_resumed(write, gates):
+    run = ["run", write("job.py", HELD), write("text", "x"), "-o", "out.tsv"]
+    job = invoke(*run, "--detach").stdout.strip()
     gates.wait("map")
-    assert [command(verb, job).returncode for verb in ("cancel", "wait")] == [0, 1]
+    assert invoke("cancel", job).returncode == 0
+    assert invoke("wait", job).returncode == 1
     assert sorted(os.listdir()) == ["gate-marks", "gates.py", "job.py", "text"]
     gates.open()
-    assert command("resume", job).returncode == 0
+    assert invoke("resume", job).returncode == 0
     assert Path("out.tsv").read_text() == "x\t1\n"
-    assert "has succeeded" in command("resume", job).stderr
+    assert "has succeeded" in invoke("resume", job).stderr
 
 
 @pytest.mark.parametrize("verb", ["wait", "logs", "cancel", "resume", "replay"])
 def test_an_unknown_job_is_refused(verb, shared_cluster):
     for job in ("../x", "20200101-000000-0123456789ab"):
-        done = cartwheel_command(verb, job, f"--cluster={shared_cluster.url}")
-        assert (done.returncode, "`cartwheel jobs` lists them" in done.stderr) == (2, True)
+        done = invoke(verb, job, f"--cluster={shared_cluster.url}")
+        assert done.returncode == 2
+        assert "`cartwheel jobs` lists them" in done.stderr
 
 
 def test_a_job_whose_client_vanishes_can_be_waited_for_until_it_is_cancelled(cluster, write, gates):
-    (
-        cluster.start_consul(),
-        cluster.start_master(policy={"no_client_s": 4}),
-        cluster.start_worker("--slots=2"),
-    )
+    cluster.start_consul()
+    cluster.start_master(policy={"no_client_s": 2})
+    cluster.start_worker("--slots=2")
     cluster.wait_for_workers(1)
     client = cartwheel.Client(cluster.url)
     run = [*CARTWHEEL, "run", write("job.py", HELD), write("text", "x"), f"--cluster={cluster.url}"]
@@ -112,40 +107,37 @@ def test_a_job_whose_client_vanishes_can_be_waited_for_until_it_is_cancelled(clu
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         with started([*CARTWHEEL, "wait", waited, run[-1]], **pipes) as waiting:
             assert b"map" in waiting.stderr.readline()  # progress, so it is following
-            one.kill(), other.kill()
+            one.kill()
+            other.kill()
             wait_for(lambda: client.jobs(forgotten)[0].status == "cancelled")
             gates.open()
             assert waiting.stdout.read() == b"x\t1\n"
 
 
-def test_resume_keeps_finished_tasks_and_says_so(command, write, gates):
-    run = [
-        "run",
-        write("job.py", FRAGILE),
-        write("text", "1\n2\n3\nx\n"),
-        "--maps=4",
-        "--max-tasks=1",
-    ]
-    job = job_in(command(*run))
+@pytest.mark.usefixtures("on_each_cluster")
+def test_resume_keeps_finished_tasks_and_says_so(write, gates):
+    text = write("text", "1\n2\n3\nx\n")
+    run = ["run", write("job.py", FRAGILE), text, "--maps=4", "--max-tasks=1"]
+    job = job_in(invoke(*run))
     write("job.py", FRAGILE.replace("int(line)", "int(line, 36)"))
     os.mkdir("elsewhere")
-    done = command("resume", job, cwd="elsewhere")
-    assert (done.stdout, (gates.folder / "mapped").read_text()) == ("0\t2\n1\t37\n", "123xx")
+    done = invoke("resume", job, cwd="elsewhere")
+    assert done.stdout == "0\t2\n1\t37\n"
+    assert (gates.folder / "mapped").read_text() == "123xx"
     assert "3 of 4 tasks of map, from the earlier code: 0-2" in done.stderr
-    assert command(*run).stdout == done.stdout
+    assert invoke(*run).stdout == done.stdout
     assert (gates.folder / "mapped").read_text() == "123xx123x"
 
 
-def test_resume_keeps_a_map_only_jobs_parts_and_its_stdin(command, write, gates):
+@pytest.mark.usefixtures("on_each_cluster")
+def test_resume_keeps_a_map_only_jobs_parts_and_its_stdin(write, gates):
     job = write("job.py", FRAGILE + "Reduce = None")
-    failed = command(
+    failed = invoke(
         "run", job, "-", "--maps=3", "--max-tasks=1", "-o", "out.txt", input="1\n2\nx\n"
     )
-    assert command("resume", job_in(failed), "--skip-bad=1").returncode == 0
-    assert (Path("out.txt").read_text(), (gates.folder / "mapped").read_text()) == (
-        "1\n2\n",
-        "12xx",
-    )
+    assert invoke("resume", job_in(failed), "--skip-bad=1").returncode == 0
+    assert Path("out.txt").read_text() == "1\n2\n"
+    assert (gates.folder / "mapped").read_text() == "12xx"
 
 
 def test_resume_replays_a_flow_against_what_it_collected(local, write, gates):
@@ -195,7 +187,7 @@ def test_a_refused_resume_harms_nothing(local, write, gates):
     job = caught.value.summary.job_id
     with pytest.raises(cartwheel.JobRefused, match="is not what it was"):
         local.resume(job, write("other.py", FRAGILE + "def Partition(key): return key"))
-    assert "are for Python" in cartwheel_command("resume", job).stderr
+    assert "are for Python" in invoke("resume", job).stderr
     assert local.jobs(job)[0].status == "failed"
     write("job.py", FRAGILE.replace("int(line)", "int(line, 36)"))
     assert list(local.resume(job).results()) == [(1, 34)]
@@ -207,38 +199,38 @@ def test_resume_gives_bad_records_another_chance(local, write, gates):
         local.submit(write("job.py", FRAGILE), write("text", "x\nz\n"), maps=2, skip_bad=1)
     write("job.py", FRAGILE.replace("int(line)", "int(line, 36)"))
     summary = local.resume(caught.value.summary.job_id)
-    assert (list(summary.results()), summary.rejects) == ([(1, 68)], None)
+    assert list(summary.results()) == [(1, 68)]
+    assert summary.rejects is None
 
 
 def test_a_local_job_that_is_killed_outright_can_be_resumed(write, gates):
     source = FRAGILE.replace(
         "total = ", "import gates; gates.arrive('reduce'); gates.hold(); total = "
     )
-    run = [*CARTWHEEL, "run", write("job.py", source), write("text", "1\n2\n"), "-o", "out.tsv"]
+    run = [*with_policy(), "run", write("job.py", source), write("text", "1\n2\n"), "-o", "out.tsv"]
     with started(run, stderr=subprocess.PIPE, text=True) as client:
         psutil.Process(gates.wait("reduce")[0][0]).kill()
         job = re.search(r"`cartwheel resume (\S+)`", client.stderr.read())[1]
     gates.open()
-    assert cartwheel_command("resume", job).returncode == 0
-    assert (Path("out.tsv").read_text(), (gates.folder / "mapped").read_text()) == (
-        "0\t2\n1\t1\n",
-        "12",
-    )
+    assert invoke("resume", job).returncode == 0
+    assert Path("out.tsv").read_text() == "0\t2\n1\t1\n"
+    assert (gates.folder / "mapped").read_text() == "12"
 
 
 @pytest.mark.parametrize(
     ("bug", "text", "question", "answer"),
     [("", "1\nx\n", "line", "'x'"), (" / 0", "1\n3\n", "list(values)", "[1, 3]")],
 )
+@pytest.mark.usefixtures("on_each_cluster")
 def test_replay_stops_at_the_exception_in_the_jobs_own_code(
-    command, write, gates, bug, text, question, answer
+    write, gates, bug, text, question, answer
 ):
     source = FRAGILE.replace("return total", f"return total{bug}")
-    job = job_in(command("run", write("job.py", source), "-", "--env=MODE=replayed", input=text))
+    job = job_in(invoke("run", write("job.py", source), "-", "--env=MODE=replayed", input=text))
     write("job.py", "the code has moved on")
-    again = command("replay", job)
-    assert (again.returncode, "Traceback" in again.stderr) == (1, True), again.stderr
+    again = cartwheel_command("replay", job)
+    assert again.returncode == 1, again.stderr
+    assert "Traceback" in again.stderr, again.stderr
     asked = f"p {question}\np __import__('os').environ['MODE']\nq\n"
-    assert (
-        f"(Pdb) {answer}\n(Pdb) 'replayed'" in command("replay", job, "--pdb", input=asked).stdout
-    )
+    debugged = cartwheel_command("replay", job, "--pdb", input=asked)
+    assert f"(Pdb) {answer}\n(Pdb) 'replayed'" in debugged.stdout

@@ -1,10 +1,12 @@
+"""Publishing a plugin under a name and a version."""
+
 import shutil
 
 import pytest
 
 import cartwheel
 from cartwheel.common.net.tls import key_path
-from tests.support.commands import cartwheel_command
+from tests.support.commands import invoke
 from tests.support.package_index import header, reporting, said
 
 
@@ -41,6 +43,8 @@ def test_a_published_version_runs_anywhere_as_it_was_built(
     ],
 )
 def test_what_cannot_be_published_or_found(shared_cluster, write, arguments, message):
-    write("job.py", reporting("1")), write("text", "x")
-    done = cartwheel_command(*arguments, f"--cluster={shared_cluster.url}")
-    assert (done.returncode, message in done.stderr) == (2, True)
+    write("job.py", reporting("1"))
+    write("text", "x")
+    done = invoke(*arguments, f"--cluster={shared_cluster.url}")
+    assert done.returncode == 2
+    assert message in done.stderr

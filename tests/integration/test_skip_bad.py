@@ -1,4 +1,4 @@
-"""`--skip-bad` loses no good row, and blames no good record."""
+"""`--skip-bad` loses no good row, blames no good record, and counts over the whole job."""
 
 import json
 from pathlib import Path
@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cartwheel import JsonLines, Parquet, Plugin
-from tests.integration.test_formats import values
+import cartwheel
+from cartwheel import Csv, JsonLines, Parquet, Plugin, Sum
+from tests.support.commands import invoke
 
 WHY_NOT = r"--skip-bad cannot skip in or after Buffering: a class with close\(\)"
 
@@ -24,6 +25,10 @@ class Buffering:
     def close(self):
         lines, self.lines = self.lines, []
         return [((), int(line)) for line in lines]
+
+
+def values(summary):
+    return [value for _, value in summary.results()]
 
 
 def numbers(write, bad):
@@ -71,3 +76,104 @@ def test_a_reject_has_the_records_own_text(inline, write):
     plugin = Plugin(lambda _, line: [((), int(line))], None)
     summary = inline.submit(plugin, write("text", f"1\n{line}\n"), skip_bad=1)
     assert json.loads(Path(summary.rejects).read_text())["text"] == line
+
+
+def inverse(source, row):
+    shared = [row["n"]]
+    yield "seen", shared
+    cartwheel.count("seen")
+    shared[0] = 60 // row["n"]
+    yield "inverse", shared
+
+
+@pytest.mark.parametrize("maps", [1, 7])
+def test_bad_records_are_set_aside_with_all_that_they_did(client, write, maps):
+    table = write("t.csv", b'Title\nn,text\n1,"a\nb"\n0,c\n2\n\nx,d\n3,\xff\n4,e\n')
+    job = Plugin(inverse, lambda key, values: list(values), input=Csv({"n": int}))
+    summary = client.submit(job, [table, table], skip_bad=8, maps=maps)
+    assert dict(summary.results()) == {"seen": [[1], [4]] * 2, "inverse": [[60], [15]] * 2}
+    assert summary.counters == {"seen": 4}
+    assert summary.rejected == 8
+    rejects = list(map(json.loads, Path(summary.rejects).read_text().splitlines()))
+    assert [(r["source"], r["line"], r["text"]) for r in rejects] == [
+        ("t.csv", 5, "0,c"), ("t.csv", 6, "2"), ("t.csv", 8, "x,d"), ("t.csv", 9, "3,\udcff"),
+    ] * 2  # fmt: skip
+    assert rejects[0]["error"].startswith("ZeroDivisionError")
+    with pytest.raises(cartwheel.JobFailed, match="--skip-bad allows 7"):
+        client.submit(job, [table, table], skip_bad=7, maps=maps)
+
+
+def test_a_record_that_emits_much_before_it_fails_leaves_nothing(inline, write):
+    def expand(source, size):
+        yield from (("bytes", len("x" * number)) for number in range(abs(size)))
+        assert size > 0
+
+    lines = write("lines", "-30000\n{\n40000\n-1\n")
+    summary = inline.submit(Plugin(expand, Sum, input=JsonLines()), lines, skip_bad=3)
+    assert list(summary.results()) == [("bytes", sum(range(40_000)))]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("def Map(s, line): return line, 1\nReduce = None", "bare tuple"),
+        ("def Map(s, line): yield line, 1\ndef Reduce(key, values): 1 / 0", "ZeroDivisionError"),
+    ],
+)
+def test_only_records_are_skipped(shared_cluster, write, source, message):
+    run = ["run", write("job.py", source), numbers(write, None), "--skip-bad=100"]
+    done = invoke(*run, f"--cluster={shared_cluster.url}")
+    assert done.returncode == 1
+    assert message in done.stderr
+
+
+COPY = """
+from cartwheel import JsonLines
+Input, Reduce = JsonLines(), None
+def Map(source, row): yield (), row
+"""
+
+
+ERROR_PAGE = "<html><title>502</title>\n</html>\n"
+
+
+def test_an_input_with_no_good_record_fails_and_the_old_output_stays(inline, write):
+    write("out.jsonl", '{"good": 1}\n')
+    with pytest.raises(cartwheel.JobFailed, match=r"no record .* is good.* in page.jsonl"):
+        inline.submit(
+            write("job.py", COPY),
+            write("page.jsonl", ERROR_PAGE),
+            output="out.jsonl",
+            overwrite=True,
+            skip_bad=100,
+            maps=2,
+        )
+    assert Path("out.jsonl").read_text() == '{"good": 1}\n'
+    mixed = inline.submit("job.py", ["page.jsonl", "out.jsonl"], skip_bad=2, maps=3)
+    assert list(mixed.results()) == [((), {"good": 1})]
+    assert mixed.rejected == 2
+
+
+def test_one_side_of_a_flow_with_no_good_record_fails(inline, write):
+    def flow(a, b):
+        return a.read(cartwheel.JsonLines()).union(b.read(cartwheel.JsonLines()))
+
+    inputs = {"a": write("good", "1\n"), "b": write("page", ERROR_PAGE)}
+    with pytest.raises(cartwheel.JobFailed, match=r"no record .* is good.* in page"):
+        inline.submit(cartwheel.Plugin(flow=flow), inputs, skip_bad=100)
+
+
+@pytest.mark.parametrize("maps", [1, 4])
+def test_a_record_that_is_read_again_counts_once(inline, write, maps):
+    def flow(text):
+        rows = text.read(cartwheel.JsonLines())
+        rows.collect()
+        text.read().map(lambda _, line: [(0, json.loads(line))]).collect()
+        return {"a": rows, "b": rows}
+
+    text = write("rows", '{"n": 1}\n' * 5 + "{\n" + '{"n": 2}\n')
+    options = {"output": "out/", "format": "csv", "skip_bad": 1, "maps": maps}
+    summary = inline.submit(cartwheel.Plugin(flow=flow), text, **options)
+    assert [output["rows"] for output in summary.outputs] == [6, 6]
+    assert summary.rejected == 1
+    assert json.loads(Path(summary.rejects).read_text())["line"] == 6

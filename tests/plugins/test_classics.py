@@ -27,7 +27,12 @@ LINES = [line for lines in TEXTS.values() for line in lines]
 PAIRS = Counter(pair for line in LINES for pair in pairwise(line.split()))
 
 
-@pytest.fixture(params=[("inline", 1, 1), ("inline", 4, 5), ("consul", 3, 2)], ids=str)
+# Each is a cluster, a number of maps and a number of reducers.
+INLINE = [("inline", 1, 1), ("inline", 4, 5)]
+ON_CONSUL = ("consul", 3, 2)
+
+
+@pytest.fixture(params=[*INLINE, ON_CONSUL], ids=str)
 def run(request, write):
     cluster, maps, reducers = request.param
     texts = [write(name, "\n".join(lines) + "\n") for name, lines in TEXTS.items()]
@@ -52,7 +57,9 @@ def test_grep(run):
 
 def test_inverted_index(run):
     index = dict(run("inverted_index"))
-    assert (index["rare"], index["d"], index["a"]) == (["three"], ["one", "two"], list(TEXTS))
+    assert index["rare"] == ["three"]
+    assert index["d"] == ["one", "two"]
+    assert index["a"] == list(TEXTS)
 
 
 def test_sort(run):
@@ -103,6 +110,9 @@ def test_pagerank(run, graph):
     assert dict(run("pagerank", "links", damping=0.5)) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.parametrize(
+    "run", [*INLINE, pytest.param(ON_CONSUL, marks=pytest.mark.install)], indirect=True, ids=str
+)
 def test_matrix_multiply_with_blocks_that_do_not_divide(run, write):
     a, b = (np.random.default_rng(0).normal(size=shape) for shape in [(7, 10), (10, 5)])
     inputs = {

@@ -23,7 +23,8 @@ LAB = ROOT.parent / "shared" / "data" / "lab"
 )
 @pytest.mark.parametrize(("maps", "reducers"), [(1, 1), (5, 3)])
 def test_known_answers(client, write, name, params, expected, maps, reducers):
-    plugin, text = ROOT / "plugins" / f"{name}.py", write("text", TEXT)
+    plugin = ROOT / "plugins" / f"{name}.py"
+    text = write("text", TEXT)
     summary = client.submit(plugin, text, params=params, maps=maps, reducers=reducers)
     assert list(summary.results()) == expected
 
@@ -35,6 +36,11 @@ def test_wordcount_gives_the_labs_published_answer(local):
     assert dict(summary.results()) == {word: int(count) for word, count in published}
 
 
+@pytest.mark.parametrize(
+    "client",
+    ["inline", *(pytest.param(name, marks=pytest.mark.install) for name in ("local", "consul"))],
+    indirect=True,
+)
 def test_column_statistics(client, write):
     rows = [(number, number**2 / 4) for number in range(1, 101)]
     text = write("text", "".join(f"{first} {second}\n" for first, second in rows))
@@ -45,10 +51,12 @@ def test_column_statistics(client, write):
     assert [list(quartiles) for _, quartiles in summary.results()] == expected
 
 
+@pytest.mark.install
 def test_languages_loads_its_model_once_per_process(local, write):
     lines = ["The weather is nothing to write home about", "Ich habe die Nacht nicht geschlafen"]
     lines += ["", "Los perros de la casa no quieren comer", "They would all be going with her"]
-    text, options = write("text", "\n".join(lines * 7)), {"maps": 4, "max_tasks": 1}
+    text = write("text", "\n".join(lines * 7))
+    options = {"maps": 4, "max_tasks": 1}
     summary = local.submit(
         ROOT / "plugins" / "languages", text, params={"batch_size": 3}, **options
     )

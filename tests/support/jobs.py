@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tests.support.commands import invoke
 from tools import ROOT
 
 WORDCOUNT = str(ROOT / "plugins" / "wordcount.py")
@@ -17,3 +18,9 @@ def assert_each_id_once(summary):
         ids = [key for key, _ in summary.results()]
     assert sorted(ids) == list(range(100))
     assert summary.counters == {"records": 100}
+
+
+def run_wordcount(cluster):
+    """Count the words of "a a" on that cluster, by the command line."""
+    Path("text").write_text("a a")
+    return invoke("run", WORDCOUNT, "text", "--cluster", cluster.url)

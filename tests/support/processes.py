@@ -48,9 +48,9 @@ class Daemon:
             )
         self.pid = self.process.pid
 
-    def says(self, text):
+    def says(self, text, times=1):
         """Wait until the text is in the log."""
-        wait_for(lambda: text in self.log.read_text())
+        wait_for(lambda: self.log.read_text().count(text) >= times)
 
     def kill(self):
         self.process.kill()

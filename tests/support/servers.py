@@ -12,7 +12,7 @@ from tests.support.processes import Daemon
 
 
 def s3_environment(port):
-    """With these, nothing looks for real credentials or asks a real endpoint."""
+    """Return the variables that keep S3 clients away from real credentials and real endpoints."""
     return {
         "AWS_ACCESS_KEY_ID": "dummy",
         "AWS_SECRET_ACCESS_KEY": "dummy",
@@ -36,7 +36,9 @@ class Bucket:
     def __init__(self, name):
         import boto3
 
-        self._client, self._name, self.url = boto3.client("s3"), name, f"s3://{name}"
+        self._client = boto3.client("s3")
+        self._name = name
+        self.url = f"s3://{name}"
         self._client.create_bucket(Bucket=name)
 
     def put(self, key, data):
@@ -53,7 +55,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         site = self.server
         fault = site.faults.pop(0) if site.faults else None
-        if (whole := site.files.get(self.path.partition("?")[0])) is None or fault == "busy":
+        whole = site.files.get(self.path.partition("?")[0])
+        if whole is None or fault == "busy":
             return self.send_error(503 if fault == "busy" else 404)
         asked = site.has_ranges and re.match(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         body = whole[int(asked[1]) : int(asked[2]) + 1] if asked else whole
@@ -67,14 +70,16 @@ class _Handler(BaseHTTPRequestHandler):
         return self.wfile.write(body[: len(body) // 2] if fault else body)
 
     def log_message(self, *arguments):
-        """Quiet."""
+        """Log nothing."""
 
 
 @contextmanager
 def web_site():
-    """`faults` befall the next requests."""
+    """Serve `files` by path. Each of the next requests meets the next of `faults`."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as site:
-        site.files, site.faults, site.has_ranges = {}, [], True
+        site.files = {}
+        site.faults = []
+        site.has_ranges = True
         site.url = f"http://127.0.0.1:{site.server_port}"
         site.handle_error = lambda request, address: None  # a probe hangs up early
         threading.Thread(target=site.serve_forever, args=[0.02], daemon=True).start()

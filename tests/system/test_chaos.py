@@ -46,7 +46,9 @@ def Flow(text, *, pause: float):
 
 class Site:
     def __init__(self, network, cluster, chance):
-        self.network, self.cluster, self.chance = network, cluster, chance
+        self.network = network
+        self.cluster = cluster
+        self.chance = chance
         self.hosts = {name: network.add(name) for name in ("consul", "m1", "w1", "w2", "w3")}
         # The masters share their store with the client, and so can publish. The workers cannot.
         self.hosts |= {name: network.add(name, self.hosts["m1"].disk) for name in ("m2", "client")}
@@ -103,16 +105,20 @@ class Site:
         )
 
     def fault(self):
-        """Returns what ends it."""
+        """Cause a random fault, and return a function that mends it."""
         kind = self.chance.choice(
             ["kill", "kill", "freeze", "cut", "drain", "fill", "task", "damage"]
         )
         name = self.chance.choice(["w1", "w2", "w3", self.leader(), self.leader(), "consul"])
-        daemon, host = self.daemons[name], self.hosts[name]
+        daemon = self.daemons[name]
+        host = self.hosts[name]
         print(kind, name)
         match kind:
-            case "kill" | "drain":
-                daemon.kill() if kind == "kill" else daemon.stop()
+            case "kill":
+                daemon.kill()
+                return lambda: self.start(name)
+            case "drain":
+                daemon.stop()
                 return lambda: self.start(name)
             case "freeze":
                 os.kill(daemon.pid, signal.SIGSTOP)
@@ -145,7 +151,7 @@ class Site:
     def run_job(self, faults):
         disk = self.hosts["client"].disk
         run = ["run", "job.py", "text", "-o", "out.csv", "--overwrite", "--report=report"]
-        options = ["--maps=6", "--reducers=3", "-p", f"pause={0.03 * bool(faults)}"]
+        options = ["--maps=6", "--reducers=3", "-p", f"pause={0.03 if faults else 0}"]
         while True:
             with self.client(*run, *options) as client:
                 if not any(line.startswith("  job ") for line in client.stderr):
@@ -153,7 +159,8 @@ class Site:
                 done = 0
                 while done < faults and client.poll() is None:
                     time.sleep(self.chance.uniform(0, 1))
-                    mend, done = self.fault(), done + 1
+                    mend = self.fault()
+                    done += 1
                     time.sleep(self.chance.choice([0, 0.5, 4]))
                     mend()
                 said = client.stderr.read()
@@ -170,7 +177,8 @@ class Site:
 )
 @pytest.mark.namespaces
 def test_chaos_changes_no_output_and_no_counter(network, cluster, seed, faults):
-    site = Site(network, cluster, chance := random.Random(seed))
+    chance = random.Random(seed)
+    site = Site(network, cluster, chance)
     disk = site.hosts["client"].disk
     (disk / "job.py").write_text(JOB)
     lines = (" ".join(f"w{chance.randrange(300)}" for _ in range(20)) for _ in range(300))

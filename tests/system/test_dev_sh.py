@@ -1,3 +1,5 @@
+"""The verbs of dev.sh that run a cluster."""
+
 import os
 import re
 import subprocess
@@ -8,6 +10,7 @@ import pytest
 import requests
 
 import cartwheel
+from tests.support.clusters import share_venvs
 from tests.support.jobs import WORDCOUNT
 from tests.support.processes import is_gone, wait_for
 from tools import ROOT
@@ -15,8 +18,8 @@ from tools.consul_agent import free_ports
 
 
 @pytest.fixture(autouse=True)
-def _own_home_and_port(tmp_path, monkeypatch):
-    monkeypatch.setenv("CARTWHEEL_HOME", str(tmp_path / "home"))
+def _own_home_and_port(own_home, monkeypatch):
+    (own_home / "cluster.key").unlink()  # dev.sh must make one
     monkeypatch.setenv("CONSUL_PORT", str(free_ports(1)[0]))
 
 
@@ -24,13 +27,16 @@ def dev(*arguments):
     return subprocess.run([ROOT / "dev.sh", *arguments], capture_output=True, text=True, check=True)
 
 
+@pytest.mark.install  # `up` publishes an example that needs NumPy
 def test_up_is_ready_at_once_and_down_stops_only_its_own(write):
-    text, cluster = write("text", "a\n" * 4), f"consul://127.0.0.1:{os.environ['CONSUL_PORT']}"
+    text = write("text", "a\n" * 4)
+    cluster = f"consul://127.0.0.1:{os.environ['CONSUL_PORT']}"
     try:
         said = dev("up", "2").stdout
         assert cluster in said
         with requests.Session() as browser:
-            browser.trust_env, link = False, said.split()[-1]
+            browser.trust_env = False
+            link = said.split()[-1]
             browser.get(link)
             plugins = browser.get(link.partition("?")[0] + "launch").text
         assert re.findall(r"/launch/(\w+)", plugins) == ["matrix_multiply", "wordcount"]
@@ -39,7 +45,8 @@ def test_up_is_ready_at_once_and_down_stops_only_its_own(write):
         assert cartwheel.submit(WORDCOUNT, text, maps=2).stats["stages"][0]["workers"] == 2
         assert "already up" in dev("up").stdout
         done = dev("run", WORDCOUNT, text)
-        assert (done.stdout, cluster in done.stderr) == ("a\t4\n", True)
+        assert done.stdout == "a\t4\n"
+        assert cluster in done.stderr
         pids = [int(path.read_text()) for path in Path("home/dev").glob("*.pid")]
         assert len(pids) == 5
     finally:
@@ -57,6 +64,7 @@ def test_up_is_ready_at_once_and_down_stops_only_its_own(write):
 
 def test_the_foreground_verbs_make_a_cluster(cluster, write, monkeypatch):
     monkeypatch.setenv("CONSUL_PORT", str(cluster.address.port))
+    share_venvs(cluster.folder / "cartwheel", cluster.venvs)
     for verb in (["consul-run"], ["master-run"], ["worker-run", "test", f"--dir={cluster.folder}"]):
         cluster.spawn([ROOT / "dev.sh", *verb])
     cluster.wait_for_workers(1)

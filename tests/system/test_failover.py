@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.support.commands import CARTWHEEL, cartwheel_command
+from tests.support.commands import CARTWHEEL, invoke
+from tests.support.jobs import IDS, assert_each_id_once, run_wordcount
 from tests.support.processes import started, wait_for
-from tests.system.test_consul_cluster import assert_each_id_once, run_wordcount
 
 pytestmark = pytest.mark.failover
 
@@ -34,10 +34,8 @@ def Reduce(key, ids):
 @pytest.fixture
 def half_done(cluster, write, gates, background):
     def start(**options):
-        plugin, ids = (
-            write("job.py", NOTING),
-            write("ids", "".join(f"{n:02}\n" for n in range(100))),
-        )
+        plugin = write("job.py", NOTING)
+        ids = write("ids", IDS)
         options |= {"maps": 4, "reducers": 4, "env": {"TOKEN": "hunter-two"}}
         job = background(cartwheel.submit, plugin, ids, cluster=cluster.url, **options)
         gates.wait("reduce", 2)
@@ -63,18 +61,16 @@ def test_the_next_master_goes_on_and_the_client_finds_it(
     if stands_by:
         cluster.start_master().says("standing by")
     job = half_done(output=output)
-    assert not [
-        path
-        for path in cluster.store.rglob("*")
-        if path.is_file() and b"hunter-two" in path.read_bytes()
-    ]
+    stored = [path for path in cluster.store.rglob("*") if path.is_file()]
+    assert not [path for path in stored if b"hunter-two" in path.read_bytes()]
     getattr(cluster.master, ending)()
     if not stands_by:
         cluster.start_master()
     gates.open()
     assert_each_id_once(job.result())
     assert_mapped_once(gates)
-    assert (cluster.leftovers(), list(Path().glob(".cartwheel*"))) == ([], [])
+    assert cluster.leftovers() == []
+    assert list(Path().glob(".cartwheel*")) == []
 
 
 def test_a_master_on_another_machine_goes_on_from_a_store_at_a_url(
@@ -84,18 +80,20 @@ def test_a_master_on_another_machine_goes_on_from_a_store_at_a_url(
     cluster.start(workers=2)
     job = half_done(output="out.tsv")
     cluster.master.stop()
-    (elsewhere := tmp_path / "elsewhere").mkdir()
+    elsewhere = tmp_path / "elsewhere"
+    elsewhere.mkdir()
     (elsewhere / "cluster.key").write_bytes((home / "cluster.key").read_bytes())
     for worker in cluster.workers:
         worker.kill()
-    cluster.start_worker()  # which needs the wheel
+    cluster.venvs = None  # so that the new worker needs the wheel
+    cluster.start_worker()
     cluster.start_master(CARTWHEEL_HOME=str(elsewhere))
     gates.open()
     assert_each_id_once(job.result())
     assert not [name for name in bucket.contents() if "/journals/" in name or "/active/" in name]
 
 
-def test_a_frozen_leader_that_wakes_changes_nothing_and_stands_by(cluster, half_done, gates, write):
+def test_a_frozen_leader_that_wakes_changes_nothing_and_stands_by(cluster, half_done, gates):
     cluster.start(workers=2)
     second = cluster.start_master()
     second.says("standing by")
@@ -116,7 +114,7 @@ def test_a_frozen_leader_that_wakes_changes_nothing_and_stands_by(cluster, half_
     assert stored() == before
     second.stop()
     cluster.wait_for_workers(2)
-    assert run_wordcount(cluster, write).stdout == "a\t2\n"
+    assert run_wordcount(cluster).stdout == "a\t2\n"
 
 
 def test_the_leader_keeps_its_place_through_a_restart_of_consul(cluster, half_done, gates):
@@ -126,13 +124,9 @@ def test_the_leader_keeps_its_place_through_a_restart_of_consul(cluster, half_do
     job = half_done()
     cluster.consul.kill()
     cluster.start_consul()
-    for daemon in (cluster.master, second, *cluster.workers):
-        wait_for(
-            lambda daemon=daemon: (
-                daemon.log.read_text().count("registered in Consul")
-                > 1 + (daemon is cluster.master)
-            )
-        )
+    cluster.master.says("registered in Consul", times=3)  # the second time was to add its epoch
+    for daemon in (second, *cluster.workers):
+        daemon.says("registered in Consul", times=2)
     gates.open()
     assert_each_id_once(job.result())
     assert "master up" not in second.log.read_text()
@@ -149,23 +143,6 @@ def test_a_master_with_another_store_says_so(cluster, half_done, tmp_path):
     assert list(Path().glob(".cartwheel*")) == []
 
 
-def test_jobs_queue_and_past_the_queues_limit_are_refused(cluster, write, gates):
-    cluster.start_consul()
-    cluster.start_master("--max-jobs=1", policy={"queued_jobs": 1})
-    cluster.start_worker()
-    cluster.wait_for_workers(1)
-    held = write("job.py", "import gates\ndef Map(s, line): gates.hold()\nReduce = None")
-    run = ["run", held, write("text", "x"), "--detach", f"--cluster={cluster.url}"]
-    first, second, third = (cartwheel_command(*run, "-o", f"out{number}") for number in range(3))
-    assert (third.returncode, "1 jobs are waiting already" in third.stderr) == (2, True)
-    client = cartwheel.Client(cluster.url)
-    assert sorted(line.status for line in client.jobs()) == ["queued", "running"]
-    gates.open()
-    assert [client.wait(done.stdout.strip()).status for done in (second, first)] == [
-        "succeeded"
-    ] * 2
-
-
 def test_a_job_that_is_interrupted_or_cancelled_between_masters_never_publishes(
     cluster, write, gates
 ):
@@ -176,8 +153,9 @@ def test_a_job_that_is_interrupted_or_cancelled_between_masters_never_publishes(
     run = ["run", held, write("text", "x"), f"--cluster={cluster.url}"]
     with started([*CARTWHEEL, *run, "-o", "interrupted"]) as client:
         gates.wait("map")
-        detached = cartwheel_command(*run, "-o", "cancelled", "--detach").stdout.strip()
-        cluster.master.stop(), cluster.workers[0].stop()
+        detached = invoke(*run, "-o", "cancelled", "--detach").stdout.strip()
+        cluster.master.stop()
+        cluster.workers[0].stop()
         client.send_signal(signal.SIGINT)
     gates.open()
     cluster.start_master(policy={"no_client_s": 6}).says("master up")

@@ -36,7 +36,7 @@ Reduce = Sum
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """The worker `beside` has the client's disk. No other two hosts share one."""
+    """Start the cluster. The worker `beside` has the client's disk; no other hosts share one."""
     folder = tmp_path_factory.mktemp("site")
     with closing(network_in(folder)) as network, closing(Deployment(folder)) as cluster:
         hosts = {name: network.add(name) for name in ("consul", "master", "w1", "w2", "client")}
@@ -78,7 +78,7 @@ def site(tmp_path_factory):
         master = start("master", "master")
         for name in ("w1", "w2", "beside"):
             start(name, "worker", "--slots=1")
-        wait_for(lambda: master.log.read_text().count("worker joined") == 3)
+        master.says("worker joined", times=3)
         master.says("registered in Consul")
         (hosts["client"].disk / "job.py").write_text(WHERE)
 
@@ -112,10 +112,10 @@ def test_the_same_path_holds_other_bytes_elsewhere(site):
     assert set(counters) == {"read on w1", "read on w2", "read on beside"}
     parts = sorted((site.disk / "results" / "out").glob("part-*"))
     assert [part.read_text() for part in parts] == ["right\t1000000\n", "", ""]
-    assert {name: os.listdir(host.disk / "results") for name, host in site.hosts.items()} == {
-        name: ["out"] * (host.disk == site.disk) for name, host in site.hosts.items()
-    }
-    assert scratch_files(site.folder) == [*site.folder.glob("*/home/store/uploads/*")] == []
+    for host in site.hosts.values():
+        assert os.listdir(host.disk / "results") == (["out"] if host.disk == site.disk else [])
+    assert scratch_files(site.folder) == []
+    assert list(site.folder.glob("*/home/store/uploads/*")) == []
 
 
 def test_small_files_and_stdin_go_up_and_one_file_comes_down(site):
@@ -134,11 +134,11 @@ def test_an_error_in_an_uploaded_file_names_its_line(site):
     (site.disk / "broken").write_bytes(b"fine\n" * 600_000 + b"\xff\n")
     done = site.run("broken", "--maps=3", "-o", "never")
     assert "broken, line 600001 is not valid UTF-8" in done.stderr
-    assert (
-        [path.name for path in site.disk.glob("*never*")] == [*site.disk.glob(".cartwheel-*")] == []
-    )
+    assert list(site.disk.glob("*never*")) == []
+    assert list(site.disk.glob(".cartwheel-*")) == []
 
 
 def test_without_a_token_the_message_says_so(site):
     done = site.run("name", role=None)
-    assert (done.returncode, "CONSUL_HTTP_TOKEN" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert "CONSUL_HTTP_TOKEN" in done.stderr

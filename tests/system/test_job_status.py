@@ -11,16 +11,18 @@ import psutil
 import pytest
 
 import cartwheel
-from tests.support.commands import CARTWHEEL, cartwheel_command
+from tests.support.commands import invoke, with_policy
 from tests.support.jobs import WORDCOUNT
 from tests.support.processes import is_gone, started, wait_for
+
+pytestmark = pytest.mark.usefixtures("own_home")
 
 HELD = """
 import gates
 def Map(source, line): gates.arrive("map"); gates.hold(); yield line, 1
 Reduce = None
 """
-# Each is run at the start of every master.
+# Faults, which `in_masters` runs at the start of every master
 KILLED_AT = """
 sys.addaudithook(
     lambda event, args: event == {!r} and {!r} in str(args[0]) and os.path.exists("armed")
@@ -61,16 +63,6 @@ DiskStaging.is_reachable = lambda self: False
 """
 
 
-@pytest.fixture(autouse=True)
-def _own_home(tmp_path, monkeypatch, home):
-    """Only the store is new, since a new home would have to build its venvs."""
-    (own := tmp_path / "home").mkdir()
-    for name in ("cluster.key", "worker"):
-        (home / "worker").mkdir(exist_ok=True)
-        (own / name).symlink_to(home / name)
-    monkeypatch.setenv("CARTWHEEL_HOME", str(own))
-
-
 @pytest.fixture
 def in_masters(write, tmp_path, monkeypatch):
     def inject(source):
@@ -85,7 +77,7 @@ def in_masters(write, tmp_path, monkeypatch):
 
 
 def assert_all_say(status, cluster="local"):
-    """As the file `report` does."""
+    """Check that the file `report` has that status, and that every other view agrees with it."""
     report = json.loads(Path("report").read_text())
     job = report["job_id"]
     with cartwheel.Client(cluster) as client:
@@ -97,7 +89,8 @@ def assert_all_say(status, cluster="local"):
         except cartwheel.JobFailed as failed:
             waited = failed.summary
     for told in (viewed, waited):
-        assert (told.status, told.error) == (report["status"], report["error"])
+        assert told.status == report["status"]
+        assert told.error == report["error"]
     assert report["status"] == status
     return report
 
@@ -111,7 +104,7 @@ def test_local_is_killed_while_it_publishes(inline, write, in_masters, event, pa
     in_masters(KILLED_AT.format(event, path))
     write("armed", "")
     run = ["run", WORDCOUNT, write("new", "new"), "-o", "out", "--overwrite", "--report=report"]
-    assert cartwheel_command(*run).returncode == (status == "failed")
+    assert invoke(*run).returncode == {"failed": 1, "succeeded": 0}[status]
     assert not os.path.exists("armed")
     assert_all_say(status)
     rows = "".join(part.read_text() for part in Path("out").glob("part-*"))
@@ -123,7 +116,7 @@ def test_a_warm_cluster_notices_that_another_was_killed(write, gates):
     with cartwheel.Client("local") as client:
         assert client.jobs() == []
         run = ["run", write("job.py", HELD), write("text", "x"), "-o", "out", "--detach"]
-        cartwheel_command(*run, "--report=report")
+        invoke(*run, "--report=report")
         psutil.Process(master := gates.wait("map")[0][0]).kill()
         wait_for(lambda: is_gone(master))
         assert client.jobs()[0].status == "failed"
@@ -134,7 +127,7 @@ def test_a_warm_cluster_notices_that_another_was_killed(write, gates):
 def test_the_store_fills_before_or_just_after_publishing(write, gates, in_masters, status):
     in_masters(FULL_STORE)
     run = ["run", write("job.py", HELD), write("text", "x"), "-o", "out.tsv", "--report=report"]
-    with started([*CARTWHEEL, *run]):
+    with started([*with_policy(), *run]):
         gates.wait("map")
         if status == "failed":
             write("full", "")
@@ -149,10 +142,11 @@ def test_the_store_fills_before_or_just_after_publishing(write, gates, in_master
 
 
 def test_waiting_brings_a_detached_jobs_report_up_to_date(write):
-    write("in/.hidden", ""), write("in/text", "a")
-    job = cartwheel_command("run", WORDCOUNT, "in", "-o", "out", "--detach", "--report=report")
+    write("in/.hidden", "")
+    write("in/text", "a")
+    job = invoke("run", WORDCOUNT, "in", "-o", "out", "--detach", "--report=report")
     assert json.loads(Path("report").read_text())["status"] == "running"
-    assert cartwheel_command("wait", job.stdout.strip(), "--report=second").returncode == 0
+    assert invoke("wait", job.stdout.strip(), "--report=second").returncode == 0
     assert Path("report").read_text() == Path("second").read_text()
     assert assert_all_say("succeeded")["skipped"] == ["in/.hidden"]
 
@@ -160,12 +154,13 @@ def test_waiting_brings_a_detached_jobs_report_up_to_date(write):
 def test_a_fault_in_the_tick_of_local_fails_its_job(write, gates, in_masters):
     in_masters(BROKEN_TICK.format("."))
     run = ["run", write("job.py", HELD), write("text", "x"), "--report=report"]
-    done = subprocess.run([*CARTWHEEL, *run], capture_output=True, text=True, check=False)
+    done = subprocess.run([*with_policy(), *run], capture_output=True, text=True, check=False)
     assert done.returncode == 1
     assert "ZeroDivisionError" in done.stderr
     assert_all_say("failed")
 
 
+@pytest.mark.failover
 def test_a_master_with_a_fault_exits_and_a_standby_goes_on(
     cluster, write, gates, in_masters, tmp_path, monkeypatch, background
 ):
@@ -187,7 +182,8 @@ def test_a_master_with_a_fault_exits_and_a_standby_goes_on(
 @pytest.mark.parametrize("fault", [BROKEN_LINK, BROKEN_THREAD], ids=["link", "thread"])
 def test_a_master_exits_when_it_loses_any_task_that_it_needs(cluster, in_masters, fault):
     in_masters(fault)
-    cluster.start_consul(), cluster.start_worker()
+    cluster.start_consul()
+    cluster.start_worker()
     master = cluster.start_master()
     assert master.process.wait(60) == 1
     assert "ZeroDivisionError" in master.log.read_text()
@@ -219,7 +215,7 @@ main()
         (line,) = wait_for(lambda: watcher.jobs("cancelled"))
         client.send_signal(signal.SIGCONT)
     if fate == signal.SIGKILL:
-        cartwheel_command("wait", line.job_id, run[-1], "--report=report")
+        invoke("wait", line.job_id, run[-1], "--report=report")
     assert assert_all_say("succeeded", cluster.url)["outputs"][0]["rows"] == 1
     assert Path("out/part-00000.tsv").read_text() == "a\t1\n"
     assert not list(Path().glob(".cartwheel*"))

@@ -16,7 +16,8 @@ HEAD, WORKER, PORT = "192.0.2.1", "192.0.2.2", 8500
 
 @pytest.mark.namespaces
 def test_a_worker_needs_no_index_and_no_compiler(network, cluster, index, write, monkeypatch):
-    on_head, on_worker = network.add("head", Path.cwd()).prefix, network.add("worker").prefix
+    on_head = network.add("head", Path.cwd()).prefix
+    on_worker = network.add("worker").prefix
     index.add("fetched", "1")
     index.add_source("built", {"src/built.py": "VERSION = '2'", "binary": ""})
     for name in ("fetched", "built"):
@@ -24,17 +25,7 @@ def test_a_worker_needs_no_index_and_no_compiler(network, cluster, index, write,
             f'<a href="../{path.name}">{path.name}</a>' for path in index.folder.glob(f"{name}-*")
         )
         write(f"index/{name}/index.html", links)
-    serve = [
-        sys.executable,
-        "-u",
-        "-m",
-        "http.server",
-        "-b",
-        "127.0.0.1",
-        "-d",
-        index.folder,
-        "8000",
-    ]
+    serve = [sys.executable, "-um", "http.server", "-b", "127.0.0.1", "-d", index.folder, "8000"]
     cluster.spawn([*on_head, *serve]).says("Serving")
     cluster.spawn([*on_head, *agent_command(PORT), f"-client={HEAD}"])
     consul = f"--consul={HEAD}:{PORT}"

@@ -11,7 +11,7 @@ from cartwheel.common.discovery.consul import Consul
 from cartwheel.common.net import rpc
 from cartwheel.common.net.tls import load_key
 from cartwheel.model.limits import Policy
-from tests.support.commands import cartwheel_command
+from tests.support.commands import invoke
 from tests.support.jobs import WORDCOUNT
 from tools.consul_agent import free_ports
 
@@ -36,10 +36,8 @@ def is_serving(member):
 def test_a_cluster_tells_how_it_is(cluster, write):
     ports = free_ports(2)
     cluster.start_consul()
-    master, worker = (
-        cluster.start_master(f"--metrics={ports[0]}"),
-        cluster.start_worker(f"--metrics={ports[1]}"),
-    )
+    master = cluster.start_master(f"--metrics={ports[0]}")
+    worker = cluster.start_worker(f"--metrics={ports[1]}")
     cluster.wait_for_workers(1)
     cluster.start_master().says("standing by")
     job = cartwheel.submit(WORDCOUNT, write("text", "a"), cluster=cluster.url, name="a\nb").job_id
@@ -74,6 +72,8 @@ def test_a_cluster_tells_how_it_is(cluster, write):
     ]
 
     status = ["status", f"--cluster={cluster.url}"]
-    (found,) = json.loads(cartwheel_command(*status, "--json").stdout)["workers"]
-    assert (found["health"], found["slots"], found["disk_free"] > 0) == ("healthy", 1, True)
-    assert f"{found['name']}  healthy  0 of 1" in cartwheel_command(*status).stdout
+    (found,) = json.loads(invoke(*status, "--json").stdout)["workers"]
+    assert found["health"] == "healthy"
+    assert found["slots"] == 1
+    assert found["disk_free"] > 0
+    assert f"{found['name']}  healthy  0 of 1" in invoke(*status).stdout

@@ -78,9 +78,10 @@ def Map(source, line, *, disk: str):
 
 
 def python_with_only_ray(folder):
-    """A venv of links to this one's Ray, and to what that needs."""
+    """Make a venv of links to this one's Ray and its dependencies, and return its Python."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    (packages,), pending = folder.glob("lib/*/site-packages"), ["ray"]
+    (packages,) = folder.glob("lib/*/site-packages")
+    pending = ["ray"]
     for installed in map(distribution, pending):
         needs = map(Requirement, installed.requires or ())
         pending += [
@@ -237,7 +238,8 @@ def test_a_client_outlives_another_and_a_worker_that_is_killed_as_it_starts(site
     with site.on_head(*command) as client:
         wait_for(kill_a_new_worker)
         said = client.communicate()[0]
-    assert (client.returncode, said.splitlines()[-1]) == (0, "rows: 90"), said
+    assert client.returncode == 0, said
+    assert said.splitlines()[-1] == "rows: 90", said
     wait_until_nothing_stays(site)
 
 
@@ -268,7 +270,8 @@ def test_an_address_that_does_not_answer_is_refused(write):
     done = cartwheel_command(
         "run", WORDCOUNT, write("text", "a"), f"--cluster=ray:127.0.0.1:{free_ports(1)[0]}"
     )
-    assert (done.returncode, "cannot join Ray at 127.0.0.1" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert "cannot join Ray at 127.0.0.1" in done.stderr
 
 
 def test_without_the_extra_it_says_so(monkeypatch, write):

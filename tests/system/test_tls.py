@@ -81,7 +81,8 @@ def test_a_worker_refuses_an_older_epoch(shared_cluster):
 def test_servers_listen_on_loopback_and_do_not_share_a_port(address, shared_cluster):
     assert address.startswith("127.0.0.1:")
     done = cartwheel_command("worker", "--consul", shared_cluster.address, "--listen", address)
-    assert (done.returncode, f"cannot listen on {address}" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert f"cannot listen on {address}" in done.stderr
 
 
 def test_a_damaged_key_is_named(monkeypatch, tmp_path):
