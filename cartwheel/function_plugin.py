@@ -17,7 +17,8 @@ from typing import Any
 from cartwheel.client.dependencies import requirements
 from cartwheel.client.dependencies.installed_pins import installed_versions
 from cartwheel.client.packaging import source_files
-from cartwheel.client.packaging.builder import BuiltPlugin, PluginBuilder, import_root, is_users_own
+from cartwheel.client.packaging.builder import BuiltPlugin, PluginBuilder
+from cartwheel.client.packaging.source_files import import_root, is_user_code
 from cartwheel.client.packaging.static_analysis import literal_variables
 from cartwheel.common.wheels.interpreters import this_interpreter
 from cartwheel.engine.errors import PluginError
@@ -41,7 +42,7 @@ _pickling = threading.Lock()
 
 
 class Plugin:
-    """Each function is what the name of the same meaning would be in a plugin module.
+    """A job made of functions. `map` is a plugin module's `Map`, `reduce` its `Reduce`, and so on.
 
     They are pickled when the job is submitted, with the variables that they use, and so run only on
     this minor version of Python. Your own modules that they use are sent along. A requirement that
@@ -67,8 +68,11 @@ class Plugin:
             "Reduce": reduce,
             "Combine": combine,
             "Partition": partition,
+            "SortValues": sort_values,
+            "Input": input,
+            "Columns": columns,
+            "Flow": flow,
         }
-        parts |= {"SortValues": sort_values, "Input": input, "Columns": columns, "Flow": flow}
         self._parts = {role: part for role, part in parts.items() if part is not _NOT_GIVEN}
         if "Flow" not in self._parts and not self._parts.keys() >= {"Map", "Reduce"}:
             raise TypeError("Plugin takes map and reduce (None for a map-only job), or else flow")
@@ -86,7 +90,7 @@ class Plugin:
                 raise InvalidRequest(str(error)) from None
         files: source_files.Files = {}
         for root, names in _by_folder(used).items():
-            files |= source_files.with_siblings({}, root, builder.chooser, also=names)
+            files |= source_files.with_siblings({}, root, builder.file_filter, also=names)
         settings = _changed_variables(set(files.values()))
         for name, data in {
             f"{notebook.MODULE}.py": _LOADER.encode(),
@@ -135,7 +139,7 @@ def _is_local(name: str) -> bool:
 
 
 def _by_folder(modules: set[str]) -> dict[Path, set[str]]:
-    """The user's own among these, by the folder that they are imported from."""
+    """Group the user's own modules among these by the folder that they are imported from."""
     found = defaultdict(set)
     for name in modules:
         with suppress(ImportError, ValueError):
@@ -143,21 +147,24 @@ def _by_folder(modules: set[str]) -> dict[Path, set[str]]:
             top = name.partition(".")[0]
             if top not in ("__main__", "cartwheel") and (spec := importlib.util.find_spec(top)):
                 place = spec.origin or next(iter(spec.submodule_search_locations or ()), None)
-                if place and is_users_own(path := Path(place)):
+                if place and is_user_code(Path(place)):
+                    path = Path(place)
                     found[path.parents[path.stem == "__init__"]].add(name)
     return found
 
 
 def _changed_variables(shipped: set[Path]) -> dict[str, dict[str, bytes]]:
-    """Settings such as `helper.LIMIT = 5`, which importing the module's file would not bring."""
+    """Find settings such as `helper.LIMIT = 5`, which importing the module would not bring."""
     changed: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
     for name in filter(_is_local, list(sys.modules)):
         module = sys.modules[name]
-        if name != "__main__" and (file := Path(str(module.__file__)).resolve()) in shipped:
+        file = Path(str(module.__file__)).resolve()
+        if name != "__main__" and file in shipped:
             for variable, literal in literal_variables(file).items():
                 value = getattr(module, variable, literal)
                 # What cannot be pickled is state, such as an open connection, and is made afresh.
                 with suppress(PluginError):
-                    if (data := captured(value)) != captured(literal):
+                    data = captured(value)
+                    if data != captured(literal):
                         changed[name][variable] = data
     return dict(changed)

@@ -56,7 +56,7 @@ def _exact(n: object) -> int | Fraction:
 class Counting:
     """Collects what is counted while it is open.
 
-    Not a generator: contextlib would assign to the user's exception, which a frozen one forbids.
+    It is a class, as contextlib would assign to the user's exception, which a frozen one forbids.
     """
 
     def __enter__(self) -> Counts:

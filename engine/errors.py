@@ -16,7 +16,7 @@ _BRIEF_CHARS = 120
 
 
 class _Brief(reprlib.Repr):
-    """Masks each item before it is shortened. Its first cut only saves masking megabytes."""
+    """Masks secrets in each item before shortening it. The base class cuts only huge items."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -47,7 +47,7 @@ class NotStarted(Exception):
     """The job cannot start, because of this exception's cause."""
 
 
-class _Place(str):
+class _PlaceNote(str):
     """An exception note that says what was being processed."""
 
 
@@ -58,11 +58,11 @@ def type_name(item: object) -> str:
 
 
 def note_place(error: BaseException, place: str) -> None:
-    """The first note wins: it comes from nearest the fault."""
+    """Note what was being processed. The first note wins, as it is from nearest the fault."""
     # Not add_note, which fails on an exception that is a frozen dataclass.
     notes = vars(error).setdefault("__notes__", [])
-    if not any(isinstance(note, _Place) for note in notes):
-        notes.append(_Place(place))
+    if not any(isinstance(note, _PlaceNote) for note in notes):
+        notes.append(_PlaceNote(place))
 
 
 def note_key(error: BaseException, key: object) -> None:
@@ -70,7 +70,7 @@ def note_key(error: BaseException, key: object) -> None:
 
 
 def explain(error: BaseException) -> str:
-    """The error as its author should see it: their frames, and none of ours."""
+    """Format an error for the job's author, with their frames and none of ours."""
     summary = traceback.TracebackException.from_exception(error)
     # Whoever called the engine is not the user either.
     ours = (depth for depth, frame in enumerate(summary.stack) if _is_ours(frame.filename))
@@ -85,7 +85,8 @@ def explain(error: BaseException) -> str:
 
 
 def _shortened(text: str, most: int, gap: str) -> str:
-    if len(text := hide(text)) <= most:
+    text = hide(text)
+    if len(text) <= most:
         return text
     head, odd = divmod(most - len(gap), 2)
     return text[:head] + gap + text[-head - odd :]

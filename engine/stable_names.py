@@ -60,7 +60,8 @@ def stable_name(item: object) -> str | None:
     """Return the stable name of a class or function, or None if it has none."""
     if not isinstance(item, type | FunctionType):
         return None
-    module, name = str(item.__module__), item.__name__
+    module = str(item.__module__)
+    name = item.__name__
     if module == _CLOUDPICKLE:
         # A job that uses cloudpickle's public functions itself must get those of its own version.
         is_helper = name.startswith("_") or name.endswith("subimport")

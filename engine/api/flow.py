@@ -22,8 +22,10 @@ T = TypeVar("T")
 class Data:
     """A lazy list of `(key, value)` pairs. However often it is used, it is computed once."""
 
-    def __init__(self, graph: LogicalPlan, node: PlanNode, columns: tuple[str, ...] = ()) -> None:
-        self._graph, self._node, self._columns = graph, node, columns
+    def __init__(self, plan: LogicalPlan, node: PlanNode, columns: tuple[str, ...] = ()) -> None:
+        self._plan = plan
+        self._node = node
+        self._columns = columns
         node.handles.add(self)
 
     def map(self, fn: Callable[..., Any]) -> "Data":
@@ -58,33 +60,33 @@ class Data:
         return self._reduced("join", Reduction(Grouping(), UserFunction(reduce)), others)
 
     def union(self, *others: "Data") -> "Data":
-        """These pairs, and then those of each of the others."""
+        """Return these pairs, and then those of each of the others."""
         _check_data("union", others)
         parents = tuple(data._node for data in (self, *others))
-        return Data(self._graph, self._graph.add(PlanNode("union", parents)), self._columns)
+        return Data(self._plan, self._plan.add(PlanNode("union", parents)), self._columns)
 
     def sort(self) -> "Data":
-        """In key order. Pairs with equal keys stay in the order that they have now."""
+        """Return the pairs in key order. Those with equal keys keep their order."""
         ordered = self.map(_wrapped)._reduced(
             "sort", Reduction(Grouping(), UserFunction(_unwrapped))
         )
-        return Data(self._graph, ordered._node, self._columns)
+        return Data(self._plan, ordered._node, self._columns)
 
     def columns(self, *names: str) -> "Data":
-        """The same pairs, with names for their columns in the output."""
+        """Return the same pairs, with names for their columns in the output."""
         if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
             raise PluginError(f"column names must be different strings, not {brief(names)}")
-        return Data(self._graph, self._node, names)
+        return Data(self._plan, self._node, names)
 
     def collect(self, limit: int | None = None) -> list[tuple[Any, Any]]:
         """Run the stages now, and return the pairs, or the first `limit` of them."""
         if limit is not None and (not isinstance(limit, int) or limit < 0):
             raise PluginError(f"collect's limit must be a number of pairs, not {brief(limit)}")
-        return self._graph.collect(self._node, limit)
+        return self._plan.collect(self._node, limit)
 
     def _mapped(self, load: Callable[[], UserFunction], *, is_step: bool = False) -> "Data":
         return Data(
-            self._graph, self._graph.add(PlanNode("map", (self._node,), load, is_step=is_step))
+            self._plan, self._plan.add(PlanNode("map", (self._node,), load, is_step=is_step))
         )
 
     def _reduced(
@@ -97,8 +99,8 @@ class Data:
         parents = tuple(data._node for data in (self, *others))
         node = PlanNode(name, parents, load or _loader(reduction), signature=reduction.signature)
         node.load_grouping = load or _loader(Reduction(reduction.grouping, None))
-        node.identity = reduction.identity(self._graph.identities)
-        return Data(self._graph, self._graph.add(node))
+        node.identity = reduction.identity(self._plan.identities)
+        return Data(self._plan, self._plan.add(node))
 
     def __iter__(self) -> NoReturn:
         raise PluginError("a Data is lazy. To get its pairs inside Flow, call collect()")
@@ -115,11 +117,12 @@ class Data:
 class Files:
     """One of a flow's inputs."""
 
-    def __init__(self, graph: LogicalPlan, files: tuple[InputFile, ...]) -> None:
-        self._graph, self._files = graph, files
+    def __init__(self, plan: LogicalPlan, files: tuple[InputFile, ...]) -> None:
+        self._plan = plan
+        self._files = files
 
     def read(self, format: InputFormat | ReadFunction = Lines()) -> Data:  # noqa: B008 - immutable
-        """The `(source, record)` pairs of these files.
+        """Return the `(source, record)` pairs of these files.
 
         `format` may be your own function from an open binary file to its records.
         """
@@ -135,12 +138,12 @@ class Files:
             check_callable("an input's reader", format, "file")
             format = OwnFormat(format)
         node = PlanNode("read", load=_loader(format), files=self._files)
-        node.identity = self._graph.identities.of(format)
-        return Data(self._graph, self._graph.add(node))
+        node.identity = self._plan.identities.of(format)
+        return Data(self._plan, self._plan.add(node))
 
 
 def _loader(item: T) -> Callable[[], T]:
-    """Pickled now, since the flow may go on to change it. Each task loads a fresh copy."""
+    """Pickle the item now, as the flow may go on to change it. Each task loads a fresh copy."""
     return functools.partial(pickle.loads, capture(item))
 
 
@@ -153,7 +156,7 @@ def _check_data(method: str, others: Sequence[object]) -> None:
 
 
 def _wrapped(key: Any, value: Any) -> list[tuple[Any, Any]]:
-    """A group has one key, but sorting must give back both 1 and 1.0."""
+    """Carry the key in the value too, as a group has one key but a sort must keep 1 and 1.0."""
     return [(key, (key, value))]
 
 

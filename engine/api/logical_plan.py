@@ -1,4 +1,4 @@
-"""What a flow has asked for so far, and which of it can still be asked for again."""
+"""The logical plan: the steps that a flow has asked for, and which of them it can still use."""
 
 import itertools
 import weakref
@@ -15,8 +15,9 @@ from cartwheel.model.limits import LIMITS
 
 @dataclass(eq=False)
 class PlanNode:
-    """`kind` is read, pairs, map or union; any other names a reduce, with a parent for each side.
+    """One step of a flow.
 
+    `kind` is read, pairs, map or union. Any other names a reduce, with a parent for each side.
     `load` gives a map's function, a reduce's reduction, or a read's format. A plain reduce only
     groups by key, so all such can share their parent's sorted runs.
     """
@@ -24,20 +25,20 @@ class PlanNode:
     kind: str
     parents: tuple["PlanNode", ...] = ()
     load: Callable[[], Any] | None = None
-    # Of a reduce: its reduction without the function, for the stages before it
+    # Loads a reduce's reduction without its function, for the stages before it
     load_grouping: Callable[[], Any] | None = None
     files: tuple[InputFile, ...] = ()
     pairs: bytes = b""
-    # Of a reduce: how it groups. It is empty for a plain one.
+    # How a reduce groups. It is empty for a plain one.
     signature: str = ""
-    # Of a read's format, of a reduce's grouping, or of what a map finds the columns for
+    # The digest of a read's format, a reduce's grouping, or the output whose schema a map finds
     identity: str = ""
-    # Of a map: whether it is the flow's own
+    # Whether a map is the flow's own, and not one that checks an output
     is_step: bool = False
     serial: int = 0
     # How many maps in a row end in it
     chained: int = 0
-    # Weak, so that they show what the flow can still reach
+    # Its `Data` objects and its children, held weakly to show what the flow can still reach
     handles: weakref.WeakSet[object] = field(default_factory=weakref.WeakSet)
     children: weakref.WeakSet["PlanNode"] = field(default_factory=weakref.WeakSet)
     # The stages whose runs hold its pairs: in order, and sorted by key
@@ -45,10 +46,12 @@ class PlanNode:
     shuffled: tuple[int, ...] = ()
 
     def forget_origin(self) -> None:
-        """Once it is computed, its parents are kept alive only by other uses."""
+        """Let go of its parents once it is computed, so that only other uses keep them alive."""
         for parent in self.parents:
             parent.children.discard(self)
-        self.parents, self.load, self.load_grouping = (), None, None
+        self.parents = ()
+        self.load = None
+        self.load_grouping = None
 
 
 class LogicalPlan:
@@ -57,7 +60,8 @@ class LogicalPlan:
         collect: Callable[[PlanNode, int | None], list[tuple[Any, Any]]],
         identities: Identities,
     ) -> None:
-        self.collect, self.identities = collect, identities
+        self.collect = collect
+        self.identities = identities
         self._serials = itertools.count()
 
     def add(self, node: PlanNode) -> PlanNode:
@@ -65,7 +69,7 @@ class LogicalPlan:
         for parent in node.parents:
             parent.children.add(node)
             if node.kind in ("map", "union") and not parent.stored:
-                node.chained = max(node.chained, parent.chained + (node.kind == "map"))
+                node.chained = max(node.chained, parent.chained + int(node.kind == "map"))
         if node.chained > LIMITS.chained_maps:
             raise PluginError(
                 f"a flow may have at most {LIMITS.chained_maps:,} maps in a row. "
@@ -75,10 +79,12 @@ class LogicalPlan:
 
 
 def needed_for(roots: Iterable[PlanNode]) -> list[PlanNode]:
-    """Parents first."""
-    found, pending = set(), list(roots)
+    """Return the roots and all that they are computed from, parents first."""
+    found = set()
+    pending = list(roots)
     while pending:
-        if (node := pending.pop()) not in found:
+        node = pending.pop()
+        if node not in found:
             found.add(node)
             pending += node.parents
     return sorted(found, key=lambda node: node.serial)
@@ -91,8 +97,9 @@ def uses_of(nodes: list[PlanNode], roots: list[PlanNode]) -> Counter[PlanNode]:
 def used_again(
     nodes: list[PlanNode], roots: list[PlanNode], *, flow_goes_on: bool
 ) -> set[PlanNode]:
-    """Those with a second use among `nodes` or, if the flow goes on, a possible one later."""
-    uses, within = uses_of(nodes, roots), set(nodes)
+    """Return the nodes that are used twice now or, if the flow goes on, may be used later."""
+    uses = uses_of(nodes, roots)
+    within = set(nodes)
     again = set()
     for node in reversed(nodes):
         is_held = bool(node.handles) or any(child not in within for child in node.children)

@@ -40,12 +40,12 @@ def describe(request: JobRequest) -> Description:
     return Description(inspect.getdoc(module) or "", inputs, describe_options(_functions(module)))
 
 
-def prepare_flow(request: JobRequest, graph: LogicalPlan) -> Callable[[], Any]:
-    """The job's flow with its arguments bound. Map and Reduce make a flow of one shuffle."""
+def prepare_flow(request: JobRequest, plan: LogicalPlan) -> Callable[[], Any]:
+    """Return the job's flow with its arguments bound. Map and Reduce make a flow of one shuffle."""
     module = importlib.import_module(request.environment.plugin.module)
     given = GivenOptions(request.params, request.side_files)
     check_known(_functions(module), given)
-    inputs = [Files(graph, files) for files in _inputs(_input_names(module), request)]
+    inputs = [Files(plan, files) for files in _inputs(_input_names(module), request)]
     if not hasattr(module, "Flow"):
         data = _map_reduce(module, inputs[0], given)
         return lambda: data
@@ -59,7 +59,7 @@ def prepare_flow(request: JobRequest, graph: LogicalPlan) -> Callable[[], Any]:
 
 
 def _functions(module: ModuleType) -> list[Any]:
-    """Those whose keyword-only parameters are the job's options."""
+    """Return the functions whose keyword-only parameters are the job's options."""
     if hasattr(module, "Flow"):
         if rivals := [name for name in _NEAR_MISSES if hasattr(module, name)]:
             raise PluginError(f"the plugin defines both Flow and {rivals[0]}. Rename or remove one")
@@ -78,7 +78,8 @@ def _functions(module: ModuleType) -> list[Any]:
 
 
 def _input_names(module: ModuleType) -> list[str]:
-    if not callable(flow := getattr(module, "Flow", None)):
+    flow = getattr(module, "Flow", None)
+    if not callable(flow):
         return [SOLE_INPUT]
     parameters = inspect.signature(flow).parameters.values()
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
@@ -98,10 +99,11 @@ def _map_reduce(module: ModuleType, files: Files, given: GivenOptions) -> Data:
     if module.Reduce is not None:
         load_reduction = functools.partial(_load_reduction, module.__name__, given)
         data = data._reduced("reduce", load_reduction(), load=load_reduction)
-    for name in ("Combine", "Partition", "SortValues") if module.Reduce is None else ():
-        if getattr(module, name, None):
+    for name in ("Combine", "Partition", "SortValues"):
+        if module.Reduce is None and getattr(module, name, None):
             raise PluginError(f"{name} has no effect when Reduce is None. Remove one of them")
-    if not isinstance(columns := getattr(module, "Columns", ()), list | tuple):
+    columns = getattr(module, "Columns", ())
+    if not isinstance(columns, list | tuple):
         raise PluginError(
             f'Columns must be a list of names, as in ["word", "count"], not {brief(columns)}'
         )
@@ -127,13 +129,10 @@ def _load_reduction(module_name: str, given: GivenOptions) -> Reduction:
 
 
 def _refuse_near_misses(module: ModuleType) -> None:
-    names = _NEAR_MISSES if hasattr(module, "Map") else _NEAR_MISSES | {"Flow": {"flow"}}
+    has_map = hasattr(module, "Map")
+    names = _NEAR_MISSES if has_map else _NEAR_MISSES | {"Flow": {"flow"}}
     for name, item in vars(module).items():
-        if (
-            isinstance(item, InputFormat)
-            and hasattr(module, "Map")
-            and not hasattr(module, "Input")
-        ):
+        if isinstance(item, InputFormat) and has_map and not hasattr(module, "Input"):
             raise PluginError(f"the plugin defines {name} but no Input. Rename it to Input")
         spelling = name[:1] + name[1:].replace("_", "")
         for proper, misses in names.items():
@@ -149,7 +148,7 @@ def _refuse_near_misses(module: ModuleType) -> None:
 
 
 def _could_be_part(name: str, item: object, module: ModuleType) -> bool:
-    """What was imported under its own name, as functools.reduce is, was not meant as one."""
+    """Return whether it may be meant as Map, Reduce or the like. An imported `reduce` is not."""
     is_foreign = getattr(item, "__module__", None) != module.__name__
     return item is True or (
         callable(item) and not (is_foreign and getattr(item, "__name__", "") == name)

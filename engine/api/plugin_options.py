@@ -35,7 +35,7 @@ def describe_options(targets: Iterable[Any]) -> tuple[Option, ...]:
     for target in targets:
         for name, parameter in _declared(target).items():
             hint, help = _hint_and_help(target, parameter)
-            default = None if parameter.default is parameter.empty else _typed(parameter.default)
+            default = None if parameter.default is parameter.empty else _as_text(parameter.default)
             option = Option(
                 name, _kind(hint), default, help, _takes_files(hint), *_for_a_form(hint)
             )
@@ -55,10 +55,10 @@ def check_known(targets: Sequence[Any], given: GivenOptions) -> None:
 
 
 def _check_one_default(name: str, parameters: list[inspect.Parameter | None]) -> None:
-    """An option is described with one default, so the file of another would not be copied."""
+    """Refuse rival defaults for a file. Only the one in the description would be copied."""
     defaults = [parameter.default for parameter in parameters if parameter is not None]
     relative = [path for path in defaults if isinstance(path, PurePath) and not path.is_absolute()]
-    if relative and len(set(map(_typed, defaults))) > 1:
+    if relative and len(set(map(_as_text, defaults))) > 1:
         raise PluginError(
             f"the option {name!r} has the default {relative[0]}, and elsewhere another. "
             "Give it one default, or make it two options"
@@ -66,16 +66,17 @@ def _check_one_default(name: str, parameters: list[inspect.Parameter | None]) ->
 
 
 def options_for(target: Any, given: GivenOptions) -> dict[str, Any]:
-    """Those of the options that `target` takes, converted to the types that it declares."""
+    """Return the options that `target` takes, converted to the types that it declares."""
     options = {}
     for name, parameter in _declared(target).items():
         if name in given.values:
-            hint, value = _hint_and_help(target, parameter)[0], given.values[name]
+            hint = _hint_and_help(target, parameter)[0]
+            value = given.values[name]
             try:
                 options[name] = _convert(value, hint, given)
             except _Mismatch:
-                wanted = f"takes {_kind(hint)}" + " that exists" * _takes_files(hint)
-                raise PluginError(f"the option {name!r} {wanted}, not {value!r}") from None
+                wanted = f"{_kind(hint)} that exists" if _takes_files(hint) else _kind(hint)
+                raise PluginError(f"the option {name!r} takes {wanted}, not {value!r}") from None
         elif parameter.default is parameter.empty:
             raise PluginError(f"the option {name!r} has no default. Give it with -p {name}=VALUE")
         elif given.side_files and _takes_files(_hint_and_help(target, parameter)[0]):
@@ -99,7 +100,7 @@ def _declared(target: Any) -> dict[str, inspect.Parameter]:
 
 
 def _hint_and_help(target: Any, parameter: inspect.Parameter) -> tuple[Any, str]:
-    """Without an annotation, the type is the default's."""
+    """Return an option's type and help. Without an annotation, the type is its default's."""
     default = parameter.default
     if parameter.annotation is parameter.empty:
         if isinstance(default, list | tuple):
@@ -111,22 +112,20 @@ def _hint_and_help(target: Any, parameter: inspect.Parameter) -> tuple[Any, str]
     holder = types.SimpleNamespace(__annotations__={"hint": parameter.annotation})
     names = getattr(inspect.getmodule(target), "__dict__", {})
     annotated = typing.get_type_hints(holder, names, include_extras=True)["hint"]
-    notes = [
-        n for h in (annotated, *typing.get_args(annotated)) for n in getattr(h, "__metadata__", ())
-    ]
-    return typing.get_type_hints(holder, names)["hint"], " ".join(
-        n for n in notes if isinstance(n, str)
-    )
+    hints = (annotated, *typing.get_args(annotated))
+    notes = [note for hint in hints for note in getattr(hint, "__metadata__", ())]
+    help = " ".join(note for note in notes if isinstance(note, str))
+    return typing.get_type_hints(holder, names)["hint"], help
 
 
 def _alternatives(hint: Any) -> tuple[Any, ...]:
-    return (
-        typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else ()
-    )
+    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+    return typing.get_args(hint) if is_union else ()
 
 
 def _item_hint(hint: Any) -> Any:
-    origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    origin = typing.get_origin(hint) or hint
+    arguments = typing.get_args(hint)
     if origin is tuple and arguments and arguments[-1] is not Ellipsis:
         return None  # of a fixed length, which is refused
     if origin in (list, tuple, Sequence):
@@ -146,10 +145,12 @@ def _takes_files(hint: Any) -> bool:
 
 
 def _for_a_form(hint: Any) -> tuple[str, tuple[str, ...], bool, bool]:
+    """Return an Option's `scalar`, `choices`, `is_list` and `is_optional`."""
     real = [kind for kind in _alternatives(hint) or [hint] if kind is not type(None)]
-    is_optional, sole = type(None) in _alternatives(hint), real[0] if len(real) == 1 else str
+    is_optional = type(None) in _alternatives(hint)
+    sole = real[0] if len(real) == 1 else str
     inner = _item_hint(sole) or sole
-    choices = tuple(map(_typed, [True, False] if inner is bool else _choices(inner)))
+    choices = tuple(map(_as_text, [True, False] if inner is bool else _choices(inner)))
     scalar = inner.__name__ if inner in (int, float) else "str"
     return scalar, choices, inner is not sole, is_optional
 
@@ -160,16 +161,15 @@ def _kind(hint: Any) -> str:
     if item := _item_hint(hint):
         return f"a list of {_kind(item).removeprefix('a ')}"
     if choices := _choices(hint):
-        return "one of " + ", ".join(map(_typed, choices))
-    names = {Any: "str", type(None): "none"}
-    return (
-        "a file" if _takes_files(hint) else names.get(hint) or getattr(hint, "__name__", str(hint))
-    )
+        return "one of " + ", ".join(map(_as_text, choices))
+    if _takes_files(hint):
+        return "a file"
+    return {Any: "str", type(None): "none"}.get(hint) or getattr(hint, "__name__", str(hint))
 
 
-def _typed(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if isinstance(value, list | tuple):
-        return ",".join(map(_typed, value))
+        return ",".join(map(_as_text, value))
     if isinstance(value, enum.Enum):
         return value.value if isinstance(value.value, str) else value.name
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
@@ -187,10 +187,8 @@ def _convert(value: Any, hint: Any, given: GivenOptions) -> Any:
         if isinstance(value, str):
             is_one = value in given.side_files
             value = [value] if is_one else [part.strip() for part in value.split(",") if value]
-        items = [
-            _convert(part, item, given)
-            for part in (value if isinstance(value, list | tuple) else [value])
-        ]
+        parts = value if isinstance(value, list | tuple) else [value]
+        items = [_convert(part, item, given) for part in parts]
         return tuple(items) if (typing.get_origin(hint) or hint) is tuple else items
     if choices := _choices(hint):
         return _choose(value, choices)
@@ -208,12 +206,10 @@ def _convert(value: Any, hint: Any, given: GivenOptions) -> Any:
 
 def _choose(value: Any, choices: list[Any]) -> Any:
     def spellings(choice: Any) -> list[str]:
-        return [
-            _typed(choice),
-            *([choice.name, str(choice.value)] if isinstance(choice, enum.Enum) else []),
-        ]
+        others = [choice.name, str(choice.value)] if isinstance(choice, enum.Enum) else []
+        return [_as_text(choice), *others]
 
-    text = _typed(value)
+    text = _as_text(value)
     exact = [choice for choice in choices if text in spellings(choice)]
     loose = [choice for choice in choices if text.lower() in map(str.lower, spellings(choice))]
     if not exact and len(loose) != 1:

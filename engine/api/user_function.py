@@ -18,7 +18,7 @@ class UserFunction:
         return functools.partial(self.target, **self.options) if self.options else self.target
 
     def start(self) -> tuple[Callable[..., Any], Callable[[], Any]]:
-        """What a task calls for each record or key, and what it calls at its end."""
+        """Return what a task calls for each record or key, and what it calls at its end."""
         if not isinstance(self.target, type):
             return self.bound(), emit_nothing
         instance = self.target(**self.options)
@@ -51,6 +51,3 @@ def check_callable(role: str, target: Any, *parameters: str) -> None:
         signature.replace(parameters=positional).bind(*arguments)
     except TypeError:
         raise PluginError(f"{wanted}, but it takes {signature}") from None
-
-
-Function = UserFunction  # OLD NAME

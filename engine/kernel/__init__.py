@@ -10,45 +10,18 @@ from typing import TYPE_CHECKING
 IS_NATIVE = find_spec("cartwheel.engine.kernel.native") is not None
 
 if IS_NATIVE and not TYPE_CHECKING:
-    from cartwheel.engine.kernel.native import (
-        BlockWriter,
-        Grouper,
-        Mapper,
-        Merger,
-        Sink,
-        TextWriter,
-        crc32,
-        joined_blocks,
-        read_pairs,
-        routing_key_at,
-        split_lines,
-    )
+    from cartwheel.engine.kernel import native as _kernel
 else:
-    from cartwheel.engine.kernel.reference import (
-        BlockWriter,
-        Grouper,
-        Mapper,
-        Merger,
-        Sink,
-        TextWriter,
-        crc32,
-        joined_blocks,
-        read_pairs,
-        routing_key_at,
-        split_lines,
-    )
+    from cartwheel.engine.kernel import reference as _kernel
 
-__all__ = [
-    "IS_NATIVE",
-    "BlockWriter",
-    "Grouper",
-    "Mapper",
-    "Merger",
-    "Sink",
-    "TextWriter",
-    "crc32",
-    "joined_blocks",
-    "read_pairs",
-    "routing_key_at",
-    "split_lines",
-]
+BlockWriter = _kernel.BlockWriter
+Grouper = _kernel.Grouper
+Mapper = _kernel.Mapper
+Merger = _kernel.Merger
+Sink = _kernel.Sink
+TextWriter = _kernel.TextWriter
+crc32 = _kernel.crc32
+joined_blocks = _kernel.joined_blocks
+read_pairs = _kernel.read_pairs
+routing_key_at = _kernel.routing_key_at
+split_lines = _kernel.split_lines

@@ -26,24 +26,24 @@ def checked(array: Any) -> Any:
 
 
 def compact(arrays: Sequence[Any]) -> list[Any]:
-    """A few arrays that have the same exact sum."""
+    """Return a few arrays that have the same exact sum."""
     numpy = sys.modules["numpy"]
     if len(shapes := {array.shape for array in arrays}) > 1:
         raise PluginError(f"arrays of different shapes cannot be added: {sorted(shapes)}")
     ints = [array.astype(object) for array in arrays if array.dtype.kind != "f"]
     floats = [array for array in arrays if array.dtype.kind == "f"]
-    parts = [numpy.asarray(sum(ints), dtype=object)] * bool(ints)
+    parts = [numpy.asarray(sum(ints), dtype=object)] if ints else []
     return parts + (_float_parts(numpy, numpy.array(floats, dtype=float)) if floats else [])
 
 
 def _float_parts(numpy: Any, rows: Any) -> list[Any]:
-    """By Rump's extraction: each pass peels off leading bits that can be added with no rounding."""
+    """Sum by Rump's extraction: each pass peels off leading bits that add up without rounding."""
     is_finite = numpy.isfinite(rows)
     with numpy.errstate(invalid="ignore"):
-        odd = numpy.where(is_finite, 0.0, rows).sum(axis=0)
+        non_finite = numpy.where(is_finite, 0.0, rows).sum(axis=0)
     huge = numpy.where(is_finite & (abs(rows) >= _LARGEST_FLOAT), rows, 0.0)
     rows = numpy.where(is_finite, rows, 0.0) - huge
-    parts = [odd] * bool(odd.any()) + [row for row in huge if row.any()]
+    parts = [row for row in (non_finite, *huge) if row.any()]
     headroom = (len(rows) + 2).bit_length()
     while rows.any() or not parts:
         scale = numpy.ldexp(1.0, numpy.frexp(abs(rows).max(axis=0))[1] + headroom)
@@ -54,13 +54,13 @@ def _float_parts(numpy: Any, rows: Any) -> list[Any]:
 
 
 def finish(arrays: Sequence[Any], finish_one: Callable[[Sequence[Any]], Any]) -> Any:
-    """Floats come out as float64. Ints come out as int64, unless they are too large for it."""
-    numpy, parts = sys.modules["numpy"], compact(arrays)
+    """Return the sum as float64, as int64, or as Python ints if they are too large for that."""
+    numpy = sys.modules["numpy"]
+    parts = compact(arrays)
     totals = [
         finish_one(column) for column in zip(*(p.ravel().tolist() for p in parts), strict=True)
     ]
     is_float = any(isinstance(total, float) for total in totals) or parts[-1].dtype.kind == "f"
     fits = is_float or all(-(1 << 63) <= total < 1 << 63 for total in totals)
-    return numpy.array(totals, float if is_float else "int64" if fits else object).reshape(
-        parts[0].shape
-    )
+    dtype = float if is_float else "int64" if fits else object
+    return numpy.array(totals, dtype).reshape(parts[0].shape)

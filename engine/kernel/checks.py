@@ -8,7 +8,7 @@ from cartwheel.model.limits import LIMITS, MiB
 
 
 def pairs_in(returned: Any) -> Any:
-    """An iterator over what Map returned, unless reading it as pairs would be a mistake."""
+    """Return an iterator over what Map returned, unless reading it as pairs would be a mistake."""
     if isinstance(returned, dict):
         fix = "Return its .items()"
     elif isinstance(returned, tuple | str | bytes) or not hasattr(returned, "__iter__"):

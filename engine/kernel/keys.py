@@ -39,14 +39,15 @@ _INVERTED = bytes(range(255, -1, -1))
 
 
 def plain_key(key: Any, depth: int = 0) -> Any:
-    """The key in built-in types, or an error if it may not be a key."""
+    """Return the key in built-in types, or raise an error if it may not be a key."""
     if type(key) in PLAIN_TYPES:
         return key
     if isinstance(key, tuple):
         if depth >= LIMITS.key_depth:
             raise PluginError(f"a key may nest at most {LIMITS.key_depth} tuples deep")
         return tuple(plain_key(item, depth + 1) for item in key)
-    if type(plain := plain_scalar(key)) not in PLAIN_TYPES or _groups_otherwise(key, plain):
+    plain = plain_scalar(key)
+    if type(plain) not in PLAIN_TYPES or _groups_otherwise(key, plain):
         advice = "Use None, bool, int, float, str, bytes, date, datetime, or a tuple of these"
         raise PluginError(
             f"a {type_name(key)} cannot be a key or be ordered as one: {brief(key)}. "
@@ -56,7 +57,7 @@ def plain_key(key: Any, depth: int = 0) -> Any:
 
 
 def _groups_otherwise(key: Any, plain: Any) -> bool:
-    """Whether a dict would group it unlike the text that it holds, as it would a caseless str."""
+    """Return whether a dict would group the key unlike its text, as it would a caseless str."""
     kind: Any = type(key)
     if type(plain) not in (str, bytes) or kind.__eq__ is type(plain).__eq__:
         return False
@@ -64,7 +65,7 @@ def _groups_otherwise(key: Any, plain: Any) -> bool:
 
 
 def needs_spelling(key: Any) -> bool:
-    """Whether this plain key would decode to something equal but not the same, as 1.0 does."""
+    """Return whether this plain key decodes to something equal but not the same, as 1.0 does."""
     match key:
         case tuple():
             return any(map(needs_spelling, key))
@@ -115,7 +116,8 @@ def _encode_int(number: int) -> bytes:
     if width <= 8:
         tag = ZERO - width if number < 0 else ZERO + width
     else:
-        tag, body = MINUS_BIG if number < 0 else BIG, width.to_bytes(4) + body
+        tag = MINUS_BIG if number < 0 else BIG
+        body = width.to_bytes(4) + body
     return bytes([tag]) + (inverted(body) if number < 0 else body)
 
 
@@ -130,8 +132,9 @@ def _encode_float(number: float) -> bytes:
 
 
 def key_end(data: bytes, start: int = 0) -> int:
-    """Where the key that begins at `start` ends."""
-    tag, body = data[start], start + 1
+    """Return where the key that begins at `start` ends."""
+    tag = data[start]
+    body = start + 1
     if tag == TUPLE:
         while data[body] != END:
             body = key_end(data, body)
@@ -151,10 +154,11 @@ def key_end(data: bytes, start: int = 0) -> int:
 
 
 def decode_key(data: bytes, start: int = 0) -> Any:
-    """The key that begins at `start`. Whatever follows it is ignored."""
+    """Return the key that begins at `start`. Whatever follows it is ignored."""
     tag = data[start]
     if tag == TUPLE:
-        items, start = [], start + 1
+        items = []
+        start += 1
         while data[start] != END:
             items.append(decode_key(data, start))
             start = key_end(data, start)

@@ -39,7 +39,8 @@ def split_lines(text: str) -> list[str]:
 
 class Values(ValueSequence):
     def __init__(self, data: bytes, count: int) -> None:
-        self._data, self._count = data, count
+        self._data = data
+        self._count = count
         self._starts = [0]
 
     def __len__(self) -> int:
@@ -86,7 +87,8 @@ class Sink:
 
 class Mapper(Sink):
     def __init__(self, function: Callable[[Any, Any], Any], sink: Sink) -> None:
-        self._function, self._sink = function, sink
+        self._function = function
+        self._sink = sink
 
     def _accept(self, key: Any, value: Any) -> None:
         self._sink.add_pairs(self._function(key, value))
@@ -101,7 +103,9 @@ class TextWriter(Sink):
     def __init__(
         self, write: Write, tsv: bool, note_layout: Callable[[Any, Any], None] | None = None
     ) -> None:
-        self._write, self._tsv, self._note_layout = write, tsv, note_layout
+        self._write = write
+        self._tsv = tsv
+        self._note_layout = note_layout
 
     def _accept(self, key: Any, value: Any) -> None:
         items = flattened((key, value) if self._tsv else value)
@@ -149,7 +153,9 @@ class _Group:
     """One key's records, which are merged or moved to disk whenever they outgrow memory."""
 
     def __init__(self, first: Record, grouping: Grouping, open_scratch: OpenScratch) -> None:
-        self.first, self._grouping, self._open_scratch = first, grouping, open_scratch
+        self.first = first
+        self._grouping = grouping
+        self._open_scratch = open_scratch
         self._data = bytearray()
         self._weight = 0
         self._room = LIMITS.resident_group_bytes
@@ -214,7 +220,9 @@ class Grouper(Sink):
     def __init__(
         self, grouping: Grouping, memory: int, on_full: Callable[[], None], scratch: OpenScratch
     ) -> None:
-        self._grouping, self._memory, self._on_full = grouping, memory, on_full
+        self._grouping = grouping
+        self._memory = memory
+        self._on_full = on_full
         self._open_scratch = scratch
         self._records: list[Record] = []
         self._used = 0
@@ -285,7 +293,8 @@ class Merger:
         numbered = (zip(in_range(run), repeat(number)) for number, run in enumerate(runs))
         self._numbered = heapq.merge(*numbered, key=lambda entry: entry[0].key)
         self._records = (record for record, _ in self._numbered)
-        self._grouping, self._open_scratch = grouping, scratch
+        self._grouping = grouping
+        self._open_scratch = scratch
         self.values = self.hottest_values = 0
         self.hottest_key: Any = None
 
@@ -345,7 +354,8 @@ class Merger:
     def _tally(self, key: Any, values: int) -> Any:
         self.values += values
         if values > self.hottest_values:
-            self.hottest_key, self.hottest_values = key, values
+            self.hottest_key = key
+            self.hottest_values = values
         return key
 
 

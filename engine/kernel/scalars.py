@@ -1,4 +1,4 @@
-"""Subclasses, and the types of NumPy and pandas, as the built-in types that mean the same."""
+"""Converts subclasses, and NumPy's and pandas' scalars, to built-in types that mean the same."""
 
 import sys
 from datetime import date, datetime
@@ -8,14 +8,15 @@ PLAIN_TYPES = frozenset({type(None), bool, int, float, str, bytes, date, datetim
 
 
 def plain_scalar(item: Any) -> Any:
-    """The item in one of PLAIN_TYPES. It is unchanged if that would change what it means."""
+    """Return the item in one of PLAIN_TYPES, or unchanged if that would alter its meaning."""
     if type(item) in PLAIN_TYPES:
         return item
     if (numpy := sys.modules.get("numpy")) and isinstance(item, numpy.generic):
         return _of_numpy(item)
     if _is_missing(item):
         return None
-    if (base := _as_base_type(item)) is item:
+    base = _as_base_type(item)
+    if base is item:
         return item
     if isinstance(base, date) and (base.year != item.year or _nanoseconds(item)):
         return item  # pandas' Timestamp reaches further, and is finer
@@ -23,7 +24,8 @@ def plain_scalar(item: Any) -> Any:
 
 
 def _is_missing(item: object) -> bool:
-    pandas, masking = sys.modules.get("pandas"), sys.modules.get("numpy.ma")
+    pandas = sys.modules.get("pandas")
+    masking = sys.modules.get("numpy.ma")
     if pandas and (item is pandas.NaT or item is pandas.NA):
         return True
     return masking is not None and item is masking.masked
@@ -50,26 +52,28 @@ def _of_numpy(item: Any) -> Any:
     kind = item.dtype.kind
     if kind not in "mM":
         return item.item() if kind in "biuf" else _as_base_type(item)
-    if (moment := item.item()) is None:  # NaT
+    moment = item.item()
+    if moment is None:  # NaT
         return None
-    if kind == "M" and isinstance(moment, int) and (micro := item.astype("datetime64[us]")) == item:
-        moment = micro.item()
+    if kind == "M" and isinstance(moment, int):  # finer than a datetime, unless it is round
+        in_microseconds = item.astype("datetime64[us]")
+        moment = in_microseconds.item() if in_microseconds == item else moment
     return moment if isinstance(moment, date) else item
 
 
 def _nanoseconds(item: object) -> int:
-    """Beyond its microseconds. Some subclasses count them from the second."""
+    """Return the nanoseconds beyond the microseconds. Some subclasses count from the second."""
     return getattr(item, "nanosecond", 0) % 1000
 
 
 def has_nanoseconds(item: object) -> bool:
-    """Whether it is pandas' Timestamp with nanoseconds, which text and Parquet can keep."""
+    """Return whether it is a pandas Timestamp with nanoseconds, which text and Parquet can keep."""
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(item, pandas.Timestamp) and item.nanosecond != 0
 
 
 def what_would_be_lost(item: object) -> str:
-    """For an error about an item that only looks like a plain one."""
+    """Explain why an item that looks like a plain one cannot be converted, or return nothing."""
     if isinstance(item, datetime) and _nanoseconds(item):
         return "It has nanoseconds, and a datetime has none. Round it, or use an int or a str"
     if (base := _as_base_type(item)) is not item:
@@ -78,12 +82,12 @@ def what_would_be_lost(item: object) -> str:
 
 
 def is_numpys_own(array: object) -> bool:
-    """Others' subclasses add a meaning, such as a unit."""
+    """Return whether NumPy defines its class. Other subclasses add a meaning, such as a unit."""
     return type(array).__module__.partition(".")[0] == "numpy"
 
 
 def unpacked_array(item: Any) -> Any:
-    """An array's rows in a list, or its one element. Anything else is unchanged."""
+    """Return an array's rows in a list, or its one element. Anything else is unchanged."""
     numpy = sys.modules.get("numpy")
     if numpy is None or not isinstance(item, numpy.ndarray) or not is_numpys_own(item):
         return item

@@ -19,7 +19,7 @@ _FLOAT_SCALE = 1074  # every float is a whole multiple of 2**-1074
 
 
 def summand(value: object) -> Any:
-    """The value as a number that can be summed exactly."""
+    """Return the value as a number that can be summed exactly."""
     if array_sums.is_array(value):
         return array_sums.checked(value)
     number = plain_scalar(value)
@@ -59,7 +59,7 @@ class _Total:
 
 
 def compact(numbers: Iterable[Any]) -> list[Any]:
-    """A few numbers that can stand for these in any later sum."""
+    """Return a few numbers that can stand for these in any later sum."""
     total = _Total(numbers)
     parts = (total.rational, total.odd_float, total.decimal, total.time)
     arrays = array_sums.compact(total.arrays) if total.arrays else []
@@ -67,7 +67,7 @@ def compact(numbers: Iterable[Any]) -> list[Any]:
 
 
 def finish(numbers: Iterable[Any], divisor: int | None = None) -> Any:
-    """Their sum or, given how many values they stand for, their mean."""
+    """Return their sum or, given how many values they stand for, their mean."""
     total = _Total(numbers)
     exact: Any = total.rational
     if total.arrays:

@@ -1,4 +1,4 @@
-"""How keys and values read as text."""
+"""Converts keys and values to the text of cells, and to JSON."""
 
 import binascii
 import json
@@ -35,7 +35,7 @@ def flattened(item: Any) -> list[Any]:
 
 
 def cell_bytes(item: object, column: int) -> bytes:
-    """One unescaped cell, in UTF-8. Tuples are for the caller to spread."""
+    """Return one unescaped cell in UTF-8. The caller spreads tuples over columns."""
     try:
         return cell_text(item).encode()
     except PluginError as error:
@@ -53,7 +53,7 @@ def encodable(text: str) -> str:
 
 
 def json_bytes(text: str) -> bytes:
-    """What UTF-8 cannot hold is a lone surrogate, and Python's escape for that is JSON's too."""
+    """Encode JSON as UTF-8. Python's escape for a lone surrogate is also valid JSON."""
     return text.encode(errors="backslashreplace")
 
 
@@ -66,13 +66,15 @@ def cell_text(item: object) -> str:
         return repr(item)
     if item is None or type(item) is bool:
         return "" if item is None else "true" if item else "false"
-    if isinstance(plain := jsonable(item), str):
+    plain = jsonable(item)
+    if isinstance(plain, str):
         return encodable(plain)
     return json_bytes(json.dumps(plain, ensure_ascii=False)).decode()
 
 
 def jsonable(item: Any) -> Any:
-    kind = type(item := plain_scalar(item))
+    item = plain_scalar(item)
+    kind = type(item)
     if kind is str or kind is int or kind is bool or item is None:
         return item
     if kind is float:
@@ -100,7 +102,8 @@ def _json_object(mapping: dict[Any, Any]) -> dict[str, Any]:
     named = {}
     for key, value in mapping.items():
         # A name is a string, so it may be NaN or Infinity.
-        plain = number if type(number := plain_scalar(key)) is float else jsonable(key)
+        scalar = plain_scalar(key)
+        plain = scalar if type(scalar) is float else jsonable(key)
         name = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
         if name in named:
             raise PluginError(f"two keys of a dict would both be written as {name!r}. Rename one")

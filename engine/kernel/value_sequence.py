@@ -16,7 +16,7 @@ from cartwheel.engine.errors import brief
 
 
 class ValueSequence(Sequence[Any]):
-    """Read-only. Subclasses bring `__len__`, `__iter__` and `_at`."""
+    """A read-only sequence. Subclasses define `__len__`, `__iter__` and `_at`."""
 
     __slots__ = ()
 
@@ -44,8 +44,10 @@ class ValueSequence(Sequence[Any]):
         return list, (), None, iter(self)
 
     def __getattr__(self, name: str) -> Any:
-        hint = ". It is read-only: use sorted(values) or list(values)" * hasattr(list, name)
-        raise AttributeError(f"values has no attribute {brief(name)}{hint}")
+        message = f"values has no attribute {brief(name)}"
+        if hasattr(list, name):
+            message += ". It is read-only: use sorted(values) or list(values)"
+        raise AttributeError(message)
 
 
 class SpilledValues(ValueSequence):

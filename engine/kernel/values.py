@@ -32,7 +32,8 @@ def read_varint(data: bytes, at: int) -> tuple[int, int]:
     number = shift = 0
     while data[at] >= 0x80:
         number |= (data[at] & 0x7F) << shift
-        at, shift = at + 1, shift + 7
+        at += 1
+        shift += 7
     return number | data[at] << shift, at + 1
 
 
@@ -74,7 +75,8 @@ def _encode_shallow(value: Any, depth: int) -> bytes:
 
 def read_value(data: bytes, at: int = 0) -> tuple[Any, int]:
     """Return the value that begins at `at`, and where it ends."""
-    tag, at = data[at], at + 1
+    tag = data[at]
+    at += 1
     if tag <= TRUE:
         return _CONSTANTS[tag], at
     if tag == FLOAT:

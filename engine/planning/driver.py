@@ -37,7 +37,7 @@ class _Abandoned(BaseException):
 
 
 def plan_round(job: str, task: PlanTask, folder: Path) -> Plan:
-    """A new driver that is given the answers of all earlier rounds replays those."""
+    """Plan the job's next round. A new driver replays the earlier ones from their results."""
     driver = _paused.get(job)
     if driver is not None and driver.rounds == task.round and len(task.collect_results) == 1:
         plan = driver.resume(task.collect_results[-1])
@@ -51,8 +51,8 @@ def plan_round(job: str, task: PlanTask, folder: Path) -> Plan:
             driver = _paused[job] = _Driver(task, folder)
         except BaseException as error:
             raise NotStarted from error
-        for answer in ((), *task.collect_results):
-            plan = driver.resume(answer)
+        for collected in ((), *task.collect_results):
+            plan = driver.resume(collected)
     if plan.is_last:
         abandon(job)
     return plan
@@ -60,28 +60,29 @@ def plan_round(job: str, task: PlanTask, folder: Path) -> Plan:
 
 def abandon(job: str) -> None:
     if driver := _paused.pop(job, None):
-        driver.answers.put(None)
+        driver.collect_results.put(None)
 
 
 class _Driver:
-    """The flow has a thread of its own, and it and the caller take turns."""
+    """Runs a flow in a thread of its own, which takes turns with the caller."""
 
     def __init__(self, task: PlanTask, folder: Path) -> None:
-        self._request, self._planner = task.request, Planner(task.request, task.slots, folder)
-        self._graph = LogicalPlan(self._collect, Identities(task.request.environment))
+        self._request = task.request
+        self._planner = Planner(task.request, task.slots, folder)
+        self._logical_plan = LogicalPlan(self._collect, Identities(task.request.environment))
         self._plans: queue.SimpleQueue[Plan | BaseException] = queue.SimpleQueue()
-        self.answers: queue.SimpleQueue[CollectResult | None] = queue.SimpleQueue()
+        self.collect_results: queue.SimpleQueue[CollectResult | None] = queue.SimpleQueue()
         self._counters: Counter[str] = Counter()
         self.rounds = 0
-        flow = prepare_flow(task.request, self._graph)
+        flow = prepare_flow(task.request, self._logical_plan)
         self._thread = threading.Thread(target=self._run, args=[flow], daemon=True)
         self._thread.start()
 
-    def resume(self, answer: CollectResult) -> Plan:
+    def resume(self, collected: CollectResult) -> Plan:
         if not self._thread.is_alive():
             raise PluginError("Flow ended sooner when it was run again. Make it deterministic")
         with Counting() as counted:
-            self.answers.put(answer)
+            self.collect_results.put(collected)
             plan = self._plans.get()
         if isinstance(plan, BaseException):
             raise plan
@@ -97,7 +98,8 @@ class _Driver:
                 raise TaskFailureError(JobRejected(objection))
             stages = self._planner.writing(ready_to_write(outputs, self._request, self._collect))
             named = zip(outputs.items(), stages, strict=True)
-            self._send([Target(name, last, data._columns) for (name, data), last in named], True)
+            targets = [Target(name, last, data._columns) for (name, data), last in named]
+            self._send(targets, is_last=True)
         except BaseException as error:
             self._plans.put(error)
 
@@ -106,24 +108,25 @@ class _Driver:
     ) -> list[tuple[Any, Any]]:
         if threading.current_thread() is not self._thread:
             raise PluginError("collect() may be called only by Flow itself, not by another thread")
-        self._send(
-            [Target("", self._planner.collecting(node, limit, name), limit=limit)], is_last=False
-        )
-        parts = self._wait()
-        blocks = (
-            block for part in parts for block in read_pair_blocks(io.BytesIO(part), 0, len(part))
-        )
-        return [pair for block in blocks for pair in block][:limit]
+        stages = self._planner.collecting(node, limit, name)
+        self._send([Target("", stages, limit=limit)], is_last=False)
+        pairs = []
+        for part in self._wait():
+            for block in read_pair_blocks(io.BytesIO(part), 0, len(part)):
+                pairs += block
+        return pairs[:limit]
 
-    def _send(self, targets: list[Target], is_last: bool) -> None:
-        first, kept = self._planner.first_stage, () if is_last else self._planner.kept()
+    def _send(self, targets: list[Target], *, is_last: bool) -> None:
+        first = self._planner.first_stage
+        kept = () if is_last else self._planner.kept()
         stages = self._planner.take_stages()
         self._plans.put(Plan(first, stages, tuple(targets), is_last, kept, {}, IS_NATIVE))
 
     def _wait(self) -> CollectResult:
-        if (answer := self.answers.get()) is None:
+        collected = self.collect_results.get()
+        if collected is None:
             raise _Abandoned
-        return answer
+        return collected
 
     def _outputs(self, returned: object) -> dict[str, Data]:
         if not isinstance(returned, dict):
@@ -156,4 +159,6 @@ class _Driver:
         if sum(map(len, blocks)) > LIMITS.collected_bytes:
             limit = LIMITS.collected_bytes // MiB
             raise PluginError(f"a list that Flow returns may take {limit} MiB. Return a Data")
-        return Data(self._graph, self._graph.add(PlanNode("pairs", pairs=b"".join(blocks))))
+        return Data(
+            self._logical_plan, self._logical_plan.add(PlanNode("pairs", pairs=b"".join(blocks)))
+        )

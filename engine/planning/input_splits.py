@@ -10,7 +10,7 @@ from cartwheel.model.limits import LIMITS
 
 
 def default_map_count(total_bytes: int, slots: int, memory: int) -> int:
-    """Whole waves of the slots, in splits whose pairs are likely to fit in memory.
+    """Choose enough maps for whole waves of the slots, whose pairs are likely to fit in memory.
 
     Few large splits combine better and leave fewer runs to merge than many small ones.
     """
@@ -23,7 +23,7 @@ def default_map_count(total_bytes: int, slots: int, memory: int) -> int:
 def plan_splits(
     files: Sequence[InputFile], count: int, is_splittable: Callable[[InputFile], bool]
 ) -> tuple[Split, ...]:
-    """At most `count` splits of about equal size, in input order. Small files share a split."""
+    """Return at most `count` splits of about equal size, in input order. Small files share one."""
     total = sum(file.size for file in files) or 1
     file_ranges: defaultdict[int, list[FileRange]] = defaultdict(list)
     before = 0
@@ -37,7 +37,8 @@ def plan_splits(
                 next_begins = -(-(number + 1) * total // count)
                 end = min(next_begins - before, file.size)
             else:
-                number, end = (before + file.size // 2) * count // total, file.size
+                number = (before + file.size // 2) * count // total
+                end = file.size
             file_ranges[number].append(FileRange(file, start, end))
             start = end
         before += file.size

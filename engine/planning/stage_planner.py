@@ -1,4 +1,4 @@
-"""Cuts a flow's graph into stages. Maps are fused into their neighbours unless they are shared."""
+"""Cuts a logical plan into stages. Maps are fused into their neighbours unless they are shared."""
 
 import hashlib
 import weakref
@@ -25,12 +25,12 @@ from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS, MiB
 
 
-class _Maps(NamedTuple):
-    """Linked, so that adding one to a long chain copies nothing."""
+class _MapList(NamedTuple):
+    """A linked list of maps, so that adding one to a long chain copies nothing."""
 
-    earlier: "_Maps | None"
+    earlier: "_MapList | None"
     last: Callable[[], UserFunction]
-    # The flow's own, without the checks that writing adds
+    # How many are the flow's own, and not the checks that writing adds
     steps: int
 
 
@@ -39,7 +39,7 @@ class Branch(NamedTuple):
 
     stage: Stage
     program: Program = Program()
-    maps: _Maps | None = None
+    maps: _MapList | None = None
 
     @property
     def only_reads(self) -> bool:
@@ -50,7 +50,7 @@ class Branch(NamedTuple):
         return self._replace(stage=replace(self.stage, name=name)) if is_nameless else self
 
     def bound_to(self, what: str, identity: str, signature: str = "") -> "Branch":
-        """One more thing that all its tasks must agree on."""
+        """Add something that all the stage's tasks must agree on to its identity."""
         stage = self.stage
         identities = (*stage.identity, (what, identity))
         return self._replace(
@@ -58,14 +58,15 @@ class Branch(NamedTuple):
         )
 
     def mapped(self, load: Callable[[], UserFunction], *, is_step: bool) -> "Branch":
-        return self._replace(maps=_Maps(self.maps, load, self.steps + is_step))
+        return self._replace(maps=_MapList(self.maps, load, self.steps + int(is_step)))
 
     @property
     def steps(self) -> int:
         return self.maps.steps if self.maps else 0
 
     def all_maps(self) -> tuple[Callable[[], UserFunction], ...]:
-        loads, link = [], self.maps
+        loads = []
+        link = self.maps
         while link is not None:
             loads.append(link.last)
             link = link.earlier
@@ -74,7 +75,9 @@ class Branch(NamedTuple):
 
 class Planner:
     def __init__(self, request: JobRequest, slots: int, folder: Path) -> None:
-        self._request, self._slots, self._folder = request, slots, folder
+        self._request = request
+        self._slots = slots
+        self._folder = folder
         self._programs = ProgramWriter(folder)
         self.stages: list[Stage] = []
         self.first_stage = self._maps = self._bytes = 0
@@ -82,15 +85,18 @@ class Planner:
         self._stored: weakref.WeakSet[PlanNode] = weakref.WeakSet()
 
     def take_stages(self) -> tuple[Stage, ...]:
-        stages, self.stages = tuple(self.stages), []
-        self._programs, self._maps, self._bytes = ProgramWriter(self._folder), 0, 0
+        stages = tuple(self.stages)
+        self.stages = []
+        self._programs = ProgramWriter(self._folder)
+        self._maps = 0
+        self._bytes = 0
         self.first_stage += len(stages)
         return stages
 
     def kept(self) -> tuple[int, ...]:
-        return tuple(
-            sorted(stage for node in self._stored for stage in node.stored + node.shuffled)
-        )
+        """Return the stages whose runs the flow can still use."""
+        stages = (stage for node in self._stored for stage in node.stored + node.shuffled)
+        return tuple(sorted(stages))
 
     def collecting(self, node: PlanNode, limit: int | None, name: str = "map") -> tuple[int, ...]:
         (branches,) = self._branches([node], flow_goes_on=True)
@@ -147,9 +153,9 @@ class Planner:
     def _computing(self, node: PlanNode, branches: dict[PlanNode, list[Branch]]) -> list[Branch]:
         inherited = [branch for parent in node.parents for branch in branches[parent]]
         match node.kind:
-            case "read" if (load := node.load) is not None:
-                program = Program(encoding=self._request.options.encoding, format=load)
-                format = load()
+            case "read" if node.load:
+                program = Program(encoding=self._request.options.encoding, format=node.load)
+                format = node.load()
                 kind = stable_name(type(format)) or type(format).__name__
                 reading = Branch(Stage("map", b"", self._splits(node, format)), program)
                 return [reading.bound_to("input format", node.identity, kind)]
@@ -159,17 +165,17 @@ class Planner:
             case "union":
                 _check_stages(len(inherited))
                 return inherited
-            case "map" if (load := node.load) is not None:
+            case "map" if node.load:
                 self._maps += len(inherited)
                 if self._maps > LIMITS.maps_per_round:
                     raise PluginError(
                         f"a flow may have at most {LIMITS.maps_per_round:,} maps between two "
                         "collects, where one that follows a union counts for each of its sides"
                     )
-                mapped = [branch.mapped(load, is_step=node.is_step) for branch in inherited]
-                return [
-                    b.bound_to("columns", node.identity) if node.identity else b for b in mapped
-                ]
+                mapped = [branch.mapped(node.load, is_step=node.is_step) for branch in inherited]
+                if node.identity:
+                    return [branch.bound_to("columns", node.identity) for branch in mapped]
+                return mapped
         sides = [self._shuffling(parent, branches[parent], node) for parent in node.parents]
         stage = Stage(node.kind, b"", parents=sum(sides, ()), input_kind="ranges")
         side_of_each = tuple(side for side, stages in enumerate(sides) for _ in stages)
@@ -200,7 +206,8 @@ class Planner:
                 format.check(file)
         except InputError as error:
             raise TaskFailureError(JobRejected(str(error))) from None
-        request, total_bytes = self._request, sum(file.size for file in node.files)
+        request = self._request
+        total_bytes = sum(file.size for file in node.files)
         count = request.options.maps or default_map_count(
             total_bytes, self._slots, request.options.memory
         )

@@ -38,10 +38,10 @@ _IN_A_BATCH = (
 
 
 class Skipper:
-    """The maps emit into `sink`, and what is kept goes on to `downstream`.
+    """Sets bad records aside. The maps emit into `sink`, and good pairs go on to `downstream`.
 
-    That begins with the first map that has `close`, if any: what it holds cannot be taken back.
-    `holder` is its name.
+    That begins with the first map that has `close`, if any, since what such a map holds cannot be
+    taken back. `holder` is its name.
     """
 
     def __init__(
@@ -50,8 +50,11 @@ class Skipper:
         self._secrets = Secrets(local.assignment.environment.env.values())
         self.sink = Mapper(self._hold, Sink())
         self.rejects: list[Reject] = []
-        self._most, self._downstream, self._holder = most, downstream, holder
-        self._scratch, self._stack = local.scratch, stack
+        self._most = most
+        self._downstream = downstream
+        self._holder = holder
+        self._scratch = local.scratch
+        self._stack = stack
         self._text_chars = min(max(LIMITS.rejects_chars // most, KiB), MiB)
         # Each is a key, a value, and whether that is pickled. Earlier lists may be in a file.
         self._held: list[tuple[Any, Any, bool]] = []
@@ -66,14 +69,15 @@ class Skipper:
         return f"This is bad record number {self._most + 1:,}, and --skip-bad allows {self._most:,}"
 
     def attempt(self, maps: Sink, source: str, record: Any) -> str | None:
-        """The error, if the record is bad and may be set aside."""
+        """Map one record. Return the error if it is bad and may be set aside."""
         try:
             with Counting() as counted:
                 maps.add(source, record)
         except Exception as error:
             if not _may_be_of_one_record(error):
                 raise
-            if (is_batch := _is_batch(record)) or not self.has_room:
+            is_batch = _is_batch(record)
+            if is_batch or not self.has_room:
                 _note(error, _IN_A_BATCH if is_batch else self.overflow_note)
                 raise
             self._forget()
@@ -115,16 +119,21 @@ class Skipper:
     def _forget(self) -> None:
         if self._spilled:
             self._overflow.seek(0)
-        self._held, self._held_bytes, self._spilled = [], 0, 0
+        self._held = []
+        self._held_bytes = 0
+        self._spilled = 0
 
     def _hold(self, key: Any, value: Any) -> None:
-        if is_pickled := type(value) not in _IMMUTABLE:  # since the map may go on to change it
+        is_pickled = type(value) not in _IMMUTABLE  # since the map may go on to change it
+        if is_pickled:
             value = _pickled(value)
         self._held.append((key, value, is_pickled))
         self._held_bytes += sys.getsizeof(key) + sys.getsizeof(value)
         if self._held_bytes > _HELD_BYTES:
             pickle.dump(self._held, self._overflow)
-            self._held, self._held_bytes, self._spilled = [], 0, self._spilled + 1
+            self._held = []
+            self._held_bytes = 0
+            self._spilled += 1
 
 
 def _may_be_of_one_record(error: Exception) -> bool:

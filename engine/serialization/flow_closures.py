@@ -19,7 +19,7 @@ from cartwheel.engine.serialization.pickler import Pickler, captured, pickled
 from cartwheel.engine.serialization.reachability import LOOKUPS
 
 # A module and a name in it
-_Place = tuple[str, str]
+_Variable = tuple[str, str]
 # Among names, it stands for every variable.
 _ANY = "*"
 _CONSTANTS = (type(None), int, float, str, bytes, type, ModuleType)
@@ -31,7 +31,7 @@ def capture(item: object) -> bytes:
 
 
 class FlowCapture:
-    """Open it after the plugin is imported, and before its flow runs."""
+    """Watches the plugin's variables. Open it after the import, and before the flow runs."""
 
     def __init__(self, packages: tuple[str, ...]) -> None:
         self._packages = packages
@@ -39,7 +39,7 @@ class FlowCapture:
             place: (value, _content(value, self._owns)) for place, value in self._variables()
         }
         self._imported = {module for module, _ in self._as_imported}
-        self._mentions: dict[_Place, set[str]] = {}
+        self._mentions: dict[_Variable, set[str]] = {}
 
     def __enter__(self) -> None:
         _watching.append(self)
@@ -48,7 +48,8 @@ class FlowCapture:
         _watching.remove(self)
 
     def capture(self, item: object) -> bytes:
-        if not (changed := self._changed_within_reach_of(item)):
+        changed = self._changed_within_reach_of(item)
+        if not changed:
             return captured(item)
         owns = self._owns
 
@@ -67,28 +68,30 @@ class FlowCapture:
         name = item.__name__ if isinstance(item, ModuleType) else getattr(item, "__module__", "")
         return str(name).partition(".")[0] in self._packages
 
-    def _variables(self) -> Iterator[tuple[_Place, object]]:
+    def _variables(self) -> Iterator[tuple[_Variable, object]]:
         for module in filter(self._owns, list(sys.modules.values())):
             for name, value in list(vars(module).items()):
                 if _is_variable(name, value):
                     yield (module.__name__, name), value
 
-    def _changed_within_reach_of(self, item: object) -> set[_Place]:
-        """Looking at a variable takes as long as pickling it, so unused ones are passed over."""
+    def _changed_within_reach_of(self, item: object) -> set[_Variable]:
+        """Find the changed variables that the item may use. Looking at the others would be slow."""
         modules = [vars(sys.modules[name]) for name in self._imported if name in sys.modules]
-        changed: set[_Place] = set()
+        changed: set[_Variable] = set()
         # What the item itself holds goes with it, or else is met again through its name.
         seen = _names_mentioned_in(item, self._owns) - {_ANY}
         pending = list(seen)
         while pending:
-            if (name := pending.pop()) == _ANY or name in LOOKUPS:
+            name = pending.pop()
+            if name == _ANY or name in LOOKUPS:
                 return {
                     place
                     for place, value in self._variables()
                     if place[0] in self._imported and not self._is_as_imported(place, value)
                 }
             for variables in (variables for variables in modules if name in variables):
-                place, value = (variables["__name__"], name), variables[name]
+                place = (variables["__name__"], name)
+                value = variables[name]
                 if _is_variable(name, value) and not self._is_as_imported(place, value):
                     changed.add(place)
                     mentions = _names_mentioned_in(value, self._owns)
@@ -100,11 +103,11 @@ class FlowCapture:
                 seen |= mentions
         return changed
 
-    def _is_as_imported(self, place: _Place, value: object) -> bool:
+    def _is_as_imported(self, place: _Variable, value: object) -> bool:
         before = self._as_imported.get(place)
-        return (
-            before is not None and before[0] is value and before[1] == _content(value, self._owns)
-        )
+        if before is None:
+            return False
+        return before[0] is value and before[1] == _content(value, self._owns)
 
 
 def _is_variable(name: str, value: object) -> bool:
@@ -112,9 +115,10 @@ def _is_variable(name: str, value: object) -> bool:
 
 
 def _names_mentioned_in(item: object, owns: Callable[[Any], bool]) -> set[str]:
-    """By the plugin's code that it holds, however deeply, with the names of that code itself."""
+    """Return the names of the plugin's code within the item, and those that this code mentions."""
     names: set[str] = set()
-    level, seen = [item], {id(item)}
+    level = [item]
+    seen = {id(item)}
     while level:
         parts: list[object] = []
         for part in level:
@@ -138,7 +142,7 @@ def _names_mentioned_in(item: object, owns: Callable[[Any], bool]) -> set[str]:
 
 
 def _holds_data(item: Any) -> bool:
-    """A function's default or cell, or a method's object, may be a variable under another name."""
+    """Return whether a default, a cell or `self` may be a module's variable under another name."""
     if inspect.isfunction(item):
         cells = [cloudpickle._get_cell_contents(cell) for cell in item.__closure__ or ()]
         held = [*cells, *(item.__defaults__ or ()), *(item.__kwdefaults__ or {}).values()]
@@ -155,7 +159,7 @@ def _names_in_code(code: CodeType) -> Iterator[str]:
 
 
 def _content(value: object, owns: Callable[[Any], bool]) -> bytes:
-    """For noticing a change in place. Of a function or a class, that is in its data attributes."""
+    """Return bytes that change when the value does, or a function's or class's data attributes."""
     if isinstance(value, type) or inspect.isroutine(value):
         attributes = getattr(value, "__dict__", {}).items() if owns(value) else ()
         data = (part for name, part in attributes if name[:2] != "__" and not _methods_of(part))
@@ -167,13 +171,13 @@ def _content(value: object, owns: Callable[[Any], bool]) -> bytes:
 
 
 def _methods_of(part: Any) -> list[Any]:
-    """The functions behind a class's attribute."""
+    """Return the functions behind a class's attribute."""
     inner = (getattr(part, name, None) for name in ("fget", "fset", "func", "__func__"))
     return [function for function in (part, *inner) if inspect.isfunction(function)]
 
 
-def _refuse_if_stale(part: Any, changed: set[_Place], owns: Callable[[Any], bool]) -> None:
-    """A class, a cached function or a module goes by name, and cannot bring its variables."""
+def _refuse_if_stale(part: Any, changed: set[_Variable], owns: Callable[[Any], bool]) -> None:
+    """Refuse a class, cached function or module that needs a changed variable: it goes by name."""
     if not owns(part):
         return
     if isinstance(part, ModuleType):

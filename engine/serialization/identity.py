@@ -41,8 +41,12 @@ class Identities:
         self._source_for = functools.cache(self._reachable_source)
 
     def of(self, item: object, *, by_values: bool = False) -> str:
-        """`by_values` leaves the source out, if the item's functions and values are all it uses."""
-        environment, values = self._environment, _Values(self._environment.plugin.packages)
+        """Return the item's identity.
+
+        `by_values` leaves the source out, if the item's functions and values are all that it uses.
+        """
+        environment = self._environment
+        values = _HashingPickler(self._environment.plugin.packages)
         try:
             parts: list[object] = [values.digest(item)]
             if values.has_functions or values.has_users_code:
@@ -55,13 +59,13 @@ class Identities:
 
     def _reachable_source(self, names: frozenset[str]) -> str:
         if self._module is None or not reachability.LOOKUPS.isdisjoint(names):
-            return digest_of(self._environment.own)
+            return digest_of(self._environment.user_wheels)
         others, tree = self._module
         return digest_of(others, [*map(ast.dump, reachability.within_reach(tree, names))])
 
     @functools.cached_property
     def _module(self) -> tuple[str, ast.Module] | None:
-        """A digest of the other shipped files, and the job's module, if its names tell all."""
+        """A digest of the other shipped files and the job's parsed module, or None if in doubt."""
         name = self._environment.plugin.module
         path = Path(str(importlib.import_module(name).__file__))
         is_package = path.stem == "__init__"
@@ -87,18 +91,19 @@ def _as_json(part: Any) -> object:
 
 
 def _installed_in(root: Path) -> Iterator[tuple[str, str]]:
-    """The files of the plugin's own wheels, with their hashes. A resume keeps its side files."""
+    """Yield the files of the user's wheels and their hashes, but for side files, which stay."""
     for record in root.glob("*.dist-info/RECORD"):
         for file, digest, _ in csv.reader(record.read_text("utf-8").splitlines()):
             if digest and not file.startswith((record.parent.name, "..", SIDE_FILES)):
                 yield file, digest
 
 
-class _Values(Pickler):
+class _HashingPickler(Pickler):
     """Pickles into a hash, and goes into the plugin's functions where a pickle would name them."""
 
     def __init__(self, packages: tuple[str, ...]) -> None:
-        self._packages, self._hash = packages, hashlib.sha256()
+        self._packages = packages
+        self._hash = hashlib.sha256()
         super().__init__(SimpleNamespace(write=self._hash.update), protocol=5)
         self.has_functions = self.has_users_code = False
         self.names: set[str] = set()
@@ -106,7 +111,7 @@ class _Values(Pickler):
 
     @property
     def is_whole(self) -> bool:
-        """Whether the digest has all of the user's code and files that the item can come to."""
+        """Whether the digest covers all of the user's code and files that the item can reach."""
         return not self._names_users_code and reachability.LOOKUPS.isdisjoint(self.names)
 
     def digest(self, item: object) -> str:
@@ -114,10 +119,10 @@ class _Values(Pickler):
         return self._hash.hexdigest()[:32]
 
     def persistent_id(self, item: object) -> str | None:
-        """A path from `__file__` is another in each venv."""
-        if isinstance(item, str | PurePath) and (path := str(item)).startswith(sys.prefix + os.sep):
+        """Make a path in the venv relative, since `__file__` differs from venv to venv."""
+        if isinstance(item, str | PurePath) and str(item).startswith(sys.prefix + os.sep):
             self.has_users_code = self._names_users_code = True
-            return path.removeprefix(sys.prefix)
+            return str(item).removeprefix(sys.prefix)
         return None
 
     def reducer_override(self, item: Any) -> Any:

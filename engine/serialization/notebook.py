@@ -15,7 +15,7 @@ def settings_in(path: Path) -> object:
 
 
 def load(path: Path) -> dict[str, Any]:
-    """Their modules first get the variables that the client had changed."""
+    """Load the functions, once their modules have the variables that the client had changed."""
     settings, functions = pickle.loads(path.read_bytes())
     for name, variables in settings.items():
         with suppress(ImportError):  # if the job does need that module, it will say so itself
@@ -26,7 +26,7 @@ def load(path: Path) -> dict[str, Any]:
 
 
 def _assign(variables: dict[str, Any], name: str, value: Any) -> None:
-    """A container is changed in place, since other modules may have imported it by now."""
+    """Set a variable. A container is changed in place, as other modules may have imported it."""
     old: Any = variables.get(name)
     if type(old) is type(value) and type(old) in (list, dict, set):
         old.clear()

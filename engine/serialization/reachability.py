@@ -1,4 +1,4 @@
-"""Which of a module's source can matter to a function, judged by the names that it mentions."""
+"""Finds the parts of a module that can matter to a function, by the names that it mentions."""
 
 import ast
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def within_reach(module: ast.Module, names: Iterable[str]) -> list[ast.AST]:
-    """All that runs on import, and the top-level functions that it or these names lead to."""
+    """Return what runs on import, and the top-level functions that it or these names lead to."""
     plain = [s for s in module.body if isinstance(s, _Definition) and not s.decorator_list]
     unreached: dict[str, list[ast.AST]] = {}
     for definition in plain:
@@ -34,7 +34,7 @@ def looks_up_dynamically(module: ast.Module) -> bool:
 
 
 def may_use(module: ast.Module, other: str, *, is_package: bool) -> bool:
-    """Whether its code could call a function of the module of that name."""
+    """Return whether the module could call a function of the module named `other`."""
     name = other.rpartition(".")[2]
     for node in ast.walk(module):
         match node:

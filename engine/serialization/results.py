@@ -57,7 +57,7 @@ def _identity(kind: type, environment: JobEnvironment) -> str:
     """Give a class the same id in every task, so that its instances are equal on the client."""
     known: dict[type, str] = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS
     if kind not in known and cloudpickle._lookup_module_and_qualname(kind):
-        code = " ".join(wheel.digest for wheel in environment.own)
+        code = " ".join(wheel.digest for wheel in environment.user_wheels)
         known[kind] = f"{code} {kind.__module__}.{kind.__qualname__}"
     return str(cloudpickle._get_or_create_tracker_id(kind))
 

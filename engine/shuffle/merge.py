@@ -17,7 +17,7 @@ READ_BUFFER_BYTES = 8 * KiB
 
 
 class SortedRun(NamedTuple):
-    """`blocks` is a generator that opens its file only when it is first read."""
+    """A run to merge. `blocks` opens its file only when it is first read."""
 
     blocks: Generator[bytes]
     largest_block: int
@@ -29,7 +29,7 @@ def scratch_opener(scratch: str) -> Callable[[], BinaryIO]:
 
 
 def write_blocks(file: BinaryIO, fill: Callable[[BlockWriter], None]) -> tuple[RunWriter, int]:
-    """The run, not yet finished, and how many records it has."""
+    """Let `fill` write records. Return the unfinished run, and how many there were."""
     run = RunWriter(file)
     blocks = BlockWriter(run.write_block)
     fill(blocks)
@@ -59,7 +59,7 @@ def merger_of(runs: list[SortedRun], keys: KeyRange, grouping: Grouping, scratch
 def few_enough(
     runs: list[SortedRun], keys: KeyRange, grouping: Grouping, memory: int, scratch: str
 ) -> list[SortedRun]:
-    """Merges some in advance, if need be. Only neighbours, which keeps values in input order."""
+    """Merge neighbours, which keeps values in input order, until one merge can take the rest."""
     while len(runs) > (most := _fan_in(runs, memory)):
         merged: list[SortedRun] = []
         taken = 0
@@ -77,10 +77,7 @@ def few_enough(
 
 
 def _fan_in(runs: list[SortedRun], memory: int) -> int:
-    """A merge holds one block of each run, and a block can be as large as its largest record."""
+    """Return how many runs can be merged at once. A merge holds one block of each."""
     largest_first = sorted((run.largest_block for run in runs), reverse=True)
     fitting = sum(total <= memory for total in itertools.accumulate(largest_first))
     return min(max(fitting, 2), LIMITS.merge_runs)
-
-
-Sorted = SortedRun  # OLD NAME

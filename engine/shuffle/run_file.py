@@ -47,7 +47,7 @@ def framed(block: bytes) -> bytes:
 
 
 def read_blocks(file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
-    """The verified blocks in [start, end), with neighbours joined where there are many."""
+    """Yield the verified blocks in [start, end), with neighbours joined where there are many."""
     stride = min(max((end - start) // _STRIDES, _LEAST_STRIDE_BYTES), _MOST_STRIDE_BYTES)
     while start < end:
         file.seek(start)
@@ -66,18 +66,19 @@ def _read_block(file: IO[bytes], start: int, end: int) -> bytes:
     except struct.error:
         raise DamagedRun("it is cut short") from None
     fits = 0 < size <= end - start - _BLOCK_HEADER.size
-    if not fits or crc32(block := file.read(size)) != checksum:
+    block = file.read(size) if fits else b""
+    if not fits or crc32(block) != checksum:
         raise DamagedRun("a block does not match its checksum")
     return block
 
 
 def read_pair_blocks(file: IO[bytes], start: int, end: int) -> Iterator[list[tuple[Any, Any]]]:
-    """The output of a job whose format is "pairs": blocks alone, with no index."""
+    """Read the output of a job whose format is "pairs": blocks alone, with no index."""
     return map(read_pairs, read_blocks(file, start, end))
 
 
 def sample_points(count: int, seed: int) -> list[float]:
-    """Evenly spaced fractions, from a seeded offset.
+    """Return evenly spaced fractions, from a seeded offset.
 
     Otherwise similar runs would all report the same few keys, and many small samples would tell no
     more than one.
@@ -121,12 +122,12 @@ class Run:
             raise DamagedRun("its footer is not valid")
 
     def span(self, keys: KeyRange) -> tuple[int, int]:
-        """The bytes of the blocks that may hold these keys."""
+        """Return the start and end of the blocks that may hold these keys."""
         first = max(self._blocks_before(keys.low, 0) - 1, 0)
         return self._offset(first), self._offset(self._blocks_before(keys.high, first))
 
     def sample(self, count: int, seed: int) -> tuple[bytes, ...]:
-        """The routing keys found at `count` evenly spaced bytes."""
+        """Return the routing keys found at `count` evenly spaced bytes."""
         # One large record may cover most of them, and is read only once.
         block = functools.lru_cache(1)(self._block)
 
@@ -143,7 +144,7 @@ class Run:
         return tuple(samples)
 
     def _blocks_before(self, key: bytes, low: int) -> int:
-        """How many begin with a lesser key. Every reducer searches, so large ones are avoided."""
+        """Count the blocks that begin with a lesser key, without reading large ones if possible."""
         high = self._blocks
         while low < high:
             probe = (low + high) // 2
@@ -179,6 +180,7 @@ class Run:
         return offset
 
     def _read(self, start: int, size: int) -> bytes:
-        if start < 0 or len(data := os.pread(self._descriptor, size, start)) < size:
+        data = os.pread(self._descriptor, size, start) if start >= 0 else b""
+        if len(data) < size:
             raise DamagedRun("it is cut short")
         return data

@@ -1,1 +1,1 @@
-"""A task process: it feeds records through the user's functions into an output."""
+"""A task process: it passes records through the user's functions into an output."""

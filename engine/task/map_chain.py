@@ -15,12 +15,13 @@ from cartwheel.model.execution.tasks import StageTask
 
 
 class MapChain:
-    """The task's input goes into `sink`."""
+    """Starts the maps and links them. The task's input goes into `sink`."""
 
     def __init__(
         self, program: Program, task: StageTask, local: LocalAssignment, end: Sink, stack: ExitStack
     ) -> None:
-        self.sink, self._sinks = end, [end]
+        self.sink = end
+        self._sinks = [end]
         self.skipper: Skipper | None = None
         self._closers: list[tuple[Callable[[], Any], Sink]] = []
         functions = [load() for load in program.maps]
@@ -32,9 +33,9 @@ class MapChain:
             self._prepend(_first(program.limit), emit_nothing)
         for call, close in reversed(started[skippable:]):
             self._prepend(call, close)
-        if task.skip_bad and isinstance(task.source, Split) and program.pairs is None:
+        if task.options.skip_bad and isinstance(task.source, Split) and program.pairs is None:
             holder = functions[skippable].target.__name__ if holders else ""
-            self.skipper = Skipper(task.skip_bad, self.sink, holder, local, stack)
+            self.skipper = Skipper(task.options.skip_bad, self.sink, holder, local, stack)
             self.sink = self.skipper.sink
             self._sinks.append(self.sink)
         for call, close in reversed(started[:skippable]):
@@ -61,6 +62,3 @@ class MapChain:
 def _first(limit: int) -> Callable[[Any, Any], list[tuple[Any, Any]] | None]:
     places = iter(range(limit))
     return lambda key, value: None if next(places, None) is None else [(key, value)]
-
-
-Maps = MapChain  # OLD NAME

@@ -6,6 +6,7 @@ from collections.abc import Generator
 from typing import Any
 
 from cartwheel.engine.api.shuffle_spec import Reduction
+from cartwheel.engine.api.user_function import emit_nothing
 from cartwheel.engine.crash_marker import CrashMarker
 from cartwheel.engine.errors import brief, type_name
 from cartwheel.engine.kernel import Sink
@@ -22,16 +23,17 @@ _SMALL_SLICE_BYTES = 64 * KiB
 _AHEAD_BYTES = 4 * MiB
 
 
-def _ask_ahead(descriptor: int, part: Slice) -> None:
-    """A merge takes a little of each slice in turn, and would wait for the disk each time."""
-    if (size := part.end - part.start) > _SMALL_SLICE_BYTES and sys.platform == "linux":
+def _read_ahead(descriptor: int, part: Slice) -> None:
+    """Ask for read-ahead, since a merge takes a little of each slice in turn."""
+    size = part.end - part.start
+    if size > _SMALL_SLICE_BYTES and sys.platform == "linux":
         os.posix_fadvise(descriptor, part.start, min(size, _AHEAD_BYTES), os.POSIX_FADV_WILLNEED)
 
 
 def blocks_of(part: Slice, meter: Meter) -> Generator[bytes]:
     try:
         with open(part.path, "rb", READ_BUFFER_BYTES) as file:
-            _ask_ahead(file.fileno(), part)
+            _read_ahead(file.fileno(), part)
             for block in read_blocks(file, part.start, part.end):
                 meter.read_bytes += len(block)
                 yield block
@@ -57,16 +59,18 @@ def reduce_into(
         if part.end > part.start:
             sides[side].append(SortedRun(blocks_of(part, meter), part.run.largest_block))
 
-    keys, grouping = shuffle.keys, reduction.grouping
+    keys = shuffle.keys
+    grouping = reduction.grouping
     sides = [
         few_enough(runs, keys, grouping, memory // len(sides), local.scratch) for runs in sides
     ]
     merger = merger_of([run for runs in sides for run in runs], keys, grouping, local.scratch)
-    function, close = reduction.function.start() if reduction.function else (None, list)
+    function, close = reduction.function.start() if reduction.function else (None, emit_nothing)
     if crash_marker is not None and function is not None:
         function = crash_marker.marking_keys(function)
     meter.tallies.append(lambda: merger.values)
-    matches, first_keys = 0, list[list[Any]]()
+    matches = 0
+    first_keys: list[list[Any]] = []
     if function is not None and len(sides) > 1:
         matches, first_keys = merger.join(function, [len(runs) for runs in sides], sink)
     else:

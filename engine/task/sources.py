@@ -1,4 +1,4 @@
-"""Feeds a task its input: records of files, groups of a shuffle, or stored pairs."""
+"""Reads a task's input into a sink: records of files, groups of a shuffle, or stored pairs."""
 
 import io
 from collections.abc import Iterable, Iterator
@@ -30,15 +30,20 @@ def read_input(
     fetch: Fetch,
     skipper: Skipper | None,
 ) -> tuple[GroupStats | None, Rejects]:
-    source, groups, rejects = task.source, None, Rejects()
+    source = task.source
+    groups = None
+    rejects = Rejects()
     crash_marker = CrashMarker(local.crash_marker) if task.uses_crash_marker else None
-    for_pairs = (
-        Mapper(crash_marker.marking_keys(lambda *pair: [pair]), sink) if crash_marker else sink
-    )
+    marked_sink = sink
+    if crash_marker is not None:
+        marked_sink = Mapper(crash_marker.marking_keys(lambda *pair: [pair]), sink)
     if program.pairs is not None:
-        _feed_pairs(for_pairs, read_blocks(io.BytesIO(program.pairs), 0, len(program.pairs)))
+        _add_stored_pairs(
+            marked_sink, read_blocks(io.BytesIO(program.pairs), 0, len(program.pairs))
+        )
     elif isinstance(source, Split):
-        meter.total_bytes, opener = source.size, Opener(fetch, task.not_visible)
+        meter.total_bytes = source.size
+        opener = Opener(fetch, task.not_visible)
         reader = Reader(
             program.format(), program.encoding, opener, sink, meter, skipper, crash_marker
         )
@@ -47,19 +52,26 @@ def read_input(
         meter.total_bytes = sum(part.end - part.start for part in local.slices)
         if program.incoming is not None:
             reduction = program.incoming()
-            into = sink if reduction.function else for_pairs
+            into = sink if reduction.function else marked_sink
             groups = reduce_into(
-                into, reduction, program.sides, source, task.memory, local, meter, crash_marker
+                into,
+                reduction,
+                program.sides,
+                source,
+                task.options.memory,
+                local,
+                meter,
+                crash_marker,
             )
         else:
             for part in local.slices:
-                _feed_pairs(for_pairs, blocks_of(part, meter))
+                _add_stored_pairs(marked_sink, blocks_of(part, meter))
     if crash_marker is not None:
         crash_marker.mark("after its last record")
     return groups, rejects
 
 
-def _feed_pairs(sink: Sink, blocks: Iterable[bytes]) -> None:
+def _add_stored_pairs(sink: Sink, blocks: Iterable[bytes]) -> None:
     for pairs in map(read_pairs, blocks):
         unread: Iterator[tuple[Any, Any]] = iter(pairs)
         try:
@@ -70,6 +82,3 @@ def _feed_pairs(sink: Sink, blocks: Iterable[bytes]) -> None:
                 note_place(error, f"at the row {brief(value)}")
             note_key(error, key)
             raise
-
-
-feed = read_input  # OLD NAME

@@ -62,13 +62,9 @@ class Stage:
 
     @property
     def shape(self) -> tuple[object, ...]:
-        """Its place in the graph, and its files in order."""
+        """The stage's place in the graph, and its files in order."""
         file_ranges = (file_range for split in self.splits for file_range in split.file_ranges)
-        files = [
-            (file_range.file.source, file_range.file.path)
-            for file_range in file_ranges
-            if not file_range.start
-        ]
+        files = [(part.file.source, part.file.path) for part in file_ranges if not part.start]
         return self.name, self.parents, self.input_kind, self.output_kind, files
 
 
@@ -84,7 +80,7 @@ class Target:
 
 @stored_message("Option")
 class Option:
-    """`default` is as it would be typed, or None if the option must be given."""
+    """One of a plugin's options. `default` is as it would be typed, or None if there is none."""
 
     name: str
     kind: str
@@ -107,7 +103,7 @@ class Description:
 
 @stored_message("Plan")
 class Plan:
-    """Adds `stages`, numbered from `first_stage`. Parents come before their children.
+    """One round's plan. It adds `stages`, parents first, numbered from `first_stage`.
 
     The runs of `kept` stages are wanted in a later round. `counters` are the flow's own so far.
     """

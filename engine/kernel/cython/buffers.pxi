@@ -20,7 +20,7 @@ cdef inline Span span(Bytes data, size_t size) noexcept:
 
 
 cdef inline Span span_of(data) except *:
-    """Valid while the bytes object lives."""
+    """Return a view that is valid while the bytes object lives."""
     return span(<Bytes>PyBytes_AsString(data), Py_SIZE(data))
 
 
@@ -43,7 +43,7 @@ cdef int grow(Buffer* buffer, size_t extra) except -1:
 
 
 cdef inline uint8_t* reserve(Buffer* buffer, size_t extra) except NULL:
-    """Room for `extra` more bytes. The caller adds what it used to `size`."""
+    """Return room for `extra` more bytes. The caller adds what it used to `size`."""
     if buffer.size + extra >= buffer.capacity:
         grow(buffer, extra)
     return buffer.data + buffer.size
@@ -56,7 +56,7 @@ cdef inline uint64_t load8(Bytes data) noexcept:
 
 
 cdef inline uint64_t load_up_to_8(Bytes data, size_t size) noexcept:
-    """Little-endian and padded with zeros. Overlapping loads spare a loop."""
+    """Load the bytes as a little-endian word padded with zeros, by loads that overlap."""
     cdef uint32_t low, high
     if size >= 8:
         return load8(data)
@@ -70,7 +70,7 @@ cdef inline uint64_t load_up_to_8(Bytes data, size_t size) noexcept:
 
 
 cdef inline uint32_t copy4(uint8_t* target, Bytes source, size_t at) noexcept:
-    """Returns non-zero if one of the bytes is a NUL."""
+    """Return non-zero if one of the bytes is a NUL."""
     cdef uint32_t word
     memcpy(&word, source + at, 4)
     memcpy(target + at, &word, 4)
@@ -78,7 +78,7 @@ cdef inline uint32_t copy4(uint8_t* target, Bytes source, size_t at) noexcept:
 
 
 cdef inline uint32_t copy_4_to_16(uint8_t* target, Bytes source, size_t size) noexcept:
-    """In copies that overlap, since a branch on a word's length is mispredicted."""
+    """Copy in steps that overlap, since a branch on a word's length is mispredicted."""
     cdef size_t step = size >> 3 << 2
     return (
         copy4(target, source, 0) | copy4(target, source, step)
@@ -93,7 +93,7 @@ cdef inline bint copy_1_to_3(uint8_t* target, Bytes source, size_t size) noexcep
 
 
 cdef inline bint copy_word(uint8_t* target, Span source) noexcept:
-    """1 to 16 bytes, with no branch at all. It writes at least 4, and says if it met a NUL."""
+    """Copy 1 to 16 bytes with no branch, writing at least 4. Return whether one was a NUL."""
     cdef Bytes choices[2]
     choices[0], choices[1] = NO_NULS, source.data
     cdef uint32_t nuls = copy_4_to_16(target, choices[source.size >= 4], max(source.size, 4U))
@@ -195,7 +195,7 @@ cdef inline int take_sized(Span* source, Span* taken) except -1:
 
 
 cdef inline bint read_utf8(text, Span* out) noexcept:
-    """False for a str with lone surrogates, which callers leave to Python."""
+    """Get a str's UTF-8. Return False for lone surrogates, which callers leave to Python."""
     cdef Py_ssize_t size
     out.data = <Bytes>PyUnicode_AsUTF8AndSize(text, &size)
     if out.data == NULL:

@@ -33,7 +33,7 @@ cdef inline object plain_key(key):
 
 
 cdef inline int put_key(Buffer* out, key, int depth) except -1:
-    """Returns whether the key needs a spelling."""
+    """Encode the key, and return whether it needs a spelling."""
     cdef Span text
     if PyUnicode_CheckExact(key) and read_utf8(key, &text):
         return put_text_key(out, KEY_STR, text)
@@ -124,7 +124,7 @@ cdef inline bint goes_on(Span* source) noexcept:
 
 
 cdef inline int take_text(Span* source, Span* text) except -1:
-    """Returns whether the text holds escaped NULs."""
+    """Return whether the text holds escaped NULs."""
     cdef Bytes start = source.data
     cdef Bytes nul
     cdef int escaped = 0

@@ -1,4 +1,4 @@
-# Text into lines. str.split looks at one character at a time, and this search at many.
+# Splits text into lines. str.split looks at one character at a time, and this search at many.
 
 def split_lines(str text not None):
     cdef Py_ssize_t start = 0, end, length = len(text)

@@ -73,7 +73,7 @@ cdef class Merger:
         return 0
 
     cdef Player winner_of(self, size_t match) except *:
-        """Play a match for the first time. Numbers from `count` up stand for the runs themselves."""
+        """Play a match for the first time. Numbers from `count` up stand for the runs."""
         cdef Player* loser = <Player*>self.losers.data + match
         if match >= self.count:
             return self.first_of(match - self.count)

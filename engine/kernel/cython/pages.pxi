@@ -27,7 +27,7 @@ cdef Span kept_arena = span(NULL, 0)
 
 
 cdef void* map_pages(size_t size) except NULL:
-    """Zeroed memory that costs nothing until it is touched, and goes back whole when freed."""
+    """Map zeroed memory, which costs nothing until it is touched and goes back whole when freed."""
     cdef void* pages = mmap(
         NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0
     )
@@ -40,7 +40,7 @@ cdef void* map_pages(size_t size) except NULL:
 
 
 cdef void* map_touched_pages(size_t size) except NULL:
-    """For memory that is read before it is written, which would cost each page two faults."""
+    """Prepare memory that is read before it is written, which would cost each page two faults."""
     cdef uint8_t* pages = <uint8_t*>map_pages(size)
     cdef size_t page
     for page in range(size // PAGE_BYTES):
@@ -49,7 +49,7 @@ cdef void* map_touched_pages(size_t size) except NULL:
 
 
 cdef uint8_t* take_arena(size_t size) except NULL:
-    """It may hold anything."""
+    """Return an arena, which may hold an earlier task's bytes."""
     if kept_arena.size != size:
         drop_kept_arena()
         return <uint8_t*>map_pages(size)

@@ -90,7 +90,7 @@ cdef int split_by_byte(
 
 
 cdef int sort_items(SortItem* everything, SortItem* spare, size_t length) except -1:
-    """`spare` has room for as many items. Prefixes must have been loaded for depth 0."""
+    """Sort items whose prefixes are loaded for depth 0. `spare` has room for as many."""
     # A stack of our own, since keys that share megabytes would overflow C's.
     cdef Buffer stack = Buffer(NULL, 0, 0)
     cdef SortRange work

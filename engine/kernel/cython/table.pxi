@@ -66,13 +66,13 @@ cdef void close_table(Table* table) noexcept:
 
 
 cdef inline size_t table_bytes(Table* table) noexcept:
-    """The most that it takes: for the sort, its slots give way to spare items."""
+    """Return the table's peak memory. For the sort, its slots give way to spare items."""
     cdef size_t items = table.entries * sizeof(SortItem)
     return table.used + items + max(slot_bytes(table), items)
 
 
 cdef inline uint64_t word_of(Span key, size_t at) noexcept:
-    """At 0 or 8, padded with zeros. It has no branch, and reads PADDING bytes of any key."""
+    """Load the word at 0 or 8, padded with zeros, with no branch. It reads PADDING bytes."""
     return load8(key.data + at) & load8(ONES_THEN_ZEROS + PADDING - min(key.size, PADDING) + at)
 
 
@@ -108,7 +108,7 @@ cdef inline void* resolve(Table* table, uint32_t reference) noexcept:
 
 
 cdef int make_room(Table* table, size_t extra) except -1:
-    """Call before `allocate`. It may move the arena, though only for very large pairs."""
+    """Make room before `allocate`. It may move the arena, though only for very large pairs."""
     cdef uint8_t* arena
     cdef size_t index
     if table.used + extra > table.arena_size:
@@ -166,7 +166,7 @@ cdef int double_slots(Table* table) except -1:
 
 
 cdef inline Entry* entry_for(Table* table, uint32_t hash, Span key, Span spelling) except NULL:
-    """The key's entry. A new one takes `spelling`."""
+    """Find or add the key's entry. A new one takes `spelling`."""
     cdef size_t mask = (<size_t>1 << table.slot_bits) - 1
     cdef size_t place = home_of(table, hash)
     cdef Entry* entry

@@ -1,4 +1,4 @@
-# Rows as text. Cells other than str, int and float are formatted by cells.py.
+# Rows as text. Cells other than str, int and float are formatted by text_cells.py.
 
 cdef enum:
     TEXT_FLUSH_BYTES = 256 * 1024
@@ -45,7 +45,7 @@ cdef class TextWriter(Sink):
     cdef object write, note_layout
     cdef bint tsv
     cdef Buffer text
-    # A row's nesting is after how many cells each tuple begins and ends, so most rows have none.
+    # A row's nesting lists the cells at which its tuples begin and end, so most rows have none.
     cdef size_t cells
     cdef Buffer nesting, last_nesting
     cdef set nestings
@@ -76,7 +76,7 @@ cdef class TextWriter(Sink):
         return self.text.size
 
     cdef inline int end_row(self, size_t start, value) except -1:
-        """Returns whether the caller must note its layout."""
+        """Finish the row, and return whether the caller must note its layout."""
         self.put_cells(value)
         if self.text.size > start:
             self.text.size -= 1  # the last cell's tab
@@ -101,7 +101,7 @@ cdef class TextWriter(Sink):
         return put_varint(&self.nesting, self.cells << 1 | is_end)
 
     cdef int put_key_cells(self, Span* key, int depth) except -1:
-        """Straight from an encoded key of plain text. Returns 0, having written anything, if not."""
+        """Write an encoded key of plain text. For any other, return 0, perhaps part-way."""
         cdef int tag = take_byte(key)
         cdef uint8_t* out
         cdef uint8_t byte

@@ -1,3 +1,0 @@
-"""Moved: import it from its new place."""
-
-from cartwheel.engine.counters import Counting as Counting

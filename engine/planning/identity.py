@@ -1,3 +1,0 @@
-"""Moved: import it from its new place."""
-
-from cartwheel.engine.serialization.identity import digest_of as digest_of

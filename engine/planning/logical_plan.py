@@ -1,5 +1,0 @@
-"""Moved: import it from its new place."""
-
-from cartwheel.engine.api.logical_plan import PlanNode
-
-Node = PlanNode

@@ -1,3 +1,0 @@
-"""Moved: import it from its new place."""
-
-from cartwheel.engine.api.shuffle_spec import Reduction as Reduction
