@@ -20,10 +20,8 @@ _RENAMED_FIELDS = {
     "Submitted": {"sealed_env": "encrypted_env"},
     "TaskResult": {"figures": "metrics"},
 }
-# In format version 1, these were fields of the request itself.
-_OPTIONS_ONCE_IN_REQUEST = (
-    *("encoding", "maps", "reducers", "max_tasks", "memory", "skip_bad", "task_timeout"),
-)
+# The fields of JobOptions that format version 1 kept in the JobRequest itself
+_MOVED_OPTIONS = ("encoding", "maps", "reducers", "max_tasks", "memory", "skip_bad", "task_timeout")
 
 
 def decode_stored(data: bytes, expected: type[T]) -> T:
@@ -35,5 +33,5 @@ def _migrated(fields: wire.Fields) -> wire.Fields:
         if old in fields:
             fields[new] = fields.pop(old)
     if fields["$"] == "JobRequest" and "options" not in fields:
-        fields["options"] = JobOptions(**{name: fields[name] for name in _OPTIONS_ONCE_IN_REQUEST})
+        fields["options"] = JobOptions(**{name: fields.pop(name) for name in _MOVED_OPTIONS})
     return fields

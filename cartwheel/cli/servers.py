@@ -59,11 +59,13 @@ def init() -> None:
 )
 def master(consul: str, listen: str, metrics: str | None, store: str | None, max_jobs: int) -> None:
     """Run a master, in the foreground. A second one on the same store stands by."""
-    from cartwheel.daemons import run_master
+    from cartwheel.common.process import quick_imports
 
-    _serve(
-        run_master, consul, listen, metrics, store, replace(current_policy(), running_jobs=max_jobs)
-    )
+    with quick_imports():
+        from cartwheel.daemons.master import run_master
+
+    policy = replace(current_policy(), running_jobs=max_jobs)
+    _serve(run_master, consul, listen, metrics, store, policy)
 
 
 @click.command()
@@ -105,10 +107,12 @@ def worker(
     """Run a worker, in the foreground."""
     from cartwheel.common import sizes
     from cartwheel.common.home import own_folder
-    from cartwheel.common.process import usable_cores
+    from cartwheel.common.process import quick_imports, usable_cores
     from cartwheel.common.wheels.interpreters import named_pythons
-    from cartwheel.daemons import run_worker
-    from cartwheel.worker.server import WorkerSettings
+
+    with quick_imports():
+        from cartwheel.daemons.worker import run_worker
+        from cartwheel.worker.server import WorkerSettings
 
     with exit_statuses():
         settings = WorkerSettings(

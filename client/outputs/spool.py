@@ -12,7 +12,6 @@ from typing import Any
 
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.local_files import scratch_folder
-from cartwheel.engine.shuffle.run_file import read_pair_blocks
 from cartwheel.model.errors import CartwheelError
 
 
@@ -89,6 +88,9 @@ class Spool:
                 ) from None
 
     def pairs(self, output: str) -> Iterator[tuple[Any, Any]]:
+        # This loads the kernel, which the command line never needs.
+        from cartwheel.engine.shuffle.run_file import read_pair_blocks
+
         bounds = [*self.starts.values(), self._size]
         place = list(self.starts).index(output)
         with self._path.open("rb") as file:

@@ -71,7 +71,6 @@ def check_new_job(
     lister = InputLister(scratch, folder)
     arguments = Arguments(
         options=options,
-        **{k: v for k, v in vars(options).items() if k not in ("name", "format")},
         is_detached=check_detach(keywords, written.destination),
         params=_check_params(keywords.get("params") or {}),
         destination=written.destination,

@@ -61,8 +61,6 @@ def check_resumed_job(
         local_files=_check_inputs_unchanged(earlier, lister),
         destination=destination,
         options=earlier.options.updated(keywords),
-        skip_bad=earlier.options.updated(keywords).skip_bad,
-        task_timeout=earlier.options.updated(keywords).task_timeout,
         is_detached=check_detach(keywords, destination),
     )
     return CheckedJob(

@@ -1,9 +1,8 @@
-"""What a client asks for."""
+"""The request in which a client submits a job."""
 
-import secrets
+import os
 import time
 from collections.abc import Iterator
-from dataclasses import KW_ONLY
 from typing import Literal
 
 from cartwheel.model.job.environment import JobEnvironment
@@ -17,6 +16,7 @@ OptionValue = Scalar | tuple[Scalar, ...]
 # A dry run plans the first round, and neither it nor a description runs a task.
 Purpose = Literal["run", "dry run", "describe"]
 
+# The name of an input that was given without one
 SOLE_INPUT = ""
 # The package that holds the side files, and a link to it in each process's working directory
 SIDE_FILES = "cartwheel_side_files"
@@ -24,17 +24,17 @@ JOB_ID = r"\d{8}-\d{6}-[0-9a-f]{12}"
 
 
 def new_job_id() -> str:
-    """Ids sort by time."""
+    """Return a new id. Ids sort by the time at which they were made."""
     seconds, fraction = divmod(time.time_ns(), 10**9)
     moment = time.strftime("%Y%m%d-%H%M%S", time.gmtime(seconds))
-    return f"{moment}-{fraction * 16**4 // 10**9:04x}{secrets.token_hex(4)}"
+    return f"{moment}-{fraction * 16**4 // 10**9:04x}{os.urandom(4).hex()}"
 
 
 @message
 class Arguments:
-    """All of a request that does not depend on the plugin or the cluster.
+    """The part of a request that does not depend on the plugin or the cluster.
 
-    Without a `destination`, the client takes the rows.
+    `params` are the plugin's own options. Without a `destination`, the client takes the rows.
     """
 
     inputs: dict[str, tuple[InputFile, ...]]
@@ -44,16 +44,7 @@ class Arguments:
     format: str
     compression: Compression | None
     is_detached: bool
-    _: KW_ONLY
-    options: JobOptions = JobOptions()
-    # These go once their readers use `options`.
-    encoding: str = "utf-8"
-    maps: int | None = None
-    reducers: int | None = None
-    max_tasks: int | None = None
-    memory: int = 0
-    skip_bad: int = 0
-    task_timeout: float | None = None
+    options: JobOptions
 
     def files(self) -> Iterator[InputFile]:
         return (file for files in self.inputs.values() for file in files)
@@ -78,18 +69,18 @@ class Origin:
 
 @stored_message("JobRequest")
 class JobRequest(Arguments):
-    """`side_files` maps each path that an option names to where the job's processes find it.
-
-    `earlier_outputs` are the named outputs that its destination held when it was submitted.
-    """
+    """All that a cluster needs to run a job."""
 
     id: str
     name: str
     environment: JobEnvironment
     purpose: Purpose
+    # For each path that a plugin's option names, where the job's processes find it
     side_files: dict[str, str]
     origin: Origin
     upload_bytes: int = 0
     is_resumed: bool = False
+    # How many slots a cluster that starts workers on demand could grow to
     potential_slots: int = 0
+    # The named outputs that its destination held when it was submitted
     earlier_outputs: tuple[str, ...] = ()

@@ -16,12 +16,12 @@ from cartwheel.model.limits import LIMITS, Policy
 if TYPE_CHECKING:
     from cartwheel.client.rpc.master_client import MasterClient
 
-# Imports take most of the child's start-up. They leave no garbage to collect, and structlog would
-# spend a quarter of the time importing rich, for colours that the child never shows.
-_CHILD_SCRIPT = (
-    "import gc, sys; gc.disable(); sys.modules['rich'] = None; "
-    "from cartwheel.clusters.local.server import main; gc.freeze(); gc.enable(); main()"
-)
+_CHILD_SCRIPT = """
+from cartwheel.common.process import quick_imports
+with quick_imports():
+    from cartwheel.clusters.local.server import main
+main()
+"""
 
 
 class LocalCluster(Cluster):
