@@ -18,7 +18,7 @@ from cartwheel.client.rpc.master_client import MasterClient
 from cartwheel.clusters.autoscaling import MasterWatcher, Scaler
 from cartwheel.clusters.ray import actor as actor_module
 from cartwheel.clusters.ray.bundle import archives_for
-from cartwheel.clusters.ray.membership import check_joined, membership
+from cartwheel.clusters.ray.connection import check_joined, membership
 from cartwheel.common.discovery.interface import Member
 from cartwheel.common.net.addresses import parse_address
 from cartwheel.common.net.tls import new_key
