@@ -1,4 +1,4 @@
-"""How many workers to ask Ray for, and which to give back."""
+"""Follows a master's backlog, and decides how many workers to ask a shared cluster for."""
 
 import time
 from typing import NamedTuple
@@ -10,8 +10,8 @@ from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.queries import ClusterStatus
 
-# Asked for beyond what the cluster has, at the least, so that its autoscaler sees demand
-_LEAST_REACH = 4
+# At least this many workers beyond the cluster's size may be asked for, so that it sees demand.
+_LEAST_OVERSHOOT = 4
 
 
 class MasterWatcher:
@@ -56,7 +56,9 @@ class MasterWatcher:
 
 class Change(NamedTuple):
     to_add: int
+    # How many requests to cancel, of those that have no worker yet
     to_withdraw: int
+    # The addresses of idle workers
     to_release: list[str]
 
 
@@ -67,9 +69,12 @@ class Scaler:
     def change(
         self, status: ClusterStatus, asked: int, up: int, is_in_use: bool, cpus: int, now: float
     ) -> Change:
-        """`asked` counts the workers that are `up` too. A client that `is_in_use` needs one."""
-        reach = min(max(cpus, up) + max(up, _LEAST_REACH), LIMITS.ray_workers)
-        wanted = max(min(status.backlog, reach), is_in_use)
+        """Decide what to change, now that `up` of the workers that were `asked` for are running.
+
+        A cluster that `is_in_use` keeps one worker, even with no backlog.
+        """
+        ceiling = min(max(cpus, up) + max(up, _LEAST_OVERSHOOT), LIMITS.ray_workers)
+        wanted = max(min(status.backlog, ceiling), is_in_use)
         self._needed_at = {
             worker.address: now if worker.is_needed else self._needed_at.get(worker.address, now)
             for worker in status.workers

@@ -1,4 +1,7 @@
-"""What runs in Ray's own processes. It is sent by value, so it imports nothing of Cartwheel's."""
+"""The code that runs in Ray's own processes.
+
+It is sent by value to nodes that lack Cartwheel, so it may import only the standard library.
+"""
 
 import fcntl
 import io
@@ -15,15 +18,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-# Ray kills an actor's children along with it. This one leaves the family, holds the folder for as
-# long as the actor or its server lives, and removes it if nobody else on the node holds it.
+# Ray kills an actor's children along with it, so this script detaches itself. It runs the server,
+# holds the folder until the actor has gone too, and removes it if nobody else on the node holds it.
 _CARETAKER = """
 import fcntl, os, shutil, subprocess, sys
 if os.fork():
     os._exit(0)
 os.setsid()
 folder, lock, *server = sys.argv[1:]
-subprocess.call(server) if server else None
+if server:
+    subprocess.call(server)
 os.close(1)
 sys.stdin.read()
 try:
@@ -41,16 +45,21 @@ main()
 """
 
 
-def describe() -> str:
-    """As common/wheels/interpreter_probe.py does."""
-    version, kind = platform.python_version(), sys.implementation.name + sys.abiflags
+def describe_python() -> str:
+    """Describe this interpreter, in the words of common/wheels/interpreter_probe.py."""
+    version = platform.python_version()
+    kind = sys.implementation.name + sys.abiflags
     return f"{version} {kind} {sys.platform} {os.uname().machine} {platform.libc_ver()[1] or '-'}"
 
 
-def unseen_among(paths: tuple[str, ...], versions: tuple[str, ...]) -> list[int]:
-    """This only decides what to upload. Each worker still proves what it sees."""
+def not_visible_among(paths: tuple[str, ...], versions: tuple[str, ...]) -> list[int]:
+    """Return the numbers of the files that are missing or different here.
+
+    This only decides what to upload. Each worker still checks what it sees.
+    """
 
     def version_of(path: str) -> str | None:
+        """Stamp the file as `version_of` in model/job/inputs.py does."""
         with suppress(OSError):
             status = os.stat(path)
             return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
@@ -59,47 +68,50 @@ def unseen_among(paths: tuple[str, ...], versions: tuple[str, ...]) -> list[int]
     return [number for number, path in enumerate(paths) if version_of(path) != versions[number]]
 
 
-class Host:
-    """Looks after one master or worker. All those of one client on a node share a folder."""
+class ServerActor:
+    """Runs one master or worker. All of one client's actors on a node share a folder."""
 
     def __init__(self, name: str) -> None:
         self._folder = Path(tempfile.gettempdir(), f"cartwheel-{name}")
         self._process: subprocess.Popen[str] | None = None
-        self._said: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._member: Any = None
 
-    def hold(self) -> None:
-        """Keeps the folder, and runs nothing."""
+    def hold_folder(self) -> None:
+        """Keep the folder from being removed, and run no server."""
         self._start(self._locked_folder(), [])
 
     def start(self, settings: dict[str, Any], archives: list[bytes]) -> Any:
-        """Returns the new member. Raises RuntimeError with what it said, if it does not come up."""
-        self.hold()  # in case this process is killed while it unpacks
-        lock, library = self._locked_folder(), self._folder / "library"
-        with (self._folder / "unpacking").open("w") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
+        """Start the server, and return it as a member. If it fails, raise the end of its log."""
+        self.hold_folder()  # in case this process is killed while it unpacks
+        lock = self._locked_folder()
+        library = self._folder / "library"
+        with (self._folder / "unpacking").open("w") as unpacking:
+            fcntl.flock(unpacking, fcntl.LOCK_EX)
             if not library.exists():
-                _unpack(archives, draft := Path(tempfile.mkdtemp(dir=self._folder)))
+                draft = Path(tempfile.mkdtemp(dir=self._folder))
+                _unpack(archives, draft)
                 draft.rename(library)
         log = self._start(lock, [sys.executable, "-I", "-S", "-c", _SERVER, str(library)])
         self._send(settings | {"home": str(self._folder)})
-        if not (line := self._said.get()):
-            last_words = log.read_text(errors="replace")[-2000:] or "it was killed"
-            raise RuntimeError(f"on {settings['host']}: {last_words}")
+        if not (line := self._lines.get()):
+            tail = log.read_text(errors="replace")[-2000:] or "it was killed"
+            raise RuntimeError(f"on {settings['host']}: {tail}")
         self._member = json.loads(line)
         return self._member
 
     def exchange(self, workers: list[Any] | None) -> Any:
-        """Passes on who the workers are. Returns its own member, or None if it has none."""
-        while not self._said.empty():
-            self._member = json.loads(self._said.get() or "null")
+        """Tell the server who the workers are. Return it as a member, or None if it has died."""
+        while not self._lines.empty():
+            self._member = json.loads(self._lines.get() or "null")
         if workers is not None and self._member:
             self._send(workers)
         return self._member
 
     def drain(self) -> None:
+        """Tell the server to drain, and wait until it has exited."""
         self._send("drain")
-        while self._member and self._said.get():
+        while self._member and self._lines.get():
             continue
 
     def _locked_folder(self) -> int:
@@ -108,14 +120,16 @@ class Host:
             with suppress(FileNotFoundError):
                 lock = os.open(self._folder, os.O_RDONLY | os.O_NOFOLLOW)
                 fcntl.flock(lock, fcntl.LOCK_SH)
-                if (status := os.fstat(lock)).st_uid != os.geteuid():
+                status = os.fstat(lock)
+                if status.st_uid != os.geteuid():
                     raise RuntimeError(f"{self._folder} is another user's")
                 if self._folder.exists() and os.path.samestat(status, self._folder.stat()):
                     return lock
-                os.close(lock)  # the last one out was just removing it
+                os.close(lock)  # its last holder was just removing it
 
     def _start(self, lock: int, server: list[str]) -> Path:
-        earlier, log = self._process, self._folder / f"{os.getpid()}.log"
+        earlier = self._process
+        log = self._folder / f"{os.getpid()}.log"
         with log.open("w") as errors:
             self._process = process = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _CARETAKER, self._folder, str(lock), *server],
@@ -131,8 +145,11 @@ class Host:
         if earlier is not None and earlier.stdin is not None:
             with suppress(OSError):
                 earlier.stdin.close()
-        self._said, self._member = queue.SimpleQueue(), None
-        threading.Thread(target=_pass_on, args=[process.stdout, self._said], daemon=True).start()
+        self._lines = queue.SimpleQueue()
+        self._member = None
+        threading.Thread(
+            target=_queue_lines, args=[process.stdout, self._lines], daemon=True
+        ).start()
         return log
 
     def _send(self, item: object) -> None:
@@ -141,11 +158,11 @@ class Host:
                 print(json.dumps(item), file=self._process.stdin, flush=True)
 
 
-def _pass_on(lines: Any, said: "queue.SimpleQueue[str]") -> None:
-    """An empty line marks the end."""
+def _queue_lines(lines: Any, into: "queue.SimpleQueue[str]") -> None:
+    """Queue each line, and then an empty one to mark the end."""
     for line in lines:
-        said.put(line)
-    said.put("")
+        into.put(line)
+    into.put("")
 
 
 def _unpack(archives: list[bytes], folder: Path) -> None:

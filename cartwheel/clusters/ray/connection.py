@@ -1,4 +1,4 @@
-"""This process's place in a Ray cluster, which all its clients share."""
+"""This process's connection to Ray, which all its clients share."""
 
 import logging
 import os
@@ -18,21 +18,21 @@ from cartwheel.model.limits import LIMITS
 _GCS_PORT = 6379
 
 
-class _Membership:
-    """A process joins Ray only once. If a client did that, the last client leaves again.
+class _RayConnection:
+    """Joins Ray for the first client, unless the user has, and then leaves it after the last.
 
-    Ray answers a call from a process that has left by starting a new cluster on this machine. The
-    user may leave between any two calls of a client's thread, so that is off while there are any.
+    When a process that has left Ray calls it, Ray starts a new cluster on this machine. The user
+    may leave between any two calls by a supervisor, so that is turned off while there are clients.
     """
 
     def __init__(self) -> None:
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._clients: set[object] = set()
         self._is_ours = False
-        self._starts_by_itself = auto_init_hook.enable_auto_connect
+        self._had_auto_connect = auto_init_hook.enable_auto_connect
 
     def join(self, client: object, address: str) -> None:
-        with self._turn:
+        with self._lock:
             if not ray.is_initialized():
                 _join(address)
                 self._is_ours = True
@@ -40,16 +40,16 @@ class _Membership:
             auto_init_hook.enable_auto_connect = False
 
     def leave(self, client: object) -> None:
-        with self._turn:
+        with self._lock:
             self._clients.discard(client)
             if not self._clients:
-                auto_init_hook.enable_auto_connect = self._starts_by_itself
+                auto_init_hook.enable_auto_connect = self._had_auto_connect
                 if self._is_ours:
                     self._is_ours = False
                     ray.shutdown()
 
 
-membership = _Membership()
+connection = _RayConnection()
 
 
 def check_joined() -> None:
@@ -58,7 +58,7 @@ def check_joined() -> None:
 
 
 def _join(address: str) -> None:
-    """Ray itself would try an address that does not answer for minutes."""
+    """Join Ray, but first check that it answers, since Ray itself would keep trying for minutes."""
     known = address or os.environ.get("RAY_ADDRESS", "").removeprefix("auto")
     with suppress(OSError):
         sessions = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), "ray")
@@ -69,7 +69,8 @@ def _join(address: str) -> None:
             socket.create_connection(place, LIMITS.connect_s).close()
         ray.init(address or "auto", log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError) as error:
+        where = f" at {known}" if known else ""
         raise InvalidRequest(
-            f"cannot join Ray{f' at {known}' * bool(known)} ({error}). Name a running cluster, "
+            f"cannot join Ray{where} ({error}). Name a running cluster, "
             "as ray:HOST:6379 from one of its nodes or ray://HOST:10001 from outside"
         ) from None

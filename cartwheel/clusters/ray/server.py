@@ -31,10 +31,10 @@ from cartwheel.worker.server import WorkerSettings
 
 
 class ActorDiscovery:
-    """There is one master at a time, which Ray starts again, so it always leads."""
+    """Discovery through the actor. There is one master at a time, so it always leads."""
 
     def __init__(self) -> None:
-        self._on_workers: Callable[[list[Member]], object] = len
+        self._on_workers: Callable[[list[Member]], object] | None = None
         threading.Thread(target=self._listen, daemon=True).start()
 
     @contextmanager
@@ -44,7 +44,7 @@ class ActorDiscovery:
         try:
             yield
         finally:
-            self._on_workers = len
+            self._on_workers = None
 
     @contextmanager
     def announcing(
@@ -66,11 +66,13 @@ class ActorDiscovery:
 
     def _listen(self) -> None:
         for line in sys.stdin:
-            if (told := json.loads(line)) == "drain":
+            message = json.loads(line)
+            if message == "drain":
                 os.kill(os.getpid(), signal.SIGTERM)
-            else:
-                self._on_workers([Member(*fields) for fields in told])
-        for _ in range(int(LIMITS.stop_s / LIMITS.progress_s)):  # the second one ends a draining
+            elif on_workers := self._on_workers:
+                on_workers([Member(*fields) for fields in message])
+        # The actor has gone. The signal is repeated, since a worker drains until its second one.
+        for _ in range(int(LIMITS.stop_s / LIMITS.progress_s)):
             os.kill(os.getpid(), signal.SIGTERM)
             time.sleep(LIMITS.progress_s)
         os._exit(1)
@@ -88,7 +90,8 @@ def main() -> None:
     os.environ["CARTWHEEL_HOME"] = settings["home"]
     write_whole(Path(settings["home"], "cluster.key"), settings["key"].encode())
     configure_logging()
-    discovery, listen = ActorDiscovery(), Address(settings["host"], 0)
+    discovery = ActorDiscovery()
+    listen = Address(settings["host"], 0)
     policy = Policy(**settings["policy"])
     if settings["role"] == "master":
         policy = replace(policy, no_worker_s=LIMITS.autoscaler_s)
@@ -102,4 +105,4 @@ def main() -> None:
         worker = WorkerSettings(own_folder(None, "worker"), 1, pythons, task_memory(None), policy)
         asyncio.run(run_worker(discovery, listen, None, worker, LIMITS.drain_s))
     sys.stdout.flush()
-    os._exit(0)  # the thread that reads stdin would hold up Python's own way out
+    os._exit(0)  # the thread that reads stdin would hold up a normal exit
