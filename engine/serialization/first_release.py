@@ -14,9 +14,8 @@ from typing import Any
 from cartwheel.engine.stable_names import resolve
 
 # Each name is the stable one too, but for a leading underscore. That release's pickles also name
-# engine.own_cloudpickle, which has not moved.
+# `api` and `engine.own_cloudpickle`, which have not moved.
 _MODULES = {
-    "api": ("Client", "submit"),
     "client.results": ("JobFailed", "JobRefused", "Summary"),
     "engine.counters": ("count",),
     "engine.flow": ("Data", "Files", "_unwrapped", "_wrapped"),
