@@ -133,16 +133,23 @@ def test_a_folder_is_served_only_by_its_own_manifest(site, consul, write):
     assert site.get(f"/jobs/{job}/result").status_code == 400
 
 
-def test_several_outputs_at_a_url_come_as_one_file_each(site, consul, bucket, write):
+def download_from_a_url(site, consul, bucket, write, format):
+    """Run a flow that has two outputs, check its preview, and download the one that has rows."""
     flow = Plugin(flow=lambda text: {"lines": text.read().columns("a\nb", "c"), "none": []})
-    for format in ("csv", "parquet"):
-        job = consul.submit(
-            flow, write("text", "x\ny\n"), output=f"{bucket.url}/{format}", format=format, maps=2
-        ).job_id
-        assert "<td>y</td>" in site.get(f"/jobs/{job}").text
-        data = site.get(f"/jobs/{job}/result?output=lines").content
-        if format == "csv":
-            assert data == b'"a\nb",c\ntext,x\ntext,y\n'
+    text = write("text", "x\ny\n")
+    job = consul.submit(flow, text, output=f"{bucket.url}/out", format=format, maps=2).job_id
+    assert "<td>y</td>" in site.get(f"/jobs/{job}").text
+    return site.get(f"/jobs/{job}/result?output=lines").content
+
+
+def test_csv_parts_at_a_url_come_as_one_file(site, consul, bucket, write):
+    data = download_from_a_url(site, consul, bucket, write, "csv")
+    assert data == b'"a\nb",c\ntext,x\ntext,y\n'
+
+
+@pytest.mark.install  # The workers install pyarrow.
+def test_parquet_parts_at_a_url_come_as_one_archive(site, consul, bucket, write):
+    data = download_from_a_url(site, consul, bucket, write, "parquet")
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         tables = [pq.read_table(io.BytesIO(archive.read(name))) for name in archive.namelist()]
     assert [table["c"][0].as_py() for table in tables] == ["x", "y"]
