@@ -100,7 +100,13 @@ def test_a_job_whose_client_vanishes_can_be_waited_for_until_it_is_cancelled(clu
     cluster.start_worker("--slots=2")
     cluster.wait_for_workers(1)
     client = cartwheel.Client(cluster.url)
-    run = [*CARTWHEEL, "run", write("job.py", HELD), write("text", "x"), f"--cluster={cluster.url}"]
+    run = [
+        *with_policy(),
+        "run",
+        write("job.py", HELD),
+        write("text", "x"),
+        f"--cluster={cluster.url}",
+    ]
     with started(run) as one, started(run) as other:
         gates.wait("map", 2)
         waited, forgotten = (line.job_id for line in client.jobs())

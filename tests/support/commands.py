@@ -11,8 +11,8 @@ from cartwheel.model.limits import Policy
 
 CARTWHEEL = [sys.executable, "-P", "-m", "cartwheel"]
 
-# What every test's policy starts from
-BASE_POLICY = {}
+# Nearly every test has a plugin of its own, so processes started ahead would only go to waste.
+BASE_POLICY = {"spare_processes": False}
 
 
 def policy_with(**changes):
@@ -25,16 +25,15 @@ def with_policy(policy=None, limits=None):
 from cartwheel.model import limits
 limits.LIMITS = limits.Limits(**{limits or {}})
 from cartwheel.cli import main
-main(obj=limits.Policy(**{BASE_POLICY | (policy or {})}))
+main(prog_name="cartwheel", obj=limits.Policy(**{BASE_POLICY | (policy or {})}))
 """
     return [sys.executable, "-P", "-c", script]
 
 
-def cartwheel_command(*arguments, **options):
+def cartwheel_command(*arguments, policy=None, **options):
     """Run the command in a new process, and check that it shows no traceback of Cartwheel's."""
-    done = subprocess.run(
-        [*CARTWHEEL, *map(str, arguments)], capture_output=True, text=True, check=False, **options
-    )
+    command = [*with_policy(policy), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
     assert_no_traceback_of_ours(done.stderr)
     return done
 

@@ -11,12 +11,14 @@ import psutil
 import pytest
 
 import cartwheel
-from tests.support.commands import invoke, with_policy
+from cartwheel.clusters import choose_cluster
+from tests.support.commands import invoke, policy_with, with_policy
 from tests.support.jobs import WORDCOUNT
 from tests.support.processes import is_gone, started, wait_for
 
 pytestmark = pytest.mark.usefixtures("own_home")
 
+IMPATIENT_OF_THE_STORE = {"no_store_s": 0}
 HELD = """
 import gates
 def Map(source, line): gates.arrive("map"); gates.hold(); yield line, 1
@@ -80,7 +82,7 @@ def assert_all_say(status, cluster="local"):
     """Check that the file `report` has that status, and that every other view agrees with it."""
     report = json.loads(Path("report").read_text())
     job = report["job_id"]
-    with cartwheel.Client(cluster) as client:
+    with cartwheel.Client(choose_cluster(cluster, policy_with(**IMPATIENT_OF_THE_STORE))) as client:
         assert [line.status for line in client.jobs(job)] == [status]
         with client._chosen_cluster().master(job) as session:
             viewed = session.view(job).report
@@ -127,7 +129,7 @@ def test_a_warm_cluster_notices_that_another_was_killed(write, gates):
 def test_the_store_fills_before_or_just_after_publishing(write, gates, in_masters, status):
     in_masters(FULL_STORE)
     run = ["run", write("job.py", HELD), write("text", "x"), "-o", "out.tsv", "--report=report"]
-    with started([*with_policy(), *run]):
+    with started([*with_policy(IMPATIENT_OF_THE_STORE), *run]):
         gates.wait("map")
         if status == "failed":
             write("full", "")

@@ -14,7 +14,7 @@ from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import Policy
 from cartwheel.proto.common_pb2 import WheelChunk, WheelName, WheelNames
 from cartwheel.proto.common_pb2_grpc import WheelsStub
-from cartwheel.proto.worker_pb2 import Epoch, ReleaseRequest, RunTable
+from cartwheel.proto.worker_pb2 import Epoch, ReleaseRequest, RunList
 from cartwheel.proto.worker_pb2_grpc import WorkerStub
 from tests.support.commands import cartwheel_command
 
@@ -75,7 +75,7 @@ def test_a_worker_refuses_an_older_epoch(shared_cluster):
         worker, stale = WorkerStub(channel), grpc.StatusCode.FAILED_PRECONDITION
         assert status_of(lambda: next(worker.Attach(Epoch(epoch=1)))) == stale
         assert status_of(lambda: worker.Release(ReleaseRequest(epoch=1, job="any"))) == stale
-        assert status_of(lambda: worker.PutRuns(RunTable(epoch=1, job="any"))) == stale
+        assert status_of(lambda: worker.PutRuns(RunList(epoch=1, job="any"))) == stale
 
 
 def test_servers_listen_on_loopback_and_do_not_share_a_port(address, shared_cluster):
