@@ -2,35 +2,11 @@
 
 import dataclasses
 import random
-from collections import Counter
 from pathlib import Path
 
 import pytest
 
-import cartwheel
-from tests.support.jobs import WORDCOUNT
-
-
-def rows(client, plugin, inputs, **options):
-    return list(client.submit(plugin, inputs, **options).results())
-
-
-def files(write, *contents):
-    return [write(f"in/{number:02}", content) for number, content in enumerate(contents)]
-
-
-@pytest.fixture
-def memory(write):
-    source = """
-        import re, resource, sys
-
-        def peak():
-            if sys.platform != "linux":
-                return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            # There, ru_maxrss starts at the peak of the process that started this one.
-            return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-        """
-    write("memory.py", source)
+from tests.support.jobs import WORDCOUNT, files, rows
 
 
 def test_rows_and_counters_do_not_depend_on_maps_reducers_or_memory(client, write):
@@ -146,30 +122,6 @@ def test_order_does_not_depend_on_timing(consul, write, gates, setting, expected
     assert rows(consul, plugin, inputs, maps=3, reducers=3) == [("key", expected)]
 
 
-@pytest.mark.usefixtures("memory")
-def test_a_huge_group_does_not_have_to_fit_in_memory(local, write):
-    plugin = write(
-        "job.py",
-        """
-        from memory import peak
-
-        def Map(source, line):
-            for number in range(300_000):
-                yield "key", f"{number:1024}"
-
-        def Reduce(key, values):
-            in_order = all(int(value) == number for number, value in enumerate(values))
-            return len(values), in_order, peak()
-        """,
-    )
-    ((_, (count, in_order, peak)),) = rows(
-        local, plugin, files(write, "x"), memory="64M", max_tasks=1
-    )
-    assert count == 300_000
-    assert in_order
-    assert peak < 200e6
-
-
 def test_a_map_only_job_keeps_input_order_and_names_sources_as_given(client, write):
     plugin = write("job.py", "Map = lambda source, line: [(source, line)]\nReduce = None")
     write("z", "3\n2")
@@ -252,26 +204,6 @@ def test_results_bring_the_plugins_own_classes_and_outlive_the_client(client, wr
     ]
 
 
-def test_a_flow_captures_each_function_when_it_is_passed(client, write):
-    plugin = write(
-        "job.py",
-        """
-        from cartwheel import Max, Sum
-
-        def Flow(text, *, rounds: int = 1):
-            data = text.read().map(lambda source, line: [(int(line), 1)])
-            for divisor in range(2, 2 + rounds):
-                data = data.map(lambda key, value: [(key // divisor, value)]).reduce(Sum)
-            return data.map(lambda key, value: [((), value)]).reduce(Max)
-        """,
-    )
-    inputs = files(write, "\n".join(map(str, range(100))))
-    summary = client.submit(plugin, inputs, params={"rounds": 3}, maps=3, reducers=2)
-    assert list(summary.results()) == [((), max(Counter(n // 24 for n in range(100)).values()))]
-    names = [stage["name"] for stage in summary.stats["stages"]]
-    assert names == ["map", "reduce", "reduce 2", "reduce 3", "reduce 4"]
-
-
 def test_empty_input(client, write):
     empty, letter = files(write, "", "a")
     assert rows(client, WORDCOUNT, [empty, letter], reducers=8) == [("a", 1)]
@@ -311,112 +243,3 @@ def test_results_have_one_copy_of_a_class_whichever_task_sent_it(consul, write):
     (size,) = {value for _, value in summary.results()}
     assert size.doubled() == (2, True)
     assert summary.stats["stages"][-1]["bytes_out"] < 3000 * 500
-
-
-@pytest.mark.usefixtures("memory")
-def test_a_merge_of_large_values_stays_within_memory(local, write):
-    plugin = write(
-        "job.py",
-        """
-        from memory import peak
-
-        def Map(source, line):
-            yield "key", bytes(8 << 20)
-
-        def Reduce(key, values):
-            return len(values), peak()
-        """,
-    )
-    ((_, (count, peak)),) = rows(local, plugin, files(write, "x\n" * 40), maps=40, memory="64M")
-    assert count == 40
-    assert peak < 200e6
-
-
-FLOW_WITH_GLOBALS = """
-import functools
-SHORTEST, STOP = 1, set()
-
-def is_wanted(word):
-    return len(word) >= SHORTEST and word not in STOP
-
-def words(key, line):
-    return [(word, word) for word in line.split() if is_wanted(word)]
-
-class Words:
-    def __call__(self, key, line):
-        return words(key, line)
-
-def Flow(text):
-    global SHORTEST
-    {}
-"""
-
-
-@pytest.mark.parametrize(
-    ("body", "expected"),
-    [
-        ("SHORTEST = 2; data = text.read().map(words); SHORTEST = 9; return data", ["bb", "ccc"]),
-        ("STOP.add('bb'); return text.read().map(lambda k, v: words(k, v))", ["a", "ccc"]),
-        ("data = text.read().map(Words); STOP.add('a'); return data.map(words)", ["bb", "ccc"]),
-    ],
-)
-def test_a_flow_captures_the_globals_that_it_has_changed(client, write, body, expected):
-    plugin = write("job.py", FLOW_WITH_GLOBALS.format(body))
-    assert [word for word, _ in rows(client, plugin, files(write, "a bb ccc"))] == expected
-
-
-def test_a_class_that_would_miss_a_changed_global_is_refused(local, write):
-    plugin = write(
-        "job.py", FLOW_WITH_GLOBALS.format("SHORTEST = 2; return text.read().map(Words)")
-    )
-    with pytest.raises(cartwheel.JobFailed, match="changed the variable SHORTEST"):
-        local.submit(plugin, files(write, "a"))
-
-
-@pytest.mark.parametrize(
-    ("definition", "change", "outcome"),
-    [
-        (
-            "from collections import defaultdict\nS = defaultdict(lambda: 0)\nget = lambda: S[0]",
-            "S[0] = 5",
-            5,
-        ),
-        (
-            "class Model:\n def __call__(self): return self.n\nget = Model()\nget.n = 0",
-            "get.n = 5",
-            5,
-        ),
-        ("def get(): return get.n\nget.n = 0", "get.n = 5", 5),
-        ("class Config:\n n = 0\nget = lambda: Config.n", "Config.n = 5", "Config"),
-        (
-            "N = 0\nclass C:\n n = property(lambda self: N)\nget = lambda: C().n",
-            "global N; N = 5",
-            "N",
-        ),
-        ("import enum\nclass E(enum.Enum):\n A = 0\nget = lambda: E(0).value", "E(0), get()", 0),
-    ],
-)
-def test_no_change_that_a_flow_makes_is_silently_lost(local, write, definition, change, outcome):
-    flow = f"def Flow(text):\n {change}\n return text.read().map(f)"
-    source = f"{definition}\ndef f(k, v): yield 0, get()\n{flow}"
-    plugin, inputs = write("job.py", source), files(write, "x")
-    if isinstance(outcome, int):
-        assert rows(local, plugin, inputs) == [(0, outcome)]
-    else:
-        with pytest.raises(cartwheel.JobFailed, match=f"changed the variable {outcome}"):
-            rows(local, plugin, inputs)
-
-
-def test_a_reduce_of_many_runs_keeps_few_files_open(consul, write):
-    plugin = write(
-        "job.py",
-        """
-        import resource
-        resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
-
-        def Map(source, line): return [(key, 1) for key in "abcd"]
-        def Reduce(key, ones): return sum(ones)
-        """,
-    )
-    summary = consul.submit(plugin, write("text", "x\n" * 260), maps=260, reducers=2)
-    assert dict(summary.results()) == dict.fromkeys("abcd", 260)

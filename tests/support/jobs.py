@@ -24,3 +24,13 @@ def run_wordcount(cluster):
     """Count the words of "a a" on that cluster, by the command line."""
     Path("text").write_text("a a")
     return invoke("run", WORDCOUNT, "text", "--cluster", cluster.url)
+
+
+def rows(client, plugin, inputs, **options):
+    """Run the job, and return its rows."""
+    return list(client.submit(plugin, inputs, **options).results())
+
+
+def files(write, *contents):
+    """Write an input file for each content, and return their names."""
+    return [write(f"in/{number:02}", content) for number, content in enumerate(contents)]
