@@ -66,7 +66,7 @@ def number(chance):
 
 
 def order_of(item):
-    """The documented order of keys, written without their encoding."""
+    """Return a key's place in the documented order, without using its encoding."""
     match item:
         case None:
             return (0,)
@@ -84,7 +84,7 @@ def order_of(item):
 
 
 def mangled(data, chance):
-    """With a few bytes changed, dropped, repeated or moved, or its end cut off."""
+    """Return the data with a few bytes changed, dropped, repeated or moved, or its end cut off."""
     for _ in range(chance.randrange(1, 4)):
         at, other, size = (chance.randrange(len(data) + 1) for _ in range(3))
         noise = bytes([chance.choice(b'0159"[]{},:$\n\0\xff')])

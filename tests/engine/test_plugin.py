@@ -1,5 +1,8 @@
 """What a plugin may say, and the slips that are refused before any task starts."""
 
+import ast
+from pathlib import Path
+
 import pytest
 
 import cartwheel
@@ -61,3 +64,10 @@ def test_counting_outside_a_job_does_nothing_but_check():
     assert cartwheel.count("lines") is None
     with pytest.raises(cartwheel.CartwheelError, match="int or a finite float"):
         cartwheel.count("lines", "one")
+
+
+def test_the_public_names_are_those_that_type_checkers_see():
+    tree = ast.parse(Path(cartwheel.__file__).read_text())
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    names = [alias.asname for node in imports for alias in node.names if alias.asname]
+    assert sorted(names) == dir(cartwheel) == sorted(cartwheel.__all__)

@@ -9,8 +9,8 @@ import pytest
 
 from cartwheel import Max, Sum
 from cartwheel.engine.errors import PluginError
+from tests.engine.shuffling import grouping_of, shuffle
 from tests.engine.test_encodings import round_trip, text_of
-from tests.engine.test_shuffle import grouping_of, shuffle
 
 NANO = pd.Timestamp("2024-01-02 03:04:05.000000006")
 
@@ -50,7 +50,8 @@ def test_missing_values_are_none(kernel, missing):
 def test_a_timestamp_is_a_datetime_even_when_the_clocks_go_back(kernel, fold):
     moment = pd.Timestamp(datetime(2024, 10, 27, 2, 30, fold=fold), tz="Europe/Berlin")
     ((key, _),) = round_trip(kernel, [(moment, 0)])
-    assert (type(key), key.isoformat()) == (datetime, moment.isoformat())
+    assert type(key) is datetime
+    assert key.isoformat() == moment.isoformat()
 
 
 @pytest.mark.parametrize(

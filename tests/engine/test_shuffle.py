@@ -6,14 +6,12 @@ import math
 import pickle
 import random
 import sys
-import tempfile
 import tracemalloc
 import zlib
 from collections.abc import Sequence
 from datetime import timedelta
 from decimal import Decimal
 from fractions import Fraction
-from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -24,69 +22,12 @@ from cartwheel.engine.kernel import native, reference
 from cartwheel.engine.kernel.grouping import Grouping
 from tests.engine import generators
 from tests.engine.generators import order_of
-
-
-def written(kernel, fill):
-    blocks = []
-    writer = kernel.BlockWriter(blocks.append)
-    fill(writer)
-    writer.flush()
-    return blocks
-
-
-def merger(kernel, runs, grouping, low=b"", high=b"\xff"):
-    return kernel.Merger([iter(run) for run in runs], low, high, grouping, tempfile.TemporaryFile)
-
-
-def mapped(kernel, pairs, grouping, memory):
-    spills = []
-
-    def spill():
-        spills.append(written(kernel, grouper.drain))
-
-    grouper = kernel.Grouper(grouping, memory, spill, tempfile.TemporaryFile)
-    grouper.add_pairs(pairs)
-    spill()
-    return written(kernel, merger(kernel, spills, grouping).copy_to)
-
-
-def shuffle(kernel, pairs, grouping, function=None, *, chance=None, reducing_kernel=None):
-    """With `chance`, the maps, spills and key ranges are all random."""
-    reducing_kernel = reducing_kernel or kernel
-    borders, memory, cuts = [], 1 << 26, []
-    if chance:
-        borders = sorted(chance.choices(range(len(pairs)), k=chance.randrange(5)))
-        memory = chance.choice([1, 40_000, 1 << 26])
-    parts = pairwise([0, *borders, len(pairs)])
-    runs = [mapped(kernel, pairs[start:end], grouping, memory) for start, end in parts]
-    if chance:
-        blocks = chance.choices([block for run in runs for block in run], k=chance.randrange(5))
-        keys = [kernel.routing_key_at(block, chance.randrange(len(block))) for block in blocks]
-        cuts = sorted(chance.choice([key, key + b"\xfe", key[:3]]) for key in keys)
-    results = []
-    sink = reducing_kernel.Mapper(
-        lambda key, value: results.append((key, value)), reducing_kernel.Sink()
-    )
-    for low, high in pairwise([b"", *cuts, b"\xff"]):
-        merger(reducing_kernel, runs, grouping, low, high).reduce(function, sink)
-    return results
-
-
-def modelled(pairs, reduce, partition=lambda key: None):
-    groups = {}
-    for key, value in pairs:
-        groups.setdefault(order_of(key), (key, []))[1].append(value)
-    ordered = sorted(groups.values(), key=lambda g: (order_of(partition(g[0])), order_of(g[0])))
-    return [(key, reduce(values)) for key, values in ordered]
+from tests.engine.shuffling import grouping_of, mapped, merger, modelled, shuffle
 
 
 def random_pairs(chance, make_value):
     keys = [generators.key(chance) for _ in range(chance.choice([3, 40, 600]))]
     return [(chance.choice(keys), make_value(chance)) for _ in range(900)]
-
-
-def grouping_of(reducer):
-    return Grouping(aggregator=reducer)
 
 
 def listed(key, values):
@@ -216,7 +157,8 @@ def test_values_is_a_read_only_sequence(kernel, count):
     assert isinstance(values, Sequence)
     assert len(values) == count
     assert values == list(values) == expected == pickle.loads(pickle.dumps(values))
-    assert (values[-1], values[1], values[::-2]) == (expected[-1], expected[1], expected[::-2])
+    for index in (-1, 1, slice(None, None, -2)):
+        assert values[index] == expected[index]
     assert values.index(expected[2]) == 2
     with pytest.raises(IndexError):
         values[count]
@@ -279,7 +221,8 @@ def test_the_native_kernel_leaks_no_references_over_ten_million_records():
         assert shuffle(native, batch, grouping, function)
         records += len(batch)
     del batch
-    assert (held(), records > 10_000_000) == (before, True)
+    assert held() == before
+    assert records > 10_000_000
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -359,10 +302,8 @@ def test_joins(kernel, chance):
     assert repr(found) == repr(expected)
     assert matches == sum(bool(values[0] and values[2]) for _, values in expected)
     assert list(map(len, first_keys)) == [1, 0, 1]
-    assert (joining.values, joining.hottest_values) == (
-        130,
-        max(sum(map(len, v)) for _, v in expected),
-    )
+    assert joining.values == 130
+    assert joining.hottest_values == max(sum(map(len, values)) for _, values in expected)
 
 
 @pytest.mark.parametrize("size", [*range(20), 100_003])
