@@ -9,7 +9,7 @@ import pytest
 import cartwheel
 from cartwheel.clusters import choose_cluster
 from cartwheel.clusters.local import cluster as local_cluster
-from cartwheel.model.limits import Policy
+from tests.support.commands import policy_with
 from tests.support.jobs import WORDCOUNT
 from tests.support.package_index import reporting, said
 
@@ -22,7 +22,7 @@ held = [os.open(os.devnull, os.O_RDONLY) for _ in range(1100)]
 
 def test_time_in_which_the_whole_machine_slept_does_not_count(write, gates, background):
     source = reporting("gates.arrive('task'), gates.hold(), 'done'", "gates")
-    with cartwheel.Client(choose_cluster("local", Policy(silence_s=4))) as client:
+    with cartwheel.Client(choose_cluster("local", policy_with(silence_s=4))) as client:
         job = background(client.submit, write("job.py", source), write("text", "x"), task_timeout=3)
         (processes,) = gates.wait("task")
         for process in processes:
@@ -39,7 +39,7 @@ def test_time_in_which_the_whole_machine_slept_does_not_count(write, gates, back
 
 def test_a_worker_with_many_open_files_runs_tasks(write, monkeypatch):
     monkeypatch.setattr(local_cluster, "_CHILD_SCRIPT", MANY_FILES + local_cluster._CHILD_SCRIPT)
-    with cartwheel.Client("local") as client:
+    with cartwheel.Client(choose_cluster("local", policy_with())) as client:
         assert list(client.submit(WORDCOUNT, write("text", "x")).results()) == [("x", 1)]
 
 

@@ -1,15 +1,17 @@
 """No part of an `--env` value shows, wherever a job's words end up."""
 
 import json
+import random
+import string
 import traceback
 from pathlib import Path
 
 import pytest
 
 import cartwheel
-from tests.model.test_redaction import LONG
 from tests.support.package_index import reporting, said
 
+LONG = "".join(random.Random(0).choices(string.ascii_letters + string.digits, k=164))
 SHORT = "Zä9qX7w"
 ENV = {"LONG": LONG, "SHORT": SHORT}
 
@@ -105,4 +107,5 @@ def test_inline_hides_a_value_that_is_streamed_or_exited_with(inline, write, cap
     source = reporting(f"{streaming}, sys.exit('bad key: ' + os.environ['LONG'])", "os", "sys")
     with pytest.raises(SystemExit) as caught:
         said(inline, write("job.py", source), env=ENV)
-    assert (caught.value.code, capsys.readouterr().out) == ("bad key: ***", "***")
+    assert caught.value.code == "bad key: ***"
+    assert capsys.readouterr().out == "***"

@@ -30,7 +30,7 @@ from cartwheel.model.job.formats import PAIRS
 from cartwheel.model.job.request import SIDE_FILES
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.report import Accepted, Progress, Report
-from cartwheel.worker.environments.side_files import forbid_writing
+from cartwheel.worker.environments.install import forbid_writing
 from cartwheel.worker.shuffle.store import ShuffleStore
 
 # A job takes over `sys.modules` and the counters, which the whole process shares.
