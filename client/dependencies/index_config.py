@@ -1,4 +1,8 @@
-"""The user's package indexes. uv reads its own settings but not pip's, so those are translated."""
+"""Finds the user's package indexes. uv does not read pip's settings, so those are translated.
+
+We read pip's files ourselves because `pip config` would add 0.2 s to every submit, and a venv that
+uv made has no pip.
+"""
 
 import configparser
 import os

@@ -1,6 +1,8 @@
 """Reads lock files as pins, which then bind the resolver.
 
 As pins they work with the user's own index, and with a dependency that was added since locking.
+We read them ourselves because `uv export` takes only uv.lock, and `packaging.pylock` only
+pylock.toml.
 """
 
 import re

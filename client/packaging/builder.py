@@ -3,22 +3,21 @@
 import importlib.metadata
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Protocol
 
 from cartwheel.client.dependencies import requirements
 from cartwheel.client.dependencies.requirements import Declaration
 from cartwheel.client.packaging import source_files
 from cartwheel.client.packaging.build_backend import build_project, dropped_files, is_project
-from cartwheel.client.packaging.entry_module import SeveralJobs as SeveralJobs
 from cartwheel.client.packaging.entry_module import default_module, module_of, named_module
 from cartwheel.client.packaging.file_filter import FileFilter
 from cartwheel.client.packaging.source_files import Files
 from cartwheel.client.packaging.static_analysis import check_syntax, defines_job
-from cartwheel.client.wheels.build_cache import BuildCache
+from cartwheel.client.wheels.build_cache import BuildCache, Notify
 from cartwheel.client.wheels.reader import (
     contents_of,
     name_and_version,
@@ -66,12 +65,9 @@ def name_of(plugin: object) -> str:
 class PluginBuilder:
     """Builds one job's plugin, and the local projects that it needs, into `wheels`."""
 
-    def __init__(self, scratch: Any, is_job_data: Any, notify: Any) -> None:
-        old = scratch if isinstance(scratch, FileFilter) else None
-        if old:
-            scratch, notify = notify, old._notify
-        self.scratch: Path = scratch
-        self.chooser = self.file_filter = old or FileFilter(is_job_data, notify)
+    def __init__(self, scratch: Path, is_job_data: Callable[[Path], bool], notify: Notify) -> None:
+        self.scratch = scratch
+        self.chooser = self.file_filter = FileFilter(is_job_data, notify)
         self.left_out = self.file_filter.left_out
         self.cache = BuildCache(notify)
         self.wheels = self.cache.wheels

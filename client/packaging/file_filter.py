@@ -86,9 +86,3 @@ class FileFilter:
             )
             return "a link that leads outside"
         return next(filter(None, map(self._reason_to_omit, inside)), None)
-
-
-def FileChooser(is_job_data: Callable[[Path], bool]) -> FileFilter:
-    from cartwheel.client.console.text import say
-
-    return FileFilter(is_job_data, say)

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from cartwheel.client.console.text import say
 from cartwheel.client.wheels.build_cache import Notify
 from cartwheel.client.wheels.writer import UndatedWheel
 from cartwheel.common.wheels.cache import WheelCache
@@ -46,7 +45,7 @@ def may_default_to_paths(wheel: Path) -> bool:
 
 
 def wanted_by(
-    options: Iterable[Option], params: Mapping[str, OptionValue], notify: Notify = say
+    options: Iterable[Option], params: Mapping[str, OptionValue], notify: Notify
 ) -> list[str]:
     """Return the paths to copy: those given, and relative defaults, which no worker has."""
     named = paths_named(params)

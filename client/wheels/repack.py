@@ -2,6 +2,7 @@
 
 uv can fetch from any index with any login, and build what has no wheel, but it only installs: no
 command keeps the wheel. So it installs into a folder, and each package is packed again.
+pip cannot take this over, since it ignores uv's indexes and `pip wheel` has no `--platform`.
 """
 
 import csv

@@ -1,4 +1,4 @@
-"""Exactly the dependencies that a plugin declares, from wherever its user gets packages."""
+"""A job gets exactly the dependencies that it declares, from its user's own indexes."""
 
 import os
 import subprocess
@@ -9,8 +9,11 @@ import pytest
 from uv import find_uv_bin
 
 import cartwheel
+from cartwheel.client.dependencies.lock_files import pins_in
 from cartwheel.common.wheels.interpreters import this_interpreter
+from cartwheel.model.errors import InvalidRequest
 from tests.support.package_index import Index, header, reporting, said, sha256, write_project
+from tests.support.shipping import said_by_wheels
 
 VERSION_OF_LIB = reporting("lib.VERSION", "lib")
 
@@ -45,10 +48,8 @@ def test_a_header_brings_its_dependencies_and_theirs(consul, index, versions, wr
     plugin = write("job.py", "\ufeff" + source.replace("\n", "\r\n"))
     summary = consul.submit(plugin, write("text", "x"), report="report.json")
     assert list(summary.results()) == [("said", "1")]
-    assert (summary.python, summary.packages) == (
-        this_interpreter().minor,
-        {"lib": "1", "top": "3"},
-    )
+    assert summary.python == this_interpreter().minor
+    assert summary.packages == {"lib": "1", "top": "3"}
     assert '"top": "3"' in Path("report.json").read_text()
 
 
@@ -61,19 +62,17 @@ def test_a_header_brings_its_dependencies_and_theirs(consul, index, versions, wr
     ],
     ids=["requirements", "pyproject", "header"],
 )
-def test_a_plain_folder_and_an_edit_to_its_requirements(local, versions, write, files):
+def test_a_plain_folder_and_an_edit_to_its_requirements(versions, write, files):
     for wanted in ("1", "2"):
         for name, text in ({"plugin.py": VERSION_OF_LIB} | files).items():
             write(f"job/{name}", text.replace("lib==1", f"lib=={wanted}"))
-        assert said(local, "job") == wanted
+        assert said_by_wheels("job") == wanted
 
 
 @pytest.mark.parametrize(
     "setting", ["PIP_INDEX_URL", "pip.conf", "UV_DEFAULT_INDEX", "uv.toml", "header"]
 )
-def test_the_users_index_is_used_and_only_once(
-    local, index, url, versions, write, monkeypatch, setting
-):
+def test_the_users_index_is_used_and_only_once(index, url, versions, write, monkeypatch, setting):
     more = ""
     if setting == "pip.conf":
         monkeypatch.setenv("PIP_CONFIG_FILE", write(setting, f"[global]\nindex-url = {url}"))
@@ -85,10 +84,11 @@ def test_the_users_index_is_used_and_only_once(
         monkeypatch.setenv(setting, url)
     if setting not in ("PIP_INDEX_URL", "pip.conf"):
         monkeypatch.setenv("PIP_INDEX_URL", "http://127.0.0.1:1/overruled")
-    assert said(local, write("job.py", header("lib", more=more) + VERSION_OF_LIB)) == "2"
+    assert said_by_wheels(write("job.py", header("lib", more=more) + VERSION_OF_LIB)) == "2"
     index.requests.clear()
     edited = header("lib", more=more) + reporting("lib.VERSION * 2", "lib")
-    assert (said(local, write("job.py", edited)), index.requests) == ("22", [])
+    assert said_by_wheels(write("job.py", edited)) == "22"
+    assert index.requests == []
 
 
 def test_a_fetched_wheel_keeps_its_scripts_data_and_path_hooks(
@@ -108,11 +108,10 @@ def test_a_fetched_wheel_keeps_its_scripts_data_and_path_hooks(
     )
     data = "(pathlib.Path(tool.__file__).parents[3] / 'share/tool.txt').read_text()"
     source = reporting(f"{outputs}, {data}, sys.hooked", "pathlib", "subprocess", "sys", "tool")
-    assert said(local, write("job.py", header("tool") + source)) == (
-        ["entry point", "script"],
-        "data",
-        True,
-    )
+    printed, shared, is_hooked = said(local, write("job.py", header("tool") + source))
+    assert printed == ["entry point", "script"]
+    assert shared == "data"
+    assert is_hooked is True
 
 
 def test_an_error_from_an_index_hides_its_password(local, url, write, monkeypatch):
@@ -125,6 +124,7 @@ def test_an_error_from_an_index_hides_its_password(local, url, write, monkeypatc
 LOCKS = {
     "pylock.toml": '[[packages]]\nname = "lib"\nversion = "1"\nsdist.hashes.sha256 = "HASH"',
     "poetry.lock": '[[package]]\nname = "Lib"\nversion = "1"\nfiles = [{hash = "sha256:HASH"}]',
+    "pdm.lock": '[[package]]\nname = "lib"\nversion = "1"\nfiles = [{hash = "sha256:HASH"}]',
     "uv.lock": """
         [[package]]
         name = "lib"
@@ -141,19 +141,17 @@ LOCKS = {
 
 
 @pytest.mark.parametrize("lock", LOCKS)
-def test_a_lock_fixes_versions_and_hashes(local, index, versions, write, lock):
+def test_a_lock_fixes_versions_and_hashes(index, versions, write, lock):
     write("job/plugin.py", VERSION_OF_LIB)
     write("job/requirements.txt", "lib")
     write(f"job/{lock}", LOCKS[lock].replace("HASH", sha256(versions["1"])))
-    assert said(local, "job") == "1"
+    assert said_by_wheels("job") == "1"
     index.add("lib", "1", {"added.py": ""})
-    with pytest.raises(cartwheel.JobRefused, match="lib 1 does not match its locked hash"):
-        said(local, "job")
+    with pytest.raises(InvalidRequest, match="lib 1 does not match its locked hash"):
+        said_by_wheels("job")
 
 
-def test_a_lock_that_uv_wrote_holds_a_release_and_a_git_commit(
-    local, index, url, write, monkeypatch
-):
+def test_a_lock_that_uv_wrote_holds_a_release_and_a_git_commit(index, url, write, monkeypatch):
     monkeypatch.setenv("UV_DEFAULT_INDEX", url)
     index.add("lib", "1")
     commit(1)
@@ -164,14 +162,44 @@ def test_a_lock_that_uv_wrote_holds_a_release_and_a_git_commit(
     )
     index.add("lib", "2")
     commit(2)
-    assert said(local, "job.py") == ("1", 1)
+    assert said_by_wheels("job.py") == ("1", 1)
 
 
-def test_a_local_wheel_rebuilt_under_the_same_name_is_not_stale(local, index, write):
+def test_a_pylock_that_uv_exported_holds_a_release_and_a_git_commit(index, url, write, monkeypatch):
+    monkeypatch.setenv("UV_DEFAULT_INDEX", url)
+    index.add("lib", "1")
+    commit(1)
+    write("job/plugin.py", reporting("lib.VERSION, fromgit.VERSION", "lib", "fromgit"))
+    needs = ["lib", f"fromgit @ git+{Path('repo').resolve().as_uri()}"]
+    write("job/pyproject.toml", f'[project]\nname = "job"\nversion = "1"\ndependencies = {needs}')
+    export = [find_uv_bin(), "export", "--output-file=pylock.toml", f"--python={sys.executable}"]
+    subprocess.run(export, cwd="job", check=True)
+    os.remove("job/uv.lock")
+    index.add("lib", "2")
+    commit(2)
+    assert said_by_wheels("job") == ("1", 1)
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        'source = {git = "URL?subdirectory=inner&rev=main#abc"}',
+        'vcs = {type = "git", url = "URL", commit-id = "abc", subdirectory = "inner"}',
+        'source = {type = "git", url = "URL", resolved_reference = "abc", subdirectory = "inner"}',
+        'git = "URL"\nrevision = "abc"\nsubdirectory = "inner"',
+    ],
+    ids=["uv", "pylock", "poetry", "pdm"],
+)
+def test_each_lock_format_gives_a_git_commit(write, entry):
+    lock = write("lock", f'[[package]]\nname = "lib"\nversion = "1"\n{entry}')
+    assert pins_in(Path(lock)).commits == [("lib", [], "git+URL@abc#subdirectory=inner")]
+
+
+def test_a_local_wheel_rebuilt_under_the_same_name_is_not_stale(index, write):
     plugin = write("job.py", header("lib") + VERSION_OF_LIB)
     for code in ("old", "new"):
         index.add("lib", "1", {"lib.py": f"VERSION = {code!r}"})
-        assert said(local, plugin) == code
+        assert said_by_wheels(plugin) == code
 
 
 @pytest.mark.parametrize("form", ["header", "requirements", "project"])
@@ -190,7 +218,8 @@ def test_a_path_dependency_is_the_folder_as_it_is_now(local, index, versions, wr
     for code in ("old", "new"):
         files = {"src/lib.py": f"import inner\nVERSION = {code!r} + inner.VERSION"}
         write_project("lib", "lib", files, ["inner"])
-        assert said(local, plugin) == f"{code}7"
+        assert said_by_wheels(plugin) == f"{code}7"
+    assert said(local, plugin) == "new7"
 
 
 @pytest.mark.parametrize("files", [{}, {"binary": ""}], ids=["pure", "compiled"])
@@ -248,6 +277,7 @@ def test_clashing_versions_run_side_by_side(consul, versions, write, gates, back
     assert [list(job.result().results()) for job in jobs] == [[("said", "1")], [("said", "2")]]
 
 
+@pytest.mark.install
 def test_other_versions_of_cartwheels_own_libraries_from_the_real_index(local, write):
     source = """
 import cloudpickle, google.protobuf, grpc
@@ -260,29 +290,28 @@ def Flow(text):
     assert said(local, write("job.py", pinned + source)) == ("2.2.1", "4.25.3", "1.70.0")
 
 
-def test_a_git_branch_is_followed_until_it_is_locked_and_keeps_its_extras(local, index, write):
+def test_a_git_branch_is_followed_until_it_is_locked_and_keeps_its_extras(index, write):
     index.add("lib", "1")
     source = reporting("lib.VERSION, fromgit.VERSION", "lib", "fromgit")
     write("job.py", header(f"fromgit[more] @ git+{Path('repo').resolve().as_uri()}") + source)
     for version in (1, 2):
         commit(version)
-        assert said(local, "job.py") == ("1", version)
+        assert said_by_wheels("job.py") == ("1", version)
     lock = [find_uv_bin(), "lock", "--script=job.py", f"--python={sys.executable}", "--no-index"]
     subprocess.run([*lock, f"--find-links={index.folder}"], check=True)
     commit(3)
-    assert said(local, "job.py") == ("1", 2)
+    assert said_by_wheels("job.py") == ("1", 2)
 
 
-def test_a_wheel_republished_at_its_url_is_not_stale(local, index, url, write):
+def test_a_wheel_republished_at_its_url_is_not_stale(index, url, write):
     for code in ("old", "new"):
         wheel = index.add("lib", "1", {"lib.py": f"VERSION = {code!r}"})
-        assert (
-            said(local, write("job.py", header(f"lib @ {url}/{wheel.name}") + VERSION_OF_LIB))
-            == code
-        )
+        plugin = write("job.py", header(f"lib @ {url}/{wheel.name}") + VERSION_OF_LIB)
+        assert said_by_wheels(plugin) == code
 
 
-def test_requirements_that_a_path_dependency_computes_are_not_stale(local, write):
+@pytest.mark.install
+def test_requirements_that_a_path_dependency_computes_are_not_stale(write):
     index = Index(Path("wheels").resolve())
     write(
         "computing/setup.py",
@@ -296,20 +325,20 @@ def test_requirements_that_a_path_dependency_computes_are_not_stale(local, write
             "computing/needs",
             f"cartwheel_test_lib @ {index.add('cartwheel_test_lib', version).as_uri()}",
         )
-        assert said(local, "job") == version
+        assert said_by_wheels("job") == version
 
 
-def test_a_headers_own_folder_of_wheels_is_watched(local, index, write):
-    own = Index(Path("own"))
+def test_a_headers_own_folder_of_wheels_is_watched(index, write):
+    folder = Index(Path("own"))
     plugin = write("job.py", header("lib", more='[tool.uv]\nfind-links = ["own"]') + VERSION_OF_LIB)
     for version in ("1", "2"):
-        own.add("lib", version)
+        folder.add("lib", version)
         with pytest.MonkeyPatch.context() as patch:
             patch.delenv("PIP_FIND_LINKS")
-            assert said(local, plugin) == version
+            assert said_by_wheels(plugin) == version
 
 
-def test_a_lock_with_clashing_groups(local, index, url, versions, write, monkeypatch):
+def test_a_lock_with_clashing_groups(index, url, versions, write, monkeypatch):
     monkeypatch.setenv("UV_DEFAULT_INDEX", url)
     index.add("plain", "1")
     write("job/plugin.py", reporting("plain.VERSION", "plain"))
@@ -321,13 +350,13 @@ def test_a_lock_with_clashing_groups(local, index, url, versions, write, monkeyp
     )
     subprocess.run([find_uv_bin(), "lock", "--python", sys.executable], cwd="job", check=True)
     index.add("plain", "2")
-    assert said(local, "job") == "1"
+    assert said_by_wheels("job") == "1"
     write("job/pyproject.toml", project.replace('"plain"', '"plain>=2"'))
-    with pytest.raises(cartwheel.JobRefused, match=r"uv.lock fixes the versions, so lock again"):
-        said(local, "job")
+    with pytest.raises(InvalidRequest, match=r"uv.lock fixes the versions, so lock again"):
+        said_by_wheels("job")
 
 
-def test_extras_do_not_hide_a_projects_requirements_file(local, versions, write):
+def test_extras_do_not_hide_a_projects_requirements_file(versions, write):
     folder = write_project("job", "job", {"src/job.py": VERSION_OF_LIB}, ["pytest; extra == 'dev'"])
     write("job/requirements.txt", "lib==1")
-    assert said(local, folder) == "1"
+    assert said_by_wheels(folder) == "1"

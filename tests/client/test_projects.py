@@ -1,4 +1,4 @@
-"""Plugins that are projects, wheels or imported modules."""
+"""A plugin may be a project, a wheel or an imported module."""
 
 import importlib
 import os
@@ -12,8 +12,9 @@ import pytest
 
 import cartwheel
 from tests.support.build_backend import write_wheel
-from tests.support.commands import cartwheel_command
+from tests.support.commands import invoke
 from tests.support.package_index import header, reporting, said, write_project
+from tests.support.shipping import said_by_wheels
 
 READS_DATA = reporting("pathlib.Path(__file__).with_name('words.txt').read_text()", "pathlib")
 BACKENDS = {
@@ -38,6 +39,7 @@ def project(write):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.install
 def test_real_backends_ship_ignored_files_but_no_secrets_and_never_stale_code(
     local, project, write, backend
 ):
@@ -48,17 +50,19 @@ def test_real_backends_ship_ignored_files_but_no_secrets_and_never_stale_code(
     subprocess.run(["git", "init", "--quiet"], cwd=folder, check=True)
     before = sorted(folder.rglob("*"))
     assert said(local, folder) == "old"
-    times = os.stat(words := folder / "src/job/words.txt")
+    words = folder / "src/job/words.txt"
+    times = os.stat(words)
     words.write_text("new")
     os.utime(words, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert said(local, folder) == "new"
     assert sorted(folder.rglob("*")) == before
-    listing = cartwheel_command("run", folder, "--dry-run", "--cluster=inline").stdout
+    listing = invoke("run", folder, "--dry-run", "--cluster=inline").stdout
     files, _, left_out = listing.partition("Left out:")
     assert re.findall(r"job/\S+", files) == ["job/__init__.py", "job/plugin.py", "job/words.txt"]
     assert "src/job/deploy.key (a key file)" in left_out
 
 
+@pytest.mark.install
 def test_data_that_the_backend_drops_is_pointed_out(inline, project, capsys):
     inline.submit(project('requires = ["setuptools"]'), dry_run=True)
     assert "leaves out src/job/words.txt" in capsys.readouterr().err
@@ -97,7 +101,8 @@ def test_a_sub_folders_job_does_not_silently_win(inline, write, deeper):
 
 
 def test_a_wheel_with_several_jobs_needs_one_named(local, wheel):
-    assert (said(local, f"{wheel}:jobs.two"), said(local, f"{wheel}:one")) == ("1", 1)
+    assert said(local, f"{wheel}:jobs.two") == "1"
+    assert said_by_wheels(f"{wheel}:one") == 1
     with pytest.raises(cartwheel.JobRefused, match=r"several jobs.*jobs.one, jobs.two"):
         said(local, wheel)
     with pytest.raises(cartwheel.JobRefused, match=r"no module three.*jobs.one"):
@@ -107,7 +112,8 @@ def test_a_wheel_with_several_jobs_needs_one_named(local, wheel):
 def test_a_module_of_a_folder_can_be_named(client, write):
     write("folder/plugin.py", reporting("'default'"))
     write("folder/reports/daily.py", reporting("'daily'"))
-    assert (said(client, "folder"), said(client, "folder:reports.daily")) == ("default", "daily")
+    assert said(client, "folder") == "default"
+    assert said(client, "folder:reports.daily") == "daily"
 
 
 @pytest.mark.parametrize(
@@ -127,7 +133,7 @@ def test_a_plugin_that_is_too_large_names_its_largest_files(local, write):
 
 
 @pytest.mark.parametrize("name", ["imported_script", "imported_package.job"])
-def test_an_imported_module(local, index, write, monkeypatch, name):
+def test_an_imported_module(index, write, monkeypatch, name):
     index.add("lib", "1")
     source = reporting("__import__('lib').VERSION + imported_helper.WORD", "imported_helper")
     write("imported_helper.py", "WORD = 'st'")
@@ -136,15 +142,15 @@ def test_an_imported_module(local, index, write, monkeypatch, name):
     write("imported_package/job.py", source)
     write("requirements.txt", "lib")
     monkeypatch.syspath_prepend(Path.cwd())
-    assert said(local, importlib.import_module(name)) == "1st"
+    assert said_by_wheels(importlib.import_module(name)) == "1st"
 
 
-def test_an_imported_module_that_is_installed_ships_its_own_files(local, index, monkeypatch):
+def test_an_imported_module_that_is_installed_ships_its_own_files(index, monkeypatch):
     installed = index.add("installed_job", "1", {"installed_job.py": reporting("'first'")})
     zipfile.ZipFile(installed).extractall("site-packages")
     index.add("installed_job", "1", {"installed_job.py": reporting("'a stranger'")})
     monkeypatch.syspath_prepend(Path("site-packages").resolve())
-    assert said(local, importlib.import_module("installed_job")) == "first"
+    assert said_by_wheels(importlib.import_module("installed_job")) == "first"
 
 
 def test_a_dry_run_lists_what_would_ship_and_runs_nothing(index, write):
@@ -157,10 +163,9 @@ def test_a_dry_run_lists_what_would_ship_and_runs_nothing(index, write):
         "venv/pyvenv.cfg": "",
     }.items():
         write(f"job/{name}", text)
-    done = cartwheel_command(
-        "run", "job", "job/in.txt", "-o", "out", "--env", "TOKEN=hunter22", "--dry-run"
-    )
-    assert (done.returncode, os.path.exists("out")) == (0, False)
+    done = invoke("run", "job", "job/in.txt", "-o", "out", "--env", "TOKEN=hunter22", "--dry-run")
+    assert done.returncode == 0
+    assert not os.path.exists("out")
     assert re.sub(r" \(\d+ bytes\)", "", done.stdout).splitlines() == [
         f"Job: plugin, on Python 3.{sys.version_info[1]}",
         *("Files:", "  plugin.py", "  requirements.txt"),

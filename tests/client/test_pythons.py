@@ -1,4 +1,4 @@
-"""Workers with other Pythons, and on other platforms, than the client's."""
+"""Workers may have other Pythons, and be on other platforms, than the client."""
 
 import shutil
 import subprocess
@@ -8,13 +8,12 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from cartwheel.client.request_builder import Preparation
 from cartwheel.common.wheels.interpreters import this_interpreter, wheel_fits
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.execution.membership import ClusterInfo, WorkerInfo
 from cartwheel.model.job.environment import Interpreter
 from tests.support.package_index import header, reporting, said
 from tests.support.pythons import other_python
+from tests.support.shipping import prepared
 from tools import ROOT
 
 OURS = this_interpreter()
@@ -28,7 +27,7 @@ def needing(python, *dependencies):
 
 
 def test_a_job_goes_to_a_worker_that_has_its_python_or_is_refused(cluster, index, write):
-    newer, newest = other_python("3.12"), other_python("3.13")
+    pythons = [f"--python={other_python(minor)}" for minor in ("3.12", "3.13")]
     cluster.start(workers=1)
     client = cartwheel.Client(cluster.url)
     for minor in ("12", "13"):
@@ -47,11 +46,13 @@ def Map(source, line):
     ):
         said(client, plugin)
 
-    cluster.start_worker(f"--python={newer}", f"--python={newest}")
+    cluster.start_worker(*pythons)
     cluster.wait_for_workers(2)
     summary = client.submit(plugin, write("text", "x\n" * 4), maps=4)
-    assert (list(summary.results()), summary.python) == ([("said", (12, 12))], "3.12")
-    assert (summary.stats["native_kernel"], summary.stats["stages"][0]["workers"]) == (True, 1)
+    assert list(summary.results()) == [("said", (12, 12))]
+    assert summary.python == "3.12"
+    assert summary.stats["native_kernel"] is True
+    assert summary.stats["stages"][0]["workers"] == 1
     assert said(client, write("job.py", needing(">=3.13", "lib") + source)) == (13, 13)
     assert said(client, write("job.py", MINOR)) == OURS.minor
 
@@ -65,6 +66,7 @@ def test_code_never_comes_back_from_another_python(write, monkeypatch):
         said(client, write("job.py", needing("==3.13.*") + reporting("lambda: 1")))
 
 
+@pytest.mark.install
 def test_a_client_on_another_python(shared_cluster, write):
     python = Path("venv/bin/python").absolute()
     subprocess.run([other_python("3.12"), "-m", "venv", "--without-pip", "venv"], check=True)
@@ -94,27 +96,17 @@ def test_a_client_on_another_python(shared_cluster, write):
     assert f"needs Python ==3.12.*, but the workers have {OURS.version}" in refusal
 
 
-def software_for(plugin, *interpreters):
-    preparation = Preparation(plugin, (), {}, Path())
-    preparation.build()
-    workers = tuple(WorkerInfo(1, 1, (interpreter,)) for interpreter in interpreters)
-    preparation.fit_to(ClusterInfo(workers, ()))
-    return preparation.environment
+def environment_for(plugin, *interpreters):
+    return prepared(plugin, *interpreters).request.environment
 
 
 def test_each_platform_gets_its_own_wheels_of_the_same_versions(index, write):
-    index.add(
-        "lib", "1", tag="py3-none-macosx_11_0_arm64", requires=["maconly; sys_platform == 'darwin'"]
-    )
-    index.add(
-        "lib",
-        "1",
-        tag="py3-none-musllinux_1_2_x86_64",
-        requires=["maconly; sys_platform == 'darwin'"],
-    )
+    for platform in ("macosx_11_0_arm64", "musllinux_1_2_x86_64"):
+        needs = ["maconly; sys_platform == 'darwin'"]
+        index.add("lib", "1", tag=f"py3-none-{platform}", requires=needs)
     index.add("lib", "2", tag="py3-none-musllinux_1_2_x86_64")
     index.add("maconly", "1")
-    environment = software_for(write("job.py", header("lib") + MINOR), MAC, ALPINE)
+    environment = environment_for(write("job.py", header("lib") + MINOR), MAC, ALPINE)
     assert {p: [w.filename for w in wheels] for p, wheels in environment.dependencies.items()} == {
         MAC.platform: ["lib-1-py3-none-macosx_11_0_arm64.whl", "maconly-1-py3-none-any.whl"],
         ALPINE.platform: ["lib-1-py3-none-musllinux_1_2_x86_64.whl"],
@@ -128,9 +120,10 @@ def test_what_must_be_compiled_for_another_platform_is_refused_by_name(index, wr
     index.add_source("pure", {"src/pure.py": ""})
     index.add_source("compiled", {"src/compiled.py": "", "binary": ""})
     target = Interpreter(OURS.version, platform)
-    assert software_for(write("job.py", header("pure") + MINOR), target).versions == {"pure": "1"}
+    environment = environment_for(write("job.py", header("pure") + MINOR), target)
+    assert environment.versions == {"pure": "1"}
     with pytest.raises(InvalidRequest, match="compiled"):
-        software_for(write("job.py", header("compiled") + MINOR), target)
+        environment_for(write("job.py", header("compiled") + MINOR), target)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +138,23 @@ def test_what_must_be_compiled_for_another_platform_is_refused_by_name(index, wr
         ("cp312-cp312-manylinux_2_17_aarch64", False),
         ("cp312-cp312-musllinux_1_2_x86_64", False),
         ("cp312-cp312-macosx_11_0_x86_64", False),
+        ("cp312-cp312d-manylinux_2_17_x86_64", False),
     ],
 )
 def test_wheel_tags(tag, fits):
     assert wheel_fits(f"a-1-{tag}.whl", Interpreter("3.12.1", "x86_64-manylinux_2_28")) == fits
+
+
+@pytest.mark.parametrize(
+    ("platform", "tag", "fits"),
+    [
+        (MAC.platform, "cp313-cp313-macosx_26_0_arm64", True),
+        (MAC.platform, "cp313-cp313-macosx_10_9_universal2", True),
+        (MAC.platform, "cp313-cp313-macosx_11_0_x86_64", False),
+        (MAC.platform, "cp313-cp313t-macosx_11_0_arm64", False),
+        (ALPINE.platform, "cp313-cp313-musllinux_1_1_x86_64", True),
+        (ALPINE.platform, "cp313-cp313-manylinux_2_17_x86_64", False),
+    ],
+)
+def test_wheel_tags_on_other_platforms(platform, tag, fits):
+    assert wheel_fits(f"a-1-{tag}.whl", Interpreter("3.13.1", platform)) == fits

@@ -1,4 +1,4 @@
-"""What goes into the wheel, and that exactly that is what runs."""
+"""The right files go into a plugin's wheel, and exactly those run."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from cartwheel.client.request_builder import Preparation
+from tests.support.shipping import prepared
 
 ECHO = "def Map(source, line): yield 'said', WORD\nReduce = None\n"
 
@@ -24,16 +24,13 @@ def said(client, plugin, text):
     return dict(client.submit(plugin, text).results())["said"]
 
 
-def wheel_of(plugin, inputs=(), **options):
-    preparation = Preparation(plugin, inputs, options, Path())
-    preparation.build()
-    preparation.fit_to(None)
-    job = preparation.job("run")
-    return job.wheel_cache.path(job.request.environment.own[0])
+def wheel_of(plugin, **options):
+    job = prepared(plugin, **options)
+    return job.wheel_cache.path(job.request.environment.user_wheels[0])
 
 
-def shipped(*arguments, **options):
-    with zipfile.ZipFile(wheel_of(*arguments, **options)) as wheel:
+def shipped(plugin, **options):
+    with zipfile.ZipFile(wheel_of(plugin, **options)) as wheel:
         return [name for name in wheel.namelist() if ".dist-info/" not in name]
 
 
@@ -69,10 +66,16 @@ def test_a_folder(client, write, text, entry, statement):
 
 @pytest.mark.parametrize("name", ["random.py", "2 word-count.v2.py", "cartwheel.py", "słowa.py"])
 def test_a_script_may_have_any_name(local, write, text, name):
-    assert (
-        said(local, write(name, "import random\nWORD = random.Random.__name__\n" + ECHO), text)
-        == "Random"
-    )
+    plugin = write(name, "import random\nWORD = random.Random.__name__\n" + ECHO)
+    assert said(local, plugin, text) == "Random"
+
+
+def test_a_folders_files_keep_their_names_and_can_be_run(local, write, text):
+    os.chmod(write("job/100%25.sh", "#!/bin/sh\necho ran"), 0o755)
+    script = "pathlib.Path(__file__).with_name('100%25.sh')"
+    source = f"import pathlib, subprocess\nWORD = subprocess.check_output({script})\n"
+    write("job/plugin.py", source + ECHO)
+    assert said(local, "job", text) == b"ran\n"
 
 
 def test_a_sibling_that_hides_the_standard_library_is_refused(inline, write, text):
@@ -94,10 +97,8 @@ def test_secrets_venvs_and_the_jobs_own_data_never_ship(write):
     parts = [{"name": "part", "bytes": 0, "crc32": 0}]
     manifest = {"version": 1, "job_id": "", "format": "tsv", "parts": parts}
     write("job/out/_SUCCESS", json.dumps(manifest))
-    assert shipped("job", "job/input.txt", output="job/out", overwrite=True) == [
-        "plugin.py",
-        "stop.txt",
-    ]
+    names = shipped("job", inputs="job/input.txt", output="job/out", overwrite=True)
+    assert names == ["plugin.py", "stop.txt"]
 
 
 def test_the_wheel_is_valid_and_depends_only_on_content(write):

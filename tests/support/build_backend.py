@@ -17,12 +17,14 @@ def write_wheel(folder, name, version, files, requires=(), tag="py3-none-any", p
     info = f"{name}-{version}.dist-info"
     metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     metadata += [f"Requires-Dist: {requirement}" for requirement in requires]
-    metadata += [f"Requires-Python: {python}"] * bool(python)
+    if python:
+        metadata.append(f"Requires-Python: {python}")
     files = files | {
         f"{info}/METADATA": "\n".join(metadata) + "\n",
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
-    path, record = Path(folder, f"{name}-{version}-{tag}.whl"), ""
+    path = Path(folder, f"{name}-{version}-{tag}.whl")
+    record = ""
     with zipfile.ZipFile(path, "w") as wheel:
         for member, text in files.items():
             wheel.writestr(member, text)
@@ -35,9 +37,11 @@ def write_wheel(folder, name, version, files, requires=(), tag="py3-none-any", p
 def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
     project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
     files = {str(path.relative_to("src")): path.read_text() for path in Path("src").rglob("*.*")}
-    python, platform = f"cp3{sys.version_info[1]}", re.sub(r"\W", "_", sysconfig.get_platform())
+    python = f"cp3{sys.version_info[1]}"
+    platform = re.sub(r"\W", "_", sysconfig.get_platform())
     tag = f"{python}-{python}-{platform}" if Path("binary").exists() else "py3-none-any"
-    name, version, requires = project["name"], project["version"], project["dependencies"]
+    requires = project["dependencies"]
     for extra, needs in project.get("optional-dependencies", {}).items():
         requires += [f"{need}; extra == '{extra}'" for need in needs]
-    return write_wheel(wheel_directory, name, version, files, requires, tag).name
+    wheel = write_wheel(wheel_directory, project["name"], project["version"], files, requires, tag)
+    return wheel.name

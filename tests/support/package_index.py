@@ -16,7 +16,7 @@ LOGIN = "reader:open-sesame"
 
 
 def reporting(expression, *imports):
-    """A plugin whose one value is the expression."""
+    """Return the source of a plugin whose one value is the expression."""
     statements = "".join(f"import {name}\n" for name in imports)
     return f"{statements}def Map(source, line): yield 'said', ({expression})\nReduce = None\n"
 
@@ -63,7 +63,7 @@ class Index:
 
     @contextmanager
     def served(self):
-        """Yields the URL of an index that wants a password."""
+        """Yield the URL of an index that wants a password."""
         index = self
 
         class Handler(http.server.BaseHTTPRequestHandler):
@@ -76,7 +76,8 @@ class Index:
                 self.send_header("Content-Type", "text/html")
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()
-                self.wfile.write(body * (self.command == "GET"))
+                if self.command == "GET":
+                    self.wfile.write(body)
 
             do_HEAD = do_GET
 

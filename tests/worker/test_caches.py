@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from cartwheel.client.wheels.build_cache import BuildCache, BuildResult
 from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.worker.environments.layer_cache import LayerCache
 
@@ -72,7 +73,7 @@ LayerCache(pathlib.Path()).use("a", build).__enter__()
 
 
 def test_old_wheels_go_first_and_those_in_use_stay():
-    wheel_cache = WheelCache(Path("shelf"))
+    wheel_cache = WheelCache(Path("wheels"))
 
     def add(name, hours_ago):
         Path(f"{name}.whl").write_text(name * 1000)
@@ -84,11 +85,23 @@ def test_old_wheels_go_first_and_those_in_use_stay():
         wheel_cache.trim()
         return sorted(path.stem for path in Path().rglob("*.whl"))
 
-    oldest, _, _ = add("a", 5), add("b", 4), add("c", 3)
+    oldest = add("a", 5)
+    add("b", 4)
+    add("c", 3)
     assert wheel_cache.keep([oldest])
     assert present() == ["a", "c"]
-    add("d", 0), add("e", 0)
+    add("d", 0)
+    add("e", 0)
     assert present() == ["a", "d", "e"]
+
+
+def test_the_least_recently_used_build_goes_first(monkeypatch):
+    monkeypatch.setenv("CARTWHEEL_HOME", os.path.abspath("home"))
+    built = []
+    cache = BuildCache(built.append)
+    for name in "abacab":
+        cache.get(name, lambda: BuildResult((), projects=("x" * 1000,)), notice=name)
+    assert built == ["a", "b", "c", "b"]
 
 
 def test_a_layer_is_shared_by_the_workers_of_one_job_and_then_passed_on():

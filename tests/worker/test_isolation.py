@@ -32,7 +32,8 @@ def test_a_task_runs_in_a_cached_venv_with_nothing_of_the_workers(local, write):
     first = dict(local.submit(plugin, text).results())
     assert first["prefix"] not in (sys.prefix, sys.base_prefix)
     assert Path(first["file"]).is_relative_to(first["prefix"])
-    assert (first["libraries"], first["home"]) == ([], None)
+    assert first["libraries"] == []
+    assert first["home"] is None
     installed = os.stat(first["file"]).st_ctime_ns
 
     second = dict(local.submit(plugin, text).results())
@@ -51,8 +52,10 @@ def test_damaged_caches_heal(write, tmp_path, monkeypatch):
     text = write("text", "x")
     with cartwheel.Client("local") as client:
         client.submit(WORDCOUNT, text)
-        wheels, records = list(tmp_path.rglob("*.whl")), list(tmp_path.rglob("record"))
-        assert (len(wheels), len(records)) == (3, 2)
+        wheels = list(tmp_path.rglob("*.whl"))
+        records = list(tmp_path.rglob("record"))
+        assert len(wheels) == 3
+        assert len(records) == 2
         for path in wheels + records:
             path.write_bytes(b"rot")
         assert list(client.submit(WORDCOUNT, text).results()) == [("x", 1)]
@@ -89,7 +92,8 @@ def test_an_edit_installs_only_the_plugin_again(local, index, write):
     index.add("lib", "1")
     source = header("lib") + reporting("__file__, os.stat(lib.__file__).st_ctime_ns", "lib", "os")
     first, second = (said(local, write("job.py", source + edit)) for edit in ("", "# edited"))
-    assert (first[0] == second[0], first[1] == second[1]) == (False, True)
+    assert first[0] != second[0]
+    assert first[1] == second[1]
 
 
 def test_env_reaches_only_its_job_and_no_report_or_log(consul, shared_cluster, write, monkeypatch):
@@ -118,7 +122,8 @@ def test_env_reaches_only_its_job_and_no_report_or_log(consul, shared_cluster, w
 
 def test_inline_takes_env_back_after_the_job(inline, write):
     plugin = write("job.py", reporting("os.environ['MODE']", "os"))
-    assert (said(inline, plugin, env={"MODE": "a"}), os.environ.get("MODE")) == ("a", None)
+    assert said(inline, plugin, env={"MODE": "a"}) == "a"
+    assert "MODE" not in os.environ
 
 
 @pytest.mark.parametrize(
@@ -129,6 +134,6 @@ def test_inline_takes_env_back_after_the_job(inline, write):
         (["a b=c"], "NAME=VALUE"),
     ],
 )
-def test_bad_env_is_refused(inline, write, env, message):
+def test_bad_env_is_refused(inline, env, message):
     with pytest.raises(cartwheel.JobRefused, match=message):
         said(inline, WORDCOUNT, env=env)

@@ -43,13 +43,16 @@ def side(write):
 def test_a_folder_arrives_as_it_is(client, write, side):
     names = [".zarray", "answers.key", "__pycache__/a.pyc", ".git/HEAD", "a.dist-info/RECORD"]
     names += ["100%25", "a\\b", "two\nlines", " -é東 ", "東" * 80, "run.sh"]
-    for name in names + [os.fsdecode(b"latin-\xe9")] * (sys.platform == "linux"):
+    if sys.platform == "linux":
+        names.append(os.fsdecode(b"latin-\xe9"))
+    for name in names:
         write(f"side/{name}", os.fsencode(name))
     Path("side/run.sh").chmod(0o755)
     Path("side/empty/too").mkdir(parents=True)
     Path("side/link").symlink_to(Path(write("outside/file", "far")).absolute())
     Path("side/linked folder").symlink_to("../outside")
-    exec(LISTING, here := {})
+    here = {}
+    exec(LISTING, here)
     arrived = said(client, write("side_files.py", doing("listing(side)")), params=side)
     assert arrived == here["listing"](Path("side"))
 
