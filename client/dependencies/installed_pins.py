@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from cartwheel.client.dependencies import requirements
 from cartwheel.client.dependencies.index_config import local_path
-from cartwheel.client.dependencies.lock_files import Pins, in_subdirectory
+from cartwheel.client.dependencies.lock_files import Pins, direct_url
 
 
 def installed_versions(wanted: list[str]) -> Pins:
@@ -46,4 +46,4 @@ def _origin(installed: importlib.metadata.Distribution) -> str | None:
         return None  # conda records the folder on its own build machine
     vcs = origin.get("vcs_info")
     url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
-    return in_subdirectory(url, origin.get("subdirectory"))
+    return direct_url(url, origin)

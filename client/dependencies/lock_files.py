@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from packaging.utils import canonicalize_name
 
@@ -30,7 +30,9 @@ class Pins:
     hashes: dict[str, list[str]] = field(default_factory=dict)
 
 
-def in_subdirectory(url: str, folder: str | None) -> str:
+def direct_url(url: str, source: Table) -> str:
+    """Return the URL for a requirement, with the source's subdirectory if it has one."""
+    folder = source.get("subdirectory")
     return f"{url}#subdirectory={folder}" if folder else url
 
 
@@ -102,14 +104,11 @@ def _commit(entry: Table) -> str | None:
         case {"source": {"git": address}}:  # uv
             parts = urlsplit(address)
             url = parts._replace(query="", fragment="").geturl()
-            commit = parts.fragment
-            folder = parse_qs(parts.query).get("subdirectory", [None])[0]
-        case {"vcs": vcs}:  # pylock.toml
-            url, commit, folder = vcs["url"], vcs["commit-id"], vcs.get("subdirectory")
+            return direct_url(f"git+{url}@{parts.fragment}", dict(parse_qsl(parts.query)))
+        case {"vcs": git}:  # pylock.toml
+            return direct_url(f"git+{git['url']}@{git['commit-id']}", git)
         case {"source": {"type": "git"} as git}:  # Poetry
-            url, commit, folder = git["url"], git["resolved_reference"], git.get("subdirectory")
-        case {"git": _}:  # PDM
-            url, commit, folder = entry["git"], entry["revision"], entry.get("subdirectory")
-        case _:
-            return None
-    return in_subdirectory(f"git+{url}@{commit}", folder)
+            return direct_url(f"git+{git['url']}@{git['resolved_reference']}", git)
+        case {"git": url}:  # PDM
+            return direct_url(f"git+{url}@{entry['revision']}", entry)
+    return None

@@ -95,7 +95,9 @@ class _Resolver:
 
     def run(self, same_as: Sequence[str]) -> BuildResult:
         watched = stamps([*self.indexes.folders, *self._declaration.watched])
-        wheels, projects, remote = [], [], []
+        wheels = []
+        projects = []
+        remote = []
         with self._cache.wheels.drafts() as work:
             for package in self._compile(same_as, work):
                 if "directory" in package:

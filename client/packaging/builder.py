@@ -29,9 +29,6 @@ from cartwheel.client.wheels.writer import build_wheel, check_size
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.environment import PluginModule, Wheel
 
-import_root = source_files.import_root
-is_users_own = source_files.is_user_code
-
 
 @dataclass(frozen=True)
 class BuiltPlugin:
@@ -67,7 +64,7 @@ class PluginBuilder:
 
     def __init__(self, scratch: Path, is_job_data: Callable[[Path], bool], notify: Notify) -> None:
         self.scratch = scratch
-        self.chooser = self.file_filter = FileFilter(is_job_data, notify)
+        self.file_filter = FileFilter(is_job_data, notify)
         self.left_out = self.file_filter.left_out
         self.cache = BuildCache(notify)
         self.wheels = self.cache.wheels

@@ -106,7 +106,8 @@ def _imported_by(files: Files) -> set[str]:
 
 def _sibling(folder: Path, dotted: str, file_filter: FileFilter) -> Files:
     """Return the files that importing the name would find in the folder, as Python looks."""
-    name, inner, *_ = (*dotted.split("."), "")
+    name, _, rest = dotted.partition(".")
+    inner = top_name(rest)
     package = folder / name
     module = folder / f"{name}.py"
     if not (package / "__init__.py").is_file():

@@ -1,4 +1,4 @@
-"""The wheel that carries a job's side files. Workers unpack it, and never install it."""
+"""Names the wheel that carries a job's side files, and its members."""
 
 import os
 import re
@@ -12,7 +12,7 @@ _UNPORTABLE = re.compile(r"[%\\\x00-\x1f\udc80-\udcff]")
 
 
 def member_for(path: str) -> str:
-    """What a wheel cannot have in a name is quoted as in a URL."""
+    """Return the path's name in the wheel. What a wheel cannot hold is quoted as in a URL."""
     return _UNPORTABLE.sub(lambda found: quote(os.fsencode(found[0])), path)
 
 

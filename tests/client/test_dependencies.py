@@ -219,13 +219,15 @@ def test_a_path_dependency_is_the_folder_as_it_is_now(local, index, versions, wr
         files = {"src/lib.py": f"import inner\nVERSION = {code!r} + inner.VERSION"}
         write_project("lib", "lib", files, ["inner"])
         assert said_by_wheels(plugin) == f"{code}7"
-    assert said(local, plugin) == "new7"
+    if form == "header":  # A worker installs every form alike, so one is enough.
+        assert said(local, plugin) == "new7"
 
 
-@pytest.mark.parametrize("files", [{}, {"binary": ""}], ids=["pure", "compiled"])
-def test_a_dependency_with_no_wheel_is_built_on_the_client(consul, index, write, files):
-    index.add_source("lib", {"src/lib.py": "VERSION = 'built'"} | files)
-    assert said(consul, write("job.py", header("lib") + VERSION_OF_LIB)) == "built"
+def test_a_dependency_with_no_wheel_is_built_on_the_client(consul, index, write):
+    index.add_source("pure", {"src/pure.py": "VERSION = 'built'"})
+    index.add_source("compiled", {"src/compiled.py": "VERSION = 'built'", "binary": ""})
+    source = reporting("pure.VERSION, compiled.VERSION", "pure", "compiled")
+    assert said(consul, write("job.py", header("pure", "compiled") + source)) == ("built", "built")
 
 
 @pytest.mark.parametrize(

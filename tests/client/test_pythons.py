@@ -71,7 +71,7 @@ def test_a_client_on_another_python(shared_cluster, write):
     python = Path("venv/bin/python").absolute()
     subprocess.run([other_python("3.12"), "-m", "venv", "--without-pip", "venv"], check=True)
     libraries = ["cloudpickle", "grpcio", "packaging", "platformdirs", "protobuf", "python-consul"]
-    libraries += ["filelock", "structlog", "tomli-w", "uv", "wheel"]
+    libraries += ["structlog", "tomli-w", "uv", "wheel"]
     pip = [sys.executable, "-m", "pip", f"--python={python}", "install", "--quiet", "--no-compile"]
     subprocess.run([*pip, f"--constraint={ROOT / 'constraints.txt'}", *libraries], check=True)
     tree = Path("venv/lib/python3.12/site-packages/cartwheel")

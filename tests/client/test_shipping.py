@@ -110,15 +110,15 @@ def test_the_wheel_is_valid_and_depends_only_on_content(write):
     subprocess.run([sys.executable, "-m", "wheel", "unpack", path], check=True)  # verifies RECORD
 
 
-@pytest.mark.parametrize("edited", ["job.py", "helper.py"])
-def test_an_edit_that_keeps_size_and_time_still_runs(client, write, text, edited):
+def test_an_edit_that_keeps_size_and_time_still_runs(client, write, text):
     write("job.py", "import helper\nWORD = helper.WORD + 'v1'\n" + ECHO)
     write("helper.py", "WORD = 'v1'")
     assert said(client, "job.py", text) == "v1v1"
-    times = os.stat(edited)
-    write(edited, Path(edited).read_text().replace("v1", "v2"))
-    os.utime(edited, ns=(times.st_atime_ns, times.st_mtime_ns))
-    assert said(client, "job.py", text) == {"job.py": "v1v2", "helper.py": "v2v1"}[edited]
+    for edited, expected in {"job.py": "v1v2", "helper.py": "v2v2"}.items():
+        times = os.stat(edited)
+        write(edited, Path(edited).read_text().replace("v1", "v2"))
+        os.utime(edited, ns=(times.st_atime_ns, times.st_mtime_ns))
+        assert said(client, "job.py", text) == expected
 
 
 def test_two_versions_at_once_each_run_their_own_code(consul, write, text, gates, background):

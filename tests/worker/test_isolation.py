@@ -68,24 +68,26 @@ def test_runs_move_between_workers_that_share_no_folder(consul, write):
     assert [stage["workers"] for stage in summary.stats["stages"]] == [2, 2]
 
 
-@pytest.mark.parametrize("victim", ["lib.__file__", "__file__", "cartwheel.__file__"])
-def test_a_job_that_edits_its_venv_does_not_affect_a_later_one(local, index, write, victim):
+def test_a_job_that_edits_its_venv_does_not_affect_a_later_one(local, index, write):
     index.add("lib", "1")
-    source = f"""
+    source = """
 import os, cartwheel, lib
 
 def Map(source, line):
-    before = os.stat({victim})
-    with open({victim}, "r+") as file:
-        yield "said", file.read(1) == "!"
-        file.seek(0)
-        file.write("!")
-    os.utime({victim}, ns=(before.st_atime_ns, before.st_mtime_ns))
+    for layer, path in dict(plugin=__file__, lib=lib.__file__, runtime=cartwheel.__file__).items():
+        before = os.stat(path)
+        with open(path, "r+") as file:
+            yield layer, file.read(1) == "!"
+            file.seek(0)
+            file.write("!")
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 Reduce = None
 """
     plugin = write("job.py", header("lib") + source)
-    assert [said(local, plugin) for _ in range(2)] == [False, False]
+    for _ in range(2):
+        was_edited = dict(local.submit(plugin, write("text", "x")).results())
+        assert was_edited == {"plugin": False, "lib": False, "runtime": False}
 
 
 def test_an_edit_installs_only_the_plugin_again(local, index, write):
