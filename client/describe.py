@@ -22,4 +22,4 @@ def describe(plugin: AnyPlugin, cluster: Cluster) -> None:
         with cluster.reserve():
             description = description_of(prepare(built, cluster.describe()), cluster)
     jobs = built.plugin.jobs if isinstance(built.plugin, BuiltPlugin) else ()
-    show_description(checked.name, description, jobs)
+    show_description(checked.arguments.name, description, jobs)

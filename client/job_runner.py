@@ -131,7 +131,7 @@ class JobRunner:
         return summary
 
     def _run(self, checked: CheckedJob, cluster: Cluster, scratch: Path) -> Report:
-        self._name = checked.name
+        self._name = checked.arguments.name
         self._skipped = checked.skipped
         self._secrets = Secrets(checked.env.values())
         if self._keywords.get("detach") and not cluster.is_lasting:

@@ -9,14 +9,7 @@ from cartwheel.client.cluster import Cluster
 from cartwheel.model.errors import CartwheelError
 from cartwheel.model.job.options import JobOptions
 from cartwheel.model.limits import LIMITS
-from cartwheel.web.forms import (
-    FORMATS,
-    JOB_FIELDS,
-    PRESELECTED_FORMAT,
-    FilledForm,
-    choices_of,
-    prefilled,
-)
+from cartwheel.web import forms
 from cartwheel.web.submitter import Submitter
 
 
@@ -34,29 +27,25 @@ def blueprint(cluster: Cluster, submitter: Submitter) -> Blueprint:
             plugin = master.find_plugin(name)
         errors: dict[str, str] = {}
         if request.method == "POST":
-            filled = FilledForm(request.form, request.files, submitter.new_upload_folder(), errors)
+            folder = submitter.new_upload_folder()
+            filled = forms.FilledForm(request.form, request.files, folder, errors)
             inputs = filled.inputs(plugin.description)
             keywords = filled.keywords(plugin.description)
             try:
                 if not errors:
-                    job = submitter.submit(plugin, inputs, keywords, str(filled.folder))
+                    job = submitter.submit(plugin, inputs, keywords, str(folder))
                     return redirect(url_for("jobs.job", job=job), 303)
             except CartwheelError as error:
                 errors[""] = str(error)
-            shutil.rmtree(filled.folder, ignore_errors=True)
+            shutil.rmtree(folder, ignore_errors=True)
         page = render_template(
             "launch.html",
             plugin=plugin,
             values=request.form,
             errors=errors,
-            formats=FORMATS,
-            default_format=PRESELECTED_FORMAT,
-            job_fields=JOB_FIELDS,
+            forms=forms,
             defaults=JobOptions(name=plugin.name),
-            choices_of=choices_of,
-            prefilled=prefilled,
-            file_limit=LIMITS.upload_files,
-            upload_limit=LIMITS.upload_bytes,
+            limits=LIMITS,
         )
         return page, 422 if errors else 200
 

@@ -49,12 +49,9 @@ def prepare(built: BuiltJob, cluster: ClusterInfo | None) -> PreparedJob:
         built.builder.wheels.trim()
     request = JobRequest(
         **vars(checked.arguments),
-        id=checked.id,
-        name=checked.name,
         environment=environment,
         purpose="run",
         side_files={},
-        origin=checked.origin,
         potential_slots=cluster.potential_slots if cluster else 0,
         earlier_outputs=checked.earlier_outputs,
     )

@@ -32,12 +32,9 @@ _RESERVED_VARIABLES = {"PYTHONHASHSEED", "PYTHONHOME", "PYTHONPATH", "PYTHONDONT
 
 @dataclass(frozen=True, kw_only=True)
 class CheckedJob:
-    """All that is known of a job before its plugin is built."""
+    """A job that has passed the checks, and whose plugin is yet to be built."""
 
-    id: str
-    name: str
     plugin: AnyPlugin | PluginVersion
-    origin: Origin
     arguments: Arguments
     env: dict[str, str]
     report_path: StrPath | None
@@ -70,6 +67,9 @@ def check_new_job(
     origin = origin_of(plugin, folder or os.getcwd(), _by_name(inputs))
     lister = InputLister(scratch, folder)
     arguments = Arguments(
+        id=job_id,
+        name=options.name or name_of(plugin),
+        origin=origin,
         options=options,
         is_detached=check_detach(keywords, written.destination),
         params=_check_params(keywords.get("params") or {}),
@@ -80,15 +80,12 @@ def check_new_job(
         local_files=lister.local_files(),
     )
     return CheckedJob(
-        id=job_id,
-        name=options.name or name_of(plugin),
         plugin=plugin,
-        origin=origin,
         arguments=arguments,
         env=env,
         report_path=keywords.get("report"),
         skipped=tuple(dict.fromkeys(lister.skipped)),
-        earlier_outputs=check_destination(job_id, arguments),
+        earlier_outputs=check_destination(arguments),
     )
 
 
@@ -103,9 +100,9 @@ def origin_of(
     return Origin(folder, getattr(plugin, "__file__", None) if is_script else None, inputs)
 
 
-def check_destination(job_id: str, arguments: Arguments) -> tuple[str, ...]:
+def check_destination(arguments: Arguments) -> tuple[str, ...]:
     """Check that the job may write its output, and return the named outputs that are there."""
-    committer = committer_for(job_id, arguments.destination, arguments.suffix)
+    committer = committer_for(arguments.id, arguments.destination, arguments.suffix)
     return committer.check(arguments.files()) if committer else ()
 
 

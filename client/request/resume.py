@@ -58,21 +58,19 @@ def check_resumed_job(
     lister = InputLister(scratch)
     arguments = replace(
         Arguments(**{field.name: getattr(earlier, field.name) for field in fields(Arguments)}),
+        origin=origin,
         local_files=_check_inputs_unchanged(earlier, lister),
         destination=destination,
         options=earlier.options.updated(keywords),
         is_detached=check_detach(keywords, destination),
     )
     return CheckedJob(
-        id=earlier.id,
-        name=earlier.name,
         plugin=plugin,
-        origin=origin,
         arguments=arguments,
         env=env,
         report_path=keywords.get("report"),
         skipped=tuple(dict.fromkeys(lister.skipped)),
-        earlier_outputs=check_destination(earlier.id, arguments),
+        earlier_outputs=check_destination(arguments),
         earlier=earlier,
     )
 

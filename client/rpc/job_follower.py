@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import grpc
@@ -25,30 +25,22 @@ from cartwheel.proto.master_pb2 import JobName
 from cartwheel.proto.master_pb2_grpc import MasterStub
 
 
+@dataclass
 class JobFollower:
-    """Reads a job's updates. `reconnect` returns the stub of the master that leads now."""
+    """Reads a job's updates. `_reconnect` returns the stub of the master that leads now."""
 
-    def __init__(
-        self,
-        master: MasterStub,
-        reconnect: Callable[[], MasterStub],
-        following: Following,
-        receiver: Receiver,
-        listener: Listener,
-        policy: Policy,
-    ) -> None:
-        self._master = master
-        self._reconnect = reconnect
-        self._following = following
-        self._receiver = receiver
-        self._listener = listener
-        self._policy = policy
-        self._accepted: Future[Accepted] = Future()
-        self._call: Any = None
-        self._since_master_lost: AwakeClock | None = None
-        self._is_abandoned = False
-        # Whether the master could not store the job's end, so that another may yet run the job
-        self._is_unrecorded = False
+    _master: MasterStub
+    _reconnect: Callable[[], MasterStub]
+    _following: Following
+    _receiver: Receiver
+    _listener: Listener
+    _policy: Policy
+    _accepted: Future[Accepted] = field(default_factory=Future)
+    _call: Any = None
+    _since_master_lost: AwakeClock | None = None
+    _is_abandoned: bool = False
+    # Whether the master could not store the job's end, so that another may yet run the job
+    _is_unrecorded: bool = False
 
     def submit(self, request: JobRequest) -> Report:
         """Submit the job and follow it. Ctrl-C cancels the job."""

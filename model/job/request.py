@@ -30,13 +30,29 @@ def new_job_id() -> str:
     return f"{moment}-{fraction * 16**4 // 10**9:04x}{os.urandom(4).hex()}"
 
 
+@stored_message("Origin")
+class Origin:
+    """The plugin and inputs as they were named in `folder`, so that a resume can look again.
+
+    A published plugin has its name there, and a `version`.
+    """
+
+    folder: str
+    plugin: str | None
+    inputs: dict[str, tuple[str, ...]]
+    version: str = ""
+
+
 @message
 class Arguments:
-    """The part of a request that does not depend on the plugin or the cluster.
+    """The part of a request that is known before its plugin is built.
 
     `params` are the plugin's own options. Without a `destination`, the client takes the rows.
     """
 
+    id: str
+    name: str
+    origin: Origin
     inputs: dict[str, tuple[InputFile, ...]]
     local_files: LocalFiles
     params: dict[str, OptionValue]
@@ -54,30 +70,14 @@ class Arguments:
         return f"{self.format}.{self.compression}" if self.compression else self.format
 
 
-@stored_message("Origin")
-class Origin:
-    """The plugin and inputs as they were named in `folder`, so that a resume can look again.
-
-    A published plugin has its name there, and a `version`.
-    """
-
-    folder: str
-    plugin: str | None
-    inputs: dict[str, tuple[str, ...]]
-    version: str = ""
-
-
 @stored_message("JobRequest")
 class JobRequest(Arguments):
     """All that a cluster needs to run a job."""
 
-    id: str
-    name: str
     environment: JobEnvironment
     purpose: Purpose
     # For each path that a plugin's option names, where the job's processes find it
     side_files: dict[str, str]
-    origin: Origin
     upload_bytes: int = 0
     is_resumed: bool = False
     # How many slots a cluster that starts workers on demand could grow to
