@@ -16,7 +16,7 @@ from cartwheel.engine.kernel.keys import encode_key
 from cartwheel.engine.shuffle.run_file import sample_points
 from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.core import Scheduler
-from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.execution.failures import Outcome
 from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.plan import FileRange, Plan, Split, Stage, Target

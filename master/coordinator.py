@@ -25,11 +25,11 @@ from cartwheel.model.clock import AwakeClock
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, CommitResult, Part
 from cartwheel.model.execution.failures import Crash, JobError, Outcome, RunsLost
-from cartwheel.model.execution.journal import Ended
 from cartwheel.model.execution.results import TaskProgress
 from cartwheel.model.execution.task_protocol import Printed
 from cartwheel.model.execution.tasks import Assignment, AttemptId
 from cartwheel.model.job.request import JobRequest
+from cartwheel.model.journal import Ended
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.report import Progress
 

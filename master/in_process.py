@@ -8,9 +8,9 @@ from cartwheel.common.wheels.interpreters import this_interpreter
 from cartwheel.master.persistence.store import Store
 from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.core import Scheduler
-from cartwheel.master.scheduler.job_state import Job
-from cartwheel.master.scheduler.rejects import rejects_of
 from cartwheel.master.scheduler.report import progress_of
+from cartwheel.master.scheduler.state.job import Job
+from cartwheel.master.scheduler.state.rejects import rejects_of
 from cartwheel.model import wire
 from cartwheel.model.execution.commit import CommitRequest, CommitResult
 from cartwheel.model.execution.failures import Outcome

@@ -4,12 +4,12 @@ import asyncio
 from contextlib import suppress
 
 from cartwheel.common.commit import committer_for
+from cartwheel.master.persistence.job_history import Timeline
 from cartwheel.master.persistence.job_log import JobLog
 from cartwheel.master.persistence.journal import Journal
-from cartwheel.master.scheduler.job_state import Job
-from cartwheel.master.views.history import Timeline
+from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.execution.commit import CommitRequest
-from cartwheel.model.execution.journal import Ended
+from cartwheel.model.journal import Ended
 from cartwheel.model.reporting.report import Report
 
 

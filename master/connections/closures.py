@@ -16,7 +16,7 @@ from cartwheel.common.net.tls import ClusterKey
 from cartwheel.common.storage.backends import Storage
 from cartwheel.master.persistence.env_encryption import cipher_for
 from cartwheel.master.persistence.store import name_in
-from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.execution.plan import Plan, closure_file
 
 _PIECE_SIZE = struct.Struct("<I")

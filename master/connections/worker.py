@@ -23,7 +23,7 @@ from cartwheel.common.wheels.service import chunks_of, names_of
 from cartwheel.master.connections.closures import ClosureStore, HeldClosures
 from cartwheel.master.connections.run_lists import RunTables, SentTables
 from cartwheel.master.scheduler.events import Event, WorkerDraining, WorkerJoined, WorkerLost
-from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model import wire
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import Part

@@ -16,8 +16,8 @@ from cartwheel.common.net.tls import ClusterKey
 from cartwheel.common.storage.local_files import write_whole
 from cartwheel.model import wire
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.execution.journal import EncryptedEntry, Entry, Submitted
 from cartwheel.model.job.request import JobRequest
+from cartwheel.model.journal import EncryptedEntry, Entry, Submitted
 from cartwheel.model.migrations import decode_stored
 
 if TYPE_CHECKING:

@@ -12,6 +12,7 @@ from cartwheel.common.storage.object_store import reason
 from cartwheel.master.job_handle import JobHandle
 from cartwheel.master.persistence.appender import Appender
 from cartwheel.master.persistence.env_encryption import opened, sealed, sealed_entry, unsealed
+from cartwheel.master.persistence.job_history import Timeline
 from cartwheel.master.persistence.job_log import JobLog
 from cartwheel.master.persistence.journal import (
     Journal,
@@ -22,14 +23,13 @@ from cartwheel.master.persistence.journal import (
 )
 from cartwheel.master.persistence.lease import Lease, noted_ending
 from cartwheel.master.persistence.store import Store, name_in
-from cartwheel.master.scheduler.job_state import Job
-from cartwheel.master.scheduler.rejects import rejects_of
 from cartwheel.master.scheduler.report import report_of
-from cartwheel.master.views.history import Timeline
+from cartwheel.master.scheduler.state.job import Job
+from cartwheel.master.scheduler.state.rejects import rejects_of
 from cartwheel.model.clock import AwakeClock
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.execution.journal import JOURNAL_VERSION, Ended, Entry, Planned, Submitted
 from cartwheel.model.job.request import JobRequest
+from cartwheel.model.journal import JOURNAL_VERSION, Ended, Entry, Planned, Submitted
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.history import AttemptRecord
 from cartwheel.model.reporting.report import Report

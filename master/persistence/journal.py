@@ -20,7 +20,7 @@ from cartwheel.common.storage.backends import Storage
 from cartwheel.master.persistence.appender import Appender
 from cartwheel.model import wire
 from cartwheel.model.errors import InvalidRequest, too_new
-from cartwheel.model.execution.journal import JOURNAL_VERSION, Entry
+from cartwheel.model.journal import JOURNAL_VERSION, Entry
 from cartwheel.model.migrations import decode_stored
 from cartwheel.model.reporting.history import from_a_later_version
 

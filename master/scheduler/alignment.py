@@ -6,7 +6,7 @@ know that others met wider ones, so it reports what it met, and is run again if 
 
 from collections.abc import Sequence
 
-from cartwheel.master.scheduler.stage_state import StageState, Task
+from cartwheel.master.scheduler.state.stage import StageState, Task
 from cartwheel.model.execution.layout import Layout, joined
 
 

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from cartwheel.master.scheduler import range_partitioner
-from cartwheel.master.scheduler.job_state import Job
-from cartwheel.master.scheduler.stage_state import StageState, Task
-from cartwheel.model.execution.journal import StagePartitioned
+from cartwheel.master.scheduler.state.job import Job
+from cartwheel.master.scheduler.state.stage import StageState, Task
 from cartwheel.model.execution.tasks import AttemptId, PlanTask, StageTask
+from cartwheel.model.journal import StagePartitioned
 
 
 def division_of(job: Job, stage: StageState) -> StagePartitioned:

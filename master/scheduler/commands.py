@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from cartwheel.model.execution.commit import CommitRequest
-from cartwheel.model.execution.journal import Ended, Entry
 from cartwheel.model.execution.tasks import Assignment, AttemptId
+from cartwheel.model.journal import Ended, Entry
 
 
 @dataclass(frozen=True)

@@ -18,18 +18,18 @@ from cartwheel.master.scheduler.events import (
     WorkerJoined,
     WorkerLost,
 )
-from cartwheel.master.scheduler.job_state import Job
 from cartwheel.master.scheduler.placement import (
     backup_placements,
     next_placement,
     what_workers_lack,
 )
 from cartwheel.master.scheduler.report import report_of
-from cartwheel.master.scheduler.stage_state import Phase
+from cartwheel.master.scheduler.state.job import Job
+from cartwheel.master.scheduler.state.stage import Phase
+from cartwheel.master.scheduler.state.workers import Fleet, Worker
 from cartwheel.master.scheduler.transitions import JobEnds, JobTransitions
-from cartwheel.master.scheduler.workers import Fleet, Worker
 from cartwheel.model.execution.failures import RunsLost
-from cartwheel.model.execution.journal import Ended
+from cartwheel.model.journal import Ended
 from cartwheel.model.limits import LIMITS, Policy
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.execution.failures import Outcome, TaskFailure
 from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.tasks import AttemptId

@@ -4,9 +4,9 @@ import itertools
 import statistics
 from collections.abc import Iterator
 
-from cartwheel.master.scheduler.job_state import Job
-from cartwheel.master.scheduler.stage_state import Phase, StageState, Task
-from cartwheel.master.scheduler.workers import Fleet
+from cartwheel.master.scheduler.state.job import Job
+from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
+from cartwheel.master.scheduler.state.workers import Fleet
 from cartwheel.model.limits import Policy
 
 # How far down a stage's queue to look for a task that a free worker may take

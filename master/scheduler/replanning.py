@@ -1,6 +1,6 @@
 """Compares what a driver plans with what its job has, after it was lost or the job was resumed."""
 
-from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.execution.plan import Plan, Stage
 
 

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from fractions import Fraction
 
 from cartwheel.master.scheduler import stats
-from cartwheel.master.scheduler.job_state import Job
-from cartwheel.master.scheduler.stage_state import Phase, StageState
+from cartwheel.master.scheduler.state.job import Job
+from cartwheel.master.scheduler.state.stage import Phase, StageState
 from cartwheel.model.redaction import Secrets
 from cartwheel.model.reporting.report import Progress, Report, StageProgress, Status
 

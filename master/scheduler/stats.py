@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Iterable
 
-from cartwheel.master.scheduler.job_state import Job
-from cartwheel.master.scheduler.stage_state import StageState
+from cartwheel.master.scheduler.state.job import Job
+from cartwheel.master.scheduler.state.stage import StageState
 from cartwheel.model.execution.plan import Target
 from cartwheel.model.execution.results import LEFT_FILES_NAMED, GroupStats, TaskOutput
 from cartwheel.model.redaction import Secrets

@@ -15,12 +15,12 @@ from cartwheel.master.scheduler.commands import (
     StartAttempt,
     StopAttempt,
 )
-from cartwheel.master.scheduler.job_state import Job, Running
 from cartwheel.master.scheduler.placement import has_untried_worker
-from cartwheel.master.scheduler.rejects import nothing_but_rejects, too_many_rejects
 from cartwheel.master.scheduler.replanning import departure, outdated_stages
-from cartwheel.master.scheduler.stage_state import Phase, StageState, Task
-from cartwheel.master.scheduler.workers import Fleet, Worker
+from cartwheel.master.scheduler.state.job import Job, Running
+from cartwheel.master.scheduler.state.rejects import nothing_but_rejects, too_many_rejects
+from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
+from cartwheel.master.scheduler.state.workers import Fleet, Worker
 from cartwheel.model.execution.commit import CommitRequest
 from cartwheel.model.execution.failures import (
     TOO_MUCH_TO_COLLECT,
@@ -31,12 +31,12 @@ from cartwheel.model.execution.failures import (
     RunsLost,
     too_many_counters,
 )
-from cartwheel.model.execution.journal import Collected, Entry, Planned, TaskCompleted
 from cartwheel.model.execution.layout import width_of
 from cartwheel.model.execution.plan import Counts, Plan
 from cartwheel.model.execution.results import TaskOutput, TaskResult
 from cartwheel.model.execution.tasks import Assignment, AttemptId, RunRef
 from cartwheel.model.job.inputs import InputVisibility
+from cartwheel.model.journal import Collected, Entry, Planned, TaskCompleted
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.report import Status
 

@@ -9,10 +9,10 @@ from cartwheel.master.persistence.job_store import JobStore
 from cartwheel.master.persistence.lease import noted_ending
 from cartwheel.master.persistence.store import name_in, time_of
 from cartwheel.master.scheduler.assignments import work_to_replay
-from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.execution.journal import Ended, Submitted
 from cartwheel.model.execution.tasks import Assignment, PlanTask
+from cartwheel.model.journal import Ended, Submitted
 from cartwheel.model.limits import LIMITS, MiB
 from cartwheel.model.reporting.queries import (
     FailedTask,

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from cartwheel.master.scheduler.collecting import Collection
-from cartwheel.master.scheduler.stage_state import StageState
+from cartwheel.master.scheduler.state.collection import Collection
+from cartwheel.master.scheduler.state.stage import StageState
 from cartwheel.model.execution.plan import Stage
 from cartwheel.model.execution.results import Samples, TaskMetrics, TaskOutput, TaskResult
 

@@ -14,7 +14,7 @@ from cartwheel.master.persistence.plugin_registry import PluginRegistry
 from cartwheel.master.persistence.store import Store
 from cartwheel.model import wire
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.execution.journal import Collected, EncryptedEntry
+from cartwheel.model.journal import Collected, EncryptedEntry
 from tools import ROOT
 
 REFUSAL = "format version 1, but also .*Upgrade Cartwheel"

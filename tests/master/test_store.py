@@ -18,9 +18,9 @@ from cartwheel.master.persistence.journal import (
     read_journal,
 )
 from cartwheel.master.persistence.store import Store
-from cartwheel.master.scheduler.job_state import Job
+from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.execution.journal import StagePartitioned
+from cartwheel.model.journal import StagePartitioned
 from tests.engine.generators import mangled
 from tests.support.harness import WORDCOUNT, cartwheel_command
 from tools import ROOT

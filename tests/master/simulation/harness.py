@@ -7,11 +7,10 @@ from dataclasses import replace
 
 from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.core import Scheduler
-from cartwheel.master.scheduler.demand import Demand
-from cartwheel.master.scheduler.job_state import Job
-from cartwheel.master.scheduler.stage_state import Phase
+from cartwheel.master.scheduler.state.demand import Demand
+from cartwheel.master.scheduler.state.job import Job
+from cartwheel.master.scheduler.state.stage import Phase
 from cartwheel.model.execution.failures import RunsLost
-from cartwheel.model.execution.journal import Submitted
 from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.plan import FileRange, Plan, Split, Stage, Target
 from cartwheel.model.execution.results import Samples, TaskMetrics, TaskResult
@@ -21,6 +20,7 @@ from cartwheel.model.job.inputs import InputFile, InputVisibility, LocalFiles
 from cartwheel.model.job.options import JobOptions
 from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import JobRequest, Origin
+from cartwheel.model.journal import Submitted
 from cartwheel.model.limits import Policy
 
 CHAIN = [(), (0,)]

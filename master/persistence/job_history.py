@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from cartwheel.master.persistence.env_encryption import with_env
-from cartwheel.master.scheduler.job_state import Job
-from cartwheel.master.scheduler.rejects import rejects_of
+from cartwheel.master.scheduler.state.job import Job
+from cartwheel.master.scheduler.state.rejects import rejects_of
 from cartwheel.model.execution.failures import Outcome, TaskFailure
 from cartwheel.model.execution.results import TaskResult
 from cartwheel.model.execution.tasks import AttemptId

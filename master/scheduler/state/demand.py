@@ -6,7 +6,7 @@ Work is pulled backwards from the round's end, so a lost run that nobody will re
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable
 
-from cartwheel.master.scheduler.stage_state import Phase, StageState
+from cartwheel.master.scheduler.state.stage import Phase, StageState
 
 
 class Demand:

@@ -9,12 +9,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from cartwheel.master.scheduler.collecting import Collection, without_rows
-from cartwheel.master.scheduler.demand import Demand
-from cartwheel.master.scheduler.rejects import distinct_rejects
-from cartwheel.master.scheduler.stage_state import Phase, StageState, Task
+from cartwheel.master.scheduler.state.collection import Collection, without_rows
+from cartwheel.master.scheduler.state.demand import Demand
+from cartwheel.master.scheduler.state.rejects import distinct_rejects
+from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
 from cartwheel.model.execution.commit import OutputParts, Part
-from cartwheel.model.execution.journal import (
+from cartwheel.model.execution.plan import Plan, Stage, Target
+from cartwheel.model.execution.results import TaskOutput, TaskResult
+from cartwheel.model.execution.tasks import DRIVER_STAGE, AttemptId, CollectResult
+from cartwheel.model.job.request import JobRequest
+from cartwheel.model.journal import (
     Collected,
     Entry,
     Planned,
@@ -22,10 +26,6 @@ from cartwheel.model.execution.journal import (
     Submitted,
     TaskCompleted,
 )
-from cartwheel.model.execution.plan import Plan, Stage, Target
-from cartwheel.model.execution.results import TaskOutput, TaskResult
-from cartwheel.model.execution.tasks import DRIVER_STAGE, AttemptId, CollectResult
-from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cartwheel.master.scheduler.stage_state import StageState
+from cartwheel.master.scheduler.state.stage import StageState
 from cartwheel.model.execution.results import Reject
 from cartwheel.model.redaction import Secrets
 
 if TYPE_CHECKING:
-    from cartwheel.master.scheduler.job_state import Job
+    from cartwheel.master.scheduler.state.job import Job
 
 
 def distinct_rejects(stages: Iterable[StageState]) -> list[Reject]:

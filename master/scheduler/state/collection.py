@@ -8,7 +8,7 @@ import heapq
 from collections.abc import Iterable
 from dataclasses import replace
 
-from cartwheel.master.scheduler.stage_state import Task
+from cartwheel.master.scheduler.state.stage import Task
 from cartwheel.model.execution.results import TaskOutput
 
 

@@ -1,0 +1,1 @@
+"""What the scheduler knows about its jobs and workers. The decisions are one folder up."""
