@@ -12,11 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cartwheel.common.wheels.interpreters import interpreter_for
 from cartwheel.engine.kernel.keys import encode_key
 from cartwheel.engine.shuffle.run_file import sample_points
 from cartwheel.master.scheduler import commands, events
+from cartwheel.master.scheduler.commit import answer_without_store
 from cartwheel.master.scheduler.core import Scheduler
 from cartwheel.master.scheduler.state.job import Job
+from cartwheel.model.execution.commit import CommitResult
 from cartwheel.model.execution.failures import Outcome
 from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.plan import FileRange, Plan, Split, Stage, Target
@@ -29,11 +32,17 @@ from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import JobRequest, Origin
 from cartwheel.model.limits import MiB, Policy
 
-WORKERS, SLOTS, MAPS, REDUCERS = 1000, 8, 100_000, 10_000
-LEAST_PER_SECOND, MOST_MB, MOST_IMBALANCE = 5000, 2000, 1.3
+WORKERS = 1000
+SLOTS = 8
+MAPS = 100_000
+REDUCERS = 10_000
+LEAST_PER_SECOND = 5000
+MOST_MB = 2000
+MOST_IMBALANCE = 1.3
 SHAPES = ("Zipf", "sorted", "long prefix")
 
-_KEYS, _RECORDS_PER_MAP = 5_000_000, 1_000_000
+_KEYS = 5_000_000
+_RECORDS_PER_MAP = 1_000_000
 
 
 class Measured(NamedTuple):
@@ -46,14 +55,16 @@ class _Keys:
     """The numbers below _KEYS, each with a known share of the bytes."""
 
     def __init__(self, shape: str, maps: int) -> None:
-        self._shape, self._maps, self._chance = shape, maps, np.random.default_rng(0)
+        self._shape = shape
+        self._maps = maps
+        self._chance = np.random.default_rng(0)
         self._prefix = "https://example.invalid/" + "folder/" * 140 if "prefix" in shape else ""
         ranks = self._chance.permutation(_KEYS) + 1
         weights = 1 / ranks if shape == "Zipf" else np.ones(_KEYS)
         self._up_to = np.cumsum(weights / weights.sum())
 
     def samples(self, task: int, count: int) -> Samples:
-        """A map has only some records, so its quantiles stray from the whole's."""
+        """Return a map's samples. It has only some records, so they stray from the whole's."""
         points = np.array(sample_points(count, task))
         points += self._chance.normal(0, np.sqrt(points * (1 - points) / _RECORDS_PER_MAP))
         if self._shape == "sorted":
@@ -62,7 +73,7 @@ class _Keys:
         return Samples.of([self._key(number) for number in numbers.tolist()])
 
     def imbalance(self, ranges: list[KeyRange]) -> float:
-        """The largest range of several keys, against the mean of all."""
+        """Return the size of the largest range of several keys, against the mean of all."""
         ends = np.array([bisect_left(range(_KEYS), r.high, key=self._key) for r in ranges])
         shares = np.diff(self._up_to[ends - 1], prepend=0)
         return float(shares[np.diff(ends, prepend=0) > 1].max() * len(ranges))
@@ -111,16 +122,23 @@ def _joining(workers: int) -> Iterator[events.Event]:
 
 
 def _simulate(shape: str, divisor: int) -> Measured:
-    """Only the scheduler's own time counts. It is ticked every thousand events."""
-    maps, job = MAPS // divisor, _job(REDUCERS // divisor)
-    keys, scheduler = _Keys(shape, maps), Scheduler(1, Policy())
+    """Run one job, with a tick every thousand events, and time only the scheduler."""
+    maps = MAPS // divisor
+    job = _job(REDUCERS // divisor)
+    keys = _Keys(shape, maps)
+    scheduler = Scheduler(1, Policy(), interpreter_for)
     pending: deque[events.Event | Assignment] = deque(_joining(WORKERS // divisor))
     pending.append(events.JobSubmitted(job))
-    seconds, handled, status = 0.0, 0, None
+    pending.append(events.ClientJoined(job.id, 0, is_owner=True, takes_output=True))
+    seconds = 0.0
+    handled = 0
+    status = None
     while pending:
-        if isinstance(event := pending.popleft(), Assignment):
+        event = pending.popleft()
+        if isinstance(event, Assignment):
             event = events.AttemptEnded(event.attempt, _outcome(event, maps, keys))
-        if (handled := handled + 1) % 1000 == 0:
+        handled += 1
+        if handled % 1000 == 0:
             pending.appendleft(events.Tick(handled / 1e5))
         started = time.perf_counter()
         asked = scheduler.handle(event)
@@ -131,11 +149,13 @@ def _simulate(shape: str, divisor: int) -> Measured:
                     pending.append(events.InputsChecked(name, worker, InputVisibility(())))
                 case commands.StartAttempt(_, assignment):
                     pending.append(assignment)
-                case commands.Commit(name):
+                case commands.SendCommitRequest(name):
                     imbalance = keys.imbalance(list(job.stages[1].ranges or ()))
-                    pending.append(events.CommitEnded(name, None))
-                case commands.Finish(_, ended):
+                    pending.append(CommitResult(name, None))
+                case commands.Archive(_, ended):
                     status = ended.report.status
+                case _ if answer := answer_without_store(command):
+                    pending.append(answer)
     if status != "succeeded":
         raise AssertionError(f"the simulated job ended as {status}")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -153,7 +173,10 @@ def measure() -> list[str]:
             rate, peak_mb, imbalance = fresh.submit(_simulate, shape, divisor).result()
         sizes = " | ".join(f"{count // divisor:,}" for count in (WORKERS, MAPS, REDUCERS))
         print(f"| {shape} | {sizes} | {rate:,.0f} | {peak_mb:,.0f} MB | {imbalance:.2f}x |")
-        missed += [f"{shape}: under {LEAST_PER_SECOND} a second"] * (rate < LEAST_PER_SECOND)
-        missed += [f"{shape}: over {MOST_MB} MB"] * (peak_mb > MOST_MB)
-        missed += [f"{shape}: a range over {MOST_IMBALANCE}x"] * (imbalance > MOST_IMBALANCE)
+        if rate < LEAST_PER_SECOND:
+            missed.append(f"{shape}: under {LEAST_PER_SECOND} a second")
+        if peak_mb > MOST_MB:
+            missed.append(f"{shape}: over {MOST_MB} MB")
+        if imbalance > MOST_IMBALANCE:
+            missed.append(f"{shape}: a range over {MOST_IMBALANCE}x")
     return missed

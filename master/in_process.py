@@ -4,13 +4,13 @@ from collections import deque
 from dataclasses import replace
 from typing import Protocol
 
-from cartwheel.common.wheels.interpreters import this_interpreter
+from cartwheel.common.wheels.interpreters import interpreter_for, this_interpreter
 from cartwheel.master.persistence.store import Store
 from cartwheel.master.scheduler import commands, events
+from cartwheel.master.scheduler.commit import answer_without_store
 from cartwheel.master.scheduler.core import Scheduler
-from cartwheel.master.scheduler.report import progress_of
+from cartwheel.master.scheduler.report import progress_of, rejects_of
 from cartwheel.master.scheduler.state.job import Job
-from cartwheel.master.scheduler.state.rejects import rejects_of
 from cartwheel.model import wire
 from cartwheel.model.execution.commit import CommitRequest, CommitResult
 from cartwheel.model.execution.failures import Outcome
@@ -37,26 +37,32 @@ class InProcessHost(Protocol):
 def run_in_process(request: JobRequest, host: InProcessHost) -> Report:
     """Run the job to its end, one attempt at a time."""
     job = Job(request)
-    scheduler = Scheduler(epoch=1, policy=Policy())
+    scheduler = Scheduler(1, Policy(), interpreter_for)
     worker = WorkerInfo(wire.PROTOCOL, 1, (this_interpreter(),))
-    scheduler.handle(events.WorkerJoined("inline", "", worker))
-    pending = deque(scheduler.handle(events.JobSubmitted(job)))
+    pending = deque[commands.Command]()
+
+    def dispatch(event: events.Event) -> None:
+        pending.extend(scheduler.handle(event))
+
+    dispatch(events.WorkerJoined("inline", "", worker))
+    dispatch(events.JobSubmitted(job))
+    dispatch(events.ClientJoined(job.id, 0, is_owner=True, takes_output=True))
     while True:
         match pending.popleft():
+            case commands.CheckInputs(_, name):
+                dispatch(events.InputsChecked(job.id, name, InputVisibility(())))
             case commands.StartAttempt(_, assignment):
                 host.show_progress(progress_of(job))
-                outcome = host.run_attempt(assignment)
-                pending += scheduler.handle(events.AttemptEnded(assignment.attempt, outcome))
+                dispatch(events.AttemptEnded(assignment.attempt, host.run_attempt(assignment)))
             case commands.DropOutputs(_, attempts):
                 for attempt in attempts:
                     host.drop_output(attempt)
-            case commands.CheckInputs(_, name):
-                pending += scheduler.handle(events.InputsChecked(job.id, name, InputVisibility(())))
-            case commands.Commit(_, commit_request):
-                failure = host.commit(commit_request).failure
-                pending += scheduler.handle(events.CommitEnded(job.id, failure))
-            case commands.Finish(_, ended):
+            case commands.SendCommitRequest(request=commit_request):
+                dispatch(host.commit(commit_request))
+            case commands.Archive(_, ended):
                 return _with_rejects_saved(job, ended.report)
+            case command if answer := answer_without_store(command):
+                dispatch(answer)
 
 
 def _with_rejects_saved(job: Job, report: Report) -> Report:

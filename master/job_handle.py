@@ -1,49 +1,53 @@
-"""A job's ties to the world: its journal, its output, its log, and the clients that follow it."""
+"""What the shell holds for a job: its journal, log and output, and the clients that follow it."""
 
 import asyncio
+from collections import deque
 from contextlib import suppress
 
 from cartwheel.common.commit import committer_for
-from cartwheel.master.persistence.job_history import Timeline
+from cartwheel.master.persistence.job_history import HistoryRecorder
 from cartwheel.master.persistence.job_log import JobLog
 from cartwheel.master.persistence.journal import Journal
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.execution.commit import CommitRequest
-from cartwheel.model.journal import Ended
 from cartwheel.model.reporting.report import Report
 
 
 class JobHandle:
-    """A job that is only checked has no journal."""
+    """It decides nothing. A job that is only checked has no journal and no output."""
 
     def __init__(
-        self, job: Job, at: float, journal: Journal | None, log: JobLog, timeline: Timeline
+        self,
+        job: Job,
+        submitted: float,
+        journal: Journal | None,
+        log: JobLog,
+        history: HistoryRecorder,
     ) -> None:
-        self.job, self.id, self.submitted = job, job.id, at
-        self.journal, self.log, self.timeline = journal, log, timeline
-        self.request = request = job.request
-        destination = request.destination if request.purpose == "run" else None
-        self.publication = committer_for(self.id, destination, request.suffix)
+        self.job = job
+        self.id = job.id
+        self.request = job.request
+        self.submitted = submitted
+        self.journal = journal
+        self.log = log
+        self.history = history
+        destination = job.request.destination if job.request.purpose == "run" else None
+        self.output = committer_for(job.id, destination, job.request.suffix)
+        # The workers that have something of the job's, to be released when it ends
         self.workers: set[str] = set()
-        self.followers = self.owners = 0
-        # It waits here for a client, if this master cannot publish it.
-        self.delivery: CommitRequest | None = None
-        # Publishing cannot be called back, so from then on the job's fate is the publisher's.
-        self.is_publishing = False
-        # What its client has said of publishing it: in doubt, it took the delivery and went silent.
-        self.is_published = self.is_in_doubt = False
-        self.cancellation: str | None = None
-        # How it has ended, and that as its clients are told, with any trouble in storing it
-        self.ended: Ended | None = None
+        # For each client that follows it: the requests that have yet to be sent
+        self.followers: dict[int, deque[CommitRequest]] = {}
+        # What its clients are told once it has ended, with any trouble in storing that
         self.report: Report | None = None
-        # Whether the next master would know how it has ended, and whether all of it is stored
-        self.is_decided = self.is_put_away = False
+        self.staging_is_proof = False
+        self.has_report = asyncio.Event()
         self._changed = asyncio.Event()
 
-    def can_commit(self) -> bool:
-        return self.publication is not None and self.publication.staging.is_reachable()
+    def reaches_staging(self) -> bool:
+        """Return whether this master could commit the output itself. This blocks."""
+        return self.output is not None and self.output.staging.is_reachable()
 
-    def announce(self) -> None:
+    def notify(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
 

@@ -1,4 +1,4 @@
-"""The master's gRPC face."""
+"""The master's gRPC service. proto/master.proto says what each call takes and gives."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -18,8 +18,8 @@ from cartwheel.master.persistence.job_store import JobStore
 from cartwheel.master.persistence.lease import Lease, local_masters
 from cartwheel.master.persistence.plugin_registry import PluginRegistry
 from cartwheel.master.persistence.store import Store, name_in
-from cartwheel.master.views.cluster import cluster_status, live_view, own_lines
-from cartwheel.master.views.jobs import JobQueries
+from cartwheel.master.views.cluster import cluster_status
+from cartwheel.master.views.jobs import JobQueries, live_view, own_jobs
 from cartwheel.model import wire
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.execution.commit import CommitResult, Part, Unrecorded
@@ -47,6 +47,7 @@ T = TypeVar("T")
 
 
 async def _answer(context: rpc.Context, work: Callable[[], T]) -> T:
+    """Do blocking work in a thread, and turn its errors into the call's status."""
     try:
         return await asyncio.to_thread(work)
     except InvalidRequest as refusal:
@@ -57,11 +58,10 @@ async def _answer(context: rpc.Context, work: Callable[[], T]) -> T:
 
 class MasterService(MasterServicer):
     def __init__(self, coordinator: Coordinator) -> None:
-        self._coordinator, self._store = coordinator, coordinator.ledger.store
-        self._inquiries, self._catalogue = (
-            JobQueries(coordinator.ledger),
-            PluginRegistry(self._store),
-        )
+        self._coordinator = coordinator
+        self._store = coordinator.job_store.store
+        self._queries = JobQueries(coordinator.job_store)
+        self._registry = PluginRegistry(self._store)
 
     async def Describe(self, request: Greeting, context: rpc.Context) -> Envelope:
         if request.protocol != wire.PROTOCOL:
@@ -73,7 +73,9 @@ class MasterService(MasterServicer):
         return rpc.pack(await self._coordinator.connections.describe())
 
     async def CheckInputs(self, request: Envelope, context: rpc.Context) -> Envelope:
-        return rpc.pack(await self._coordinator.connections.survey(rpc.unpack(request, LocalFiles)))
+        return rpc.pack(
+            await self._coordinator.connections.check_inputs(rpc.unpack(request, LocalFiles))
+        )
 
     async def Upload(self, request_iterator: AsyncIterator[Chunk], context: rpc.Context) -> Empty:
         first = await anext(request_iterator)
@@ -92,46 +94,39 @@ class MasterService(MasterServicer):
     async def Submit(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
         job = rpc.unpack(request, JobRequest)
         try:
-            # A job that has begun to be stored must be seen through, even if its client goes.
-            submission = await asyncio.shield(self._coordinator.submit(job))
+            # A job that has begun to be stored must be accepted, even if its client goes.
+            handle = await asyncio.shield(self._coordinator.submit(job))
         except InvalidRequest as refusal:
             await context.write(rpc.pack(Report.unstarted(job.name, "refused", str(refusal))))
             return
-        publishes = await asyncio.to_thread(submission.can_commit)
-        await context.write(rpc.pack(Accepted(job.id, publishes, publishes)))
+        master_commits = await asyncio.to_thread(handle.reaches_staging)
+        await context.write(rpc.pack(Accepted(job.id, master_commits)))
         if not job.is_detached:
-            await self._relay(
-                submission, Following(job.id, takes_output=True, is_owner=True), context
-            )
+            await self._relay(handle, Following(job.id, takes_output=True, is_owner=True), context)
 
     async def Follow(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
         following = rpc.unpack(request, Following)
         await self._coordinator.end_orphans()
-        if submission := self._coordinator.jobs.get(following.job):
-            await self._relay(submission, following, context)
-        elif report := (
-            await _answer(context, lambda: self._inquiries.details(following.job))
-        ).report:
-            await context.write(rpc.pack(report))
-        else:
-            elsewhere = f"job {following.job} is running on another cluster"
-            if (
-                not self._coordinator.ledger.tenure.has_successors
-                and following.job in local_masters()
-            ):
-                # That one has taken it from a dead cluster, so the client is to ask again.
-                await context.abort(grpc.StatusCode.UNAVAILABLE, elsewhere)
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, elsewhere)
+        job = following.job
+        if handle := self._coordinator.jobs.get(job):
+            await self._relay(handle, following, context)
+            return
+        details = await _answer(context, lambda: self._queries.details(job))
+        if details.report:
+            await context.write(rpc.pack(details.report))
+            return
+        # Another `local` cluster may have taken it from a dead one. The client should ask again.
+        has_moved = not self._coordinator.job_store.lease.has_successors and job in local_masters()
+        code = grpc.StatusCode.UNAVAILABLE if has_moved else grpc.StatusCode.INVALID_ARGUMENT
+        await context.abort(code, f"job {job} is running on another cluster")
 
     async def ReadPart(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
-        async for data in self._coordinator.connections.read(rpc.unpack(request, Part)):
+        async for data in self._coordinator.connections.read_part(rpc.unpack(request, Part)):
             await context.write(Chunk(data=data))
 
     async def ReportCommit(self, request: Envelope, context: rpc.Context) -> Empty:
-        await self._coordinator.hear_from_client(rpc.unpack(request, CommitResult))
+        await self._coordinator.committer.take_result(rpc.unpack(request, CommitResult))
         return Empty()
-
-    Survey, Settle = CheckInputs, ReportCommit
 
     async def Cancel(self, request: JobName, context: rpc.Context) -> Empty:
         self._coordinator.cancel(request.job, request.reason)
@@ -139,42 +134,43 @@ class MasterService(MasterServicer):
 
     async def Search(self, request: Envelope, context: rpc.Context) -> Envelope:
         await self._coordinator.end_orphans()
-        own = own_lines(self._coordinator)
+        own = own_jobs(self._coordinator)
         search = rpc.unpack(request, JobSearch)
-        return rpc.pack(await _answer(context, lambda: self._inquiries.search(search, own)))
+        return rpc.pack(await _answer(context, lambda: self._queries.search(search, own)))
 
     async def Inspect(self, request: JobName, context: rpc.Context) -> Envelope:
         await self._coordinator.end_orphans()
-        if (submission := self._coordinator.jobs.get(request.job)) and submission.journal:
-            return rpc.pack(JobDetails(submission.request, submission.report))
-        return rpc.pack(await _answer(context, lambda: self._inquiries.details(request.job)))
+        handle = self._coordinator.jobs.get(request.job)
+        if handle and handle.journal:
+            return rpc.pack(JobDetails(handle.request, handle.report))
+        return rpc.pack(await _answer(context, lambda: self._queries.details(request.job)))
 
     async def View(self, request: JobName, context: rpc.Context) -> Envelope:
         await self._coordinator.end_orphans()
         view = live_view(self._coordinator, request.job)
-        return await _answer(context, lambda: rpc.pack(view or self._inquiries.view(request.job)))
+        return await _answer(context, lambda: rpc.pack(view or self._queries.view(request.job)))
 
     async def Status(self, request: Empty, context: rpc.Context) -> Envelope:
         return rpc.pack(cluster_status(self._coordinator))
 
     async def Publish(self, request: Envelope, context: rpc.Context) -> Envelope:
         plugin = rpc.unpack(request, PluginVersion)
-        return rpc.pack(await _answer(context, lambda: self._catalogue.add(plugin)))
+        return rpc.pack(await _answer(context, lambda: self._registry.add(plugin)))
 
     async def FindPlugin(self, request: PluginName, context: rpc.Context) -> Envelope:
-        return rpc.pack(await _answer(context, lambda: self._catalogue.find(request.name)))
+        return rpc.pack(await _answer(context, lambda: self._registry.find(request.name)))
 
     async def ListPlugins(self, request: Empty, context: rpc.Context) -> Envelope:
-        return rpc.pack(Plugins(await _answer(context, self._catalogue.latest)))
+        return rpc.pack(Plugins(await _answer(context, self._registry.latest)))
 
     async def ReadLog(self, request: Span, context: rpc.Context) -> LogText:
         await self._coordinator.end_orphans()
-        submission = self._coordinator.jobs.get(request.job)
-        is_over = submission is not None and submission.report is not None
-        found = await _answer(
-            context, lambda: self._inquiries.log_from(request.job, request.start, request.last)
+        handle = self._coordinator.jobs.get(request.job)
+        has_report = handle is not None and handle.report is not None
+        data, is_over = await _answer(
+            context, lambda: self._queries.log_from(request.job, request.start, request.last)
         )
-        return LogText(data=found[0], is_over=is_over or found[1])
+        return LogText(data=data, is_over=is_over or has_report)
 
     async def ReadRejects(self, request: JobName, context: rpc.Context) -> Chunk:
         files = self._store.files
@@ -183,7 +179,7 @@ class MasterService(MasterServicer):
         )
 
     async def FindFailedTask(self, request: JobName, context: rpc.Context) -> Envelope:
-        return rpc.pack(await _answer(context, lambda: self._inquiries.failed_task(request.job)))
+        return rpc.pack(await _answer(context, lambda: self._queries.failed_task(request.job)))
 
     async def ReadUpload(self, request: Span, context: rpc.Context) -> Chunk:
         def read() -> bytes:
@@ -196,7 +192,7 @@ class MasterService(MasterServicer):
     async def ReadSlice(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
         shuffle = rpc.unpack(request, Shuffle)
         try:
-            async for data in self._coordinator.connections.find_slice(
+            async for data in self._coordinator.connections.read_slice(
                 shuffle.runs[0], shuffle.keys
             ):
                 await context.write(Chunk(data=data))
@@ -209,40 +205,31 @@ class MasterService(MasterServicer):
         while data := await _answer(context, lambda: next(pieces, b"")):
             await context.write(Chunk(data=data))
 
-    async def _relay(self, job: JobHandle, following: Following, context: rpc.Context) -> None:
-        job.followers, job.owners = job.followers + 1, job.owners + following.is_owner
-        self._coordinator.count_clients(job)
-        taken = None
-        try:
-            while job.report is None:
-                may_take = following.is_owner or (following.takes_output and not job.owners)
-                if may_take and job.delivery is not None and not job.is_publishing:
-                    job.is_publishing, job.is_in_doubt, taken = True, True, job.delivery
-                    await context.write(rpc.pack(taken))
-                elif not await job.changes_within(LIMITS.progress_s) and (
-                    progress := self._coordinator.progress(job.id)
-                ):
+    async def _relay(self, handle: JobHandle, following: Following, context: rpc.Context) -> None:
+        """Send a client the job's progress and any commit requests, and last its report."""
+        with self._coordinator.following(handle, following) as requests:
+            while handle.report is None:
+                if requests:
+                    await context.write(rpc.pack(requests.popleft()))
+                elif await handle.changes_within(LIMITS.progress_s):
+                    continue
+                elif progress := self._coordinator.progress(handle.id):
                     await context.write(rpc.pack(progress))
-        finally:
-            if taken is not None and taken is job.delivery:
-                job.is_publishing = False
-            job.followers, job.owners = job.followers - 1, job.owners - following.is_owner
-            self._coordinator.count_clients(job)
-        if job.report.status == "succeeded" and not job.is_decided:
+        if handle.staging_is_proof:
             await context.write(rpc.pack(Unrecorded()))
-        await context.write(rpc.pack(job.report))
+        await context.write(rpc.pack(handle.report))
 
 
 @asynccontextmanager
 async def serving_master(
     server: grpc.aio.Server,
     store: Store,
-    tenure: Lease,
+    lease: Lease,
     key: ClusterKey | None,
     policy: Policy,
 ) -> AsyncIterator[Coordinator]:
-    """Leave the block once the coordinator is `broken`. That then raises CartwheelError."""
-    coordinator = Coordinator(JobStore(store, tenure, key, policy), key, policy)
+    """Run a master. Leave the block once it is `broken`, which then raises CartwheelError."""
+    coordinator = Coordinator(JobStore(store, lease, key, policy), key, policy)
     add_MasterServicer_to_server(MasterService(coordinator), server)
     add_WheelsServicer_to_server(WheelService(store.wheels), server)
     try:
@@ -251,7 +238,6 @@ async def serving_master(
         yield coordinator
     finally:
         await coordinator.close()
-        # Long enough for reports that are on their way
-        await server.stop(LIMITS.progress_s)
+        await server.stop(LIMITS.progress_s)  # long enough for reports that are on their way
     if coordinator.broken.is_set():
         raise CartwheelError("the master has broken down, for the reason given above")

@@ -17,7 +17,7 @@ JOURNAL_VERSION = 2
 
 @stored_message("Submitted")
 class Submitted:
-    """Any but the first resumes the job. The request's `--env` values are in `sealed_env`."""
+    """A job was submitted or, after the first, resumed. Its `--env` values are encrypted."""
 
     request: JobRequest
     at: float
@@ -26,7 +26,7 @@ class Submitted:
 
 @stored_message("Planned")
 class Planned:
-    """After a resume, the `redone` stages start afresh, and any later rounds are void."""
+    """A round was planned. After a resume, `redone` stages start anew, and later rounds go."""
 
     plan: Plan
     redone: tuple[int, ...] = ()
@@ -34,7 +34,7 @@ class Planned:
 
 @stored_message("Divided")
 class StagePartitioned:
-    """A stage that follows others has its tasks."""
+    """A stage that follows others was divided into its tasks."""
 
     stage: int
     tasks: int
@@ -48,12 +48,12 @@ class TaskCompleted:
 
 @stored_message("Collected")
 class Collected:
-    """The round is over."""
+    """A round's pairs were collected, which ends it."""
 
 
 @stored_message("Ended")
 class Ended:
-    """`culprit` is the attempt that failed the job."""
+    """The job has ended. `culprit` is the attempt that failed it."""
 
     report: Report
     culprit: AttemptId | None

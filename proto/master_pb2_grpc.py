@@ -46,11 +46,6 @@ class MasterStub:
                 request_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
                 response_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
                 _registered_method=True)
-        self.Survey = channel.unary_unary(
-                '/cartwheel.Master/Survey',
-                request_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
-                response_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
-                _registered_method=True)
         self.Upload = channel.stream_unary(
                 '/cartwheel.Master/Upload',
                 request_serializer=cartwheel_dot_proto_dot_master__pb2.Chunk.SerializeToString,
@@ -73,11 +68,6 @@ class MasterStub:
                 _registered_method=True)
         self.ReportCommit = channel.unary_unary(
                 '/cartwheel.Master/ReportCommit',
-                request_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
-                response_deserializer=cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
-                _registered_method=True)
-        self.Settle = channel.unary_unary(
-                '/cartwheel.Master/Settle',
                 request_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
                 response_deserializer=cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
                 _registered_method=True)
@@ -168,14 +158,8 @@ class MasterServicer:
     def CheckInputs(self, request, context):
         """Running a job
 
-        Takes LocalFiles. Gives a Sight of those that some worker does not see.
+        Takes LocalFiles. Gives an InputVisibility of those that some worker does not see.
         """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def Survey(self, request, context):
-        """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -195,28 +179,23 @@ class MasterServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Follow(self, request, context):
-        """Takes Following. Streams Progress, any Delivery, and last a Report.
+        """Takes Following. Streams Progress, any CommitRequest, and last a Report.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ReadPart(self, request, context):
-        """Takes a Part of a Delivery.
+        """Takes a Part of a CommitRequest.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ReportCommit(self, request, context):
-        """Takes a Receipt, which every Delivery must get.
+        """Takes a CommitResult, which every CommitRequest must get. After a success, it returns only once
+        the master has tried to store that, so that the client keeps its proof until then.
         """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def Settle(self, request, context):
-        """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -251,7 +230,7 @@ class MasterServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ReadLog(self, request, context):
-        """From the span's start to the log's end, but at most the span's `last` bytes, if it has that
+        """Gives the log from the span's start, but at most its `last` bytes, if that is set.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -273,14 +252,14 @@ class MasterServicer:
     def Publish(self, request, context):
         """Published plugins
 
-        Takes and gives Published. Its wheels must have been put here.
+        Takes and gives a PluginVersion. Its wheels must have been put here.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def FindPlugin(self, request, context):
-        """Gives Published.
+        """Gives a PluginVersion.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -334,11 +313,6 @@ def add_MasterServicer_to_server(servicer, server):
                     request_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
                     response_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
             ),
-            'Survey': grpc.unary_unary_rpc_method_handler(
-                    servicer.Survey,
-                    request_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
-                    response_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
-            ),
             'Upload': grpc.stream_unary_rpc_method_handler(
                     servicer.Upload,
                     request_deserializer=cartwheel_dot_proto_dot_master__pb2.Chunk.FromString,
@@ -361,11 +335,6 @@ def add_MasterServicer_to_server(servicer, server):
             ),
             'ReportCommit': grpc.unary_unary_rpc_method_handler(
                     servicer.ReportCommit,
-                    request_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
-                    response_serializer=cartwheel_dot_proto_dot_common__pb2.Empty.SerializeToString,
-            ),
-            'Settle': grpc.unary_unary_rpc_method_handler(
-                    servicer.Settle,
                     request_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
                     response_serializer=cartwheel_dot_proto_dot_common__pb2.Empty.SerializeToString,
             ),
@@ -506,33 +475,6 @@ class Master:
             _registered_method=True)
 
     @staticmethod
-    def Survey(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/cartwheel.Master/Survey',
-            cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
-            cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
     def Upload(request_iterator,
             target,
             options=(),
@@ -655,33 +597,6 @@ class Master:
             request,
             target,
             '/cartwheel.Master/ReportCommit',
-            cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
-            cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Settle(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/cartwheel.Master/Settle',
             cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
             cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
             options,

@@ -41,20 +41,20 @@ class MasterStub:
     CheckInputs: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
     """Running a job
 
-    Takes LocalFiles. Gives a Sight of those that some worker does not see.
+    Takes LocalFiles. Gives an InputVisibility of those that some worker does not see.
     """
-    Survey: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
     Upload: _grpc.StreamUnaryMultiCallable[_master_pb2.Chunk, _common_pb2.Empty]
     """Stores the inputs of a job that is about to be submitted. The first chunk names the job."""
     Submit: _grpc.UnaryStreamMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
     """Takes a JobRequest. Streams Accepted and then, unless the job is detached, as Follow does."""
     Follow: _grpc.UnaryStreamMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
-    """Takes Following. Streams Progress, any Delivery, and last a Report."""
+    """Takes Following. Streams Progress, any CommitRequest, and last a Report."""
     ReadPart: _grpc.UnaryStreamMultiCallable[_common_pb2.Envelope, _master_pb2.Chunk]
-    """Takes a Part of a Delivery."""
+    """Takes a Part of a CommitRequest."""
     ReportCommit: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Empty]
-    """Takes a Receipt, which every Delivery must get."""
-    Settle: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Empty]
+    """Takes a CommitResult, which every CommitRequest must get. After a success, it returns only once
+    the master has tried to store that, so that the client keeps its proof until then.
+    """
     Cancel: _grpc.UnaryUnaryMultiCallable[_master_pb2.JobName, _common_pb2.Empty]
     Search: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
     """Looking into jobs
@@ -66,17 +66,17 @@ class MasterStub:
     View: _grpc.UnaryUnaryMultiCallable[_master_pb2.JobName, _common_pb2.Envelope]
     """Gives a JobView."""
     ReadLog: _grpc.UnaryUnaryMultiCallable[_master_pb2.Span, _master_pb2.LogText]
-    """From the span's start to the log's end, but at most the span's `last` bytes, if it has that"""
+    """Gives the log from the span's start, but at most its `last` bytes, if that is set."""
     ReadRejects: _grpc.UnaryUnaryMultiCallable[_master_pb2.JobName, _master_pb2.Chunk]
     Status: _grpc.UnaryUnaryMultiCallable[_common_pb2.Empty, _common_pb2.Envelope]
     """Gives ClusterStatus."""
     Publish: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
     """Published plugins
 
-    Takes and gives Published. Its wheels must have been put here.
+    Takes and gives a PluginVersion. Its wheels must have been put here.
     """
     FindPlugin: _grpc.UnaryUnaryMultiCallable[_master_pb2.PluginName, _common_pb2.Envelope]
-    """Gives Published."""
+    """Gives a PluginVersion."""
     ListPlugins: _grpc.UnaryUnaryMultiCallable[_common_pb2.Empty, _common_pb2.Envelope]
     """Gives Plugins."""
     FindFailedTask: _grpc.UnaryUnaryMultiCallable[_master_pb2.JobName, _common_pb2.Envelope]
@@ -101,20 +101,20 @@ class MasterAsyncStub(MasterStub):
     CheckInputs: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
     """Running a job
 
-    Takes LocalFiles. Gives a Sight of those that some worker does not see.
+    Takes LocalFiles. Gives an InputVisibility of those that some worker does not see.
     """
-    Survey: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
     Upload: _aio.StreamUnaryMultiCallable[_master_pb2.Chunk, _common_pb2.Empty]  # type: ignore[assignment]
     """Stores the inputs of a job that is about to be submitted. The first chunk names the job."""
     Submit: _aio.UnaryStreamMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
     """Takes a JobRequest. Streams Accepted and then, unless the job is detached, as Follow does."""
     Follow: _aio.UnaryStreamMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
-    """Takes Following. Streams Progress, any Delivery, and last a Report."""
+    """Takes Following. Streams Progress, any CommitRequest, and last a Report."""
     ReadPart: _aio.UnaryStreamMultiCallable[_common_pb2.Envelope, _master_pb2.Chunk]  # type: ignore[assignment]
-    """Takes a Part of a Delivery."""
+    """Takes a Part of a CommitRequest."""
     ReportCommit: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Empty]  # type: ignore[assignment]
-    """Takes a Receipt, which every Delivery must get."""
-    Settle: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Empty]  # type: ignore[assignment]
+    """Takes a CommitResult, which every CommitRequest must get. After a success, it returns only once
+    the master has tried to store that, so that the client keeps its proof until then.
+    """
     Cancel: _aio.UnaryUnaryMultiCallable[_master_pb2.JobName, _common_pb2.Empty]  # type: ignore[assignment]
     Search: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
     """Looking into jobs
@@ -126,17 +126,17 @@ class MasterAsyncStub(MasterStub):
     View: _aio.UnaryUnaryMultiCallable[_master_pb2.JobName, _common_pb2.Envelope]  # type: ignore[assignment]
     """Gives a JobView."""
     ReadLog: _aio.UnaryUnaryMultiCallable[_master_pb2.Span, _master_pb2.LogText]  # type: ignore[assignment]
-    """From the span's start to the log's end, but at most the span's `last` bytes, if it has that"""
+    """Gives the log from the span's start, but at most its `last` bytes, if that is set."""
     ReadRejects: _aio.UnaryUnaryMultiCallable[_master_pb2.JobName, _master_pb2.Chunk]  # type: ignore[assignment]
     Status: _aio.UnaryUnaryMultiCallable[_common_pb2.Empty, _common_pb2.Envelope]  # type: ignore[assignment]
     """Gives ClusterStatus."""
     Publish: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
     """Published plugins
 
-    Takes and gives Published. Its wheels must have been put here.
+    Takes and gives a PluginVersion. Its wheels must have been put here.
     """
     FindPlugin: _aio.UnaryUnaryMultiCallable[_master_pb2.PluginName, _common_pb2.Envelope]  # type: ignore[assignment]
-    """Gives Published."""
+    """Gives a PluginVersion."""
     ListPlugins: _aio.UnaryUnaryMultiCallable[_common_pb2.Empty, _common_pb2.Envelope]  # type: ignore[assignment]
     """Gives Plugins."""
     FindFailedTask: _aio.UnaryUnaryMultiCallable[_master_pb2.JobName, _common_pb2.Envelope]  # type: ignore[assignment]
@@ -170,15 +170,8 @@ class MasterServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_common_pb2.Envelope, _abc.Awaitable[_common_pb2.Envelope]]:
         """Running a job
 
-        Takes LocalFiles. Gives a Sight of those that some worker does not see.
+        Takes LocalFiles. Gives an InputVisibility of those that some worker does not see.
         """
-
-    @_abc_1.abstractmethod
-    def Survey(
-        self,
-        request: _common_pb2.Envelope,
-        context: _ServicerContext,
-    ) -> _typing.Union[_common_pb2.Envelope, _abc.Awaitable[_common_pb2.Envelope]]: ...
 
     @_abc_1.abstractmethod
     def Upload(
@@ -202,7 +195,7 @@ class MasterServicer(metaclass=_abc_1.ABCMeta):
         request: _common_pb2.Envelope,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_common_pb2.Envelope], _abc.AsyncIterator[_common_pb2.Envelope]]:
-        """Takes Following. Streams Progress, any Delivery, and last a Report."""
+        """Takes Following. Streams Progress, any CommitRequest, and last a Report."""
 
     @_abc_1.abstractmethod
     def ReadPart(
@@ -210,7 +203,7 @@ class MasterServicer(metaclass=_abc_1.ABCMeta):
         request: _common_pb2.Envelope,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_master_pb2.Chunk], _abc.AsyncIterator[_master_pb2.Chunk]]:
-        """Takes a Part of a Delivery."""
+        """Takes a Part of a CommitRequest."""
 
     @_abc_1.abstractmethod
     def ReportCommit(
@@ -218,14 +211,9 @@ class MasterServicer(metaclass=_abc_1.ABCMeta):
         request: _common_pb2.Envelope,
         context: _ServicerContext,
     ) -> _typing.Union[_common_pb2.Empty, _abc.Awaitable[_common_pb2.Empty]]:
-        """Takes a Receipt, which every Delivery must get."""
-
-    @_abc_1.abstractmethod
-    def Settle(
-        self,
-        request: _common_pb2.Envelope,
-        context: _ServicerContext,
-    ) -> _typing.Union[_common_pb2.Empty, _abc.Awaitable[_common_pb2.Empty]]: ...
+        """Takes a CommitResult, which every CommitRequest must get. After a success, it returns only once
+        the master has tried to store that, so that the client keeps its proof until then.
+        """
 
     @_abc_1.abstractmethod
     def Cancel(
@@ -267,7 +255,7 @@ class MasterServicer(metaclass=_abc_1.ABCMeta):
         request: _master_pb2.Span,
         context: _ServicerContext,
     ) -> _typing.Union[_master_pb2.LogText, _abc.Awaitable[_master_pb2.LogText]]:
-        """From the span's start to the log's end, but at most the span's `last` bytes, if it has that"""
+        """Gives the log from the span's start, but at most its `last` bytes, if that is set."""
 
     @_abc_1.abstractmethod
     def ReadRejects(
@@ -292,7 +280,7 @@ class MasterServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_common_pb2.Envelope, _abc.Awaitable[_common_pb2.Envelope]]:
         """Published plugins
 
-        Takes and gives Published. Its wheels must have been put here.
+        Takes and gives a PluginVersion. Its wheels must have been put here.
         """
 
     @_abc_1.abstractmethod
@@ -301,7 +289,7 @@ class MasterServicer(metaclass=_abc_1.ABCMeta):
         request: _master_pb2.PluginName,
         context: _ServicerContext,
     ) -> _typing.Union[_common_pb2.Envelope, _abc.Awaitable[_common_pb2.Envelope]]:
-        """Gives Published."""
+        """Gives a PluginVersion."""
 
     @_abc_1.abstractmethod
     def ListPlugins(

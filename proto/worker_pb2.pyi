@@ -45,7 +45,7 @@ class CheckInputsRequest(_message.Message):
     JOB_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
     job: _builtins.str
-    """Empty for one that is not yet submitted"""
+    """Empty for a job that is not yet submitted"""
     @_builtins.property
     def files(self) -> _common_pb2.Envelope:
         """LocalFiles"""
@@ -183,7 +183,9 @@ Global___ReleaseRequest: _TypeAlias = ReleaseRequest  # noqa: Y015
 
 @_typing.final
 class FetchRequest(_message.Message):
-    """For the call in cluster/fetching.py: the attempts' outputs whole, or the blocks that cover `keys`."""
+    """Asks for the attempts' outputs whole, or for the blocks that cover `keys`. The call that takes it
+    is in common/net/fetch_rpc.py.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -242,10 +244,10 @@ class FetchHeader(_message.Message):
     SIZES_FIELD_NUMBER: _builtins.int
     IS_COMPRESSED_FIELD_NUMBER: _builtins.int
     is_compressed: _builtins.bool
-    """Each chunk by itself, with zstd"""
+    """Whether each chunk is compressed by itself, with zstd"""
     @_builtins.property
     def sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Of each slice, in the order asked for"""
+        """The size of each slice, in the order asked for"""
 
     def __init__(
         self,

@@ -91,7 +91,7 @@ class WorkerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CheckInputs(self, request, context):
-        """Gives a Sight.
+        """Gives an InputVisibility.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -120,7 +120,8 @@ class WorkerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Supply(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Answers an attempt's request for a Block.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')

@@ -39,7 +39,7 @@ class WorkerStub:
     WorkerInfo as a heartbeat. When the call ends, the worker stops its attempts but keeps its runs.
     """
     CheckInputs: _grpc.UnaryUnaryMultiCallable[_worker_pb2.CheckInputsRequest, _common_pb2.Envelope]
-    """Gives a Sight."""
+    """Gives an InputVisibility."""
     Run: _grpc.UnaryStreamMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
     """Takes an Assignment. Streams TaskProgress, Printed, each Block that it wants of the job's
     upload, and last its outcome. Cancelling the call kills the attempt.
@@ -49,6 +49,7 @@ class WorkerStub:
     PutClosure: _grpc.StreamUnaryMultiCallable[_worker_pb2.ClosurePiece, _common_pb2.Empty]
     """Keeps a closure beside the job's outputs. The first piece names it."""
     Supply: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SuppliedBlock, _common_pb2.Empty]
+    """Answers an attempt's request for a Block."""
     Release: _grpc.UnaryUnaryMultiCallable[_worker_pb2.ReleaseRequest, _common_pb2.Empty]
     Dismiss: _grpc.UnaryUnaryMultiCallable[_worker_pb2.Epoch, _common_pb2.Empty]
     """Tells a worker that is draining that it may go."""
@@ -63,7 +64,7 @@ class WorkerAsyncStub(WorkerStub):
     WorkerInfo as a heartbeat. When the call ends, the worker stops its attempts but keeps its runs.
     """
     CheckInputs: _aio.UnaryUnaryMultiCallable[_worker_pb2.CheckInputsRequest, _common_pb2.Envelope]  # type: ignore[assignment]
-    """Gives a Sight."""
+    """Gives an InputVisibility."""
     Run: _aio.UnaryStreamMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
     """Takes an Assignment. Streams TaskProgress, Printed, each Block that it wants of the job's
     upload, and last its outcome. Cancelling the call kills the attempt.
@@ -73,6 +74,7 @@ class WorkerAsyncStub(WorkerStub):
     PutClosure: _aio.StreamUnaryMultiCallable[_worker_pb2.ClosurePiece, _common_pb2.Empty]  # type: ignore[assignment]
     """Keeps a closure beside the job's outputs. The first piece names it."""
     Supply: _aio.UnaryUnaryMultiCallable[_worker_pb2.SuppliedBlock, _common_pb2.Empty]  # type: ignore[assignment]
+    """Answers an attempt's request for a Block."""
     Release: _aio.UnaryUnaryMultiCallable[_worker_pb2.ReleaseRequest, _common_pb2.Empty]  # type: ignore[assignment]
     Dismiss: _aio.UnaryUnaryMultiCallable[_worker_pb2.Epoch, _common_pb2.Empty]  # type: ignore[assignment]
     """Tells a worker that is draining that it may go."""
@@ -96,7 +98,7 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         request: _worker_pb2.CheckInputsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_common_pb2.Envelope, _abc.Awaitable[_common_pb2.Envelope]]:
-        """Gives a Sight."""
+        """Gives an InputVisibility."""
 
     @_abc_1.abstractmethod
     def Run(
@@ -129,7 +131,8 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _worker_pb2.SuppliedBlock,
         context: _ServicerContext,
-    ) -> _typing.Union[_common_pb2.Empty, _abc.Awaitable[_common_pb2.Empty]]: ...
+    ) -> _typing.Union[_common_pb2.Empty, _abc.Awaitable[_common_pb2.Empty]]:
+        """Answers an attempt's request for a Block."""
 
     @_abc_1.abstractmethod
     def Release(

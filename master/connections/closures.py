@@ -1,7 +1,7 @@
 """Takes large closures from a job's driver into the store, and sends each to a worker once.
 
 They stay in the store for as long as the journal, since lost work may need any of them again. Each
-is a series of pieces, behind their sizes. Those of a job with `--env` values are encrypted.
+is a series of pieces, each after its size. Those of a job with `--env` values are encrypted.
 """
 
 import asyncio
@@ -20,22 +20,25 @@ from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.execution.plan import Plan, closure_file
 
 _PIECE_SIZE = struct.Struct("<I")
-_SEALED = ".sealed"
+_ENCRYPTED = ".sealed"
 
 
 class ClosureStore:
-    """These methods block."""
+    """Keeps closures in the store. These methods block."""
 
     def __init__(self, files: Storage, key: ClusterKey | None) -> None:
-        self._files, self._key = files, key
+        self._files = files
+        self._key = key
 
     def add(self, job: Job, digests: Iterable[str], read: Callable[[str], Iterable[bytes]]) -> None:
-        folder, is_sealed = name_in("closures", job.id), bool(job.request.environment.env)
-        known = {name.removesuffix(_SEALED) for name in self._files.sizes(folder)}
+        folder = name_in("closures", job.id)
+        is_encrypted = bool(job.request.environment.env)
+        suffix = _ENCRYPTED if is_encrypted else ""
+        known = {name.removesuffix(_ENCRYPTED) for name in self._files.sizes(folder)}
         for digest in set(digests) - known:
-            with self._files.writing(f"{folder}/{digest}{_SEALED * is_sealed}") as file:
+            with self._files.writing(f"{folder}/{digest}{suffix}") as file:
                 for data in _checked(read(digest), digest):
-                    piece = cipher_for(self._key).encrypt(data) if is_sealed else data
+                    piece = cipher_for(self._key).encrypt(data) if is_encrypted else data
                     file.write(_PIECE_SIZE.pack(len(piece)))
                     file.write(piece)
 
@@ -44,7 +47,8 @@ class ClosureStore:
 
     def _pieces(self, folder: str, digest: str) -> Iterator[bytes]:
         sizes = self._files.sizes(folder)
-        name, at = digest + _SEALED * (digest not in sizes), 0
+        name = digest if digest in sizes else digest + _ENCRYPTED
+        at = 0
         while at + _PIECE_SIZE.size < sizes.get(name, 0):
             start = at + _PIECE_SIZE.size
             at = start + _PIECE_SIZE.unpack(self._files.read(f"{folder}/{name}", at, start))[0]
@@ -70,16 +74,18 @@ class _Worker(Protocol):
 
 
 class HeldClosures:
-    """Those that one worker has."""
+    """Knows which closures one worker has."""
 
     def __init__(self, store: ClosureStore, worker: _Worker) -> None:
-        self._store, self._worker = store, worker
+        self._store = store
+        self._worker = worker
         self._held: defaultdict[str, set[str]] = defaultdict(set)
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._sending: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def take(self, job: Job, plan: Plan) -> None:
-        """From a driver that ran there."""
-        loop, digests = asyncio.get_running_loop(), {d for s in plan.stages for d in s.closures}
+        """Copy the closures of a plan from the worker, where its driver ran, into the store."""
+        loop = asyncio.get_running_loop()
+        digests = {digest for stage in plan.stages for digest in stage.closures}
 
         def read(digest: str) -> Iterator[bytes]:
             return in_this_thread(self._worker.read_file(job.id, closure_file(digest)), loop)
@@ -89,24 +95,25 @@ class HeldClosures:
             self._held[job.id] |= digests
 
     async def supply(self, job: Job, digests: Collection[str]) -> None:
-        async with self._turns[job.id]:
-            if missing := set(digests) - self._held[job.id]:
-                await self.let_go(job)
+        async with self._sending[job.id]:
+            missing = set(digests) - self._held[job.id]
+            if missing:
+                await self.drop_unneeded(job)
             for digest in missing:
                 await self._worker.put_closure(job.id, digest, self._store.read(job.id, digest))
                 self._held[job.id].add(digest)
 
-    async def let_go(self, job: Job) -> None:
-        """Of those that no stage with work left uses."""
+    async def drop_unneeded(self, job: Job) -> None:
+        """Delete from the worker the closures that no stage with work left uses."""
         if held := self._held[job.id]:
-            spare = held - {d for stage in job.wanted_stages() for d in stage.spec.closures}
+            spare = held - {d for stage in job.demand.wanted for d in stage.spec.closures}
             held -= spare
             await self._worker.drop_files(job.id, map(closure_file, spare))
 
-    def doubt(self, job: str, digests: Iterable[str]) -> None:
-        """A task that used these has crashed, so they are sent again."""
+    def mark_missing(self, job: str, digests: Iterable[str]) -> None:
+        """Have these sent again, since a task that used them has crashed."""
         self._held[job].difference_update(digests)
 
     def forget(self, job: str) -> None:
         self._held.pop(job, None)
-        self._turns.pop(job, None)
+        self._sending.pop(job, None)

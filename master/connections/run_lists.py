@@ -2,54 +2,69 @@
 
 import asyncio
 import itertools
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from cartwheel.common.net import rpc
 from cartwheel.model.execution.tasks import ALL_KEYS, Assignment, RunRef, Shuffle, StageTask
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.worker_pb2 import RunList
 
-_TABLES_KEPT = 32
+_STAGES_KEPT = 32
 
 
-class RunTables:
-    """The scheduler hands out the very same tuple for as long as a stage's input is the same."""
+class _Encoded(NamedTuple):
+    runs: tuple[RunRef, ...]
+    number: int
+    message: RunList
+
+
+class RunListCache:
+    """Encodes each stage's list once for all workers, and again only when its runs change."""
 
     def __init__(self, epoch: int) -> None:
         self._epoch = epoch
         self._numbers = itertools.count()
-        self._encoded: OrderedDict[int, tuple[tuple[RunRef, ...], int, RunList]] = OrderedDict()
+        self._by_stage: OrderedDict[tuple[str, int], _Encoded] = OrderedDict()
 
-    def table_of(self, runs: tuple[RunRef, ...]) -> tuple[int, RunList]:
-        if id(runs) not in self._encoded:
-            sealed = rpc.pack(Shuffle(runs, (), ALL_KEYS, number := next(self._numbers)))
-            table = RunList(job=runs[0].attempt.job, runs=sealed, epoch=self._epoch)
-            self._encoded[id(runs)] = runs, number, table
-            if len(self._encoded) > _TABLES_KEPT:
-                self._encoded.popitem(last=False)
-        self._encoded.move_to_end(id(runs))
-        return self._encoded[id(runs)][1:]
+    def encoded(self, job: str, stage: int, runs: tuple[RunRef, ...]) -> _Encoded:
+        entry = self._by_stage.pop((job, stage), None)
+        # A stage's tasks share one tuple, which saves comparing its runs for each of them.
+        if entry is None or (entry.runs is not runs and entry.runs != runs):
+            number = next(self._numbers)
+            packed = rpc.pack(Shuffle(runs, (), ALL_KEYS, number))
+            entry = _Encoded(runs, number, RunList(job=job, runs=packed, epoch=self._epoch))
+        self._by_stage[job, stage] = entry
+        if len(self._by_stage) > _STAGES_KEPT:
+            self._by_stage.popitem(last=False)
+        return entry
 
 
-class SentTables:
-    """Those that one worker has."""
+class SentRunLists:
+    """Knows which lists one worker has."""
 
-    def __init__(self, tables: RunTables, put: Callable[[RunList], Awaitable[object]]) -> None:
-        self._tables, self._put = tables, put
-        self._sent: dict[str, set[int]] = {}
-        self._turn = asyncio.Lock()
+    def __init__(self, cache: RunListCache, put: Callable[[RunList], Awaitable[object]]) -> None:
+        self._cache = cache
+        self._put = put
+        self._sent: defaultdict[str, set[int]] = defaultdict(set)
+        self._sending = asyncio.Lock()
 
     async def shortened(self, assignment: Assignment) -> Assignment:
-        match task := assignment.task:
-            case StageTask(source=Shuffle(runs) as shuffle) if len(runs) > LIMITS.runs_per_message:
-                number, table = self._tables.table_of(runs)
-                async with self._turn:
-                    if number not in (sent := self._sent.setdefault(table.job, set())):
-                        await self._put(table)
-                        sent.add(number)
-                short = replace(shuffle, runs=(), run_list=number)
+        """Replace a long list of runs by its number, having sent it to the worker if need be."""
+        job = assignment.attempt.job
+        match assignment.task:
+            case StageTask(source=Shuffle(runs) as shuffle) as task if (
+                len(runs) > LIMITS.runs_per_message
+            ):
+                encoded = self._cache.encoded(job, assignment.attempt.stage, runs)
+                async with self._sending:
+                    sent = self._sent[job]
+                    if encoded.number not in sent:
+                        await self._put(encoded.message)
+                        sent.add(encoded.number)
+                short = replace(shuffle, runs=(), run_list=encoded.number)
                 return replace(assignment, task=replace(task, source=short))
         return assignment
 

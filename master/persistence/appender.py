@@ -10,9 +10,10 @@ class Appender:
     """What is added during one write goes into the next. A write that fails is tried again."""
 
     def __init__(self, storage: Storage, name: str) -> None:
-        self._storage, self._name = storage, name
+        self._storage = storage
+        self._name = name
         self._pending = bytearray()
-        self._turn = asyncio.Lock()
+        self._writing = asyncio.Lock()
         self._writer: asyncio.Task[None] | None = None
 
     def add(self, data: bytes) -> None:
@@ -24,8 +25,9 @@ class Appender:
         await asyncio.shield(self._flush(durable))
 
     async def _flush(self, durable: bool) -> None:
-        async with self._turn:
-            if (data := bytes(self._pending)) or durable:
+        async with self._writing:
+            data = bytes(self._pending)
+            if data or durable:
                 await asyncio.to_thread(self._storage.append, self._name, data, durable=durable)
                 del self._pending[: len(data)]
 

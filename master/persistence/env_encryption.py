@@ -1,6 +1,6 @@
-"""A journal must bring back a job's `--env` values, but whoever can read a store must not.
+"""Encrypts a job's `--env` values in its journal, since whoever reads a store must not get them.
 
-That goes for the entries too that hold the job's keys, rows and counters, where a value may be.
+The entries that hold the job's keys, rows and counters are encrypted too, as a value may be there.
 """
 
 import base64
@@ -9,7 +9,7 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from cartwheel.common.home import home
 from cartwheel.common.net.tls import ClusterKey
@@ -24,17 +24,14 @@ if TYPE_CHECKING:
     from cryptography.fernet import Fernet
 
 
-def sealed(request: JobRequest, at: float, key: ClusterKey | None) -> Submitted:
-    if not (env := request.environment.env):
+def encrypt_env(request: JobRequest, at: float, key: ClusterKey | None) -> Submitted:
+    if not request.environment.env:
         return Submitted(request, at)
-    return Submitted(
-        with_env(request, dict.fromkeys(env, "")),
-        at,
-        cipher_for(key).encrypt(json.dumps(env).encode()),
-    )
+    token = cipher_for(key).encrypt(json.dumps(request.environment.env).encode())
+    return Submitted(without_env_values(request), at, token)
 
 
-def unsealed(entry: Submitted, key: ClusterKey | None) -> Submitted:
+def decrypt_env(entry: Submitted, key: ClusterKey | None) -> Submitted:
     if not entry.encrypted_env:
         return entry
     from cryptography.fernet import InvalidToken
@@ -45,30 +42,35 @@ def unsealed(entry: Submitted, key: ClusterKey | None) -> Submitted:
         raise InvalidRequest(
             "the job's --env values were stored under another key. Submit again"
         ) from None
-    return Submitted(with_env(entry.request, env), entry.at)
+    return Submitted(_with_env(entry.request, env), entry.at)
 
 
-def sealed_entry(entry: Entry, request: JobRequest, key: ClusterKey | None) -> Entry:
+def encrypt_entry(entry: Entry, request: JobRequest, key: ClusterKey | None) -> Entry:
     if not request.environment.env:
         return entry
     return EncryptedEntry(cipher_for(key).encrypt(wire.encode(entry)).decode())
 
 
-def opened(entries: list[Entry], key: ClusterKey | None) -> list[Entry]:
-    """Under another key they stay sealed, and `unsealed` says so."""
+def decrypt_entries(entries: list[object], key: ClusterKey | None) -> list[object]:
+    """Decrypt what this key can. Under another key, `decrypt_env` raises the error."""
     if not any(isinstance(entry, EncryptedEntry) for entry in entries):
         return entries
     from cryptography.fernet import InvalidToken
 
-    cipher, found = cipher_for(key), list(entries)
+    cipher = cipher_for(key)
+    found = list(entries)
     for place, entry in enumerate(entries):
         if isinstance(entry, EncryptedEntry):
             with suppress(InvalidToken):
-                found[place] = cast(Entry, decode_stored(cipher.decrypt(entry.token), object))
+                found[place] = decode_stored(cipher.decrypt(entry.token), object)
     return found
 
 
-def with_env(request: JobRequest, env: dict[str, str]) -> JobRequest:
+def without_env_values(request: JobRequest) -> JobRequest:
+    return _with_env(request, dict.fromkeys(request.environment.env, ""))
+
+
+def _with_env(request: JobRequest, env: dict[str, str]) -> JobRequest:
     return replace(request, environment=replace(request.environment, env=env))
 
 

@@ -1,8 +1,10 @@
-"""What a job's attempts printed, under their names."""
+"""Keeps what a job's attempts print, under their names."""
 
 from contextlib import suppress
 
+from cartwheel.common.storage.backends import Storage
 from cartwheel.master.persistence.appender import Appender
+from cartwheel.master.persistence.store import name_in
 from cartwheel.model.execution.tasks import AttemptId
 from cartwheel.model.limits import LIMITS, MiB
 
@@ -10,15 +12,17 @@ from cartwheel.model.limits import LIMITS, MiB
 class JobLog:
     """The file appears with the first text."""
 
-    def __init__(self, file: Appender, size: int = 0) -> None:
-        self._file, self.size = file, size
+    def __init__(self, storage: Storage, job: str, size: int) -> None:
+        self._file = Appender(storage, name_in("logs", job))
+        self.size = size
         self._last_writer: AttemptId | None = None
 
     def add(self, attempt: AttemptId, text: bytes) -> None:
         if self.size > LIMITS.job_log_bytes:
             return
         if attempt != self._last_writer:
-            text = b"\n" * bool(self.size) + f"==> {attempt} <==\n".encode() + text
+            gap = "\n" if self.size else ""
+            text = f"{gap}==> {attempt} <==\n".encode() + text
             self._last_writer = attempt
         if self.size + len(text) > LIMITS.job_log_bytes:
             text += f"\n[a job's log ends at {LIMITS.job_log_bytes // MiB} MiB]\n".encode()

@@ -1,35 +1,30 @@
 """Takes jobs into the store and out of it, so that a successor can pick up at any point."""
 
 import asyncio
+import functools
 import time
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import structlog
 
 from cartwheel.common.net.tls import ClusterKey
 from cartwheel.common.storage.object_store import reason
 from cartwheel.master.job_handle import JobHandle
-from cartwheel.master.persistence.appender import Appender
-from cartwheel.master.persistence.env_encryption import opened, sealed, sealed_entry, unsealed
-from cartwheel.master.persistence.job_history import Timeline
+from cartwheel.master.persistence import env_encryption
+from cartwheel.master.persistence.job_history import HistoryRecorder
 from cartwheel.master.persistence.job_log import JobLog
-from cartwheel.master.persistence.journal import (
-    Journal,
-    as_entry,
-    claim_incarnation,
-    read_journal,
-    refusing_unknown_entries,
-)
+from cartwheel.master.persistence.journal import Journal, claim_incarnation, read_journal
 from cartwheel.master.persistence.lease import Lease, noted_ending
 from cartwheel.master.persistence.store import Store, name_in
-from cartwheel.master.scheduler.report import report_of
+from cartwheel.master.scheduler.events import EndRecorded, JobRecovered
+from cartwheel.master.scheduler.report import rejects_of, report_of
 from cartwheel.master.scheduler.state.job import Job
-from cartwheel.master.scheduler.state.rejects import rejects_of
 from cartwheel.model.clock import AwakeClock
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.request import JobRequest
-from cartwheel.model.journal import JOURNAL_VERSION, Ended, Entry, Planned, Submitted
+from cartwheel.model.journal import Ended, Entry, Planned, Submitted
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.history import AttemptRecord
 from cartwheel.model.reporting.report import Report
@@ -41,262 +36,239 @@ class Superseded(Exception):
     """A later master has claimed the store."""
 
 
-class JobStore:
-    def __init__(self, store: Store, tenure: Lease, key: ClusterKey | None, policy: Policy) -> None:
-        self.store, self.tenure, self._key, self._policy = store, tenure, key, policy
+class _Claim(NamedTuple):
+    """What a job's new incarnation starts from."""
 
-    async def begin(self, request: JobRequest) -> JobHandle:
-        """Raises Refused."""
+    entries: list[Entry]
+    incarnation: int = 0
+    log_size: int = 0
+
+
+class JobStore:
+    def __init__(self, store: Store, lease: Lease, key: ClusterKey | None, policy: Policy) -> None:
+        self.store = store
+        self.lease = lease
+        self._key = key
+        self._policy = policy
+
+    async def accept(self, request: JobRequest) -> JobHandle:
+        """Begin the journal of a new or resumed job. Raises InvalidRequest or Superseded."""
         now = time.time()
         if request.purpose != "run":
-            return JobHandle(Job(request), now, None, self._log(request.id, 0), Timeline())
+            job_log = JobLog(self.store.files, request.id, 0)
+            return JobHandle(Job(request), now, None, job_log, HistoryRecorder())
         try:
-            earlier, incarnation, log_size = await asyncio.to_thread(self._take_on, request)
-            submission = self._submission(
-                [*earlier, Submitted(request, now)], now, incarnation, log_size
-            )
-            assert submission.journal is not None
-            submission.journal.record(sealed(request, now, self._key))
-            if self.tenure.has_successors:
-                await self.secure(submission, patience_s=0)
+            claim = await asyncio.to_thread(self._mark_and_claim, request)
+            claim.entries.append(Submitted(request, now))
+            handle = self._handle(claim, now)
+            assert handle.journal is not None
+            handle.journal.record(env_encryption.encrypt_env(request, now, self._key))
+            if self.lease.has_successors:
+                await self._sync_and_fence(handle.journal)
         except (OSError, Superseded) as error:
             with suppress(OSError, KeyError):
-                await asyncio.to_thread(self.tenure.unmark, request.id)
+                await asyncio.to_thread(self.lease.unmark, request.id)
             if isinstance(error, Superseded):
                 raise
             raise InvalidRequest(
                 f"the master cannot write to its store ({reason(error)})"
             ) from None
-        return submission
+        return handle
 
-    async def recover(self) -> list[JobHandle]:
-        """The jobs that a master has left. Those that cannot go on have their `ended`."""
-        recovered = []
-        for job in await asyncio.to_thread(self.tenure.claim_orphans):
+    async def recover(self) -> list[tuple[JobHandle, JobRecovered]]:
+        """Take over the jobs that another master has left."""
+        jobs = []
+        for job in await asyncio.to_thread(self.lease.claim_orphans):
             try:
-                if submission := await self._recovered(job):
-                    recovered.append(submission)
-                else:  # it was never accepted, or has been put away
-                    await asyncio.to_thread(self.tenure.unmark, job)
+                if recovered := await self._recover(job):
+                    jobs.append(recovered)
             except Exception as error:  # one job must not stop the others
-                if isinstance(error, OSError) and self.tenure.has_successors:
+                if isinstance(error, OSError) and self.lease.has_successors:
                     raise
                 log.warning("job left alone", job=job, why=repr(error))
-                self.tenure.leave(job)
-        return recovered
+                self.lease.leave(job)
+        return jobs
 
-    async def reopen(self, job: str) -> JobHandle | None:
-        """Take back a job that has ended without success, but whose client has published it."""
+    async def reopen(self, job: str) -> tuple[JobHandle, JobRecovered] | None:
+        """Take back an archived job, unless it has succeeded or its journal is gone."""
         report = await asyncio.to_thread(self.store.report_of, job)
         if report is None or report.status == "succeeded":
             return None
-        await asyncio.to_thread(self.tenure.mark, job)
-        submission = await self._recovered(job)
-        if submission is None:
-            await asyncio.to_thread(self.tenure.unmark, job)
-        return submission
+        await asyncio.to_thread(self.lease.mark, job)
+        return await self._recover(job)
 
-    def record(self, submission: JobHandle, entry: Entry) -> None:
-        if submission.journal is not None:
-            submission.journal.record(sealed_entry(entry, submission.request, self._key))
+    def record(self, handle: JobHandle, entry: Entry) -> None:
+        if handle.journal is not None:
+            handle.journal.record(env_encryption.encrypt_entry(entry, handle.request, self._key))
 
     def note_fault(self, job: str) -> None:
         with suppress(OSError):
             self.store.files.append(name_in("faults", job), b"x")
 
-    async def _recovered(self, job: str) -> JobHandle | None:
-        entries, incarnation, log_size = await asyncio.to_thread(self._continue, job)
-        if not entries:
+    def fence(self) -> None:
+        """Raise Superseded if a later master has claimed the store. This blocks."""
+        if not self.lease.is_current():
+            raise Superseded
+
+    async def try_to_sync(self, handle: JobHandle, patience_s: float) -> str | None:
+        """Sync the journal and fence. If the store keeps failing for that long, return why."""
+        clock = AwakeClock(LIMITS.web_s)
+        while handle.journal is not None:
+            try:
+                await self._sync_and_fence(handle.journal)
+                break
+            except OSError as error:
+                if clock.now() >= patience_s:
+                    return reason(error)
+            await asyncio.sleep(LIMITS.heartbeat_s)
+        return None
+
+    async def record_end(self, handle: JobHandle, ended: Ended, patience_s: float) -> EndRecorded:
+        duration = ended.report.duration or time.time() - handle.submitted
+        report = replace(ended.report, submitted=handle.submitted, duration=duration)
+        ended = replace(ended, report=report)
+        if handle.journal is not None:
+            handle.journal.record(ended)
+        error = await self.try_to_sync(handle, patience_s)
+        is_recorded = error is None or self.lease.note_ending(handle.id, report)
+        return EndRecorded(handle.id, ended, is_recorded)
+
+    async def finish_files(self, handle: JobHandle, report: Report) -> Report:
+        """Flush the job's log and journal, and return the report with the places of its files."""
+        await handle.log.flush()
+        if handle.journal is not None:
+            with suppress(OSError):  # a store that was full may have room by now
+                await handle.journal.flush()
+        has_rejects = report.rejected and report.status == "succeeded"
+        return replace(
+            report,
+            log=self.store.place_of("logs", handle.id) if handle.log.size else None,
+            rejects=self.store.place_of("rejects", handle.id) if has_rejects else None,
+        )
+
+    def archive(self, handle: JobHandle, report: Report) -> None:
+        """Store what is kept of a job that has ended. This blocks, and may be repeated."""
+        has_succeeded = report.status == "succeeded"
+        if report.rejects:
+            self.store.save_rejects(handle.id, rejects_of(handle.job))
+        is_refused_resume = report.status == "refused" and handle.job.is_replanning
+        if not is_refused_resume:
+            self.store.save(
+                report, handle.history.snapshot(handle.job, has_succeeded=has_succeeded)
+            )
+        if has_succeeded:
+            self.store.forget_work(handle.id)
+        if handle.job.incarnation:
+            self.store.files.remove(name_in("faults", handle.id))
+        self.lease.unmark(handle.id)
+
+    def entries_of(self, job: str) -> list[Entry]:
+        """Return the job's journal, decrypted. This blocks."""
+        return [
+            env_encryption.decrypt_env(entry, self._key) if isinstance(entry, Submitted) else entry
+            for entry in _without_refused_resumes(self._read(job)[0])
+        ]
+
+    async def _sync_and_fence(self, journal: Journal) -> None:
+        """Make sure that any successor will see all that the journal has now.
+
+        A successor claims its epoch before it reads, and this writes before it looks for one.
+        """
+        await journal.flush(durable=self.lease.has_successors)
+        if self.lease.has_successors:
+            await asyncio.to_thread(self.fence)
+
+    async def _recover(self, job: str) -> tuple[JobHandle, JobRecovered] | None:
+        """Read a marked job back, and find out all that is known of its end."""
+        claim = await asyncio.to_thread(self._claim, job)
+        if not claim.entries:  # it was never accepted, or has been archived
+            await asyncio.to_thread(self.lease.unmark, job)
             return None
-        latest = [entry for entry in entries if isinstance(entry, Submitted)][-1]
-        trouble = await asyncio.to_thread(self._obstacle, job)
+        latest = latest_submitted(claim.entries)
+        obstacle = await asyncio.to_thread(self._obstacle, job)
         try:
-            entries[entries.index(latest)] = latest = unsealed(latest, self._key)
+            claim.entries[claim.entries.index(latest)] = env_encryption.decrypt_env(
+                latest, self._key
+            )
         except InvalidRequest as refusal:
-            trouble = str(refusal)
-        submission = self._submission(entries, latest.at, incarnation, log_size)
-        if isinstance(entries[-1], Ended):
-            submission.ended = entries[-1]
-            submission.is_decided = entries[-1].report.submitted > 0  # 0.1.0 recorded no times
-        elif noted := noted_ending(job):
-            report = report_of(submission.job, noted.status, noted.error)
-            submission.ended = Ended(replace(report, duration=noted.duration), None)
-        elif trouble:
-            submission.ended = Ended(report_of(submission.job, "failed", trouble), None)
-        elif await asyncio.to_thread(_is_published, submission):
-            submission.ended = _success(submission)
-        return submission
+            obstacle = str(refusal)
+        handle = self._handle(claim, latest.at)
+        if isinstance(last := claim.entries[-1], Ended):
+            has_times = last.report.submitted > 0  # 0.1.0 recorded none, so it is recorded again
+            return handle, JobRecovered(handle.job, last, is_recorded=has_times)
+        if noted := noted_ending(job):
+            report = report_of(handle.job, noted.status, noted.error)
+            ended = Ended(replace(report, duration=noted.duration), None)
+            return handle, JobRecovered(handle.job, ended)
+        is_committed = await asyncio.to_thread(_is_committed, handle)
+        return handle, JobRecovered(handle.job, obstacle=obstacle, is_committed=is_committed)
 
     def _obstacle(self, job: str) -> str | None:
-        if not self.tenure.has_successors:
+        if not self.lease.has_successors:
             return f"the local cluster died. `cartwheel resume {job}` continues the job"
-        # Or a job that breaks its master would break each of its successors too.
+        # Without this limit, a job that breaks its master would break each successor too.
         faults = self.store.files.appended_size(name_in("faults", job))
         if faults >= self._policy.crashes_per_task:
             return f"{faults} masters broke down while it ran. Their logs say why"
         return None
 
-    async def secure(self, submission: JobHandle, patience_s: float | None = None) -> None:
-        """Once this returns, any successor will see all that the journal has now.
-
-        A successor claims its epoch before it reads, and this writes before it looks for one.
-        """
-        clock = AwakeClock(LIMITS.web_s)
-        while submission.journal is not None:
-            try:
-                await submission.journal.flush(durable=self.tenure.has_successors)
-                if self.tenure.has_successors and not await asyncio.to_thread(
-                    self.tenure.is_current
-                ):
-                    raise Superseded
-                return
-            except OSError:
-                if clock.now() >= (self._policy.no_store_s if patience_s is None else patience_s):
-                    raise
-            await asyncio.sleep(LIMITS.heartbeat_s)
-
-    async def decide(self, submission: JobHandle, patience_s: float) -> Report:
-        """Journal its `ended`. If its output turns out to be published, it has succeeded after all.
-
-        The journal comes first: a successor that has not seen it may be publishing the job.
-        """
-        assert submission.ended is not None
-        if not submission.is_decided:
-            await self._record_end(submission, submission.ended, patience_s)
-        if submission.ended.report.status != "succeeded" and (
-            submission.is_published or await asyncio.to_thread(self._withdraw, submission)
-        ):
-            await self._record_end(submission, _success(submission), patience_s)
-        return submission.ended.report
-
-    async def put_away(self, submission: JobHandle) -> Report:
-        """Returns what to tell its clients. Unless it `is_put_away`, this is to be done again."""
-        assert submission.ended is not None
-        await submission.log.flush()
-        has_rejects = (report := submission.ended.report).rejected and report.status == "succeeded"
-        report = replace(
-            report,
-            log=self.store.place_of("logs", submission.id) if submission.log.size else None,
-            rejects=self.store.place_of("rejects", submission.id) if has_rejects else None,
-        )
-        try:
-            if submission.journal is not None:
-                with suppress(OSError):
-                    await submission.journal.flush(durable=not submission.is_decided)
-                    submission.is_decided = True
-                await asyncio.to_thread(self._put_away, submission, report)
-            submission.is_put_away = True
-        except OSError as error:
-            if submission.report is None:
-                log.warning("report not stored", job=submission.id, why=str(error))
-            lost = f"the master could not store the report and rejects ({reason(error)})"
-            report = replace(report, warnings=(*report.warnings, lost), rejects=None)
-        return report
-
-    async def _record_end(self, submission: JobHandle, ended: Ended, patience_s: float) -> None:
-        at = submission.submitted
-        duration = ended.report.duration or time.time() - at
-        report = replace(ended.report, submitted=at, duration=duration)
-        submission.ended = replace(ended, report=report)
-        if submission.journal is None:
-            return
-        submission.journal.record(submission.ended)
-        try:
-            await self.secure(submission, patience_s)
-            submission.is_decided = True
-        except OSError:  # a job must end, even with a store that is full
-            submission.is_decided = self.tenure.note_ending(submission.id, report)
-
-    def _withdraw(self, submission: JobHandle) -> bool:
-        with suppress(OSError):
-            if submission.publication is not None and not self.tenure.is_current():
-                raise Superseded
-        with suppress(OSError):
-            return submission.publication is not None and submission.publication.withdraw()
-        return False
-
-    def entries_of(self, job: str) -> list[Entry]:
-        entries = _without_refused_resumes(self._read(job)[0])
-        return [unsealed(e, self._key) if isinstance(e, Submitted) else e for e in entries]
-
     def _read(self, job: str) -> tuple[list[Entry], int]:
-        entries, incarnation = read_journal(self.store.files, folder := name_in("journals", job))
-        with refusing_unknown_entries(folder, JOURNAL_VERSION):
-            return list(map(as_entry, opened(entries, self._key))), incarnation
+        decrypt = functools.partial(env_encryption.decrypt_entries, key=self._key)
+        return read_journal(self.store.files, name_in("journals", job), decrypt)
 
-    def _take_on(self, request: JobRequest) -> tuple[list[Entry], int, int]:
-        name_in("journals", request.id)
+    def _mark_and_claim(self, request: JobRequest) -> _Claim:
+        name_in("journals", request.id)  # which refuses a bad id before it names a mark
         self.store.keep_wheels(request.environment.all_wheels())
         try:
-            self.tenure.mark(request.id)
+            self.lease.mark(request.id)
         except FileExistsError:
             raise InvalidRequest(f"job {request.id} is still running") from None
         if not request.is_resumed:
-            return [], 0, 0
+            return _Claim([])
         try:
-            if not (found := self._continue(request.id))[0]:
+            claim = self._claim(request.id)
+            if not claim.entries:
                 raise InvalidRequest(f"job {request.id} can no longer be resumed. Submit it anew")
         except InvalidRequest:
-            self.tenure.unmark(request.id)
+            self.lease.unmark(request.id)
             raise
-        return found
+        return claim
 
-    def _continue(self, job: str) -> tuple[list[Entry], int, int]:
-        """Its entries, its new life, and the size of its log."""
-        files, folder = self.store.files, name_in("journals", job)
+    def _claim(self, job: str) -> _Claim:
+        """Read the job's journal and, if it has one, claim its next incarnation."""
+        files = self.store.files
         entries, incarnation = self._read(job)
         if entries:
+            claimant = f"{self.lease.epoch}-{time.time_ns()}"
             # On `local` the earlier master is dead, and a full store must not hide how it ended.
-            mark = f"{self.tenure.epoch}-{time.time_ns()}"
-            with nullcontext() if self.tenure.has_successors else suppress(OSError):
-                claim_incarnation(files, folder, incarnation, len(entries), mark)
+            with nullcontext() if self.lease.has_successors else suppress(OSError):
+                claim_incarnation(
+                    files, name_in("journals", job), incarnation, len(entries), claimant
+                )
             entries = _without_refused_resumes(entries)
-            latest = [entry for entry in entries if isinstance(entry, Submitted)][-1]
-            self.store.keep_wheels(latest.request.environment.all_wheels())
-        return entries, incarnation, files.appended_size(name_in("logs", job))
+            self.store.keep_wheels(latest_submitted(entries).request.environment.all_wheels())
+        return _Claim(entries, incarnation, files.appended_size(name_in("logs", job)))
 
-    def _put_away(self, submission: JobHandle, report: Report) -> None:
-        if not self.tenure.is_current():
-            raise Superseded
-        has_succeeded = report.status == "succeeded"
-        # Until a success is on record, the staging folder is the proof of it.
-        if submission.publication is not None and (submission.is_decided or not has_succeeded):
-            submission.publication.settle()
-        if report.rejects:
-            self.store.save_rejects(submission.id, rejects_of(submission.job))
-        if not (report.status == "refused" and submission.job.is_replanning):
-            history = submission.timeline.history_of(submission.job, has_succeeded=has_succeeded)
-            self.store.save(report, history)
-        if has_succeeded:
-            self.store.forget_work(submission.id)
-        if submission.job.incarnation:
-            self.store.files.remove(name_in("faults", submission.id))
-        self.tenure.unmark(submission.id)
-
-    def _submission(
-        self, entries: list[Entry], at: float, incarnation: int, log_size: int
-    ) -> JobHandle:
-        job = Job.recovered(entries, incarnation)
-        journal = Journal(self.store.files, name_in("journals", job.id), incarnation)
-        timeline = Timeline(entry for entry in entries if isinstance(entry, AttemptRecord))
-        return JobHandle(job, at, journal, self._log(job.id, log_size), timeline)
-
-    def _log(self, job: str, size: int) -> JobLog:
-        return JobLog(Appender(self.store.files, name_in("logs", job)), size)
+    def _handle(self, claim: _Claim, submitted: float) -> JobHandle:
+        job = Job.recovered(claim.entries, claim.incarnation)
+        journal = Journal(self.store.files, name_in("journals", job.id), claim.incarnation)
+        job_log = JobLog(self.store.files, job.id, claim.log_size)
+        history = HistoryRecorder(e for e in claim.entries if isinstance(e, AttemptRecord))
+        return JobHandle(job, submitted, journal, job_log, history)
 
 
-def _success(submission: JobHandle) -> Ended:
-    return Ended(report_of(submission.job, "succeeded", None), None)
+def latest_submitted(entries: list[Entry]) -> Submitted:
+    return [entry for entry in entries if isinstance(entry, Submitted)][-1]
 
 
-def _is_published(submission: JobHandle) -> bool:
+def _is_committed(handle: JobHandle) -> bool:
     with suppress(OSError):
-        return submission.publication is not None and submission.publication.is_published()
+        return handle.output is not None and handle.output.is_committed()
     return False
 
 
 def _without_refused_resumes(entries: list[Entry]) -> list[Entry]:
-    """Such a try leaves the job as it was."""
+    """Drop the entries of each resume that was refused, since that leaves the job as it was."""
     kept: list[Entry] = []
     unplanned_from = 0
     for entry in entries:

@@ -1,4 +1,8 @@
-"""Which of a store's jobs are a master's own: its cluster's, or one `local` process's."""
+"""A master's right to run jobs from a store.
+
+Each job that is under way has a mark there. A cluster's leader owns all of the cluster's marks, and
+a `local` master owns those that it keeps locked.
+"""
 
 import json
 import os
@@ -14,8 +18,9 @@ from cartwheel.common.storage.local_files import is_locked, locked, private_fold
 from cartwheel.model.reporting.report import Report, Status
 
 _EPOCHS_KEPT = 10
-# A mark and its note fit the one block of the disk that it has had from the start.
-_ADDRESS_BYTES, _NOTED_CHARS = 128, 300
+# A local mark and its note fit in one disk block, so a full disk cannot refuse the note.
+_ADDRESS_BYTES = 128
+_NOTED_CHARS = 300
 
 
 class NotedEnding(NamedTuple):
@@ -32,25 +37,25 @@ class Lease(Protocol):
     def is_current(self) -> bool: ...
 
     def mark(self, job: str) -> None:
-        """Raises FileExistsError if the job is under way."""
+        """Mark the job as under way. Raises FileExistsError if it is already."""
 
     def unmark(self, job: str) -> None: ...
 
     def leave(self, job: str) -> None:
-        """It stays marked, for a master that can read it."""
+        """Give the job up, but keep its mark for a master that can read it."""
 
     def note_ending(self, job: str, report: Report) -> bool:
-        """For when the store has no room. Returns whether that could be done."""
+        """Note the job's end in its mark, as the store is full. Return whether that worked."""
 
     def claim_orphans(self) -> list[str]:
-        """The jobs that a master has left unfinished."""
+        """Take over and return the jobs that another master has left unfinished."""
 
 
 class ClusterLease:
     has_successors = True
 
     def __init__(self, storage: Storage) -> None:
-        """The epoch is at least the time, so that workers accept a master whose store is new."""
+        """Claim an epoch. It is at least the time, so workers accept a master with a new store."""
         self._storage = storage
         earlier = self._epochs()
         self.epoch = max(time.time_ns() // 1_000_000, max(earlier, default=0) + 1)
@@ -69,7 +74,7 @@ class ClusterLease:
         self._storage.remove(f"active/{job}")
 
     def leave(self, job: str) -> None:
-        """Every successor looks at every mark."""
+        """Do nothing, since every successor looks at every mark."""
 
     def note_ending(self, job: str, report: Report) -> bool:
         return False
@@ -94,7 +99,8 @@ class LocalLease:
     has_successors = False
 
     def __init__(self, address: str) -> None:
-        self._address, self._folder = address, _local_marks()
+        self._address = address
+        self._folder = _local_marks()
         self._held: dict[str, IO[bytes]] = {}
 
     def is_current(self) -> bool:
@@ -140,9 +146,10 @@ def noted_ending(job: str) -> NotedEnding | None:
 
 
 def local_masters() -> dict[str, str]:
-    """The address of the `local` master of each job that has one."""
+    """Return the address of the `local` master of each job that has one."""
     found = {}
-    with locked(folder := _local_marks()):
+    folder = _local_marks()
+    with locked(folder):
         for path in filter(is_locked, folder.iterdir()):
             with suppress(FileNotFoundError):
                 found[path.name] = path.read_text()[:_ADDRESS_BYTES].strip()

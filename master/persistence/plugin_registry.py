@@ -1,4 +1,4 @@
-"""Published plugins. A version never changes, and its wheels are never pruned."""
+"""Keeps the published plugins. A version never changes, and its wheels are never pruned."""
 
 import re
 from dataclasses import replace
@@ -19,13 +19,10 @@ class PluginRegistry:
         self._store = store
 
     def add(self, plugin: PluginVersion) -> PluginVersion:
-        """Without a version it gets the next number, unless it is the same as the latest."""
+        """Publish it. Without a version it gets the next number, unless it equals the latest."""
         for text in filter(None, (plugin.name, plugin.version)):
-            if (
-                not re.fullmatch(PLUGIN_NAME, text)
-                or text.endswith((".py", ".whl"))
-                or text == "latest"
-            ):
+            is_reserved = text == "latest" or text.endswith((".py", ".whl"))
+            if is_reserved or not re.fullmatch(PLUGIN_NAME, text):
                 raise InvalidRequest(
                     f"{text!r} cannot be a name or a version. "
                     "Use lower-case letters, digits, _, - and ."
@@ -51,7 +48,7 @@ class PluginRegistry:
         return plugin
 
     def find(self, wanted: str) -> PluginVersion:
-        """NAME or NAME@VERSION, with its wheels on the shelf."""
+        """Return the plugin NAME or NAME@VERSION, and put its wheels in the cache."""
         name, _, version = wanted.lower().partition("@")
         versions = self._versions(name, version) if re.fullmatch(PLUGIN_NAME, name) else []
         for plugin in versions:
@@ -68,7 +65,7 @@ class PluginRegistry:
         )
 
     def latest(self) -> tuple[PluginVersion, ...]:
-        """One that cannot be read does not hide the others. Asking for it by name says why."""
+        """Return each plugin's latest version. One that cannot be read is left out."""
         found: list[PluginVersion] = []
         for name in self._store.files.sizes("plugins"):
             try:
@@ -78,7 +75,7 @@ class PluginRegistry:
         return tuple(found)
 
     def _versions(self, name: str, wanted: str = "") -> list[PluginVersion]:
-        """The latest first, or only the `wanted` one if it exists."""
+        """Return the versions, latest first, or only the `wanted` one if it exists."""
         files = self._store.files
         names = list(files.sizes(f"plugins/{name}"))
         found = (

@@ -1,4 +1,4 @@
-"""What masters keep. By name, it has:
+"""The store is where masters keep their state. It has these files:
 
 epochs/N                   claimed by each master of a cluster
 active/JOB or local/JOB    while the job is under way
@@ -29,6 +29,7 @@ from cartwheel.common.storage.backends import DiskStorage, RemoteStorage, Storag
 from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.model import wire
 from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.execution.results import Reject
 from cartwheel.model.job.environment import Wheel
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.job.request import JOB_ID, JobRequest
@@ -37,6 +38,7 @@ from cartwheel.model.reporting.history import JobHistory, decode_record, from_a_
 from cartwheel.model.reporting.report import Report
 
 _SUFFIXES = {"reports": ".json", "histories": ".json", "rejects": ".jsonl", "logs": ".log"}
+_COPIED_BYTES = 8 * LIMITS.block_bytes
 
 
 def name_in(folder: str, job: str) -> str:
@@ -61,8 +63,9 @@ class Store:
             folder = own_folder(Path(place).expanduser() if place else None, "store")
             self.files = DiskStorage(folder)
         self.wheels = WheelCache(folder / "wheels")
-        # At a URL, the shelf is only a cache. This has when each wheel there was last needed.
-        self._is_remote, self._wheels_used = is_url(self.files.location), dict[str, float]()
+        self._is_remote = is_url(self.files.location)
+        # A store at a URL has its own copy of each wheel. This says when each was last needed.
+        self._wheels_used: dict[str, float] = {}
         self._pruning = threading.Lock()
 
     def place_of(self, folder: str, job: str) -> str:
@@ -71,12 +74,13 @@ class Store:
     def upload_block(self, request: JobRequest, number: int) -> bytes:
         start = number * LIMITS.block_bytes
         end = min(start + LIMITS.block_bytes, request.upload_bytes)
-        if len(data := self.files.read(name_in("uploads", request.id), start, end)) < end - start:
+        data = self.files.read(name_in("uploads", request.id), start, end)
+        if len(data) < end - start:
             raise OSError("the store's copy of the job's inputs is cut short")
         return data
 
     def keep_wheels(self, wheels: Collection[Wheel]) -> None:
-        """Have them both on the shelf and in the store, if either has them."""
+        """Keep the wheels both in the cache and in the store, if either has them."""
         self.wheels.keep(wheels)
         for wheel in wheels if self._is_remote else ():
             with self._pruning:
@@ -84,24 +88,22 @@ class Store:
             self.mirror(wheel, "wheels")
 
     def mirror(self, wheel: Wheel, folder: str) -> None:
-        """Copy it between the shelf and that folder of the store, if one of them lacks it."""
+        """Copy a wheel between the cache and that folder of the store, if one of them lacks it."""
         size = self.files.sizes(f"{folder}/{wheel.digest}").get(wheel.filename)
-        name, is_shelved = (
-            f"{folder}/{wheel.digest}/{wheel.filename}",
-            self.wheels.has_intact(wheel),
-        )
-        if size is None and is_shelved:
+        name = f"{folder}/{wheel.digest}/{wheel.filename}"
+        is_cached = self.wheels.has_intact(wheel)
+        if size is None and is_cached:
             with self.wheels.path(wheel).open("rb") as source, self.files.writing(name) as target:
                 shutil.copyfileobj(source, target)
-        elif size is not None and not is_shelved:
+        elif size is not None and not is_cached:
             with self.wheels.drafts() as drafts:
                 with (drafts / wheel.filename).open("wb") as draft:
-                    for at in range(0, size, step := 8 * LIMITS.block_bytes):
-                        draft.write(self.files.read(name, at, min(at + step, size)))
+                    for at in range(0, size, _COPIED_BYTES):
+                        draft.write(self.files.read(name, at, min(at + _COPIED_BYTES, size)))
                 self.wheels.add(drafts / wheel.filename)
 
-    def save_rejects(self, job: str, rejects: Iterable[dict[str, object]]) -> None:
-        lines = "".join(json.dumps(reject) + "\n" for reject in rejects)
+    def save_rejects(self, job: str, rejects: Iterable[Reject]) -> None:
+        lines = "".join(json.dumps(reject.as_json()) + "\n" for reject in rejects)
         self.files.write(name_in("rejects", job), lines.encode())
 
     def save(self, report: Report, history: JobHistory) -> None:
@@ -131,19 +133,24 @@ class Store:
         for folder in ("uploads", "closures", "journals"):
             self.files.remove(name_in(folder, job))
 
+    def jobs_under_way(self) -> set[str]:
+        return {*self.files.sizes("active"), *self.files.sizes("local")}
+
     def tidy(self, now: float) -> None:
-        under_way = {*self.files.sizes("active"), *self.files.sizes("local")}
+        """Delete the work, logs and wheels that are too old to keep."""
+        under_way = self.jobs_under_way()
         for name in {*self.files.sizes("journals"), *self.files.sizes("uploads")} - under_way:
-            # A killed upload leaves a draft, whose name begins with its job's.
+            job = name.partition(".")[0]  # a killed upload leaves a draft, with a suffix
             with suppress(InvalidRequest, ValueError):
-                report = self.report_of(job := name.partition(".")[0])
+                report = self.report_of(job)
                 ended = report.submitted + report.duration if report else time_of(job)
                 if now - ended > LIMITS.resumable_s:
                     self.files.remove(f"uploads/{name}")
                     self.forget_work(job)
         kept_bytes = 0
         for name, size in reversed(self.files.sizes("logs").items()):
-            if (kept_bytes := kept_bytes + size) > LIMITS.all_logs_bytes:
+            kept_bytes += size
+            if kept_bytes > LIMITS.all_logs_bytes:
                 self.files.remove(f"logs/{name}")
         for digest in self.files.sizes("wheels") if self._is_remote else ():
             with self._pruning:

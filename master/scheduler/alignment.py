@@ -11,7 +11,7 @@ from cartwheel.model.execution.layout import Layout, joined
 
 
 def shifted_parts(stages: Sequence[StageState]) -> tuple[list[Task], Layout]:
-    """Those among the stages of one output, and the layout that they must follow."""
+    """Return the tasks of one output whose parts need padding, and the layout to pad them to."""
     tasks = (task for stage in stages for task in stage.tasks)
     spreads = {task: task.output.result.spread for task in tasks if task.output is not None}
     whole = joined(spreads.values())

@@ -1,6 +1,4 @@
-"""How a stage is divided into tasks, and what a worker is told to run one of them."""
-
-from dataclasses import replace
+"""Divides a stage into tasks, and says what a worker needs to run one. Nothing is changed."""
 
 from cartwheel.master.scheduler import range_partitioner
 from cartwheel.master.scheduler.state.job import Job
@@ -9,7 +7,7 @@ from cartwheel.model.execution.tasks import AttemptId, PlanTask, StageTask
 from cartwheel.model.journal import StagePartitioned
 
 
-def division_of(job: Job, stage: StageState) -> StagePartitioned:
+def partitioning_of(job: Job, stage: StageState) -> StagePartitioned:
     if stage.spec.input_kind != "ranges":
         tasks = len(stage.parents[0].tasks) if stage.spec.input_kind == "runs" else 1
         return StagePartitioned(stage.number, tasks, ())
@@ -27,23 +25,23 @@ def _usable_slots(job: Job) -> int:
 
 
 def work_to_replay(job: Job, attempt: AttemptId) -> PlanTask | StageTask:
-    work = work_of(job, job.task_of(attempt), "")
-    if isinstance(work, PlanTask):
-        return replace(work, round=len(job.answers), collect_results=tuple(job.answers))
-    return work
+    """Return the attempt's work, for a process that has run nothing of the job before."""
+    task = job.task_of(attempt)
+    if task is not job.driver:
+        return work_of(job, task, "")
+    results = tuple(job.collect_results)
+    return PlanTask(job.request, _usable_slots(job), len(results), results)
 
 
 def work_of(job: Job, task: Task, worker: str) -> PlanTask | StageTask:
     request = job.request
     if task is job.driver:
-        # It is set again when this attempt succeeds. If it does not, the next one must replay.
-        is_warm, job.driver_worker = worker == job.driver_worker, None
-        if not is_warm:
-            job.driver_rounds, job.replayed = 0, []
-        # A round at a time, since all the answers may be too much for one message.
-        answers = tuple(job.answers[job.driver_rounds - 1 : job.driver_rounds])
-        return PlanTask(request, _usable_slots(job), job.driver_rounds, answers)
-    stage, tasks, destination = task.stage, len(task.stage.tasks), request.destination
+        # A round at a time, since all the results may be too much for one message.
+        results = tuple(job.collect_results[job.driver_rounds - 1 : job.driver_rounds])
+        return PlanTask(request, _usable_slots(job), job.driver_rounds, results)
+    stage = task.stage
+    tasks = len(stage.tasks)
+    destination = request.destination if stage.spec.output_kind == "parts" else None
     return StageTask(
         program=stage.spec.program,
         source=stage.source_of(task.index),
@@ -52,7 +50,7 @@ def work_of(job: Job, task: Task, worker: str) -> PlanTask | StageTask:
             tasks, request.options.reducers or max(_usable_slots(job), tasks)
         ),
         output_kind=stage.spec.output_kind,
-        staging=destination.staging if destination and stage.spec.output_kind == "parts" else None,
+        staging=destination.staging if destination else None,
         not_visible=tuple(
             f.path for f in task.files() if f.path in job.not_visible.get(worker, ())
         ),

@@ -9,6 +9,8 @@ from cartwheel.model.journal import Ended, Entry
 
 @dataclass(frozen=True)
 class CheckInputs:
+    """Ask the worker which of the job's inputs it sees, and which of its outputs it holds."""
+
     job: str
     worker: str
 
@@ -34,35 +36,102 @@ class DropOutputs:
 
 @dataclass(frozen=True)
 class Dismiss:
-    """Nothing needs this draining worker any more."""
+    """Let a draining worker go, since nothing needs it any more."""
 
     worker: str
 
 
 @dataclass(frozen=True)
 class Record:
-    """Work may go on before this is stored: if it is lost, so is every entry that builds on it."""
+    """Append to the journal. Work need not wait: if an entry is lost, so are all later ones."""
 
     job: str
     entry: Entry
 
 
+# The rest come from commit.py. To fence is to check that no later master has claimed the store.
+# A command that finds one is never answered, so its job goes no further under this master.
+
+
 @dataclass(frozen=True)
-class Commit:
-    """Unlike other work, this must wait until the journal is stored."""
+class SyncJournal:
+    """Make the journal durable, and then fence."""
 
     job: str
-    delivery: CommitRequest
+    patience_s: float
 
 
 @dataclass(frozen=True)
-class Finish:
-    """The scheduler has forgotten the job. Its report lacks only times and places."""
+class CheckStaging:
+    """Find out whether this master can reach the job's staging folder."""
+
+    job: str
+
+
+@dataclass(frozen=True)
+class CommitOutput:
+    job: str
+    request: CommitRequest
+
+
+@dataclass(frozen=True)
+class SendCommitRequest:
+    job: str
+    client: int
+    request: CommitRequest
+
+
+@dataclass(frozen=True)
+class RecordEnd:
+    """Append the job's end to its journal, make that durable, and then fence."""
 
     job: str
     ended: Ended
+    patience_s: float
 
 
-Command = (
-    CheckInputs | StartAttempt | StopAttempt | DropOutputs | Dismiss | Record | Commit | Finish
+@dataclass(frozen=True)
+class AbortCommit:
+    """Fence, and then make sure that an output which is not yet committed never will be."""
+
+    job: str
+
+
+@dataclass(frozen=True)
+class Archive:
+    """Fence, clean up, store the report, and tell the clients.
+
+    If `staging_is_proof`, the staging folder must stay until the report is stored.
+    """
+
+    job: str
+    ended: Ended
+    staging_is_proof: bool
+
+
+@dataclass(frozen=True)
+class Reopen:
+    """Recover an archived job as committed or, if there is no need or no way, acknowledge."""
+
+    job: str
+
+
+@dataclass(frozen=True)
+class AcknowledgeCommit:
+    """Answer the clients that have reported a successful commit. They then drop their proof."""
+
+    job: str
+
+
+CommitCommand = (
+    SyncJournal
+    | CheckStaging
+    | CommitOutput
+    | SendCommitRequest
+    | RecordEnd
+    | AbortCommit
+    | Archive
+    | Reopen
+    | AcknowledgeCommit
 )
+Command = CheckInputs | StartAttempt | StopAttempt | DropOutputs | Dismiss | Record | CommitCommand

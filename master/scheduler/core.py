@@ -1,209 +1,215 @@
 """Decides what runs where. Events go in and commands come out: there is no I/O and no clock."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
-from cartwheel.common.wheels.interpreters import interpreter_for
-from cartwheel.master.scheduler.commands import CheckInputs, Command, Dismiss, Finish
-from cartwheel.master.scheduler.events import (
-    AttemptAdvanced,
-    AttemptEnded,
-    ClientsChanged,
-    CommitEnded,
-    Event,
-    InputsChecked,
-    JobCancelled,
-    JobSubmitted,
-    Tick,
-    WorkerDraining,
-    WorkerJoined,
-    WorkerLost,
-)
-from cartwheel.master.scheduler.placement import (
-    backup_placements,
-    next_placement,
-    what_workers_lack,
-)
-from cartwheel.master.scheduler.report import report_of
-from cartwheel.master.scheduler.state.job import Job
+from cartwheel.master.scheduler import commands, events
+from cartwheel.master.scheduler.commit import JobCommit, Step
+from cartwheel.master.scheduler.placement import driver_placement, next_placement, what_workers_lack
+from cartwheel.master.scheduler.speculation import backup_placements
+from cartwheel.master.scheduler.state.job import Job, JobEnds
 from cartwheel.master.scheduler.state.stage import Phase
 from cartwheel.master.scheduler.state.workers import Fleet, Worker
-from cartwheel.master.scheduler.transitions import JobEnds, JobTransitions
-from cartwheel.model.execution.failures import RunsLost
-from cartwheel.model.journal import Ended
-from cartwheel.model.limits import LIMITS, Policy
+from cartwheel.master.scheduler.transitions import JobTransitions
+from cartwheel.model.execution.commit import CommitRequest, CommitResult
+from cartwheel.model.job.environment import Interpreter, JobEnvironment
+from cartwheel.model.limits import Policy
+
+# Picks the one of a worker's interpreters that can run a job, if there is one
+InterpreterChoice = Callable[[JobEnvironment, Sequence[Interpreter]], Interpreter | None]
 
 
 class Scheduler:
-    def __init__(self, epoch: int, policy: Policy) -> None:
+    def __init__(self, epoch: int, policy: Policy, interpreter_for: InterpreterChoice) -> None:
         self._policy = policy
-        self._commands: list[Command] = []
+        self._interpreter_for = interpreter_for
+        self._commands: list[commands.Command] = []
+        self._emit = self._commands.append
         self.fleet = Fleet(policy)
-        self.jobs: dict[str, Job] = {}
+        # A job that has not ended is in one of these three. Recovered ones wait for the workers,
+        # which hold their finished work.
+        self._recovered: dict[str, Job] = {}
         self.queue: dict[str, Job] = {}
-        self._conductor = JobTransitions(epoch, self.fleet, policy, self._commands.append)
+        self.jobs: dict[str, Job] = {}
+        # Every job is here, until it is archived.
+        self.commits: dict[str, JobCommit] = {}
+        self._transitions = JobTransitions(
+            epoch, self.fleet, policy, self._emit, self._begin_commit
+        )
 
-    def handle(self, event: Event) -> list[Command]:
-        match event:
-            case Tick(now):
-                self._conductor.now = now
-                self._review_workers()
-            case WorkerJoined(name, address, info):
-                worker = self.fleet.join(name, address, info)
-                for job in self.jobs.values():
-                    self._introduce(job, [worker])
-            case WorkerDraining(name):
-                self.fleet.drain(name)
-            case WorkerLost(name):
-                self.fleet.leave(name)
-            case JobSubmitted(job):
-                self.queue[job.id] = job
-        for job in self._jobs_concerned(event):
-            try:
-                self._apply(job, event)
-            except JobEnds as end:
-                self._finish(job, end)
+    def handle(self, event: events.Event) -> list[commands.Command]:
+        self._apply(event)
         self._admit()
         self._start_drivers()
         self._fill_free_slots()
-        if isinstance(event, Tick):
+        if isinstance(event, events.Tick):
             self._start_backups()
-        commands = list(self._commands)
+        emitted = list(self._commands)
         self._commands.clear()
-        return commands
+        return emitted
 
-    def _jobs_concerned(self, event: Event) -> list[Job]:
-        """Late and repeated reports are normal. Only those of a live attempt or commit count."""
+    def _apply(self, event: events.Event) -> None:
         match event:
-            case AttemptAdvanced(attempt) | AttemptEnded(attempt):
-                job = self.jobs.get(attempt.job)
-                return [job] if job and attempt in job.running else []
-            case CommitEnded(job_id):
-                job = self.jobs.get(job_id)
-                return [job] if job and job.is_committing else []
-            case JobCancelled(job_id) | ClientsChanged(job_id) | InputsChecked(job_id):
-                job = self.jobs.get(job_id) or self.queue.get(job_id)
-                return [job] if job else []
-            case WorkerLost():
-                return list(self.jobs.values())
-            case Tick():
-                return [*self.jobs.values(), *self.queue.values()]
-        return []
+            case events.AttemptAdvanced() | events.AttemptEnded():
+                self._apply_to_attempt(event)
+            case events.Tick():
+                self._tick(event)
+            case events.InputsChecked(job_id, name, visibility):
+                if (job := self.jobs.get(job_id)) and name in job.workers:
+                    with self._may_end(job):
+                        self._transitions.take_visibility(job, self.fleet.workers[name], visibility)
+            case events.WorkerJoined(name, address, info):
+                worker = self.fleet.join(name, address, info)
+                for job in self.jobs.values():
+                    self._introduce(job, [worker])
+            case events.WorkerDraining(name):
+                self.fleet.drain(name)
+            case events.WorkerLost(name):
+                self.fleet.leave(name)
+                for job in list(self.jobs.values()):
+                    with self._may_end(job):
+                        self._transitions.lose_worker(job, name)
+            case events.WorkersGathered():
+                self.queue |= self._recovered
+                self._recovered.clear()
+            case events.JobSubmitted(job):
+                self._track(job)
+                self.queue[job.id] = job
+            case events.JobRecovered(job):
+                if event.ended is None:
+                    self._recovered[job.id] = job
+                with self._may_end(job):
+                    self._track(job).recover(event)
+            case _ if event.job in self.commits:
+                self._apply_to_commit(self.commits[event.job], event)
+            case CommitResult(job_id) if event.has_succeeded:
+                self._emit(commands.Reopen(job_id))
 
-    def _apply(self, job: Job, event: Event) -> None:
-        conductor = self._conductor
-        match event:
-            case Tick(now):
-                self._check_patience(job, now)
-            case WorkerLost(name):
-                conductor.lose_worker(job, name)
-            case InputsChecked(_, name, sight) if name in job.workers:
-                conductor.take_survey(job, self.fleet.workers[name], sight)
-            case AttemptAdvanced(attempt, fraction, is_stuck, is_staging):
-                running = job.running[attempt]
-                running.fraction, running.is_stuck = fraction, is_stuck
-                if is_staging and running.holds_slot:
-                    running.holds_slot = not self.fleet.step_aside(running.worker)
-            case AttemptEnded(attempt, outcome):
-                conductor.end_attempt(job, attempt, outcome)
-            case CommitEnded(_, None):
-                raise JobEnds("succeeded", None)
-            case CommitEnded(_, RunsLost() as lost):
-                job.is_committing = False
-                conductor.lose_runs(job, lost)
-                conductor.advance(job)
-            case CommitEnded(_, failure) if failure is not None:
-                raise JobEnds("failed", failure.message)
-            case JobCancelled(_, reason):
-                raise JobEnds("cancelled", reason)
-            case ClientsChanged(_, has_client):
-                job.without_client_since = None if has_client else conductor.now
+    def _apply_to_attempt(self, event: events.AttemptAdvanced | events.AttemptEnded) -> None:
+        """Take in a report, if its attempt is live. Late and repeated reports are normal."""
+        job = self.jobs.get(event.attempt.job)
+        if job is None or (running := job.running.get(event.attempt)) is None:
+            return
+        if isinstance(event, events.AttemptAdvanced):
+            running.fraction = event.fraction
+            running.is_stuck = event.is_stuck
+            if event.is_staging and not running.has_left_slot:
+                running.has_left_slot = self.fleet.begin_staging(running.worker)
+            return
+        try:  # cheaper than `_may_end`, on the path that every task takes
+            self._transitions.end_attempt(job, event.attempt, event.outcome)
+        except JobEnds as end:
+            self._end(job, end)
+
+    def _apply_to_commit(self, commit: JobCommit, event: events.CommitEvent | events.Tick) -> None:
+        with self._may_end(commit.job):
+            if lost := commit.handle(event):
+                self._transitions.redo_parts(commit.job, lost)
+        if commit.step is Step.ARCHIVED:
+            del self.commits[commit.job.id]
+
+    def _tick(self, tick: events.Tick) -> None:
+        self._transitions.now = tick.now
+        self._review_workers()
+        for commit in list(self.commits.values()):
+            self._apply_to_commit(commit, tick)
+        for job in list(self.jobs.values()):
+            with self._may_end(job):
+                self._check_for_workers(job, tick.now)
+
+    def _track(self, job: Job) -> JobCommit:
+        self.commits[job.id] = JobCommit(job, self._transitions.now, self._policy, self._emit)
+        return self.commits[job.id]
+
+    def _begin_commit(self, job: Job, request: CommitRequest) -> None:
+        self.commits[job.id].begin(request)
+
+    @contextmanager
+    def _may_end(self, job: Job) -> Iterator[None]:
+        try:
+            yield
+        except JobEnds as end:
+            self._end(job, end)
+
+    def _end(self, job: Job, end: JobEnds) -> None:
+        self._transitions.stop(job, job.running, f"the job {end.status}")
+        for jobs in (self._recovered, self.queue, self.jobs):
+            jobs.pop(job.id, None)
+        self.commits[job.id].end(end)
 
     def _admit(self) -> None:
-        """A check takes no slot, and does not wait its turn."""
+        """Start queued jobs while there is room. A job that is only checked does not wait."""
+        if not self.queue:
+            return
         room = self._policy.running_jobs - sum(not job.is_committing for job in self.jobs.values())
-        for job in list(self.queue.values()) if self.queue else ():
+        for job in list(self.queue.values()):
             if room > 0 or job.request.purpose != "run":
                 room -= 1
                 self.jobs[job.id] = self.queue.pop(job.id)
                 self._introduce(job, self.fleet.workers.values())
-                job.awaited = set(job.workers if job.incarnation else ())
+                job.awaited_workers = set(job.workers if job.incarnation else ())
 
     def _introduce(self, job: Job, workers: Iterable[Worker]) -> None:
         for worker in workers:
-            if interpreter_for(job.request.environment, worker.info.interpreters):
+            if self._interpreter_for(job.request.environment, worker.info.interpreters):
                 job.workers[worker.name] = worker.info.slots
                 job.slots += worker.info.slots
-                self._commands.append(CheckInputs(job.id, worker.name))
+                self._emit(commands.CheckInputs(job.id, worker.name))
 
     def _start_drivers(self) -> None:
-        """A driver holds no slot, so a job is checked and planned even on a busy cluster."""
+        """Start each idle driver. It takes no slot, so a job is planned even on a busy cluster."""
         for job in self.jobs.values():
-            if job.driver.phase is Phase.IDLE and (
-                on_duty := [name for name in job.workers if name not in self.fleet.off_duty]
-            ):
-                best = max(
-                    map(self.fleet.workers.__getitem__, on_duty),
-                    key=lambda w: (
-                        w.name not in job.driver.failed_on,
-                        w.name == job.driver_worker,
-                        w.free_slots,
-                    ),
-                )
-                self._conductor.start(job, job.driver, best)
+            if job.driver.phase is Phase.IDLE and (worker := driver_placement(job, self.fleet)):
+                self._transitions.start(job, job.driver, worker)
 
     def _fill_free_slots(self) -> None:
-        """Each slot goes to the job that has the fewest."""
-        hungry = [job for job in self.jobs.values() if job.not_visible]
-        while hungry and self.fleet.free:
-            job = min(hungry, key=lambda job: len(job.running))
+        """Give each free slot to the job that has the fewest."""
+        candidates = [job for job in self.jobs.values() if job.not_visible]
+        while candidates and self.fleet.free:
+            job = min(candidates, key=lambda job: len(job.running))
             placement = None
             if job.may_start_tasks:
-                self._conductor.divide_ready_stages(job)
+                self._transitions.partition_ready_stages(job)
                 placement = next_placement(job, self.fleet)
             if placement:
-                self._conductor.start(job, placement[0], self.fleet.workers[placement[1]])
+                task, name = placement
+                self._transitions.start(job, task, self.fleet.workers[name])
             else:
-                hungry.remove(job)
+                candidates.remove(job)
 
     def _start_backups(self) -> None:
+        now = self._transitions.now
         for job in self.jobs.values():
-            for task, name in backup_placements(job, self.fleet, self._conductor.now, self._policy):
-                self._conductor.start(job, task, self.fleet.workers[name])
+            for task, name in backup_placements(job, self.fleet, now, self._policy):
+                self._transitions.start(job, task, self.fleet.workers[name])
 
     def _review_workers(self) -> None:
-        """A job that would stand still gets its resting workers back, and does without the rest."""
-        jobs, off_duty = self.jobs.values(), self.fleet.off_duty
-        stalled = [job for job in jobs if not job.running and not job.is_on_hold]
-        self.fleet.wake(self._conductor.now, {name for job in stalled for name in job.workers})
-        for name in sorted(name for name in off_duty if self.fleet.workers[name].is_draining):
-            if not any(
-                any(running.worker == name for running in job.running.values())
-                or (any(job.held_on(name)) and (job.is_committing or job.workers.keys() - off_duty))
-                for job in jobs
-            ):
-                self._commands.append(Dismiss(name))
+        """End the backoffs that are over or would stall a job, and dismiss drained workers."""
+        stalled = [job for job in self.jobs.values() if not job.running and not job.is_on_hold]
+        needed = {name for job in stalled for name in job.workers}
+        self.fleet.end_backoffs(self._transitions.now, needed)
+        for name in sorted(self.fleet.unschedulable):
+            if self.fleet.workers[name].is_draining and not self._is_needed(name):
+                self._emit(commands.Dismiss(name))
 
-    def _check_patience(self, job: Job, now: float) -> None:
-        policy = self._policy
-        alone_s = 0 if job.without_client_since is None else now - job.without_client_since
-        if alone_s >= policy.no_client_s and not job.request.is_detached:
-            raise JobEnds("cancelled", "its client went away")
-        if alone_s >= LIMITS.resumable_s and job.is_committing:
-            raise JobEnds("cancelled", "nobody came for its output")
-        is_exempt = job.is_committing or job.id in self.queue
-        if is_exempt or not (lacking := what_workers_lack(job, self.fleet)):
+    def _is_needed(self, worker: str) -> bool:
+        """Return whether the worker runs a task, or holds an output that somebody could read."""
+        for job in self.jobs.values():
+            if any(running.worker == worker for running in job.running.values()):
+                return True
+            if any(job.held_on(worker)) and (
+                job.is_committing or job.workers.keys() - self.fleet.unschedulable
+            ):
+                return True
+        return False
+
+    def _check_for_workers(self, job: Job, now: float) -> None:
+        if job.is_committing or not (lacking := what_workers_lack(job, self.fleet)):
             job.without_workers_since = None
             return
         if job.without_workers_since is None:
             job.without_workers_since = now
-        if (waited := now - job.without_workers_since) >= policy.no_worker_s:
-            raise JobEnds(
-                "failed",
-                f"no worker {lacking} has been up for {waited:.0f} s. Start one, and resume",
-            )
-
-    def _finish(self, job: Job, end: JobEnds) -> None:
-        self._conductor.stop(job, job.running, f"the job {end.status}")
-        del (self.jobs if job.id in self.jobs else self.queue)[job.id]
-        ended = Ended(report_of(job, end.status, end.error), end.culprit)
-        self._commands.append(Finish(job.id, ended))
+        waited_s = now - job.without_workers_since
+        if waited_s >= self._policy.no_worker_s:
+            trouble = f"no worker {lacking} has been up for {waited_s:.0f} s"
+            raise JobEnds("failed", f"{trouble}. Start one, and resume")

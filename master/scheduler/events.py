@@ -1,12 +1,14 @@
-"""What the scheduler is told, and what it asks for in return."""
+"""What the scheduler is told."""
 
 from dataclasses import dataclass
 
 from cartwheel.master.scheduler.state.job import Job
+from cartwheel.model.execution.commit import CommitResult
 from cartwheel.model.execution.failures import Outcome, TaskFailure
 from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.tasks import AttemptId
 from cartwheel.model.job.inputs import InputVisibility
+from cartwheel.model.journal import Ended
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Tick:
 
 @dataclass(frozen=True)
 class WorkerJoined:
-    """A worker that comes back after it was lost joins anew, running nothing."""
+    """A worker has attached. One that comes back after it was lost joins anew, running nothing."""
 
     worker: str
     address: str
@@ -34,31 +36,39 @@ class WorkerLost:
 
 
 @dataclass(frozen=True)
-class InputsChecked:
-    job: str
-    worker: str
-    sight: InputVisibility
+class WorkersGathered:
+    """The workers have had time to attach to this master, so its recovered jobs may go on."""
 
 
 @dataclass(frozen=True)
 class JobSubmitted:
-    """A new job, or one that was recovered from its journal."""
+    """A job is new, or has been resumed."""
 
     job: Job
 
 
 @dataclass(frozen=True)
-class JobCancelled:
-    job: str
-    reason: str
+class JobRecovered:
+    """A job has been read back from the store, with what was found out about its end."""
+
+    job: Job
+    ended: Ended | None = None
+    # Whether `ended` is in the journal
+    is_recorded: bool = False
+    # Why the job cannot go on under this master
+    obstacle: str | None = None
+    is_committed: bool = False
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.ended or self.obstacle or self.is_committed)
 
 
 @dataclass(frozen=True)
-class ClientsChanged:
-    """While its output is being published, a job counts as having a client."""
-
+class InputsChecked:
     job: str
-    has_client: bool
+    worker: str
+    visibility: InputVisibility
 
 
 @dataclass(frozen=True)
@@ -75,22 +85,96 @@ class AttemptEnded:
     outcome: Outcome
 
 
+# The rest are for commit.py.
+
+
+@dataclass(frozen=True)
+class JobCancelled:
+    job: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class ClientJoined:
+    """A client follows the job. Its owner is the one that submitted it."""
+
+    job: str
+    client: int
+    is_owner: bool
+    takes_output: bool
+
+
+@dataclass(frozen=True)
+class ClientLeft:
+    job: str
+    client: int
+
+
+@dataclass(frozen=True)
+class JournalSynced:
+    """Answers SyncJournal. An `error` says why the store could not be written."""
+
+    job: str
+    error: str | None
+
+
+@dataclass(frozen=True)
+class StagingChecked:
+    job: str
+    is_reachable: bool
+
+
 @dataclass(frozen=True)
 class CommitEnded:
+    """Answers CommitOutput. A client's answer is a CommitResult, which may come at any time."""
+
     job: str
     failure: TaskFailure | None
 
 
+@dataclass(frozen=True)
+class EndRecorded:
+    """Answers RecordEnd. The report now has its times. A full store may not have taken it."""
+
+    job: str
+    ended: Ended
+    is_recorded: bool
+
+
+@dataclass(frozen=True)
+class CommitAborted:
+    job: str
+    was_committed: bool
+
+
+@dataclass(frozen=True)
+class JobArchived:
+    job: str
+    is_stored: bool
+
+
+CommitEvent = (
+    JobCancelled
+    | ClientJoined
+    | ClientLeft
+    | JournalSynced
+    | StagingChecked
+    | CommitEnded
+    | CommitResult
+    | EndRecorded
+    | CommitAborted
+    | JobArchived
+)
 Event = (
     Tick
     | WorkerJoined
     | WorkerDraining
     | WorkerLost
-    | InputsChecked
+    | WorkersGathered
     | JobSubmitted
-    | JobCancelled
-    | ClientsChanged
+    | JobRecovered
+    | InputsChecked
     | AttemptAdvanced
     | AttemptEnded
-    | CommitEnded
+    | CommitEvent
 )

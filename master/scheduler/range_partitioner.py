@@ -2,12 +2,11 @@
 
 import itertools
 import math
-import os
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from cartwheel.model.execution.results import TaskResult
+from cartwheel.model.execution.results import TaskResult, common_prefix
 from cartwheel.model.execution.tasks import ALL_KEYS, KeyRange
 from cartwheel.model.limits import LIMITS
 
@@ -25,15 +24,15 @@ def samples_per_task(tasks: int, expected_ranges: int) -> int:
 
 
 def default_range_count(total_bytes: int, slots: int) -> int:
-    """Whole waves of the slots, and at least one: equal bytes are not always equal work."""
+    """Return enough ranges for whole waves of the slots. Even a few bytes may be much work."""
     waves = max(math.ceil(total_bytes / (LIMITS.range_bytes * slots)), 1)
     return min(waves * slots, LIMITS.tasks_per_stage)
 
 
 def pick_ranges(results: Iterable[TaskResult], count: int, *, pad: bool) -> list[KeyRange]:
-    """Ranges that cover every key. Too few keys give fewer, unless `pad` adds empty ones."""
+    """Return ranges that cover every key. Too few keys give fewer, unless `pad` is set."""
     sampled = [result for result in results if result.samples.sizes]
-    prefix = os.path.commonprefix([result.samples.prefix for result in sampled]) or b""  # noqa: RUF071
+    prefix = common_prefix([result.samples.prefix for result in sampled])
     weights: defaultdict[bytes, float] = defaultdict(float)
     for result in sampled:
         weight = result.size / len(result.samples.sizes)
@@ -41,10 +40,12 @@ def pick_ranges(results: Iterable[TaskResult], count: int, *, pad: bool) -> list
             weights[key] += weight
 
     cuts: list[bytes] = []
-    unassigned, filled = sum(weights.values()), 0.0
+    unassigned = sum(weights.values())
+    filled = 0.0
     hot_key = None
     for seen, key in enumerate(_in_order(list(weights))):
-        weight, ranges_left = weights[key], count - len(cuts)
+        weight = weights[key]
+        ranges_left = count - len(cuts)
         if ranges_left == 1:
             break
         share = unassigned / ranges_left
@@ -52,7 +53,8 @@ def pick_ranges(results: Iterable[TaskResult], count: int, *, pad: bool) -> list
         share_if_cut = (unassigned - filled) / (ranges_left - 1)
         if filled and (filled + weight > share_if_cut or weight >= share or out_of_keys):
             cuts.append(prefix + (key if hot_key is None else hot_key + _JUST_AFTER))
-            unassigned, filled = unassigned - filled, 0.0
+            unassigned -= filled
+            filled = 0.0
         filled += weight
         hot_key = key if weight >= share else None
     if pad:
@@ -61,7 +63,7 @@ def pick_ranges(results: Iterable[TaskResult], count: int, *, pad: bool) -> list
 
 
 def _in_order(keys: list[bytes]) -> Iterator[bytes]:
-    """In several sorts: one would hold the GIL for long enough to cost the master its lock."""
+    """Sort in several steps. One would hold the GIL long enough to cost the master its lock."""
     piles = [sorted(keys[at : at + _KEYS_PER_SORT]) for at in range(0, len(keys), _KEYS_PER_SORT)]
     starts = [0] * len(piles)
     for border in sorted(keys[:: _KEYS_PER_SORT // 4]):

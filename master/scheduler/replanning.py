@@ -4,8 +4,8 @@ from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.execution.plan import Plan, Stage
 
 
-def departure(job: Job, plan: Plan) -> str | None:
-    """Why the plan is not that of this job, if it is not."""
+def plan_mismatch(job: Job, plan: Plan) -> str | None:
+    """Return why the plan is not that of this job, if it is not."""
     if _is_upgraded(job):
         return None
     for old, new in _known_stages(job, plan):
@@ -15,10 +15,10 @@ def departure(job: Job, plan: Plan) -> str | None:
 
 
 def outdated_stages(job: Job, plan: Plan) -> tuple[int, ...]:
-    """Those whose tasks so far may not be mixed with tasks of the resumed job's code."""
+    """Return the stages whose tasks so far may not be mixed with those of the resumed code."""
     if not job.is_replanning:
         return ()
-    known, is_upgraded = _known_stages(job, plan), _is_upgraded(job)
+    known = _known_stages(job, plan)
     is_unchanged = (
         job.request.environment.identity == job.planned_with.identity
         and _has_same_ends(job, plan)
@@ -26,7 +26,7 @@ def outdated_stages(job: Job, plan: Plan) -> tuple[int, ...]:
     )
     outdated: set[int] = set()
     for number, (old, new) in enumerate(known, plan.first_stage):
-        if is_upgraded:  # that release also read and wrote some things otherwise
+        if _is_upgraded(job):  # that release also read and wrote some things otherwise
             is_same = is_unchanged and old.output_kind != "parts"
             is_same &= not old.signature.startswith(("Csv", "Parquet"))
         else:
@@ -37,7 +37,7 @@ def outdated_stages(job: Job, plan: Plan) -> tuple[int, ...]:
 
 
 def _is_upgraded(job: Job) -> bool:
-    """Whether it is resumed from a journal of the first release, whose stages had no identity."""
+    """Return whether the job is resumed from the first release, whose stages had no identity."""
     return job.is_replanning and bool(job.stages) and not job.stages[0].spec.identity
 
 

@@ -1,11 +1,14 @@
-"""A job's state, as its client is told it."""
+"""Turns a job's state into what its client is told: its progress, report and rejects."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from fractions import Fraction
 
 from cartwheel.master.scheduler import stats
 from cartwheel.master.scheduler.state.job import Job
+from cartwheel.master.scheduler.state.rejects import distinct_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState
+from cartwheel.model.execution.results import Reject
 from cartwheel.model.redaction import Secrets
 from cartwheel.model.reporting.report import Progress, Report, StageProgress, Status
 
@@ -13,7 +16,7 @@ _MOST_WARNINGS = 10
 
 
 def progress_of(job: Job) -> Progress:
-    wanted = set(job.wanted_stages())
+    wanted = set(job.demand.wanted)
     this_round = job.stages[job.plan.first_stage :] if job.plan else []
     stages = tuple(_stage_progress(job, stage, stage in wanted) for stage in this_round)
     if job.is_committing:
@@ -32,7 +35,11 @@ def _stage_progress(job: Job, stage: StageState, is_wanted: bool) -> StageProgre
 
 
 def report_of(job: Job, status: Status, error: str | None) -> Report:
-    destination, targets = job.request.destination, job.plan.targets if job.plan else ()
+    """Return the job's report, without the times and places that only the shell knows."""
+    has_succeeded = status == "succeeded"
+    destination = job.request.destination if has_succeeded else None
+    targets = job.plan.targets if job.plan and has_succeeded else ()
+    stages = job.stages if status != "checked" else []
     secrets = Secrets(job.request.environment.env.values())
     warnings = (*job.redone, stats.left_files_warning(job), *map(stats.join_warning, job.stages))
     return Report(
@@ -40,15 +47,11 @@ def report_of(job: Job, status: Status, error: str | None) -> Report:
         name=job.request.name,
         status=status,
         duration=0,
-        output=secrets.hide_in_urls(destination.path)
-        if destination and status == "succeeded"
-        else None,
+        output=secrets.hide_in_urls(destination.path) if destination else None,
         counters=_counters(job),
         error=error and secrets.hide(error),
-        stages=tuple(
-            stats.of_stage(job, stage, secrets) for stage in job.stages if status != "checked"
-        ),
-        outputs=tuple(stats.of_output(job, target) for target in targets if status == "succeeded"),
+        stages=tuple(stats.of_stage(job, stage, secrets) for stage in stages),
+        outputs=tuple(stats.of_output(job, target) for target in targets),
         warnings=tuple(filter(None, warnings))[:_MOST_WARNINGS],
         plan=job.plan if status == "checked" else None,
         rejected=job.rejected,
@@ -59,8 +62,15 @@ def report_of(job: Job, status: Status, error: str | None) -> Report:
     )
 
 
+def rejects_of(job: Job) -> list[Reject]:
+    """Return the job's bad records, with `--env` values masked in the names of their files."""
+    secrets = Secrets(job.request.environment.env.values())
+    rejects = distinct_rejects(job.stages_with_rejects)
+    return [replace(reject, source=secrets.hide_in_name(reject.source)) for reject in rejects]
+
+
 def _counters(job: Job) -> dict[str, int | float]:
-    """Each task counts once, by its last winning attempt."""
+    """Sum the counters. Each task counts once, by its last winning attempt."""
     totals: defaultdict[str, int | Fraction] = defaultdict(int)
     counted = (output.result.counters for stage in job.stages for output in stage.outputs())
     for counters in (job.plan.counters if job.plan else {}, *counted):
@@ -71,7 +81,7 @@ def _counters(job: Job) -> dict[str, int | float]:
 
 
 def _shown_names(names: list[str], env: dict[str, str]) -> dict[str, str]:
-    """Each name by its masked form, which says whose value is masked, and is never another's."""
+    """Map a unique label to each name. A masked name's label says which variables it held."""
     secrets = Secrets(env.values())
     of_variable = {variable: Secrets([value]) for variable, value in env.items()}
     masked = {name: secrets.hide_in_name(name) for name in names}
@@ -79,7 +89,7 @@ def _shown_names(names: list[str], env: dict[str, str]) -> dict[str, str]:
     repeats: Counter[str] = Counter()
     for name in (name for name in names if masked[name] != name):
         variables = [v for v, one in of_variable.items() if one.hide_in_data(name) != name]
-        label = first = masked[name] + f" ({', '.join(variables)})" * bool(variables)
+        label = first = f"{masked[name]} ({', '.join(variables)})" if variables else masked[name]
         while label in shown:
             repeats[first] += 1
             label = f"{first} #{repeats[first] + 1}"

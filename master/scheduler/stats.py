@@ -1,4 +1,4 @@
-"""The engine's figures for a stage, from those of its tasks."""
+"""Sums the metrics of a job's tasks into its report's statistics and warnings."""
 
 import statistics
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ _HOT_VALUES = 1000
 def of_stage(job: Job, stage: StageState, secrets: Secrets) -> StageStats:
     outputs = stage.outputs()
     metrics = [output.result.metrics for output in outputs]
-    seconds = [task.ended - task.started for task in metrics] or [0.0]
+    seconds = [task.seconds for task in metrics] or [0.0]
     bytes_in = sum(task.bytes_in for task in metrics)
     return StageStats(
         name=stage.spec.name,
@@ -48,14 +48,12 @@ def of_output(job: Job, target: Target) -> OutputStats:
 
 
 def empty_rows(job: Job) -> int:
-    """A file that several stages read counts with the one that met the most."""
+    """Count the empty rows. A file that several stages read counts with the one that met most."""
     readers = [stage for stage in job.stages if _empty_rows(stage.outputs())]
-    total, counted = 0, set[str]()
+    total = 0
+    counted: set[str] = set()
     for stage in sorted(readers, key=lambda stage: -_empty_rows(stage.outputs())):
-        files = [
-            {file_range.file.path for file_range in split.file_ranges}
-            for split in stage.spec.splits
-        ]
+        files = [{file.path for file in task.files()} for task in stage.tasks]
         total += _empty_rows(
             output for output in stage.outputs() if not files[output.run.attempt.task] & counted
         )
@@ -70,9 +68,12 @@ def _empty_rows(outputs: Iterable[TaskOutput]) -> int:
 def left_files_warning(job: Job) -> str | None:
     results = (output.result for stage in job.stages for output in stage.outputs())
     names = {name for result in results for name in result.left_files}
-    if not (left := sorted(names.union(job.plan.left_files if job.plan else ()))):
+    left = sorted(names.union(job.plan.left_files if job.plan else ()))
+    if not left:
         return None
-    listed = ", ".join(left[:LEFT_FILES_NAMED]) + " and more" * (len(left) > LEFT_FILES_NAMED)
+    listed = ", ".join(left[:LEFT_FILES_NAMED])
+    if len(left) > LEFT_FILES_NAMED:
+        listed += " and more"
     return (
         f"files that the job wrote by a relative path are not kept: {listed}. To keep one, "
         "emit what it holds, or write it by an absolute path, on a disk that the workers share"

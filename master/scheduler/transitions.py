@@ -1,4 +1,4 @@
-"""What each event means for one job: its attempts, its outputs, and its rounds."""
+"""Decides what each event means for one job: its attempts, its outputs, and its rounds."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -6,18 +6,17 @@ from dataclasses import replace
 from typing import assert_never
 
 from cartwheel.master.scheduler.alignment import shifted_parts
-from cartwheel.master.scheduler.assignments import division_of, work_of
+from cartwheel.master.scheduler.assignments import partitioning_of, work_of
 from cartwheel.master.scheduler.commands import (
     Command,
-    Commit,
     DropOutputs,
     Record,
     StartAttempt,
     StopAttempt,
 )
 from cartwheel.master.scheduler.placement import has_untried_worker
-from cartwheel.master.scheduler.replanning import departure, outdated_stages
-from cartwheel.master.scheduler.state.job import Job, Running
+from cartwheel.master.scheduler.replanning import outdated_stages, plan_mismatch
+from cartwheel.master.scheduler.state.job import Job, JobEnds, RunningAttempt
 from cartwheel.master.scheduler.state.rejects import nothing_but_rejects, too_many_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
 from cartwheel.master.scheduler.state.workers import Fleet, Worker
@@ -38,21 +37,24 @@ from cartwheel.model.execution.tasks import Assignment, AttemptId, RunRef
 from cartwheel.model.job.inputs import InputVisibility
 from cartwheel.model.journal import Collected, Entry, Planned, TaskCompleted
 from cartwheel.model.limits import LIMITS, Policy
-from cartwheel.model.reporting.report import Status
-
-
-class JobEnds(Exception):
-    def __init__(self, status: Status, error: str | None, culprit: AttemptId | None = None) -> None:
-        self.status, self.error, self.culprit = status, error, culprit
 
 
 class JobTransitions:
-    """Any method may raise JobEnds."""
+    """Changes a job, and emits the commands that follow. Any method may raise JobEnds."""
 
     def __init__(
-        self, epoch: int, fleet: Fleet, policy: Policy, command: Callable[[Command], None]
+        self,
+        epoch: int,
+        fleet: Fleet,
+        policy: Policy,
+        emit: Callable[[Command], None],
+        begin_commit: Callable[[Job, CommitRequest], None],
     ) -> None:
-        self._epoch, self._fleet, self._policy, self._command = epoch, fleet, policy, command
+        self._epoch = epoch
+        self._fleet = fleet
+        self._policy = policy
+        self._emit = emit
+        self._begin_commit = begin_commit
         self.now = 0.0
 
     def start(self, job: Job, task: Task, worker: Worker) -> None:
@@ -63,22 +65,25 @@ class JobTransitions:
         else:
             task.move(Phase.RUNNING, f"{attempt} on {worker.name}")
         task.live += (attempt,)
-        job.running[attempt] = Running(worker.name, self.now, holds_slot=task is not job.driver)
-        if task is not job.driver:
+        job.running[attempt] = RunningAttempt(worker.name, self.now)
+        if task is job.driver:
+            job.move_driver_to(worker.name)
+        else:
             self._fleet.take_slot(worker)
         work = work_of(job, task, worker.name)
         assignment = Assignment(self._epoch, attempt, job.request.environment, work)
-        self._command(StartAttempt(worker.name, assignment, is_backup=len(task.live) > 1))
+        self._emit(StartAttempt(worker.name, assignment, is_backup=len(task.live) > 1))
 
     def stop(self, job: Job, attempts: Iterable[AttemptId], cause: str) -> None:
         for attempt in list(attempts):
-            self._vacate(job, attempt, cause)
-            self._command(StopAttempt(attempt, cause))
+            self._remove_attempt(job, attempt, cause)
+            self._emit(StopAttempt(attempt, cause))
 
     def end_attempt(self, job: Job, attempt: AttemptId, outcome: Outcome) -> None:
         running = job.running[attempt]
-        task, worker = job.task_of(attempt), self._fleet.workers[running.worker]
-        self._vacate(job, attempt, type(outcome).__name__)
+        task = job.task_of(attempt)
+        worker = self._fleet.workers[running.worker]
+        self._remove_attempt(job, attempt, type(outcome).__name__)
         match outcome:
             case Plan():
                 self._adopt(job, outcome, worker)
@@ -92,14 +97,14 @@ class JobTransitions:
             case JobError(message):
                 raise JobEnds("failed", f"{task} failed: {message}", attempt)
             case RunsLost():
-                self.lose_runs(job, outcome)
+                self._lose_runs(job, outcome)
             case Crash():
                 self._crash(job, task, attempt, worker, outcome)
             case _:
                 assert_never(outcome)
 
     def advance(self, job: Job) -> None:
-        """Whatever follows from the stages that are complete now."""
+        """Do whatever follows from the stages that are complete now."""
         if job.is_on_hold or job.plan is None:
             return
         if job.plan.is_last and not job.demand.wanted:
@@ -110,37 +115,40 @@ class JobTransitions:
         if not job.targets or job.demand.wanted:
             return
         self._check_counters(job, job.plan.counters)
-        if trouble := too_many_rejects(job) or nothing_but_rejects(job):
+        self._check_rejects(job)
+        if trouble := nothing_but_rejects(job.stages_with_rejects):
             raise JobEnds("failed", trouble)
         if job.plan.is_last:
             self.stop(job, job.running, "what it was redoing has turned up")
             job.is_committing = True
             outputs = tuple(map(job.parts_of, job.plan.targets))
-            self._command(Commit(job.id, CommitRequest(outputs, self._epoch)))
+            self._begin_commit(job, CommitRequest(outputs, self._epoch))
         else:
             self._end_round(job)
 
-    def divide_ready_stages(self, job: Job) -> None:
-        while undivided := job.demand.undivided:
-            self._record(job, division_of(job, undivided.pop()))
+    def partition_ready_stages(self, job: Job) -> None:
+        while unpartitioned := job.demand.unpartitioned:
+            self._record(job, partitioning_of(job, unpartitioned.pop()))
 
-    def take_survey(self, job: Job, worker: Worker, sight: InputVisibility) -> None:
+    def take_visibility(self, job: Job, worker: Worker, visibility: InputVisibility) -> None:
+        """Note which inputs the worker sees, and take back the missing outputs that it holds."""
         paths = job.request.local_files.paths
-        job.not_visible[worker.name] = frozenset(paths[number] for number in sight.not_visible)
-        job.has_invisible_inputs |= bool(sight.not_visible)
-        for attempt in sight.holdings:
-            if (task := job.task_missing(attempt)) and (output := task.output):
-                run = replace(output.run, address=worker.address)
-                task.output = TaskOutput(run, worker.name, output.result)
+        job.not_visible[worker.name] = frozenset(paths[number] for number in visibility.not_visible)
+        job.has_invisible_inputs |= bool(visibility.not_visible)
+        for attempt in visibility.held_outputs:
+            task = job.task_missing(attempt)
+            if task and task.output:
+                run = replace(task.output.run, address=worker.address)
+                task.output = TaskOutput(run, worker.name, task.output.result)
                 self._done(job, task, f"{worker.name} holds {attempt}")
-        job.awaited.discard(worker.name)
+        job.awaited_workers.discard(worker.name)
         self.advance(job)
 
     def lose_worker(self, job: Job, name: str) -> None:
         cause = f"worker {name} was lost"
         job.slots -= job.workers.pop(name, 0)
         job.not_visible.pop(name, None)
-        job.awaited.discard(name)
+        job.awaited_workers.discard(name)
         if job.driver_worker == name:
             job.driver_worker = None
         stranded = [attempt for attempt, running in job.running.items() if running.worker == name]
@@ -151,7 +159,13 @@ class JobTransitions:
             self._count_loss(job.task_of(attempt), cause)
         self.advance(job)
 
-    def lose_runs(self, job: Job, lost: RunsLost) -> None:
+    def redo_parts(self, job: Job, lost: RunsLost) -> None:
+        """Go back to work after a commit found some parts missing."""
+        job.is_committing = False
+        self._lose_runs(job, lost)
+        self.advance(job)
+
+    def _lose_runs(self, job: Job, lost: RunsLost) -> None:
         holders = set()
         for run in lost.runs:
             task = job.task_of(run.attempt)
@@ -161,22 +175,26 @@ class JobTransitions:
                 holders.add(task.output.worker)
                 self._count_loss(task, lost.message)
         for name in sorted(holders):
-            self._fleet.blame(name, self.now)
+            self._fleet.note_failure(name, self.now)
 
     def _record(self, job: Job, entry: Entry) -> None:
-        self._command(Record(job.id, entry))
+        self._emit(Record(job.id, entry))
         job.apply(entry)
 
     def _end_round(self, job: Job) -> None:
         needed = job.collected()
         if sum(result.size for _, result in needed[:-1]) > LIMITS.collected_bytes:
             raise JobEnds("failed", TOO_MUCH_TO_COLLECT)
-        let_go = [task for task, result in needed if result.records_out and not result.rows]
-        for task in let_go:
+        without_rows = [task for task, result in needed if result.records_out and not result.rows]
+        for task in without_rows:
             task.move(Phase.IDLE, "an earlier task has brought fewer rows than it did before")
-        if not let_go:
+        if not without_rows:
             self._record(job, Collected())
             job.driver.move(Phase.IDLE, "its pairs have been collected")
+
+    def _check_rejects(self, job: Job) -> None:
+        if trouble := too_many_rejects(job.stages_with_rejects, job.request.options.skip_bad):
+            raise JobEnds("failed", trouble)
 
     def _check_counters(self, job: Job, more: Counts) -> None:
         known = job.counter_names
@@ -184,7 +202,8 @@ class JobTransitions:
             raise JobEnds("failed", too_many_counters(LIMITS.counters))
 
     def _adopt(self, job: Job, plan: Plan, worker: Worker) -> None:
-        if (difference := departure(job, plan)) and job.is_replanning:
+        difference = plan_mismatch(job, plan)
+        if difference and job.is_replanning:
             raise JobEnds("refused", f"the job cannot be resumed: {difference}. Submit it anew")
         if difference:
             raise JobEnds(
@@ -192,11 +211,12 @@ class JobTransitions:
                 "its driver was lost, and Flow took another path when it was run again: "
                 f"{difference}",
             )
-        job.driver_worker, job.driver_rounds = worker.name, job.driver_rounds + 1
+        job.driver_worker = worker.name
+        job.driver_rounds += 1
         redone = outdated_stages(job, plan)
-        if job.driver_rounds <= len(job.answers) and not redone:
+        if job.driver_rounds <= len(job.collect_results) and not redone:
             job.replayed += plan.stages
-            return  # the driver is idle, and so gets the next answer
+            return  # the driver is idle, and so gets the next collect's result
         later = range(plan.first_stage + len(plan.stages), len(job.stages))
         for number in (*redone, *later):
             self._discard(job, job.stages[number], "the resumed job cannot use it")
@@ -211,12 +231,13 @@ class JobTransitions:
         winner = output.run.attempt
         self._check_counters(job, output.result.counters)
         self.stop(job, task.live, f"{winner} finished first")
-        self._fleet.credit(self._fleet.workers[output.worker])
+        self._fleet.note_success(output.worker)
         for name in sorted(set(task.died_on) - {output.worker}):
-            self._fleet.blame(name, self.now)
+            self._fleet.note_failure(name, self.now)
         task.died_on = ()
-        (voided, round), cause = job.spoilt_by(output), f"{winner} differs from the run it replaces"
-        for stage in voided:
+        invalidated, round = job.invalidated_by(output)
+        cause = f"{winner} differs from the run it replaces"
+        for stage in invalidated:
             self._discard(job, stage, cause)
         if round is not None:
             self.stop(job, job.driver.live, cause)
@@ -224,12 +245,11 @@ class JobTransitions:
             if job.driver.phase is Phase.IDLE:
                 job.driver.move(Phase.DONE, "it has planned this round before")
         job.apply(TaskCompleted(output))
-        # As the job holds it, without rows that it will not need
-        self._command(Record(job.id, TaskCompleted(task.output or output)))
+        # The job's own copy is recorded, since it lacks any rows that will not be needed.
+        self._emit(Record(job.id, TaskCompleted(task.output or output)))
         self._done(job, task, f"{winner} won")
-        is_over = job.rejected_in[task.stage] > job.request.options.skip_bad
-        if is_over and (trouble := too_many_rejects(job)):
-            raise JobEnds("failed", trouble)
+        if job.rejected_in[task.stage] > job.request.options.skip_bad:
+            self._check_rejects(job)
         if job.limit is None and job.collection.size > LIMITS.collected_bytes:
             raise JobEnds("failed", TOO_MUCH_TO_COLLECT)
         if task.stage.is_complete:
@@ -238,7 +258,7 @@ class JobTransitions:
     def _done(self, job: Job, task: Task, cause: str) -> None:
         task.move(Phase.DONE, cause)
         if task.stage.spec.output_kind == "runs":
-            job.holding.add(task.stage)
+            job.stages_with_runs.add(task.stage)
 
     def _crash(
         self, job: Job, task: Task, attempt: AttemptId, worker: Worker, crash: Crash
@@ -247,14 +267,14 @@ class JobTransitions:
         if crash.is_of_process:
             task.died_on += (worker.name,)
         else:
-            self._fleet.blame(worker.name, self.now)
+            self._fleet.note_failure(worker.name, self.now)
             if has_untried_worker(job, task, self._fleet):
-                return self._count_loss(task, crash.message)
+                self._count_loss(task, crash.message)
+                return
         task.crashes += 1
         if task.crashes >= self._policy.crashes_per_task and not task.live:
-            trouble = f"{task}{task.reading} failed {task.crashes} times: {crash.details}"
+            trouble = f"{task}{task.input_note} failed {task.crashes} times: {crash.details}"
             raise JobEnds("failed", trouble, attempt)
-        return None
 
     def _redo_shifted_parts(self, stages: list[StageState]) -> None:
         shifted, layout = shifted_parts(stages)
@@ -272,24 +292,26 @@ class JobTransitions:
         if task.losses >= self._policy.losses_per_task:
             raise JobEnds("failed", f"the work of {task} was lost {task.losses} times: {cause}")
 
-    def _vacate(self, job: Job, attempt: AttemptId, cause: str) -> None:
-        task, running = job.task_of(attempt), job.running.pop(attempt)
-        if running.holds_slot:
-            self._fleet.free_slot(running.worker)
-        elif task is not job.driver:
+    def _remove_attempt(self, job: Job, attempt: AttemptId, cause: str) -> None:
+        task = job.task_of(attempt)
+        running = job.running.pop(attempt)
+        if running.has_left_slot:
             self._fleet.end_staging(running.worker)
+        elif task is not job.driver:
+            self._fleet.free_slot(running.worker)
         task.live = tuple(other for other in task.live if other != attempt)
         if not task.live:
             task.move(Phase.IDLE, f"{attempt}: {cause}")
 
     def _discard(self, job: Job, stage: StageState, cause: str) -> None:
+        """Stop the stage's attempts, and delete its outputs."""
         running = stage.in_phase[Phase.RUNNING].values()
         self.stop(job, [attempt for task in running for attempt in task.live], cause)
-        job.holding.discard(stage)
+        job.stages_with_runs.discard(stage)
         held = defaultdict(list)
         for task in list(stage.in_phase[Phase.DONE].values()):
             task.move(Phase.IDLE, cause)
             if task.output is not None and not task.is_durable:
                 held[task.output.worker].append(task.output.run.attempt)
         for worker, runs in held.items():
-            self._command(DropOutputs(worker, tuple(runs)))
+            self._emit(DropOutputs(worker, tuple(runs)))

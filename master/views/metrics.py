@@ -13,20 +13,21 @@ def metrics_of(coordinator: Coordinator | None) -> list[Metric]:
     if coordinator is None:
         return [leader]
     scheduler = coordinator.scheduler
-    totals = coordinator.totals
     workers = scheduler.fleet.workers.values()
     health = Counter[str](worker.health for worker in workers)
     health += Counter(unusable=len(coordinator.connections.problems))
     jobs = {"running": len(scheduler.jobs), "queued": len(scheduler.queue)}
     free = sum(worker.free_slots for worker in workers)
     slots = {"free": free, "busy": sum(worker.info.slots for worker in workers) - free}
-    attempts = dict(totals.attempts)
+    attempts = dict(coordinator.attempts_ended)
+    seconds = coordinator.attempt_seconds
+    ended = dict(coordinator.committer.jobs_ended)
     return [
         leader,
         Metric("jobs", "gauge", "Jobs under way", jobs, "state"),
         Metric("workers", "gauge", "Workers", {"healthy": 0, **health}, "health"),
         Metric("slots", "gauge", "The workers' slots", slots, "state"),
-        Metric("jobs_ended", "counter", "Jobs that have ended", dict(totals.jobs), "status"),
+        Metric("jobs_ended", "counter", "Jobs that have ended", ended, "status"),
         Metric("attempts_ended", "counter", "Attempts that have ended", attempts, "outcome"),
-        Metric("attempt_seconds", "counter", "The time that those took", totals.attempt_seconds),
+        Metric("attempt_seconds", "counter", "The time that those took", seconds),
     ]

@@ -1,4 +1,4 @@
-"""A finished job's parts, on their way to its output."""
+"""The messages with which a finished job's parts are committed as its output."""
 
 from collections.abc import Iterator
 
@@ -16,13 +16,13 @@ class Part:
 
     @property
     def name(self) -> str:
-        """In the staging folder."""
+        """Its file's name in the staging folder."""
         return str(self.run.attempt)
 
 
 @message
 class OutputParts:
-    """A job's only output has no name."""
+    """The parts of one output, in order. A job's only output has no name."""
 
     name: str
     columns: tuple[str, ...]
@@ -31,7 +31,7 @@ class OutputParts:
 
 @message
 class CommitRequest:
-    """Of two that publish one job, the one from the later `epoch` shuts the other out."""
+    """Asks for a job's output to be committed. A later `epoch` shuts out an earlier one."""
 
     outputs: tuple[OutputParts, ...]
     epoch: int
@@ -42,11 +42,15 @@ class CommitRequest:
 
 @message
 class CommitResult:
-    """A client's word on a delivery. It declines one when it is interrupted."""
+    """A client's answer to a CommitRequest. It declines one when it is interrupted."""
 
     job: str
     failure: TaskFailure | None
     is_declined: bool = False
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.failure is None and not self.is_declined
 
 
 @message

@@ -35,7 +35,7 @@ class JobError:
 
 @message
 class RunsLost:
-    """Not the reader's fault: the tasks that made these runs are redone."""
+    """Some runs cannot be read. That is not the reader's fault, and their tasks are redone."""
 
     message: str
     runs: tuple[RunRef, ...]

@@ -15,7 +15,7 @@ class WorkerInfo:
     slots: int
     interpreters: tuple[Interpreter, ...]
     is_draining: bool = False
-    # Those that it has runs of. Only its first heartbeat says.
+    # The jobs that it has runs of. Only its first heartbeat lists them.
     jobs: tuple[str, ...] = ()
     disk_free: int = 0
     disk_size: int = 0
@@ -23,9 +23,9 @@ class WorkerInfo:
 
 @message
 class ClusterInfo:
-    """`problems` says why the other workers that are on offer cannot be used."""
+    """The usable workers. `problems` says why the others that are on offer cannot be used."""
 
     workers: tuple[WorkerInfo, ...]
     problems: tuple[str, ...]
-    # Of a cluster that grows with its work
+    # The most slots that a cluster which grows with its work may come to have
     potential_slots: int = 0

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 
 from cartwheel.model.execution.layout import Spread
 from cartwheel.model.execution.plan import Counts
-from cartwheel.model.execution.tasks import (
-    RunRef,
-)
+from cartwheel.model.execution.tasks import RunRef
 from cartwheel.model.wire import message, stored_message
 
 LEFT_FILES_NAMED = 5
@@ -27,7 +25,7 @@ class GroupStats:
 
 @stored_message("Figures")
 class TaskMetrics:
-    """For the job's stats. Times are by the worker's clock."""
+    """What a task measured, for the job's stats. Times are by the worker's clock."""
 
     started: float = 0
     ended: float = 0
@@ -39,6 +37,10 @@ class TaskMetrics:
     groups: GroupStats | None = None
     # Rows of a table that have nothing in them, and were passed over
     empty_rows: int = 0
+
+    @property
+    def seconds(self) -> float:
+        return self.ended - self.started
 
 
 @stored_message("Reject")
@@ -52,14 +54,23 @@ class Reject:
     error: str
     text: str
 
+    def as_json(self) -> dict[str, object]:
+        """Return its line of the rejects file."""
+        place = {self.unit: self.number} if self.unit else {}
+        return {"source": self.source, **place, "error": self.error, "text": self.text}
+
 
 @stored_message("Rejects")
 class Rejects:
-    """With the number of the task's last line, counted from the byte `last_origin` of its file."""
+    """A task's bad records, and its last line's number, counted from the byte `last_origin`."""
 
     records: tuple[Reject, ...] = ()
     last_line: int = 0
     last_origin: int = 0
+
+
+def common_prefix(keys: Sequence[bytes]) -> bytes:
+    return os.path.commonprefix(keys) or b""  # noqa: RUF071
 
 
 @stored_message("Samples")
@@ -72,14 +83,16 @@ class Samples:
 
     @classmethod
     def of(cls, keys: Sequence[bytes]) -> "Samples":
-        shared = len(prefix := os.path.commonprefix(keys) or b"")  # noqa: RUF071
+        prefix = common_prefix(keys)
+        shared = len(prefix)
         return cls(
             prefix, b"".join(key[shared:] for key in keys), tuple(len(key) - shared for key in keys)
         )
 
     def keys_from(self, start: int) -> list[bytes]:
-        """Each without its first `start` bytes, which are within the prefix."""
-        head, ends = self.prefix[start:], itertools.accumulate(self.sizes, initial=0)
+        """Return the keys without their first `start` bytes, which are within the prefix."""
+        head = self.prefix[start:]
+        ends = itertools.accumulate(self.sizes, initial=0)
         return [head + self.endings[begin:end] for begin, end in itertools.pairwise(ends)]
 
 
@@ -111,7 +124,7 @@ class TaskOutput:
 
 @message
 class TaskProgress:
-    """`steps` changes whenever the task gets anywhere."""
+    """How far a running task has come. `steps` changes whenever it gets anywhere."""
 
     fraction: float
     steps: int = 0

@@ -1,4 +1,4 @@
-"""What the master hands to workers, and what comes back."""
+"""What the master hands to workers."""
 
 import re
 
@@ -16,7 +16,7 @@ DRIVER_STAGE = -1
 class AttemptId:
     """One try at one task. It also names the run or part that the try leaves.
 
-    A job begins a new `life` under each master, who cannot know all the numbers that were used.
+    A job has a new `incarnation` under each master, which cannot know all the numbers used before.
     """
 
     job: str
@@ -27,14 +27,14 @@ class AttemptId:
 
     @staticmethod
     def task_in(name: str) -> tuple[int, int] | None:
-        """The stage and task of the attempt of that name."""
-        return (
-            (int(found[1]), int(found[2])) if (found := re.match(r"s(\d+)-t(\d+)-", name)) else None
-        )
+        """Return the stage and task of the attempt that a worker's file is named after."""
+        found = re.match(r"s(\d+)-t(\d+)-", name)
+        return (int(found[1]), int(found[2])) if found else None
 
     def __str__(self) -> str:
         task = "driver" if self.stage == DRIVER_STAGE else f"s{self.stage}-t{self.task}"
-        return f"{task}-a{self.number}" + f"-life{self.incarnation}" * bool(self.incarnation)
+        suffix = f"-life{self.incarnation}" if self.incarnation else ""  # as stored files have it
+        return f"{task}-a{self.number}{suffix}"
 
 
 @stored_message("RunRef")
@@ -62,7 +62,7 @@ ALL_KEYS = KeyRange(b"", b"\xff")
 class Shuffle:
     """The input of a task that follows other stages: its range of each run, in input order.
 
-    Many runs are sent to a worker only once, as a Shuffle whose `table` later ones then name.
+    Many runs are sent to a worker only once, as a Shuffle whose `run_list` later ones then name.
     """
 
     runs: tuple[RunRef, ...]
@@ -77,24 +77,24 @@ CollectResult = tuple[bytes, ...]
 
 @message
 class PlanTask:
-    """`answers` end with that of the round before. A driver that ran that round gets only that."""
+    """Asks a driver to plan a round.
+
+    `collect_results` end with that of the round before. A driver that ran it gets only that one.
+    """
 
     request: JobRequest
     slots: int
     round: int
     collect_results: tuple[CollectResult, ...]
 
-    @property
-    def answers(self) -> tuple[CollectResult, ...]:
-        return self.collect_results
-
 
 @message
 class StageTask:
-    """A part goes to the `staging` folder if the worker can reach it, and else stays there.
+    """Asks for one task of a stage to be run.
 
-    `unseen` are the paths in its split that the worker must get from the job's upload. If it
-    `leaves_a_trail`, it is slower, but should its process die, its worker can say on what.
+    A part goes to the `staging` folder if the worker can reach it, and else stays on the worker.
+    `not_visible` are the paths in its split that the worker must get from the job's upload. If it
+    `uses_crash_marker`, it is slower, but should its process die, its worker can say on what.
     """
 
     program: bytes
@@ -107,10 +107,10 @@ class StageTask:
     skip_bad: int = 0
     timeout_s: float | None = None
     uses_crash_marker: bool = False
-    # Of the whole output, if its rows have been found to need padding
+    # The whole output's layout, if its rows have been found to need padding
     layout: Layout = 0
     closures: tuple[str, ...] = ()
-    # Not if the tasks before it have brought a `collect` all that it wants
+    # False if the tasks before it have brought a `collect` all that it wants
     sends_rows: bool = True
     options: JobOptions = JobOptions()
 

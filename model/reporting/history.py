@@ -1,7 +1,7 @@
-"""What is kept of a job beside its report, and of a published plugin. Both are stored."""
+"""What is stored of a job beside its report, and how such records are read back."""
 
 import json
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from cartwheel.model import wire
 from cartwheel.model.errors import InvalidRequest, too_new
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 @wire.stored_message("Tried")
 class AttemptRecord:
-    """One attempt, by the master's clock. `outcome` is won, failed, stopped or running."""
+    """One attempt, by the master's clock."""
 
     name: str
     stage: int
@@ -23,7 +23,7 @@ class AttemptRecord:
     worker: str
     started: float
     ended: float
-    outcome: str
+    outcome: Literal["won", "failed", "stopped", "running"]
     is_backup: bool
     why: str = ""
     bytes_in: int = 0
@@ -36,9 +36,10 @@ class AttemptRecord:
 
 @wire.stored_message("JobHistory")
 class JobHistory:
-    """The `request` lacks its lists of files and its `--env` values.
+    """How a job was submitted, and how it ran.
 
-    `parts` are the size and checksum of each, if they were joined into one file.
+    The `request` lacks its lists of files and its `--env` values. `parts` has the size and checksum
+    of each, if they were joined into one file.
     """
 
     request: JobRequest
@@ -54,7 +55,8 @@ class JobHistory:
 
 def decode_record(data: bytes, expected: type[T], what: str) -> T:
     try:
-        if (version := json.loads(data)["format_version"]) > HISTORY_VERSION:
+        version = json.loads(data)["format_version"]
+        if version > HISTORY_VERSION:
             raise too_new(what, version, HISTORY_VERSION)
         return decode_stored(data, expected)
     except wire.UnknownMessage as unknown:

@@ -1,5 +1,6 @@
 """What a client may ask about jobs, workers and plugins."""
 
+from cartwheel.model.execution.membership import WorkerHealth
 from cartwheel.model.execution.tasks import Assignment
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.reporting.history import JobHistory
@@ -10,20 +11,16 @@ from cartwheel.model.wire import message
 
 @message
 class Following:
-    """A follower that `takes` the output gets it if the job's own client is not there."""
+    """Asks to follow a job. One that `takes_output` gets it if the job's owner is not there."""
 
     job: str
     takes_output: bool
     is_owner: bool
 
-    @property
-    def takes(self) -> bool:
-        return self.takes_output
-
 
 @message
 class JobSearch:
-    """Newest first. `text` is looked for in the id, name and status."""
+    """Asks for a page of jobs, newest first, that have `text` in their id, name or status."""
 
     text: str = ""
     skip: int = 0
@@ -62,7 +59,7 @@ class FailedTask:
 
 @message
 class JobView:
-    """A job that is under way has a report of how far it has come."""
+    """What a job's page shows. The report of a job under way says how far it has come."""
 
     report: Report
     history: JobHistory
@@ -79,11 +76,11 @@ class RunningTask:
 
 @message
 class WorkerStatus:
-    """`health` is healthy, resting or draining. It `is_needed` for its tasks or for its runs."""
+    """A worker as it is now. It `is_needed` while it runs tasks or holds runs."""
 
     name: str
     address: str
-    health: str
+    health: WorkerHealth
     slots: int
     busy_slots: int
     pythons: tuple[str, ...]
@@ -95,9 +92,10 @@ class WorkerStatus:
 
 @message
 class ClusterStatus:
-    """`problems` says why the worker at each of these addresses cannot be used.
+    """The cluster as it is now.
 
-    `backlog` is how many slots the jobs could use now.
+    `problems` says why the worker at each of these addresses cannot be used. `backlog` is how many
+    slots the jobs could use now.
     """
 
     running_jobs: int

@@ -12,7 +12,7 @@ PLUGIN_NAME = r"[a-z0-9][a-z0-9_.-]{0,63}"
 
 @wire.stored_message("Published")
 class PluginVersion:
-    """A past job that is run again is one with no version, and may have `side_files`."""
+    """A plugin that is ready to run. One from a past job has no version, and may have files."""
 
     name: str
     version: str

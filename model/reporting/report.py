@@ -15,13 +15,12 @@ Status = Literal["succeeded", "failed", "refused", "cancelled", "checked", "queu
 @message
 class Accepted:
     job_id: str
-    master_commits: bool = False
-    master_publishes: bool = False
+    master_commits: bool
 
 
 @message
 class StageProgress:
-    """`tasks` is 0 until the stage's input has been partitioned."""
+    """How far a stage has come. `tasks` is 0 until its input has been partitioned."""
 
     name: str
     tasks: int
@@ -44,7 +43,7 @@ class Progress:
 
     @property
     def fraction(self) -> float:
-        """Of this round."""
+        """How much of this round is done."""
         return sum(stage.fraction for stage in self.stages) / max(len(self.stages), 1)
 
 
@@ -66,7 +65,7 @@ class HotKey:
 
 @stored_message("StageStats")
 class StageStats:
-    """Of the attempts that count, except for `attempts`. Times are Unix times, or in seconds."""
+    """A stage's totals over its winning attempts. Only `attempts` counts the others too."""
 
     name: str
     tasks: int
@@ -118,14 +117,14 @@ class Report:
     rejects: str | None = None
     # Rows of a table that had nothing in them, and were passed over
     empty_rows: int = 0
-    # For a job that only asked for it
+    # The first round's plan, for a job that was only checked
     plan: Plan | None = None
     # Whether a detached job's output is out of the cluster's reach, so that a client must commit it
     needs_client: bool = False
 
     @classmethod
     def unstarted(cls, name: str, status: Status, error: str | None) -> "Report":
-        """For a job that no master has a record of."""
+        """Return the report of a job that no master has a record of."""
         return cls(None, name, status, duration=0, output=None, counters={}, error=error)
 
     def as_json(self) -> dict[str, Any]:
@@ -136,7 +135,8 @@ class Report:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Report":
-        if (version := fields.pop("version")) > REPORT_VERSION:
+        version = fields.pop("version")
+        if version > REPORT_VERSION:
             raise too_new(f"the report of job {fields.get('job_id')}", version, REPORT_VERSION)
         stats = fields.pop("stats")
         stages = (

@@ -47,10 +47,11 @@ def test_a_whole_entry_that_is_unknown_is_refused(data, named):
         decode_entries(journal, "")
 
 
-@pytest.mark.parametrize("is_sealed", [False, True])
-def test_such_a_job_keeps_its_journal_and_stops_no_other(store, is_sealed):
-    (mark,), entry = (store / "local").iterdir(), b'{"$":"Paused"}'
-    if is_sealed:
+@pytest.mark.parametrize("is_encrypted", [False, True])
+def test_such_a_job_keeps_its_journal_and_stops_no_other(store, is_encrypted):
+    (mark,) = (store / "local").iterdir()
+    entry = b'{"$":"Paused"}'
+    if is_encrypted:
         entry = wire.encode(EncryptedEntry(cipher_for(None).encrypt(entry).decode()))
     with (store / "journals" / mark.name / "0").open("ab") as file:
         file.write(line_of(entry))
@@ -75,11 +76,12 @@ def test_other_records(store):
     report = store / "reports" / history.name
     for source, target in [(plugin, later), (history, history), (report, report)]:
         target.write_text(json.dumps(json.loads(source.read_text()) | {"colour": "red"}))
-    catalogue = PluginRegistry(opened := Store())
-    assert len(catalogue.latest()) == 1
-    assert catalogue.find("later@1").version == "1"
+    opened = Store()
+    registry = PluginRegistry(opened)
+    assert len(registry.latest()) == 1
+    assert registry.find("later@1").version == "1"
     for read, name in [
-        (catalogue.find, "later"),
+        (registry.find, "later"),
         (opened.history_of, history.stem),
         (opened.report_of, history.stem),
     ]:

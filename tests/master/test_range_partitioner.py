@@ -16,7 +16,8 @@ def sampled(keys, size=None):
 
 
 def range_of(key, ranges):
-    (number,) = [n for n, keys in enumerate(ranges) if keys.low <= encode_key(key) < keys.high]
+    encoded = encode_key(key)
+    (number,) = [n for n, keys in enumerate(ranges) if keys.low <= encoded < keys.high]
     return number
 
 

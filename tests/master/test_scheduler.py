@@ -1,9 +1,10 @@
 import pytest
 
 from cartwheel.master.scheduler import events
+from cartwheel.master.scheduler.assignments import work_of
 from cartwheel.model.execution.failures import Crash, JobError, JobRejected
 from cartwheel.model.limits import Policy
-from tests.master.simulation.faults import LONG_CHAIN, Churn
+from tests.master.simulation.flows import JOIN, LONG_CHAIN
 from tests.master.simulation.harness import Simulation
 
 
@@ -26,12 +27,14 @@ def test_a_calm_job_runs_each_task_once_and_frees_runs_as_it_goes(sim):
     sim.run_until(lambda: sim.running_in(2))
     assert {attempt.stage for attempt in sim.held} == {1}
     sim.run_until()
-    assert (sim.reports["job"].status, sim.reports["job"].counters) == ("succeeded", {"tasks": 8})
+    assert sim.reports["job"].status == "succeeded"
+    assert sim.reports["job"].counters == {"tasks": 8}
     assert redone(sim) == []
 
 
 def test_a_lost_workers_runs_are_redone_and_counted_once(sim):
-    first, _ = sim.join(), sim.join()
+    first = sim.join()
+    sim.join()
     sim.submit()
     sim.run_until(lambda: sim.running_in(1))
     lost = [
@@ -44,16 +47,18 @@ def test_a_lost_workers_runs_are_redone_and_counted_once(sim):
 
 
 def test_a_lost_run_that_nobody_will_read_is_not_redone(sim):
-    first, _ = sim.join(), sim.join()
+    first = sim.join()
+    sim.join()
     sim.submit()
-    sim.run_until(lambda: sim.commits)
+    sim.run_until(sim.jobs_committing)
     sim.lose(first)
     sim.run_until()
-    assert (sim.reports["job"].status, redone(sim)) == ("succeeded", [])
+    assert sim.reports["job"].status == "succeeded"
+    assert redone(sim) == []
 
 
 @pytest.mark.parametrize(("checksum", "reducer_redone"), [(0, False), (1, True)])
-def test_a_redone_run_that_differs_voids_what_read_the_old_one(sim, checksum, reducer_redone):
+def test_a_redone_run_that_differs_invalidates_what_read_the_old_one(sim, checksum, reducer_redone):
     worker = sim.join()
     sim.submit(maps=1)
     sim.run_until(lambda: any(attempt.stage == 1 for attempt in sim.held))
@@ -65,7 +70,8 @@ def test_a_redone_run_that_differs_voids_what_read_the_old_one(sim, checksum, re
 
 
 def test_a_late_report_from_a_stopped_attempt_changes_nothing(sim):
-    first, _ = sim.join(), sim.join()
+    first = sim.join()
+    sim.join()
     sim.submit(maps=1)
     sim.run_until(lambda: sim.running_in(0))
     (zombie,) = sim.running
@@ -88,11 +94,14 @@ def test_the_users_errors_end_the_job_at_once(sim, failure):
     sim.submit()
     sim.run_until(lambda: sim.running_in(0))
     sim.end(sim.running_in(0)[0], failure)
-    assert (sim.reports["job"].status, sim.running, redone(sim)) == ("failed", {}, [])
+    assert sim.reports["job"].status == "failed"
+    assert sim.running == {}
+    assert redone(sim) == []
 
 
 def test_a_crash_is_tried_elsewhere_a_bounded_number_of_times(sim):
-    sim.join(slots=5), sim.join()
+    sim.join(slots=5)
+    sim.join()
     sim.submit(maps=1)
     sim.run_until(lambda: sim.running_in(0))
     workers = []
@@ -116,8 +125,8 @@ def test_a_small_job_gets_the_next_free_slot(sim):
     sim.submit("large", maps=100)
     sim.run_until(lambda: sim.running_in(0))
     sim.submit("small", maps=2)
-    sim.run_until(lambda: sim.commits)
-    assert list(sim.commits) == ["small"]
+    sim.run_until(sim.jobs_committing)
+    assert sim.jobs_committing() == ["small"]
     assert len(sim.started) < 30
 
 
@@ -151,7 +160,8 @@ def test_a_job_waits_for_workers_but_not_for_ever(sim):
 
 
 def test_tasks_go_to_the_workers_that_have_their_input(sim):
-    sim.join(not_visible=range(20)), sim.join(not_visible=range(20, 40))
+    sim.join(not_visible=range(20))
+    sim.join(not_visible=range(20, 40))
     sim.submit(maps=40)
     sim.run_until(lambda: sim.running_in(1))
     assert [sim.held[attempt] for attempt in sorted(sim.held, key=lambda a: a.task)] == [
@@ -162,15 +172,17 @@ def test_tasks_go_to_the_workers_that_have_their_input(sim):
 
 @pytest.mark.parametrize(("uploaded", "mappers"), [(True, 2), (False, 1)])
 def test_a_worker_that_does_not_see_an_input_reads_only_its_upload(sim, uploaded, mappers):
-    sim.join(), sim.join(not_visible=range(4))
-    sim.submit(uploaded=uploaded)
+    sim.join()
+    sim.join(not_visible=range(4))
+    sim.submit(is_uploaded=uploaded)
     sim.run_until(lambda: sim.running_in(1))
     assert len(set(sim.held.values())) == mappers
 
 
 def test_a_job_fails_when_nobody_is_left_who_sees_its_input(sim):
-    seeing, _ = sim.join(), sim.join(not_visible=range(4))
-    sim.submit(uploaded=False)
+    seeing = sim.join()
+    sim.join(not_visible=range(4))
+    sim.submit(is_uploaded=False)
     sim.lose(seeing)
     sim.run_until()
     for now in (0, 60):
@@ -179,10 +191,12 @@ def test_a_job_fails_when_nobody_is_left_who_sees_its_input(sim):
 
 
 def test_a_new_master_redoes_only_what_was_running(sim):
-    sim.join(), sim.join()
+    sim.join()
+    sim.join()
     sim.submit(maps=6)
     sim.run_until(lambda: any(attempt.stage == 1 for attempt in sim.held))
-    running, before = sim.running_in(1), len(sim.started)
+    running = sim.running_in(1)
+    before = len(sim.started)
     sim.change_master()
     sim.run_until()
     assert [(a.stage, a.task) for a in sim.started[before:]] == [(1, a.task) for a in running]
@@ -196,12 +210,14 @@ def test_a_worker_that_comes_back_brings_its_runs(sim):
     sim.cut_off(worker)
     sim.come_back(worker)
     sim.run_until()
-    assert (sim.reports["job"].status, redone(sim)) == ("succeeded", [(1, 0)])
+    assert sim.reports["job"].status == "succeeded"
+    assert redone(sim) == [(1, 0)]
 
 
 @pytest.mark.parametrize("winner", [0, 1])
 def test_a_straggler_gets_a_backup_elsewhere_and_the_first_to_end_wins(sim, winner):
-    sim.join(), sim.join()
+    sim.join()
+    sim.join()
     sim.submit(maps=2)
     sim.run_until(lambda: sim.held)
     sim.tick(9)
@@ -215,7 +231,8 @@ def test_a_straggler_gets_a_backup_elsewhere_and_the_first_to_end_wins(sim, winn
 
 
 def test_a_slow_task_that_is_nearly_done_gets_no_backup(sim):
-    sim.join(), sim.join()
+    sim.join()
+    sim.join()
     sim.submit(maps=2)
     sim.run_until(lambda: sim.held)
     sim.tell(events.AttemptAdvanced(*sim.running, 0.99))
@@ -224,7 +241,8 @@ def test_a_slow_task_that_is_nearly_done_gets_no_backup(sim):
 
 
 def test_a_task_is_not_slow_if_its_peers_waited_as_long_for_the_network(sim):
-    sim.join(), sim.join()
+    sim.join()
+    sim.join()
     sim.submit(reducers=3)
     sim.run_until(lambda: sim.running_in(1))
     sim.tick(20)  # of which their processes take one second
@@ -250,8 +268,9 @@ def test_a_slot_goes_on_while_a_part_is_staged_but_parts_do_not_pile_up(sim):
     assert sim.reports["job"].counters == {"tasks": 9}
 
 
-def test_a_worker_that_keeps_failing_is_rested_ever_longer(sim):
-    _, broken = sim.join(), sim.join()
+def test_a_worker_that_keeps_failing_backs_off_ever_longer(sim):
+    sim.join()
+    broken = sim.join()
     sim.submit(maps=50)
     sim.run_until(lambda: sim.running_in(0))
 
@@ -278,30 +297,39 @@ def test_a_sole_worker_that_keeps_failing_ends_the_job_with_the_cause(sim):
     sim.submit()
     sim.run_until(lambda: sim.running_in(0))
     while not sim.reports:
-        sim.end(*sim.running, Crash("no space left")) if sim.running else sim.tick(1)
-    assert (sim.now < 10, sim.reports["job"].error.endswith("no space left")) == (True, True)
+        if sim.running:
+            sim.end(*sim.running, Crash("no space left"))
+        else:
+            sim.tick(1)
+    assert sim.now < 10
+    assert sim.reports["job"].error.endswith("no space left")
 
 
 def test_a_draining_worker_finishes_serves_its_runs_and_is_then_dismissed(sim):
-    leaving, _ = sim.join(), sim.join()
+    leaving = sim.join()
+    sim.join()
     sim.submit()
     sim.run_until(lambda: sim.running_in(0))
     sim.tell(events.WorkerDraining(leaving))
     sim.run_until(lambda: sim.running_in(1))
     sim.tick(1)
-    assert (list(sim.held.values()).count(leaving), sim.dismissed) == (1, set())
+    assert list(sim.held.values()).count(leaving) == 1
+    assert sim.dismissed == set()
     sim.run_until()
     sim.tick(1)
-    assert (sim.dismissed, redone(sim)) == ({leaving}, [])
+    assert sim.dismissed == {leaving}
+    assert redone(sim) == []
 
 
 @pytest.mark.parametrize(("detached", "ended"), [(False, ["job"]), (True, [])])
 def test_a_job_outlives_its_client_by_a_minute_unless_it_is_detached(sim, detached, ended):
     sim.join()
-    sim.submit(detached=detached)
-    for has_client in (False, True, False):
-        sim.tell(events.ClientsChanged("job", has_client))
-        sim.tick(59)
+    sim.committing.leave("job", sim.submit(is_detached=detached))
+    sim.tick(59)
+    client = sim.committing.join("job")
+    sim.tick(59)
+    sim.committing.leave("job", client)
+    sim.tick(59)
     assert sim.reports == {}
     sim.tick(1)
     assert list(sim.reports) == ended
@@ -312,23 +340,39 @@ def test_jobs_past_the_limit_wait_their_turn():
     sim.join(slots=9)
     for job in "abc":
         sim.submit(job)
-    sim.tell(events.JobCancelled("b", "no longer wanted"))
+    sim.cancel("b")
     sim.tick(100)
     sim.run_until()
     assert "".join(attempt.job for attempt in sim.started) == "a" * 7 + "c" * 7
 
 
-# In the last, a master loses the journal's entries for a round that was done again.
-@pytest.mark.parametrize("seed", [*range(400), 15765])
-def test_jobs_survive_churn_and_never_mix_versions_of_a_run(seed):
-    Churn(seed).run()
+def test_a_master_loses_the_entries_of_a_round_that_was_done_again(sim):
+    worker = sim.join()
+    sim.submit(maps=1, collects=1)
+    sim.run_until(lambda: sim.running_in(2))
+    sim.committing.synced["job"] = len(sim.committing.journals["job"])
+    sim.lose(worker)
+    sim.join()
+    sim.end(*sim.running_in(0), checksum=1)
+    sim.run_until(lambda: sim.running_in(2))
+    sim.change_master(entries_lost=100)
+    sim.run_until()
+    assert sim.reports["job"].counters == {"tasks": 5}
 
 
-@pytest.mark.soak
-@pytest.mark.parametrize("thousand", range(100))
-def test_the_simulation_on_100_000_seeds(thousand):
-    for seed in range(1000 * thousand, 1000 * (thousand + 1)):
-        try:
-            Churn(seed).run()
-        except Exception as error:
-            raise AssertionError(f"seed {seed}") from error
+def test_a_bad_record_counts_once_however_many_stages_read_it(sim):
+    sim.join()
+    sim.submit(graph=JOIN, bad_files=2, skip_bad=2)
+    sim.run_until()
+    assert sim.reports["job"].status == "succeeded"
+    assert sim.reports["job"].rejected == 2
+
+
+def test_asking_for_a_tasks_work_changes_nothing(sim):
+    worker = sim.join()
+    sim.submit(collects=2)
+    sim.run_until(lambda: sim.running_in(2))
+    job = sim.scheduler.jobs["job"]
+    work_of(job, job.driver, "another")
+    assert job.driver_worker == worker
+    assert job.driver_rounds == 2

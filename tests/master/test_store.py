@@ -22,7 +22,8 @@ from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.journal import StagePartitioned
 from tests.engine.generators import mangled
-from tests.support.harness import WORDCOUNT, cartwheel_command
+from tests.support.commands import cartwheel_command, invoke
+from tests.support.jobs import WORDCOUNT
 from tools import ROOT
 
 HEADER = b"cartwheel journal 1\n"
@@ -63,7 +64,7 @@ def test_what_an_earlier_master_appends_after_a_takeover_does_not_count(where, r
 
 @pytest.fixture
 def sample(tmp_path, monkeypatch):
-    """Its jobs, by name. Each is still in time to be resumed."""
+    """Return the ids of the sample store's jobs, by name. Each is still in time to be resumed."""
     store = shutil.copytree(ROOT / "tests" / "fixtures" / "store", tmp_path / "home" / "store")
     monkeypatch.setenv("CARTWHEEL_HOME", str(tmp_path / "home"))
     reports = {path: json.loads(path.read_text()) for path in store.glob("reports/*")}
@@ -77,41 +78,39 @@ def test_the_first_releases_store_opens_whole(sample):
         listed = {line.name: line.status for line in client.jobs()}
         assert listed == {"finished": "succeeded", "broken": "failed", "interrupted": "failed"}
         finished = client.wait(sample["finished"])
-        assert (finished.counters, finished.rejected) == ({"lines": 3}, 1)
+        assert finished.counters == {"lines": 3}
+        assert finished.rejected == 1
         assert json.loads(Path(finished.rejects).read_text())["line"] == 3
-        with client._chosen_cluster().session() as session:
-            assert len(session.view(sample["finished"]).history.attempts) > 4
-            assert [(plugin.name, plugin.version) for plugin in session.plugins()] == [
+        with client._chosen_cluster().master() as master:
+            assert len(master.view(sample["finished"]).history.attempts) > 4
+            assert [(plugin.name, plugin.version) for plugin in master.plugins()] == [
                 ("wordcount", "1")
             ]
         assert "saw 1" in "".join(client.logs(sample["finished"]))
     job = Job.recovered(read_journal(Store().files, f"journals/{sample['broken']}")[0], 1)
     assert [len(stage.outputs()) for stage in job.stages] == [2, 1, 1, 0]
-    assert (len(job.answers), job.request.params) == (1, {"fail": "true"})
+    assert len(job.collect_results) == 1
+    assert job.request.params == {"fail": "true"}
 
 
 def test_newer_formats_are_refused_by_name(sample):
     store = Path(os.environ["CARTWHEEL_HOME"], "store")
     for path, old, new in [
-        (store / "journals" / sample["broken"] / "0", b"journal 1", b"journal 2"),
-        (store / "reports" / f"{sample['finished']}.json", b'"version": 1', b'"version": 2'),
+        (store / "journals" / sample["broken"] / "0", b"journal 1", b"journal 99"),
+        (store / "reports" / f"{sample['finished']}.json", b'"version": 1', b'"version": 99'),
     ]:
         path.write_bytes(path.read_bytes().replace(old, new))
     for verb, name in (("resume", "broken"), ("wait", "finished")):
-        done = cartwheel_command(verb, sample[name])
-        assert (done.returncode, "version 2, and this Cartwheel reads only" in done.stderr) == (
-            2,
-            True,
-        )
+        done = invoke(verb, sample[name])
+        assert done.returncode == 2
+        assert "version 99, and this Cartwheel reads only" in done.stderr
 
 
-def test_a_failed_jobs_work_is_kept_for_a_day(write, tmp_path, monkeypatch):
-    monkeypatch.setenv("CARTWHEEL_HOME", str(tmp_path / "home"))
+def test_a_failed_jobs_work_is_kept_for_a_day(own_home):
     cartwheel_command("run", WORDCOUNT, "-", input="\udcff", errors="surrogateescape")
     for hours, count in ((23, 1), (25, 0)):
-        (store := Store()).tidy(time.time() + hours * 3600)
-        assert [len(store.files.sizes(name)) for name in ("journals", "uploads", "reports")] == [
-            count,
-            count,
-            1,
-        ]
+        store = Store()
+        store.tidy(time.time() + hours * 3600)
+        assert len(store.files.sizes("journals")) == count
+        assert len(store.files.sizes("uploads")) == count
+        assert len(store.files.sizes("reports")) == 1

@@ -14,22 +14,26 @@ from cartwheel.model.execution.results import TaskOutput
 
 class Collection:
     def __init__(self, limit: int | None, most_bytes: int, tasks: Iterable[Task]) -> None:
-        self._limit, self._most_bytes = limit, most_bytes
-        # Last first
+        self._limit = limit
+        self._most_bytes = most_bytes
+        # A heap of the tasks whose rows are held, with the last task on top
         self._held: list[tuple[int, int, Task]] = []
         self._pairs = self.size = 0
         for task in tasks:
             self.add(task)
 
     def add(self, task: Task) -> None:
-        if task.output is None or task.is_void or not task.output.result.rows:
+        if task.output is None or task.is_stale or not task.output.result.rows:
             return
         heapq.heappush(self._held, (-task.stage.number, -task.index, task))
         self._count(task.output, 1)
-        while self._limit is not None and self._held and (last := self._held[0][2]).output:
-            result = last.output.result
-            pairs, size = self._pairs - result.records_out, self.size - len(result.rows)
-            if pairs < self._limit and size <= self._most_bytes:
+        while self._limit is not None and self._held:
+            last = self._held[0][2]
+            if last.output is None:
+                return
+            other_pairs = self._pairs - last.output.result.records_out
+            other_bytes = self.size - len(last.output.result.rows)
+            if other_pairs < self._limit and other_bytes <= self._most_bytes:
                 return
             heapq.heappop(self._held)
             self._count(last.output, -1)

@@ -1,4 +1,4 @@
-"""Which of a job's stages have work that its round still waits for.
+"""Tracks which of a job's stages have work that its round still waits for.
 
 Work is pulled backwards from the round's end, so a lost run that nobody will read is not redone.
 """
@@ -10,14 +10,14 @@ from cartwheel.master.scheduler.state.stage import Phase, StageState
 
 
 class Demand:
-    """Found by one walk of the graph, and then kept up to date for as long as nothing is lost."""
+    """This is found by one walk of the graph, and kept up to date while nothing is lost."""
 
     def __init__(self, targets: Iterable[StageState]) -> None:
         pending = deque(targets)
         self._targets = set(pending)
-        # With how many of its parents each is waiting for
+        # The stages with work left, and how many of its parents each is waiting for
         self.wanted: dict[StageState, int] = {}
-        # Those that wait for none, later ones first
+        # The stages that wait for none, later ones first
         self.ready: OrderedDict[StageState, None] = OrderedDict()
         self._readers: Counter[StageState] = Counter()
         while pending:
@@ -30,13 +30,13 @@ class Demand:
                 self.ready[stage] = None
             elif stage.in_phase[Phase.IDLE] or not stage.tasks:
                 pending += stage.parents
-        self.undivided = [stage for stage in self.ready if not stage.tasks]
+        self.unpartitioned = [stage for stage in self.ready if not stage.tasks]
 
     def needs(self, stage: StageState) -> bool:
         return stage in self._targets or stage in self.wanted or self._readers[stage] > 0
 
     def follow(self, stage: StageState) -> bool:
-        """Take in that the stage's tasks have moved. Returns False if it takes a new walk."""
+        """Take in that the stage's tasks have moved. Return False if that needs a new walk."""
         if stage not in self.ready:
             return not self.needs(stage)
         if stage.is_complete:
@@ -47,5 +47,6 @@ class Demand:
                 if not self.wanted[child]:
                     self.ready[child] = None
                     self.ready.move_to_end(child, last=False)
-                    self.undivided += [child] * (not child.tasks)
+                    if not child.tasks:
+                        self.unpartitioned.append(child)
         return True

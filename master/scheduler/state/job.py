@@ -27,32 +27,45 @@ from cartwheel.model.journal import (
     TaskCompleted,
 )
 from cartwheel.model.limits import LIMITS
+from cartwheel.model.reporting.report import Status
+
+
+class JobEnds(Exception):
+    """Ends the job that an event is being applied to. `culprit` is the attempt that failed it."""
+
+    def __init__(self, status: Status, error: str | None, culprit: AttemptId | None = None) -> None:
+        self.status = status
+        self.error = error
+        self.culprit = culprit
 
 
 @dataclass(slots=True)
-class Running:
+class RunningAttempt:
     worker: str
     started: float
-    holds_slot: bool
     fraction: float = 0
     is_stuck: bool = False
+    # It only waits for its part to be staged, and its slot has gone to the next task.
+    has_left_slot: bool = False
 
 
 class Job:
     def __init__(self, request: JobRequest, incarnation: int = 0) -> None:
-        self.id, self.request, self.incarnation = request.id, request, incarnation
+        self.id = request.id
+        self.request = request
+        self.incarnation = incarnation
         planning = StageState(DRIVER_STAGE, Stage("plan", b""))
         planning.add_tasks(1)
         self.driver = planning.tasks[0]
         self.plan: Plan | None = None
         self.stages: list[StageState] = []
         self.targets: list[StageState] = []
-        # Kept so that a lost driver can be replayed
-        self.answers: list[CollectResult] = []
+        # One for each round that is over, so that a lost driver can be replayed
+        self.collect_results: list[CollectResult] = []
         self._earlier_plans: list[Plan] = []
         # A stage that is planned anew after a rewind must not use its old attempts' names.
         self._attempts_before = 0
-        self.collection = self._collect_afresh()
+        self.collection = self._new_collection()
         self.rejected_in: Counter[StageState] = Counter()
         # How many outputs have each counter
         self.counter_names: Counter[str] = Counter()
@@ -64,10 +77,11 @@ class Job:
         self.redone: list[str] = []
 
         # The rest is not journalled.
-        self.holding: set[StageState] = set()
+        self.stages_with_runs: set[StageState] = set()
         self._demand: Demand | None = None
         self._moved: dict[StageState, None] = {}
         self._maybe_unneeded: set[StageState] = set()
+        # Where its driver is paused between two rounds
         self.driver_worker: str | None = None
         # How many rounds that worker's driver has planned, and the stages of those it only replayed
         self.driver_rounds = 0
@@ -75,26 +89,26 @@ class Job:
         # The slots of each worker that can run this job, and their sum
         self.workers: dict[str, int] = {}
         self.slots = 0
-        # For each of those that has looked: the local inputs that it does not see
+        # For each of those that has checked: the local inputs that it does not see
         self.not_visible: dict[str, frozenset[str]] = {}
         self.has_invisible_inputs = False
         # After a recovery: those that have yet to say which runs they hold
-        self.awaited: set[str] = set()
-        self.running: dict[AttemptId, Running] = {}
+        self.awaited_workers: set[str] = set()
+        self.running: dict[AttemptId, RunningAttempt] = {}
         self.is_committing = False
         self.without_workers_since: float | None = None
         self.without_client_since: float | None = None
 
     @classmethod
     def recovered(cls, entries: Iterable[Entry], incarnation: int) -> "Job":
-        """Outputs that are on workers count as done only once those say that they hold them."""
+        """Replay a journal. An output on a worker counts only once that says that it holds it."""
         first, *rest = entries
         assert isinstance(first, Submitted)
         job = cls(first.request, incarnation)
         for entry in rest:
             job.apply(entry)
         for task in job.tasks():
-            if task.output is not None and task.is_durable and not task.is_void:
+            if task.output is not None and task.is_durable and not task.is_stale:
                 task.move(Phase.DONE, "the journal says so")
         if job.targets and not job.is_replanning:
             job.driver.move(Phase.DONE, "the journal has its plan")
@@ -115,43 +129,46 @@ class Job:
                 self._end_round()
 
     def _resume(self, request: JobRequest) -> None:
-        """Its staging folder is new. Bad records get another chance, if nothing has followed."""
+        """Take on a resume's request. Bad records get another try, if nothing has followed."""
         is_changed = request.environment.identity != self.request.environment.identity
         retries = is_changed or self.rejected > request.options.skip_bad
-        self.request, self.is_replanning, self.redone = request, True, []
-        for stage in +self.rejected_in if retries else ():
+        self.request = request
+        self.is_replanning = True
+        self.redone = []
+        for stage in self.stages_with_rejects if retries else ():
             is_collected = stage.spec.output_kind == "rows" and stage not in self.targets
             if not is_collected and not any(later.outputs() for later in stage.descendants()):
                 for task in stage.tasks:
                     if task.output is not None and task.output.result.rejects.records:
                         self._count(task, -1)
                         task.output = None
-        self.collection = self._collect_afresh()
+        self.collection = self._new_collection()
         for task in self.tasks():
-            if (output := task.output) is not None:
+            if (output := task.output) is not None:  # the staging folder is a new one
                 self.inherited.add(output.run.attempt)
                 task.output = replace(output, result=replace(output.result, is_staged=False))
 
     def _adopt(self, plan: Plan, redone: tuple[int, ...]) -> None:
-        """A stage that is known already keeps its splits, and takes the new program."""
+        """Add the plan's stages. One that is known keeps its splits, and takes the new program."""
         targets = [number for target in plan.targets for number in target.stages]
-        afresh = set(redone)
+        fresh = set(redone)
         if redone and (round := self._round_from(plan.first_stage)) is not None:
             self._rewind(round)
-            afresh.update(targets)  # their rows were let go when the round ended
+            fresh.update(targets)  # their rows were dropped when the round ended
         self._drop_stages_after(plan)
         for number, spec in plan.numbered_stages():
             if number == len(self.stages):
                 self.stages.append(self._new_stage(number, spec))
-            elif number in afresh:
+            elif number in fresh:
                 self._note_redone(self.stages[number], spec)
                 self._drop(self.stages[number])
                 self.stages[number] = self._new_stage(number, spec)
             else:
                 self.stages[number].spec = replace(spec, splits=self.stages[number].spec.splits)
-        self.plan, self.is_replanning = replace(plan, earlier=()), False
+        self.plan = replace(plan, earlier=())
+        self.is_replanning = False
         self.planned_with = self.request.environment
-        self._aim_at(targets)
+        self._set_targets(targets)
 
     def _new_stage(self, number: int, spec: Stage) -> StageState:
         parents = [self.stages[parent] for parent in spec.parents]
@@ -180,30 +197,31 @@ class Job:
                 f"its {cause} may have changed"
             )
 
-    def _aim_at(self, targets: Iterable[int]) -> None:
-        self.targets, self._demand = [self.stages[number] for number in targets], None
-        self.collection = self._collect_afresh()
+    def _set_targets(self, targets: Iterable[int]) -> None:
+        self.targets = [self.stages[number] for number in targets]
+        self._demand = None
+        self.collection = self._new_collection()
 
-    def _collect_afresh(self) -> Collection:
+    def _new_collection(self) -> Collection:
         tasks = (task for stage in self.targets for task in stage.tasks)
         return Collection(self.limit, LIMITS.collected_bytes, tasks)
 
     def _round_from(self, first_stage: int) -> int | None:
-        """The round that begins with that stage, if it is over."""
+        """Return the round that begins with that stage, if it is over."""
         round = bisect_left(self._earlier_plans, first_stage, key=lambda plan: plan.first_stage)
         found = self._earlier_plans[round : round + 1]
         return round if found and found[0].first_stage == first_stage else None
 
     def plan_from(self, first_stage: int) -> Plan | None:
-        """The plan that began with that stage, if there has been one."""
+        """Return the plan that began with that stage, if there has been one."""
         if (round := self._round_from(first_stage)) is not None:
             return self._earlier_plans[round]
         return self.plan if self.plan and self.plan.first_stage == first_stage else None
 
-    def spoilt_by(self, output: TaskOutput) -> tuple[list[StageState], int | None]:
-        """The stages that are void if this output wins, and the round to go back to, if any.
+    def invalidated_by(self, output: TaskOutput) -> tuple[list[StageState], int | None]:
+        """Return the stages that are stale if this output wins, and any round to go back to.
 
-        That is so if it differs from the one it replaces. The plugin is then not deterministic,
+        There are some if it differs from the one it replaces. The plugin is then not deterministic,
         and mixing old and new runs, or a new run and what was collected from the old, would lose
         and repeat rows.
         """
@@ -219,17 +237,19 @@ class Job:
         return readers, None
 
     def _accept(self, output: TaskOutput) -> None:
-        task, (voided, round) = self.task_of(output.run.attempt), self.spoilt_by(output)
+        task = self.task_of(output.run.attempt)
+        invalidated, round = self.invalidated_by(output)
         self._count(task, -1)
-        task.output, task.is_void = output, False
+        task.output = output
+        task.is_stale = False
         self._count(task, 1)
         task.attempts = max(task.attempts, output.run.attempt.number)
-        for reader in (reader for stage in voided for reader in stage.tasks):
-            reader.is_void = True
+        for reader in (reader for stage in invalidated for reader in stage.tasks):
+            reader.is_stale = True
         if round is not None:
             self._rewind(round)
-        elif voided:
-            self.collection = self._collect_afresh()
+        elif invalidated:
+            self.collection = self._new_collection()
         else:
             self.collection.add(task)
 
@@ -237,10 +257,11 @@ class Job:
         self._attempts_before = max(task.attempts for task in self.tasks())
         self.plan = plan = self._earlier_plans[round]
         self._drop_stages_after(plan)
-        del self.answers[round:], self._earlier_plans[round:]
-        self._aim_at(plan.targets[0].stages)
+        del self.collect_results[round:], self._earlier_plans[round:]
+        self._set_targets(plan.targets[0].stages)
 
     def _count(self, task: Task, sign: int) -> None:
+        """Add the rejects and counter names of the task's output to the job's, or take them off."""
         if task.output is not None:
             result = task.output.result
             if result.rejects.records:
@@ -250,17 +271,30 @@ class Job:
                 if not self.counter_names[name]:
                     del self.counter_names[name]
 
+    def move_driver_to(self, worker: str) -> None:
+        """Note that the driver starts on this worker. Unless it is paused there, it must replay."""
+        if worker != self.driver_worker:
+            self.driver_rounds = 0
+            self.replayed = []
+        self.driver_worker = None  # until this attempt succeeds
+
+    @property
+    def stages_with_rejects(self) -> list[StageState]:
+        return list(+self.rejected_in)
+
     @property
     def rejected(self) -> int:
-        return len(distinct_rejects(+self.rejected_in))
+        return len(distinct_rejects(self.stages_with_rejects))
 
     @property
     def limit(self) -> int | None:
         return self.plan.targets[0].limit if self.plan and self.plan.targets else None
 
     def collected(self) -> list[tuple[Task, TaskResult]]:
-        """Each task brings up to the limit, so the later ones may not be needed."""
-        limit, needed, pairs = self.limit, [], 0
+        """Return the tasks whose rows the `collect` needs. Each brings up to its limit."""
+        limit = self.limit
+        needed = []
+        pairs = 0
         for task in (task for stage in self.targets for task in stage.tasks):
             if task.output is not None and (limit is None or pairs < limit):
                 needed.append((task, task.output.result))
@@ -269,11 +303,11 @@ class Job:
 
     def _end_round(self) -> None:
         assert self.plan is not None
-        self.answers.append(tuple(result.rows for _, result in self.collected()))
+        self.collect_results.append(tuple(result.rows for _, result in self.collected()))
         self._earlier_plans.append(self.plan)
         for task in (task for stage in self.targets for task in stage.tasks):
             task.output = task.output and without_rows(task.output)
-        self._aim_at(())
+        self._set_targets(())
 
     def tasks(self) -> Iterator[Task]:
         return (task for stage in self.stages for task in stage.tasks)
@@ -284,34 +318,32 @@ class Job:
         return self.stages[attempt.stage].tasks[attempt.task]
 
     def held_on(self, worker: str) -> Iterator[Task]:
-        """The tasks whose outputs would be lost with that worker."""
+        """Yield the tasks whose outputs would be lost with that worker."""
         for stage in (stage for stage in self.stages if stage.held_by[worker]):
             for task in stage.in_phase[Phase.DONE].values():
                 if task.output is not None and task.output.worker == worker and not task.is_durable:
                     yield task
 
     def holders(self) -> set[str]:
-        """The workers that have outputs of its, or its driver between two rounds."""
-        paused = (
-            [self.driver_worker]
-            if self.driver_worker and self.plan and not self.plan.is_last
-            else []
-        )
-        return {*paused, *(name for stage in self.stages for name in +stage.held_by)}
+        """Return the workers that hold its outputs, or its driver between two rounds."""
+        names = {name for stage in self.stages for name in +stage.held_by}
+        if self.driver_worker and self.plan and not self.plan.is_last:
+            names.add(self.driver_worker)
+        return names
 
     def task_missing(self, name: str) -> Task | None:
-        """The one for which the output of that attempt would be as good as a redo."""
+        """Return the idle task whose lost output is that attempt's, if there is one."""
         with suppress(IndexError):
             if place := AttemptId.task_in(name):
                 task = self.stages[place[0]].tasks[place[1]]
-                if task.phase is Phase.IDLE and task.output and not task.is_void:
+                if task.phase is Phase.IDLE and task.output and not task.is_stale:
                     return task if str(task.output.run.attempt) == name else None
         return None
 
     @property
     def backlog(self) -> int:
         """How many slots it could use now."""
-        stages = () if self.is_on_hold else self.ready_stages()
+        stages = () if self.is_on_hold else self.demand.ready
         count = sum(len(stage.tasks) - len(stage.in_phase[Phase.DONE]) or 1 for stage in stages)
         return max(min(count, self.request.options.max_tasks or count), 1)
 
@@ -325,6 +357,7 @@ class Job:
 
     @property
     def demand(self) -> Demand:
+        """The stages that have work left. This is a cache, which catches up when it is read."""
         for stage in self._moved:
             self._maybe_unneeded.add(stage)
             if self._demand is not None and not self._demand.follow(stage):
@@ -334,28 +367,25 @@ class Job:
         self._moved.clear()
         if self._demand is None:
             self._demand = Demand(self.targets)
-            self._maybe_unneeded.update(self.holding)
+            self._maybe_unneeded.update(self.stages_with_runs)
         return self._demand
 
     def take_unneeded_stages(self) -> list[StageState]:
-        """Those that have come to hold runs which neither this round nor the flow will read."""
-        demand, kept = self.demand, self.plan.kept if self.plan else ()
-        spare = [s for s in self._maybe_unneeded if s in self.holding and not demand.needs(s)]
+        """Return, each only once, the stages whose runs neither this round nor the flow reads."""
+        demand = self.demand
+        kept = self.plan.kept if self.plan else ()
+        spare = [
+            s for s in self._maybe_unneeded if s in self.stages_with_runs and not demand.needs(s)
+        ]
         self._maybe_unneeded.clear()
         return sorted((s for s in spare if s.number not in kept), key=lambda stage: stage.number)
 
-    def wanted_stages(self) -> Iterable[StageState]:
-        return self.demand.wanted
-
     @property
     def is_on_hold(self) -> bool:
-        return self.is_committing or self.is_replanning or bool(self.awaited)
+        return self.is_committing or self.is_replanning or bool(self.awaited_workers)
 
     @property
     def may_start_tasks(self) -> bool:
         return not self.is_on_hold and len(self.running) < (
             self.request.options.max_tasks or float("inf")
         )
-
-    def ready_stages(self) -> Iterable[StageState]:
-        return self.demand.ready

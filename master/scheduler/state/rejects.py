@@ -3,14 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from cartwheel.master.scheduler.state.stage import StageState
 from cartwheel.model.execution.results import Reject
-from cartwheel.model.redaction import Secrets
-
-if TYPE_CHECKING:
-    from cartwheel.master.scheduler.state.job import Job
 
 
 def distinct_rejects(stages: Iterable[StageState]) -> list[Reject]:
@@ -18,27 +13,15 @@ def distinct_rejects(stages: Iterable[StageState]) -> list[Reject]:
     for stage in sorted(stages, key=lambda stage: stage.number):
         copies: Counter[object] = Counter()  # a file that is given twice has each record twice
         for reject in _numbered(stage):
-            copies[place := (reject.source, reject.unit, reject.origin, reject.number)] += 1
+            place = reject.source, reject.unit, reject.origin, reject.number
+            copies[place] += 1
             found.setdefault((place, copies[place]), reject)
     return list(found.values())
 
 
-def rejects_of(job: "Job") -> list[dict[str, object]]:
-    secrets = Secrets(job.request.environment.env.values())
-    return [
-        {
-            "source": secrets.hide_in_name(reject.source),
-            **({reject.unit: reject.number} if reject.unit else {}),
-            "error": reject.error,
-            "text": reject.text,
-        }
-        for reject in distinct_rejects(+job.rejected_in)
-    ]
-
-
-def too_many_rejects(job: "Job") -> str | None:
-    allowed = job.request.options.skip_bad
-    if len(rejects := distinct_rejects(+job.rejected_in)) <= allowed:
+def too_many_rejects(stages: Iterable[StageState], allowed: int) -> str | None:
+    rejects = distinct_rejects(stages)
+    if len(rejects) <= allowed:
         return None
     return (
         f"{len(rejects):,} records are bad, and --skip-bad allows {allowed:,}. "
@@ -46,9 +29,12 @@ def too_many_rejects(job: "Job") -> str | None:
     )
 
 
-def nothing_but_rejects(job: "Job") -> str | None:
-    """Such an input is the wrong file, or the code is wrong for it. Ask at the end of a round."""
-    for stage in +job.rejected_in:
+def nothing_but_rejects(stages: Iterable[StageState]) -> str | None:
+    """Return an error if one of these finished stages, which have rejects, read no good record.
+
+    Its input is then the wrong file, or the code is wrong for it.
+    """
+    for stage in stages:
         if not any(output.result.metrics.records_in for output in stage.outputs()):
             first = next(_numbered(stage))
             return (
@@ -59,7 +45,10 @@ def nothing_but_rejects(job: "Job") -> str | None:
 
 
 def _numbered(stage: StageState) -> Iterator[Reject]:
-    """A task counts lines from where its split begins, and those before it say where that is."""
+    """Yield the stage's rejects, with lines counted from the start of their files.
+
+    A task counts from the start of its split. The tasks before it tell which line that is.
+    """
     lines_before: int | None = 0
     for task in stage.tasks:
         if task.output is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from cartwheel.model.execution.layout import Layout
-from cartwheel.model.execution.plan import Split, Stage
+from cartwheel.model.execution.plan import FileRange, Split, Stage
 from cartwheel.model.execution.results import TaskOutput
 from cartwheel.model.execution.tasks import (
     ALL_KEYS,
@@ -22,7 +22,7 @@ _STORY_LENGTH = 12
 
 
 class Phase(StrEnum):
-    """DONE means that the output is there now. When it is lost or freed, the task is IDLE again."""
+    """A task is DONE while its output is there. When that is lost or freed, it is IDLE again."""
 
     IDLE = "idle"
     RUNNING = "running"
@@ -41,7 +41,7 @@ class Task:
     stage: "StageState"
     index: int
     phase: Phase = Phase.IDLE
-    # Two while it has a backup
+    # Its running attempts: two while it has a backup
     live: tuple[AttemptId, ...] = ()
     attempts: int = 0
     backups: int = 0
@@ -55,7 +55,8 @@ class Task:
     # How long that took, with fetching and staging. Only the master that ran it knows.
     seconds: float = 0
     # Whether that output was made from a run that has been replaced by a different one
-    is_void: bool = False
+    is_stale: bool = False
+    # Its latest moves, with their causes, for debugging
     story: tuple[str, ...] = ()
 
     def __str__(self) -> str:
@@ -69,25 +70,24 @@ class Task:
         return is_staged or self.stage.spec.output_kind == "rows"
 
     @property
-    def reading(self) -> str:
-        """For messages."""
-        file_ranges = (
-            self.stage.spec.splits[self.index].file_ranges if self.stage.spec.splits else ()
-        )
-        if len(file_ranges) > 1:
-            return (
-                f" (the files from {file_ranges[0].file.source} to {file_ranges[-1].file.source})"
-            )
-        return "".join(f" (bytes {p.start:,} to {p.end:,} of {p.file.source})" for p in file_ranges)
+    def input_note(self) -> str:
+        """What a map task reads, in brackets, to follow its name in a message."""
+        if not (ranges := self._file_ranges()):
+            return ""
+        first = ranges[0]
+        if len(ranges) > 1:
+            return f" (the files from {first.file.source} to {ranges[-1].file.source})"
+        return f" (bytes {first.start:,} to {first.end:,} of {first.file.source})"
 
     def files(self) -> Iterator[InputFile]:
+        return (file_range.file for file_range in self._file_ranges())
+
+    def _file_ranges(self) -> tuple[FileRange, ...]:
         splits = self.stage.spec.splits
-        return (
-            file_range.file for file_range in (splits[self.index].file_ranges if splits else ())
-        )
+        return splits[self.index].file_ranges if splits else ()
 
     def move(self, to: Phase, cause: str) -> None:
-        """The only way that a task changes phase."""
+        """Change the task's phase, which nothing else does."""
         self.story = (*self.story[1 - _STORY_LENGTH :], f"{self.phase} -> {to}: {cause}")
         if to not in _NEXT_PHASES[self.phase]:
             raise AssertionError(f"illegal move of {self}: {self.story}")
@@ -99,7 +99,7 @@ class Task:
             if self.output is not None and not self.is_durable:
                 self.stage.held_by[self.output.worker] += 1 if to is Phase.DONE else -1
         if to is Phase.IDLE:
-            self.stage.nearby.clear()
+            self.stage.local_tasks.clear()
         self.phase = to
 
 
@@ -108,7 +108,7 @@ class StageState:
     number: int
     spec: Stage
     parents: list["StageState"] = field(default_factory=list)
-    # Shared by a job's stages: those with a task that has moved since the job last looked
+    # Shared by a job's stages: those where a task has moved since its demand was last read
     moved: dict["StageState", None] = field(default_factory=dict)
     children: list["StageState"] = field(default_factory=list)
     tasks: list[Task] = field(default_factory=list)
@@ -118,7 +118,7 @@ class StageState:
         default_factory=lambda: {phase: OrderedDict() for phase in Phase}
     )
     # For workers that do not see some inputs: the idle tasks that need none of those, last first
-    nearby: dict[frozenset[str], list[Task]] = field(default_factory=dict)
+    local_tasks: dict[frozenset[str], list[Task]] = field(default_factory=dict)
     # How many of its outputs would be lost with each worker
     held_by: Counter[str] = field(default_factory=Counter)
     # What its rows are padded to, once some of its output's parts have been found to need that

@@ -2,9 +2,10 @@
 
 import itertools
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import replace
 
+from cartwheel.common.wheels.interpreters import interpreter_for
 from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.core import Scheduler
 from cartwheel.master.scheduler.state.demand import Demand
@@ -12,72 +13,71 @@ from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.stage import Phase
 from cartwheel.model.execution.failures import RunsLost
 from cartwheel.model.execution.membership import WorkerInfo
-from cartwheel.model.execution.plan import FileRange, Plan, Split, Stage, Target
-from cartwheel.model.execution.results import Samples, TaskMetrics, TaskResult
+from cartwheel.model.execution.results import Reject, Rejects, Samples, TaskMetrics, TaskResult
 from cartwheel.model.execution.tasks import PlanTask, Shuffle
-from cartwheel.model.job.environment import ANY_PLATFORM, Interpreter, JobEnvironment, PluginModule
-from cartwheel.model.job.inputs import InputFile, InputVisibility, LocalFiles
-from cartwheel.model.job.options import JobOptions
-from cartwheel.model.job.outputs import Destination
-from cartwheel.model.job.request import JobRequest, Origin
+from cartwheel.model.job.environment import Interpreter
+from cartwheel.model.job.inputs import InputVisibility
 from cartwheel.model.journal import Submitted
 from cartwheel.model.limits import Policy
+from tests.master.simulation.committing import Committing
+from tests.master.simulation.flows import Flow
 
-CHAIN = [(), (0,)]
-# In place of a task, among the origins of a run: how often its stage had been edited
+# Among a run's origins, these stand in place of a task: for the cuts that its stage was divided
+# by, and for how often that stage had been edited.
+CUTS = -1
 EDITS = -2
-
-
-def request_for(job, files, staging, python, platform, **settings):
-    environment = JobEnvironment(
-        PluginModule("", (), ""), (), {platform: ()}, {}, python, "", python, {}
-    )
-    return JobRequest(
-        inputs={},
-        local_files=LocalFiles("", tuple(file.path for file in files), (), ()),
-        params={},
-        destination=staging and Destination("out", True, False, staging),
-        format="tsv",
-        compression=None,
-        id=job,
-        name=job,
-        environment=environment,
-        purpose="run",
-        side_files={},
-        origin=Origin("", None, {}),
-        **settings,
-    )
 
 
 class Simulation:
     def __init__(self, policy=Policy()):
-        self.policy, self.epoch, self.now = policy, 1, 0
-        self.scheduler = Scheduler(self.epoch, policy)
+        self.policy = policy
+        self.epoch = 1
+        self.now = 0
+        self.scheduler = Scheduler(self.epoch, policy, interpreter_for)
+        self.committing = Committing(self)
+        self.reports = self.committing.reports
+        # Whether input checks, and all of committing but the commit itself, are answered at once
+        self.is_prompt = True
+        self.input_checks = []
+        self.seen = Counter()  # the rare situations that have come up
+        self.started = []
         self.running = {}  # attempt -> (worker, assignment)
-        self.staging = set()  # the attempts that have said so
-        self.held = {}  # attempt -> worker
+        self.staging = set()  # the attempts that have said that they are staging
+        self.held = {}  # attempt -> worker, or "staging"
         self.origins = {}  # attempt -> the (task, checksum) of everything it derives from
-        self.infos, self.not_visible = {}, {}  # by worker
-        self.believed, self._rows = {}, {}  # by program: the origins of what it was told
-        self.journals = defaultdict(list)
-        self.secured, self.lives = {}, defaultdict(int)  # by job: entries that no master can lose
-        self.surveys, self.dismissed, self.answers_surveys = [], set(), True
-        self.started, self.commits, self.reports, self._plans = [], {}, {}, {}
+        self.infos = {}  # by worker
+        self.dismissed = set()
+        self.flows = {}  # by job
+        self._plans = {}  # by job
+        self._incarnations = Counter()  # by job
+        self._edits = Counter()  # by job and stage
+        self._not_visible = {}  # by worker
+        self._collected = {}  # program -> the origins of the collected rows that it was made with
+        self._makers = {}  # rows -> attempt
         self._names = itertools.count()
-        self.edits = Counter()  # by job and stage
 
     def tell(self, event):
         for command in self.scheduler.handle(event):
-            self._obey(command)
+            self._execute(command)
         self.check_invariants()
-        while self.answers_surveys and self.surveys:
-            self.answer_survey(0)
+        while self.is_prompt and self._answer_one():
+            pass
 
-    def _obey(self, command):
+    def _answer_one(self):
+        if self.input_checks:
+            self.answer_input_check(0)
+            return True
+        for number, (command, _) in enumerate(self.committing.pending):
+            if not isinstance(command, commands.CommitOutput):
+                self.committing.do_pending(number)
+                return True
+        return False
+
+    def _execute(self, command):
         match command:
             case commands.StartAttempt(worker, assignment):
                 assert assignment.attempt not in self.origins, "a name was used twice"
-                assert worker not in self.scheduler.fleet.off_duty
+                assert worker not in self.scheduler.fleet.unschedulable
                 self.running[assignment.attempt] = worker, assignment
                 self.started.append(assignment.attempt)
             case commands.StopAttempt(attempt):
@@ -86,41 +86,54 @@ class Simulation:
                 for attempt in attempts:
                     self.held.pop(attempt, None)
             case commands.CheckInputs():
-                self.surveys.append(command)
+                self.input_checks.append(command)
             case commands.Dismiss(worker):
                 self.dismissed.add(worker)
             case commands.Record(job, entry):
-                self.journals[job].append(entry)
-            case commands.Commit(job, delivery):
-                self.commits[job], self.secured[job] = (
-                    list(delivery.parts()),
-                    len(self.journals[job]),
-                )
-            case commands.Finish(job, ended):
-                assert job not in self.reports
-                self.reports[job] = ended.report
-                self.commits.pop(job, None)
+                self.committing.journals[job].append(entry)
+            case _:
+                self.committing.take(command)
 
-    def answer_survey(self, number):
-        survey = self.surveys.pop(number)
-        held = (
-            a for a, holder in self.held.items() if (a.job, holder) == (survey.job, survey.worker)
-        )
-        sight = InputVisibility(self.not_visible[survey.worker], tuple(map(str, held)))
-        self.tell(events.InputsChecked(survey.job, survey.worker, sight))
+    def step_of(self, job):
+        commit = self.scheduler.commits.get(job)
+        return commit.step.name if commit else "ARCHIVED"
 
-    def begin_staging(self, attempt):
-        self.staging.add(attempt)
-        self.tell(events.AttemptAdvanced(attempt, 1, is_staging=True))
+    def note_step(self, what, job):
+        self.seen[f"{what} in {self.step_of(job)}"] += 1
+
+    def jobs_committing(self):
+        return [job.id for job in self.scheduler.jobs.values() if job.is_committing]
+
+    def running_in(self, stage):
+        return [attempt for attempt in self.running if attempt.stage == stage]
 
     def tick(self, seconds):
         self.now += seconds
         self.tell(events.Tick(self.now))
 
+    def run_until(self, condition=lambda: False):
+        """Do what there is to do, oldest first, without any fault."""
+        for _ in range(10_000):
+            if condition():
+                return
+            if self.input_checks:
+                self.answer_input_check(0)
+            elif self.running:
+                self.end(next(iter(self.running)))
+            elif self.committing.pending:
+                self.committing.do_pending()
+            elif self.committing.with_clients:
+                self.committing.client_commits()
+            else:
+                return
+        raise AssertionError("the jobs never came to rest")
+
+    # Workers
+
     def join(self, slots=1, python="3.11", platform="x", not_visible=()):
         name = f"worker{next(self._names)}"
         self.infos[name] = WorkerInfo(1, slots, (Interpreter(f"{python}.0", platform),))
-        self.not_visible[name] = tuple(not_visible)
+        self._not_visible[name] = tuple(not_visible)
         self.come_back(name)
         return name
 
@@ -128,191 +141,193 @@ class Simulation:
         self.tell(events.WorkerJoined(worker, worker, self.infos[worker]))
 
     def cut_off(self, worker):
-        """It keeps its disk."""
-        self.surveys = [survey for survey in self.surveys if survey.worker != worker]
+        """Lose the worker, but not its disk."""
+        self.input_checks = [check for check in self.input_checks if check.worker != worker]
         self.tell(events.WorkerLost(worker))
 
     def lose(self, worker):
         self.held = {attempt: holder for attempt, holder in self.held.items() if holder != worker}
         self.cut_off(worker)
 
-    def change_master(self, entries_lost=0):
-        """The last entries of each journal may not have been stored."""
-        workers, jobs = (
-            list(self.scheduler.fleet.workers),
-            {**self.scheduler.jobs, **self.scheduler.queue},
-        )
-        self.epoch += 1
-        self.scheduler = Scheduler(self.epoch, self.policy)
-        self.running, self.commits, self.surveys = {}, {}, []
-        self.tick(0)
-        for worker in workers:
-            self.come_back(worker)
-        for job in jobs:
-            journal = self.journals[job]
-            del journal[max(len(journal) - entries_lost, self.secured[job]) :]
-            self.secured[job] = len(journal)
-            self._take_on(job)
+    def answer_input_check(self, number):
+        check = self.input_checks.pop(number)
+        held = [a for a, at in self.held.items() if at == check.worker and a.job == check.job]
+        visibility = InputVisibility(self._not_visible[check.worker], tuple(map(str, held)))
+        self.tell(events.InputsChecked(check.job, check.worker, visibility))
+
+    # Jobs and masters
+
+    def submit(self, job="job", has_client=True, **settings):
+        self.flows[job] = flow = Flow(**settings)
+        self._plans[job] = flow.plans()
+        request = flow.request(job)
+        self.committing.accept(job, Submitted(request, 0))
+        self.tell(events.JobSubmitted(Job(request)))
+        return self.committing.join(job, is_owner=True) if has_client else None
+
+    def cancel(self, job, reason="no longer wanted"):
+        self.note_step("a cancel", job)
+        self.tell(events.JobCancelled(job, reason))
 
     def resume(self, job, edited_stage=None):
-        del self.reports[job]
-        self.edits[job, edited_stage] += 1
-        self.held = {
-            a: holder for a, holder in self.held.items() if (a.job, holder) != (job, "staging")
-        }
-        self.journals[job].append(self.journals[job][0])
-        self.secured[job] = len(self.journals[job])
-        self._take_on(job)
+        """Resume the job, allowing all its bad records. An edit gives those another try."""
+        journal = self.committing.journals[job]
+        request = [entry for entry in journal if isinstance(entry, Submitted)][-1].request
+        self._edits[job, edited_stage] += 1
+        edits = request.environment.env_edits + (edited_stage is not None)
+        request = replace(
+            request,
+            options=replace(request.options, skip_bad=self.flows[job].bad_files),
+            environment=replace(request.environment, env_edits=edits),
+        )
+        self.held = {a: at for a, at in self.held.items() if at != "staging" or a.job != job}
+        self.input_checks = [check for check in self.input_checks if check.job != job]
+        self.committing.accept(job, Submitted(request, 0))
+        self.tell(events.JobSubmitted(Job.recovered(journal, self.next_incarnation(job))))
+        self.committing.join(job, is_owner=True)
 
-    def _take_on(self, job):
-        self.lives[job] += 1
-        self.tell(events.JobSubmitted(Job.recovered(self.journals[job], self.lives[job])))
+    def next_incarnation(self, job):
+        self._incarnations[job] += 1
+        return self._incarnations[job]
 
-    def submit(
-        self,
-        job="job",
-        graph=CHAIN,
-        maps=4,
-        reducers=2,
-        max_tasks=None,
-        staging="staging",
-        python="3.11",
-        platform=ANY_PLATFORM,
-        uploaded=True,
-        detached=False,
-        collects=False,
-    ):
-        """`graph` gives each stage's parents. If it `collects`, its first stage does so first."""
-        files = [InputFile(f"f{n}", f"/f{n}", 1, "1", n if uploaded else None) for n in range(maps)]
-        splits = tuple(Split((FileRange(file, 0, 1),)) for file in files)
-        stages = [
-            Stage(f"s{n}", b"", (), parents, "ranges") if parents else Stage(f"s{n}", b"", splits)
-            for n, parents in enumerate(graph)
-        ]
-        stages[-1] = replace(stages[-1], output_kind="parts")
-        last = Plan(0, tuple(stages), (Target("", (len(graph) - 1,)),), True, (), {}, True)
-        self._plans[job] = [last]
-        if collects:
-            rows = Stage("rows", b"", (), (0,), "ranges", "rows")
-            first = Plan(0, (stages[0], rows), (Target("", (1,)),), False, (0,), {}, True)
-            later = tuple(
-                replace(s, parents=tuple(p + bool(p) for p in s.parents)) for s in stages[1:]
-            )
-            self._plans[job] = [
-                first,
-                Plan(2, later, (Target("", (len(graph),)),), True, (), {}, True),
-            ]
-        settings = {
-            "options": JobOptions(reducers=reducers, max_tasks=max_tasks),
-            "is_detached": detached,
-        }
-        request = request_for(job, files, staging, python, platform, **settings)
-        self.journals[job], self.secured[job] = [Submitted(request, 0)], 1
-        self.tell(events.JobSubmitted(Job(request)))
+    def change_master(self, obstacle=None, **how):
+        """Start a new master, as `Committing.lose_master` describes. No client has found it yet."""
+        for job in self.scheduler.commits:
+            self.note_step("a new master", job)
+        self.committing.lose_master(**how)
+        workers = list(self.scheduler.fleet.workers)
+        self.epoch += 1
+        self.scheduler = Scheduler(self.epoch, self.policy, interpreter_for)
+        self.running = {}
+        self.input_checks = []
+        self.tick(0)
+        for job in sorted(self.committing.marked):
+            self.tell(self.committing.recovered(job, obstacle=obstacle))
+        for worker in workers:
+            self.come_back(worker)
+        self.tell(events.WorkersGathered())
+
+    # Attempts
+
+    def begin_staging(self, attempt):
+        self.staging.add(attempt)
+        self.tell(events.AttemptAdvanced(attempt, 1, is_staging=True))
 
     def end(self, attempt, outcome=None, checksum=0):
         """Let the attempt end with `outcome`, or as it really would."""
         worker, assignment = self.running.pop(attempt)
-        outcome = outcome or self._outcome(worker, assignment, checksum)
+        if outcome is None and isinstance(assignment.task, PlanTask):
+            outcome = self._plan(attempt, assignment.task)
+        outcome = outcome or self._run(attempt, assignment.task, worker, checksum)
         self.tell(events.AttemptEnded(attempt, outcome))
         return outcome
 
-    def _outcome(self, worker, assignment, checksum):
-        attempt, task = assignment.attempt, assignment.task
-        if isinstance(task, PlanTask):
-            plan = self._plans[attempt.job][task.round]
-            stages = (
-                replace(stage, identity=(("grouping", str(self.edits[attempt.job, number])),))
-                for number, stage in plan.numbered_stages()
-            )
-            plan = replace(plan, stages=tuple(stages))
-            if task.answers:
-                # In its programs, so that a plan that a journal has lost takes its beliefs along
-                self.believed[program := repr(attempt).encode()] = frozenset().union(
-                    *(self.origins[self._rows[part]] for part in task.answers[-1])
-                )
-                plan = replace(plan, stages=tuple(replace(s, program=program) for s in plan.stages))
-            return plan
-        runs = task.source.runs if isinstance(task.source, Shuffle) else ()
-        if missing := tuple(run for run in runs if not self._is_at_hand(run)):
-            return RunsLost("gone", missing)
-        origins = frozenset().union(*(self.origins[run.attempt] for run in runs))
-        if task.output_kind == "parts":  # its program holds what the flow collected
-            origins |= self.believed.get(task.program, frozenset())
-        checksum = hash((origins, checksum))
-        if runs:  # each task of a stage must have been cut by the same keys
-            cuts = self.scheduler.jobs[attempt.job].stages[attempt.stage].ranges
-            origins |= {((attempt.stage, -1), zlib.crc32(repr(cuts).encode()))}
-        origins |= {((attempt.stage, EDITS), self.edits[attempt.job, attempt.stage])}
-        self.origins[attempt] = origins | {((attempt.stage, attempt.task), checksum)}
-        self.held[attempt] = "staging" if task.staging else worker
-        rows = repr(attempt).encode() if task.output_kind == "rows" else b""
-        self._rows[rows] = attempt
-        samples = Samples.of([b"%d" % ((checksum + n) % 7) for n in range(3)])
-        return TaskResult(
-            100,
-            checksum,
-            samples,
-            {"tasks": 1},
-            1,
-            0,
-            TaskMetrics(0, 1),
-            rows,
-            is_staged=bool(task.staging),
+    def _plan(self, attempt, task):
+        program = repr(attempt).encode()
+        if task.collect_results:
+            # This goes with the programs, so that a journal that loses the plan loses it too.
+            makers = (self._makers[rows] for rows in task.collect_results[-1])
+            self._collected[program] = frozenset().union(*map(self.origins.get, makers))
+        plan = self._plans[attempt.job][task.round]
+        stages = (
+            replace(stage, program=program, identity=(("code", str(self._edits[attempt.job, n])),))
+            for n, stage in plan.numbered_stages()
         )
+        return replace(plan, stages=tuple(stages))
+
+    def _run(self, attempt, task, worker, checksum):
+        runs = task.source.runs if isinstance(task.source, Shuffle) else ()
+        if lost := self._lost(runs):
+            return lost
+        flow = self.flows[attempt.job]
+        origins = frozenset().union(*(self.origins[run.attempt] for run in runs))
+        if task.output_kind != "runs":
+            origins |= self._collected.get(task.program, frozenset())
+        checksum = hash((origins, checksum))
+        if runs:
+            cuts = self.scheduler.jobs[attempt.job].stages[attempt.stage].ranges
+            origins |= {((attempt.stage, CUTS), zlib.crc32(repr(cuts).encode()))}
+        origins |= {((attempt.stage, EDITS), self._edits[attempt.job, attempt.stage])}
+        self.origins[attempt] = origins | {((attempt.stage, attempt.task), checksum)}
+
+        is_staged = bool(task.staging) and flow.workers_reach_it
+        self.held[attempt] = "staging" if is_staged else worker
+        rows = repr(attempt).encode() if task.output_kind == "rows" and task.sends_rows else b""
+        self._makers[rows] = attempt
+        is_bad = not runs and attempt.task < flow.bad_files
+        rejects = (Reject(f"f{attempt.task}", "line", 1, 0, "bad", ""),) if is_bad else ()
+        return TaskResult(
+            size=100,
+            checksum=checksum,
+            samples=Samples.of([b"%d" % ((checksum + n) % 7) for n in range(3)]),
+            counters={"tasks": 1},
+            records_out=1,
+            largest_block=0,
+            metrics=TaskMetrics(0, 1, records_in=1),
+            rows=rows,
+            is_staged=is_staged,
+            rejects=Rejects(rejects),
+        )
+
+    def lost_parts(self, request):
+        return self._lost([part.run for part in request.parts()])
+
+    def _lost(self, runs):
+        missing = tuple(run for run in runs if not self._is_at_hand(run))
+        return RunsLost("gone", missing) if missing else None
 
     def _is_at_hand(self, run):
         holder = self.held.get(run.attempt)
-        return holder == "staging" or (
-            holder == run.address and holder in self.scheduler.fleet.workers
-        )
+        is_served = holder == run.address and holder in self.scheduler.fleet.workers
+        return is_served or holder == "staging"
 
-    def commit(self, job):
-        parts = self.commits.pop(job)
-        if missing := tuple(part.run for part in parts if not self._is_at_hand(part.run)):
-            return self.tell(events.CommitEnded(job, RunsLost("gone", missing)))
-        assert [part.run.attempt.task for part in parts] == list(range(len(parts)))
-        origins = frozenset().union(*(self.origins[part.run.attempt] for part in parts))
+    # Invariants
+
+    def check_parts(self, job, request):
+        attempts = [part.run.attempt for part in request.parts()]
+        assert [attempt.task for attempt in attempts] == list(range(self.flows[job].reducers))
+        origins = frozenset().union(*(self.origins[attempt] for attempt in attempts))
         assert len(dict(origins)) == len(origins), "the parts derive from two versions of one run"
-        edits = [(stage, count) for (stage, what), count in origins if what == EDITS]
-        assert all(self.edits[job, stage] == count for stage, count in edits), "old work was kept"
-        return self.tell(events.CommitEnded(job, None))
-
-    def run_until(self, condition=lambda: False):
-        for _ in range(10_000):
-            if condition() or not (self.running or self.commits):
-                return
-            if self.running:
-                self.end(next(iter(self.running)))
-            else:
-                self.commit(next(iter(self.commits)))
-        raise AssertionError("the jobs never settled")
-
-    def running_in(self, stage):
-        return [attempt for attempt in self.running if attempt.stage == stage]
+        for (stage, what), count in origins:
+            assert what != EDITS or count == self._edits[job, stage], "old work was kept"
 
     def check_invariants(self):
-        jobs, fleet = self.scheduler.jobs.values(), self.scheduler.fleet
+        self.committing.check_invariants()
+        jobs = self.scheduler.jobs.values()
         assert set(self.running) == {attempt for job in jobs for attempt in job.running}
-        for name, worker in fleet.workers.items():
-            there = {a for a, (w, _) in self.running.items() if w == name and a.stage >= 0}
-            assert 0 <= worker.staging <= min(len(there & self.staging), worker.info.slots)
-            assert 0 <= worker.free_slots == worker.info.slots - len(there) + worker.staging
-            assert (name in fleet.free) == (worker.free_slots > 0 and name not in fleet.off_duty)
+        self._check_slots()
         for job in jobs:
             assert len(job.running) <= (job.request.options.max_tasks or len(job.running))
             assert not (job.is_committing and job.running)
-            live = 0
-            for task in (job.driver, *job.tasks()):
-                live += len(task.live)
-                assert (task.phase is Phase.RUNNING) == (len(task.live) in (1, 2)), task.story
-                if task.phase is Phase.DONE and task is not job.driver:
-                    assert not task.is_void, task.story
-                    assert task.is_durable or task.output.worker in fleet.workers, task.story
-            assert live == len(job.running)
-            afresh = Demand(job.targets)
-            assert (job.demand.wanted, set(job.demand.ready)) == (afresh.wanted, set(afresh.ready))
-            assert all(job.demand.needs(stage) == afresh.needs(stage) for stage in job.stages)
-            for stage in job.stages:
-                done = stage.in_phase[Phase.DONE].values()
-                assert +stage.held_by == Counter(t.output.worker for t in done if not t.is_durable)
+            assert job.is_committing == (self.step_of(job.id) != "RUNNING")
+            self._check_tasks(job)
+            fresh = Demand(job.targets)
+            demand = job.demand
+            assert demand.wanted == fresh.wanted
+            assert demand.ready.keys() == fresh.ready.keys()
+            assert all(demand.needs(stage) == fresh.needs(stage) for stage in job.stages)
+
+    def _check_slots(self):
+        fleet = self.scheduler.fleet
+        for name, worker in fleet.workers.items():
+            there = [a for a, (at, _) in self.running.items() if at == name and a.stage >= 0]
+            assert 0 <= worker.staging <= worker.info.slots
+            assert not worker.staging or worker.staging <= len(self.staging.intersection(there))
+            assert 0 <= worker.free_slots == worker.info.slots - len(there) + worker.staging
+            is_free = worker.free_slots > 0 and name not in fleet.unschedulable
+            assert (name in fleet.free) == is_free
+
+    def _check_tasks(self, job):
+        live = 0
+        for task in (job.driver, *job.tasks()):
+            live += len(task.live)
+            assert (task.phase is Phase.RUNNING) == (len(task.live) in (1, 2)), task.story
+        assert live == len(job.running)
+        for stage in job.stages:
+            held_by = {}
+            for task in stage.in_phase[Phase.DONE].values():
+                assert not task.is_stale, task.story
+                if not task.is_durable:
+                    assert task.output.worker in self.scheduler.fleet.workers, task.story
+                    held_by[task.output.worker] = held_by.get(task.output.worker, 0) + 1
+            assert {worker: count for worker, count in stage.held_by.items() if count} == held_by

@@ -1,0 +1,96 @@
+"""Pretend jobs: their requests, and the plans that their drivers give."""
+
+from dataclasses import dataclass, replace
+
+from cartwheel.model.execution.plan import FileRange, Plan, Split, Stage, Target
+from cartwheel.model.job.environment import ANY_PLATFORM, JobEnvironment, PluginModule
+from cartwheel.model.job.inputs import InputFile, LocalFiles
+from cartwheel.model.job.options import JobOptions
+from cartwheel.model.job.outputs import Destination
+from cartwheel.model.job.request import JobRequest, Origin
+
+# A graph gives each stage's parents. Every stage without any reads all the files.
+CHAIN = ((), (0,))
+LONG_CHAIN = ((), (0,), (1,))
+DIAMOND = ((), (0,), (0,), (1, 2))
+JOIN = ((), (), (0, 1), (2,))
+
+
+@dataclass
+class Flow:
+    graph: tuple = CHAIN
+    maps: int = 4
+    reducers: int = 2
+    max_tasks: int | None = None
+    # How often it collects from its first stage before it goes on, and with what limit
+    collects: int = 0
+    limit: int | None = None
+    # The first few files have a bad record each.
+    bad_files: int = 0
+    skip_bad: int = 0
+    # Without a destination, a client takes the rows.
+    has_destination: bool = True
+    master_reaches_it: bool = True
+    workers_reach_it: bool = True
+    python: str = "3.11"
+    platform: str = ANY_PLATFORM
+    is_uploaded: bool = True
+    is_detached: bool = False
+
+    @property
+    def tasks(self):
+        in_graph = sum(self.reducers if parents else self.maps for parents in self.graph)
+        return in_graph + self.collects * self.reducers
+
+    def files(self):
+        return [
+            InputFile(f"f{n}", f"/f{n}", 1, "1", n if self.is_uploaded else None)
+            for n in range(self.maps)
+        ]
+
+    def request(self, job):
+        plugin = PluginModule("", (), "")
+        return JobRequest(
+            inputs={},
+            local_files=LocalFiles("", tuple(file.path for file in self.files()), (), ()),
+            params={},
+            destination=Destination("out", True, False, "s") if self.has_destination else None,
+            format="tsv",
+            compression=None,
+            is_detached=self.is_detached,
+            options=JobOptions(
+                reducers=self.reducers, max_tasks=self.max_tasks, skip_bad=self.skip_bad
+            ),
+            id=job,
+            name=job,
+            environment=JobEnvironment(
+                plugin, (), {self.platform: ()}, {}, self.python, "", self.python, {}
+            ),
+            purpose="run",
+            side_files={},
+            origin=Origin("", None, {}),
+        )
+
+    def plans(self):
+        """Return a plan for each round. The stages that collect come right after the first."""
+        splits = tuple(Split((FileRange(file, 0, 1),)) for file in self.files())
+        stages = []
+        for number, parents in enumerate(self.graph):
+            shifted = tuple(parent and parent + self.collects for parent in parents)
+            if parents:
+                stages.append(Stage(f"s{number}", b"", (), shifted, "ranges"))
+            else:
+                stages.append(Stage(f"s{number}", b"", splits))
+        stages[-1] = replace(stages[-1], output_kind="parts")
+        stages[1:1] = [Stage("rows", b"", (), (0,), "ranges", "rows")] * self.collects
+
+        plans = []
+        first = 0
+        for last in range(1, self.collects + 1):
+            target = Target("", (last,), limit=self.limit)
+            plans.append(
+                Plan(first, tuple(stages[first : last + 1]), (target,), False, (0,), {}, True)
+            )
+            first = last + 1
+        target = Target("", (len(stages) - 1,))
+        return [*plans, Plan(first, tuple(stages[first:]), (target,), True, (), {}, True)]

@@ -1,0 +1,43 @@
+from collections import Counter
+
+import pytest
+
+from cartwheel.master.scheduler.commit import Step
+from tests.master.simulation.faults import Churn
+
+EVERY_STEP = [step.name for step in Step if step is not Step.ARCHIVED]
+SITUATIONS = [
+    *(f"a new master in {step}" for step in EVERY_STEP),
+    *(f"a cancel in {step}" for step in EVERY_STEP),
+    *(f"a client leaves in {step}" for step in EVERY_STEP),
+    *(f"a client's success in {step}" for step in ["RUNNING", "CLIENT_COMMITS", "ARCHIVING"]),
+    *(f"the {who} commits" for who in ["master", "client", "earlier master"]),
+    *(f"the {who} finds parts lost" for who in ["master", "client"]),
+    *(f"{who} finds the output committed" for who in ["a commit", "a successor", "an abort"]),
+    *(f"a resume of a job that has {status}" for status in ["failed", "cancelled"]),
+    *(f"a flow goes back from round {number}" for number in [1, 2, 3]),
+    "a resume with more bad records allowed",
+    "a client declines in CLIENT_COMMITS",
+    "an archived job is reopened",
+]
+
+
+def situations_in(seeds):
+    seen = Counter()
+    for seed in seeds:
+        try:
+            seen += Churn(seed).run()
+        except Exception as error:
+            raise AssertionError(f"seed {seed}") from error
+    return seen
+
+
+def test_jobs_survive_churn_and_the_seeds_reach_every_rare_situation():
+    seen = situations_in(range(400))
+    assert [situation for situation in SITUATIONS if not seen[situation]] == []
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("thousand", range(100))
+def test_the_simulation_on_100_000_seeds(thousand):
+    situations_in(range(1000 * thousand, 1000 * (thousand + 1)))
