@@ -45,7 +45,6 @@ def work_of(job: Job, task: Task, worker: str) -> PlanTask | StageTask:
     return StageTask(
         program=stage.spec.program,
         source=stage.source_of(task.index),
-        memory=request.options.memory,
         samples=range_partitioner.samples_per_task(
             tasks, request.options.reducers or max(_usable_slots(job), tasks)
         ),
@@ -54,8 +53,6 @@ def work_of(job: Job, task: Task, worker: str) -> PlanTask | StageTask:
         not_visible=tuple(
             f.path for f in task.files() if f.path in job.not_visible.get(worker, ())
         ),
-        skip_bad=request.options.skip_bad,
-        timeout_s=request.options.task_timeout,
         uses_crash_marker=bool(task.died_on),
         layout=stage.layout,
         closures=stage.spec.closures,

@@ -99,13 +99,10 @@ class StageTask:
 
     program: bytes
     source: Split | Shuffle
-    memory: int
     samples: int
     output_kind: OutputKind
     staging: str | None
     not_visible: tuple[str, ...] = ()
-    skip_bad: int = 0
-    timeout_s: float | None = None
     uses_crash_marker: bool = False
     # The whole output's layout, if its rows have been found to need padding
     layout: Layout = 0
@@ -113,6 +110,7 @@ class StageTask:
     # False if the tasks before it have brought a `collect` all that it wants
     sends_rows: bool = True
     options: JobOptions = JobOptions()
+    memory: int = 0
 
 
 @message
