@@ -12,7 +12,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from cartwheel.common.storage import object_store
 from cartwheel.common.storage.input_access import check_unchanged, read_block
@@ -40,18 +40,23 @@ class TaskHost(ABC):
     assignment: Assignment
     store: ShuffleStore
     scratch_parent: Path
+    # Attempts that run one at a time can share that folder, which saves much of a tiny task's time.
+    has_own_scratch: ClassVar[bool] = True
 
     async def run(self) -> Outcome:
         """Run the attempt. Its output stays in the store only if something will read it."""
         attempt = self.assignment.attempt
         output = self.store.path_of(attempt.job, str(attempt))
-        scratch = self.scratch_parent / f"{attempt.job}-{attempt}"
+        own_scratch = None
+        if self.has_own_scratch:
+            own_scratch = self.scratch_parent / f"{attempt.job}-{attempt}"
         process = os.getpid()
         is_kept = False
         try:
-            output.parent.mkdir(exist_ok=True)
-            scratch.mkdir()
-            outcome = await self._execute(output, scratch)
+            self.store.make_folder(attempt.job)
+            if own_scratch:
+                own_scratch.mkdir()
+            outcome = await self._execute(output, own_scratch or self.scratch_parent)
             if isinstance(outcome, TaskResult) and self._task and self._task.output_kind != "rows":
                 if self._task.staging is not None:
                     is_staged = await self.stage(output, self._task.staging)
@@ -65,7 +70,7 @@ class TaskHost(ABC):
             return Crash(f"its worker could not run it: {error}")
         finally:
             if os.getpid() == process:  # and not a child that the user's code forked
-                await self.call_disk(_clean_up, scratch, None if is_kept else output)
+                await self.call_disk(_clean_up, own_scratch, None if is_kept else output)
 
     async def read_block(self, block: Block) -> bytes:
         if block.holder == UPLOAD:
@@ -140,8 +145,9 @@ class TaskHost(ABC):
         return files_at_urls(file_range.file for file_range in self._file_ranges)
 
 
-def _clean_up(scratch: Path, unwanted_output: Path | None) -> None:
-    shutil.rmtree(scratch, ignore_errors=True)
+def _clean_up(scratch: Path | None, unwanted_output: Path | None) -> None:
+    if scratch is not None:
+        shutil.rmtree(scratch, ignore_errors=True)
     if unwanted_output is not None:
         with suppress(OSError):
             unwanted_output.unlink()

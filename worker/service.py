@@ -139,7 +139,8 @@ class WorkerService(WorkerServicer):
     ) -> Empty:
         first = await anext(request_iterator)
         await self._check_epoch(first.epoch, context)
-        path = self._store.new_path(first.job, closure_file(first.digest))
+        self._store.make_folder(first.job)
+        path = self._store.path_of(first.job, closure_file(first.digest))
         found = hashlib.sha256()
         draft = path.with_name(f"{path.name}-{secrets.token_hex(4)}")
         try:

@@ -46,9 +46,10 @@ def replay(job: str, master: MasterClient, *, debug: bool) -> None:
     say(f"Replaying {assignment.attempt} of {request.name}, on Python {interpreter.version}")
     with scratch_folder(folder / "scratch") as scratch, closing(asyncio.new_event_loop()) as loop:
         store = ShuffleStore(scratch / "runs")
+        store.make_folder(job)
         if isinstance(assignment.task, StageTask):
             for digest in assignment.task.closures:
-                master.download_closure(job, digest, store.new_path(job, closure_file(digest)))
+                master.download_closure(job, digest, store.path_of(job, closure_file(digest)))
             assignment = replace(assignment, task=_as_seen_here(assignment.task, request))
         venvs = Venvs(folder / "venvs", wheels, pythons)
         host = _ReplayHost(assignment, store, scratch, request, master, venvs, debug)

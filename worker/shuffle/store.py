@@ -27,13 +27,11 @@ class ShuffleStore:
         self._folder = private_folder(folder)
 
     def path_of(self, job: str, attempt: str) -> Path:
-        return self._folder / _checked(job) / _checked(attempt)
+        return self._folder.joinpath(_checked(job), _checked(attempt))
 
-    def new_path(self, job: str, name: str) -> Path:
-        """Return where to write a file of the job, whose folder is made if it is missing."""
-        path = self.path_of(job, name)
-        path.parent.mkdir(exist_ok=True)
-        return path
+    def make_folder(self, job: str) -> None:
+        with suppress(FileExistsError):
+            os.mkdir(os.path.join(self._folder, _checked(job)))
 
     def jobs(self) -> tuple[str, ...]:
         return tuple(os.listdir(private_folder(self._folder)))
@@ -93,7 +91,7 @@ class ShuffleStore:
 
     def _outputs_of(self, job: str) -> set[str]:
         with suppress(FileNotFoundError):
-            return set(os.listdir(self._folder / _checked(job)))
+            return set(os.listdir(os.path.join(self._folder, _checked(job))))
         return set()
 
 

@@ -38,6 +38,7 @@ class _UserCodeRaised(Exception):
 @dataclass
 class _InlineHost(TaskHost):
     modules: PluginModules
+    has_own_scratch = False
 
     def runner(self) -> AbstractAsyncContextManager[Runner]:
         return nullcontext(self._call_engine)
