@@ -22,7 +22,9 @@ def wait_for(condition, seconds=60):
 
 def is_gone(pid):
     with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        process = psutil.Process(pid)
+        # The main thread is a zombie before the others have let go of the process's locks.
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
     return True
 
 
