@@ -14,7 +14,9 @@ T = TypeVar("T")
 _RENAMED_FIELDS = {
     "AttemptId": {"life": "incarnation"},
     "JobRequest": {"software": "environment"},
+    "Plugin": {"declaring": "dependency_hint"},
     "Published": {"software": "environment"},
+    "Software": {"own": "user_wheels"},
     "Split": {"pieces": "file_ranges"},
     "Stage": {"reads": "input_kind", "leaves": "output_kind"},
     "Submitted": {"sealed_env": "encrypted_env"},

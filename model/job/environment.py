@@ -42,11 +42,7 @@ class PluginModule:
     # The top-level names of the plugin's code
     packages: tuple[str, ...]
     # Tells the plugin's author how to add a dependency, with NAME in the dependency's place.
-    declaring: str
-
-    @property
-    def dependency_hint(self) -> str:
-        return self.declaring
+    dependency_hint: str
 
 
 @stored_message("Software")
@@ -55,7 +51,7 @@ class JobEnvironment:
 
     plugin: PluginModule
     # The plugin, then its local projects and side files. These change with each edit.
-    own: tuple[Wheel, ...]
+    user_wheels: tuple[Wheel, ...]
     # The other wheels, by platform. These seldom change.
     dependencies: dict[str, tuple[Wheel, ...]]
     versions: dict[str, str]
@@ -68,21 +64,21 @@ class JobEnvironment:
     env_edits: int = 0
 
     @property
-    def user_wheels(self) -> tuple[Wheel, ...]:
-        return self.own
+    def own(self) -> tuple[Wheel, ...]:
+        return self.user_wheels
 
     @property
     def identity(self) -> tuple[object, ...]:
-        return self.own, self.dependencies, self.env_edits
+        return self.user_wheels, self.dependencies, self.env_edits
 
     def with_wheels(self, *wheels: Wheel) -> Self:
-        return replace(self, own=self.own + wheels)
+        return replace(self, user_wheels=self.user_wheels + wheels)
 
     def dependencies_on(self, platform: str) -> tuple[Wheel, ...]:
         return self.dependencies.get(platform, ())
 
     def wheels_for(self, platform: str) -> tuple[Wheel, ...]:
-        return self.own + self.dependencies_on(platform)
+        return self.user_wheels + self.dependencies_on(platform)
 
     def all_wheels(self) -> tuple[Wheel, ...]:
-        return tuple(dict.fromkeys(sum(self.dependencies.values(), self.own)))
+        return tuple(dict.fromkeys(sum(self.dependencies.values(), self.user_wheels)))
