@@ -40,9 +40,6 @@ class Cluster:
         """Connect to the master that has `job`, or else to the one that takes new jobs."""
         raise NotImplementedError
 
-    def session(self, job: str | None = None) -> AbstractContextManager["MasterClient"]:
-        return self.master(job)
-
     def warm_up(self) -> None:
         """Start whatever the first job will need, and return without waiting for it."""
 
