@@ -73,7 +73,7 @@ class FileFilter:
         is_small = path.is_file() and path.stat().st_size <= _LARGEST_KEY_BYTES
         if _KEY_NAME.fullmatch(path.name) or (is_small and _KEY_CONTENT.search(path.read_bytes())):
             return "a key file"
-        is_settings = path.is_file() and _BUILD_FILE.fullmatch(path.name)
+        is_settings = _BUILD_FILE.fullmatch(path.name) and path.is_file()
         if is_settings and _PASSWORD_IN_URL.search(path.read_bytes()):
             return "it holds the login of an index"
         return None

@@ -1,9 +1,9 @@
 """Finds the files of a plugin that has no build backend: a script, a plain folder or a package."""
 
 import keyword
+import os
 import re
 import sys
-import sysconfig
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
@@ -17,6 +17,7 @@ Files = dict[str, Path]
 
 # The worker provides this package, so it never ships.
 _PROVIDED = "cartwheel"
+_STANDARD_LIBRARY = Path(os.__file__).parent
 
 
 def top_name(path: str) -> str:
@@ -32,15 +33,15 @@ def importable_name(name: str) -> str:
 
 def is_user_code(path: Path) -> bool:
     """Return whether a module at this path is neither installed nor part of Python."""
-    is_installed = {"site-packages", "dist-packages"} & set(path.parts)
-    is_standard = path.is_relative_to(sysconfig.get_path("stdlib"))
-    return path.exists() and not is_installed and not is_standard
+    if "site-packages" in path.parts or "dist-packages" in path.parts:
+        return False
+    return not path.is_relative_to(_STANDARD_LIBRARY) and path.exists()
 
 
 def import_root(module: ModuleType) -> Path | None:
     """Return the folder that the module was imported from, if it is the user's code."""
     file = getattr(module, "__file__", None)
-    if not file or top_name(module.__name__) == _PROVIDED or not is_user_code(Path(file)):
+    if not file or module.__name__.partition(".")[0] == _PROVIDED or not is_user_code(Path(file)):
         return None
     depth = len(module.__package__.split(".")) if module.__package__ else 0
     return Path(file).absolute().parents[depth]
