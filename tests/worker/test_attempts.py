@@ -14,7 +14,7 @@ ASSIGNMENT = Assignment(
     1,
     AttemptId("job", 0, 0, 1),
     JobEnvironment(PluginModule("job", (), ""), (), {}, {}, "3.11", "", "3.11", {}),
-    StageTask(b"", Split(()), memory=1, samples=0, output_kind="runs", staging=None),
+    StageTask(b"", Split(()), samples=0, output_kind="runs", staging=None),
 )
 
 

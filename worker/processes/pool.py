@@ -51,10 +51,12 @@ class ProcessPool:
             self._close([process])
             raise
         self._idle[process] = owner
+        # Keep a bounded number for tasks. A driver's holds its paused flow, and must stay.
         for_tasks = [p for p, held in self._idle.items() if not (held and held.is_driver)]
         self._close(for_tasks[: -2 * self._slots - 1])
 
     def dismiss(self, owner: Owner) -> None:
+        """End the owner's idle processes."""
         self._close(process for process, held in self._idle.items() if held == owner)
 
     async def end_job(self, job: str) -> None:
@@ -80,6 +82,7 @@ class ProcessPool:
         return None
 
     def _start_spares(self, count: int) -> None:
+        """Have `count` unused processes ready, in the venv that was used last."""
         spares = [process for process, owner in self._idle.items() if owner is None]
         outdated = [process for process in spares if process.venv != self._latest_venv]
         self._close(outdated)
