@@ -15,7 +15,7 @@ from typing import Any
 
 from cartwheel.engine import own_cloudpickle as cloudpickle
 from cartwheel.engine.errors import PluginError
-from cartwheel.engine.serialization.pickler import Pickler, captured, pickled
+from cartwheel.engine.serialization.pickler import Pickler, captured, package_of, pickled
 from cartwheel.engine.serialization.reachability import LOOKUPS
 
 # A module and a name in it
@@ -65,8 +65,7 @@ class FlowCapture:
         return captured(item, ByValue)
 
     def _owns(self, item: object) -> bool:
-        name = item.__name__ if isinstance(item, ModuleType) else getattr(item, "__module__", "")
-        return str(name).partition(".")[0] in self._packages
+        return package_of(item) in self._packages
 
     def _variables(self) -> Iterator[tuple[_Variable, object]]:
         for module in filter(self._owns, list(sys.modules.values())):

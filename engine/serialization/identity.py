@@ -23,7 +23,7 @@ from typing import Any
 
 from cartwheel.engine import own_cloudpickle as cloudpickle
 from cartwheel.engine.serialization import notebook, reachability
-from cartwheel.engine.serialization.pickler import Pickler
+from cartwheel.engine.serialization.pickler import Pickler, package_of
 from cartwheel.engine.stable_names import reduce_by_stable_name
 from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.request import SIDE_FILES
@@ -133,7 +133,7 @@ class _HashingPickler(Pickler):
             self._names_users_code |= dis.opmap["IMPORT_NAME"] in item.co_code[::2]
             return object, (), [getattr(item, name) for name in _BEHAVIOUR]
         is_named = isinstance(item, type | ModuleType) or inspect.isroutine(item)
-        package = _package_of(item if is_named else type(item))
+        package = package_of(item if is_named else type(item))
         is_users = package != "cartwheel" and package not in sys.stdlib_module_names
         self.has_functions |= package != "cartwheel" and is_named and not isinstance(item, type)
         self.has_users_code |= is_users
@@ -150,11 +150,6 @@ class _HashingPickler(Pickler):
             # A class that goes by value, whose last two arguments only tell copies apart
             return object, (), (reduced[1][:-2], reduced[2])
         return reduced
-
-
-def _package_of(item: Any) -> str:
-    module = item.__name__ if isinstance(item, ModuleType) else getattr(item, "__module__", None)
-    return str(module or "builtins").partition(".")[0]
 
 
 def _contents_of(function: Any) -> list[object]:

@@ -67,12 +67,12 @@ def dumps(item: object, pickler: Any = Pickler, buffer: type[io.BytesIO] = io.By
 
 
 # The last of these pickles the values of the pairs that leave a task.
-row_dumpers: list[Callable[[object], bytes]] = [dumps]
+row_picklers: list[type[Pickler]] = [Pickler]
 
 
 def pickled(value: object, is_row: bool = False) -> bytes:
     try:
-        return row_dumpers[-1](value) if is_row else dumps(value)
+        return dumps(value, row_picklers[-1] if is_row else Pickler)
     except _CANNOT_PICKLE as error:
         raise PluginError(
             f"a value of type {type_name(value)} cannot be pickled ({error}). Emit plain data"
@@ -153,6 +153,12 @@ def _parts(name: str, item: Any) -> Iterator[tuple[str, object]]:
         for attribute, part in getattr(item, "__dict__", {}).items():
             if attribute not in ("__dict__", "__weakref__"):
                 yield f"`{owner}.{attribute}`", part
+
+
+def package_of(item: object) -> str:
+    """Return the top-level package of a module, or of the module that defined the item."""
+    module = item.__name__ if isinstance(item, ModuleType) else getattr(item, "__module__", None)
+    return str(module or "builtins").partition(".")[0]
 
 
 @contextmanager

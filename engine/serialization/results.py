@@ -2,13 +2,13 @@
 
 import pickle
 from contextlib import ExitStack
-from types import CodeType
-from typing import Any
+from types import CodeType, ModuleType
+from typing import Any, TypeVar
 
 from cartwheel.engine import own_cloudpickle as cloudpickle
 from cartwheel.engine.errors import PluginError
 from cartwheel.engine.serialization import pickler
-from cartwheel.engine.serialization.pickler import Pickler, pickling_by_value
+from cartwheel.engine.serialization.pickler import Pickler, package_of, pickling_by_value
 from cartwheel.model.job.environment import JobEnvironment
 
 _received: dict[str, type] = {}
@@ -16,7 +16,13 @@ _received: dict[str, type] = {}
 
 def pickle_for_client(environment: JobEnvironment, *, until: ExitStack) -> None:
     """Pickle the task's rows for the client, until the stack is closed."""
+    packages = environment.plugin.packages
     sent: set[str] = set()
+
+    def goes_by_value(item: object) -> bool:
+        if not isinstance(item, type) or item.__module__ == "builtins":
+            return False
+        return package_of(item) in packages or not cloudpickle._should_pickle_by_reference(item)
 
     class WholeClasses(Pickler):
         def reducer_override(self, item: Any) -> Any:
@@ -26,13 +32,18 @@ def pickle_for_client(environment: JobEnvironment, *, until: ExitStack) -> None:
                     "results() cannot bring functions or the plugin's classes from Python "
                     f"{environment.python} to {environment.client_python}. Emit plain data"
                 )
-            if _goes_by_value(item):
+            has_name = callable(item) or type(item) in (ModuleType, TypeVar)
+            if not (has_name and package_of(item) in packages):
+                return super().reducer_override(item)
+            if isinstance(item, type):
                 _identity(item, environment)
-            return super().reducer_override(item)
+            # Only for now, so that the values which the kernel encodes for itself go by name.
+            with pickling_by_value(packages):
+                return self.dispatch_table.get(type(item), super().reducer_override)(item)
 
     class EachClassOnce(WholeClasses):
         def reducer_override(self, item: Any) -> Any:
-            if not _goes_by_value(item):
+            if not goes_by_value(item):
                 return super().reducer_override(item)
             identity = _identity(item, environment)
             if identity in sent:
@@ -40,17 +51,8 @@ def pickle_for_client(environment: JobEnvironment, *, until: ExitStack) -> None:
             sent.add(identity)
             return _class_of, (identity, pickler.dumps(item, WholeClasses))
 
-    def dump_row(value: object) -> bytes:
-        with pickling_by_value(environment.plugin.packages):
-            return pickler.dumps(value, EachClassOnce)
-
-    pickler.row_dumpers.append(dump_row)
-    until.callback(pickler.row_dumpers.pop)
-
-
-def _goes_by_value(item: object) -> bool:
-    is_class = isinstance(item, type) and item.__module__ != "builtins"
-    return is_class and not cloudpickle._should_pickle_by_reference(item)
+    pickler.row_picklers.append(EachClassOnce)
+    until.callback(pickler.row_picklers.pop)
 
 
 def _identity(kind: type, environment: JobEnvironment) -> str:
