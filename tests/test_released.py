@@ -14,6 +14,7 @@ import pytest
 
 import cartwheel
 from cartwheel.common.net.tls import load_key
+from tests.support.clusters import share_venvs
 from tests.support.commands import cartwheel_command
 from tests.support.pythons import other_python
 from tools import ROOT
@@ -22,9 +23,11 @@ SHARES = "shop,percent\nnorth,26\nsouth,48\nwest,25\n"
 
 
 @pytest.fixture(autouse=True)
-def failed_job(tmp_path, monkeypatch):
-    """The user's home and files, as if that job had failed a moment ago."""
-    samples, home = ROOT / "tests" / "fixtures" / "released", tmp_path / "home"
+def failed_job(tmp_path, monkeypatch, venvs):
+    """Restore the user's home and files, as if a job had just failed, and return its id."""
+    samples = ROOT / "tests" / "fixtures" / "released"
+    home = tmp_path / "home"
+    share_venvs(home, venvs)
     shutil.copytree(samples, tmp_path, dirs_exist_ok=True)
     shutil.copytree(samples / "sources", tmp_path, dirs_exist_ok=True)
     monkeypatch.setenv("CARTWHEEL_HOME", str(home))
@@ -46,11 +49,8 @@ def test_its_jobs_and_plugins_are_listed_and_its_plugins_run():
         }
         assert client.wait(client.jobs("totals")[0].job_id).outputs[0]["rows"] == 3
         with client._chosen_cluster().master() as master:
-            assert [plugin.name for plugin in master.plugins()] == [
-                "best-day",
-                "mean-day",
-                "totals",
-            ]
+            published = [plugin.name for plugin in master.plugins()]
+        assert published == ["best-day", "mean-day", "totals"]
 
         def run(plugin, **params):
             return dict(client.submit(plugin, "sales.csv", params=params).results())
@@ -67,7 +67,8 @@ def test_its_failed_job_is_replayed_and_resumed(failed_job, write, is_edited):
     if is_edited:
         write("shares.py", Path("shares.py").read_text().replace("shop[-1]", "shop[0]"))
     done = cartwheel_command("resume", failed_job, "--plugin=shares.py")
-    assert (done.returncode, done.stdout) == (0, SHARES), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == SHARES
     assert "rows = 6" in done.stderr
     assert ("2 of 2 tasks of map," in done.stderr) != is_edited
     redone = "map" if is_edited else "map 3"  # which read CSV

@@ -1,10 +1,32 @@
 """Whole shuffles through a kernel, and a model of them that knows nothing of bytes."""
 
 import tempfile
+from dataclasses import dataclass
 from itertools import pairwise
 
-from cartwheel.engine.kernel.grouping import Grouping
+from cartwheel.engine.kernel.grouping import Aggregator, Grouping
 from tests.engine.generators import order_of
+
+
+@dataclass(frozen=True, repr=False)
+class Ends(Aggregator):
+    """Gives the first and last `n` values, and their number. No kernel knows of it."""
+
+    n: int
+
+    def create(self, value):
+        return [value], [value]
+
+    def merge(self, states):
+        first, last = [], []
+        for head, tail in states:
+            first = (first + head)[: self.n]
+            last = (last + tail)[-self.n :]
+        return [(first, last)]
+
+    def finish(self, states, count):
+        ((first, last),) = self.merge(states)
+        return first, last, count
 
 
 def written(kernel, fill):
@@ -37,7 +59,7 @@ def shuffle(kernel, pairs, grouping, function=None, *, chance=None, reducing_ker
     borders, memory, cuts = [], 1 << 26, []
     if chance:
         borders = sorted(chance.choices(range(len(pairs)), k=chance.randrange(5)))
-        memory = chance.choice([1, 40_000, 1 << 26])
+        memory = chance.choice([1, 15_000, 1 << 26])
     parts = pairwise([0, *borders, len(pairs)])
     runs = [mapped(kernel, pairs[start:end], grouping, memory) for start, end in parts]
     if chance:

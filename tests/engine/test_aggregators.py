@@ -1,7 +1,6 @@
 """An aggregator that neither kernel knows of gets all that the built-in ones do."""
 
 import random
-from dataclasses import dataclass
 
 import pytest
 
@@ -12,28 +11,7 @@ from cartwheel.engine.kernel.grouping import Aggregator, Grouping
 from cartwheel.engine.kernel.records import read_records
 from cartwheel.model.limits import LIMITS
 from tests.engine import generators
-from tests.engine.shuffling import grouping_of, mapped, merger, modelled, shuffle
-
-
-@dataclass(frozen=True, repr=False)
-class Ends(Aggregator):
-    """Gives the first and last `n` values, and their number. So the order of merging matters."""
-
-    n: int
-
-    def create(self, value):
-        return [value], [value]
-
-    def merge(self, states):
-        first, last = [], []
-        for head, tail in states:
-            first = (first + head)[: self.n]
-            last = (last + tail)[-self.n :]
-        return [(first, last)]
-
-    def finish(self, states, count):
-        ((first, last),) = self.merge(states)
-        return first, last, count
+from tests.engine.shuffling import Ends, grouping_of, mapped, merger, modelled, shuffle
 
 
 def ends(values):
@@ -133,19 +111,3 @@ def test_slips_are_refused_by_its_name(inline, write, flow, message):
 )
 def test_a_direct_call_takes_more_values_than_one_merge(reducer, result):
     assert reducer("key", iter(range(10_000))) == result
-
-
-def test_results_bring_a_class_whose_instances_the_kernel_has_encoded_again(inline, write):
-    source = """
-        from cartwheel import Max
-
-        class Word(str):
-            pass
-
-        def Map(source, line): yield len(line), Word(line)
-        Combine = Max
-        def Reduce(key, values): return values[0]
-    """
-    summary = inline.submit(write("job.py", source), write("text", "a\nb\ncc\n"), reducers=2)
-    assert list(summary.results()) == [(1, "b"), (2, "cc")]
-    assert len({type(word) for _, word in summary.results()}) == 1

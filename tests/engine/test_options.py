@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.support.commands import cartwheel_command
+from tests.support.commands import invoke
 from tests.support.package_index import said
 
 PLUGIN = '''
@@ -94,7 +94,9 @@ def test_bad_options_are_refused_with_the_valid_ones(inline, plugin, params, mes
 
 
 def test_side_files_are_copied_and_other_options_are_not(client, plugin, write, home):
-    write("a, b.txt", "first"), write("other/c", "second"), write("unshipped", "private")
+    write("a, b.txt", "first")
+    write("other/c", "second")
+    write("unshipped", "private")
     params = {"files": [Path("a, b.txt"), "other/c"], "label": "unshipped"}
     assert said(client, plugin, params=params)["files"] == ["a, b.txt:first", "c:second"]
     write("other/c", "edited")
@@ -102,7 +104,9 @@ def test_side_files_are_copied_and_other_options_are_not(client, plugin, write, 
     assert not list(home.rglob("unshipped"))
 
 
-def test_a_flows_side_file_is_found_on_every_worker(consul, write):
+def test_a_flows_side_file_is_found_on_every_worker(cluster, write):
+    cluster.venvs = None  # so that each worker has the file in another place
+    consul = cartwheel.Client(cluster.start(workers=2).url)
     source = """
         from pathlib import Path
 
@@ -115,7 +119,8 @@ def test_a_flows_side_file_is_found_on_every_worker(consul, write):
         write("job.py", source), write("text", "\n\n"), params={"side": "folder"}, maps=2
     )
     (first, here), (second, there) = summary.results()
-    assert (first, second, here == there) == ("hello", "hello", False)
+    assert first == second == "hello"
+    assert here != there
 
 
 def test_an_output_never_replaces_a_side_file(local, plugin, write):
@@ -129,13 +134,15 @@ def test_an_output_never_replaces_a_side_file(local, plugin, write):
         )
 
 
-def test_a_repeated_flag_makes_a_list(plugin):
-    done = cartwheel_command("run", plugin, "-", "-p", "ids=5", "-p", "ids=6", input="x")
+def test_a_repeated_flag_makes_a_list(plugin, write):
+    done = invoke(
+        "run", plugin, write("text", "x"), "-p", "ids=5", "-p", "ids=6", "--cluster=inline"
+    )
     assert '"ids": [5, 6]' in done.stdout
 
 
 def test_describe(plugin):
-    assert cartwheel_command("describe", plugin).stdout.splitlines() == [
+    assert invoke("describe", plugin).stdout.splitlines() == [
         *("Says its options.", "", "Inputs:", "  INPUT", "Options:"),
         *("  -p size=  int; default: 1", "      How large"),
         "  -p rate=  float or none; default: none",
@@ -153,6 +160,6 @@ def test_describe(plugin):
 def test_describe_lists_the_jobs_of_a_folder(write):
     for name in ("daily", "weekly"):
         write(f"jobs/{name}.py", "def Flow(users, orders, *, top: int): ...")
-    assert cartwheel_command("describe", "jobs").stdout == "Jobs:\n  jobs:daily\n  jobs:weekly\n"
-    described = cartwheel_command("describe", "jobs:daily").stdout
+    assert invoke("describe", "jobs").stdout == "Jobs:\n  jobs:daily\n  jobs:weekly\n"
+    described = invoke("describe", "jobs:daily").stdout
     assert "  -i users=PATH\n  -i orders=PATH\nOptions:\n  -p top=  int; required\n" in described

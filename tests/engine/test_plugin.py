@@ -71,3 +71,44 @@ def test_the_public_names_are_those_that_type_checkers_see():
     imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
     names = [alias.asname for node in imports for alias in node.names if alias.asname]
     assert sorted(names) == dir(cartwheel) == sorted(cartwheel.__all__)
+
+
+def test_results_bring_the_plugins_functions_modules_and_generic_classes(inline, write):
+    source = """
+        import functools, typing
+        import helper
+
+        T = typing.TypeVar("T")
+
+        class Box(typing.Generic[T]):
+            def size(self): return helper.SIZE
+
+        @functools.cache
+        def double(number): return 2 * number
+
+        def Map(source, line): yield 0, (Box(), double, helper, T)
+        Reduce = None
+    """
+    write("helper.py", "SIZE = 3")
+    ((_, (box, double, helper, variable)),) = inline.submit(
+        write("job.py", source), write("text", "a")
+    ).results()
+    assert double(box.size()) == 6
+    assert helper.SIZE == 3
+    assert variable.__name__ == "T"
+
+
+def test_results_bring_a_class_whose_instances_the_kernel_has_encoded_again(inline, write):
+    source = """
+        from cartwheel import Max
+
+        class Word(str):
+            pass
+
+        def Map(source, line): yield len(line), Word(line)
+        Combine = Max
+        def Reduce(key, values): return values[0]
+    """
+    summary = inline.submit(write("job.py", source), write("text", "a\nb\ncc\n"), reducers=2)
+    assert list(summary.results()) == [(1, "b"), (2, "cc")]
+    assert len({type(word) for _, word in summary.results()}) == 1

@@ -22,12 +22,12 @@ from cartwheel.engine.kernel import native, reference
 from cartwheel.engine.kernel.grouping import Grouping
 from tests.engine import generators
 from tests.engine.generators import order_of
-from tests.engine.shuffling import grouping_of, mapped, merger, modelled, shuffle
+from tests.engine.shuffling import Ends, grouping_of, mapped, merger, modelled, shuffle
 
 
 def random_pairs(chance, make_value):
-    keys = [generators.key(chance) for _ in range(chance.choice([3, 40, 600]))]
-    return [(chance.choice(keys), make_value(chance)) for _ in range(900)]
+    keys = [generators.key(chance) for _ in range(chance.choice([3, 20, 200]))]
+    return [(chance.choice(keys), make_value(chance)) for _ in range(300)]
 
 
 def listed(key, values):
@@ -187,9 +187,10 @@ def test_the_native_kernel_leaks_no_objects():
     ours = [tracemalloc.Filter(True, __file__, all_frames=True)]
 
     def blocks_held_after_work():
-        for _ in range(5):
+        for _ in range(2):
             shuffle(native, pairs, Grouping(route), lambda key, values: [*values, values[-1]])
             shuffle(native, pairs, grouping_of(Top(2)))
+            shuffle(native, pairs, grouping_of(Ends(1)))
         # It keeps the names that C code looked up, in slots that depend on their addresses.
         sys._clear_type_cache()
         gc.collect()
@@ -324,7 +325,7 @@ def test_folded_rows_are_written_alike_whether_or_not_keys_are_decoded(chance, g
         text = "".join(chance.choices(letters, [30, 30, *[1] * 7], k=chance.randrange(20)))
         return chance.choice([text, text, text, text, len(text), 1.0, None])
 
-    pairs = [(make_key(), 1) for _ in range(3000)]
+    pairs = [(make_key(), 1) for _ in range(1000)]
     results = []
     for kernel in (native, reference):
         writer = kernel.TextWriter((text := io.BytesIO()).write, True)

@@ -44,12 +44,11 @@ def test_a_flow(local, write):
     def flow(text):
         return text.read().map(lambda _, line: [(len(line), 1)]).reduce(Sum)
 
-    assert dict(local.submit(Plugin(flow=flow), write("text", "a\nb\ncc")).results()) == {
-        1: 2,
-        2: 1,
-    }
+    summary = local.submit(Plugin(flow=flow), write("text", "a\nb\ncc"), max_tasks=1)
+    assert dict(summary.results()) == {1: 2, 2: 1}
 
 
+@pytest.mark.install
 def test_a_requirement_gets_the_version_that_is_installed_here(local, index):
     for number in (version("pytest"), "999"):
         index.add("pytest", number)
@@ -170,6 +169,7 @@ def test_changed_settings_of_a_local_module_reach_the_job(local, write, monkeypa
     assert said(local, plugin) == (5, ["a"], True)
 
 
+@pytest.mark.install
 def test_what_a_requirement_needs_is_held_too_and_comes_from_where_it_did(
     local, index, write, monkeypatch
 ):
@@ -181,7 +181,8 @@ def test_what_a_requirement_needs_is_held_too_and_comes_from_where_it_did(
     ):
         zipfile.ZipFile(wheel).extractall("site-packages")
     write("site-packages/inner-1.dist-info/direct_url.json", json.dumps({"url": own.as_uri()}))
-    index.add("inner", "1"), index.add("middle", "2")
+    index.add("inner", "1")
+    index.add("middle", "2")
     monkeypatch.syspath_prepend(Path("site-packages").resolve())
 
     def report(source, line):

@@ -7,7 +7,7 @@ import pytest
 
 import cartwheel
 from cartwheel.model.limits import LIMITS, KiB, MiB
-from tests.support.commands import cartwheel_command
+from tests.support.commands import cartwheel_command, invoke
 
 ROUNDS = """
 import gates
@@ -19,14 +19,15 @@ def Flow(text):
         looked_up = text.read().map(lambda _, line: [(0, table[int(line)])])
         found += looked_up.reduce(lambda key, values: sum(values) + len(table)).collect()
         del looked_up
-    gates.arrive("driver"), gates.hold()
+    gates.arrive("driver")
+    gates.hold()
     return found
 """
 
 
 @pytest.fixture
 def limits():
-    """Lowers some, in this process."""
+    """Return a function that lowers limits in this process, until the test ends."""
     before = dict(vars(LIMITS))
     yield vars(LIMITS).update
     vars(LIMITS).update(before)
@@ -37,6 +38,7 @@ def text(write):
     write("text", "".join(f"{number}\n" for number in range(8)))
 
 
+@pytest.mark.failover
 def test_a_large_closure_stays_out_of_the_journal_is_let_go_and_outlives_its_master(
     cluster, write, gates, background
 ):
@@ -46,7 +48,8 @@ def test_a_large_closure_stays_out_of_the_journal_is_let_go_and_outlives_its_mas
     store = cluster.store / "cartwheel" / "store"
     assert sum(path.stat().st_size for path in store.glob("journals/*/*")) < 1 * MiB
     stored = [path.read_bytes() for path in store.glob("closures/*/*")]
-    assert (len(stored), any(b"own words" in data for data in stored)) == (6, False)
+    assert len(stored) == 6
+    assert not any(b"own words" in data for data in stored)
     for runs in cluster.folder.glob("*/cartwheel/worker/runs/*"):
         assert len(list(runs.glob("closure-*"))) <= 2
     cluster.master.kill()
@@ -114,7 +117,7 @@ def test_a_closure_past_the_limit_is_refused_by_its_variable(inline, write, limi
         inline.submit(write("job.py", source), "text")
 
 
-def test_a_new_driver_gets_more_answers_than_fit_in_a_message(cluster, write):
+def test_a_new_driver_gets_more_collect_results_than_fit_in_a_message(cluster, write):
     cluster.start_consul()
     cluster.start_master(limits={"message_bytes": 1 * MiB})
     cluster.start_worker(limits={"message_bytes": 1 * MiB})
@@ -133,8 +136,9 @@ def test_a_new_driver_gets_more_answers_than_fit_in_a_message(cluster, write):
     client = cartwheel.Client(cluster.url)
     with pytest.raises(cartwheel.JobFailed, match="ZeroDivisionError") as caught:
         client.submit(write("job.py", source), "text", env={"SHARES": "0"})
-    replayed = cartwheel_command("replay", caught.value.summary.job_id, f"--cluster={cluster.url}")
-    assert (replayed.returncode, "too much to replay" in replayed.stderr) == (2, True)
+    replayed = invoke("replay", caught.value.summary.job_id, f"--cluster={cluster.url}")
+    assert replayed.returncode == 2
+    assert "too much to replay" in replayed.stderr
     summary = client.resume(caught.value.summary.job_id, env={"SHARES": "2"})
     assert list(summary.results()) == [("pairs", 24)]
 
@@ -215,7 +219,7 @@ def test_a_changed_global_is_seen_under_another_name(inline, write, definition):
         {definition}
 
         def kept(source, line):
-            return [(line, None)] * keep(line)
+            return [(line, None)] if keep(line) else []
 
         def Flow(text):
             STOP.update("0123456")

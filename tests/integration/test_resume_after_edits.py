@@ -80,7 +80,8 @@ def test_mending_map_and_reduce_keeps_the_tasks_of_a_job_with_a_partition(local,
     write("job.py", f"# moved down\n{edited}\n{parse}")
     summary = local.resume(job, env={"A": "b"})
     assert list(summary.results()) == [(0, -1), (2, -2), (1, -3), (3, -2)]
-    assert (kept(summary), list(summary.warnings)) == ([1, 0], [])
+    assert kept(summary) == [1, 0]
+    assert not summary.warnings
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,8 @@ def test_a_format_with_other_arguments_reads_every_file_again(local, write):
         Input = Csv({"id": int, "n": int})
         def Map(source, row): yield row["id"], row["n"]
     """
-    write("in/a.csv", "id,n\n7,1\n8,1\n"), write("in/b.csv", "id,n\n7,2\nA7,1\n")
+    write("in/a.csv", "id,n\n7,1\n8,1\n")
+    write("in/b.csv", "id,n\n7,2\nA7,1\n")
     job = failed(local, write("job.py", source), "in", maps=2)
     write("job.py", source.replace('"id": int', '"id": str'))
     summary = local.resume(job)
@@ -300,7 +302,7 @@ CHOICES = {
 }
 
 
-def fail_edit_and_resume(seed, local, write):
+def fail_edit_and_resume(seed, local, inline, write):
     chance, marks = random.Random(seed), os.path.abspath("marks")
     for side in ("left", "right"):
         rows = (f"{chance.randrange(12)},{chance.randrange(9)},{row}\n" for row in range(12))
@@ -324,7 +326,7 @@ def fail_edit_and_resume(seed, local, write):
     except cartwheel.JobRefused as refusal:
         refused = str(refusal)
     else:
-        fresh = local.submit("job.py", inputs, env=env)
+        fresh = inline.submit("job.py", inputs, env=env)
         assert repr(list(resumed.results())) == repr(list(fresh.results())), edited
         assert resumed.counters == fresh.counters
         return
@@ -333,11 +335,13 @@ def fail_edit_and_resume(seed, local, write):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_after_any_edit_a_resume_is_refused_or_gives_a_fresh_runs_result(seed, local, write):
-    fail_edit_and_resume(seed, local, write)
+def test_after_any_edit_a_resume_is_refused_or_gives_a_fresh_runs_result(
+    seed, local, inline, write
+):
+    fail_edit_and_resume(seed, local, inline, write)
 
 
 @pytest.mark.soak
 @pytest.mark.parametrize("seed", range(12, 500))
-def test_resume_after_many_more_edits(seed, local, write):
-    fail_edit_and_resume(seed, local, write)
+def test_resume_after_many_more_edits(seed, local, inline, write):
+    fail_edit_and_resume(seed, local, inline, write)
