@@ -14,7 +14,7 @@ import cartwheel
 from cartwheel.common.storage import object_store
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.limits import Policy
-from tests.common.publishing import STEPS, Job, Killed, before_step, die, place_for, rows_of
+from tests.common.committing import STEPS, Job, Killed, before_step, die, place_for, rows_of
 from tests.support.harness import WORDCOUNT
 
 DAYS = """

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.common.publishing import Job, Killed, before_step, die, files_here, place_for, rows_of
+from tests.common.committing import Job, Killed, before_step, die, files_here, place_for, rows_of
 from tests.support.harness import WORDCOUNT
 
 
