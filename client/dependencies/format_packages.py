@@ -4,22 +4,13 @@ The input formats are told from the plugin's code. The driver would know better,
 format only when the flow reads in it, and by then a detached job has no client to add a package.
 """
 
-import importlib.metadata
 import io
 import pickle
-import sys
 import tokenize
 import zipfile
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from cartwheel.client.dependencies.repack import repack, wheel_name
-from cartwheel.client.dependencies.requirements import listed
-from cartwheel.client.dependencies.resolver import resolve
-from cartwheel.client.packaging.build_cache import BuildCache, CachedBuild, stamps
-from cartwheel.common.wheels.interpreters import wheel_fits
-from cartwheel.model.job.environment import Interpreter, Wheel
 from cartwheel.model.job.formats import INPUT_FORMAT_PACKAGES, output_format
 from cartwheel.model.job.request import Arguments
 
@@ -34,34 +25,6 @@ def packages_for(arguments: Arguments, code: Sequence[Path], python: str) -> lis
     if "zst" in compressions and int(python.partition(".")[2]) < 14:
         needed.add("backports-zstd")
     return sorted(needed)
-
-
-def wheels_of(name: str, target: Interpreter, build_cache: BuildCache) -> tuple[Wheel, ...]:
-    """The client's own copy needs no index."""
-    pin = ""
-    with suppress(importlib.metadata.PackageNotFoundError):
-        installed = importlib.metadata.distribution(name)
-        pin = f"=={installed.version}"
-        for file in installed.files or ():
-            info = Path(file.locate()).parent
-            is_record = file.name == "WHEEL" and info.suffix == ".dist-info"
-            # Only a portable build: conda's, for one, uses libraries that lie outside the package.
-            if (
-                is_record
-                and "-linux_" not in (wheel := wheel_name(info))
-                and wheel_fits(wheel, target)
-            ):
-                return _repacked(info, build_cache)
-    return resolve(listed([name + pin], Path.cwd()), target, (), {}, build_cache).wheels
-
-
-def _repacked(info: Path, build_cache: BuildCache) -> tuple[Wheel, ...]:
-    def pack() -> CachedBuild:
-        with build_cache.wheel_cache.drafts() as drafts:
-            wheel = build_cache.wheel_cache.add(repack(Path(sys.prefix), info, drafts))
-        return CachedBuild((wheel,), (), stamps([info / "RECORD"]))
-
-    return build_cache.recall(("installed", str(info)), pack).wheels
 
 
 def _uses(wheel: Path, name: str) -> bool:

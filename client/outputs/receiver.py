@@ -60,9 +60,6 @@ def clean_up_abandoned_outputs(
                 path.unlink()
 
 
-settle_abandoned_outputs = clean_up_abandoned_outputs
-
-
 def _notes() -> Path:
     return private_folder(own_folder(None, "client") / "unsettled")
 
@@ -75,7 +72,7 @@ class Receiver:
         request: JobRequest,
         spool: Spool | None,
         show: Callable[[Transfer], None],
-        policy: Policy = Policy(),
+        policy: Policy,
     ) -> None:
         self._request = request
         self._spool = spool
@@ -116,8 +113,6 @@ class Receiver:
     @property
     def has_committed(self) -> bool:
         return self._has_received and self._committer is not None
-
-    has_published = has_committed
 
     def prepare(self) -> None:
         if self._committer is not None:

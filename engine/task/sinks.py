@@ -75,7 +75,7 @@ class SortedOutput(Output):
             fill = merger_of(runs, ALL_KEYS, grouping, self._scratch).copy_to
         run, records = write_blocks(self._file, fill)
         self._finish_run(run)
-        if grouping.fold or grouping.combine:
+        if grouping.aggregator or grouping.combine:
             self.records_combined = self.sink.added - records
 
 

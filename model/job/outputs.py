@@ -7,8 +7,6 @@ from cartwheel.model.wire import stored_message
 STAGING_PREFIX = ".cartwheel-"
 _OUTPUTS_NAMED = 20
 
-Format = str
-
 
 @stored_message("Destination")
 class Destination:

@@ -8,6 +8,7 @@ import pytest
 
 import cartwheel
 from cartwheel import Csv, JsonLines, Lines, Parquet, Plugin, WholeFiles
+from tests.support.formats import records
 
 NUMBERS = Plugin(lambda source, line: [(int(line), "x")], None)
 NAMED = """
@@ -17,21 +18,13 @@ def Flow(files):
 """
 
 
-def reading(format=Lines()):  # noqa: B008 - immutable
-    return Plugin(lambda source, record: [(0, record)], None, input=format)
-
-
-def records(client, given, format=Lines(), **options):  # noqa: B008 - immutable
-    return [record for _, record in client.submit(reading(format), given, **options).results()]
-
-
 @pytest.fixture
 def numbers(write):
     return write("numbers", "".join(f"{n}\n" for n in range(100, 200)))
 
 
 class Place:
-    """The same steps on a disk and on S3."""
+    """Takes the same steps on a disk and on S3."""
 
     def __init__(self, root):
         import fsspec
@@ -44,7 +37,8 @@ class Place:
         return f"{self.root}/{folder}/{[n for n in names if n.startswith('part')][number]}"
 
     def change(self, path, edit):
-        if (data := edit(self._system.cat_file(path))) is None:
+        data = edit(self._system.cat_file(path))
+        if data is None:
             self._system.rm_file(path)
         else:
             self._system.pipe_file(path, data)
@@ -72,7 +66,8 @@ def test_a_damaged_part_is_named_however_its_folder_is_reached(
 ):
     inline.submit(write("job.py", NAMED), numbers, output=f"{place.root}/all/out", maps=4)
     assert len(records(inline, f"{place.root}/all", maps=20)) == 200
-    place.change(part := place.part("all/out/b", 1), DAMAGE[problem])
+    part = place.part("all/out/b", 1)
+    place.change(part, DAMAGE[problem])
     for given in (
         "all",
         "all/out/",
@@ -96,7 +91,8 @@ def test_an_output_that_has_lost_all_its_parts_is_noticed_beside_a_whole_one(
 ):
     for day in (1, 2):
         inline.submit(NUMBERS, numbers, output=f"{place.root}/days/{day}", maps=1)
-    place.change(part := place.part("days/2", 0), lambda data: None)
+    part = place.part("days/2", 0)
+    place.change(part, lambda data: None)
     for given in ("days", "days/*", "days/*/*.tsv"):
         with pytest.raises(cartwheel.JobRefused, match=f"{part} is missing"):
             records(inline, f"{place.root}/{given}")
@@ -108,7 +104,8 @@ def test_a_named_output_may_be_redone_or_added_by_a_later_job(inline, place, num
     for name in "bc":
         inline.submit(NUMBERS, write("one", "1"), output=f"{out}/{name}", overwrite=True)
     assert len(records(inline, out)) == 102
-    place.change(part := place.part("out/b", 0), lambda data: None)
+    part = place.part("out/b", 0)
+    place.change(part, lambda data: None)
     with pytest.raises(cartwheel.JobRefused, match=f"{part} is missing"):
         records(inline, out)
 
@@ -134,6 +131,8 @@ def test_a_manifest_of_ours_that_cannot_be_used_is_not_ignored(inline, numbers, 
     Path("out/_SUCCESS").write_bytes(edit(Path("out/_SUCCESS").read_bytes()))
     with pytest.raises(cartwheel.JobRefused, match=f"out/_SUCCESS {problem}"):
         records(inline, "out")
+    with pytest.raises(cartwheel.JobRefused, match="so it is not replaced"):
+        inline.submit(NUMBERS, numbers, output="out", overwrite=True)
 
 
 @pytest.mark.parametrize("pattern", ["out/*", "out/*.tsv"])
@@ -151,7 +150,8 @@ def test_workers_check_the_parts_that_they_fetch(local, inline, bucket, numbers)
     place = Place(bucket.url)
     inline.submit(NUMBERS, numbers, output=f"{bucket.url}/out", maps=2)
     assert len(records(local, f"{bucket.url}/out", maps=3)) == 100
-    place.change(part := place.part("out", 1), DAMAGE["does not have the checksum"])
+    part = place.part("out", 1)
+    place.change(part, DAMAGE["does not have the checksum"])
     with pytest.raises(cartwheel.JobFailed, match=f"{part} is damaged"):
         records(local, f"{bucket.url}/out", maps=3)
 

@@ -6,13 +6,9 @@ from pathlib import Path
 import pytest
 
 from cartwheel import Csv, JsonLines, Plugin
-from cartwheel.client.inputs.listing import InputLister
 from cartwheel.model.errors import InvalidRequest
-from tests.support.harness import WORDCOUNT
-
-
-def sources(*inputs):
-    return [file.source for file in InputLister(Path()).files_of(inputs)]
+from tests.support.formats import sources
+from tests.support.jobs import WORDCOUNT
 
 
 @pytest.mark.parametrize("given", ["in", "in/*", "in/**"])
@@ -26,7 +22,8 @@ def test_markers_and_dotfiles_are_skipped(inline, write, given):
         write(f"in/{name}", word)
     summary = inline.submit(WORDCOUNT, given)
     assert list(summary.results()) == [("a", 1), ("b", 1)]
-    assert set(summary.skipped) == {"in/_SUCCESS", *["in/.part-0.crc"] * (given != "in/*")}
+    dotfiles = set() if given == "in/*" else {"in/.part-0.crc"}
+    assert set(summary.skipped) == {"in/_SUCCESS", *dotfiles}
 
 
 def test_a_path_that_exists_is_never_a_glob(write):

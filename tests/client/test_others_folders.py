@@ -6,9 +6,7 @@ import pytest
 
 import cartwheel
 from cartwheel import Csv, JsonLines, Lines, Parquet, WholeFiles
-from tests.client.test_earlier_outputs import records
-from tests.client.test_inputs import sources
-from tests.engine.test_readers import packed
+from tests.support.formats import packed, records, sources
 
 BOOKKEEPING = [
     "_SUCCESS",
@@ -27,7 +25,7 @@ BOOKKEEPING = [
 
 @pytest.fixture(params=["disk", "s3"])
 def put(request, write):
-    """Writes a file, and returns its path or URL."""
+    """`put(name, data)` writes a file, and returns its path or URL."""
     return write if request.param == "disk" else request.getfixturevalue("bucket").put
 
 

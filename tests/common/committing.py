@@ -1,4 +1,4 @@
-"""Publishers without a cluster, which can be stopped at any step."""
+"""Committers without a cluster, which can be stopped at any step."""
 
 import itertools
 import json
@@ -25,12 +25,13 @@ class Killed(BaseException):
 
 
 def before_step(patch, number, act, once=False, watching=STEPS):
-    """From that step on, `act` comes before each change to the disk or the store."""
+    """Call `act` before each change to the disk or the store, from that step on."""
     steps = itertools.count()
 
     def watched(function):
         def call(*arguments, **options):
-            if (step := next(steps)) == number or (step > number and not once):
+            step = next(steps)
+            if step == number or (step > number and not once):
                 act()
             return function(*arguments, **options)
 
@@ -48,7 +49,9 @@ def die():
 class Job:
     def __init__(self, output, text, parts, *, overwrite=True, outputs=("",), policy=Policy()):
         self.policy = policy
-        self.id, self.text, self.rows = new_job_id(), text, text * parts
+        self.id = new_job_id()
+        self.text = text
+        self.rows = text * parts
         self.committer = committer_for(
             self.id, written_for(self.id, output, None, overwrite).destination, "tsv"
         )
@@ -67,7 +70,7 @@ class Job:
 
 
 def rows_of(files, name):
-    """There must be nothing but the output."""
+    """Return the output's bytes, and check that there is nothing else among the files."""
     if name in files:
         assert list(files) == [name]
         return files[name]
@@ -79,15 +82,7 @@ def rows_of(files, name):
     return rows
 
 
-def place_for(request):
-    """Where outputs go, and a function that gives all the files there."""
-    if request.param == "s3":
-        bucket = request.getfixturevalue("bucket")
-        return bucket.url, bucket.contents
-    return ".", files_here
-
-
 def files_here():
-    """With any empty folder, which would be a leftover too."""
+    """Return the files here, and any empty folder, which would be a leftover too."""
     paths = [path for path in Path().rglob("*") if path.is_file() or not os.listdir(path)]
     return {str(path): path.is_file() and path.read_bytes() for path in paths}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from tests.support.harness import WORDCOUNT
+from tests.support.jobs import WORDCOUNT
 
 ROWS = "".join(f"{letter}\t1\n" for letter in "abcdef")
 
@@ -64,7 +64,8 @@ def test_overwriting_leaves_only_the_new_parts_and_keeps_the_mode(client, text):
 def test_overwriting_a_link_writes_where_it_leads(inline, text, write):
     os.symlink(write("real.tsv", "old"), "link.tsv")
     inline.submit(WORDCOUNT, text, output="link.tsv", overwrite=True)
-    assert (os.readlink("link.tsv"), Path("real.tsv").read_text()) == ("real.tsv", ROWS)
+    assert os.readlink("link.tsv") == "real.tsv"
+    assert Path("real.tsv").read_text() == ROWS
 
 
 @pytest.mark.parametrize("output", ["out", "out.tsv"])

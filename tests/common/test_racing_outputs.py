@@ -1,4 +1,4 @@
-"""Jobs that publish one output at once leave one job's whole output, and nothing else."""
+"""Jobs that commit one output at once leave one job's whole output, and nothing else."""
 
 import itertools
 import json
@@ -14,8 +14,8 @@ import cartwheel
 from cartwheel.common.storage import object_store
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.limits import Policy
-from tests.common.committing import STEPS, Job, Killed, before_step, die, place_for, rows_of
-from tests.support.harness import WORDCOUNT
+from tests.common.committing import STEPS, Job, Killed, before_step, die, rows_of
+from tests.support.jobs import WORDCOUNT
 
 DAYS = """
 from pathlib import Path
@@ -27,11 +27,6 @@ def Flow(text, *, days: list[int], mark: str = ""):
         yield line, 1
     return {f"date={day}": text.read().map(note) for day in days}
 """
-
-
-@pytest.fixture(params=["disk", "s3"])
-def place(request):
-    return place_for(request)
 
 
 def impatient_job(*arguments, **options):
@@ -63,13 +58,14 @@ def test_four_at_once(place, name, overwrite):
 
 
 def interleavings(root, name, meanwhile, **options):
-    """Each job that was frozen for `meanwhile`, at one step or another, and how it then ended.
+    """Freeze a job at each step in turn. Yield it, its failure, and what `meanwhile` returned.
 
-    An object store is slow, so there it is frozen only before each copy.
+    On an object store it is frozen only before each copy, which is what changes the output.
     """
     watching = {object_store: ["copy"]} if is_url(root) else STEPS
     for step in itertools.count():
-        job, happened = Job(f"{root}/{name}", b"frozen", 1, **options), []
+        job = Job(f"{root}/{name}", b"frozen", 1, **options)
+        happened = []
         with pytest.MonkeyPatch.context() as patch:
             before_step(
                 patch, step, lambda j=job, h=happened: h.append(meanwhile(j)), True, watching
@@ -83,17 +79,17 @@ def interleavings(root, name, meanwhile, **options):
 
 
 @pytest.mark.parametrize(("name", "outputs"), [("out", ("a",)), ("out.tsv", ("",))])
-def test_a_rival_gets_past_a_frozen_publisher(place, name, outputs):
+def test_a_rival_gets_past_a_frozen_committer(place, name, outputs):
     root, files = place
 
-    def publish_a_rival(frozen):
+    def commit_a_rival(frozen):
         had_committed = frozen.committer.is_committed()
         impatient_job(f"{root}/{name}", b"rival!", 1, outputs=outputs).finish()
         return had_committed
 
     Job(f"{root}/{name}", b"old", 1, outputs=outputs).finish()
     endings = set()
-    for _, failure, had_committed in interleavings(root, name, publish_a_rival, outputs=outputs):
+    for _, failure, had_committed in interleavings(root, name, commit_a_rival, outputs=outputs):
         rows = rows_of(files(), name)
         assert rows == (b"rival!" if failure or had_committed else b"frozen")
         assert not (failure and had_committed)
@@ -114,7 +110,7 @@ def test_a_master_that_wakes_does_not_undo_a_later_job(place, name):
 
 
 @pytest.mark.parametrize("name", ["out", "out.tsv"])
-def test_an_output_that_is_withdrawn_never_appears(place, name):
+def test_an_output_that_is_aborted_never_appears(place, name):
     root, files = place
     Job(f"{root}/{name}", b"old", 1).finish()
     for _, _, was_committed in interleavings(root, name, lambda job: job.committer.abort()):

@@ -1,4 +1,4 @@
-"""A publisher that dies at any step leaves, after recovery, the old output or the new."""
+"""A committer that dies at any step leaves, after recovery, the old output or the new."""
 
 import itertools
 import os
@@ -8,23 +8,20 @@ import sys
 
 import pytest
 
-from tests.common.committing import Job, Killed, before_step, die, files_here, place_for, rows_of
-from tests.support.harness import WORDCOUNT
-
-
-@pytest.fixture(params=["disk", "s3"])
-def place(request):
-    return place_for(request)
+from tests.common.committing import Job, Killed, before_step, die, files_here, rows_of
+from tests.support.jobs import WORDCOUNT
 
 
 @pytest.mark.parametrize("name", ["out", "out.tsv"])
 @pytest.mark.parametrize("has_successor", [True, False])
 def test_killed_at_each_step(place, name, has_successor):
     root, files = place
-    (old := Job(f"{root}/{name}", b"old", 2)).finish()
+    old = Job(f"{root}/{name}", b"old", 2)
+    old.finish()
     outcomes = set()
     for step in itertools.count():
-        job, is_committed = Job(f"{root}/{name}", b"new %02d" % step, 2), False
+        job = Job(f"{root}/{name}", b"new %02d" % step, 2)
+        is_committed = False
         with pytest.MonkeyPatch.context() as patch:
             before_step(patch, step, die)
             try:
@@ -47,10 +44,11 @@ def test_killed_at_each_step(place, name, has_successor):
 
 
 @pytest.mark.parametrize("name", ["out", "out.tsv"])
-def test_a_publisher_that_wakes_after_its_successor_changes_nothing(name):
+def test_a_committer_that_wakes_after_its_successor_changes_nothing(name):
     for step in itertools.count():
         Job(name, b"old", 2).finish()
-        job, took_over = Job(name, b"new!", 2), []
+        job = Job(name, b"new!", 2)
+        took_over = []
         with pytest.MonkeyPatch.context() as patch:
             before_step(patch, step, lambda j=job, t=took_over: t.append(j.finish(2)), once=True)
             job.commit()

@@ -9,8 +9,9 @@ import pytest
 
 import cartwheel
 from cartwheel import Csv, Parquet, Plugin, Sum
-from tests.engine.test_readers import packed
-from tests.support.harness import WORDCOUNT, cartwheel_command
+from tests.support.commands import invoke
+from tests.support.formats import packed
+from tests.support.jobs import WORDCOUNT
 from tests.support.servers import web_site
 
 SOURCES = Plugin(lambda source, line: [(source.split("/", 3)[3], line)], None)
@@ -32,11 +33,11 @@ def test_a_folder_is_listed_over_pages_and_its_names_are_literal(client, bucket)
     bucket.put("in/n/", b"")
     bucket.put("input", b"not inside")
     bucket.put("in", b"")
-    summary = client.submit(SOURCES, f"{bucket.url}/in")
+    summary = client.submit(SOURCES, f"{bucket.url}/in", maps=1)
     assert list(summary.results()) == [(f"in/{name}", name) for name in names]
     assert summary.skipped == (f"{bucket.url}/in/.hidden", f"{bucket.url}/in/_SUCCESS")
     given = [f"{bucket.url}/in/{name}" for name in ("a[1]", "a[12]", "*/[78]")]
-    assert [line for _, line in client.submit(SOURCES, given).results()] == [
+    assert [line for _, line in client.submit(SOURCES, given, maps=1).results()] == [
         "a[1]",
         "a1",
         "n/7",
@@ -45,8 +46,9 @@ def test_a_folder_is_listed_over_pages_and_its_names_are_literal(client, bucket)
 
 
 def test_workers_read_their_own_ranges_in_any_format(client, bucket):
-    rows = 150_000
-    table = "n,text\n" + "".join(f'{n},"one\ntwo, three, four, five"\n' for n in range(rows))
+    rows = 10_000
+    text = "one\ntwo" + ", three" * 70  # so that the file has three blocks
+    table = "n,text\n" + "".join(f'{n},"{text}"\n' for n in range(rows))
     pq.write_table(pa.table({"n": range(rows)}), "t.parquet", row_group_size=rows // 4)
     with open("t.parquet", "rb") as parquet:
         inputs = [
@@ -56,11 +58,13 @@ def test_workers_read_their_own_ranges_in_any_format(client, bucket):
         ]
     for format, url in inputs:
         job = Plugin(lambda _, row: [("sum", row["n"])], Sum, input=format)
-        assert list(client.submit(job, url, maps=3).results()) == [("sum", sum(range(rows)))]
+        summary = client.submit(job, url, maps=3, reducers=1)
+        assert list(summary.results()) == [("sum", sum(range(rows)))]
 
 
-def test_outputs_are_published_by_manifest_and_replaced_whole(client, bucket, write):
-    text, out = write("text", "a b c d"), f"{bucket.url}/o[1] %"
+def test_outputs_are_committed_by_manifest_and_replaced_whole(client, bucket, write):
+    text = write("text", "a b c d")
+    out = f"{bucket.url}/o[1] %"
     bucket.put("o1 %/bystander", b"x")
     client.submit(WORDCOUNT, text, output=out, reducers=3)
     with pytest.raises(cartwheel.JobRefused, match="already exists"):
@@ -85,7 +89,8 @@ def test_a_part_that_no_manifest_lists_is_not_input(inline, bucket, write):
     inline.submit(WORDCOUNT, write("text", "a"), output=f"{bucket.url}/out")
     stray = bucket.put("out/part-00000-20200101-000000-0123456789ab.tsv", b"stray")
     summary = inline.submit(WORDCOUNT, f"{bucket.url}/out")
-    assert (dict(summary.results()), stray in summary.skipped) == ({"1": 1, "a": 1}, True)
+    assert dict(summary.results()) == {"1": 1, "a": 1}
+    assert stray in summary.skipped
     bucket.put("copy/part-00000-20200101-000000-0123456789ab.tsv", b"maybe not all")
     with pytest.raises(cartwheel.JobRefused, match="has a job's parts but no _SUCCESS"):
         inline.submit(WORDCOUNT, f"{bucket.url}/copy")
@@ -139,7 +144,7 @@ def test_a_master_keeps_its_store_at_a_url(cluster, bucket, write):
     cluster.start(workers=1)
     source = "def Map(source, line): print('saw', line); yield line, 1\nReduce = None"
     run = ["run", write("job.py", source), "-", f"--cluster={cluster.url}", "--report=report"]
-    assert cartwheel_command(*run, input="a").stdout == "a\t1\n"
+    assert invoke(*run, input="a").stdout == "a\t1\n"
     job = json.loads(Path("report").read_text())["job_id"]
     stored = bucket.contents()
     assert json.loads(stored[f"cartwheel/store/reports/{job}.json"])["status"] == "succeeded"
@@ -154,16 +159,20 @@ def test_a_master_keeps_its_store_at_a_url(cluster, bucket, write):
     ],
 )
 def test_the_web_with_and_without_ranges_through_faults(client, site, has_ranges, faults):
-    site.files = {"/text": b"a b\n" * 600_000, "/more.gz": packed(b"c", "gz")}
-    site.has_ranges, site.faults = has_ranges, list(faults)
-    summary = client.submit(WORDCOUNT, [f"{site.url}/text", f"{site.url}/more.gz?x=1"], maps=2)
-    assert dict(summary.results()) == {"a": 600_000, "b": 600_000, "c": 1}
+    site.files = {"/text": (b"a" + b" " * 97 + b"b\n") * 24_000, "/more.gz": packed(b"c", "gz")}
+    site.has_ranges = has_ranges
+    site.faults = list(faults)
+    summary = client.submit(
+        WORDCOUNT, [f"{site.url}/text", f"{site.url}/more.gz?x=1"], maps=2, reducers=1
+    )
+    assert dict(summary.results()) == {"a": 24_000, "b": 24_000, "c": 1}
     assert site.faults == []
 
 
 def test_a_download_whose_end_cannot_be_told_from_a_cut_is_refused(inline, site):
     site.files["/text"] = b"a\nb\n"
-    site.has_ranges, site.faults = False, [None, "short and silent"]
+    site.has_ranges = False
+    site.faults = [None, "short and silent"]
     with pytest.raises(cartwheel.JobRefused, match="its server states no length"):
         inline.submit(WORDCOUNT, f"{site.url}/text")
 

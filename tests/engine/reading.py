@@ -4,7 +4,8 @@ import os
 from itertools import pairwise
 from pathlib import Path
 
-from cartwheel import Lines
+from cartwheel import Csv, Lines
+from cartwheel.engine.errors import InputError
 from cartwheel.engine.kernel import Mapper, Sink
 from cartwheel.engine.planning.input_splits import plan_splits
 from cartwheel.engine.progress import Meter
@@ -41,3 +42,17 @@ def cut(file, *offsets):
 def planned(files, count, format=LINES, encoding="utf-8"):
     splits = plan_splits(files, count, lambda file: format.is_splittable(file, encoding))
     return [file_range for split in splits for file_range in split.file_ranges]
+
+
+def csv_rows(content, *arguments, **options):
+    """Return the rows or the error, which must be the same for a split at every offset."""
+    file = described(content.encode())
+    format = Csv(*arguments, **options)
+    outcomes = []
+    for offset in range(file.size or 1):
+        try:
+            outcomes.append(read(cut(file, offset), format))
+        except InputError as error:
+            outcomes.append(str(error))
+    assert outcomes == outcomes[:1] * len(outcomes)
+    return outcomes[0]

@@ -12,32 +12,22 @@ from cartwheel.engine.errors import InputError, PluginError
 from cartwheel.engine.readers import text
 from cartwheel.engine.readers.csv import parser, record_boundaries
 from cartwheel.model.limits import LIMITS
-from tests.engine.reading import cut, described, planned, read
+from tests.engine.reading import csv_rows, cut, described, planned, read
 
 PEOPLE = [{"name": "Ann, Jr", "age": "31"}, {"name": "Bob", "age": "4"}]
 
 
-def rows(content, *arguments, **options):
-    """The same from a split at every offset, or the same error."""
-    file, format = described(content.encode()), Csv(*arguments, **options)
-    outcomes = []
-    for offset in range(file.size or 1):
-        try:
-            outcomes.append(read(cut(file, offset), format))
-        except InputError as error:
-            outcomes.append(str(error))
-    assert outcomes == outcomes[:1] * len(outcomes)
-    return outcomes[0]
-
-
 def column(kind, *cells, delimiter=";", **options):
     lines = "".join(f"{delimiter.join(['x', f'{chr(34)}{cell}{chr(34)}'])}\n" for cell in cells)
-    found = rows(f"id{delimiter}v\n{lines}", {"v": kind}, **options)
+    found = csv_rows(f"id{delimiter}v\n{lines}", {"v": kind}, **options)
     return found if isinstance(found, str) else [row["v"] for row in found]
 
 
 def test_a_newline_inside_a_cell():
-    assert rows('id,t\n1,"p\n2,q"\n3,r\n') == [{"id": "1", "t": "p\n2,q"}, {"id": "3", "t": "r"}]
+    assert csv_rows('id,t\n1,"p\n2,q"\n3,r\n') == [
+        {"id": "1", "t": "p\n2,q"},
+        {"id": "3", "t": "r"},
+    ]
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -74,7 +64,7 @@ def test_a_split_looks_back_no_further_than_a_record_may_be_long(filler, monkeyp
     for module in (record_boundaries, parser):
         monkeypatch.setattr(module, "LIMITS", replace(LIMITS, record_bytes=100))
     monkeypatch.setattr(record_boundaries, "CHUNK_BYTES", 10)
-    assert len(rows(f'a,b\n1,"{filler * 18}"\n{filler * 60}')) == 61
+    assert len(csv_rows(f'a,b\n1,"{filler * 18}"\n{filler * 60}')) == 61
     file = described(f'a,b\n1,2\n3,"{filler * 60}'.encode())
     with pytest.raises(InputError, match="line 3 is longer than"):
         read(cut(file, 20), Csv())
@@ -99,13 +89,13 @@ def test_a_split_looks_back_no_further_than_a_record_may_be_long(filler, monkeyp
     ],
 )
 def test_files_as_people_save_them(content):
-    assert rows(content) == PEOPLE
-    assert rows(content, ["name", "age"]) == PEOPLE
+    assert csv_rows(content) == PEOPLE
+    assert csv_rows(content, ["name", "age"]) == PEOPLE
 
 
 def test_columns_are_found_however_they_are_spelt():
     content = "Sales, 2024, final\n ARR_DELAY ;x;x;Origin\n5;;;A\nNA;;;B\n;;;NA\n"
-    assert rows(content, {"origin": str, "Arr Delay": int | None}) == [
+    assert csv_rows(content, {"origin": str, "Arr Delay": int | None}) == [
         {"origin": "A", "Arr Delay": 5},
         {"origin": "B", "Arr Delay": None},
         {"origin": "NA", "Arr Delay": None},
@@ -140,7 +130,7 @@ def test_columns_are_found_however_they_are_spelt():
     ],
 )
 def test_layouts(content, options, expected):
-    assert rows(content, **options) == expected
+    assert csv_rows(content, **options) == expected
 
 
 @pytest.mark.parametrize(
@@ -173,7 +163,7 @@ def test_layouts(content, options, expected):
     ],
 )
 def test_what_is_unclear_or_broken_is_named(content, options, message):
-    assert message in rows(content, **options)
+    assert message in csv_rows(content, **options)
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,7 @@ from cartwheel.engine.errors import InputError
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.readers import text
 from cartwheel.engine.readers.csv import record_boundaries
-from tests.engine.reading import cut, described, planned, read
-from tests.engine.test_csv import rows
+from tests.engine.reading import csv_rows, cut, described, planned, read
 
 SPARKS_NAME = "part-00000-529fb86d-71b8-462d-b7e1-009482cd57ce-c000.csv"
 NAMES_THE_ARGUMENT = r'Csv(escape="\\")'
@@ -38,26 +37,26 @@ AS_SPARK_WRITES = {
 
 def test_sparks_cells_are_read_with_its_escape():
     content = "id,text\n" + "".join(f"1,{cell}\n" for cell in AS_SPARK_WRITES.values())
-    assert [row["text"] for row in rows(content, escape="\\")] == list(AS_SPARK_WRITES)
+    assert [row["text"] for row in csv_rows(content, escape="\\")] == list(AS_SPARK_WRITES)
 
 
 @pytest.mark.parametrize("layout", ["id,t\n1,{}\n", 't\nx\n{}\n"z,"\n', "t;n\n{};1\nx;2\n"])
 @pytest.mark.parametrize("value", [value for value in AS_SPARK_WRITES if '"' in value])
 def test_without_the_argument_an_escaped_quote_fails_and_names_it(layout, value):
-    assert NAMES_THE_ARGUMENT in rows(layout.format(AS_SPARK_WRITES[value]))
+    assert NAMES_THE_ARGUMENT in csv_rows(layout.format(AS_SPARK_WRITES[value]))
 
 
 @pytest.mark.parametrize("cell", [r'"5\" nail"', '"a\\"\n2,b\n3,c"', r'"ends\""'])
 def test_an_escape_is_noticed_far_into_a_file_wherever_that_is_split(cell):
-    message = rows("a,b\n" + "1,2\n" * 100 + f"1,{cell}\n1,2\n")
+    message = csv_rows("a,b\n" + "1,2\n" * 100 + f"1,{cell}\n1,2\n")
     assert message.startswith("input, line 102 ")
     assert NAMES_THE_ARGUMENT in message
 
 
 def test_escapes_matter_only_if_they_change_a_cell_that_the_job_takes():
     content = 'id,name,city\n1,"W. \\"Bud\\" Barron","Dublin"\n2,"x","y"\n'
-    assert [row["city"] for row in rows(content, columns=["id", "city"])] == ["Dublin", "y"]
-    assert NAMES_THE_ARGUMENT in rows(content, columns=["name"])
+    assert [row["city"] for row in csv_rows(content, columns=["id", "city"])] == ["Dublin", "y"]
+    assert NAMES_THE_ARGUMENT in csv_rows(content, columns=["name"])
     for shifting in (r'"x\",y"', '"x\\"\n3,y"'):
         file = described(content.replace('"x"', shifting).encode())
         for offset in range(file.size):
@@ -128,7 +127,7 @@ def test_any_split_gives_the_values_that_were_written_in_either_way(seed, monkey
     ],
 )
 def test_spaces_are_kept_unless_they_follow_the_separators_as_a_rule(content, options, expected):
-    assert rows(content, **options) == expected
+    assert csv_rows(content, **options) == expected
 
 
 @pytest.mark.parametrize(
@@ -144,7 +143,8 @@ def test_spaces_are_kept_unless_they_follow_the_separators_as_a_rule(content, op
 def test_quoted_empty_cells_are_a_record_and_empty_rows_count(content, header, expected, empty):
     file = described(content.encode())
     for offset in range(file.size):
-        records = read(cut(file, offset), Csv(header=header), meter=(meter := Meter()))
+        meter = Meter()
+        records = read(cut(file, offset), Csv(header=header), meter=meter)
         assert [list(row.values()) if header else row for row in records] == expected
         assert meter.empty_rows == empty
 

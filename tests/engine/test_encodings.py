@@ -10,26 +10,7 @@ import pytest
 from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel import native, reference
 from tests.engine import generators
-
-
-def blocks_of(kernel, pairs):
-    blocks = []
-    writer = kernel.BlockWriter(blocks.append)
-    writer.add_pairs(pairs)
-    writer.flush()
-    return blocks
-
-
-def round_trip(kernel, pairs):
-    return [pair for block in blocks_of(kernel, pairs) for pair in kernel.read_pairs(block)]
-
-
-def text_of(kernel, pairs, tsv=True):
-    chunks = []
-    writer = kernel.TextWriter(chunks.append, tsv)
-    writer.add_pairs(pairs)
-    writer.flush()
-    return b"".join(chunks).decode()
+from tests.engine.encoding import blocks_of, round_trip, text_of
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -39,10 +20,8 @@ def test_bytes_compare_as_keys_do(kernel, seed):
     forms = [(kernel.encode_key(key), generators.order_of(key)) for key in keys]
     for left_bytes, left in forms:
         for right_bytes, right in forms:
-            assert (left_bytes < right_bytes, left_bytes == right_bytes) == (
-                left < right,
-                left == right,
-            )
+            assert (left_bytes < right_bytes) == (left < right)
+            assert (left_bytes == right_bytes) == (left == right)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -62,7 +41,8 @@ def test_kernels_write_the_same_text(seed, tsv):
         return generators.key(chance, letters=generators.LETTERS)
 
     def finite():
-        return None if "inf" in repr(item := cell()) else item
+        item = cell()
+        return None if "inf" in repr(item) else item
 
     pairs = [(cell(), chance.choice([cell(), [finite()], {"k": finite()}])) for _ in range(500)]
     assert text_of(native, pairs, tsv) == text_of(reference, pairs, tsv)

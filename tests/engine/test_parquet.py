@@ -19,12 +19,13 @@ AS_SPARK_DOES = {"use_deprecated_int96_timestamps": True, "store_schema": False}
 
 
 def packed(table, **options):
-    pq.write_table(table, buffer := io.BytesIO(), **options)
+    buffer = io.BytesIO()
+    pq.write_table(table, buffer, **options)
     return buffer.getvalue()
 
 
 def rows(file, columns=None):
-    """The same as rows and as batches, however the file is split."""
+    """Return the rows, which must be the same as batches, however the file is split."""
     found = read(cut(file), Parquet(columns))
     batches = read(planned([file], 7, Parquet()), Parquet(columns, batches=True))
     assert [row for batch in batches for row in batch.to_pylist()] == found

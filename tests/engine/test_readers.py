@@ -1,5 +1,4 @@
 import contextlib
-import io
 import os
 import random
 import re
@@ -7,19 +6,13 @@ import re
 import pytest
 
 from cartwheel import JsonLines, WholeFiles
-from cartwheel.engine.compression import compressing
 from cartwheel.engine.errors import InputError
 from cartwheel.engine.planning.input_splits import default_map_count, plan_splits
 from cartwheel.engine.readers import text as text_module
 from cartwheel.engine.readers.whole_files import OwnFormat
-from cartwheel.model.job.inputs import InputFile
+from cartwheel.model.job.inputs import UPLOAD, InBlocks, InputFile, OnDisk, Unreachable, locate
 from tests.engine.reading import cut, described, planned, read
-
-
-def packed(data, compression):
-    with compressing(buffer := io.BytesIO(), compression) as stream:
-        stream.write(data)
-    return buffer.getvalue()
+from tests.support.formats import packed
 
 
 @pytest.mark.parametrize(
@@ -44,7 +37,8 @@ def test_random_splits_and_chunks_give_the_lines_of_the_whole(seed, monkeypatch)
     monkeypatch.setattr(text_module, "CHUNK_BYTES", chance.randrange(1, 9))
     texts = ["".join(chance.choices("aé😀\r\n", k=chance.randrange(60))) for _ in range(3)]
     files = [
-        described(("\ufeff" * (seed % 2) + text).encode(), str(n)) for n, text in enumerate(texts)
+        described(text.encode("utf-8-sig" if seed % 2 else "utf-8"), str(n))
+        for n, text in enumerate(texts)
     ]
     expected = [line for text in texts for line in text.splitlines()]
     assert read(planned(files, chance.randrange(1, 200))) == expected
@@ -64,7 +58,7 @@ def test_other_encodings(encoding):
     assert read(planned([file], 5, encoding=encoding), encoding=encoding) == ["é", "b"]
 
 
-def test_errors_name_the_line_wherever_the_piece_begins():
+def test_errors_name_the_line_wherever_the_range_begins():
     good = described(b"a\r\nb\rc\n\nbad\nz", "good")
     invalid = described(b"a\r\nb\rc\n\r\xff\nz", "invalid")
     for offset in range(invalid.size):
@@ -163,7 +157,8 @@ def test_the_users_reader_gets_the_unpacked_file_and_may_reuse_and_close_things(
             OwnFormat(triples),
             on_record=lambda record: seen.append(bytes(record)),
         )
-    assert (seen, caught.value.__notes__) == ([b"abc", b"def"], ["while reading x.xz, record 3"])
+    assert seen == [b"abc", b"def"]
+    assert caught.value.__notes__ == ["while reading x.xz, record 3"]
 
 
 @pytest.mark.parametrize("compression", ["gz", "bz2", "xz", "zst"])
@@ -172,8 +167,22 @@ def test_a_later_stream_is_never_silently_lost(compression):
     for at in range(len(second)):
         damaged = second[:at] + bytes([second[at] ^ 0xFF]) + second[at + 1 :]
         with contextlib.suppress(InputError):
-            assert len(read(cut(described(first + damaged + first, f"x.{compression}")))) >= 2 + (
-                compression != "zst"
-            )
+            lines = read(cut(described(first + damaged + first, f"x.{compression}")))
+            assert len(lines) >= (2 if compression == "zst" else 3)
     if compression != "zst":
         assert read(cut(described(first + bytes(4) + second, f"x.{compression}"))) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("path", "upload_at", "not_visible", "location"),
+    [
+        ("/a", None, [], OnDisk()),
+        ("/a", 7, [], OnDisk()),
+        ("/a", 0, ["/a"], InBlocks(UPLOAD, 0)),
+        ("/a", 7, ["/a"], InBlocks(UPLOAD, 7)),
+        ("/a", None, ["/a"], Unreachable()),
+        ("s3://bucket/a", None, [], InBlocks("s3://bucket/a")),
+    ],
+)
+def test_where_a_task_gets_a_file(path, upload_at, not_visible, location):
+    assert locate(InputFile("a", path, 1, "1", upload_at), not_visible) == location

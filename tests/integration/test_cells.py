@@ -14,7 +14,7 @@ import pytest
 
 import cartwheel
 from cartwheel import JsonLines, Plugin
-from tests.integration.test_formats import copying, emitting
+from tests.support.formats import copying, emitting
 
 NANO = pd.Timestamp("2024-01-02 03:04:05.000000006")
 SURROGATE = '{"text":"a"}\n{"text":"\\ud83d"}\n{"text":"b"}\n'

@@ -14,14 +14,14 @@ from cartwheel import Csv, Plugin, Sum
 from cartwheel.engine.kernel import native, reference
 from cartwheel.engine.writers.padding import LayoutTracker, layout_of, padded
 from cartwheel.model.execution.layout import joined
-from tests.integration.test_formats import copying, emitting, values
+from tests.support.formats import copying, emitting, values
 
 FORMATS = ["tsv", "csv", "jsonl", "parquet"]
 JOINED_TWICE = [(2, ((20, None), 9)), (1, ((10, (30, 94110)), 8))]
 
 
 def table_in(path):
-    """Rows of text, as wide as the widest."""
+    """Return the rows as text, each as wide as the widest."""
     lines = [] if path.endswith("parquet") else Path(path).read_text().splitlines()
     if path.endswith("tsv"):
         rows = [dict(enumerate(line.split("\t"))) for line in lines]

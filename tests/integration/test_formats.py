@@ -14,8 +14,10 @@ import pytest
 
 import cartwheel
 from cartwheel import Csv, JsonLines, Parquet, Plugin, Sum
-from tests.engine.test_readers import packed
-from tests.support.harness import WORDCOUNT, cartwheel_command, other_python
+from tests.support.commands import cartwheel_command, invoke
+from tests.support.formats import copying, emitting, packed, values
+from tests.support.jobs import WORDCOUNT
+from tests.support.pythons import other_python
 
 TEXTS = ['a,"b"', " c ", "d\r\ne", "=1+1", "'é;😀"]
 # Only later rows have a float, or the last column.
@@ -24,20 +26,6 @@ ROWS = [
     | ({"late": True} if n == 4 else {})
     for n, text in enumerate(TEXTS)
 ]
-
-
-def emitting(pairs, **parts):
-    """Each pair comes from a line of its own."""
-    Path("numbers").write_text("".join(f"{number}\n" for number in range(len(pairs))))
-    return Plugin(lambda _, line: [pairs[int(line)]], None, **parts), "numbers"
-
-
-def copying(format):
-    return Plugin(lambda _, record: [((), record)], None, input=format)
-
-
-def values(summary):
-    return [value for _, value in summary.results()]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +121,8 @@ def test_a_union_has_one_header_and_each_output_its_own_columns(client, write):
 
 
 def test_csv_on_stdout(write):
-    done = cartwheel_command("run", WORDCOUNT, write("text", "b a"), "--format=csv", "--reducers=2")
+    text = write("text", "b a")
+    done = invoke("run", WORDCOUNT, text, "--format=csv", "--reducers=2", "--cluster=inline")
     assert done.stdout == "key,value\na,1\nb,1\n"
 
 
