@@ -126,7 +126,7 @@ class Policy:
     no_client_s: float = 60
     no_master_s: float = 300
     no_store_s: float = 60
-    publishers_turn_s: float = 10
+    commit_turn_s: float = 10
 
     # Whether a worker starts task processes ahead of need, which costs CPU to save time
     spare_processes: bool = True

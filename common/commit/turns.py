@@ -66,5 +66,5 @@ def wait_for_turn(
         now = time.monotonic()
         first_seen = {ticket: first_seen.get(ticket, time.monotonic()) for ticket in holders()}
         for ticket, since in first_seen.items():
-            if now - since > policy.publishers_turn_s + ticket.extra_s:
+            if now - since > policy.commit_turn_s + ticket.extra_s:
                 evict(ticket)

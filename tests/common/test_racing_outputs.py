@@ -31,7 +31,7 @@ def Flow(text, *, days: list[int], mark: str = ""):
 
 def impatient_job(*arguments, **options):
     """Return a job that takes the turn from a rival at once."""
-    return Job(*arguments, policy=Policy(publishers_turn_s=0), **options)
+    return Job(*arguments, policy=Policy(commit_turn_s=0), **options)
 
 
 @pytest.mark.parametrize("name", ["out", "out.tsv"])
