@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 
 import cartwheel
 from cartwheel.clusters.autoscaling import MasterWatcher, Scaler
-from cartwheel.clusters.ray.cluster import MASTER_UNREACHABLE
+from cartwheel.clusters.ray.supervisor import MASTER_UNREACHABLE
 from cartwheel.common.discovery.interface import Member
 from cartwheel.common.net.tls import new_key
 from cartwheel.model.errors import InvalidRequest
