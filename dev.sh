@@ -61,6 +61,7 @@ setup() {
 }
 
 tool() { cd "$root" && exec "$python" -m "tools.$1" "${@:2}"; }
+pytest() { cd "$root" && exec "$python" -P -m pytest "$@"; }
 cartwheel() { exec "$python" -P -m cartwheel "$@"; }
 
 verb=${1:-help}
@@ -74,8 +75,9 @@ case $verb in
         (($#)) || set -- "$root/README.md" "$root"/docs/*.md
         cartwheel run "$root/plugins/wordcount.py" "$@" -o "$root/results/WordCount/" --overwrite
         ;;
-    test) setup dev; cd "$root" && exec "$python" -P -m pytest -n auto "$@" ;;
-    soak) setup dev; cd "$root" && exec "$python" -P -m pytest -m soak --timeout=0 "$@" ;;
+    # The tests of a file stay in one process, since they share fixtures.
+    test) setup dev; pytest -n auto --dist loadfile --no-loadscope-reorder "$@" ;;
+    soak) setup dev; pytest -m soak --timeout=0 "$@" ;;
     check) setup dev; tool check ;;
     bench) setup dev,bench; cd "$root" && exec "$python" -m benchmarks "$@" ;;
     stubs) setup dev; tool stubs ;;

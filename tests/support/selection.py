@@ -1,4 +1,4 @@
-"""A pytest plugin that chooses which tests run, and in how many processes."""
+"""A pytest plugin that chooses which tests run, in what order, and in how many processes."""
 
 import os
 from pathlib import Path
@@ -13,6 +13,8 @@ SLOW_KINDS = {
     "browser": "drives Chromium",
     "install": "builds or resolves real projects and packages",
 }
+# The folders with the longest files, which start first so that no process is left to finish alone
+_LONGEST_FIRST = ("system", "integration", "common", "client", "plugins", "web", "worker")
 _LEFT_TO_ALL = pytest.StashKey[int]()
 
 
@@ -34,9 +36,22 @@ def pytest_xdist_auto_num_workers(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Leave out the soak tests and the slow kinds, unless the command line asks for them."""
-    if config.getoption("markexpr") not in ("", "not soak"):
-        return
+    if not config.getoption("markexpr"):
+        _leave_out_slow_tests(config, items)
+    if not _named_files(config):
+        _put_longest_first(items)
+
+
+def _put_longest_first(items):
+    with_ray = {item.path for item in items if item.get_closest_marker("ray")}
+    rank = {folder: number for number, folder in enumerate(_LONGEST_FIRST)}
+    items.sort(
+        key=lambda item: (item.path not in with_ray, rank.get(item.path.parent.name, len(rank)))
+    )
+
+
+def _leave_out_slow_tests(config, items):
+    """Leave out the soak tests and the slow kinds, but for those that the command line asks for."""
     files = _named_files(config)
     tests = {argument.partition("::")[2] for argument in config.args}
     soak = {
