@@ -16,7 +16,7 @@ class Part:
 
     @property
     def name(self) -> str:
-        """Its file's name in the staging folder."""
+        """The name of its file in the staging folder."""
         return str(self.run.attempt)
 
 

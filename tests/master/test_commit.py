@@ -86,6 +86,18 @@ def test_a_client_that_was_given_up_on_turns_the_job_into_a_success(is_store_ful
     assert not sim.committing.unacknowledged
 
 
+def test_a_success_that_comes_while_another_end_is_archived_reopens_the_job():
+    sim, owner = ready_to_commit(master_reaches_it=False)
+    sim.is_prompt = False
+    sim.committing.leave("job", owner)
+    sim.cancel("job")
+    while sim.step_of("job") != "ARCHIVING":
+        sim.committing.do_pending()
+    sim.committing.client_commits()
+    sim.run_until()
+    assert sim.reports["job"].status == "succeeded"
+
+
 def test_a_client_keeps_its_proof_until_the_success_is_stored():
     sim, _ = ready_to_commit(master_reaches_it=False)
     sim.is_prompt = False

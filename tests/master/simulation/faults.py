@@ -2,7 +2,7 @@
 
 import random
 
-from cartwheel.master.scheduler import events
+from cartwheel.master.scheduler import commands, events
 from cartwheel.model.execution.failures import Crash, JobError
 from cartwheel.model.limits import Policy
 from tests.master.simulation.flows import CHAIN, DIAMOND, JOIN, LONG_CHAIN
@@ -21,8 +21,8 @@ WHILE_RUNNING = {
 WHILE_COMMITTING = {
     "end_attempt": 20, "answer_input_check": 20, "do_pending": 30, "client_commits": 8, "tick": 4,
     "join": 2, "come_back": 3, "lose": 1, "cut_off": 2, "lose_run": 2,
-    "change_master": 6, "wake_master": 4, "fill_store": 4, "cancel": 5, "resume": 3,
-    "client_joins": 14, "client_leaves": 9, "client_reports": 5,
+    "change_master": 6, "wake_master": 1, "fill_store": 4, "cancel": 5, "resume": 3,
+    "client_joins": 14, "client_leaves": 9, "client_reports": 3,
 }  # fmt: skip
 
 
@@ -182,6 +182,13 @@ class Churn:
 
     def do_pending(self):
         for number in self.any_of(range(len(self.committing.pending))):
+            command, _ = self.committing.pending[number]
+            # These two races are too narrow to leave to chance.
+            if isinstance(command, commands.RecordEnd):
+                self.wake_master()
+            if isinstance(command, commands.Archive):
+                self.client_commits()
+                self.client_reports()
             self.committing.do_pending(number)
 
     def change_master(self):
@@ -189,7 +196,7 @@ class Churn:
             self.sim.change_master(
                 entries_lost=self.chance.choice([0, 0, 1, 5]),
                 half_done=self.chance.random() < 0.5,
-                is_frozen=self.chance.random() < 0.5,
+                is_frozen=self.chance.random() < 0.8,
                 obstacle="it breaks masters" if self.chance.random() < 0.1 else None,
             )
 
