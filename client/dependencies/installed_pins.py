@@ -8,8 +8,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from cartwheel.client.dependencies import requirements
-from cartwheel.client.dependencies.index_config import local_path
 from cartwheel.client.dependencies.lock_files import Pins, direct_url
+from cartwheel.client.dependencies.uv import local_path
 
 
 def installed_versions(wanted: list[str]) -> Pins:

@@ -11,9 +11,9 @@ import tomli_w
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from cartwheel.client.dependencies.index_config import linked_folders, local_path, names_default
 from cartwheel.client.dependencies.lock_files import LOCK_NAMES, Pins, pins_in, sha256s_in
 from cartwheel.client.dependencies.toml import Table, read_pyproject, setting
+from cartwheel.client.dependencies.uv import linked_folders, local_path, names_default
 from cartwheel.client.wheels.reader import WheelContents
 from cartwheel.model.errors import InvalidRequest
 

@@ -6,26 +6,21 @@ import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import tomli_w
 from packaging.utils import canonicalize_name
 
-from cartwheel.client.dependencies.index_config import indexes_for, local_path
 from cartwheel.client.dependencies.lock_files import sha256s_in
 from cartwheel.client.dependencies.requirements import Declaration, listed
 from cartwheel.client.dependencies.toml import Table, read_toml
-from cartwheel.client.dependencies.uv import run_uv
+from cartwheel.client.dependencies.uv import Uv, local_path
 from cartwheel.client.wheels.build_cache import BuildCache, BuildResult, stamps
 from cartwheel.client.wheels.reader import verify_and_cache
 from cartwheel.client.wheels.repack import dist_info_of, repack, wheel_name
 from cartwheel.common.storage.local_files import digest_of
-from cartwheel.common.wheels.interpreters import (
-    interpreters,
-    named_pythons,
-    this_interpreter,
-    wheel_fits,
-)
+from cartwheel.common.wheels.interpreters import python_to_build_with, wheel_fits
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.environment import Interpreter, Wheel
 
@@ -44,26 +39,23 @@ def resolve_dependencies(
     `same_as` pins the versions that the job has on its other platforms. `computed` has the
     requirements of each local project whose backend computes them, by the project's name.
     """
-    resolver = _Resolver(declaration, target, cache, refreshed=list(computed))
-    return cache.get(
-        key=("dependencies", declaration, target, same_as, computed, resolver.indexes.identity),
-        build=lambda: resolver.run(same_as),
-        notice=f"Resolving dependencies for {target}",
-    )
+    uv = Uv(declaration.folder, names_index=declaration.names_index)
+    resolver = _Resolver(declaration, target, cache, uv, same_as, refreshed=list(computed))
+    key = ("dependencies", declaration, target, same_as, computed, uv.cache_key)
+    return cache.get(key, resolver.run, notice=f"Resolving dependencies for {target}")
 
 
 def library_wheels(name: str, target: Interpreter, cache: BuildCache) -> tuple[Wheel, ...]:
     """Return a library at the client's version: its installed copy if that fits, with no index."""
-    try:
+    requirement = name
+    info = None
+    with suppress(importlib.metadata.PackageNotFoundError):
         installed = importlib.metadata.distribution(name)
-    except importlib.metadata.PackageNotFoundError:
-        return resolve_dependencies(listed([name], Path.cwd()), target, cache).wheels
-    info = dist_info_of(installed)
+        requirement = f"{name}=={installed.version}"
+        info = dist_info_of(installed)
     # Only a portable build will do: conda's, for one, uses libraries outside the package.
     if not info or "-linux_" in wheel_name(info) or not wheel_fits(wheel_name(info), target):
-        return resolve_dependencies(
-            listed([f"{name}=={installed.version}"], Path.cwd()), target, cache
-        ).wheels
+        return resolve_dependencies(listed([requirement], Path.cwd()), target, cache).wheels
 
     def build() -> BuildResult:
         with cache.wheels.drafts() as drafts:
@@ -81,25 +73,24 @@ def check_fits(wheel: Wheel, target: Interpreter) -> None:
         )
 
 
+@dataclass
 class _Resolver:
     """Has uv write a pylock.toml, and then gets a wheel for each of its packages."""
 
-    def __init__(
-        self, declaration: Declaration, target: Interpreter, cache: BuildCache, refreshed: list[str]
-    ) -> None:
-        self._declaration = declaration
-        self._target = target
-        self._cache = cache
-        self._refreshed = refreshed  # the packages that uv must not take from its own cache
-        self.indexes = indexes_for(declaration.folder, names_index=declaration.names_index)
+    declaration: Declaration
+    target: Interpreter
+    cache: BuildCache
+    uv: Uv
+    same_as: Sequence[str]
+    refreshed: list[str]  # the packages that uv must not take from its own cache
 
-    def run(self, same_as: Sequence[str]) -> BuildResult:
-        watched = stamps([*self.indexes.folders, *self._declaration.watched])
+    def run(self) -> BuildResult:
+        watched = stamps([*self.uv.wheel_folders, *self.declaration.watched])
         wheels = []
         projects = []
         remote = []
-        with self._cache.wheels.drafts() as work:
-            for package in self._compile(same_as, work):
+        with self.cache.wheels.drafts() as work:
+            for package in self._compile(work):
                 if "directory" in package:
                     project = (work / package["directory"]["path"]).resolve()
                     projects.append(str(project))
@@ -108,31 +99,31 @@ class _Resolver:
                     # Not through uv, whose cache knows a local wheel only by its name and version.
                     watched |= stamps([file])
                     self._check_hashes(package, [digest_of(file)])
-                    wheels.append(verify_and_cache(file, self._cache.wheels))
+                    wheels.append(verify_and_cache(file, self.cache.wheels))
                 else:
                     watched |= stamps(_local_files(package, work))
                     self._check_hashes(package, sha256s_in(package))
                     remote.append(package)
             unpinned = [package["name"] for package in remote if self._is_unpinned(package)]
-            self._refreshed += unpinned
+            self.refreshed += unpinned
             if remote:
                 sources = [stamps(_local_files(package, work)) for package in remote]
-                key = ("fetched", self._target, remote, sources)
-                wheels += self._cache.get(key, lambda: self._fetch(remote, work)).wheels
+                key = ("fetched", self.target, remote, sources)
+                wheels += self.cache.get(key, lambda: self._fetch(remote, work)).wheels
         for wheel in wheels:
-            check_fits(wheel, self._target)
+            check_fits(wheel, self.target)
         wheels.sort(key=lambda wheel: wheel.filename)
         return BuildResult(tuple(wheels), tuple(projects), watched, is_cacheable=not unpinned)
 
-    def _compile(self, same_as: Sequence[str], work: Path) -> list[Table]:
-        source = self._declaration.source
+    def _compile(self, work: Path) -> list[Table]:
+        source = self.declaration.source
         if not isinstance(source, Path):
             (work / "pyproject.toml").write_text(source or "")
             source = work / "pyproject.toml"
-        pins = self._declaration.pins
+        pins = self.declaration.pins
         lists = {
             "excludes": ["cartwheel"],
-            "constraints": [*pins.versions, *same_as],
+            "constraints": [*pins.versions, *self.same_as],
             "overrides": [self._at_commit(*commit) for commit in pins.commits],
         }
         arguments = ["compile", "--quiet", str(source), f"--output-file={work}/pylock.toml"]
@@ -140,7 +131,7 @@ class _Resolver:
             if lines:
                 (work / f"{option}.txt").write_text("\n".join(lines))
                 arguments.append(f"--{option}={work}/{option}.txt")
-        failure = f"the plugin's dependencies cannot be resolved for {self._target}"
+        failure = f"the plugin's dependencies cannot be resolved for {self.target}"
         self._uv_pip(arguments, work, f"{failure}. {pins.origin}" if pins.versions else failure)
         return list(read_toml(work / "pylock.toml").get("packages", ()))
 
@@ -150,7 +141,7 @@ class _Resolver:
         ]
         lock = {"lock-version": "1.0", "created-by": "cartwheel", "packages": unmarked}
         (work / "pylock.toml").write_text(tomli_w.dumps(lock))
-        failure = f"the plugin's dependencies cannot be fetched for {self._target}"
+        failure = f"the plugin's dependencies cannot be fetched for {self.target}"
         if unbuilt := [package["name"] for package in packages if not package.get("wheels")]:
             failure += f". These have no wheel, and must be built here: {', '.join(unbuilt)}"
         prefix = work / "installed"
@@ -159,24 +150,24 @@ class _Resolver:
         self._uv_pip(install, work, failure)
         infos = prefix.glob("lib/*/site-packages/*.dist-info")
         with ThreadPoolExecutor() as pool:
-            wheels = pool.map(lambda i: self._cache.wheels.add(repack(prefix, i, work)), infos)
+            wheels = pool.map(lambda i: self.cache.wheels.add(repack(prefix, i, work)), infos)
             return BuildResult(tuple(wheels))
 
     def _uv_pip(self, arguments: list[str], work: Path, failure: str) -> None:
         options = [
-            f"--python={_python_to_build_with(self._target.minor)}",
-            f"--python-version={self._target.version}",
-            f"--python-platform={self._target.platform}",
-            *(f"--refresh-package={name}" for name in self._refreshed),
+            f"--python={python_to_build_with(self.target.minor)}",
+            f"--python-version={self.target.version}",
+            f"--python-platform={self.target.platform}",
+            *(f"--refresh-package={name}" for name in self.refreshed),
         ]
-        if self._declaration.has_uv_settings:
+        if self.declaration.has_uv_settings:
             options.append(f"--project={work}")
-        run_uv(["pip", *arguments, *options], self._declaration.folder, self.indexes, failure)
+        self.uv.run(["pip", *arguments, *options], failure)
 
     def _at_commit(self, name: str, extras: list[str], url: str) -> str:
         """Return an override. It replaces the whole requirement, so it must repeat the extras."""
         spelling = re.sub("-", "[-_.]", name)
-        asked = re.findall(rf"(?i)\b{spelling} *\[([\w, .-]+)\]", str(self._declaration))
+        asked = re.findall(rf"(?i)\b{spelling} *\[([\w, .-]+)\]", str(self.declaration))
         return f"{name}[{','.join([*extras, *asked])}] @ {url}"
 
     def _is_unpinned(self, package: Table) -> bool:
@@ -188,10 +179,10 @@ class _Resolver:
 
     def _local_wheel(self, package: Table, work: Path) -> Path | None:
         wheels = [file for file in _local_files(package, work) if file.suffix == ".whl"]
-        return next((file for file in wheels if wheel_fits(file.name, self._target)), None)
+        return next((file for file in wheels if wheel_fits(file.name, self.target)), None)
 
     def _locked_hashes(self, package: Table) -> set[str]:
-        return set(self._declaration.pins.hashes.get(canonicalize_name(package["name"]), ()))
+        return set(self.declaration.pins.hashes.get(canonicalize_name(package["name"]), ()))
 
     def _check_hashes(self, package: Table, found: list[str]) -> None:
         locked = self._locked_hashes(package)
@@ -212,17 +203,6 @@ def _local_files(package: Table, work: Path) -> list[Path]:
     files = [*package.get("wheels", ()), package.get("archive"), package.get("sdist")]
     paths = [local_path(file.get("path") or file["url"], work) for file in files if file]
     return [path.resolve() for path in paths if path]
-
-
-def _python_to_build_with(minor: str) -> str:
-    """Find a Python of the job's version, or else ours, which builds pure Python just as well."""
-    if minor != this_interpreter().minor:
-        for name in [*named_pythons(), f"python{minor}"]:
-            with suppress(InvalidRequest):
-                for interpreter, path in interpreters([name]).items():
-                    if interpreter.minor == minor:
-                        return path
-    return sys.executable
 
 
 def resolve(declaration: Declaration, target: Interpreter, *old: object) -> BuildResult:

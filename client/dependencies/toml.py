@@ -20,7 +20,6 @@ def read_toml(path: Path) -> Table:
 
 
 def read_pyproject(folder: Path) -> Table:
-    """Read the folder's pyproject.toml, if it has one."""
     path = folder / "pyproject.toml"
     return read_toml(path) if path.is_file() else {}
 

@@ -4,15 +4,15 @@ The backend gets a copy that holds only what may ship. So no `.gitignore` drops 
 packed, no stale `build/` folder is reused, and the build writes nothing in the user's tree.
 """
 
+import functools
 import os
 import shutil
 import sys
 from collections.abc import Collection
 from pathlib import Path
 
-from cartwheel.client.dependencies.index_config import indexes_for
 from cartwheel.client.dependencies.toml import read_pyproject, setting
-from cartwheel.client.dependencies.uv import run_uv
+from cartwheel.client.dependencies.uv import Uv
 from cartwheel.client.packaging.source_files import Files
 from cartwheel.client.wheels.build_cache import BuildCache, BuildResult
 from cartwheel.common.storage.local_files import digest_of, stamp_of
@@ -23,12 +23,6 @@ from cartwheel.model.limits import MiB
 # Larger files are often data that the backend will not take, so they are linked and not read.
 _LARGEST_COPIED_BYTES = MiB
 _NOT_DATA = (".c", ".cpp", ".h", ".pxd", ".pxi", ".pyx", ".pyi", ".rs", ".md", ".rst")
-_BUILD_ENV = {
-    "SOURCE_DATE_EPOCH": "315532800",  # 1980, for the same bytes each time
-    # The copy has no git history to take a version from.
-    "SETUPTOOLS_SCM_PRETEND_VERSION": "0",
-    "PDM_BUILD_SCM_VERSION": "0",
-}
 
 
 def is_project(folder: Path, module: str | None) -> bool:
@@ -47,12 +41,9 @@ def build_project(folder: Path, files: Files, cache: BuildCache) -> Wheel:
         name: digest_of(file) if _is_copied(file) else stamp_of(file)
         for name, file in files.items()
     }
-    (wheel,) = cache.get(
-        key=("project", sys.version, versions),
-        build=lambda: _build(folder, files, cache.wheels),
-        notice=f"Building {folder.name}",
-    ).wheels
-    return wheel
+    key = ("project", sys.version, versions)
+    build = functools.partial(_build, folder, files, cache.wheels)
+    return cache.get(key, build, notice=f"Building {folder.name}").wheels[0]
 
 
 def dropped_files(files: Files, shipped: Collection[str]) -> list[str]:
@@ -80,11 +71,13 @@ def _build(folder: Path, files: Files, wheels: WheelCache) -> BuildResult:
             place = shutil.copy if _is_copied(file) else os.symlink
             place(file, copy / name)
         (copy / ".gitignore").touch()  # or a backend would look for one further up
-        run_uv(
+        Uv(folder).run(
             ["build", "--wheel", "--no-sources", "--python", sys.executable, "-o", drafts, copy],
-            folder=folder,
-            indexes=indexes_for(folder),
             failure=f"{folder} could not be built from a copy of it, which has no dotfiles",
-            env=_BUILD_ENV | {"GIT_CEILING_DIRECTORIES": str(drafts)},
+            SOURCE_DATE_EPOCH="315532800",  # 1980, for the same bytes each time
+            GIT_CEILING_DIRECTORIES=str(drafts),
+            # The copy has no git history to take a version from.
+            SETUPTOOLS_SCM_PRETEND_VERSION="0",
+            PDM_BUILD_SCM_VERSION="0",
         )
         return BuildResult(tuple(map(wheels.add, drafts.glob("*.whl"))))

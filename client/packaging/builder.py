@@ -17,13 +17,8 @@ from cartwheel.client.packaging.entry_module import default_module, module_of, n
 from cartwheel.client.packaging.file_filter import FileFilter
 from cartwheel.client.packaging.source_files import Files
 from cartwheel.client.packaging.static_analysis import check_syntax, defines_job
+from cartwheel.client.wheels import reader
 from cartwheel.client.wheels.build_cache import BuildCache, Notify
-from cartwheel.client.wheels.reader import (
-    contents_of,
-    name_and_version,
-    open_wheel,
-    verify_and_cache,
-)
 from cartwheel.client.wheels.repack import dist_info_of, repack
 from cartwheel.client.wheels.writer import build_wheel, check_size
 from cartwheel.model.errors import InvalidRequest
@@ -106,7 +101,7 @@ class PluginBuilder:
         """Return the size of each file in the wheels, apart from their metadata."""
         sizes: dict[str, int] = {}
         for wheel in wheels:
-            sizes |= contents_of(self.wheels.path(wheel)).sizes
+            sizes |= reader.contents_of(self.wheels.path(wheel)).sizes
         return sizes
 
     def _from_path(self, given: str) -> BuiltPlugin:
@@ -145,7 +140,9 @@ class PluginBuilder:
     def _from_folder(self, folder: Path, module: str | None) -> BuiltPlugin:
         if is_project(folder, module):
             wheel = self.project_wheel(folder)
-            declaration = requirements.of_folder(folder, contents_of(self.wheels.path(wheel)))
+            declaration = requirements.of_folder(
+                folder, reader.contents_of(self.wheels.path(wheel))
+            )
             return self._inspect(folder.name, wheel, module, None, declaration)
         files = source_files.folder_files(folder, self.file_filter)
         plugin = self.from_files(folder.name, files, module, requirements.of_folder(folder))
@@ -159,13 +156,13 @@ class PluginBuilder:
         return plugin
 
     def _from_wheel(self, path: Path, module: str | None) -> BuiltPlugin:
-        contents = contents_of(path)
+        contents = reader.contents_of(path)
         check_size(contents.sizes)
-        wheel = verify_and_cache(path, self.wheels)
+        wheel = reader.verify_and_cache(path, self.wheels)
         declaration = requirements.listed(
             contents.requires, Path.cwd(), requires_python=contents.requires_python
         )
-        return self._inspect(name_and_version(wheel)[0], wheel, module, None, declaration)
+        return self._inspect(reader.name_and_version(wheel)[0], wheel, module, None, declaration)
 
     def _from_module(self, module: ModuleType) -> BuiltPlugin:
         """Ship the module's files as they are now, and not the object in memory."""
@@ -193,20 +190,13 @@ class PluginBuilder:
         )
 
     def _inspect(
-        self,
-        name: str,
-        wheel: Wheel,
-        module: str | None,
-        origins: Files | None,
-        declaration: Declaration,
+        self, name: str, wheel: Wheel, module: str | None, origins: Files | None, needs: Declaration
     ) -> BuiltPlugin:
         """Find the wheel's packages and jobs, and choose the module to run."""
         code = [member for member in self.files_in([wheel]) if member.endswith((".py", ".so"))]
-        with open_wheel(self.wheels.path(wheel)) as archive:
+        with reader.open_wheel(self.wheels.path(wheel)) as archive:
             sources = (member for member in code if member.endswith(".py"))
             jobs = tuple(module_of(m) for m in sources if defines_job(archive.read(m)))
         module = named_module(module, code) if module else default_module(name, jobs, code)
         packages = tuple(sorted(set(map(source_files.top_name, code))))
-        return BuiltPlugin(
-            PluginModule(module, packages, declaration.hint), wheel, origins, declaration, jobs
-        )
+        return BuiltPlugin(PluginModule(module, packages, needs.hint), wheel, origins, needs, jobs)

@@ -12,7 +12,6 @@ class SeveralJobs(InvalidRequest):
 
 
 def module_of(member: str) -> str:
-    """Return the dotted name under which a file in a wheel is imported."""
     return member.partition(".")[0].removesuffix("/__init__").replace("/", ".")
 
 

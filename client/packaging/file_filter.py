@@ -29,7 +29,6 @@ class FileFilter:
         self.left_out: dict[str, str] = {}
 
     def files_in(self, folder: Path, prefix: str = "") -> dict[str, Path]:
-        """Return each file that ships, by its path below `prefix`."""
         root = folder.resolve()
         return dict(self._walk(root, prefix, (root,)))
 

@@ -46,11 +46,8 @@ def for_cluster(
 ) -> JobEnvironment:
     """Return an environment of the plugin and all that it needs on the cluster's workers."""
     targets = _targets(plugin, cluster)
-    environment = replace(
-        for_inline(plugin, env),
-        python=targets[0].minor,
-        requires_python=plugin.declaration.requires_python,
-    )
+    bounds = plugin.declaration.requires_python
+    environment = replace(for_inline(plugin, env), python=targets[0].minor, requires_python=bounds)
     if plugin.declaration.source is not None:
         environment = _with_dependencies(environment, plugin, targets, builder)
     elif not _is_pure(plugin.wheel):
@@ -96,10 +93,7 @@ def _with_format_packages(
 
 
 def _with_dependencies(
-    environment: JobEnvironment,
-    plugin: BuiltPlugin,
-    targets: list[Interpreter],
-    builder: PluginBuilder,
+    base: JobEnvironment, plugin: BuiltPlugin, targets: list[Interpreter], builder: PluginBuilder
 ) -> JobEnvironment:
     """Add what the plugin declares, at the same versions on every platform."""
 
@@ -132,7 +126,7 @@ def _with_dependencies(
     others = sorted(projects - {plugin.wheel}, key=lambda wheel: wheel.filename)
     versions |= map(name_and_version, others)
     versions = dict(sorted(versions.items()))
-    return replace(environment.with_wheels(*others), dependencies=dependencies, versions=versions)
+    return replace(base.with_wheels(*others), dependencies=dependencies, versions=versions)
 
 
 def _targets(plugin: BuiltPlugin, cluster: ClusterInfo) -> list[Interpreter]:

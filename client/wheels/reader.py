@@ -44,15 +44,11 @@ def open_wheel(path: Path) -> Iterator[Any]:
 
 def contents_of(path: Path) -> WheelContents:
     with open_wheel(path) as wheel:
-        members = [
-            m for m in wheel.infolist() if not m.is_dir() and ".dist-info/" not in m.filename
-        ]
+        files = (m for m in wheel.infolist() if not m.is_dir() and ".dist-info/" not in m.filename)
+        sizes = {file.filename: file.file_size for file in files}
         metadata = BytesHeaderParser().parsebytes(wheel.read(f"{wheel.dist_info_path}/METADATA"))
-    return WheelContents(
-        {member.filename: member.file_size for member in members},
-        metadata.get_all("Requires-Dist", []),
-        metadata.get("Requires-Python", ""),
-    )
+    requires = metadata.get_all("Requires-Dist", [])
+    return WheelContents(sizes, requires, metadata.get("Requires-Python", ""))
 
 
 def verify_and_cache(path: Path, cache: WheelCache) -> Wheel:

@@ -26,7 +26,6 @@ _SHEBANG = re.compile(rb"\A(#!/bin/sh\n'''exec' .*python.*\n' '''|#!.*python.*)"
 
 
 def dist_info_of(distribution: Distribution) -> Path | None:
-    """Return the .dist-info folder of a package that was installed from a wheel."""
     for file in distribution.files or ():
         if file.name == "WHEEL" and len(file.parts) == 2 and file.parent.suffix == ".dist-info":
             return Path(file.locate()).parent

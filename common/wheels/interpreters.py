@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 
 from packaging import tags
 from packaging.specifiers import SpecifierSet
@@ -48,6 +49,18 @@ def interpreters(executables: Iterable[str]) -> dict[Interpreter, str]:
     return found
 
 
+def python_to_build_with(minor: str) -> str:
+    """Find a Python of that version, or else ours, which builds pure Python just as well."""
+    if minor == this_interpreter().minor:
+        return sys.executable
+    for name in [*named_pythons(), f"python{minor}"]:
+        with suppress(InvalidRequest):
+            for interpreter, path in interpreters([name]).items():
+                if interpreter.minor == minor:
+                    return path
+    return sys.executable
+
+
 def described_interpreter(name: str, description: str) -> Interpreter:
     """Parse what interpreter_probe printed, and refuse a Python that cannot run jobs."""
     version, kind, system, machine, glibc = description.split()
@@ -67,7 +80,6 @@ def described_interpreter(name: str, description: str) -> Interpreter:
 def interpreter_for(
     environment: JobEnvironment, offered: Iterable[Interpreter]
 ) -> Interpreter | None:
-    """Return the first of the offered interpreters that can run the job."""
     required = SpecifierSet(environment.requires_python)
     for interpreter in offered:
         has_wheels = environment.dependencies.keys() & {interpreter.platform, ANY_PLATFORM}
