@@ -8,6 +8,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from cartwheel.client.cluster import Cluster
@@ -42,8 +43,7 @@ class Client:
     ) -> Summary:
         """Run the job and wait for it. Raises JobFailed unless it succeeds; Ctrl-C cancels it."""
         _check_keywords("submit", options, SubmitKeywords)
-        with suppress(InvalidRequest):  # The runner will meet the error again, and report it.
-            self._chosen_cluster().warm_up()
+        self._warm_up()
         return self._runner(options).submit(plugin, inputs)
 
     def publish(
@@ -119,6 +119,12 @@ class Client:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _warm_up(self) -> None:
+        """Start the cluster, and meanwhile import what a job needs."""
+        with suppress(InvalidRequest):  # The runner will meet the error again, and report it.
+            self._chosen_cluster().warm_up()
+        import_module("cartwheel.client.job_runner")
 
     def _runner(self, keywords: SubmitKeywords) -> JobRunner:
         from cartwheel.client.job_runner import JobRunner

@@ -1,5 +1,6 @@
 """The commands that take a plugin."""
 
+import gc
 from typing import Any
 
 import click
@@ -74,6 +75,8 @@ def run(
     repeated = {name: [value for other, value in params if other == name] for name, _ in params}
     values = {name: given if len(given) > 1 else given[0] for name, given in repeated.items()}
     with open_client(cluster) as client:
+        client._warm_up()
+        gc.freeze()  # Walking the imported modules again would take a tenth of a tiny job's time.
         summary = client.submit(plugin, by_name, params=values, **options)
     if summary.status == "running":
         print(summary.job_id)
