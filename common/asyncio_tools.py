@@ -50,7 +50,6 @@ async def is_set_within(event: asyncio.Event, seconds: float) -> bool:
 
 
 async def first_of(*events: asyncio.Event) -> None:
-    """Wait until any of the events is set."""
     waits = [asyncio.create_task(event.wait()) for event in events]
     try:
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)

@@ -34,7 +34,6 @@ def quick_imports() -> Iterator[None]:
 
 
 def stop_signal() -> asyncio.Event:
-    """Return an event that Ctrl-C and SIGTERM set."""
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

@@ -80,7 +80,7 @@ class Attempts:
     async def end_job(self, job: str, *, keep: bool) -> None:
         self._ended.append(job)
         await self._cancel(job)
-        self.fetcher.forget_run_lists(job)
+        self.fetcher.run_lists.pop(job, None)
         dispose = self.store.set_aside if keep else self.store.delete
         await asyncio.gather(self.pool.end_job(job), asyncio.to_thread(dispose, job))
         self.venvs.release(job)
@@ -89,7 +89,7 @@ class Attempts:
         """Stop every job, but keep their outputs for the next master."""
         jobs = self.jobs
         await asyncio.gather(*map(self._cancel, jobs))
-        self.fetcher.forget_run_lists()
+        self.fetcher.run_lists.clear()
         await self.pool.end_all()
         for job in jobs:
             self.venvs.release(job)

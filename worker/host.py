@@ -108,7 +108,6 @@ class TaskHost(ABC):
         return False
 
     async def report(self, update: TaskProgress | Printed) -> None:
-        """Pass on how the task is getting on."""
         return
 
     async def call_disk(self, function: Callable[..., T], *arguments: object) -> T:

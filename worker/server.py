@@ -35,16 +35,15 @@ from cartwheel.worker.shuffle.store import ShuffleStore
 class WorkerSettings:
     folder: Path
     slots: int
-    pythons: Iterable[str] = ()
-    task_memory: int | None = None
-    policy: Policy = Policy()
+    pythons: Iterable[str]
+    task_memory: int | None
+    policy: Policy
 
 
 @asynccontextmanager
 async def serving_worker(
     server: grpc.aio.Server, settings: WorkerSettings, key: ClusterKey | None
 ) -> AsyncIterator[WorkerService]:
-    """Start a worker on a server that is bound, and stop both on exit."""
     pythons = interpreters(settings.pythons)
     task_memory = settings.task_memory or default_task_memory()
     process_settings = ProcessSettings(settings.policy.stuck_s, task_memory)

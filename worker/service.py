@@ -131,7 +131,8 @@ class WorkerService(WorkerServicer):
 
     async def PutRuns(self, request: RunList, context: rpc.Context) -> Empty:
         await self._check_epoch(request.epoch, context)
-        self._attempts.fetcher.add_run_list(request.job, rpc.unpack(request.runs, Shuffle))
+        listed = rpc.unpack(request.runs, Shuffle)
+        self._attempts.fetcher.run_lists.setdefault(request.job, {})[listed.run_list] = listed.runs
         return Empty()
 
     async def PutClosure(

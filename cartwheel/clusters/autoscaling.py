@@ -1,6 +1,7 @@
 """Follows a master's backlog, and decides how many workers to ask a shared cluster for."""
 
 import time
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from cartwheel.client.rpc.master_client import MasterClient
@@ -14,6 +15,7 @@ from cartwheel.model.reporting.queries import ClusterStatus
 _LEAST_OVERSHOOT = 4
 
 
+@dataclass
 class MasterWatcher:
     """Asks a master, and then each of its successors, for the cluster's status.
 
@@ -21,31 +23,28 @@ class MasterWatcher:
     InvalidRequest with the text `unreachable`, in which `{address}` stands for that master's.
     """
 
-    def __init__(
-        self, key: ClusterKey, policy: Policy, patience_s: float, unreachable: str
-    ) -> None:
-        self._key = key
-        self._policy = policy
-        self._patience_s = patience_s
-        self._unreachable = unreachable
-        self._master: Member | None = None
-        self._client: MasterClient | None = None
-        self._has_answered = False
-        self._up_since = 0.0
+    key: ClusterKey
+    policy: Policy
+    patience_s: float
+    unreachable: str
+    _master: Member | None = None
+    _client: MasterClient | None = None
+    _has_answered: bool = False
+    _up_since: float = 0
 
     def status_of(self, master: Member) -> ClusterStatus | None:
         """Return None if the master does not answer."""
         if self._client is None or master != self._master:
             self.close()
             self._master = master
-            self._client = MasterClient(master.address, self._key, self._policy)
+            self._client = MasterClient(master.address, self.key, self.policy)
             self._up_since = time.monotonic()
         try:
             status = self._client.status()
         except InvalidRequest:
-            if self._has_answered or time.monotonic() - self._up_since < self._patience_s:
+            if self._has_answered or time.monotonic() - self._up_since < self.patience_s:
                 return None
-            raise InvalidRequest(self._unreachable.format(address=master.address)) from None
+            raise InvalidRequest(self.unreachable.format(address=master.address)) from None
         self._has_answered = True
         return status
 

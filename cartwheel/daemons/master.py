@@ -93,7 +93,8 @@ class _Master:
                 log.info("standing by while another master leads")
 
         standby, port = rpc.server(str(self.listen), self.key, self.policy)
-        await rpc.HealthService(standby).stop_serving()
+        stop_serving = rpc.add_health_service(standby)
+        await stop_serving()
         await standby.start()
         listening = self.listen._replace(port=port)
         myself = this_process(listening, self.key.fingerprint)
@@ -107,7 +108,7 @@ class _Master:
 
     async def _lead(self, myself: Member, reannounce: Reannounce, deposed: asyncio.Event) -> None:
         server, _ = rpc.server(myself.address, self.key, self.policy)
-        rpc.HealthService(server)
+        rpc.add_health_service(server)
         lease = await asyncio.to_thread(ClusterLease, self.store.files)
         async with serving_master(server, self.store, lease, self.key, self.policy) as coordinator:
             with watching_on_loop(self.discovery, "worker", coordinator.connections.offer):

@@ -36,7 +36,7 @@ async def run_worker(
                 key=str(key.path),
             )
 
-    health = rpc.HealthService(server)
+    stop_serving = rpc.add_health_service(server)
     async with serving_worker(server, settings, key) as worker:
         with serving_metrics(metrics, "worker", worker.metrics):
             member = this_process(listening, key.fingerprint)
@@ -46,7 +46,7 @@ async def run_worker(
             ):
                 log.info("worker up", address=str(listening), slots=settings.slots)
                 await stop.wait()
-            await health.stop_serving()
+            await stop_serving()
             stop.clear()  # a second signal ends the draining
             waits = [asyncio.create_task(work) for work in (worker.drain(), stop.wait())]
             await asyncio.wait(waits, timeout=drain_s, return_when=asyncio.FIRST_COMPLETED)

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 
 import structlog
 
@@ -15,21 +16,10 @@ from cartwheel.model.limits import LIMITS, Policy
 log = structlog.get_logger()
 
 
-class _Announcement:
-    def __init__(self, member: Member) -> None:
-        self.member = member
-        self.changed = threading.Event()
-        self.is_over = False
-
-    def update(self, member: Member) -> None:
-        self.member = member
-        self.changed.set()
-
-
+@dataclass(frozen=True)
 class Consul:
-    def __init__(self, address: Address, policy: Policy = Policy()) -> None:
-        self.address = address
-        self._policy = policy
+    address: Address
+    policy: Policy = Policy()
 
     def members(self, role: Role) -> list[Member]:
         with closing(Agent(self.address)) as agent:
@@ -76,17 +66,24 @@ class Consul:
         listening: Address,
         on_lead: Callable[[bool], object] | None = None,
     ) -> Iterator[Reannounce]:
-        announcement = _Announcement(member)
-        campaign = _Campaign(member, on_lead, self._policy.leader_s) if on_lead else None
-        ttl_s = self._policy.leader_s if role == "master" else self._policy.silence_s
+        current = member
+        changed = threading.Event()
+        is_over = False
+        campaign = _Campaign(member, on_lead, self.policy.leader_s) if on_lead else None
+        ttl_s = self.policy.leader_s if role == "master" else self.policy.silence_s
+
+        def reannounce(latest: Member) -> None:
+            nonlocal current
+            current = latest
+            changed.set()
 
         def announce() -> None:
             agent = Agent(self.address)
             outage = _Outage(f"registering the {role}")
             registered = None
-            while not announcement.is_over:
-                announcement.changed.clear()
-                latest = announcement.member
+            while not is_over:
+                changed.clear()
+                latest = current
                 try:
                     if registered != latest or not agent.heartbeat(role, latest):
                         agent.register(role, latest, listening, ttl_s)
@@ -99,29 +96,29 @@ class Consul:
                     outage.end()
                 except ConsulUnavailable as error:
                     outage.begin(error)
-                announcement.changed.wait(LIMITS.heartbeat_s)
+                changed.wait(LIMITS.heartbeat_s)
             agent.deregister(role, member)  # which also gives up the lock
 
         thread = threading.Thread(target=announce, daemon=True)
         thread.start()
         try:
-            yield announcement.update
+            yield reannounce
         finally:
-            announcement.is_over = True
-            announcement.changed.set()
+            is_over = True
+            changed.set()
             thread.join(LIMITS.consul_s)
 
 
+@dataclass
 class _Campaign:
     """Tries for the leader's lock. A leader that cannot reach Consul stays one until it can."""
 
-    def __init__(self, member: Member, on_lead: Callable[[bool], object], leader_s: int) -> None:
-        self._member = member
-        self._on_lead = on_lead
-        self._leader_s = leader_s
-        self._session: str | None = None
-        self._leads: bool | None = None
-        self._not_before = 0.0
+    _member: Member
+    _on_lead: Callable[[bool], object]
+    _leader_s: int
+    _session: str | None = None
+    _leads: bool | None = None
+    _not_before: float = 0
 
     def give_way(self) -> None:
         """Let the leader take the lock first, since Consul has forgotten us and perhaps it too."""
@@ -139,12 +136,12 @@ class _Campaign:
             self._on_lead(leads)
 
 
+@dataclass
 class _Outage:
     """Logs when Consul goes and when it is back, and not each try between."""
 
-    def __init__(self, activity: str) -> None:
-        self._activity = activity
-        self._ongoing = False
+    _activity: str
+    _ongoing: bool = False
 
     def begin(self, error: ConsulUnavailable) -> None:
         if not self._ongoing:

@@ -34,7 +34,6 @@ def add_fetch_to_server(
 async def fetching(
     channel: grpc.aio.Channel, request: FetchRequest
 ) -> AsyncIterator[tuple[FetchHeader, AsyncIterator[bytes]]]:
-    """Make the call, and yield its header and its chunks."""
     method: grpc.aio.UnaryStreamMultiCallable[bytes, bytes]
     method = channel.unary_stream(f"/{_SERVICE}/{_METHOD}")
     call = method(request.SerializeToString())

@@ -5,7 +5,7 @@ TCP is always mutual TLS. Without a key, the only addresses are Unix sockets.
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
 import grpc
@@ -42,19 +42,6 @@ class MasterUnreachable(InvalidRequest):
     pass
 
 
-class HealthService:
-    """gRPC's standard health service, which says SERVING at first. Add it before the start."""
-
-    def __init__(self, server: grpc.aio.Server) -> None:
-        from grpc_health.v1 import health, health_pb2_grpc  # which clients need not wait for
-
-        self._servicer = health.aio.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(self._servicer, server)
-
-    async def stop_serving(self) -> None:
-        await self._servicer.enter_graceful_shutdown()
-
-
 def channel(address: str, key: ClusterKey | None, policy: Policy) -> grpc.Channel:
     if key is None:
         return grpc.insecure_channel(_unix_only(address), _SHARED_OPTIONS)
@@ -83,6 +70,15 @@ def server(address: str, key: ClusterKey | None, policy: Policy) -> tuple[grpc.a
         raise InvalidRequest(
             f"cannot listen on {address}. The port may be in use, or the host not this machine"
         ) from None
+
+
+def add_health_service(server: grpc.aio.Server) -> Callable[[], Awaitable[None]]:
+    """Add gRPC's standard health service. It says SERVING until the returned function is called."""
+    from grpc_health.v1 import health, health_pb2_grpc  # which clients need not wait for
+
+    servicer = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(servicer, server)
+    return servicer.enter_graceful_shutdown  # type: ignore[no-any-return]
 
 
 def _ping_ms(policy: Policy) -> int:
@@ -159,7 +155,6 @@ async def replies(call: grpc.aio.UnaryStreamCall[Any, T], *, silence_s: float) -
 
 
 def reason(error: BaseException) -> str:
-    """Say why a call failed, in words that fit into a message."""
     if isinstance(error, grpc.aio.AioRpcError):
         return f"{error.code().name}: {error.details()}"
     return "it stopped answering" if isinstance(error, TimeoutError) else str(error)

@@ -30,7 +30,7 @@ def fetched(folder, outputs, may_compress):
         key = load_key()
         server, port = rpc.server("127.0.0.1:0", key, Policy())
         async with (
-            serving_worker(server, WorkerSettings(folder, slots=1), key),
+            serving_worker(server, WorkerSettings(folder, 1, (), None, Policy()), key),
             rpc.async_channel(f"127.0.0.1:{port}", key, Policy()) as channel,
             fetching(channel, request) as (header, chunks),
         ):

@@ -56,7 +56,6 @@ class ProcessPool:
         self._close(for_tasks[: -2 * self._slots - 1])
 
     def dismiss(self, owner: Owner) -> None:
-        """End the owner's idle processes."""
         self._close(process for process, held in self._idle.items() if held == owner)
 
     async def end_job(self, job: str) -> None:

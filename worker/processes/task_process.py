@@ -2,21 +2,25 @@
 
 import asyncio
 import fcntl
+import itertools
 import os
 import re
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from cartwheel.common.asyncio_tools import is_set_within
+from cartwheel.common.storage.local_files import remove_folder
 from cartwheel.model import wire
 from cartwheel.model.clock import short_waits
 from cartwheel.model.execution.failures import Crash, Outcome, TaskFailure
-from cartwheel.model.execution.results import TaskProgress
+from cartwheel.model.execution.results import LEFT_FILES_NAMED, TaskProgress
 from cartwheel.model.execution.task_protocol import (
     BlockFetched,
     LocalAssignment,
@@ -26,11 +30,11 @@ from cartwheel.model.execution.task_protocol import (
 )
 from cartwheel.model.execution.tasks import StageTask
 from cartwheel.model.job.inputs import Block
+from cartwheel.model.job.request import SIDE_FILES
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.redaction import Secrets
 from cartwheel.worker.environments.venvs import Venv
 from cartwheel.worker.host import TaskHost
-from cartwheel.worker.processes.folders import ProcessFolders
 from cartwheel.worker.processes.log_capture import LogCapture
 from cartwheel.worker.processes.prefetch import Prefetcher
 from cartwheel.worker.processes.watchdog import Watchdog, out_of_memory_kills
@@ -51,10 +55,9 @@ class TaskProcess:
     def __init__(self, venv: Venv, scratch: Path, settings: ProcessSettings) -> None:
         self.venv = venv
         self._settings = settings
-        self._is_greeted = False
-        self._is_killed = False
+        self._is_greeted = self._is_killed = False
         with ExitStack() as on_failure, ExitStack() as childs_ends:
-            self._folders = ProcessFolders(scratch)
+            self._folders = _Folders(scratch)
             on_failure.callback(self._folders.remove)
             venv.link_side_files(self._folders.working)
             self._socket, control = socket.socketpair()
@@ -229,6 +232,35 @@ class TaskProcess:
     def _reap(self) -> None:
         self._child.wait()
         self._folders.remove()
+
+
+class _Folders:
+    """A working folder apart from the temporary one, to warn of files left by a relative path."""
+
+    def __init__(self, scratch: Path) -> None:
+        # The working folder has a parent of its own, since a relative path may begin with `..`.
+        self._parent = tempfile.mkdtemp(prefix="process-", dir=scratch)
+        self.working = tempfile.mkdtemp(prefix="", dir=self._parent)
+        self.temporary = tempfile.mkdtemp(prefix="temp-", dir=scratch)
+
+    def left_files(self) -> tuple[str, ...]:
+        """Return as many files as a warning names, and one more if there are more."""
+        return tuple(itertools.islice(self._working_files(), LEFT_FILES_NAMED + 1))
+
+    def remove(self) -> None:
+        remove_folder(self._parent)
+        remove_folder(self.temporary)
+
+    def _working_files(self) -> Iterator[str]:
+        # os.walk would list all of a large folder, after every task.
+        pending = [self._parent]
+        while pending:
+            with suppress(OSError), os.scandir(pending.pop()) as listing:
+                for entry in listing:
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(entry.path)
+                    elif entry.name != SIDE_FILES:
+                        yield os.path.relpath(entry.path, self.working)
 
 
 def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:

@@ -6,7 +6,7 @@ import os
 import signal
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from cartwheel.model.clock import AwakeClock
 from cartwheel.model.execution.results import TaskProgress
@@ -28,20 +28,18 @@ def out_of_memory_kills() -> int:
     return 0
 
 
+@dataclass
 class Watchdog:
     """Reports an attempt that is stuck, and kills one that is over its memory or its timeout."""
 
-    def __init__(
-        self, pid: int, settings: ProcessSettings, timeout_s: float | None, kill: Callable[[], None]
-    ) -> None:
-        self._pid = pid
-        self._settings = settings
-        self._timeout_s = timeout_s
-        self._kill = kill
-        self._latest = TaskProgress(0)
-        self._clock = AwakeClock(LIMITS.progress_s)
-        self._advanced_at: float | None = None
-        self.kill_reason: str | None = None
+    _pid: int
+    _settings: ProcessSettings
+    _timeout_s: float | None
+    _kill: Callable[[], None]
+    _clock: AwakeClock = field(default_factory=lambda: AwakeClock(LIMITS.progress_s))
+    _latest = TaskProgress(0)
+    _advanced_at: float | None = None
+    kill_reason: str | None = None
 
     def note(self, progress: TaskProgress) -> TaskProgress:
         """Take the task's own report, and return the one to pass on, which may say it is stuck."""

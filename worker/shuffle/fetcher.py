@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -23,24 +23,17 @@ from cartwheel.worker.shuffle.compression import decompressed, is_worth_compress
 from cartwheel.worker.shuffle.store import ShuffleStore
 
 
+@dataclass
 class ShuffleFetcher:
-    def __init__(self, store: ShuffleStore, channels: ChannelPool) -> None:
-        self._store = store
-        self._channels = channels
-        self._run_lists: defaultdict[str, dict[int | None, tuple[RunRef, ...]]] = defaultdict(dict)
-
-    def add_run_list(self, job: str, shuffle: Shuffle) -> None:
-        """Keep a long list of runs, which later assignments name by its number."""
-        self._run_lists[job][shuffle.run_list] = shuffle.runs
-
-    def forget_run_lists(self, job: str | None = None) -> None:
-        for each in [job] if job else list(self._run_lists):
-            self._run_lists.pop(each, None)
+    _store: ShuffleStore
+    _channels: ChannelPool
+    # Long lists of runs come only once. Assignments then name them, by job and number.
+    run_lists: dict[str, dict[int | None, tuple[RunRef, ...]]] = field(default_factory=dict)
 
     async def gather(self, job: str, shuffle: Shuffle, scratch: Path) -> tuple[Slice, ...]:
         """Return the slices as local files: our runs in place, and others' in `scratch`."""
         if shuffle.run_list is not None:
-            if (listed := self._run_lists.get(job, {}).get(shuffle.run_list)) is None:
+            if (listed := self.run_lists.get(job, {}).get(shuffle.run_list)) is None:
                 raise TaskFailureError(Crash("its worker no longer has the list of its runs"))
             shuffle = replace(shuffle, runs=listed)
         slices = await asyncio.to_thread(self._store.slices_of, job, shuffle)

@@ -3,35 +3,40 @@
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, redirect_stdout
+from collections.abc import Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn, TypeVar, cast
 
 from cartwheel.client.cluster import Cluster, PreparedJob
 from cartwheel.client.console.progress import Listener
 from cartwheel.client.outputs.receiver import Receiver
 from cartwheel.client.outputs.spool import Spool
 from cartwheel.client.packaging import side_files
-from cartwheel.clusters.inline.host import run_inline
 from cartwheel.clusters.inline.importer import PluginModules, importable
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.local_files import scratch_folder
 from cartwheel.engine.planning.driver import abandon
-from cartwheel.engine.redaction import hide_in_output, set_secrets
+from cartwheel.engine.progress import Meter
+from cartwheel.engine.redaction import hide_in_exception, hide_in_output, set_secrets
+from cartwheel.engine.task.execute import execute, failure_of, users_exception
 from cartwheel.engine.task.read_only import guarding
 from cartwheel.master.in_process import run_in_process
-from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, CommitResult, Part
-from cartwheel.model.execution.failures import Outcome
-from cartwheel.model.execution.tasks import Assignment, AttemptId
+from cartwheel.model.execution.failures import Outcome, TaskFailureError
+from cartwheel.model.execution.task_protocol import LocalAssignment
+from cartwheel.model.execution.tasks import Assignment, AttemptId, PlanTask
 from cartwheel.model.job.formats import PAIRS
 from cartwheel.model.job.request import SIDE_FILES
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.report import Accepted, Progress, Report
 from cartwheel.worker.environments.install import forbid_writing
+from cartwheel.worker.host import Runner, TaskHost
 from cartwheel.worker.shuffle.store import ShuffleStore
+
+T = TypeVar("T")
 
 # A job takes over `sys.modules` and the counters, which the whole process shares.
 _one_job_at_a_time = threading.RLock()
@@ -101,7 +106,11 @@ class _InlineJob:
     listener: Listener
 
     def run_attempt(self, assignment: Assignment) -> Outcome:
-        return run_inline(assignment, self.store, self.scratch, self.modules)
+        try:
+            return _result_of(_InlineHost(assignment, self.store, self.scratch, self.modules).run())
+        except _UserCodeRaised as raised:
+            error = raised.args[0]
+        raise error
 
     def drop_output(self, attempt: AttemptId) -> None:
         self.store.delete(attempt.job, [str(attempt)])
@@ -116,3 +125,38 @@ class _InlineJob:
         with self.store.path_of(self.job, part.name).open("rb") as file:
             while rows := file.read(LIMITS.chunk_bytes):
                 yield rows
+
+
+class _UserCodeRaised(Exception):
+    """Carries the user's exception past the host, which would take an OSError for its own."""
+
+
+@dataclass
+class _InlineHost(TaskHost):
+    """Runs the task on the caller's thread, so that exceptions and breakpoints reach them."""
+
+    modules: PluginModules
+    has_own_scratch = False
+
+    def runner(self) -> AbstractAsyncContextManager[Runner]:
+        return nullcontext(self._call_engine)
+
+    async def _call_engine(self, local: LocalAssignment) -> Outcome:
+        is_driver = isinstance(self.assignment.task, PlanTask)
+        try:
+            with self.modules.of_driver() if is_driver else nullcontext():
+                return execute(local, Meter(), lambda block: _result_of(self.read_block(block)))
+        except BaseException as error:
+            cause = users_exception(error)
+            if isinstance(cause, CartwheelError | TaskFailureError) or not hide_in_exception(cause):
+                return failure_of(error, self.assignment.environment.plugin)
+            raise _UserCodeRaised(cause) from None
+
+
+def _result_of(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends, and so needs no event loop."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return cast(T, stop.value)
+    raise AssertionError("a task host on `inline` must not wait for an event loop")

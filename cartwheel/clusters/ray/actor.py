@@ -109,7 +109,6 @@ class ServerActor:
         return self._member
 
     def drain(self) -> None:
-        """Tell the server to drain, and wait until it has exited."""
         self._send("drain")
         while self._member and self._lines.get():
             continue

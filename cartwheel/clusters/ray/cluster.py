@@ -12,7 +12,6 @@ from cartwheel.client.cluster import Cluster
 from cartwheel.client.rpc.master_client import MasterClient
 from cartwheel.clusters.ray import actor
 from cartwheel.clusters.ray.connection import connection
-from cartwheel.clusters.ray.supervisor import MASTER_UNREACHABLE as MASTER_UNREACHABLE
 from cartwheel.clusters.ray.supervisor import Supervisor, on_node, total_cpus
 from cartwheel.common.net.addresses import parse_address
 from cartwheel.common.net.tls import new_key

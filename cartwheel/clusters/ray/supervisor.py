@@ -43,7 +43,6 @@ class _Server:
     # The one call to the actor that is under way
     call: Any
     phase: Literal["locating", "up", "draining"] = "locating"
-    # None until it has announced itself
     member: Member | None = None
 
 
