@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class PreparedJob:
-    """A request, and the wheels that it names."""
-
     request: JobRequest
     wheel_cache: "WheelCache"
     # The user's file for each member of the plugin's wheel, if it was built from files

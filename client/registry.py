@@ -1,11 +1,13 @@
-"""Publishes plugins to a master, and finds them there by name."""
+"""Publishes plugins to a master, finds them there by name, and describes them."""
 
 import os
 import re
 import time
 
 from cartwheel.client.cluster import Cluster
-from cartwheel.client.packaging.builder import AnyPlugin
+from cartwheel.client.console.plan import show_description, show_section
+from cartwheel.client.packaging.builder import AnyPlugin, BuiltPlugin
+from cartwheel.client.packaging.entry_module import SeveralJobs
 from cartwheel.client.request.builder import build, description_of, prepare
 from cartwheel.client.request.checks import check_new_job
 from cartwheel.common.home import own_folder
@@ -48,3 +50,18 @@ def look_up(plugin: AnyPlugin | PluginVersion, cluster: Cluster) -> AnyPlugin | 
         return plugin
     with cluster.master() as master:
         return master.find_plugin(plugin)
+
+
+def describe(plugin: AnyPlugin, cluster: Cluster) -> None:
+    """Print what the plugin takes or, if it holds several jobs, their names."""
+    with scratch_folder(own_folder(None, "client") / "scratch") as scratch:
+        checked = check_new_job(look_up(plugin, cluster), (), {}, scratch)
+        try:
+            built = build(checked, scratch)
+        except SeveralJobs as several:
+            show_section("Jobs", [f"{plugin}:{job}" for job in several.jobs])
+            return
+        with cluster.reserve():
+            description = description_of(prepare(built, cluster.describe()), cluster)
+    jobs = built.plugin.jobs if isinstance(built.plugin, BuiltPlugin) else ()
+    show_description(checked.arguments.name, description, jobs)

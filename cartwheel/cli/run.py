@@ -87,7 +87,7 @@ def run(
 @flags.cluster
 def describe(plugin: str, cluster: str | None) -> None:
     """Print PLUGIN's docstring, inputs and options, or the jobs in a folder or wheel."""
-    from cartwheel.client.describe import describe
+    from cartwheel.client.registry import describe
 
     with open_cluster(cluster) as chosen:
         describe(plugin, chosen)

@@ -22,14 +22,10 @@ def show_description(name: str, description: Description, jobs: Sequence[str]) -
         if option.help:
             options.append(f"    {option.help}")
     print(printable(description.doc or f"{name} has no docstring."), end="\n\n")
-    _show_section("Inputs", inputs)
-    _show_section("Options", options)
+    show_section("Inputs", inputs)
+    show_section("Options", options)
     if len(jobs) > 1:
-        show_job_choices(jobs)
-
-
-def show_job_choices(jobs: Sequence[str]) -> None:
-    _show_section("Jobs", jobs)
+        show_section("Jobs", jobs)
 
 
 def show_shipping(
@@ -38,15 +34,15 @@ def show_shipping(
     """Show the size of each of the user's files that ships, and why each other one does not."""
     packages = environment.versions
     print(printable(f"Job: {environment.plugin.module}, on Python {environment.python}"))
-    _show_section("Files", [f"{name} ({size:,} bytes)" for name, size in sizes.items()])
-    _show_section("Left out", [f"{name} ({reason})" for name, reason in left_out.items()])
-    _show_section("Packages", [f"{name}=={version}" for name, version in packages.items()])
-    _show_section("Environment", list(environment.env))
+    show_section("Files", [f"{name} ({size:,} bytes)" for name, size in sizes.items()])
+    show_section("Left out", [f"{name} ({reason})" for name, reason in left_out.items()])
+    show_section("Packages", [f"{name}=={version}" for name, version in packages.items()])
+    show_section("Environment", list(environment.env))
 
 
 def show_plan(plan: Plan) -> None:
     heading = "Stages" if plan.is_last else "Stages, as far as the first collect()"
-    _show_section(heading, [line for stage in plan.stages for line in _lines_of(stage, plan)])
+    show_section(heading, [line for stage in plan.stages for line in _lines_of(stage, plan)])
 
 
 def _lines_of(stage: Stage, plan: Plan) -> Iterator[str]:
@@ -71,6 +67,6 @@ def _files_of(split: Split) -> str:
     return f"{text} and {len(others):,} more files" if others else text
 
 
-def _show_section(heading: str, items: Sequence[str]) -> None:
+def show_section(heading: str, items: Sequence[str]) -> None:
     if items:
         print(printable("\n  ".join([f"{heading}:", *items])))

@@ -107,7 +107,6 @@ def check_destination(arguments: Arguments) -> tuple[str, ...]:
 
 
 def check_detach(keywords: SubmitKeywords, destination: Destination | None) -> bool:
-    """Return whether the job is to run without its client."""
     is_detached = bool(keywords.get("detach")) and not keywords.get("dry_run")
     if is_detached and destination is None:
         raise InvalidRequest(

@@ -86,10 +86,8 @@ class MasterClient:
         self, request: JobRequest, wheel_cache: WheelCache, listener: Listener, spool: Spool | None
     ) -> Report:
         """Upload what the job needs, submit it, and follow it until it ends or is detached."""
-        with (
-            self._explaining_errors(),
-            Receiver(request, spool, listener, self._policy) as receiver,
-        ):
+        receiver = Receiver(request, spool, listener, self._policy)
+        with self._explaining_errors(), receiver:
             self._upload_wheels(request, wheel_cache)
             receiver.prepare()
             if request.purpose == "run" and not request.is_resumed:
@@ -104,10 +102,8 @@ class MasterClient:
             return details.report
         request = details.request
         assert request is not None
-        with (
-            self._explaining_errors(),
-            Receiver(request, spool, listener, self._policy) as receiver,
-        ):
+        receiver = Receiver(request, spool, listener, self._policy)
+        with self._explaining_errors(), receiver:
             takes_output = receiver.can_take() and (takes_pairs or request.format != PAIRS.name)
             following = Following(job, takes_output, is_owner=False)
             return self._follower(following, receiver, listener).wait()
@@ -269,16 +265,13 @@ class MasterClient:
         try:
             yield
         except grpc.RpcError as error:
-            raise self._explain(error) from None
-
-    def _explain(self, error: grpc.RpcError) -> InvalidRequest:
-        if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
-            return InvalidRequest(error.details())
-        if error.code() not in rpc.LOST:
-            return InvalidRequest(f"the master at {self._address} refused: {error.details()}")
-        path = self._key.path if self._key else None
-        hint = f", and that {path} is a copy of its cluster key" if path else ""
-        return rpc.MasterUnreachable(
-            f"the master at {self._address} does not answer. "
-            f"Check that it is up and can be reached from here{hint}"
-        )
+            if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
+                raise InvalidRequest(error.details()) from None
+            master = f"the master at {self._address}"
+            if error.code() not in rpc.LOST:
+                raise InvalidRequest(f"{master} refused: {error.details()}") from None
+            path = self._key.path if self._key else None
+            hint = f", and that {path} is a copy of its cluster key" if path else ""
+            raise rpc.MasterUnreachable(
+                f"{master} does not answer. Check that it is up and can be reached from here{hint}"
+            ) from None

@@ -33,7 +33,7 @@ class OptionSpec(NamedTuple):
 
     help: str
     # Takes the option's name and what was given. Returns the value, or raises InvalidRequest.
-    check: Callable[[str, Any], Any]
+    check: Callable[[str, Any], Any] = lambda name, value: str(value)
     metavar: str | None = None
     # What the command line and the form turn its text into. A bool is a flag that takes no text.
     type: type = str
@@ -42,10 +42,6 @@ class OptionSpec(NamedTuple):
     label: str | None = None
     unit: Literal["bytes", "seconds"] | None = None
     form: FormField | None = None
-
-
-def _option(default: T, **spec: Any) -> T:
-    return field(default=default, metadata={"spec": OptionSpec(**spec)})
 
 
 def _check_task_count(name: str, value: object) -> int:
@@ -86,8 +82,12 @@ def _check_encoding(name: str, value: str) -> str:
     return codecs.lookup(value).name.removesuffix("-sig")
 
 
-def _as_text(name: str, value: object) -> str:
-    return str(value)
+def _option(default: T, **spec: Any) -> T:
+    return field(default=default, metadata={"spec": OptionSpec(**spec)})
+
+
+def _task_count(label: str, help: str) -> int | None:
+    return _option(None, type=int, check=_check_task_count, metavar="N", help=help, label=label)
 
 
 @stored_message("JobOptions")
@@ -100,35 +100,15 @@ class JobOptions:
 
     name: str | None = _option(
         default=None,
-        check=_as_text,
         metavar="NAME",
         help="The job's name. Default: the plugin's.",
         form=FormField("Job name"),
     )
-    maps: int | None = _option(
-        default=None,
-        type=int,
-        check=_check_task_count,
-        metavar="N",
-        help="The most map tasks. Default: by input size.",
-        label="Maps",
+    maps: int | None = _task_count("Maps", "The most map tasks. Default: by input size.")
+    reducers: int | None = _task_count(
+        "Reducers", "How many reduce tasks. Default: by shuffle size."
     )
-    reducers: int | None = _option(
-        default=None,
-        type=int,
-        check=_check_task_count,
-        metavar="N",
-        help="How many reduce tasks. Default: by shuffle size.",
-        label="Reducers",
-    )
-    max_tasks: int | None = _option(
-        default=None,
-        type=int,
-        check=_check_task_count,
-        metavar="N",
-        help="The most tasks to run at once.",
-        label="Tasks at once",
-    )
+    max_tasks: int | None = _task_count("Tasks at once", "The most tasks to run at once.")
     memory: int = _option(
         default=LIMITS.default_memory_bytes,
         check=_check_memory,
@@ -145,9 +125,9 @@ class JobOptions:
         label="Encoding",
         form=FormField("Text encoding", "A CSV from Excel on Windows is often cp1252."),
     )
+    # It is checked later, together with the output's name.
     format: str | None = _option(
         default=None,
-        check=_as_text,  # It is checked later, together with the output's name.
         metavar="F",
         help=f"{one_of(OUTPUT_FORMATS)}, or one like csv.gz. "
         f"Default: by the output's suffix, else {DEFAULT_FORMAT.name}.",

@@ -72,8 +72,6 @@ class Arguments:
 
 @stored_message("JobRequest")
 class JobRequest(Arguments):
-    """All that a cluster needs to run a job."""
-
     environment: JobEnvironment
     purpose: Purpose
     # For each path that a plugin's option names, where the job's processes find it

@@ -37,7 +37,10 @@ class LocalCluster(Cluster):
         self._is_closed = False
 
     def master(self, job: str | None = None) -> AbstractContextManager["MasterClient"]:
-        address = _address_of_master_running(job) if job else None
+        from cartwheel.master.persistence.lease import local_masters
+
+        # The job's master may be the child of another client.
+        address = local_masters().get(job) if job else None
         if not address:
             self.warm_up()
         # Importing gRPC is slow, so it is done while the child does the same on another core.
@@ -81,13 +84,6 @@ class LocalCluster(Cluster):
             return self._own_address()
         except InvalidRequest as error:
             raise CartwheelError(f"the job's cluster died, and then {error}") from None
-
-
-def _address_of_master_running(job: str) -> str | None:
-    """Find the job's master, which may be the child of another client."""
-    from cartwheel.master.persistence.lease import local_masters
-
-    return local_masters().get(job)
 
 
 def _start(policy: Policy) -> subprocess.Popen[str]:
