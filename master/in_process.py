@@ -34,10 +34,10 @@ class InProcessHost(Protocol):
     def show_progress(self, progress: Progress) -> None: ...
 
 
-def run_in_process(request: JobRequest, host: InProcessHost) -> Report:
+def run_in_process(request: JobRequest, host: InProcessHost, policy: Policy) -> Report:
     """Run the job to its end, one attempt at a time."""
     job = Job(request)
-    scheduler = Scheduler(1, Policy(), interpreter_for)
+    scheduler = Scheduler(1, policy, interpreter_for)
     worker = WorkerInfo(wire.PROTOCOL, 1, (this_interpreter(),))
     pending = deque[commands.Command]()
 

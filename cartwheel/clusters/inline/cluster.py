@@ -75,7 +75,7 @@ class InlineCluster(Cluster):
             stack.callback(abandon, request.id)
             store = ShuffleStore(scratch / "runs")
             host = _InlineJob(request.id, store, scratch, modules, receiver, listener)
-            return run_in_process(request, host)
+            return run_in_process(request, host, self._policy)
 
 
 def _set_environment(env: dict[str, str], until: ExitStack) -> None:
