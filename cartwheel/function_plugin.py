@@ -91,7 +91,7 @@ class Plugin:
         files: source_files.Files = {}
         for root, names in _by_folder(used).items():
             files |= source_files.with_siblings({}, root, builder.file_filter, also=names)
-        settings = _changed_variables(set(files.values()))
+        settings = _changed_variables(set(files.values())) if files else {}
         for name, data in {
             f"{notebook.MODULE}.py": _LOADER.encode(),
             notebook.PICKLE: pickle.dumps((settings, pickled)),

@@ -44,13 +44,9 @@ PLACES = {
 _CLOUDPICKLE = own_cloudpickle.Pickler.__module__
 
 
+@functools.cache
 def resolve(name: str) -> Any:
     """Return what a stable name stands for. Attributes may follow it, after dots."""
-    return _resolved(name)
-
-
-@functools.cache
-def _resolved(name: str) -> Any:
     first, *attributes = name.split(".")
     found = pkgutil.resolve_name(PLACES.get(first, f"cartwheel:{first}"))
     return functools.reduce(getattr, attributes, found)

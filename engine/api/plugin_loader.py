@@ -136,11 +136,8 @@ def _refuse_near_misses(module: ModuleType) -> None:
             raise PluginError(f"the plugin defines {name} but no Input. Rename it to Input")
         spelling = name[:1] + name[1:].replace("_", "")
         for proper, misses in names.items():
-            if (
-                spelling.lower() in misses
-                and not hasattr(module, proper)
-                and _could_be_part(name, item, module)
-            ):
+            is_near_miss = spelling.lower() in misses and not hasattr(module, proper)
+            if is_near_miss and _could_be_part(name, item, module):
                 raise PluginError(
                     f"the plugin defines {name} but no {proper}. Rename it to {proper}, "
                     f"or to _{name} if it is only a helper"
@@ -150,9 +147,8 @@ def _refuse_near_misses(module: ModuleType) -> None:
 def _could_be_part(name: str, item: object, module: ModuleType) -> bool:
     """Return whether it may be meant as Map, Reduce or the like. An imported `reduce` is not."""
     is_foreign = getattr(item, "__module__", None) != module.__name__
-    return item is True or (
-        callable(item) and not (is_foreign and getattr(item, "__name__", "") == name)
-    )
+    is_imported = is_foreign and getattr(item, "__name__", "") == name
+    return item is True or (callable(item) and not is_imported)
 
 
 def _inputs(names: list[str], request: JobRequest) -> list[tuple[InputFile, ...]]:

@@ -36,11 +36,9 @@ def describe_options(targets: Iterable[Any]) -> tuple[Option, ...]:
         for name, parameter in _declared(target).items():
             hint, help = _hint_and_help(target, parameter)
             default = None if parameter.default is parameter.empty else _as_text(parameter.default)
-            option = Option(
-                name, _kind(hint), default, help, _takes_files(hint), *_for_a_form(hint)
-            )
             if name not in options or (help and not options[name].help):
-                options[name] = option
+                details = _takes_files(hint), *_for_a_form(hint)
+                options[name] = Option(name, _kind(hint), default, help, *details)
     return tuple(options.values())
 
 
@@ -128,9 +126,7 @@ def _item_hint(hint: Any) -> Any:
     arguments = typing.get_args(hint)
     if origin is tuple and arguments and arguments[-1] is not Ellipsis:
         return None  # of a fixed length, which is refused
-    if origin in (list, tuple, Sequence):
-        return (*arguments, Any)[0]
-    return None
+    return (*arguments, Any)[0] if origin in (list, tuple, Sequence) else None
 
 
 def _choices(hint: Any) -> list[Any]:

@@ -4,13 +4,15 @@
 the oracle in tests, and what runs where there was no compiler.
 """
 
+from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-IS_NATIVE = find_spec("cartwheel.engine.kernel.native") is not None
+_NATIVE = "cartwheel.engine.kernel.native"
+IS_NATIVE = find_spec(_NATIVE) is not None
 
 if IS_NATIVE and not TYPE_CHECKING:
-    from cartwheel.engine.kernel import native as _kernel
+    _kernel = import_module(_NATIVE)
 else:
     from cartwheel.engine.kernel import reference as _kernel
 

@@ -85,8 +85,3 @@ class Grouping:
     value_order: Callable[[Any], Any] | None = None
     combine: Callable[[Any, Any], Any] | None = None
     aggregator: Aggregator | None = None
-
-    @property
-    def fold(self) -> int:
-        """The aggregator's `Fold`, or 0 if there is none."""
-        return self.aggregator.fold if self.aggregator else 0

@@ -77,7 +77,6 @@ def read_records(block: bytes) -> Iterator[tuple[Record, int]]:
 
 
 def read_pairs(block: bytes) -> list[tuple[Any, Any]]:
-    """Return the pairs that were added to a BlockWriter."""
     records = (record for record, _ in read_records(block))
     return [(record.decoded_key(), read_value(record.values)[0]) for record in records]
 

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import groupby, repeat
 from types import GeneratorType
 from typing import Any, BinaryIO
@@ -68,8 +69,6 @@ class Sink:
         self.added += 1
 
     def add_pairs(self, returned: Any) -> None:
-        """Add what a user's function returned."""
-
         def pairs() -> Iterator[Any]:
             last = yield from checks.pairs_in(returned)
             if last is not None:
@@ -85,34 +84,32 @@ class Sink:
             self.add(source, record)
 
 
+@dataclass
 class Mapper(Sink):
-    def __init__(self, function: Callable[[Any, Any], Any], sink: Sink) -> None:
-        self._function = function
-        self._sink = sink
+    _function: Callable[[Any, Any], Any]
+    _sink: Sink
 
     def _accept(self, key: Any, value: Any) -> None:
         self._sink.add_pairs(self._function(key, value))
 
 
+@dataclass
 class TextWriter(Sink):
     """Writes TSV rows or, if not `tsv`, unescaped values alone.
 
     `note_layout` gets at least one pair of each way that their tuples nest.
     """
 
-    def __init__(
-        self, write: Write, tsv: bool, note_layout: Callable[[Any, Any], None] | None = None
-    ) -> None:
-        self._write = write
-        self._tsv = tsv
-        self._note_layout = note_layout
+    write: Write
+    tsv: bool
+    note_layout: Callable[[Any, Any], None] | None = None
 
     def _accept(self, key: Any, value: Any) -> None:
-        items = flattened((key, value) if self._tsv else value)
+        items = flattened((key, value) if self.tsv else value)
         cells = (cell_bytes(item, column) for column, item in enumerate(items, 1))
-        self._write(b"\t".join(map(_escaped, cells) if self._tsv else cells) + b"\n")
-        if self._note_layout is not None:
-            self._note_layout(key, value)
+        self.write(b"\t".join(map(_escaped, cells) if self.tsv else cells) + b"\n")
+        if self.note_layout is not None:
+            self.note_layout(key, value)
 
     def flush(self) -> None:
         """Do nothing, since rows are written as they come."""
@@ -214,18 +211,16 @@ def _groups(
         yield group
 
 
+@dataclass
 class Grouper(Sink):
     """Gathers pairs by key. When they fill `memory` it calls `on_full`, which must drain it."""
 
-    def __init__(
-        self, grouping: Grouping, memory: int, on_full: Callable[[], None], scratch: OpenScratch
-    ) -> None:
-        self._grouping = grouping
-        self._memory = memory
-        self._on_full = on_full
-        self._open_scratch = scratch
-        self._records: list[Record] = []
-        self._used = 0
+    _grouping: Grouping
+    _memory: int
+    _on_full: Callable[[], None]
+    _open_scratch: OpenScratch
+    _records: list[Record] = field(default_factory=list)
+    _used = 0
 
     def _accept(self, key: Any, value: Any) -> None:
         how = self._grouping

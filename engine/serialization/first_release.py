@@ -6,6 +6,7 @@ in a published wheel alike, and costs other pickles nothing.
 """
 
 import sys
+from collections.abc import Callable
 from enum import IntEnum
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -50,36 +51,27 @@ def _reducer(fold: _Fold, keep: int, rank: Any) -> Any:
     return reducer(keep, rank) if fold is _Fold.TOP else reducer
 
 
-class _Upgraded:
-    """Stands in for a class whose attributes have changed, and turns into today's on loading."""
-
-    def _become(self, current: Any) -> None:
-        vars(self).update(vars(current))
-        self.__class__ = type(current)
+def _grouping(fold: _Fold, keep: int, rank: Any, **others: Any) -> Any:
+    return resolve("Grouping")(aggregator=_reducer(fold, keep, rank), **others)
 
 
-class _BuiltinReducer(_Upgraded):
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._become(_reducer(**state))
+def _upgraded_by(upgrade: Callable[..., Any]) -> type:
+    """Stand in for a class whose attributes have changed. `upgrade` takes the old ones."""
 
+    class Upgraded:
+        def __setstate__(self, state: dict[str, Any]) -> None:
+            current = upgrade(**state)
+            vars(self).update(vars(current))
+            self.__class__ = type(current)
 
-class _Grouping(_Upgraded):
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        aggregator = _reducer(state.pop("fold"), state.pop("keep"), state.pop("rank"))
-        self._become(resolve("Grouping")(aggregator=aggregator, **state))
-
-
-class _Writing(_Upgraded):
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        schema = state.pop("shape")
-        self._become(resolve("Writing")(schema=schema, **state))
+    return Upgraded
 
 
 _CHANGED = {
-    "BuiltinReducer": _BuiltinReducer,
+    "BuiltinReducer": _upgraded_by(_reducer),
     "Fold": _Fold,
-    "Grouping": _Grouping,
-    "Writing": _Writing,
+    "Grouping": _upgraded_by(_grouping),
+    "Writing": _upgraded_by(lambda shape, **others: resolve("Writing")(schema=shape, **others)),
 }
 
 

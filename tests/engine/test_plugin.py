@@ -98,7 +98,7 @@ def test_results_bring_the_plugins_functions_modules_and_generic_classes(inline,
     assert variable.__name__ == "T"
 
 
-def test_results_bring_a_class_whose_instances_the_kernel_has_encoded_again(inline, write):
+def test_results_bring_a_class_whose_instances_the_kernel_has_encoded_again(local, write):
     source = """
         from cartwheel import Max
 
@@ -109,6 +109,6 @@ def test_results_bring_a_class_whose_instances_the_kernel_has_encoded_again(inli
         Combine = Max
         def Reduce(key, values): return values[0]
     """
-    summary = inline.submit(write("job.py", source), write("text", "a\nb\ncc\n"), reducers=2)
+    summary = local.submit(write("job.py", source), write("text", "a\nb\ncc\n"), reducers=2)
     assert list(summary.results()) == [(1, "b"), (2, "cc")]
     assert len({type(word) for _, word in summary.results()}) == 1

@@ -9,8 +9,8 @@ import pytest
 
 from cartwheel import Max, Sum
 from cartwheel.engine.errors import PluginError
+from tests.engine.encoding import round_trip, text_of
 from tests.engine.shuffling import grouping_of, shuffle
-from tests.engine.test_encodings import round_trip, text_of
 
 NANO = pd.Timestamp("2024-01-02 03:04:05.000000006")
 

@@ -39,11 +39,11 @@ cdef class Grouper(Sink):
         self.value_order = grouping.value_order
         self.combine = grouping.combine
         self.aggregator = grouping.aggregator
-        self.fold = grouping.fold
+        self.group = Group(grouping, scratch)
+        self.fold = self.group.fold
         self.rank = self.aggregator.key if self.fold == TOP else None
         self.memory = memory
         self.on_full = on_full
-        self.group = Group(grouping, scratch)
 
     def __dealloc__(self):
         close_table(&self.table)

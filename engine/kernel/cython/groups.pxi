@@ -18,8 +18,8 @@ cdef class Group:
     cdef Buffer ranked, items
 
     def __init__(self, grouping, open_scratch):
-        self.fold = grouping.fold
         self.aggregator = grouping.aggregator
+        self.fold = NO_FOLD if self.aggregator is None else self.aggregator.fold
         self.keep = self.aggregator.n if self.fold == TOP else 1
         self.routed = grouping.partition is not None
         self.open_scratch = open_scratch

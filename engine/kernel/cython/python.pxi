@@ -88,7 +88,7 @@ cdef size_t GROUP_BYTES = LIMITS.resident_group_bytes
 cdef int KEY_DEPTH = LIMITS.key_depth
 cdef int VALUE_DEPTH = MAX_DEPTH
 
-cdef enum Fold:  # grouping.Fold
+cdef enum Fold:  # grouping.Fold, and NO_FOLD for a shuffle with no aggregator
     NO_FOLD, PYTHON, COUNT, SUM, MEAN, MIN, MAX, TOP
 
 
