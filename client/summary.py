@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from cartwheel.client.outputs.spool import Spool as Spool
+from cartwheel.client.outputs.spool import Spool
 from cartwheel.model.errors import CartwheelError
 from cartwheel.model.reporting.report import Report, Status
 

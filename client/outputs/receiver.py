@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from cartwheel.client.errors import Interrupted
-from cartwheel.client.summary import Spool
+from cartwheel.client.outputs.spool import Spool
 from cartwheel.common.commit import committer_for
 from cartwheel.common.commit.committer import ReadPart, verified
 from cartwheel.common.home import own_folder

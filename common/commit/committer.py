@@ -125,11 +125,6 @@ class OutputCommitter(ABC):
     def is_committed(self) -> bool:
         """Whether a commit succeeded, even if it was replaced since. `cleanup` forgets this."""
 
-    publish, withdraw, settle = commit, abort, cleanup
-
-    def is_published(self) -> bool:
-        return self.is_committed()
-
     def _try_commit(
         self, request: CommitRequest, inputs: Sequence[InputFile], policy: Policy
     ) -> None:

@@ -104,10 +104,6 @@ class InputVisibility:
     not_visible: tuple[int, ...]
     held_outputs: tuple[str, ...] = ()
 
-    @property
-    def holdings(self) -> tuple[str, ...]:
-        return self.held_outputs
-
 
 @message
 class Block:

@@ -9,6 +9,7 @@ import pytest
 import cartwheel
 from cartwheel import Csv, JsonLines, Lines, Parquet, Plugin, WholeFiles
 from tests.support.formats import records
+from tests.support.memory_store import empty_bucket
 
 NUMBERS = Plugin(lambda source, line: [(int(line), "x")], None)
 NAMED = """
@@ -24,7 +25,7 @@ def numbers(write):
 
 
 class Place:
-    """Takes the same steps on a disk and on S3."""
+    """Takes the same steps on a disk and on an object store."""
 
     def __init__(self, root):
         import fsspec
@@ -47,9 +48,9 @@ class Place:
         self._system.pipe_file(f"{self.root}/{name}", data)
 
 
-@pytest.fixture(params=["disk", "s3"])
+@pytest.fixture(params=["disk", "object store"])
 def place(request):
-    return Place(os.getcwd() if request.param == "disk" else request.getfixturevalue("bucket").url)
+    return Place(os.getcwd() if request.param == "disk" else empty_bucket()[0])
 
 
 DAMAGE = {

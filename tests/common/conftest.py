@@ -1,7 +1,7 @@
 import pytest
 
 from tests.common.committing import files_here
-from tests.common.memory_store import empty_bucket
+from tests.support.memory_store import empty_bucket
 
 
 @pytest.fixture(params=["disk", "memory", pytest.param("s3", marks=pytest.mark.failover)])

@@ -56,3 +56,16 @@ def csv_rows(content, *arguments, **options):
             outcomes.append(str(error))
     assert outcomes == outcomes[:1] * len(outcomes)
     return outcomes[0]
+
+
+def find_each_layout_once(monkeypatch):
+    """Let a file's ranges share its CSV layout. Finding it for each would be most of the work."""
+    find = Csv._layout
+    layouts = {}
+
+    def find_once(format, context):
+        if context.file not in layouts:
+            layouts[context.file] = find(format, context)
+        return layouts[context.file]
+
+    monkeypatch.setattr(Csv, "_layout", find_once)

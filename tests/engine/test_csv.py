@@ -12,7 +12,7 @@ from cartwheel.engine.errors import InputError, PluginError
 from cartwheel.engine.readers import text
 from cartwheel.engine.readers.csv import parser, record_boundaries
 from cartwheel.model.limits import LIMITS
-from tests.engine.reading import csv_rows, cut, described, planned, read
+from tests.engine.reading import csv_rows, cut, described, find_each_layout_once, planned, read
 
 PEOPLE = [{"name": "Ann, Jr", "age": "31"}, {"name": "Bob", "age": "4"}]
 
@@ -32,6 +32,7 @@ def test_a_newline_inside_a_cell():
 
 @pytest.mark.parametrize("seed", range(150))
 def test_any_split_gives_the_rows_that_python_reads_from_the_whole(seed, monkeypatch):
+    find_each_layout_once(monkeypatch)
     chance = random.Random(seed)
     for module in (text, record_boundaries):
         monkeypatch.setattr(module, "CHUNK_BYTES", chance.choice([1, 3, 16, 1000]))
@@ -231,7 +232,7 @@ def test_an_error_in_map_names_the_line_that_its_row_begins_on():
 
 
 def test_a_quote_that_is_never_closed_is_refused_at_the_limit():
-    file = described(b'a,b\n1,"' + (b"x" * 99 + b"\n") * 700_000)
+    file = described(b'a,b\n1,"' + (b"x" * 9999 + b"\n") * 7000)
     with pytest.raises(InputError, match="line 2 is longer than 64 MiB"):
         read(cut(file), Csv())
 

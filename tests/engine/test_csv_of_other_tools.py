@@ -13,7 +13,7 @@ from cartwheel.engine.errors import InputError
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.readers import text
 from cartwheel.engine.readers.csv import record_boundaries
-from tests.engine.reading import csv_rows, cut, described, planned, read
+from tests.engine.reading import csv_rows, cut, described, find_each_layout_once, planned, read
 
 SPARKS_NAME = "part-00000-529fb86d-71b8-462d-b7e1-009482cd57ce-c000.csv"
 NAMES_THE_ARGUMENT = r'Csv(escape="\\")'
@@ -98,6 +98,7 @@ def as_spark(cell):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_any_split_gives_the_values_that_were_written_in_either_way(seed, monkeypatch):
+    find_each_layout_once(monkeypatch)
     chance = random.Random(seed)
     for module in (text, record_boundaries):
         monkeypatch.setattr(module, "CHUNK_BYTES", chance.choice([1, 3, 16, 1000]))

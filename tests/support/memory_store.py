@@ -5,6 +5,7 @@ As on S3, there are no folders, a write is atomic, and an object's version is a 
 
 import hashlib
 import io
+from pathlib import Path
 from typing import ClassVar
 
 import fsspec
@@ -23,19 +24,25 @@ class MemoryStore(fsspec.AbstractFileSystem):
 
     def cat_file(self, path, start=None, end=None):
         try:
-            return self.objects[path][start:end]
+            return self.objects[self._strip_protocol(path)][start:end]
         except KeyError:
             raise FileNotFoundError(path) from None
 
-    def pipe_file(self, path, data, mode):
+    def pipe_file(self, path, data, mode="overwrite"):
         assert mode == "overwrite"
-        self.objects[path] = data
+        self.objects[self._strip_protocol(path)] = data
+
+    def put_file(self, file, path):
+        self.objects[path] = Path(file).read_bytes()
+
+    def ls(self, path):
+        return list(self.find(self._strip_protocol(path), detail=True))
 
     def cp_file(self, source, target):
         self.objects[target] = self.cat_file(source)
 
     def rm_file(self, path):
-        self.objects.pop(path, None)
+        self.objects.pop(self._strip_protocol(path), None)
 
     def open(self, path, mode, autocommit):
         return _Upload(path)
