@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import assert_never
 
 import structlog
@@ -23,20 +23,14 @@ from cartwheel.model.reporting.report import Report
 log = structlog.get_logger()
 
 
+@dataclass(eq=False, repr=False)
 class Committer:
-    def __init__(
-        self,
-        job_store: JobStore,
-        jobs: dict[str, JobHandle],
-        connections: ConnectionPool,
-        dispatch: Callable[[events.Event], None],
-    ) -> None:
-        self._job_store = job_store
-        self._jobs = jobs
-        self._connections = connections
-        self._dispatch = dispatch
-        self._acknowledgements: dict[str, asyncio.Event] = {}
-        self.jobs_ended: Counter[str] = Counter()
+    _job_store: JobStore
+    _jobs: dict[str, JobHandle]
+    _connections: ConnectionPool
+    _dispatch: Callable[[events.Event], None]
+    _acknowledgements: dict[str, asyncio.Event] = field(default_factory=dict)
+    jobs_ended: Counter[str] = field(default_factory=Counter)
 
     async def take_result(self, result: CommitResult) -> None:
         """Pass on a client's result. For a success, return only once it is acknowledged."""
@@ -53,10 +47,8 @@ class Committer:
         match command:
             case commands.SyncJournal(job, patience_s):
                 error = await self._job_store.try_to_sync(self._jobs[job], patience_s)
-                self._dispatch(events.JournalSynced(job, error))
-            case commands.CheckStaging(job):
-                is_reachable = await asyncio.to_thread(self._jobs[job].reaches_staging)
-                self._dispatch(events.StagingChecked(job, is_reachable))
+                reaches_staging = await asyncio.to_thread(self._jobs[job].reaches_staging)
+                self._dispatch(events.JournalSynced(job, error, reaches_staging))
             case commands.CommitOutput(job, request):
                 failure = await self._commit(self._jobs[job], request)
                 self._dispatch(events.CommitEnded(job, failure))

@@ -197,7 +197,7 @@ class Coordinator:
                 self._spawn(attached[worker].drop_files(attempts[0].job, map(str, attempts)))
             case commands.Dismiss(worker):
                 self._spawn(attached[worker].dismiss())
-            case commands.Record(job, entry):
+            case commands.RecordEntry(job, entry):
                 self.job_store.record(self.jobs[job], entry)
             case _:
                 self._spawn(self.committer.execute(command))

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from contextlib import suppress
+from dataclasses import dataclass
 
 from cartwheel.common.commit import committer_for
 from cartwheel.master.persistence.job_history import HistoryRecorder
@@ -13,26 +14,21 @@ from cartwheel.model.execution.commit import CommitRequest
 from cartwheel.model.reporting.report import Report
 
 
+@dataclass(eq=False, repr=False)
 class JobHandle:
-    """It decides nothing. A job that is only checked has no journal and no output."""
+    """A job that is only checked has no journal and no output."""
 
-    def __init__(
-        self,
-        job: Job,
-        submitted: float,
-        journal: Journal | None,
-        log: JobLog,
-        history: HistoryRecorder,
-    ) -> None:
-        self.job = job
-        self.id = job.id
-        self.request = job.request
-        self.submitted = submitted
-        self.journal = journal
-        self.log = log
-        self.history = history
-        destination = job.request.destination if job.request.purpose == "run" else None
-        self.output = committer_for(job.id, destination, job.request.suffix)
+    job: Job
+    submitted: float
+    journal: Journal | None
+    log: JobLog
+    history: HistoryRecorder
+
+    def __post_init__(self) -> None:
+        self.id = self.job.id
+        self.request = self.job.request
+        destination = self.request.destination if self.request.purpose == "run" else None
+        self.output = committer_for(self.id, destination, self.request.suffix)
         # The workers that have something of the job's, to be released when it ends
         self.workers: set[str] = set()
         # For each client that follows it: the requests that have yet to be sent

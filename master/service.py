@@ -30,17 +30,9 @@ from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.queries import Following, JobDetails, JobSearch, Plugins
 from cartwheel.model.reporting.registry import PluginVersion
 from cartwheel.model.reporting.report import Accepted, Report
+from cartwheel.proto import master_pb2 as pb
 from cartwheel.proto.common_pb2 import Empty, Envelope
 from cartwheel.proto.common_pb2_grpc import add_WheelsServicer_to_server
-from cartwheel.proto.master_pb2 import (
-    Chunk,
-    ClosureName,
-    Greeting,
-    JobName,
-    LogText,
-    PluginName,
-    Span,
-)
 from cartwheel.proto.master_pb2_grpc import MasterServicer, add_MasterServicer_to_server
 
 T = TypeVar("T")
@@ -63,7 +55,7 @@ class MasterService(MasterServicer):
         self._queries = JobQueries(coordinator.job_store)
         self._registry = PluginRegistry(self._store)
 
-    async def Describe(self, request: Greeting, context: rpc.Context) -> Envelope:
+    async def Describe(self, request: pb.Greeting, context: rpc.Context) -> Envelope:
         if request.protocol != wire.PROTOCOL:
             await context.abort(
                 grpc.StatusCode.FAILED_PRECONDITION,
@@ -77,7 +69,9 @@ class MasterService(MasterServicer):
             await self._coordinator.connections.check_inputs(rpc.unpack(request, LocalFiles))
         )
 
-    async def Upload(self, request_iterator: AsyncIterator[Chunk], context: rpc.Context) -> Empty:
+    async def Upload(
+        self, request_iterator: AsyncIterator[pb.Chunk], context: rpc.Context
+    ) -> Empty:
         first = await anext(request_iterator)
         receiving = self._store.files.writing(name_in("uploads", first.job))
         try:
@@ -122,13 +116,13 @@ class MasterService(MasterServicer):
 
     async def ReadPart(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
         async for data in self._coordinator.connections.read_part(rpc.unpack(request, Part)):
-            await context.write(Chunk(data=data))
+            await context.write(pb.Chunk(data=data))
 
     async def ReportCommit(self, request: Envelope, context: rpc.Context) -> Empty:
         await self._coordinator.committer.take_result(rpc.unpack(request, CommitResult))
         return Empty()
 
-    async def Cancel(self, request: JobName, context: rpc.Context) -> Empty:
+    async def Cancel(self, request: pb.JobName, context: rpc.Context) -> Empty:
         self._coordinator.cancel(request.job, request.reason)
         return Empty()
 
@@ -138,14 +132,14 @@ class MasterService(MasterServicer):
         search = rpc.unpack(request, JobSearch)
         return rpc.pack(await _answer(context, lambda: self._queries.search(search, own)))
 
-    async def Inspect(self, request: JobName, context: rpc.Context) -> Envelope:
+    async def Inspect(self, request: pb.JobName, context: rpc.Context) -> Envelope:
         await self._coordinator.end_orphans()
         handle = self._coordinator.jobs.get(request.job)
         if handle and handle.journal:
             return rpc.pack(JobDetails(handle.request, handle.report))
         return rpc.pack(await _answer(context, lambda: self._queries.details(request.job)))
 
-    async def View(self, request: JobName, context: rpc.Context) -> Envelope:
+    async def View(self, request: pb.JobName, context: rpc.Context) -> Envelope:
         await self._coordinator.end_orphans()
         view = live_view(self._coordinator, request.job)
         return await _answer(context, lambda: rpc.pack(view or self._queries.view(request.job)))
@@ -157,37 +151,37 @@ class MasterService(MasterServicer):
         plugin = rpc.unpack(request, PluginVersion)
         return rpc.pack(await _answer(context, lambda: self._registry.add(plugin)))
 
-    async def FindPlugin(self, request: PluginName, context: rpc.Context) -> Envelope:
+    async def FindPlugin(self, request: pb.PluginName, context: rpc.Context) -> Envelope:
         return rpc.pack(await _answer(context, lambda: self._registry.find(request.name)))
 
     async def ListPlugins(self, request: Empty, context: rpc.Context) -> Envelope:
         return rpc.pack(Plugins(await _answer(context, self._registry.latest)))
 
-    async def ReadLog(self, request: Span, context: rpc.Context) -> LogText:
+    async def ReadLog(self, request: pb.Span, context: rpc.Context) -> pb.LogText:
         await self._coordinator.end_orphans()
         handle = self._coordinator.jobs.get(request.job)
         has_report = handle is not None and handle.report is not None
         data, is_over = await _answer(
             context, lambda: self._queries.log_from(request.job, request.start, request.last)
         )
-        return LogText(data=data, is_over=is_over or has_report)
+        return pb.LogText(data=data, is_over=is_over or has_report)
 
-    async def ReadRejects(self, request: JobName, context: rpc.Context) -> Chunk:
+    async def ReadRejects(self, request: pb.JobName, context: rpc.Context) -> pb.Chunk:
         files = self._store.files
-        return Chunk(
+        return pb.Chunk(
             data=await _answer(context, lambda: files.read(name_in("rejects", request.job)))
         )
 
-    async def FindFailedTask(self, request: JobName, context: rpc.Context) -> Envelope:
+    async def FindFailedTask(self, request: pb.JobName, context: rpc.Context) -> Envelope:
         return rpc.pack(await _answer(context, lambda: self._queries.failed_task(request.job)))
 
-    async def ReadUpload(self, request: Span, context: rpc.Context) -> Chunk:
+    async def ReadUpload(self, request: pb.Span, context: rpc.Context) -> pb.Chunk:
         def read() -> bytes:
             return self._store.files.read(
                 name_in("uploads", request.job), request.start, request.end
             )
 
-        return Chunk(data=await _answer(context, read))
+        return pb.Chunk(data=await _answer(context, read))
 
     async def ReadSlice(self, request: Envelope, context: rpc.Context) -> None:  # type: ignore[override]
         shuffle = rpc.unpack(request, Shuffle)
@@ -195,15 +189,15 @@ class MasterService(MasterServicer):
             async for data in self._coordinator.connections.read_slice(
                 shuffle.runs[0], shuffle.keys
             ):
-                await context.write(Chunk(data=data))
+                await context.write(pb.Chunk(data=data))
         except InvalidRequest as refusal:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(refusal))
 
-    async def ReadClosure(self, request: ClosureName, context: rpc.Context) -> None:  # type: ignore[override]
+    async def ReadClosure(self, request: pb.ClosureName, context: rpc.Context) -> None:  # type: ignore[override]
         closures = self._coordinator.closures
         pieces = await _answer(context, lambda: closures.read(request.job, request.digest))
         while data := await _answer(context, lambda: next(pieces, b"")):
-            await context.write(Chunk(data=data))
+            await context.write(pb.Chunk(data=data))
 
     async def _relay(self, handle: JobHandle, following: Following, context: rpc.Context) -> None:
         """Send a client the job's progress and any commit requests, and last its report."""
@@ -222,11 +216,7 @@ class MasterService(MasterServicer):
 
 @asynccontextmanager
 async def serving_master(
-    server: grpc.aio.Server,
-    store: Store,
-    lease: Lease,
-    key: ClusterKey | None,
-    policy: Policy,
+    server: grpc.aio.Server, store: Store, lease: Lease, key: ClusterKey | None, policy: Policy
 ) -> AsyncIterator[Coordinator]:
     """Run a master. Leave the block once it is `broken`, which then raises CartwheelError."""
     coordinator = Coordinator(JobStore(store, lease, key, policy), key, policy)

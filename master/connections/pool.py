@@ -7,6 +7,7 @@ connection, so that an outage of Consul costs no running work.
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import grpc
@@ -24,41 +25,31 @@ from cartwheel.model import wire
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import Part
 from cartwheel.model.execution.membership import ClusterInfo
-from cartwheel.model.execution.tasks import (
-    KeyRange,
-    RunRef,
-)
+from cartwheel.model.execution.tasks import KeyRange, RunRef
 from cartwheel.model.job.inputs import InputVisibility, LocalFiles
 from cartwheel.model.limits import LIMITS, Policy
 
 log = structlog.get_logger()
 
 
+@dataclass(eq=False, repr=False)
 class ConnectionPool:
-    def __init__(
-        self,
-        epoch: int,
-        key: ClusterKey | None,
-        wheels: WheelCache,
-        closures: ClosureStore,
-        dispatch: Callable[[Event], None],
-        spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
-        policy: Policy,
-    ) -> None:
-        self._epoch = epoch
-        self._key = key
-        self._wheels = wheels
-        self._closures = closures
-        self._dispatch = dispatch
-        self._spawn = spawn
-        self._policy = policy
+    _epoch: int
+    _key: ClusterKey | None
+    _wheels: WheelCache
+    _closures: ClosureStore
+    _dispatch: Callable[[Event], None]
+    _spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+    _policy: Policy
+
+    def __post_init__(self) -> None:
         self.attached: dict[str, WorkerConnection] = {}
         # Why the worker at each of these addresses cannot be used
         self.problems: dict[str, str] = {}
         self.any_attached = asyncio.Event()
         self.superseded = asyncio.Event()
         self._one_more_attached = asyncio.Event()
-        self._run_lists = RunListCache(epoch)
+        self._run_lists = RunListCache(self._epoch)
         self._offered: dict[str, Member] = {}
         self._kept_addresses: set[str] = set()
 

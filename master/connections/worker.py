@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 
 import grpc
 
@@ -22,58 +23,41 @@ from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.plan import Plan
 from cartwheel.model.execution.results import TaskProgress
 from cartwheel.model.execution.task_protocol import Printed
-from cartwheel.model.execution.tasks import (
-    Assignment,
-    KeyRange,
-    PlanTask,
-    StageTask,
-)
+from cartwheel.model.execution.tasks import Assignment, KeyRange, PlanTask, StageTask
 from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.inputs import Block, InputVisibility, LocalFiles
 from cartwheel.model.limits import LIMITS, Policy
+from cartwheel.proto import worker_pb2 as pb
 from cartwheel.proto.common_pb2_grpc import WheelsStub
-from cartwheel.proto.worker_pb2 import (
-    CheckInputsRequest,
-    ClosurePiece,
-    Epoch,
-    FetchRequest,
-    ReleaseRequest,
-    SuppliedBlock,
-)
 from cartwheel.proto.worker_pb2_grpc import WorkerStub
 
 STALE_EPOCH = grpc.StatusCode.FAILED_PRECONDITION
 _CONNECTION_IS_DOWN = {grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, STALE_EPOCH}
 
 
+@dataclass(eq=False, repr=False)
 class WorkerConnection:
-    def __init__(
-        self,
-        member: Member,
-        channel: grpc.aio.Channel,
-        epoch: int,
-        wheels: WheelCache,
-        run_lists: RunListCache,
-        closures: ClosureStore,
-        policy: Policy,
-    ) -> None:
-        self.member = member
-        self.name = f"{member.name}@{member.address}"
+    member: Member
+    _channel: grpc.aio.Channel
+    _epoch: int
+    _wheels: WheelCache
+    _run_list_cache: RunListCache
+    _closure_store: ClosureStore
+    _policy: Policy
+
+    def __post_init__(self) -> None:
+        self.name = f"{self.member.name}@{self.member.address}"
         self.info = WorkerInfo(wire.PROTOCOL, 0, ())
-        self._channel = channel
-        self._worker = WorkerStub(channel)
-        self._their_wheels = WheelsStub(channel)
-        self._epoch = epoch
-        self._wheels = wheels
-        self._policy = policy
+        self._worker = WorkerStub(self._channel)
+        self._their_wheels = WheelsStub(self._channel)
         # There is a lock for each job, so that one job's large wheels do not hold up another.
         self._sending_wheels: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._jobs_with_wheels: set[str] = set()
-        self._run_lists = SentRunLists(run_lists, self._worker.PutRuns)
-        self._closures = HeldClosures(closures, self)
+        self._run_lists = SentRunLists(self._run_list_cache, self._worker.PutRuns)
+        self._closures = HeldClosures(self._closure_store, self)
 
     async def heartbeats(self) -> AsyncIterator[WorkerInfo]:
-        call = self._worker.Attach(Epoch(epoch=self._epoch))
+        call = self._worker.Attach(pb.Epoch(epoch=self._epoch))
         async for reply in rpc.replies(call, silence_s=self._policy.silence_s):
             self.info = rpc.unpack(reply, WorkerInfo)
             yield self.info
@@ -81,7 +65,7 @@ class WorkerConnection:
     async def check_inputs(self, files: LocalFiles, job: str = "") -> InputVisibility:
         """Ask which of the files the worker sees. One that does not answer sees none."""
         with suppress(grpc.aio.AioRpcError):
-            request = CheckInputsRequest(job=job, files=rpc.pack(files))
+            request = pb.CheckInputsRequest(job=job, files=rpc.pack(files))
             reply = await self._worker.CheckInputs(request, timeout=LIMITS.survey_s)
             return rpc.unpack(reply, InputVisibility)
         return InputVisibility(tuple(range(len(files.paths))))
@@ -112,7 +96,7 @@ class WorkerConnection:
                             on_update(update)
                         case Block(_, number):
                             data = await asyncio.to_thread(read_upload, number)
-                            block = SuppliedBlock(
+                            block = pb.SuppliedBlock(
                                 job=attempt.job, attempt=str(attempt), number=number, data=data
                             )
                             await self._worker.Supply(block, timeout=LIMITS.transfer_s)
@@ -147,9 +131,9 @@ class WorkerConnection:
     async def put_closure(self, job: str, digest: str, pieces: Iterator[bytes]) -> None:
         call = self._worker.PutClosure()
         try:
-            await call.write(ClosurePiece(epoch=self._epoch, job=job, digest=digest))
+            await call.write(pb.ClosurePiece(epoch=self._epoch, job=job, digest=digest))
             while data := await asyncio.to_thread(next, pieces, b""):
-                await call.write(ClosurePiece(data=data))
+                await call.write(pb.ClosurePiece(data=data))
             await call.done_writing()
             await call
         finally:
@@ -157,16 +141,16 @@ class WorkerConnection:
 
     async def drop_files(self, job: str, names: Iterable[str]) -> None:
         if listed := list(names):  # with none, it would end the job
-            await self._release(ReleaseRequest(job=job, attempts=listed))
+            await self._release(pb.ReleaseRequest(job=job, attempts=listed))
 
     async def release(self, job: str, *, keep: bool) -> None:
         self._jobs_with_wheels.discard(job)
         self._run_lists.forget(job)
         self._closures.forget(job)
         self._sending_wheels.pop(job, None)
-        await self._release(ReleaseRequest(job=job, keep=keep))
+        await self._release(pb.ReleaseRequest(job=job, keep=keep))
 
-    async def _release(self, request: ReleaseRequest) -> None:
+    async def _release(self, request: pb.ReleaseRequest) -> None:
         """Send the request. A worker that misses it says what it holds when it is back."""
         request.epoch = self._epoch
         with suppress(grpc.aio.AioRpcError):
@@ -174,14 +158,14 @@ class WorkerConnection:
 
     async def dismiss(self) -> None:
         with suppress(grpc.aio.AioRpcError):
-            await self._worker.Dismiss(Epoch(epoch=self._epoch), timeout=LIMITS.stop_s)
+            await self._worker.Dismiss(pb.Epoch(epoch=self._epoch), timeout=LIMITS.stop_s)
 
     async def read_file(
         self, job: str, name: str, keys: KeyRange | None = None
     ) -> AsyncIterator[bytes]:
         """Yield a file of the job's, or its blocks for `keys`. Raises FileNotFoundError."""
-        span = FetchRequest.Keys(low=keys.low, high=keys.high) if keys else None
-        request = FetchRequest(job=job, attempts=[name], keys=span)
+        span = pb.FetchRequest.Keys(low=keys.low, high=keys.high) if keys else None
+        request = pb.FetchRequest(job=job, attempts=[name], keys=span)
         async with fetching(self._channel, request) as (header, chunks):
             if UNREADABLE in header.sizes:
                 raise FileNotFoundError

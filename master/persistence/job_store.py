@@ -4,7 +4,7 @@ import asyncio
 import functools
 import time
 from contextlib import nullcontext, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import structlog
@@ -44,12 +44,12 @@ class _Claim(NamedTuple):
     log_size: int = 0
 
 
+@dataclass(eq=False, repr=False)
 class JobStore:
-    def __init__(self, store: Store, lease: Lease, key: ClusterKey | None, policy: Policy) -> None:
-        self.store = store
-        self.lease = lease
-        self._key = key
-        self._policy = policy
+    store: Store
+    lease: Lease
+    _key: ClusterKey | None
+    _policy: Policy
 
     async def accept(self, request: JobRequest) -> JobHandle:
         """Begin the journal of a new or resumed job. Raises InvalidRequest or Superseded."""

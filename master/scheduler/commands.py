@@ -42,7 +42,7 @@ class Dismiss:
 
 
 @dataclass(frozen=True)
-class Record:
+class RecordEntry:
     """Append to the journal. Work need not wait: if an entry is lost, so are all later ones."""
 
     job: str
@@ -55,17 +55,10 @@ class Record:
 
 @dataclass(frozen=True)
 class SyncJournal:
-    """Make the journal durable, and then fence."""
+    """Make the journal durable, fence, and see whether this master reaches the staging folder."""
 
     job: str
     patience_s: float
-
-
-@dataclass(frozen=True)
-class CheckStaging:
-    """Find out whether this master can reach the job's staging folder."""
-
-    job: str
 
 
 @dataclass(frozen=True)
@@ -125,7 +118,6 @@ class AcknowledgeCommit:
 
 CommitCommand = (
     SyncJournal
-    | CheckStaging
     | CommitOutput
     | SendCommitRequest
     | RecordEnd
@@ -134,4 +126,6 @@ CommitCommand = (
     | Reopen
     | AcknowledgeCommit
 )
-Command = CheckInputs | StartAttempt | StopAttempt | DropOutputs | Dismiss | Record | CommitCommand
+Command = (
+    CheckInputs | StartAttempt | StopAttempt | DropOutputs | Dismiss | RecordEntry | CommitCommand
+)

@@ -1,7 +1,7 @@
 """Decides how a job's output is committed, and how the job ends.
 
-    RUNNING -> FENCING -> CHECKING_STAGING -> MASTER_COMMITS
-                                           -> AWAITING_CLIENT <-> CLIENT_COMMITS
+    RUNNING -> FENCING -> MASTER_COMMITS
+                       -> AWAITING_CLIENT <-> CLIENT_COMMITS
 
 Lost parts lead back to RUNNING. A job that ends, for whatever reason, goes on:
 
@@ -9,7 +9,7 @@ Lost parts lead back to RUNNING. A job that ends, for whatever reason, goes on:
                                                                 <-> AWAITING_STORE
 
 The output has the last word: whenever it turns out to be committed, the job has succeeded, and
-that end is recorded over any other. The shell never has two unanswered commands for one job.
+that end is recorded over any other. The master does one thing at a time for each job.
 """
 
 from collections.abc import Callable
@@ -27,7 +27,6 @@ from cartwheel.model.limits import LIMITS, Policy
 class Step(Enum):
     RUNNING = auto()
     FENCING = auto()
-    CHECKING_STAGING = auto()
     MASTER_COMMITS = auto()
     AWAITING_CLIENT = auto()
     CLIENT_COMMITS = auto()
@@ -38,11 +37,8 @@ class Step(Enum):
     ARCHIVED = auto()
 
 
-_MASTER_IS_BUSY = (Step.FENCING, Step.CHECKING_STAGING, Step.MASTER_COMMITS)
-
-
 class JobCommit:
-    """Follows one job from its handle until it is archived."""
+    """Follows one job from its submission until it is archived."""
 
     def __init__(
         self, job: Job, now: float, policy: Policy, emit: Callable[[commands.Command], None]
@@ -132,14 +128,12 @@ class JobCommit:
                 return self._take_client_result(event)
             case _ if self._is_committed:  # a client said so while the master was busy
                 raise JobEnds("succeeded", None)
-            case events.JournalSynced(_, None) if self._has_destination:
-                self._enter(Step.CHECKING_STAGING, commands.CheckStaging(self.job.id))
-            case events.JournalSynced(_, None) | events.StagingChecked(_, False):
-                self.step = Step.AWAITING_CLIENT
-            case events.JournalSynced(_, error):
+            case events.JournalSynced(_, error) if error is not None:
                 raise JobEnds("failed", f"the master cannot write to its store ({error})")
-            case events.StagingChecked():
+            case events.JournalSynced(reaches_staging=True):
                 self._enter(Step.MASTER_COMMITS, commands.CommitOutput(self.job.id, self._request))
+            case events.JournalSynced():
+                self.step = Step.AWAITING_CLIENT
             case events.CommitEnded(_, failure):
                 return self._finish_commit(failure)
         return None
@@ -151,18 +145,16 @@ class JobCommit:
             if result.is_declined:
                 raise JobEnds("cancelled", "it was interrupted")
             return self._finish_commit(result.failure)
-        if self._note_late_success(result) and self.step not in _MASTER_IS_BUSY:
+        self._note_late_success(result)
+        if self._is_committed and self.step in (Step.RUNNING, Step.AWAITING_CLIENT):
             raise JobEnds("succeeded", None)
         return None
 
-    def _note_late_success(self, result: CommitResult) -> bool:
-        """Return whether a result that nobody waits for proves that the output is committed."""
+    def _note_late_success(self, result: CommitResult) -> None:
         if result.has_succeeded and self._has_destination:
             self._is_committed = True
-            return True
-        if result.has_succeeded:
+        elif result.has_succeeded:
             self._emit(commands.AcknowledgeCommit(self.job.id))
-        return False
 
     def _finish_commit(self, failure: TaskFailure | None) -> RunsLost:
         if failure is None:
@@ -247,9 +239,7 @@ def answer_without_store(command: commands.Command) -> events.Event | None:
     """Answer as a shell that stores nothing, and leaves every output to its client."""
     match command:
         case commands.SyncJournal(job):
-            return events.JournalSynced(job, None)
-        case commands.CheckStaging(job):
-            return events.StagingChecked(job, is_reachable=False)
+            return events.JournalSynced(job, None, reaches_staging=False)
         case commands.RecordEnd(job, ended):
             return events.EndRecorded(job, ended, is_recorded=True)
         case commands.AbortCommit(job):

@@ -116,12 +116,7 @@ class JournalSynced:
 
     job: str
     error: str | None
-
-
-@dataclass(frozen=True)
-class StagingChecked:
-    job: str
-    is_reachable: bool
+    reaches_staging: bool
 
 
 @dataclass(frozen=True)
@@ -158,7 +153,6 @@ CommitEvent = (
     | ClientJoined
     | ClientLeft
     | JournalSynced
-    | StagingChecked
     | CommitEnded
     | CommitResult
     | EndRecorded

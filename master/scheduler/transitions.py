@@ -2,35 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import assert_never
 
-from cartwheel.master.scheduler.alignment import shifted_parts
+from cartwheel.master.scheduler import commands
 from cartwheel.master.scheduler.assignments import partitioning_of, work_of
-from cartwheel.master.scheduler.commands import (
-    Command,
-    DropOutputs,
-    Record,
-    StartAttempt,
-    StopAttempt,
-)
 from cartwheel.master.scheduler.placement import has_untried_worker
 from cartwheel.master.scheduler.replanning import outdated_stages, plan_mismatch
 from cartwheel.master.scheduler.state.job import Job, JobEnds, RunningAttempt
 from cartwheel.master.scheduler.state.rejects import nothing_but_rejects, too_many_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
 from cartwheel.master.scheduler.state.workers import Fleet, Worker
+from cartwheel.model.execution import failures
 from cartwheel.model.execution.commit import CommitRequest
-from cartwheel.model.execution.failures import (
-    TOO_MUCH_TO_COLLECT,
-    Crash,
-    JobError,
-    JobRejected,
-    Outcome,
-    RunsLost,
-    too_many_counters,
-)
-from cartwheel.model.execution.layout import width_of
+from cartwheel.model.execution.layout import joined, width_of
 from cartwheel.model.execution.plan import Counts, Plan
 from cartwheel.model.execution.results import TaskOutput, TaskResult
 from cartwheel.model.execution.tasks import Assignment, AttemptId, RunRef
@@ -39,23 +24,16 @@ from cartwheel.model.journal import Collected, Entry, Planned, TaskCompleted
 from cartwheel.model.limits import LIMITS, Policy
 
 
+@dataclass
 class JobTransitions:
     """Changes a job, and emits the commands that follow. Any method may raise JobEnds."""
 
-    def __init__(
-        self,
-        epoch: int,
-        fleet: Fleet,
-        policy: Policy,
-        emit: Callable[[Command], None],
-        begin_commit: Callable[[Job, CommitRequest], None],
-    ) -> None:
-        self._epoch = epoch
-        self._fleet = fleet
-        self._policy = policy
-        self._emit = emit
-        self._begin_commit = begin_commit
-        self.now = 0.0
+    _epoch: int
+    _fleet: Fleet
+    _policy: Policy
+    _emit: Callable[[commands.Command], None]
+    _begin_commit: Callable[[Job, CommitRequest], None]
+    now: float = 0
 
     def start(self, job: Job, task: Task, worker: Worker) -> None:
         task.attempts += 1
@@ -72,14 +50,14 @@ class JobTransitions:
             self._fleet.take_slot(worker)
         work = work_of(job, task, worker.name)
         assignment = Assignment(self._epoch, attempt, job.request.environment, work)
-        self._emit(StartAttempt(worker.name, assignment, is_backup=len(task.live) > 1))
+        self._emit(commands.StartAttempt(worker.name, assignment, is_backup=len(task.live) > 1))
 
     def stop(self, job: Job, attempts: Iterable[AttemptId], cause: str) -> None:
         for attempt in list(attempts):
             self._remove_attempt(job, attempt, cause)
-            self._emit(StopAttempt(attempt, cause))
+            self._emit(commands.StopAttempt(attempt, cause))
 
-    def end_attempt(self, job: Job, attempt: AttemptId, outcome: Outcome) -> None:
+    def end_attempt(self, job: Job, attempt: AttemptId, outcome: failures.Outcome) -> None:
         running = job.running[attempt]
         task = job.task_of(attempt)
         worker = self._fleet.workers[running.worker]
@@ -91,14 +69,14 @@ class JobTransitions:
                 task.seconds = self.now - running.started
                 run = RunRef(attempt, worker.address, outcome.largest_block)
                 self._accept(job, task, TaskOutput(run, worker.name, outcome))
-            case JobRejected(message):
+            case failures.JobRejected(message):
                 has_started = job.plan is not None and not job.is_replanning
                 raise JobEnds("failed" if has_started else "refused", message, attempt)
-            case JobError(message):
+            case failures.JobError(message):
                 raise JobEnds("failed", f"{task} failed: {message}", attempt)
-            case RunsLost():
+            case failures.RunsLost():
                 self._lose_runs(job, outcome)
-            case Crash():
+            case failures.Crash():
                 self._crash(job, task, attempt, worker, outcome)
             case _:
                 assert_never(outcome)
@@ -159,13 +137,13 @@ class JobTransitions:
             self._count_loss(job.task_of(attempt), cause)
         self.advance(job)
 
-    def redo_parts(self, job: Job, lost: RunsLost) -> None:
+    def redo_parts(self, job: Job, lost: failures.RunsLost) -> None:
         """Go back to work after a commit found some parts missing."""
         job.is_committing = False
         self._lose_runs(job, lost)
         self.advance(job)
 
-    def _lose_runs(self, job: Job, lost: RunsLost) -> None:
+    def _lose_runs(self, job: Job, lost: failures.RunsLost) -> None:
         holders = set()
         for run in lost.runs:
             task = job.task_of(run.attempt)
@@ -178,13 +156,13 @@ class JobTransitions:
             self._fleet.note_failure(name, self.now)
 
     def _record(self, job: Job, entry: Entry) -> None:
-        self._emit(Record(job.id, entry))
+        self._emit(commands.RecordEntry(job.id, entry))
         job.apply(entry)
 
     def _end_round(self, job: Job) -> None:
         needed = job.collected()
         if sum(result.size for _, result in needed[:-1]) > LIMITS.collected_bytes:
-            raise JobEnds("failed", TOO_MUCH_TO_COLLECT)
+            raise JobEnds("failed", failures.TOO_MUCH_TO_COLLECT)
         without_rows = [task for task, result in needed if result.records_out and not result.rows]
         for task in without_rows:
             task.move(Phase.IDLE, "an earlier task has brought fewer rows than it did before")
@@ -199,7 +177,7 @@ class JobTransitions:
     def _check_counters(self, job: Job, more: Counts) -> None:
         known = job.counter_names
         if len(known) + sum(name not in known for name in more) > LIMITS.counters:
-            raise JobEnds("failed", too_many_counters(LIMITS.counters))
+            raise JobEnds("failed", failures.too_many_counters(LIMITS.counters))
 
     def _adopt(self, job: Job, plan: Plan, worker: Worker) -> None:
         difference = plan_mismatch(job, plan)
@@ -246,12 +224,12 @@ class JobTransitions:
                 job.driver.move(Phase.DONE, "it has planned this round before")
         job.apply(TaskCompleted(output))
         # The job's own copy is recorded, since it lacks any rows that will not be needed.
-        self._emit(Record(job.id, TaskCompleted(task.output or output)))
+        self._emit(commands.RecordEntry(job.id, TaskCompleted(task.output or output)))
         self._done(job, task, f"{winner} won")
         if job.rejected_in[task.stage] > job.request.options.skip_bad:
             self._check_rejects(job)
         if job.limit is None and job.collection.size > LIMITS.collected_bytes:
-            raise JobEnds("failed", TOO_MUCH_TO_COLLECT)
+            raise JobEnds("failed", failures.TOO_MUCH_TO_COLLECT)
         if task.stage.is_complete:
             self.advance(job)
 
@@ -261,7 +239,7 @@ class JobTransitions:
             job.stages_with_runs.add(task.stage)
 
     def _crash(
-        self, job: Job, task: Task, attempt: AttemptId, worker: Worker, crash: Crash
+        self, job: Job, task: Task, attempt: AttemptId, worker: Worker, crash: failures.Crash
     ) -> None:
         task.failed_on += (worker.name,)
         if crash.is_of_process:
@@ -277,7 +255,18 @@ class JobTransitions:
             raise JobEnds("failed", trouble, attempt)
 
     def _redo_shifted_parts(self, stages: list[StageState]) -> None:
-        shifted, layout = shifted_parts(stages)
+        """Redo the parts whose cells are not in the columns that the whole output gives them.
+
+        TSV and JSON Lines are written in one pass, as most outputs have tuples of one layout. A
+        task cannot know that others met wider ones, so it reports what it met.
+        """
+        tasks = (task for stage in stages for task in stage.tasks)
+        spreads = {task: task.output.result.spread for task in tasks if task.output is not None}
+        whole = joined(spreads.values())
+        if not whole.is_shifted:
+            return
+        layout = whole.widest
+        shifted = [task for task, spread in spreads.items() if not spread.follows(layout)]
         cause = "the output's tuples differ in length, so its rows need padding"
         if shifted and width_of(layout) > LIMITS.columns:
             too_wide = f"{cause} to over {LIMITS.columns:,} columns"
@@ -314,4 +303,4 @@ class JobTransitions:
             if task.output is not None and not task.is_durable:
                 held[task.output.worker].append(task.output.run.attempt)
         for worker, runs in held.items():
-            self._emit(DropOutputs(worker, tuple(runs)))
+            self._emit(commands.DropOutputs(worker, tuple(runs)))

@@ -110,7 +110,6 @@ class StageTask:
     # False if the tasks before it have brought a `collect` all that it wants
     sends_rows: bool = True
     options: JobOptions = JobOptions()
-    memory: int = 0
 
 
 @message

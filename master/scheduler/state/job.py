@@ -13,30 +13,23 @@ from cartwheel.master.scheduler.state.collection import Collection, without_rows
 from cartwheel.master.scheduler.state.demand import Demand
 from cartwheel.master.scheduler.state.rejects import distinct_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
+from cartwheel.model import journal
 from cartwheel.model.execution.commit import OutputParts, Part
 from cartwheel.model.execution.plan import Plan, Stage, Target
 from cartwheel.model.execution.results import TaskOutput, TaskResult
 from cartwheel.model.execution.tasks import DRIVER_STAGE, AttemptId, CollectResult
 from cartwheel.model.job.request import JobRequest
-from cartwheel.model.journal import (
-    Collected,
-    Entry,
-    Planned,
-    StagePartitioned,
-    Submitted,
-    TaskCompleted,
-)
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.report import Status
 
 
+@dataclass(eq=False)
 class JobEnds(Exception):
     """Ends the job that an event is being applied to. `culprit` is the attempt that failed it."""
 
-    def __init__(self, status: Status, error: str | None, culprit: AttemptId | None = None) -> None:
-        self.status = status
-        self.error = error
-        self.culprit = culprit
+    status: Status
+    error: str | None
+    culprit: AttemptId | None = None
 
 
 @dataclass(slots=True)
@@ -100,10 +93,10 @@ class Job:
         self.without_client_since: float | None = None
 
     @classmethod
-    def recovered(cls, entries: Iterable[Entry], incarnation: int) -> "Job":
+    def recovered(cls, entries: Iterable[journal.Entry], incarnation: int) -> "Job":
         """Replay a journal. An output on a worker counts only once that says that it holds it."""
         first, *rest = entries
-        assert isinstance(first, Submitted)
+        assert isinstance(first, journal.Submitted)
         job = cls(first.request, incarnation)
         for entry in rest:
             job.apply(entry)
@@ -114,18 +107,18 @@ class Job:
             job.driver.move(Phase.DONE, "the journal has its plan")
         return job
 
-    def apply(self, entry: Entry) -> None:
+    def apply(self, entry: journal.Entry) -> None:
         match entry:
-            case Submitted(request):
+            case journal.Submitted(request):
                 self._resume(request)
-            case Planned(plan, redone):
+            case journal.Planned(plan, redone):
                 self._adopt(plan, redone)
-            case StagePartitioned(number, tasks, ranges):
+            case journal.StagePartitioned(number, tasks, ranges):
                 self.stages[number].ranges = ranges
                 self.stages[number].add_tasks(tasks, self._attempts_before)
-            case TaskCompleted(output):
+            case journal.TaskCompleted(output):
                 self._accept(output)
-            case Collected():
+            case journal.Collected():
                 self._end_round()
 
     def _resume(self, request: JobRequest) -> None:

@@ -87,12 +87,12 @@ class Committing:
 
     def _carry_out(self, command, staging):
         job = command.job
-        is_reachable = self._sim.flows[job].master_reaches_it and staging.exists
+        flow = self._sim.flows[job]
+        is_reachable = flow.has_destination and flow.master_reaches_it and staging.exists
         match command:
             case commands.SyncJournal():
-                return events.JournalSynced(job, None if self._sync(job) else "it is full")
-            case commands.CheckStaging():
-                return events.StagingChecked(job, is_reachable)
+                error = None if self._sync(job) else "it is full"
+                return events.JournalSynced(job, error, is_reachable)
             case commands.CommitOutput(_, request):
                 return events.CommitEnded(job, self._commit(job, request, staging, "master"))
             case commands.RecordEnd(_, ended):

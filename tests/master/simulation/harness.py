@@ -89,7 +89,7 @@ class Simulation:
                 self.input_checks.append(command)
             case commands.Dismiss(worker):
                 self.dismissed.add(worker)
-            case commands.Record(job, entry):
+            case commands.RecordEntry(job, entry):
                 self.committing.journals[job].append(entry)
             case _:
                 self.committing.take(command)
