@@ -31,7 +31,15 @@ def decompressing(file: IO[bytes], compression: Compression) -> BinaryIO:
     return cast(BinaryIO, module.open(file))
 
 
-class _Streams(io.RawIOBase):
+class SeekableStream(io.RawIOBase):
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+
+class _Streams(SeekableStream):
     """Reads streams that lie end to end.
 
     bz2.open and lzma.open take padding, or a damaged later stream, for the end of the file.
@@ -42,12 +50,6 @@ class _Streams(io.RawIOBase):
         self._kind = kind
         self._stream = kind()
         self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         while whence == io.SEEK_END and self.read(_CHUNK_BYTES):

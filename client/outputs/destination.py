@@ -68,11 +68,10 @@ def _parse_format(named: str) -> tuple[OutputFormat, Compression | None]:
 
 
 def _by_suffixes(name: str) -> tuple[OutputFormat | None, Compression | None]:
-    suffixes = name.lower().split(".")[1:]
-    compression = (
-        COMPRESSIONS[suffixes.pop()] if suffixes and suffixes[-1] in COMPRESSIONS else None
-    )
-    formats = (one for one in OUTPUT_FORMATS.values() if suffixes and suffixes[-1] in one.suffixes)
+    suffixes = ["", *name.lower().split(".")[1:]]
+    compression = COMPRESSIONS.get(suffixes[-1])
+    suffix = suffixes[-2] if compression else suffixes[-1]
+    formats = (one for one in OUTPUT_FORMATS.values() if suffix in one.suffixes)
     return next(formats, None), compression
 
 

@@ -100,15 +100,13 @@ class Receiver:
                 output.cleanup()
         self.leave_to_master()
         if is_too_late and (destination := self._request.destination):
-            report = Report.unstarted(self._request.name, "succeeded", None)
-            raise Interrupted(
-                replace(
-                    report,
-                    job_id=self._request.id,
-                    output=Secrets.hide_in_urls(destination.path),
-                    warnings=("it was interrupted too late to stop it, and has no figures",),
-                )
+            report = replace(
+                Report.unstarted(self._request.name, "succeeded", None),
+                job_id=self._request.id,
+                output=Secrets.hide_in_urls(destination.path),
+                warnings=("it was interrupted too late to stop it, and has no figures",),
             )
+            raise Interrupted(report)
 
     @property
     def has_committed(self) -> bool:
@@ -176,6 +174,7 @@ class Receiver:
         """Leave a locked note, by which a later client cleans up if this one is killed."""
         request = self._request
         if self._note is None and request.destination is not None:
+            note = PendingOutput(request.id, request.destination, request.suffix)
             # Locked before it has its name, or it could be taken for abandoned.
             descriptor, draft = tempfile.mkstemp(prefix=".", dir=_notes())
             with ExitStack() as stack:
@@ -184,9 +183,7 @@ class Receiver:
                 stack.callback(Path(draft).unlink, missing_ok=True)
                 stack.callback(path.unlink, missing_ok=True)
                 flock(file, LOCK_EX)
-                file.write(
-                    wire.encode(PendingOutput(request.id, request.destination, request.suffix))
-                )
+                file.write(wire.encode(note))
                 os.fsync(descriptor)
                 os.replace(draft, path)
                 self._note = stack.pop_all()

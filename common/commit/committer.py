@@ -65,6 +65,7 @@ class OutputCommitter(ABC):
     def __init__(self, job: str, destination: Destination, suffix: str) -> None:
         self._job = job
         self._destination = destination
+        self._place = destination.path
         self._suffix = suffix
 
     def check(self, inputs: Iterable[InputFile]) -> tuple[str, ...]:
@@ -160,21 +161,20 @@ class OutputCommitter(ABC):
 
     def _check_may_overwrite(self, *, is_same_kind: bool) -> None:
         """Check a destination that exists, as a file or a folder."""
-        path = self._destination.path
         is_folder = self._destination.is_folder
         if not is_same_kind:
             raise InvalidRequest(
-                f"the output would be {'a folder of parts' if is_folder else 'a file'}, but {path} "
-                "exists and is not one. Choose another output; a name with a format's suffix, "
-                "such as .tsv, makes one file"
+                f"the output would be {'a folder of parts' if is_folder else 'a file'}, but "
+                f"{self._place} exists and is not one. Choose another output; a name with a "
+                "format's suffix, such as .tsv, makes one file"
             )
         if not self._destination.overwrite:
             raise self._exists()
-        folder, _, name = path.rpartition("/")
+        folder, _, name = self._place.rpartition("/")
         with suppress(OSError):
             if not is_folder and name in listed_among(folder, [MANIFEST]):
                 raise InvalidRequest(
-                    f"{path} is part of the output in its folder, which would be damaged. "
+                    f"{self._place} is part of the output in its folder, which would be damaged. "
                     "Replace that folder, or choose another output"
                 )
 
@@ -213,32 +213,32 @@ class OutputCommitter(ABC):
 
     def _unwritable(self, error: OSError) -> InvalidRequest:
         return InvalidRequest(
-            f"cannot write the output {self._destination.path} ({reason(error)}). "
-            "Choose another with -o"
+            f"cannot write the output {self._place} ({reason(error)}). Choose another with -o"
         )
 
     def _exists(self) -> InvalidRequest:
-        path = self._destination.path
-        return InvalidRequest(f"{path} already exists. Choose another output, or add --overwrite")
+        return InvalidRequest(
+            f"{self._place} already exists. Choose another output, or add --overwrite"
+        )
 
     def _is_an_input(self, file: InputFile) -> InvalidRequest:
         return InvalidRequest(
-            f"the output {self._destination.path} would replace the input {file.source}. "
+            f"the output {self._place} would replace the input {file.source}. "
             "Choose an output outside the inputs"
         )
 
     def _lost_its_turn(self) -> InvalidRequest:
         return InvalidRequest(
-            f"it stood still, and another publisher of {self._destination.path} took its turn"
+            f"it stood still, and another publisher of {self._place} took its turn"
         )
 
     def _holds_a_foreign_file(self, name: str) -> InvalidRequest:
         if any(part.startswith(STAGING_PREFIX) for part in name.split("/")):
             return InvalidRequest(
-                f"{self._destination.path} holds {name}, of a job that is writing inside it, so it "
+                f"{self._place} holds {name}, of a job that is writing inside it, so it "
                 "is not replaced. Wait for that job, or delete this if it was killed"
             )
         return InvalidRequest(
-            f"{self._destination.path} holds {name}, which no job wrote as part of this output, "
+            f"{self._place} holds {name}, which no job wrote as part of this output, "
             "so it is not replaced. Move that away, or choose another output"
         )

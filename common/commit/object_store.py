@@ -98,10 +98,9 @@ class ObjectCommitter(OutputCommitter):
 
     def __init__(self, job: str, destination: Destination, suffix: str) -> None:
         super().__init__(job, destination, suffix)
-        self._url = destination.path
         self.staging = ObjectStaging(destination.staging)
         self._beside = destination.staging.rpartition("/")[0]
-        name = self._url.removeprefix(self._beside).lstrip("/")
+        name = self._place.removeprefix(self._beside).lstrip("/")
         self._turn = f"{self._beside}/{turn_folder(name)}"
 
     def is_committed(self) -> bool:
@@ -121,7 +120,7 @@ class ObjectCommitter(OutputCommitter):
         return object_store.stat(f"{self._turn}/{intent.ticket}") is not None
 
     def _target(self, intent: Intent) -> str:
-        return f"{self._url}/{MANIFEST}" if intent.manifests else self._url
+        return f"{self._place}/{MANIFEST}" if intent.manifests else self._place
 
     def _drafts(self) -> list[str]:
         return self._notes(DRAFT)
@@ -144,8 +143,8 @@ class ObjectCommitter(OutputCommitter):
         self._remove(self.staging.url, names - {_COPYING})
         if _COPYING in names:
             if not self._has_our_manifest():
-                found = filter(PART_OF_A_JOB.fullmatch, object_store.files_under(self._url))
-                self._remove(self._url, (name for name in found if f"-{self._job}." in name))
+                found = filter(PART_OF_A_JOB.fullmatch, object_store.files_under(self._place))
+                self._remove(self._place, (name for name in found if f"-{self._job}." in name))
             object_store.remove(f"{self.staging.url}/{_COPYING}")
 
     def _make_draft(self, draft: str, request: CommitRequest) -> None:
@@ -184,12 +183,7 @@ class ObjectCommitter(OutputCommitter):
         parts = self._lay_out(request)[0] if intent.manifests else {}
         if parts:
             self.staging.write(_COPYING, b"")
-        object_store.each(
-            lambda name: object_store.copy(
-                f"{self.staging.url}/{parts[name].name}", f"{self._url}/{name}"
-            ),
-            parts,
-        )
+        object_store.each(lambda name: self._copy(parts[name].name, name), parts)
         extra_s = intent.size // _SLOWEST_COPY_BYTES_PER_S
         ticket = wait_for_turn(
             lambda: self._take_turn(draft, extra_s), self._tickets, self._evict, policy
@@ -208,6 +202,9 @@ class ObjectCommitter(OutputCommitter):
         except FileNotFoundError:
             raise self._lost_its_turn() from None
         self.staging.write(_committed_note(draft), b"")
+
+    def _copy(self, staged: str, name: str) -> None:
+        object_store.copy(f"{self.staging.url}/{staged}", f"{self._place}/{name}")
 
     def _take_turn(self, draft: str, extra_s: int) -> Ticket | None:
         """Try for the turn. Of two that both write and then look, at least one sees the other."""
@@ -234,7 +231,7 @@ class ObjectCommitter(OutputCommitter):
 
         def copy_manifest(source: str) -> None:
             with suppress(FileNotFoundError):  # another has finished this
-                object_store.copy(f"{staging}/{source}", f"{self._url}/{inner[source]}")
+                self._copy(source, inner[source])
 
         if not self.staging.has(_committed_note(draft)) and self._is_in_place(intent):
             self.staging.write(_committed_note(draft), b"")
@@ -245,24 +242,24 @@ class ObjectCommitter(OutputCommitter):
         own = [t for t in self._tickets() if (t.job, t.draft) == (self._job, draft)]
         self._remove(self._turn, map(str, own))
         if is_committed:
-            self._remove(self._url, intent.replaced)
+            self._remove(self._place, intent.replaced)
         # The note goes last, so that all this can be done again after a kill.
         object_store.remove(f"{staging}/{_NOTES}/{draft}")
 
     def _existing(self, inputs: Sequence[InputFile]) -> set[str] | None:
-        entry = object_store.stat(self._url)
+        entry = object_store.stat(self._place)
         # Some tools mark a folder by an empty object of its name.
         is_file = entry is not None and not (self._destination.is_folder and not entry.size)
         # Listed first, since a rival may commit meanwhile, and its manifest accounts for more.
-        found = object_store.files_under(self._url)
-        listed = listed_among(self._url, found)
+        found = object_store.files_under(self._place)
+        listed = listed_among(self._place, found)
         # A part that no manifest lists is of a job that is committing, or was killed at it.
         names = {name for name in found if name in listed or not PART_OF_A_JOB.fullmatch(name)}
-        if self._url == self._beside:  # a whole bucket
+        if self._place == self._beside:  # a whole bucket
             names = {name for name in names if not name.startswith(STAGING_PREFIX)}
         if not is_file and not names:
             return None
-        inside = f"{object_store.canonical(self._url)}/"
+        inside = f"{object_store.canonical(self._place)}/"
         for file in inputs:
             if f"{object_store.canonical(file.path)}/".startswith(inside):
                 raise self._is_an_input(file)
@@ -273,7 +270,7 @@ class ObjectCommitter(OutputCommitter):
         return names
 
     def _has_our_manifest(self) -> bool:
-        manifest = usable_manifest(self._url)
+        manifest = usable_manifest(self._place)
         return manifest is not None and manifest.job == self._job
 
     def _intent(self, draft: str) -> Intent | None:

@@ -1,1 +1,1 @@
-"""The input formats, which turn pieces of files into records."""
+"""The input formats, which turn ranges of files into records."""

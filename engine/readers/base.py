@@ -50,11 +50,11 @@ class ReadContext:
         self.encoding = reader.encoding
         self.opener = reader.opener
         self.origin = self.last_line = 0
+        self.meter = reader.meter
         self._skipper = reader.skipper
         self._crash_marker = reader.crash_marker
         self._unit = reader.format.unit
         self._sink = reader.sink
-        self._meter = reader.meter
         self._reached = file_range.start
 
     def emit(
@@ -74,8 +74,8 @@ class ReadContext:
         reached = max(self._reached, min(at or self.raw.tell(), self.file_range.end))
         size = reached - self._reached
         self._reached = reached
-        self._meter.read_bytes += size
-        unread = self._meter.through(records, size)
+        self.meter.read_bytes += size
+        unread = self.meter.through(records, size)
         try:
             if self._skipper is None and self._crash_marker is None:
                 self._sink.add_records(self.file.source, unread)
@@ -94,9 +94,6 @@ class ReadContext:
             raise self.error(number, f"{problem}\n  {brief(text)}{note}")
         self._set_aside(self._skipper, number, f"It {problem}", text)
 
-    def count_empty_rows(self, empty_rows: int) -> None:
-        self._meter.empty_rows += empty_rows
-
     def _emit_one(self, record: Any, number: int, text_at: Callable[[int], str] | None) -> None:
         if self._crash_marker is not None:
             self._crash_marker.mark(f"at {self.place(number)}")
@@ -104,13 +101,12 @@ class ReadContext:
             self._sink.add(self.file.source, record)
         elif (error := self._skipper.attempt(self._sink, self.file.source, record)) is not None:
             text = text_at(number) if text_at else record
-            self._set_aside(
-                self._skipper, number, error, text if isinstance(text, str) else repr(text)
-            )
+            self._set_aside(self._skipper, number, error, text)
         if self._crash_marker is not None:
             self._crash_marker.mark(f"after {self.place(number)}")
 
-    def _set_aside(self, skipper: Skipper, number: int, error: str, text: str) -> None:
+    def _set_aside(self, skipper: Skipper, number: int, error: str, text: object) -> None:
+        text = text if isinstance(text, str) else repr(text)
         skipper.set_aside(Reject(self.file.source, self._unit, number, self.origin, error, text))
 
     def error(self, number: int, problem: str) -> InputError:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from cartwheel.engine.compression import damage_in, decompressing
+from cartwheel.engine.compression import SeekableStream, damage_in, decompressing
 from cartwheel.engine.errors import InputError
 from cartwheel.model.job.inputs import (
     Block,
@@ -48,18 +48,12 @@ class Opener:
             raise InputError(file.changed) from None
 
 
-class _Fetched(io.RawIOBase):
+class _Fetched(SeekableStream):
     def __init__(self, fetch: Fetch, location: InBlocks, size: int) -> None:
         self._fetch = fetch
         self._location = location
         self._size = size
         self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = max(offset + (0, self._position, self._size)[whence], 0)
@@ -87,7 +81,7 @@ def content_of(file: InputFile, raw: BinaryIO) -> Iterator[BinaryIO]:
             yield stream
 
 
-class _Decompressed(io.RawIOBase):
+class _Decompressed(SeekableStream):
     """Decompresses a file, and raises InputError if it is a broken archive."""
 
     def __init__(self, source: str, raw: BinaryIO, compression: Compression) -> None:
@@ -95,12 +89,6 @@ class _Decompressed(io.RawIOBase):
         self._raw = raw
         self._compression = compression
         self._stream = decompressing(raw, compression)
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         return self._stream.seek(offset, whence)

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from cartwheel.engine.readers.base import InputFormat, ReadContext
-from cartwheel.engine.readers.file_kinds import check_is_text, check_written_as
-from cartwheel.engine.readers.text import TextReader, has_seekable_lines, not_valid
+from cartwheel.engine.readers.base import ReadContext
+from cartwheel.engine.readers.file_kinds import check_written_as
+from cartwheel.engine.readers.text import TextFormat, TextReader, not_valid
 from cartwheel.model.job.inputs import InputFile
 
 # json.loads spends a third of its time around this call.
@@ -17,14 +17,8 @@ _scan_json = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)
-class Lines(InputFormat):
+class Lines(TextFormat):
     """Each line of text is a record, without its LF, CRLF or CR."""
-
-    def check(self, file: InputFile) -> None:
-        check_is_text(file)
-
-    def is_splittable(self, file: InputFile, encoding: str) -> bool:
-        return has_seekable_lines(file, encoding)
 
     def read(self, context: ReadContext) -> None:
         for first, lines in _numbered_lines(context):
@@ -32,15 +26,12 @@ class Lines(InputFormat):
 
 
 @dataclass(frozen=True)
-class JsonLines(InputFormat):
+class JsonLines(TextFormat):
     """Each line holds one JSON value, which is a record. Blank lines are skipped."""
 
     def check(self, file: InputFile) -> None:
-        check_is_text(file)
+        super().check(file)
         check_written_as(file, "JsonLines()", "jsonl", "txt")
-
-    def is_splittable(self, file: InputFile, encoding: str) -> bool:
-        return has_seekable_lines(file, encoding)
 
     def read(self, context: ReadContext) -> None:
         for first, lines in _numbered_lines(context):

@@ -13,13 +13,13 @@ from urllib.parse import unquote
 from cartwheel.engine.errors import InputError, PluginError, brief
 from cartwheel.engine.readers.base import InputFormat, ReadContext
 from cartwheel.engine.readers.file_kinds import check_written_as, remedy_if_not_parquet
-from cartwheel.engine.readers.parquet_times import exact
 from cartwheel.model.job.inputs import InputFile, is_web, path_in
 from cartwheel.model.limits import MiB
 
 # The most rows at a time, and about the most bytes
 _DICT_BATCH = 4096, 1 * MiB
 _ARROW_BATCH = 65_536, 32 * MiB
+_MOST_MICROSECONDS = (1 << 63) // 1000 - 1
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 
@@ -132,9 +132,39 @@ class _BatchReader:
         again = self._in_nanos.iter_batches(rows, [group], int96, use_threads=False)
         for batch, in_nanos in zip(batches, again, strict=True):
             for name in int96:
-                column = exact(name, batch[name], in_nanos[name], self._file)
+                column = _exact_times(name, batch[name], in_nanos[name], self._file)
                 batch = batch.set_column(batch.schema.names.index(name), name, column)  # noqa: PLW2901
             yield batch
+
+
+def _exact_times(name: str, in_micros: Any, in_nanos: Any, file: InputFile) -> Any:
+    """Return whichever reading of an INT96 column, Spark's and Hive's timestamp, lost nothing.
+
+    Nanoseconds end in 1677 and 2262, and pyarrow wraps around past them. Microseconds drop digits.
+    """
+    compute = importlib.import_module("pyarrow.compute")
+    has_digits = is_far = False
+    for micros, nanos in zip(_leaves(in_micros), _leaves(in_nanos), strict=True):
+        if micros.type != nanos.type:
+            counts = micros.cast("int64")
+            # This product wraps around just as the nanoseconds did.
+            has_digits |= not compute.multiply(counts, 1000).equals(nanos.cast("int64"))
+            is_far |= (compute.max(compute.abs(counts)).as_py() or 0) > _MOST_MICROSECONDS
+    if has_digits and is_far:
+        raise InputError(
+            f"{file.source} has both nanoseconds and years outside 1678 to 2261 in its column "
+            f"{name!r}, and no type holds both. Leave it out, or have it written in microseconds"
+        )
+    return in_nanos if has_digits else in_micros
+
+
+def _leaves(array: Any) -> Iterator[Any]:
+    if not array.type.num_fields:
+        yield array
+    else:
+        is_struct = importlib.import_module("pyarrow").types.is_struct(array.type)
+        for inner in array.flatten() if is_struct else [array.values]:
+            yield from _leaves(inner)
 
 
 def _partition_of(file: InputFile) -> _ExtraColumns:

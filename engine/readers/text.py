@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from cartwheel.engine.kernel import split_lines
-from cartwheel.engine.readers.base import TOO_LONG, ReadContext
+from cartwheel.engine.readers.base import TOO_LONG, InputFormat, ReadContext
+from cartwheel.engine.readers.file_kinds import check_is_text
 from cartwheel.engine.readers.input_stream import content_of
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS, KiB
@@ -22,8 +23,14 @@ _INVALID = "\udcff"
 codecs.register_error("cartwheel-mark", lambda error: (_INVALID, error.end))
 
 
-def has_seekable_lines(file: InputFile, encoding: str) -> bool:
-    return file.compression is None and _SEEKABLE_ENCODINGS.fullmatch(encoding) is not None
+class TextFormat(InputFormat):
+    """A format whose records begin where lines do."""
+
+    def check(self, file: InputFile) -> None:
+        check_is_text(file)
+
+    def is_splittable(self, file: InputFile, encoding: str) -> bool:
+        return file.compression is None and _SEEKABLE_ENCODINGS.fullmatch(encoding) is not None
 
 
 def not_valid(encoding: str) -> str:

@@ -43,8 +43,7 @@ class Output:
 
     def _finish_run(self, run: RunWriter) -> None:
         run.finish()
-        self.size = run.size
-        self.checksum = run.checksum
+        self.size, self.checksum = run.size, run.checksum
         self.largest_block = run.largest_block
 
 

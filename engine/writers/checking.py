@@ -18,16 +18,13 @@ class CellChecker:
     """
 
     def __init__(self, *, format: str, columns: tuple[str, ...]) -> None:
-        writer = writer_for(format)
         self._columns = columns
-        self._convert = writer.convert_cell
-        self._safe_types = writer.safe_types
-        self._writes_keys = writer.writes_keys
-        self._spreads_dicts = issubclass(writer, RowWriter)
+        self._writer = writer_for(format)
+        self._spreads_dicts = issubclass(self._writer, RowWriter)
         self._has_schema = output_format(format).schema is not None
 
     def __call__(self, key: Any, value: Any) -> list[tuple[Any, Any]]:
-        cells = flattened(key) if self._writes_keys else []
+        cells = flattened(key) if self._writer.writes_keys else []
         if isinstance(value, dict) and self._spreads_dicts:
             self._check(value.items())
             for name in value if self._has_schema else ():
@@ -40,11 +37,12 @@ class CellChecker:
         return [(key, value)]
 
     def _check(self, cells: Iterable[tuple[Any, Any]]) -> None:
+        safe_types = self._writer.safe_types
         for name, cell in cells:
             kind = type(cell)
-            if not (cell.isascii() if kind is str else kind in self._safe_types):
+            if not (cell.isascii() if kind is str else kind in safe_types):
                 try:
-                    self._convert(cell)
+                    self._writer.convert_cell(cell)
                 except PluginError as error:
                     raise in_column(error, name) from None
 

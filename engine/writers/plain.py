@@ -34,11 +34,10 @@ class TsvWriter(_KernelWriter):
     def sink(self) -> Sink:
         layouts = self.layouts
 
-        def note_layout(*pair: Any) -> None:
-            layouts.note(layout_of(pair))
-
         if not layouts.known:
-            self._writer = TextWriter(self.file.write, tsv=True, note_layout=note_layout)
+            self._writer = TextWriter(
+                self.file.write, tsv=True, note_layout=lambda *pair: layouts.note(layout_of(pair))
+            )
             return self._writer
         self._writer = text = TextWriter(self.file.write, tsv=True)
 

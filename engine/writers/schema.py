@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from cartwheel.engine.errors import PluginError, brief
@@ -95,17 +96,16 @@ def converted(convert: Callable[[Any], Any], row: dict[Any, Any]) -> dict[str, A
     return cells
 
 
+@dataclass
 class RowNamer:
     """Names cells while the output's layout may be unknown, and tracks the layouts it sees."""
 
-    def __init__(self, columns: tuple[str, ...], layouts: LayoutTracker) -> None:
-        self._columns = columns
-        self._layouts = layouts
+    columns: tuple[str, ...]
+    layouts: LayoutTracker
 
     def named_cells(self, key: Any, value: Any) -> dict[str, Any] | None:
         """Return the pair as a row, or None once rows need padding: the task will be run again."""
-        layouts = self._layouts
-        columns = self._columns
+        columns, layouts = self.columns, self.layouts
         layouts.note(_table_layout(layout_of(key, 1), layout_of(value, 1)))
         if columns and not layouts.known and self._may_need_padding(key, value):
             layouts.ask_for_padding()
@@ -118,7 +118,7 @@ class RowNamer:
         if isinstance(value, dict):
             return False
         cells = flattened((key, value))
-        return len(cells) < len(self._columns) and any(plain_scalar(c) is None for c in cells)
+        return len(cells) < len(self.columns) and any(plain_scalar(c) is None for c in cells)
 
 
 @functools.lru_cache
@@ -135,8 +135,7 @@ class SchemaFinder:
     ) -> None:
         self._output = output
         self._with_kinds = with_kinds
-        self._layouts = LayoutTracker(layout)
-        self._namer = RowNamer(columns, self._layouts)
+        self._namer = RowNamer(columns, LayoutTracker(layout))
         self._schema: Schema = {}
         self._latest: Schema = {}
 
@@ -150,7 +149,7 @@ class SchemaFinder:
 
     def close(self) -> Iterator[tuple[str, Schema | Spread]]:
         yield self._output, self._schema
-        yield self._output, self._layouts.spread
+        yield self._output, self._namer.layouts.spread
 
 
 def widen(schema: Schema, other: Schema) -> None:

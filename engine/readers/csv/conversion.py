@@ -61,6 +61,7 @@ class Column:
         return cls(name, real[0], len(real) < len(kinds))
 
 
+@dataclass
 class CellConverter:
     """Converts rows to dicts of typed values.
 
@@ -68,24 +69,16 @@ class CellConverter:
     task of a file looks from its start, and only once a cell depends on the answer.
     """
 
-    def __init__(
-        self,
-        columns: Sequence[tuple[int, Column]],
-        rows_from_start: Callable[[], Iterable[Row]],
-        *,
-        delimiter: str,
-        decimal: str | None,
-        date_format: str | None,
-    ) -> None:
-        self._columns = columns
-        self._rows_from_start = rows_from_start
-        self._delimiter = delimiter
-        self._decimal = decimal
-        self._date_format = date_format
+    # Each with its place in a row
+    columns: Sequence[tuple[int, Column]]
+    rows_from_start: Callable[[], Iterable[Row]]
+    delimiter: str
+    decimal: str | None
+    date_format: str | None
 
     def records(self, rows: list[Row]) -> list[dict[str, Any]]:
-        names = tuple(column.name for _, column in self._columns)
-        values = (self._column(column, [row[at] for row in rows]) for at, column in self._columns)
+        names = tuple(column.name for _, column in self.columns)
+        values = (self._column(column, [row[at] for row in rows]) for at, column in self.columns)
         return dict_maker(names)(zip(*values, strict=True))
 
     def _column(self, column: Column, cells: list[str]) -> list[Any]:
@@ -151,11 +144,11 @@ class CellConverter:
 
     def _date(self, text: str, kind: Any) -> date:
         found: datetime | None
-        if self._date_format:
+        if self.date_format:
             try:
-                found = datetime.strptime(text, self._date_format)
+                found = datetime.strptime(text, self.date_format)
             except ValueError:
-                raise BadCell(f"does not fit the date_format {self._date_format!r}") from None
+                raise BadCell(f"does not fit the date_format {self.date_format!r}") from None
         elif _PAST_MICROSECONDS.search(text):
             raise BadCell(
                 "is finer than the microseconds of a datetime. Read the column as str, or by "
@@ -188,14 +181,14 @@ class CellConverter:
 
     @property
     def _usual_mark(self) -> str | None:
-        return "." if self._delimiter == "," else None
+        return "." if self.delimiter == "," else None
 
     @functools.cached_property
     def _mark(self) -> str | None:
         rows = _ROWS_TO_DOUBT_A_DOT if self._usual_mark else LIMITS.csv_evidence_rows
         cells = self._cells_of(_NUMBER_TYPES, rows)
         marked = (cell for cell in cells if "." in cell or "," in cell)
-        return self._decimal or _first_shown(marked, MARKS, plain_number)
+        return self.decimal or _first_shown(marked, MARKS, plain_number)
 
     @functools.cached_property
     def _order(self) -> str | None:
@@ -203,8 +196,8 @@ class CellConverter:
         return _first_shown(filter(may_show_order, cells), ORDERS, moment)
 
     def _cells_of(self, kinds: tuple[type, ...], most_rows: int) -> Iterator[str]:
-        places = [at for at, column in self._columns if column.kind in kinds]
-        for row in itertools.islice(self._rows_from_start(), most_rows):
+        places = [at for at, column in self.columns if column.kind in kinds]
+        for row in itertools.islice(self.rows_from_start(), most_rows):
             yield from (row[at].strip() for at in places)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cartwheel.engine.errors import InputError, PluginError, brief
-from cartwheel.engine.readers.base import InputFormat, ReadContext
+from cartwheel.engine.readers.base import ReadContext
 from cartwheel.engine.readers.csv.conversion import Column
 from cartwheel.engine.readers.csv.dialect import Dialect
 from cartwheel.engine.readers.csv.escapes import (
@@ -24,8 +24,8 @@ from cartwheel.engine.readers.csv.layout_detection import (
 )
 from cartwheel.engine.readers.csv.parser import whole_records
 from cartwheel.engine.readers.csv.records import RecordReader
-from cartwheel.engine.readers.file_kinds import check_is_text, check_written_as, content_suffix
-from cartwheel.engine.readers.text import TextReader, has_seekable_lines, not_valid
+from cartwheel.engine.readers.file_kinds import check_written_as, content_suffix
+from cartwheel.engine.readers.text import TextFormat, TextReader, not_valid
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import MiB
 
@@ -35,7 +35,7 @@ _HEAD_CHARACTERS = 1 * MiB
 _NO_NAME = re.compile(r"|-?\d[\d.E-]*(T.+)?|true|false")
 
 
-class Csv(InputFormat):
+class Csv(TextFormat):
     """Each row is a dict of str, named by the header.
 
     `columns` picks some: a list of names, or a dict from each name to its type. With `header=False`
@@ -80,7 +80,7 @@ class Csv(InputFormat):
         self.date_format = date_format
 
     def check(self, file: InputFile) -> None:
-        check_is_text(file)
+        super().check(file)
         if not self.header:
             check_written_as(file, "Csv(header=False)", "txt")
         elif not (self.header_line and file.written_as == "txt"):
@@ -90,9 +90,6 @@ class Csv(InputFormat):
                 f"{file.source} is JSON, by its suffix .{suffix}, which Csv() would misread. "
                 "Read it by JsonLines(), or by WholeFiles() if it is one value"
             )
-
-    def is_splittable(self, file: InputFile, encoding: str) -> bool:
-        return has_seekable_lines(file, encoding)
 
     def read(self, context: ReadContext) -> None:
         format = self
@@ -147,7 +144,7 @@ class Csv(InputFormat):
                 self._check_escapes(head, layout.delimiter if layout.width > 1 else None, context)
             self._check_has_header(layout, context)
         elif not self.header and context.file_range.start == 0:
-            context.count_empty_rows(len(head))
+            context.meter.empty_rows += len(head)
         return layout
 
     def _check_escapes(self, head: list[str], found: str | None, context: ReadContext) -> bool:

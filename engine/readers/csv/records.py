@@ -38,13 +38,9 @@ class RecordReader:
         self._converter: CellConverter | None = None
         self._places = list(map(self._place_of, columns) if has_header else range(len(columns)))
         if columns:
-            self._converter = CellConverter(
-                list(zip(self._places, columns, strict=True)),
-                self._rows_from_start,
-                delimiter=layout.delimiter,
-                decimal=decimal,
-                date_format=date_format,
-            )
+            placed = list(zip(self._places, columns, strict=True))
+            rows = self._rows_from_start
+            self._converter = CellConverter(placed, rows, layout.delimiter, decimal, date_format)
             if not has_header and len(columns) > layout.width:
                 named = f"has {layout.width} cells, but columns names {len(columns)}"
                 raise context.error(layout.header_line, named)
@@ -54,9 +50,8 @@ class RecordReader:
                 raise self._twice(repeated[0])
 
     def read(self) -> None:
-        context = self._context
-        text = self._text
-        file_range = self._context.file_range
+        context, text = self._context, self._text
+        file_range = context.file_range
         size = file_range.file.size
         lines_above = self._layout.lines_above
         start, end = 0, size
@@ -78,7 +73,9 @@ class RecordReader:
             end = text.line_start(file_range.end)
             lines_above = 0
         first_line = 1 if context.origin else self._layout.lines_above + 1
-        detector = self._new_detector()
+        detector = None
+        if not self._is_escape_known:
+            detector = EscapeDetector(context, self._layout.delimiter, self._places)
         parser = RowParser(context, self._layout.dialect, first_line, detector)
         for rows in parser.rows_in(_below(text.lines(start, end, keep_ends=True), lines_above)):
             self._emit(rows)
@@ -90,11 +87,6 @@ class RecordReader:
         boundaries.remember(end)
         if detector is not None and detector.open_since is not None and end < size:
             self._look_for_next_quote(detector, end)
-
-    def _new_detector(self) -> EscapeDetector | None:
-        if self._is_escape_known:
-            return None
-        return EscapeDetector(self._context, self._layout.delimiter, self._places)
 
     def _look_for_next_quote(self, detector: EscapeDetector, start: int) -> None:
         """Check the first quote past this range, since the next task cannot know what led to it."""
@@ -114,7 +106,7 @@ class RecordReader:
             return
         lines = zip(rows.line_numbers, rows.cells, strict=False)
         filled = [(line, row) for line, row in lines if self._is_a_record(row, line, rows)]
-        self._context.count_empty_rows(len(rows.cells) - len(filled))
+        self._context.meter.empty_rows += len(rows.cells) - len(filled)
         for problem, group in itertools.groupby(filled, lambda item: self._problem_of(item[1])):
             self._emit_batch(list(group), problem, rows)
 
