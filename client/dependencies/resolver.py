@@ -203,8 +203,3 @@ def _local_files(package: Table, work: Path) -> list[Path]:
     files = [*package.get("wheels", ()), package.get("archive"), package.get("sdist")]
     paths = [local_path(file.get("path") or file["url"], work) for file in files if file]
     return [path.resolve() for path in paths if path]
-
-
-def resolve(declaration: Declaration, target: Interpreter, *old: object) -> BuildResult:
-    assert isinstance(old[-1], BuildCache)
-    return resolve_dependencies(declaration, target, old[-1])
