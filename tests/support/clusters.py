@@ -39,7 +39,7 @@ class Deployment:
     def start_consul(self, *settings):
         def answers():
             with suppress(ConsulUnavailable):
-                return Consul(self.address).members("master") is not None
+                return Consul(self.address, policy_with()).members("master") is not None
 
         agent = self.spawn([*agent_command(self.address.port), *settings])
         wait_for(answers)

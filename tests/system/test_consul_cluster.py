@@ -9,6 +9,7 @@ import pytest
 
 import cartwheel
 from cartwheel.common.discovery.consul import Consul
+from cartwheel.model.limits import Policy
 from tests.support.commands import invoke
 from tests.support.jobs import IDS, assert_each_id_once, run_wordcount
 from tests.support.processes import is_gone, wait_for
@@ -175,7 +176,7 @@ def test_a_token_is_used_and_proxy_settings_are_not(cluster, monkeypatch):
     cluster.wait_for_workers(1)
     assert run_wordcount(cluster).stdout == "a\t2\n"
     assert worker.stop() == 0
-    assert Consul(cluster.address).members("worker") == []
+    assert Consul(cluster.address, Policy()).members("worker") == []
     assert token not in master.log.read_text() + worker.log.read_text()
 
 

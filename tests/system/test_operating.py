@@ -51,8 +51,8 @@ def test_a_cluster_tells_how_it_is(cluster, write):
     assert metrics_at(ports[1])["cartwheel_worker_attempts_ended_total", "won"] == 3
 
     members = [
-        *Consul(cluster.address).members("master"),
-        *Consul(cluster.address).members("worker"),
+        *Consul(cluster.address, Policy()).members("master"),
+        *Consul(cluster.address, Policy()).members("worker"),
     ]
     assert sorted((bool(m.epoch), is_serving(m)) for m in members) == [
         (False, False),

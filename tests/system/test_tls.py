@@ -23,7 +23,7 @@ WHEEL = WheelName(digest=hashlib.sha256(b"right").hexdigest(), filename="a-0-py3
 
 @pytest.fixture(params=["master", "worker"])
 def address(request, shared_cluster):
-    return Consul(shared_cluster.address).members(request.param)[0].address
+    return Consul(shared_cluster.address, Policy()).members(request.param)[0].address
 
 
 def status_of(call):
@@ -70,7 +70,7 @@ def test_a_wheel_that_does_not_match_its_digest_is_not_kept(address):
 
 
 def test_a_worker_refuses_an_older_epoch(shared_cluster):
-    address = Consul(shared_cluster.address).members("worker")[0].address
+    address = Consul(shared_cluster.address, Policy()).members("worker")[0].address
     with rpc.channel(address, load_key(), Policy()) as channel:
         worker, stale = WorkerStub(channel), grpc.StatusCode.FAILED_PRECONDITION
         assert status_of(lambda: next(worker.Attach(Epoch(epoch=1)))) == stale
