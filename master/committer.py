@@ -18,6 +18,7 @@ from cartwheel.master.scheduler import commands, events
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, CommitResult, Part
 from cartwheel.model.execution.failures import TaskFailure
+from cartwheel.model.limits import Policy
 from cartwheel.model.reporting.report import Report
 
 log = structlog.get_logger()
@@ -29,6 +30,7 @@ class Committer:
     _jobs: dict[str, JobHandle]
     _connections: ConnectionPool
     _dispatch: Callable[[events.Event], None]
+    _policy: Policy
     _acknowledgements: dict[str, asyncio.Event] = field(default_factory=dict)
     jobs_ended: Counter[str] = field(default_factory=Counter)
 
@@ -78,7 +80,8 @@ class Committer:
         def read(part: Part) -> Iterator[bytes]:
             return in_this_thread(self._connections.read_part(part), loop)
 
-        return await asyncio.to_thread(handle.output.commit, request, handle.request.files(), read)
+        inputs = handle.request.files()
+        return await asyncio.to_thread(handle.output.commit, request, inputs, read, self._policy)
 
     def _abort(self, handle: JobHandle) -> bool:
         assert handle.output is not None

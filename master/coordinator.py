@@ -52,7 +52,7 @@ class Coordinator:
         self.connections = ConnectionPool(
             epoch, key, self._store.wheels, self.closures, self._dispatch, self._spawn, policy
         )
-        self.committer = Committer(job_store, self.jobs, self.connections, self._dispatch)
+        self.committer = Committer(job_store, self.jobs, self.connections, self._dispatch, policy)
         # Set once a worker or the store has shown that there is a later master
         self.superseded = self.connections.superseded
         # After a fault of its own, its state cannot be trusted. Whoever runs it must then exit.

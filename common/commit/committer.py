@@ -82,11 +82,7 @@ class OutputCommitter(ABC):
             raise self._unwritable(error) from None
 
     def commit(
-        self,
-        request: CommitRequest,
-        inputs: Iterable[InputFile],
-        read: ReadPart,
-        policy: Policy = Policy(),
+        self, request: CommitRequest, inputs: Iterable[InputFile], read: ReadPart, policy: Policy
     ) -> TaskFailure | None:
         """Make the output appear. After a failure, `cleanup` restores what was there."""
         try:

@@ -5,6 +5,7 @@ import itertools
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
 from cartwheel.master.scheduler.state.workers import Fleet, Worker
+from cartwheel.model.job.inputs import Unreachable, locate
 
 # How far down a stage's queue to look for a task that a free worker may take
 _LOOK_AHEAD = 16
@@ -66,8 +67,8 @@ def what_workers_lack(job: Job, fleet: Fleet) -> str | None:
 def _can_read(job: Job, task: Task, worker: str) -> bool:
     if (not_visible := job.not_visible.get(worker)) is None:
         return False
-    return not not_visible or all(
-        file.upload_at is not None for file in task.files() if file.path in not_visible
+    return not not_visible or not any(
+        isinstance(locate(file, not_visible), Unreachable) for file in task.files()
     )
 
 
