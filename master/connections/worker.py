@@ -120,9 +120,7 @@ class WorkerConnection:
             if job in self._jobs_with_wheels:
                 return
             interpreter = interpreter_for(environment, self.info.interpreters)
-            needed = environment.own + environment.dependencies_on(
-                interpreter.platform if interpreter else ""
-            )
+            needed = environment.wheels_for(interpreter.platform if interpreter else "")
             missing = await self._their_wheels.Missing(names_of(needed), timeout=LIMITS.transfer_s)
             for name in missing.names:
                 await self._their_wheels.Put(chunks_of(self._wheels, name))

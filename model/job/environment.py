@@ -64,10 +64,6 @@ class JobEnvironment:
     env_edits: int = 0
 
     @property
-    def own(self) -> tuple[Wheel, ...]:
-        return self.user_wheels
-
-    @property
     def identity(self) -> tuple[object, ...]:
         return self.user_wheels, self.dependencies, self.env_edits
 
