@@ -199,10 +199,11 @@ def _report_file_for(keywords: SubmitKeywords) -> ReportFile | None:
     return ReportFile(os.fspath(path), os.fspath(output) if output else None) if path else None
 
 
-def _report_committed(job: str, cluster: Cluster) -> None:
-    if cluster.is_lasting:
-        with cluster.master(job) as master:
-            master.report_committed(job)
+def _report_committed(job: str, cluster: Cluster) -> bool:
+    if not cluster.is_lasting:
+        return True
+    with cluster.master(job) as master:
+        return master.report_committed(job)
 
 
 def _dry_run(job: PreparedJob, built: BuiltJob, cluster: Cluster) -> Report:

@@ -31,18 +31,18 @@ class Committer:
     _connections: ConnectionPool
     _dispatch: Callable[[events.Event], None]
     _policy: Policy
-    _acknowledgements: dict[str, asyncio.Event] = field(default_factory=dict)
+    _acknowledgements: dict[str, asyncio.Future[bool]] = field(default_factory=dict)
     jobs_ended: Counter[str] = field(default_factory=Counter)
 
-    async def take_result(self, result: CommitResult) -> None:
-        """Pass on a client's result. For a success, return only once it is acknowledged."""
+    async def take_result(self, result: CommitResult) -> bool:
+        """Pass on a client's result. For a success, wait, and return whether that is stored."""
         if not result.has_succeeded:
             self._dispatch(result)
-            return
+            return False
         if result.job not in self._acknowledgements:
-            self._acknowledgements[result.job] = asyncio.Event()
+            self._acknowledgements[result.job] = asyncio.Future()
             self._dispatch(result)
-        await self._acknowledgements[result.job].wait()
+        return await asyncio.shield(self._acknowledgements[result.job])
 
     async def execute(self, command: commands.CommitCommand) -> None:
         """Carry out the command. Raises Superseded if its fence finds a later master."""
@@ -68,8 +68,8 @@ class Committer:
                 self._dispatch(events.JobArchived(job, is_stored))
             case commands.Reopen(job):
                 await self._reopen(job)
-            case commands.AcknowledgeCommit(job):
-                self._acknowledge(job)
+            case commands.AcknowledgeCommit(job, is_stored):
+                self._acknowledge(job, is_stored)
             case _:
                 assert_never(command)
 
@@ -129,13 +129,19 @@ class Committer:
             handle.output.cleanup()
 
     async def _reopen(self, job: str) -> None:
-        with suppress(OSError, InvalidRequest):
-            if recovered := await self._job_store.reopen(job):
-                self._jobs[job], found = recovered
-                self._dispatch(replace(found, is_committed=True))
-                return
-        self._acknowledge(job)
+        try:
+            recovered = await self._job_store.reopen(job)
+        except OSError:
+            self._acknowledge(job, is_stored=False)
+            return
+        except InvalidRequest:  # nothing can ever be stored for it, so the proof is of no use
+            recovered = None
+        if recovered:
+            self._jobs[job], found = recovered
+            self._dispatch(replace(found, is_committed=True))
+        else:
+            self._acknowledge(job, is_stored=True)
 
-    def _acknowledge(self, job: str) -> None:
+    def _acknowledge(self, job: str, is_stored: bool) -> None:
         if acknowledgement := self._acknowledgements.pop(job, None):
-            acknowledgement.set()
+            acknowledgement.set_result(is_stored)

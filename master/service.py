@@ -118,9 +118,9 @@ class MasterService(MasterServicer):
         async for data in self._coordinator.connections.read_part(rpc.unpack(request, Part)):
             await context.write(pb.Chunk(data=data))
 
-    async def ReportCommit(self, request: Envelope, context: rpc.Context) -> Empty:
-        await self._coordinator.committer.take_result(rpc.unpack(request, CommitResult))
-        return Empty()
+    async def ReportCommit(self, request: Envelope, context: rpc.Context) -> pb.Acknowledgement:
+        result = rpc.unpack(request, CommitResult)
+        return pb.Acknowledgement(is_stored=await self._coordinator.committer.take_result(result))
 
     async def Cancel(self, request: pb.JobName, context: rpc.Context) -> Empty:
         self._coordinator.cancel(request.job, request.reason)

@@ -69,7 +69,7 @@ class MasterStub:
         self.ReportCommit = channel.unary_unary(
                 '/cartwheel.Master/ReportCommit',
                 request_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
-                response_deserializer=cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
+                response_deserializer=cartwheel_dot_proto_dot_master__pb2.Acknowledgement.FromString,
                 _registered_method=True)
         self.Cancel = channel.unary_unary(
                 '/cartwheel.Master/Cancel',
@@ -194,7 +194,7 @@ class MasterServicer:
 
     def ReportCommit(self, request, context):
         """Takes a CommitResult, which every CommitRequest must get. After a success, it returns only once
-        the master has tried to store that, so that the client keeps its proof until then.
+        the master has tried to store that. The client keeps its proof until the success is stored.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -336,7 +336,7 @@ def add_MasterServicer_to_server(servicer, server):
             'ReportCommit': grpc.unary_unary_rpc_method_handler(
                     servicer.ReportCommit,
                     request_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
-                    response_serializer=cartwheel_dot_proto_dot_common__pb2.Empty.SerializeToString,
+                    response_serializer=cartwheel_dot_proto_dot_master__pb2.Acknowledgement.SerializeToString,
             ),
             'Cancel': grpc.unary_unary_rpc_method_handler(
                     servicer.Cancel,
@@ -598,7 +598,7 @@ class Master:
             target,
             '/cartwheel.Master/ReportCommit',
             cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
-            cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
+            cartwheel_dot_proto_dot_master__pb2.Acknowledgement.FromString,
             options,
             channel_credentials,
             insecure,

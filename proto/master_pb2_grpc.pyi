@@ -51,9 +51,9 @@ class MasterStub:
     """Takes Following. Streams Progress, any CommitRequest, and last a Report."""
     ReadPart: _grpc.UnaryStreamMultiCallable[_common_pb2.Envelope, _master_pb2.Chunk]
     """Takes a Part of a CommitRequest."""
-    ReportCommit: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Empty]
+    ReportCommit: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _master_pb2.Acknowledgement]
     """Takes a CommitResult, which every CommitRequest must get. After a success, it returns only once
-    the master has tried to store that, so that the client keeps its proof until then.
+    the master has tried to store that. The client keeps its proof until the success is stored.
     """
     Cancel: _grpc.UnaryUnaryMultiCallable[_master_pb2.JobName, _common_pb2.Empty]
     Search: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
@@ -111,9 +111,9 @@ class MasterAsyncStub(MasterStub):
     """Takes Following. Streams Progress, any CommitRequest, and last a Report."""
     ReadPart: _aio.UnaryStreamMultiCallable[_common_pb2.Envelope, _master_pb2.Chunk]  # type: ignore[assignment]
     """Takes a Part of a CommitRequest."""
-    ReportCommit: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Empty]  # type: ignore[assignment]
+    ReportCommit: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _master_pb2.Acknowledgement]  # type: ignore[assignment]
     """Takes a CommitResult, which every CommitRequest must get. After a success, it returns only once
-    the master has tried to store that, so that the client keeps its proof until then.
+    the master has tried to store that. The client keeps its proof until the success is stored.
     """
     Cancel: _aio.UnaryUnaryMultiCallable[_master_pb2.JobName, _common_pb2.Empty]  # type: ignore[assignment]
     Search: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
@@ -210,9 +210,9 @@ class MasterServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _common_pb2.Envelope,
         context: _ServicerContext,
-    ) -> _typing.Union[_common_pb2.Empty, _abc.Awaitable[_common_pb2.Empty]]:
+    ) -> _typing.Union[_master_pb2.Acknowledgement, _abc.Awaitable[_master_pb2.Acknowledgement]]:
         """Takes a CommitResult, which every CommitRequest must get. After a success, it returns only once
-        the master has tried to store that, so that the client keeps its proof until then.
+        the master has tried to store that. The client keeps its proof until the success is stored.
         """
 
     @_abc_1.abstractmethod

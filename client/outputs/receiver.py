@@ -42,11 +42,12 @@ class PendingOutput:
 
 
 def clean_up_abandoned_outputs(
-    sparing: str | None, report_committed: Callable[[str], None]
+    sparing: str | None, report_committed: Callable[[str], bool]
 ) -> None:
     """Put in order the outputs that killed clients left, except an uncommitted one of `sparing`.
 
     A note stays if it is in use, is a later version's, or cannot be acted on now.
+    `report_committed` returns whether the master has stored the success.
     """
     for path in _notes().glob("[!.]*"):
         with suppress(OSError, wire.BadMessage, InvalidRequest), path.open("r+b") as file:
@@ -54,8 +55,8 @@ def clean_up_abandoned_outputs(
             note = decode_stored(file.read(), PendingOutput)
             output = committer_for(note.job, note.destination, note.suffix)
             if output and (note.job != sparing or output.is_committed()):
-                if output.abort():
-                    report_committed(note.job)
+                if output.abort() and not report_committed(note.job):
+                    continue
                 output.cleanup()
                 path.unlink()
 
@@ -85,6 +86,8 @@ class Receiver:
         self.stopping = threading.Event()
         # The staging folder stays for as long as the job may go on.
         self.job_is_over = False
+        # It also stays, with its note, from a commit until a master has stored the success.
+        self.holds_only_proof = False
 
     def __enter__(self) -> Self:
         return self
@@ -96,7 +99,7 @@ class Receiver:
             with suppress(OSError):
                 is_too_late = kind is KeyboardInterrupt and output.abort()
             # A master that has committed it, and is away, will need the proof.
-            if not is_too_late or self._note is not None:
+            if not self.holds_only_proof and (not is_too_late or self._note is not None):
                 output.cleanup()
         self.leave_to_master()
         if is_too_late and (destination := self._request.destination):
@@ -181,9 +184,13 @@ class Receiver:
                 file = stack.enter_context(open(descriptor, "wb", buffering=0))
                 path = _notes() / request.id
                 stack.callback(Path(draft).unlink, missing_ok=True)
-                stack.callback(path.unlink, missing_ok=True)
+                stack.callback(self._remove_note, path)
                 flock(file, LOCK_EX)
                 file.write(wire.encode(note))
                 os.fsync(descriptor)
                 os.replace(draft, path)
                 self._note = stack.pop_all()
+
+    def _remove_note(self, path: Path) -> None:
+        if not self.holds_only_proof:
+            path.unlink(missing_ok=True)

@@ -128,11 +128,9 @@ class JobFollower:
                     self._receiver.job_is_over = not self._is_unrecorded
                     return update
                 case Unrecorded():
-                    self._is_unrecorded = not self._receiver.has_committed
+                    self._is_unrecorded = True
                 case CommitRequest():
-                    self._master.ReportCommit(
-                        rpc.pack(self._receiver.receive(update, self._read_part))
-                    )
+                    self._report(self._receiver.receive(update, self._read_part))
                 case Accepted():
                     self._receiver.job_is_over = False
                     if update.master_commits:
@@ -148,6 +146,11 @@ class JobFollower:
                     self._listener(update)
         return None
 
+    def _report(self, result: CommitResult) -> None:
+        self._receiver.holds_only_proof = self._receiver.has_committed
+        if self._master.ReportCommit(rpc.pack(result)).is_stored:
+            self._receiver.holds_only_proof = False
+
     def _read_part(self, part: Part) -> Iterator[bytes]:
         return (chunk.data for chunk in self._master.ReadPart(rpc.pack(part)))
 
@@ -160,7 +163,7 @@ class JobFollower:
             with suppress(InvalidRequest, grpc.RpcError):
                 self._master = self._reconnect()
                 if self._receiver.has_committed:  # The master may not have heard.
-                    self._master.ReportCommit(rpc.pack(CommitResult(job, None)))
+                    self._report(CommitResult(job, None))
                 self._call = self._master.Follow(rpc.pack(self._following))
                 return
         raise MasterLost(

@@ -112,10 +112,10 @@ class MasterClient:
         with self._explaining_errors():
             self._stub.Cancel(JobName(job=job, reason=reason), timeout=LIMITS.connect_s)
 
-    def report_committed(self, job: str) -> None:
-        """Say that the job's output is committed, for a client that was killed before it could."""
+    def report_committed(self, job: str) -> bool:
+        """Say that an earlier client committed the job's output. Return whether that is stored."""
         with self._explaining_errors():
-            self._stub.ReportCommit(rpc.pack(CommitResult(job, None)))
+            return self._stub.ReportCommit(rpc.pack(CommitResult(job, None))).is_stored
 
     # Looking into jobs
 

@@ -111,9 +111,13 @@ class Reopen:
 
 @dataclass(frozen=True)
 class AcknowledgeCommit:
-    """Answer the clients that have reported a successful commit. They then drop their proof."""
+    """Answer the clients that have reported a successful commit.
+
+    They drop their proof if the success `is_stored`. If not, they will report it again.
+    """
 
     job: str
+    is_stored: bool
 
 
 CommitCommand = (

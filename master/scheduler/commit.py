@@ -154,7 +154,7 @@ class JobCommit:
         if result.has_succeeded and self._has_destination:
             self._is_committed = True
         elif result.has_succeeded:
-            self._emit(commands.AcknowledgeCommit(self.job.id))
+            self._emit(commands.AcknowledgeCommit(self.job.id, is_stored=False))
 
     def _finish_commit(self, failure: TaskFailure | None) -> RunsLost:
         if failure is None:
@@ -198,7 +198,7 @@ class JobCommit:
             case events.JobArchived(_, is_stored):
                 self.step = Step.ARCHIVED if is_stored else Step.AWAITING_STORE
                 if self._has_succeeded:
-                    self._emit(commands.AcknowledgeCommit(self.job.id))
+                    self._emit(commands.AcknowledgeCommit(self.job.id, is_stored))
                 elif self._is_committed and is_stored:  # a client said so just too late
                     self._emit(commands.Reopen(self.job.id))
             case events.Tick() if self.step is Step.AWAITING_STORE:

@@ -83,7 +83,7 @@ def test_a_client_that_was_given_up_on_turns_the_job_into_a_success(is_store_ful
     sim.committing.client_commits()
     sim.tick(1)
     assert sim.reports["job"].status == "succeeded"
-    assert not sim.committing.unacknowledged
+    assert bool(sim.committing.unacknowledged) == is_store_full
 
 
 def test_a_success_that_comes_while_another_end_is_archived_reopens_the_job():

@@ -143,6 +143,33 @@ def test_the_store_fills_before_or_just_after_publishing(write, gates, in_master
     assert not list(Path().glob(".cartwheel*"))
 
 
+@pytest.mark.failover
+def test_a_clients_commit_outlives_a_master_whose_store_was_full(cluster, write, in_masters):
+    in_masters(FULL_STORE + OUTPUT_OUT_OF_REACH)
+    cluster.start(workers=1, policy=IMPATIENT_OF_THE_STORE)
+    full = cluster.folder / "full"
+    script = f"""
+import sys
+from cartwheel.cli import main
+sys.addaudithook(
+    lambda event, args: event == "os.link" and str(args[0]).endswith("gate/new")
+    and open({str(full)!r}, "w").close()
+)
+main()
+"""
+    on_cluster = f"--cluster={cluster.url}"
+    run = ["run", WORDCOUNT, write("text", "x"), "-o", "out.tsv", "--report=report", on_cluster]
+    subprocess.run([sys.executable, "-c", script, *run], check=True)
+    cluster.master.kill()
+    full.unlink()
+    cluster.start_master(policy={"no_client_s": 0}).says("master up")
+    (line,) = wait_for(lambda: cartwheel.Client(cluster.url).jobs("cancelled"))
+    assert invoke("wait", line.job_id, on_cluster).returncode == 0
+    assert_all_say("succeeded", cluster.url)
+    assert Path("out.tsv").read_text() == "x\t1\n"
+    assert not list(Path().glob(".cartwheel*"))
+
+
 def test_waiting_brings_a_detached_jobs_report_up_to_date(write):
     write("in/.hidden", "")
     write("in/text", "a")

@@ -45,10 +45,9 @@ class Committing:
         self.times_committed = Counter()
         self.committed_request = {}
         self.rows_taken = set()
-        # A client has committed these, and says so until it is acknowledged.
+        # A client has committed these, and says so until the master has stored it.
         self.unacknowledged = set()
         self._awaiting_acknowledgement = set()
-        self._is_acknowledged_in_memory = set()
         self.reports = {}
         self.rejects = {}
 
@@ -63,7 +62,7 @@ class Committing:
         """Check a command as it is given. It is carried out later."""
         job = command.job
         if isinstance(command, commands.AcknowledgeCommit):
-            self._acknowledge(job)
+            self._acknowledge(job, command.is_stored)
             return
         if isinstance(command, commands.CommitOutput | commands.SendCommitRequest):
             stored = self.journals[job][: self.synced[job]]
@@ -138,7 +137,6 @@ class Committing:
             staging.remove()
         if is_stored:
             self.marked.remove(job)
-            self._is_acknowledged_in_memory.discard(job)
         self.reports[job] = command.ended.report
         self.rejects[job] = rejects_of(self._sim.scheduler.commits[job].job)
         self.clients[job].clear()  # each has its report, and goes
@@ -146,7 +144,7 @@ class Committing:
 
     def _reopen(self, job):
         if job in self.marked or self.reports[job].status == "succeeded":
-            self._acknowledge(job)
+            self._acknowledge(job, is_stored=job not in self.marked)
             return None
         self._sim.seen["an archived job is reopened"] += 1
         self.marked.add(job)
@@ -162,14 +160,6 @@ class Committing:
         if has_proof:
             self._sim.seen["a successor finds the output committed"] += 1
         return events.JobRecovered(state, obstacle=obstacle, is_committed=has_proof)
-
-    @property
-    def can_lose_master(self):
-        """Whether the guarantee holds. It does not while the only trace of a success is in memory.
-
-        That takes a client's commit, and a store that has been full ever since.
-        """
-        return not self._is_acknowledged_in_memory
 
     def lose_master(self, entries_lost=0, half_done=False, is_frozen=False):
         """Stop the master. Its commands may have taken effect, unanswered, or do so much later."""
@@ -228,13 +218,12 @@ class Committing:
             self._sim.note_step("a client's success", job)
             self._sim.tell(CommitResult(job, None))
 
-    def _acknowledge(self, job):
+    def _acknowledge(self, job, is_stored):
         if job in self._awaiting_acknowledgement:
             self._awaiting_acknowledgement.remove(job)
-            self.unacknowledged.remove(job)
-            self.staging[job].remove()
-            if job in self.marked:
-                self._is_acknowledged_in_memory.add(job)
+            if is_stored:
+                self.unacknowledged.remove(job)
+                self.staging[job].remove()
 
     def is_at_rest(self, job):
         """Return whether the job is archived, and no client has anything left to do or say."""

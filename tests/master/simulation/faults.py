@@ -192,13 +192,12 @@ class Churn:
             self.committing.do_pending(number)
 
     def change_master(self):
-        if self.committing.can_lose_master:
-            self.sim.change_master(
-                entries_lost=self.chance.choice([0, 0, 1, 5]),
-                half_done=self.chance.random() < 0.5,
-                is_frozen=self.chance.random() < 0.8,
-                obstacle="it breaks masters" if self.chance.random() < 0.1 else None,
-            )
+        self.sim.change_master(
+            entries_lost=self.chance.choice([0, 0, 1, 5]),
+            half_done=self.chance.random() < 0.5,
+            is_frozen=self.chance.random() < 0.8,
+            obstacle="it breaks masters" if self.chance.random() < 0.1 else None,
+        )
 
     def wake_master(self):
         for number in self.any_of(range(len(self.committing.with_zombies))):
