@@ -31,26 +31,32 @@ if TYPE_CHECKING:
     from cartwheel.function_plugin import Plugin as Plugin
     from cartwheel.model.errors import CartwheelError as CartwheelError
 
-
-def _public_modules() -> dict[str, str]:
-    """Read the imports above, the one list of public names, and return the module of each."""
-    with open(__file__, encoding="utf-8") as source:
-        imports = [line.split() for line in source if line.startswith("    from cartwheel.")]
-    return {name: module for _, module, _, name, _, _ in imports}
-
-
-_MODULE_OF = _public_modules()
+# The same names as above, which only type checkers read
+_NAMES_BY_MODULE = {
+    "api": ("Client", "submit"),
+    "client.summary": ("JobFailed", "JobRefused", "Summary"),
+    "engine.api.flow": ("Data", "Files"),
+    "engine.api.reducers": ("Count", "Max", "Mean", "Min", "Sum", "Top"),
+    "engine.counters": ("count",),
+    "engine.readers.csv.reader": ("Csv",),
+    "engine.readers.lines": ("JsonLines", "Lines"),
+    "engine.readers.parquet": ("Parquet",),
+    "engine.readers.whole_files": ("WholeFiles",),
+    "function_plugin": ("Plugin",),
+    "model.errors": ("CartwheelError",),
+}
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
 if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name
 
     def __getattr__(name: str) -> Any:
         if name == "__all__":  # inside a job, that is only the engine's names
             can_submit = find_spec("cartwheel.api") is not None
-            return [n for n, m in _MODULE_OF.items() if can_submit or ".engine." in m]
+            return [n for n, m in _MODULE_OF.items() if can_submit or m.startswith("engine")]
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'cartwheel' has no attribute {name!r}")
         try:
-            module = import_module(_MODULE_OF[name])
+            module = import_module(f"cartwheel.{_MODULE_OF[name]}")
         except ModuleNotFoundError as error:
             if not str(error.name).startswith("cartwheel."):
                 raise

@@ -88,7 +88,7 @@ class Plugin:
                 pickled = captured(self._parts, functools.partial(_Recorder, used=used))
             except PluginError as error:
                 raise InvalidRequest(str(error)) from None
-        files: source_files.Files = {}
+        files: source_files.SourceFiles = {}
         for root, names in _by_folder(used).items():
             files |= source_files.with_siblings({}, root, builder.file_filter, also=names)
         settings = _changed_variables(set(files.values())) if files else {}

@@ -10,7 +10,7 @@ from cartwheel.model.job.request import JobRequest
 
 if TYPE_CHECKING:
     from cartwheel.client.outputs.spool import Spool
-    from cartwheel.client.packaging.source_files import Files
+    from cartwheel.client.packaging.source_files import SourceFiles
     from cartwheel.client.rpc.master_client import MasterClient
     from cartwheel.common.wheels.cache import WheelCache
     from cartwheel.model.execution.membership import ClusterInfo
@@ -22,7 +22,7 @@ class PreparedJob:
     request: JobRequest
     wheel_cache: "WheelCache"
     # The user's file for each member of the plugin's wheel, if it was built from files
-    origins: "Files | None"
+    origins: "SourceFiles | None"
 
 
 class Cluster:

@@ -79,7 +79,7 @@ class Limits:
     build_s: float = 3600
     wheel_in_use_s: float = 3600
     transfer_s: float = 600
-    survey_s: float = 60
+    input_check_s: float = 60
     web_s: float = 60
     stop_s: float = 10
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from cartwheel.client.dependencies.toml import read_pyproject, setting
 from cartwheel.client.dependencies.uv import Uv
-from cartwheel.client.packaging.source_files import Files
+from cartwheel.client.packaging.source_files import SourceFiles
 from cartwheel.client.wheels.build_cache import BuildCache, BuildResult
 from cartwheel.common.storage.local_files import digest_of, stamp_of
 from cartwheel.common.wheels.cache import WheelCache
@@ -36,7 +36,7 @@ def is_project(folder: Path, module: str | None) -> bool:
     return "project" in settings and (folder / "src").is_dir() and not has_entry
 
 
-def build_project(folder: Path, files: Files, cache: BuildCache) -> Wheel:
+def build_project(folder: Path, files: SourceFiles, cache: BuildCache) -> Wheel:
     versions = {
         name: digest_of(file) if _is_copied(file) else stamp_of(file)
         for name, file in files.items()
@@ -46,7 +46,7 @@ def build_project(folder: Path, files: Files, cache: BuildCache) -> Wheel:
     return cache.get(key, build, notice=f"Building {folder.name}").wheels[0]
 
 
-def dropped_files(files: Files, shipped: Collection[str]) -> list[str]:
+def dropped_files(files: SourceFiles, shipped: Collection[str]) -> list[str]:
     """Return the data files that lie inside a package that ships, but do not ship themselves."""
     packages = tuple({name.partition("/")[0] + "/" for name in shipped if "/" in name})
     as_installed = {name.removeprefix("src/"): name for name in files}
@@ -63,7 +63,7 @@ def _is_copied(file: Path) -> bool:
     return file.stat().st_size <= _LARGEST_COPIED_BYTES
 
 
-def _build(folder: Path, files: Files, wheels: WheelCache) -> BuildResult:
+def _build(folder: Path, files: SourceFiles, wheels: WheelCache) -> BuildResult:
     with wheels.drafts() as drafts:
         copy = drafts / "source" / folder.name
         for name, file in files.items():

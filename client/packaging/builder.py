@@ -15,7 +15,7 @@ from cartwheel.client.packaging import source_files
 from cartwheel.client.packaging.build_backend import build_project, dropped_files, is_project
 from cartwheel.client.packaging.entry_module import default_module, module_of, named_module
 from cartwheel.client.packaging.file_filter import FileFilter
-from cartwheel.client.packaging.source_files import Files
+from cartwheel.client.packaging.source_files import SourceFiles
 from cartwheel.client.packaging.static_analysis import check_syntax, defines_job
 from cartwheel.client.wheels import reader
 from cartwheel.client.wheels.build_cache import BuildCache, Notify
@@ -30,7 +30,7 @@ class BuiltPlugin:
     module: PluginModule
     wheel: Wheel
     # The user's file for each member of the wheel, if we wrote the wheel from source files
-    origins: Files | None
+    origins: SourceFiles | None
     declaration: Declaration
     # The modules that seem to define a job
     jobs: tuple[str, ...]
@@ -77,7 +77,7 @@ class PluginBuilder:
         return plugin._pack(self)
 
     def from_files(
-        self, name: str, files: Files, module: str | None, declaration: Declaration
+        self, name: str, files: SourceFiles, module: str | None, declaration: Declaration
     ) -> BuiltPlugin:
         source_files.refuse_hiding_the_standard_library(files)
         with self.wheels.drafts() as drafts:
@@ -190,7 +190,12 @@ class PluginBuilder:
         )
 
     def _inspect(
-        self, name: str, wheel: Wheel, module: str | None, origins: Files | None, needs: Declaration
+        self,
+        name: str,
+        wheel: Wheel,
+        module: str | None,
+        origins: SourceFiles | None,
+        needs: Declaration,
     ) -> BuiltPlugin:
         """Find the wheel's packages and jobs, and choose the module to run."""
         code = [member for member in self.files_in([wheel]) if member.endswith((".py", ".so"))]

@@ -13,7 +13,7 @@ from cartwheel.client.packaging.static_analysis import imported_names
 from cartwheel.model.errors import InvalidRequest
 
 # Each path in the wheel, and the file that goes there
-Files = dict[str, Path]
+SourceFiles = dict[str, Path]
 
 # The worker provides this package, so it never ships.
 _PROVIDED = "cartwheel"
@@ -48,8 +48,8 @@ def import_root(module: ModuleType) -> Path | None:
 
 
 def with_siblings(
-    files: Files, folder: Path, file_filter: FileFilter, also: Iterable[str] = ()
-) -> Files:
+    files: SourceFiles, folder: Path, file_filter: FileFilter, also: Iterable[str] = ()
+) -> SourceFiles:
     """Add the modules named in `also`, and all that the files would import from `folder`."""
     files = dict(files)
     seen = {_PROVIDED, *map(top_name, files)}
@@ -69,7 +69,7 @@ def with_siblings(
     return files
 
 
-def folder_files(folder: Path, file_filter: FileFilter) -> Files:
+def folder_files(folder: Path, file_filter: FileFilter) -> SourceFiles:
     """Lay out a folder's files so that imports work as when it is the working directory.
 
     A folder with an __init__.py ships as a package. If it also imports its own modules by their
@@ -87,7 +87,7 @@ def folder_files(folder: Path, file_filter: FileFilter) -> Files:
     return packaged
 
 
-def refuse_hiding_the_standard_library(files: Files) -> None:
+def refuse_hiding_the_standard_library(files: SourceFiles) -> None:
     """Refuse a module with a standard name: it wins beside a script, but loses in a venv."""
     hiding = {
         n for n in sys.stdlib_module_names if f"{n}.py" in files or f"{n}/__init__.py" in files
@@ -99,13 +99,13 @@ def refuse_hiding_the_standard_library(files: Files) -> None:
         )
 
 
-def _imported_by(files: Files) -> set[str]:
+def _imported_by(files: SourceFiles) -> set[str]:
     return {
         name for file in files.values() if file.suffix == ".py" for name in imported_names(file)
     }
 
 
-def _sibling(folder: Path, dotted: str, file_filter: FileFilter) -> Files:
+def _sibling(folder: Path, dotted: str, file_filter: FileFilter) -> SourceFiles:
     """Return the files that importing the name would find in the folder, as Python looks."""
     name, _, rest = dotted.partition(".")
     inner = top_name(rest)

@@ -19,7 +19,7 @@ log = structlog.get_logger()
 @dataclass(frozen=True)
 class Consul:
     address: Address
-    policy: Policy = Policy()
+    policy: Policy
 
     def members(self, role: Role) -> list[Member]:
         with closing(Agent(self.address)) as agent:

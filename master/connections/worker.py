@@ -66,7 +66,7 @@ class WorkerConnection:
         """Ask which of the files the worker sees. One that does not answer sees none."""
         with suppress(grpc.aio.AioRpcError):
             request = pb.CheckInputsRequest(job=job, files=rpc.pack(files))
-            reply = await self._worker.CheckInputs(request, timeout=LIMITS.survey_s)
+            reply = await self._worker.CheckInputs(request, timeout=LIMITS.input_check_s)
             return rpc.unpack(reply, InputVisibility)
         return InputVisibility(tuple(range(len(files.paths))))
 

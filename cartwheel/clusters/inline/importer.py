@@ -11,7 +11,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from cartwheel.client.cluster import PreparedJob
-from cartwheel.client.packaging.source_files import Files
+from cartwheel.client.packaging.source_files import SourceFiles
 
 Modules = dict[str, ModuleType]
 
@@ -24,7 +24,7 @@ class _SourceOnlyLoader(SourceFileLoader):
 
 
 class _PluginFinder:
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: SourceFiles) -> None:
         self._files = files
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
