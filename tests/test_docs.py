@@ -33,3 +33,10 @@ def test_links_lead_somewhere(page):
         text = Path(page.parent, target or page.name).read_text(errors="replace")
         headings = re.findall(r"(?m)^#+ (.*)", text)
         assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_source_paths_that_it_names_exist(page):
+    folders = "benchmarks|cartwheel|client|cluster|common|engine|master|model|plugins|tests|worker"
+    named = re.findall(rf"`((?:{folders})/[a-z_/.]*)`", page.read_text())
+    assert [path for path in named if not (ROOT / path).exists()] == []
