@@ -1,7 +1,7 @@
 """The built-in reducers.
 
-To add one, subclass `Aggregator` here and import it in cartwheel/__init__.py. One without arguments
-is an instance of a class named as it is, but for a leading underscore. Only those that the native
+To add one, subclass `Aggregator` here and name it in cartwheel/__init__.py. One without arguments
+is an instance of a private class of the same name, as Sum is of _Sum. Only those that the native
 kernel implements in C set `fold`.
 """
 
