@@ -11,7 +11,7 @@ from cartwheel.engine.planning.input_splits import default_map_count, plan_split
 from cartwheel.engine.readers import text as text_module
 from cartwheel.engine.readers.whole_files import OwnFormat
 from cartwheel.model.job.inputs import UPLOAD, InBlocks, InputFile, OnDisk, Unreachable, locate
-from tests.engine.reading import cut, described, planned, read
+from tests.engine.readers.reading import cut, described, planned, read
 from tests.support.formats import packed
 
 

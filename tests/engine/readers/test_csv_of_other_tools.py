@@ -13,7 +13,14 @@ from cartwheel.engine.errors import InputError
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.readers import text
 from cartwheel.engine.readers.csv import record_boundaries
-from tests.engine.reading import csv_rows, cut, described, find_each_layout_once, planned, read
+from tests.engine.readers.reading import (
+    csv_rows,
+    cut,
+    described,
+    find_each_layout_once,
+    planned,
+    read,
+)
 
 SPARKS_NAME = "part-00000-529fb86d-71b8-462d-b7e1-009482cd57ce-c000.csv"
 NAMES_THE_ARGUMENT = r'Csv(escape="\\")'

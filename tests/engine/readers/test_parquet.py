@@ -12,7 +12,7 @@ import pytest
 
 from cartwheel import Parquet
 from cartwheel.engine.errors import InputError
-from tests.engine.reading import cut, described, planned, read
+from tests.engine.readers.reading import cut, described, planned, read
 
 FAR = [datetime.max, datetime.min, None, datetime(2024, 3, 4, 5, 6, 7, 123456)]
 AS_SPARK_DOES = {"use_deprecated_int96_timestamps": True, "store_schema": False}

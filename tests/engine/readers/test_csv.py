@@ -12,7 +12,14 @@ from cartwheel.engine.errors import InputError, PluginError
 from cartwheel.engine.readers import text
 from cartwheel.engine.readers.csv import parser, record_boundaries
 from cartwheel.model.limits import LIMITS
-from tests.engine.reading import csv_rows, cut, described, find_each_layout_once, planned, read
+from tests.engine.readers.reading import (
+    csv_rows,
+    cut,
+    described,
+    find_each_layout_once,
+    planned,
+    read,
+)
 
 PEOPLE = [{"name": "Ann, Jr", "age": "31"}, {"name": "Bob", "age": "4"}]
 
