@@ -11,8 +11,7 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock
-
+from cartwheel.common.storage.local_files import locked
 from tools import DEV, debian
 from tools.debian import Unavailable
 
@@ -80,7 +79,7 @@ def ensure_consul(
     folder.mkdir(parents=True, exist_ok=True)
     target = folder / "consul"
     reasons = ""
-    with FileLock(folder / "consul.lock"):
+    with locked(folder):
         if target.exists():
             return target
         print("Installing Consul", file=sys.stderr)

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import IO
 
 import click
-from filelock import FileLock
 
 from cartwheel.api import Client
 from cartwheel.clusters import choose_cluster
@@ -26,7 +25,7 @@ from cartwheel.common.home import dev_cluster_file, own_folder
 from cartwheel.common.net.addresses import CONSUL_PORT, Address
 from cartwheel.common.net.tls import create_key
 from cartwheel.common.process import usable_cores
-from cartwheel.common.storage.local_files import is_locked
+from cartwheel.common.storage.local_files import is_locked, locked
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.limits import Policy
 from tools import ROOT
@@ -162,7 +161,7 @@ def _publish_examples(cluster: str) -> None:
 @click.group()
 @click.pass_context
 def main(context: click.Context) -> None:
-    context.with_resource(FileLock(_folder() / "lock"))
+    context.with_resource(locked(_folder()))
 
 
 @main.command()

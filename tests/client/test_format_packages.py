@@ -76,6 +76,7 @@ def test_input_formats_are_listed_by_their_public_names():
     assert set(INPUT_FORMAT_PACKAGES) <= set(dir(cartwheel))
 
 
+@pytest.mark.install
 def test_a_job_gets_pyarrow_by_a_name_in_a_string_and_is_told_if_the_name_is_computed(local, write):
     pq.write_table(pa.table({"n": [1]}), "in.parquet")
     source = """

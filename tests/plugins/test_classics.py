@@ -30,6 +30,9 @@ PAIRS = Counter(pair for line in LINES for pair in pairwise(line.split()))
 # Each is a cluster, a number of maps and a number of reducers.
 INLINE = [("inline", 1, 1), ("inline", 4, 5)]
 ON_CONSUL = ("consul", 3, 2)
+installs_numpy = pytest.mark.parametrize(
+    "run", [*INLINE, pytest.param(ON_CONSUL, marks=pytest.mark.install)], indirect=True, ids=str
+)
 
 
 @pytest.fixture(params=[*INLINE, ON_CONSUL], ids=str)
@@ -110,9 +113,7 @@ def test_pagerank(run, graph):
     assert dict(run("pagerank", "links", damping=0.5)) == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize(
-    "run", [*INLINE, pytest.param(ON_CONSUL, marks=pytest.mark.install)], indirect=True, ids=str
-)
+@installs_numpy
 def test_matrix_multiply_with_blocks_that_do_not_divide(run, write):
     a, b = (np.random.default_rng(0).normal(size=shape) for shape in [(7, 10), (10, 5)])
     inputs = {
@@ -153,6 +154,7 @@ def test_sessions(run, write):
     ]
 
 
+@installs_numpy
 def test_kmeans(run, write):
     points = np.random.default_rng(0).normal(size=(60, 2)) + np.tile([[0, 0], [3, 3]], (30, 1))
     centres = points[:3]

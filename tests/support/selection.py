@@ -44,10 +44,13 @@ def pytest_collection_modifyitems(config, items):
 
 def _put_longest_first(items):
     with_ray = {item.path for item in items if item.get_closest_marker("ray")}
-    rank = {folder: number for number, folder in enumerate(_LONGEST_FIRST)}
-    items.sort(
-        key=lambda item: (item.path not in with_ray, rank.get(item.path.parent.name, len(rank)))
-    )
+    ranks = {folder: rank for rank, folder in enumerate(_LONGEST_FIRST)}
+
+    def place(item):
+        folder = item.nodeid.removeprefix("tests/").partition("/")[0]
+        return item.path not in with_ray, ranks.get(folder, len(ranks))
+
+    items.sort(key=place)
 
 
 def _leave_out_slow_tests(config, items):

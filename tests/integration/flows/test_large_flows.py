@@ -6,7 +6,11 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from cartwheel.model.limits import LIMITS, KiB, MiB
+from cartwheel.engine.api import logical_plan
+from cartwheel.engine.planning import stage_planner
+from cartwheel.engine.serialization import pickler
+from cartwheel.master.scheduler import transitions
+from cartwheel.model.limits import KiB, Limits, MiB
 from tests.support.commands import cartwheel_command, invoke
 
 ROUNDS = """
@@ -26,11 +30,9 @@ def Flow(text):
 
 
 @pytest.fixture
-def limits():
-    """Return a function that lowers limits in this process, until the test ends."""
-    before = dict(vars(LIMITS))
-    yield vars(LIMITS).update
-    vars(LIMITS).update(before)
+def limits(monkeypatch):
+    """Return a function that lowers limits for one module, until the test ends."""
+    return lambda module, **lower: monkeypatch.setattr(module, "LIMITS", Limits(**lower))
 
 
 @pytest.fixture(autouse=True)
@@ -107,7 +109,7 @@ def test_a_driver_lets_go_of_old_rounds_closures(local, write):
 
 
 def test_a_closure_past_the_limit_is_refused_by_its_variable(inline, write, limits):
-    limits(closure_bytes=1 * MiB)
+    limits(pickler, closure_bytes=1 * MiB)
     source = """
         def Flow(text):
             small, table = [1], {n: str(n) for n in range(200_000)}
@@ -165,7 +167,8 @@ def test_a_limited_collect_keeps_about_what_it_wants(local, write, home):
     ],
 )
 def test_a_flow_with_too_many_steps_is_refused(inline, write, limits, step, message):
-    limits(chained_maps=20, stages_per_round=25)
+    limits(logical_plan, chained_maps=20)
+    limits(stage_planner, stages_per_round=25)
     source = f"""
         def Flow(text):
             data = text.read()
@@ -229,7 +232,7 @@ def test_a_changed_global_is_seen_under_another_name(inline, write, definition):
 
 
 def test_counters_have_a_limit_for_the_whole_job(inline, write, limits):
-    limits(counters=5)
+    limits(transitions, counters=5)
     job = cartwheel.Plugin(lambda _, line: cartwheel.count(line), None)
     with pytest.raises(cartwheel.JobFailed, match="a job may have at most 5 counters"):
         inline.submit(job, "text", maps=8)

@@ -169,6 +169,7 @@ def test_bad_parquet_is_named(inline, write):
         )
 
 
+@pytest.mark.install
 def test_zstd_on_another_python(write):
     job = write(
         "job.py",
