@@ -101,7 +101,9 @@ class Committer:
                 "job ended", job=handle.id, status=report.status, seconds=round(report.duration, 3)
             )
             self.jobs_ended[report.status] += 1
-        report = await self._job_store.finish_files(handle, report)
+        if staging_is_proof:  # a store that was full may have room for the journal by now
+            staging_is_proof = await self._job_store.try_to_sync(handle, 0) is not None
+        report = await self._job_store.flush_and_add_paths(handle, report)
         try:
             if handle.journal is not None:
                 await asyncio.to_thread(self._clean_up_and_store, handle, report, staging_is_proof)

@@ -69,6 +69,8 @@ class Coordinator:
     async def open(self) -> None:
         self._spawn(self._tick())
         await self._recover()
+        if self.superseded.is_set():
+            raise Superseded
         self._spawn(self._keep_house())
         if self.jobs:
             self._spawn(self._gather_workers())

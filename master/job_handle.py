@@ -16,7 +16,7 @@ from cartwheel.model.reporting.report import Report
 
 @dataclass(eq=False, repr=False)
 class JobHandle:
-    """A job that is only checked has no journal and no output."""
+    """The master's resources for one job. A dry run has no journal and no output."""
 
     job: Job
     submitted: float

@@ -133,7 +133,7 @@ class JobStore:
         is_recorded = error is None or self.lease.note_ending(handle.id, report)
         return EndRecorded(handle.id, ended, is_recorded)
 
-    async def finish_files(self, handle: JobHandle, report: Report) -> Report:
+    async def flush_and_add_paths(self, handle: JobHandle, report: Report) -> Report:
         """Flush the job's log and journal, and return the report with the places of its files."""
         await handle.log.flush()
         if handle.journal is not None:

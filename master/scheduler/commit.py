@@ -8,8 +8,8 @@ Lost parts lead back to RUNNING. A job that ends, for whatever reason, goes on:
     RECORDING_END -> ABORTING (unless it succeeded) -> ARCHIVING -> ARCHIVED
                                                                 <-> AWAITING_STORE
 
-The output has the last word: whenever it turns out to be committed, the job has succeeded, and
-that end is recorded over any other. The master does one thing at a time for each job.
+If the output is ever found committed, the job has succeeded, even if another end has been recorded.
+The master does one thing at a time for each job.
 """
 
 from collections.abc import Callable
@@ -52,6 +52,8 @@ class JobCommit:
         self._has_destination = job.request.purpose == "run" and job.request.destination is not None
         self._clients: dict[int, events.ClientJoined] = {}
         self._alone_since: float | None = now
+        # A new master answers no client until it has recovered every job.
+        self.can_be_followed = True
         self._request = CommitRequest((), 0)
         self._committing_client: int | None = None
         # A commit cannot be called back, so a cancel waits to see whether it goes through.
@@ -78,8 +80,10 @@ class JobCommit:
         same parts, and the later epoch shuts the earlier committer out.
         """
         self._is_committed = found.is_committed
+        self.can_be_followed = False
+        self._alone_since = None
         if found.is_over:
-            self._patience_s = 0  # the master answers nobody until such jobs are reported
+            self._patience_s = 0  # the server starts only once such jobs are archived
         if found.ended and found.is_recorded:
             self._ended = found.ended
             self._is_recorded = True
@@ -105,7 +109,7 @@ class JobCommit:
             return None
         lost = self._handle_before_end(event)
         if self.step in (Step.RUNNING, Step.AWAITING_CLIENT):
-            self._end_if_unwanted()
+            self._end_if_cancelled_or_abandoned()
         if self.step is Step.AWAITING_CLIENT:
             self._offer_to_a_client()
         return lost
@@ -126,7 +130,7 @@ class JobCommit:
                     self.step = Step.AWAITING_CLIENT
             case CommitResult():
                 return self._take_client_result(event)
-            case _ if self._is_committed:  # a client said so while the master was busy
+            case _ if self._is_committed:  # a client reported a commit during this step
                 raise JobEnds("succeeded", None)
             case events.JournalSynced(_, error) if error is not None:
                 raise JobEnds("failed", f"the master cannot write to its store ({error})")
@@ -164,10 +168,10 @@ class JobCommit:
         self.step = Step.RUNNING
         return failure
 
-    def _end_if_unwanted(self) -> None:
+    def _end_if_cancelled_or_abandoned(self) -> None:
         if self._cancel_reason is not None:
             raise JobEnds("cancelled", self._cancel_reason)
-        if self._clients:
+        if self._clients or not self.can_be_followed:
             return
         if self._alone_since is None:
             self._alone_since = self._now
@@ -199,7 +203,7 @@ class JobCommit:
                 self.step = Step.ARCHIVED if is_stored else Step.AWAITING_STORE
                 if self._has_succeeded:
                     self._emit(commands.AcknowledgeCommit(self.job.id, is_stored))
-                elif self._is_committed and is_stored:  # a client said so just too late
+                elif self._is_committed and is_stored:  # a client reported one meanwhile
                     self._emit(commands.Reopen(self.job.id))
             case events.Tick() if self.step is Step.AWAITING_STORE:
                 self._conclude()

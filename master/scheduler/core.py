@@ -70,6 +70,8 @@ class Scheduler:
                     with self._may_end(job):
                         self._transitions.lose_worker(job, name)
             case events.WorkersGathered():
+                for job_id in self._recovered:
+                    self.commits[job_id].can_be_followed = True
                 self.queue |= self._recovered
                 self._recovered.clear()
             case events.JobSubmitted(job):

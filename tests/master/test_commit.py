@@ -139,3 +139,15 @@ def test_a_frozen_master_commits_before_the_job_ends_or_never(wakes_first, statu
     sim.run_until()
     assert sim.reports["job"].status == status
     assert sim.committing.times_committed["job"] == wakes_first
+
+
+def test_a_job_is_not_given_up_on_while_its_new_master_recovers_others():
+    sim = Simulation()
+    sim.join()
+    sim.submit()
+    sim.change_master(recovery_s=100)
+    sim.tick(1)
+    sim.tick(59)
+    assert "job" not in sim.reports
+    sim.tick(1)
+    assert sim.reports["job"].error == "its client went away"

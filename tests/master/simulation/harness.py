@@ -190,7 +190,7 @@ class Simulation:
         self._incarnations[job] += 1
         return self._incarnations[job]
 
-    def change_master(self, obstacle=None, **how):
+    def change_master(self, obstacle=None, recovery_s=0, **how):
         """Start a new master, as `Committing.lose_master` describes. No client has found it yet."""
         for job in self.scheduler.commits:
             self.note_step("a new master", job)
@@ -203,6 +203,9 @@ class Simulation:
         self.tick(0)
         for job in sorted(self.committing.marked):
             self.tell(self.committing.recovered(job, obstacle=obstacle))
+        if recovery_s:
+            self.tick(1)
+            self.tick(recovery_s)
         for worker in workers:
             self.come_back(worker)
         self.tell(events.WorkersGathered())
