@@ -73,7 +73,7 @@ def home(tmp_path_factory, s3_socket):
 
 @pytest.fixture(scope="session")
 def venvs(home):
-    folder = home / "worker" / "venvs"
+    folder = home / "worker" / "job-venvs"
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

@@ -22,7 +22,7 @@ from cartwheel.proto.common_pb2_grpc import add_WheelsServicer_to_server
 from cartwheel.proto.worker_pb2_grpc import add_WorkerServicer_to_server
 from cartwheel.worker.attempts import Attempts
 from cartwheel.worker.environments.leases import JobVenvs
-from cartwheel.worker.environments.venvs import Venvs
+from cartwheel.worker.environments.venvs import VENVS_FOLDER, Venvs
 from cartwheel.worker.processes.pool import ProcessPool
 from cartwheel.worker.processes.watchdog import default_task_memory
 from cartwheel.worker.service import WorkerService
@@ -49,7 +49,7 @@ async def serving_worker(
     process_settings = ProcessSettings(settings.policy.stuck_s, task_memory)
     with scratch_folder(settings.folder / "scratch") as scratch:
         wheels = WheelCache(settings.folder / "wheels")
-        venvs = JobVenvs(Venvs(settings.folder / "venvs", wheels, pythons))
+        venvs = JobVenvs(Venvs(settings.folder / VENVS_FOLDER, wheels, pythons))
         pool = ProcessPool(
             settings.slots, scratch, process_settings, settings.policy.spare_processes
         )

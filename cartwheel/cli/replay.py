@@ -24,7 +24,7 @@ from cartwheel.model.execution.tasks import Shuffle, StageTask
 from cartwheel.model.job.environment import Interpreter, JobEnvironment
 from cartwheel.model.job.inputs import Block, Unreachable, locate
 from cartwheel.model.job.request import JobRequest
-from cartwheel.worker.environments.venvs import Venv, Venvs
+from cartwheel.worker.environments.venvs import VENVS_FOLDER, Venv, Venvs
 from cartwheel.worker.host import Runner, TaskHost
 from cartwheel.worker.processes.task_process import TaskProcess
 from cartwheel.worker.shuffle.store import ShuffleStore
@@ -51,7 +51,7 @@ def replay(job: str, master: MasterClient, *, debug: bool) -> None:
             for digest in assignment.task.closures:
                 master.download_closure(job, digest, store.path_of(job, closure_file(digest)))
             assignment = replace(assignment, task=_as_seen_here(assignment.task, request))
-        venvs = Venvs(folder / "venvs", wheels, pythons)
+        venvs = Venvs(folder / VENVS_FOLDER, wheels, pythons)
         host = _ReplayHost(assignment, store, scratch, request, master, venvs, debug)
         # Under asyncio.run, Ctrl-C would not interrupt a download.
         outcome = loop.run_until_complete(host.run())

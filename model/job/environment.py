@@ -1,13 +1,11 @@
 """The code that a job runs, and the Pythons that can run it."""
 
-import re
 from dataclasses import replace
 from typing import Self
 
 from cartwheel.model.wire import message, stored_message
 
 ANY_PLATFORM = "any"
-_WRITTEN_BY_CARTWHEEL = re.compile(r"cartwheel_(plugin\w*|side_files)-0-py3-none-any\.whl")
 
 
 @message
@@ -27,11 +25,6 @@ class Interpreter:
 class Wheel:
     filename: str
     digest: str
-
-    @property
-    def has_only_plain_files(self) -> bool:
-        """Return whether Cartwheel wrote it from files, so that unzipping it installs it."""
-        return _WRITTEN_BY_CARTWHEEL.fullmatch(self.filename) is not None
 
 
 @stored_message("Plugin")

@@ -104,7 +104,7 @@ class Deployment:
 def share_venvs(home, venvs):
     """Make the worker of that home, or of that `--dir`'s cartwheel/, keep its venvs in `venvs`."""
     (home / "worker").mkdir(parents=True)
-    (home / "worker" / "venvs").symlink_to(venvs)
+    (home / "worker" / "job-venvs").symlink_to(venvs)
 
 
 def scratch_files(folder):

@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 
 import cartwheel
+from cartwheel.model.execution.failures import TaskFailureError
+from cartwheel.worker.environments import install
+from tests.support.build_backend import write_wheel
 from tests.support.jobs import WORDCOUNT
 from tests.support.package_index import header, reporting, said
 
@@ -139,3 +142,16 @@ def test_inline_takes_env_back_after_the_job(inline, write):
 def test_bad_env_is_refused(inline, env, message):
     with pytest.raises(cartwheel.JobRefused, match=message):
         said(inline, WORDCOUNT, env=env)
+
+
+def test_a_wheel_that_is_only_named_like_ours_is_installed_in_full(local):
+    source = reporting("extra.WORD", "extra")
+    files = {"geo.py": source, "cartwheel_plugin_geo-0.data/purelib/extra.py": "WORD = 'found'"}
+    assert said(local, write_wheel(".", "cartwheel_plugin_geo", "0", files)) == "found"
+
+
+def test_no_member_of_a_wheel_is_unpacked_outside_its_folder():
+    wheel = write_wheel(".", "job", "0", {"../stray": ""})
+    with pytest.raises(TaskFailureError, match="outside its folder"):
+        install.unpack(wheel, Path("venv").absolute())
+    assert not os.path.exists("stray")

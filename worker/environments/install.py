@@ -41,8 +41,16 @@ def with_uv(wheels: Sequence[Path], venv: Path, *options: str) -> None:
     _uv(venv, *command, "--python", venv / "bin" / "python", *wheels)
 
 
+def is_ours(wheel: Path) -> bool:
+    """Return whether Cartwheel wrote the wheel from plain files, so that `unpack` installs it."""
+    name, version, *_ = wheel.name.split("-")
+    with zipfile.ZipFile(wheel) as archive, suppress(KeyError):
+        return b"\nGenerator: cartwheel\n" in archive.read(f"{name}-{version}.dist-info/WHEEL")
+    return False
+
+
 def unpack(wheel: Path, folder: Path) -> None:
-    """Install a wheel that holds only plain files.
+    """Install one of our wheels.
 
     This is far cheaper than uv, which would also lose empty folders and refuse odd names.
     """
@@ -50,6 +58,8 @@ def unpack(wheel: Path, folder: Path) -> None:
     with zipfile.ZipFile(wheel) as archive:
         for member in archive.infolist():
             path = folder / (path_of(member.filename) if is_quoted else member.filename)
+            if ".." in path.parts[len(folder.parts) :] or not path.is_relative_to(folder):
+                raise TaskFailureError(Crash(f"{wheel.name} has a file outside its folder"))
             (path if member.is_dir() else path.parent).mkdir(parents=True, exist_ok=True)
             if not member.is_dir():
                 with archive.open(member) as packed, path.open("xb") as file:

@@ -40,7 +40,7 @@ class LayerCache(DiskCache):
                     return
 
     def _claim(self, entry: Path, build: BuildLayer, job: str, holding: ExitStack) -> Layer | None:
-        """Take the entry for the job, building it if need be, unless it is taken."""
+        """Lock the entry for this job, and build it if need be. Return None if another has it."""
         folder = entry / "files"
         record_path = entry / "record"
         (entry / "lock").touch()

@@ -22,6 +22,8 @@ from cartwheel.model.job.request import SIDE_FILES
 from cartwheel.worker.environments import install
 from cartwheel.worker.environments.layer_cache import BuildLayer, Layer, LayerCache
 
+# Not 0.1.0's `venvs`, whose entries would look unfinished and be evicted while in use.
+VENVS_FOLDER = "job-venvs"
 # The empty venv in the runtime layer, of which the other two layers start as copies
 _TEMPLATE = "empty-venv"
 
@@ -93,10 +95,13 @@ class Venvs:
     ) -> None:
         shutil.copytree(template, venv, symlinks=True)
         packages = _site_packages(venv)
-        for wheel in wheels:
-            if wheel.has_only_plain_files:
-                install.unpack(self._path_of(wheel), packages)
-        if others := [self._path_of(wheel) for wheel in wheels if not wheel.has_only_plain_files]:
+        others = []
+        for path in map(self._path_of, wheels):
+            if install.is_ours(path):
+                install.unpack(path, packages)
+            else:
+                others.append(path)
+        if others:
             install.with_uv(others, venv)
         install.forbid_writing(packages / SIDE_FILES)
         calls = "".join(f"; site.addsitedir({str(folder)!a})" for folder in beneath)

@@ -39,13 +39,14 @@ class ShuffleStore:
     def slices_of(self, job: str, shuffle: Shuffle) -> dict[RunRef, Slice]:
         """Return the shuffle's key range of each of its runs that is here."""
         here = self._outputs_of(job)
+        folder = os.path.join(self._folder, job)
         slices = {}
         for run in shuffle.runs:
             if (name := str(run.attempt)) in here:
-                path = self.path_of(job, name)
+                path = f"{folder}/{name}"  # cheaper than `path_of`, and listed just now
                 if (span := span_of(path, shuffle.keys)) is None:
                     raise TaskFailureError(RunsLost(f"the run of {run.attempt} is damaged", (run,)))
-                slices[run] = Slice(run, str(path), span.start, span.stop)
+                slices[run] = Slice(run, path, span.start, span.stop)
         return slices
 
     def disk_usage(self) -> tuple[int, int, int]:
@@ -95,10 +96,10 @@ class ShuffleStore:
         return set()
 
 
-def span_of(path: Path, keys: KeyRange | None) -> range | None:
+def span_of(path: Path | str, keys: KeyRange | None) -> range | None:
     """Return the bytes of a run that cover `keys`, or of a whole file. None if it is unreadable."""
-    with suppress(OSError, DamagedRun), path.open("rb", buffering=0) as file:
-        return range(path.stat().st_size) if keys is None else range(*Run(file).span(keys))
+    with suppress(OSError, DamagedRun), open(path, "rb", buffering=0) as file:
+        return range(os.path.getsize(path)) if keys is None else range(*Run(file).span(keys))
     return None
 
 
