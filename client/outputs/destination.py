@@ -27,7 +27,7 @@ def without_file_scheme(given: str) -> str:
     return plain if os.path.lexists(plain) else unquote(plain)
 
 
-def written_for(job: str, output: str | None, named: str | None, overwrite: bool) -> OutputChoice:
+def choose_output(job: str, output: str | None, named: str | None, overwrite: bool) -> OutputChoice:
     """Decide where and how a job writes, from its `output` and the format that was `named`."""
     format, compression = _parse_format(named) if named is not None else (None, None)
     if output is None:

@@ -42,9 +42,9 @@ class PendingOutput:
 
 
 def clean_up_abandoned_outputs(
-    sparing: str | None, report_committed: Callable[[str], bool]
+    resumed_job: str | None, report_committed: Callable[[str], bool]
 ) -> None:
-    """Put in order the outputs that killed clients left, except an uncommitted one of `sparing`.
+    """Clean up the outputs that killed clients left, except an uncommitted one of `resumed_job`.
 
     A note stays if it is in use, is a later version's, or cannot be acted on now.
     `report_committed` returns whether the master has stored the success.
@@ -54,7 +54,7 @@ def clean_up_abandoned_outputs(
             flock(file, LOCK_EX | LOCK_NB)
             note = decode_stored(file.read(), PendingOutput)
             output = committer_for(note.job, note.destination, note.suffix)
-            if output and (note.job != sparing or output.is_committed()):
+            if output and (note.job != resumed_job or output.is_committed()):
                 if output.abort() and not report_committed(note.job):
                     continue
                 output.cleanup()
@@ -87,7 +87,7 @@ class Receiver:
         # The staging folder stays for as long as the job may go on.
         self.job_is_over = False
         # It also stays, with its note, from a commit until a master has stored the success.
-        self.holds_only_proof = False
+        self.is_commit_unstored = False
 
     def __enter__(self) -> Self:
         return self
@@ -99,7 +99,7 @@ class Receiver:
             with suppress(OSError):
                 is_too_late = kind is KeyboardInterrupt and output.abort()
             # A master that has committed it, and is away, will need the proof.
-            if not self.holds_only_proof and (not is_too_late or self._note is not None):
+            if not self.is_commit_unstored and (not is_too_late or self._note is not None):
                 output.cleanup()
         self.leave_to_master()
         if is_too_late and (destination := self._request.destination):
@@ -192,5 +192,5 @@ class Receiver:
                 self._note = stack.pop_all()
 
     def _remove_note(self, path: Path) -> None:
-        if not self.holds_only_proof:
+        if not self.is_commit_unstored:
             path.unlink(missing_ok=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 
 from cartwheel.client.inputs.listing import InputLister
-from cartwheel.client.outputs.destination import written_for
-from cartwheel.client.packaging.builder import AnyPlugin, name_of
+from cartwheel.client.outputs.destination import choose_output
+from cartwheel.client.packaging.plugin_forms import AnyPlugin, name_of
 from cartwheel.client.request.keywords import Env, Inputs, StrPath, SubmitKeywords
 from cartwheel.common.commit import committer_for
 from cartwheel.model.errors import InvalidRequest
@@ -58,7 +58,7 @@ def check_new_job(
     env = check_env(keywords.get("env"))
     options = JobOptions().updated(keywords)
     output = keywords.get("output")
-    written = written_for(
+    written = choose_output(
         job_id,
         None if output is None else os.fspath(output),
         options.format,

@@ -40,7 +40,7 @@ class JobFollower:
     _since_master_lost: AwakeClock | None = None
     _is_abandoned: bool = False
     # Whether the master could not store the job's end, so that another may yet run the job
-    _is_unrecorded: bool = False
+    _is_end_unstored: bool = False
 
     def submit(self, request: JobRequest) -> Report:
         """Submit the job and follow it. Ctrl-C cancels the job."""
@@ -125,10 +125,10 @@ class JobFollower:
             update = rpc.unpack(envelope, object)
             match update:
                 case Report():
-                    self._receiver.job_is_over = not self._is_unrecorded
+                    self._receiver.job_is_over = not self._is_end_unstored
                     return update
                 case Unrecorded():
-                    self._is_unrecorded = True
+                    self._is_end_unstored = True
                 case CommitRequest():
                     self._report(self._receiver.receive(update, self._read_part))
                 case Accepted():
@@ -147,9 +147,9 @@ class JobFollower:
         return None
 
     def _report(self, result: CommitResult) -> None:
-        self._receiver.holds_only_proof = self._receiver.has_committed
+        self._receiver.is_commit_unstored = self._receiver.has_committed
         if self._master.ReportCommit(rpc.pack(result)).is_stored:
-            self._receiver.holds_only_proof = False
+            self._receiver.is_commit_unstored = False
 
     def _read_part(self, part: Part) -> Iterator[bytes]:
         return (chunk.data for chunk in self._master.ReadPart(rpc.pack(part)))

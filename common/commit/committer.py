@@ -129,7 +129,7 @@ class OutputCommitter(ABC):
         draft = f"{DRAFT}{request.epoch}-{os.urandom(4).hex()}"
         try:
             self._make_draft(draft, request)
-            # Whoever comes later finds this draft, and whoever came before is found here.
+            # Listed only now, so that of two racing committers at least one sees the other.
             others = [other for other in self._drafts() if other != draft]
             if any(int(other.split("-")[1]) > request.epoch for other in others):
                 raise InvalidRequest("a later master has taken over")
@@ -145,7 +145,7 @@ class OutputCommitter(ABC):
     def _check_replacing(
         self, request: CommitRequest, inputs: Sequence[InputFile]
     ) -> set[str] | None:
-        """Return what is `_existing`, or raise InvalidRequest if the job may not replace it."""
+        """Return the paths that the commit would replace. Raise InvalidRequest if it may not."""
         existing = self._existing(inputs)
         self._check_keeps_outputs(existing or (), request)
         return existing

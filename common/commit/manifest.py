@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cartwheel.common.storage import object_store
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, Part
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.job.request import JOB_ID
+from cartwheel.model.redaction import Secrets
 
 MANIFEST = "_SUCCESS"
 MANIFEST_VERSION = 1
@@ -90,25 +92,25 @@ def read_manifest(path: str) -> Manifest | None:
         return None
 
 
-def usable_manifest(folder: str) -> Manifest | None:
-    """Return a folder's manifest. One that cannot be used is no proof that a job wrote anything."""
-    try:
-        return read_manifest(f"{folder}/{MANIFEST}")
-    except UnusableManifest:
-        return None
-
-
 def listed_among(folder: str, paths: Iterable[str]) -> set[str]:
     """Return all that the manifests among a folder's paths list, with a / after each sub-folder.
 
     Each manifest counts, since another job may have replaced or added one of the outputs inside.
+    Raises InvalidRequest if one is ours but cannot be used.
     """
     listed: set[str] = set()
     for path in paths:
         if posixpath.basename(path) != MANIFEST:
             continue
         inner = path.removesuffix(MANIFEST)
-        if manifest := usable_manifest(f"{folder}/{inner}".removesuffix("/")):
+        try:
+            manifest = read_manifest(f"{folder}/{path}")
+        except UnusableManifest as problem:
+            raise InvalidRequest(
+                f"{Secrets.hide_in_urls(folder)}/{path} {problem}, so nothing in its folder is "
+                "replaced. Delete that output, or choose another"
+            ) from None
+        if manifest:
             listed.update(inner + own for own in manifest.paths())
             listed.update(inner[: slash.end()] for slash in re.finditer("/", inner))
     return listed

@@ -15,9 +15,10 @@ from cartwheel.common.commit.committer import ABORTED, DRAFT, OutputCommitter
 from cartwheel.common.commit.manifest import (
     MANIFEST,
     PART_OF_A_JOB,
+    UnusableManifest,
     lay_out,
     listed_among,
-    usable_manifest,
+    read_manifest,
 )
 from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
 from cartwheel.common.storage import object_store
@@ -31,6 +32,8 @@ from cartwheel.model.migrations import decode_stored
 # In the staging folder: the mark that it exists, and the mark that parts may be at the destination
 _CLAIM = "claim"
 _COPYING = "copying"
+# What version 0.1.0 wrote in place of that mark
+_FIRST_RELEASE_COPYING = "intent"
 # The drafts' notes have a folder of their own, which is quick to list.
 _NOTES = "notes"
 # Begins the name of a note that a draft has been committed
@@ -40,13 +43,12 @@ _SLOWEST_COPY_BYTES_PER_S = 20 * MiB
 
 @wire.stored_message("Intent")
 class Intent:
-    """A draft's note. `manifests` are a folder's, and `size` is of the first, or of the file.
+    """A draft's note of what it is about to commit."""
 
-    The rest is added once it has the turn.
-    """
-
+    # The bytes of the top manifest, or of the single file
     size: int = 0
     manifests: tuple[str, ...] = ()
+    # The rest is added once the draft has the turn.
     ticket: str | None = None
     replaced: tuple[str, ...] = ()
     replaced_version: str | None = None
@@ -140,12 +142,13 @@ class ObjectCommitter(OutputCommitter):
         # Without its claim nothing is added to it, and without its parts nothing is copied from it.
         object_store.remove(f"{self.staging.url}/{_CLAIM}")
         names = self.staging.sizes().keys()
-        self._remove(self.staging.url, names - {_COPYING})
-        if _COPYING in names:
+        marks = names & {_COPYING, _FIRST_RELEASE_COPYING}
+        self._remove(self.staging.url, names - marks)
+        if marks:
             if not self._has_our_manifest():
                 found = filter(PART_OF_A_JOB.fullmatch, object_store.files_under(self._place))
                 self._remove(self._place, (name for name in found if f"-{self._job}." in name))
-            object_store.remove(f"{self.staging.url}/{_COPYING}")
+            self._remove(self.staging.url, marks)
 
     def _make_draft(self, draft: str, request: CommitRequest) -> None:
         parts = list(request.parts())
@@ -250,7 +253,7 @@ class ObjectCommitter(OutputCommitter):
         entry = object_store.stat(self._place)
         # Some tools mark a folder by an empty object of its name.
         is_file = entry is not None and not (self._destination.is_folder and not entry.size)
-        # Listed first, since a rival may commit meanwhile, and its manifest accounts for more.
+        # Files come before manifests, or a rival's commit in between would look like strangers.
         found = object_store.files_under(self._place)
         listed = listed_among(self._place, found)
         # A part that no manifest lists is of a job that is committing, or was killed at it.
@@ -270,7 +273,10 @@ class ObjectCommitter(OutputCommitter):
         return names
 
     def _has_our_manifest(self) -> bool:
-        manifest = usable_manifest(self._place)
+        try:
+            manifest = read_manifest(f"{self._place}/{MANIFEST}")
+        except UnusableManifest:
+            return False
         return manifest is not None and manifest.job == self._job
 
     def _intent(self, draft: str) -> Intent | None:

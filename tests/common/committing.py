@@ -6,7 +6,7 @@ import os
 import zlib
 from pathlib import Path
 
-from cartwheel.client.outputs.destination import written_for
+from cartwheel.client.outputs.destination import choose_output
 from cartwheel.common.commit import committer_for
 from cartwheel.common.storage import object_store
 from cartwheel.model.execution.commit import CommitRequest, OutputParts, Part
@@ -53,7 +53,7 @@ class Job:
         self.text = text
         self.rows = text * parts
         self.committer = committer_for(
-            self.id, written_for(self.id, output, None, overwrite).destination, "tsv"
+            self.id, choose_output(self.id, output, None, overwrite).destination, "tsv"
         )
         runs = [RunRef(AttemptId(self.id, 0, n, 1), "", 0) for n in range(parts)]
         self.parts = tuple(Part(run, len(text), zlib.crc32(text), 1) for run in runs)

@@ -123,3 +123,19 @@ def test_a_file_that_appears_during_the_job_is_not_replaced(
     with pytest.raises(cartwheel.JobFailed, match="already exists"):
         job.result()
     assert Path(output).read_text() == "precious"
+
+
+@pytest.mark.parametrize("output", ["out", "out/part-00000.tsv"])
+@pytest.mark.parametrize(
+    ("old", "new", "problem"),
+    [('"version": 1', '"version": 2', "has version 2"), ('"parts"', '"par', "is damaged")],
+)
+def test_an_output_whose_manifest_cannot_be_used_is_not_replaced(
+    inline, text, write, output, old, new, problem
+):
+    inline.submit(WORDCOUNT, text, output="out")
+    write("out/_SUCCESS", Path("out/_SUCCESS").read_text().replace(old, new))
+    before = snapshot()
+    with pytest.raises(cartwheel.JobRefused, match=f"out/_SUCCESS {problem}"):
+        inline.submit(WORDCOUNT, text, output=output, overwrite=True)
+    assert snapshot() == before

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -70,3 +71,14 @@ cartwheel.submit({WORDCOUNT!r}, "new", output="out", overwrite=True, cluster="in
     assert not os.path.exists("out")
     assert dict(inline.submit(WORDCOUNT, "out").results()) == {"a": 1, "1": 1}
     assert sorted(os.listdir()) == ["new", "old", "out"]
+
+
+def test_the_parts_of_a_commit_that_the_first_release_was_killed_in_are_removed():
+    url = f"local://{os.getcwd()}/out"
+    Job(url, b"old", 1).finish()
+    job = Job(url, b"new", 1)
+    job.committer.staging.write("intent", b"{}")
+    Path(f"out/part-00000-{job.id}.tsv").write_bytes(b"new")
+    assert not job.committer.abort()
+    job.committer.cleanup()
+    assert rows_of({name: data for name, data in files_here().items() if data}, "out") == b"old"
