@@ -1,8 +1,8 @@
 """The built-in reducers.
 
-To add one, subclass `Aggregator` here and name it in cartwheel/__init__.py. One without arguments
-is an instance of a private class of the same name, as Sum is of _Sum. Only those that the native
-kernel implements in C set `fold`.
+To add one, subclass `Aggregator` here and name it in cartwheel/__init__.py. One with arguments is a
+frozen dataclass. One without is an instance of a private class of the same name, as Sum is of _Sum.
+Only those that the native kernel implements in C set `fold`.
 """
 
 import heapq

@@ -46,6 +46,10 @@ class Aggregator:
     # For the error when a plugin names the class and leaves out its arguments
     usage: ClassVar[str] = "its arguments"
 
+    def __init_subclass__(cls) -> None:
+        # An inherited fold would make the native kernel ignore the methods that `cls` overrides.
+        cls.fold = vars(cls).get("fold", Fold.PYTHON)
+
     def create(self, value: Any) -> Any:
         """Return the state of one value."""
         raise NotImplementedError

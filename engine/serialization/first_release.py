@@ -14,8 +14,9 @@ from typing import Any
 
 from cartwheel.engine.stable_names import resolve
 
-# Each name is the stable one too, but for a leading underscore. That release's pickles also name
-# `api` and `engine.own_cloudpickle`, which have not moved.
+# Each old module, and the names that it had. Without its leading underscore, each is a stable name.
+# Modules that still exist are listed so that they may move. `api` and `engine.own_cloudpickle`
+# are stored too, and must stay where they are.
 _MODULES = {
     "client.results": ("JobFailed", "JobRefused", "Summary"),
     "engine.counters": ("count",),

@@ -51,7 +51,7 @@ class Identities:
             parts: list[object] = [values.digest(item)]
             if values.has_functions or values.has_users_code:
                 parts.append(environment.env_edits)
-            if values.has_users_code and not (by_values and values.is_whole):
+            if values.has_users_code and not (by_values and values.covers_all_user_code):
                 parts += [environment.dependencies, self._source_for(frozenset(values.names))]
         except Exception:  # in doubt, so it is the same only while nothing at all has changed
             return digest_of(environment.identity)
@@ -91,7 +91,7 @@ def _as_json(part: Any) -> object:
 
 
 def _installed_in(root: Path) -> Iterator[tuple[str, str]]:
-    """Yield the files of the user's wheels and their hashes, but for side files, which stay."""
+    """Yield the user's files and their hashes, except side files, which a resume cannot change."""
     for record in root.glob("*.dist-info/RECORD"):
         for file, digest, _ in csv.reader(record.read_text("utf-8").splitlines()):
             if digest and not file.startswith((record.parent.name, "..", SIDE_FILES)):
@@ -110,7 +110,7 @@ class _HashingPickler(Pickler):
         self._names_users_code = False
 
     @property
-    def is_whole(self) -> bool:
+    def covers_all_user_code(self) -> bool:
         """Whether the digest covers all of the user's code and files that the item can reach."""
         return not self._names_users_code and reachability.LOOKUPS.isdisjoint(self.names)
 

@@ -46,7 +46,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _forget_our_submodules(modules: list[ModuleType]) -> None:
-    """Keep a function that mentions `cartwheel` and, say, `client` from importing that folder."""
+    """Drop our submodules from those that cloudpickle imports on load: a venv may lack them."""
     modules[:] = [module for module in modules if not module.__name__.startswith("cartwheel.")]
 
 

@@ -37,7 +37,7 @@ def pickle_for_client(environment: JobEnvironment, *, until: ExitStack) -> None:
                 return super().reducer_override(item)
             if isinstance(item, type):
                 _identity(item, environment)
-            # Only for now, so that the values which the kernel encodes for itself go by name.
+            # Only during this call, so that shuffled values are still pickled by reference.
             with pickling_by_value(packages):
                 return self.dispatch_table.get(type(item), super().reducer_override)(item)
 

@@ -40,7 +40,7 @@ from cartwheel.model.job.inputs import Block
 from cartwheel.model.job.request import SIDE_FILES
 from cartwheel.model.limits import LIMITS
 
-# More than a batch of records, which are gone by then and need no collecting.
+# More than one batch's objects, so that short-lived records never trigger a collection.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 # The stack is logged a little early, so that it is there before a backup can end the attempt.
 _SHARE_OF_STUCK_S = 0.8

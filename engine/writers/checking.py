@@ -48,7 +48,7 @@ class CellChecker:
 
 
 class SchemaChecker(SchemaFinder):
-    """Finds what pairs may not have between them, such as two types in a Parquet column."""
+    """Checks that rows agree with each other, such as on one type for a Parquet column."""
 
     def __call__(self, key: Any, value: Any) -> list[tuple[Any, Any]]:
         super().__call__(key, value)

@@ -111,3 +111,12 @@ def test_slips_are_refused_by_its_name(inline, write, flow, message):
 )
 def test_a_direct_call_takes_more_values_than_one_merge(reducer, result):
     assert reducer("key", iter(range(10_000))) == result
+
+
+def test_a_subclass_of_a_built_in_reducer_runs_its_own_methods(kernel):
+    class Bottom(Top):
+        def create(self, value):
+            return super().create(-value)[0], value
+
+    pairs = [("key", value) for value in (2, 1, 3)]
+    assert shuffle(kernel, pairs, Grouping(aggregator=Bottom(1))) == [("key", [1])]
