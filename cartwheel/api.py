@@ -12,16 +12,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from cartwheel.client.cluster import Cluster
+from cartwheel.client.packaging.plugin_forms import AnyPlugin
 from cartwheel.client.request.keywords import Inputs, ResumeKeywords, StrPath, SubmitKeywords
 from cartwheel.client.summary import JobFailed, Summary
 from cartwheel.clusters import choose_cluster
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import Policy
+from cartwheel.model.reporting.queries import JobLine
 
 if TYPE_CHECKING:
     from cartwheel.client.job_runner import JobRunner
-    from cartwheel.client.packaging.builder import AnyPlugin
-    from cartwheel.model.reporting.queries import JobLine
 
 
 class Client:
@@ -34,7 +34,7 @@ class Client:
 
     def __init__(self, cluster: str | Cluster | None = None, *, _policy: Policy = Policy()) -> None:
         self._policy = _policy
-        self._name = cluster if isinstance(cluster, str) else None
+        self._name = None if isinstance(cluster, Cluster) else cluster
         self._cluster = cluster if isinstance(cluster, Cluster) else None
         self._choosing = threading.Lock()
 

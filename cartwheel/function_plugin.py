@@ -2,7 +2,6 @@
 
 import dis
 import functools
-import importlib.metadata
 import importlib.util
 import pickle
 import sys

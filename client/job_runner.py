@@ -17,7 +17,8 @@ from cartwheel.client.errors import Interrupted, MasterLost
 from cartwheel.client.outputs.receiver import clean_up_abandoned_outputs
 from cartwheel.client.outputs.report_file import ReportFile, bring_up_to_date
 from cartwheel.client.outputs.spool import Spool
-from cartwheel.client.packaging.builder import AnyPlugin, BuiltPlugin, name_of
+from cartwheel.client.packaging.builder import BuiltPlugin
+from cartwheel.client.packaging.plugin_forms import AnyPlugin, name_of
 from cartwheel.client.registry import look_up
 from cartwheel.client.request.builder import BuiltJob, build, prepare, with_side_files
 from cartwheel.client.request.checks import CheckedJob, check_new_job
@@ -67,7 +68,7 @@ class JobRunner:
             checked = check_new_job(found, inputs, self._keywords, scratch, folder)
             return self._run(checked, cluster, scratch)
 
-        return self._summarise(work)
+        return self._run_and_report(work)
 
     def resume(self, job: str, plugin: AnyPlugin | None, *, takes_pairs: bool) -> Summary:
         def work(cluster: Cluster, scratch: Path) -> Report:
@@ -81,7 +82,7 @@ class JobRunner:
             checked = check_resumed_job(earlier, found, self._keywords, scratch)
             return self._run(checked, cluster, scratch)
 
-        return self._summarise(work)
+        return self._run_and_report(work)
 
     def wait(self, job: str, *, takes_pairs: bool) -> Summary:
         self._job_id = job
@@ -95,9 +96,9 @@ class JobRunner:
             self._take_rows(report, request, spool)
             return _with_files_fetched(report, cluster)
 
-        return self._summarise(work)
+        return self._run_and_report(work)
 
-    def _summarise(self, work: Callable[[Cluster, Path], Report]) -> Summary:
+    def _run_and_report(self, work: Callable[[Cluster, Path], Report]) -> Summary:
         """Do the work, and report its end whether it returns or raises."""
         try:
             self._report_file = _report_file_for(self._keywords)

@@ -6,8 +6,9 @@ import time
 
 from cartwheel.client.cluster import Cluster
 from cartwheel.client.console.plan import show_description, show_section
-from cartwheel.client.packaging.builder import AnyPlugin, BuiltPlugin
+from cartwheel.client.packaging.builder import BuiltPlugin
 from cartwheel.client.packaging.entry_module import SeveralJobs
+from cartwheel.client.packaging.plugin_forms import AnyPlugin
 from cartwheel.client.request.builder import build, description_of, prepare
 from cartwheel.client.request.checks import check_new_job
 from cartwheel.common.home import own_folder

@@ -1,5 +1,8 @@
 import ast
+import typing
 from pathlib import Path
+
+import pytest
 
 import cartwheel
 
@@ -12,3 +15,13 @@ def test_type_checkers_and_programs_get_the_same_names_from_the_same_modules():
         for alias in node.names
     }
     assert {name: getattr(cartwheel, name).__module__ for name in dir(cartwheel)} == imports
+
+
+def test_the_hints_of_the_clients_methods_can_be_read():
+    for method in (cartwheel.submit, cartwheel.Client.submit, cartwheel.Client.jobs):
+        assert "return" in typing.get_type_hints(method)
+
+
+def test_a_cluster_that_is_no_name_is_not_taken_for_the_default():
+    with pytest.raises(AttributeError), cartwheel.Client(Path("inline")) as client:
+        client.jobs()

@@ -65,7 +65,7 @@ class Submitter:
             environment=request.environment,
             side_files=request.side_files,
         )
-        # These two may have been decided from a plugin's path and an output, which now differ.
+        # Keep the name and format that it had. Their defaults came from its path and its output.
         format = DEFAULT_FORMAT.name if request.format == PAIRS.name else request.suffix
         options = replace(request.options, name=request.name, format=format)
         keywords = cast(SubmitKeywords, vars(options) | {"params": request.params})

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Protocol
 
 from cartwheel.client.dependencies import requirements
 from cartwheel.client.dependencies.requirements import Declaration
@@ -15,6 +14,7 @@ from cartwheel.client.packaging import source_files
 from cartwheel.client.packaging.build_backend import build_project, dropped_files, is_project
 from cartwheel.client.packaging.entry_module import default_module, module_of, named_module
 from cartwheel.client.packaging.file_filter import FileFilter
+from cartwheel.client.packaging.plugin_forms import AnyPlugin
 from cartwheel.client.packaging.source_files import SourceFiles
 from cartwheel.client.packaging.static_analysis import check_syntax, defines_job
 from cartwheel.client.wheels import reader
@@ -34,24 +34,6 @@ class BuiltPlugin:
     declaration: Declaration
     # The modules that seem to define a job
     jobs: tuple[str, ...]
-
-
-class Packable(Protocol):
-    """A plugin that is not in a file."""
-
-    name: str
-
-    def _pack(self, builder: "PluginBuilder") -> BuiltPlugin: ...
-
-
-AnyPlugin = str | os.PathLike[str] | ModuleType | Packable
-
-
-def name_of(plugin: object) -> str:
-    if not isinstance(plugin, str | os.PathLike):
-        return str(getattr(plugin, "__name__", None) or getattr(plugin, "name", "job"))
-    path = Path(os.path.abspath(plugin))
-    return path.name.partition("-")[0] if path.suffix == ".whl" else path.name.removesuffix(".py")
 
 
 class PluginBuilder:
@@ -74,7 +56,8 @@ class PluginBuilder:
             raise InvalidRequest(
                 f"a plugin is a path, a module or a cartwheel.Plugin, not a {type(plugin).__name__}"
             )
-        return plugin._pack(self)
+        packed: BuiltPlugin = plugin._pack(self)
+        return packed
 
     def from_files(
         self, name: str, files: SourceFiles, module: str | None, declaration: Declaration

@@ -113,7 +113,7 @@ def _environment_for(built: BuiltJob, cluster: ClusterInfo | None) -> JobEnviron
         return job_environment.for_inline(built.plugin, checked.env)
     if checked.earlier is not None:
         # What finished tasks have pickled may not load in another minor version.
-        cluster = _with_only(checked.earlier.environment.python, cluster)
+        cluster = _with_only_python(checked.earlier.environment.python, cluster)
     if isinstance(built.plugin, PluginVersion):
         return job_environment.for_published(
             built.plugin.environment, checked.arguments, checked.env, cluster, built.builder
@@ -123,7 +123,7 @@ def _environment_for(built: BuiltJob, cluster: ClusterInfo | None) -> JobEnviron
     )
 
 
-def _with_only(python: str, cluster: ClusterInfo) -> ClusterInfo:
+def _with_only_python(python: str, cluster: ClusterInfo) -> ClusterInfo:
     workers = (
         replace(worker, interpreters=tuple(i for i in worker.interpreters if i.minor == python))
         for worker in cluster.workers

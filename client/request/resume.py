@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from cartwheel.client.inputs.listing import InputLister, as_named_from
-from cartwheel.client.packaging.builder import AnyPlugin
+from cartwheel.client.packaging.plugin_forms import AnyPlugin
 from cartwheel.client.request.checks import (
     CheckedJob,
     check_destination,

@@ -99,7 +99,7 @@ def _supported_tags(interpreter: Interpreter) -> frozenset[tags.Tag]:
     abi = "cp" + interpreter.minor.replace(".", "")
     platforms = _platform_tags(interpreter.platform)
     ours = this_interpreter().platform
-    # A plain `linux` tag promises nothing. Take it for a build made here, against our C library.
+    # A plain `linux` tag names no glibc. Assume that it was built here, against ours.
     if "linux" in ours and set(_platform_tags(ours)) <= set(platforms):
         platforms.append(f"linux_{ours.partition('-')[0]}")
     compiled = tags.cpython_tags(version, [abi], platforms)

@@ -1,6 +1,6 @@
 """Declares a job's options, each once.
 
-To add one, give `JobOptions` a field, and name it in a TypedDict below for type checkers. That
+To add one, give `JobOptions` a field, and name it in one of the TypedDicts below. That
 makes it a flag of `cartwheel run`, a keyword of `submit`, a line on the job's page and part of
 "Run again". The scheduler reads it from `request.options`, and a task from `task.options`.
 """
@@ -92,10 +92,10 @@ def _task_count(label: str, help: str) -> int | None:
 
 @stored_message("JobOptions")
 class JobOptions:
-    """The settings that a job keeps when it is run again. They are stored and sent to every task,
-    so none may hold a secret.
+    """The settings that a job keeps when it is run again.
 
-    `name` and `format` are as they were given. The request has those that were decided from them.
+    They are stored and sent to every task, so none may hold a secret.
+    `name` and `format` are what the user typed, or None. The request has the effective values.
     """
 
     name: str | None = _option(
@@ -171,14 +171,14 @@ OPTIONS: dict[str, OptionSpec] = {each.name: each.metadata["spec"] for each in f
 
 
 class ResumableKeywords(TypedDict, total=False):
-    """The options that `resume` takes, for type checkers."""
+    """The options that both `submit` and `resume` accept as keywords."""
 
     skip_bad: int | None
     task_timeout: float | None
 
 
 class FixedKeywords(TypedDict, total=False):
-    """The options that only `submit` takes, for type checkers."""
+    """The options that only `submit` accepts as keywords."""
 
     name: str | None
     maps: int | None

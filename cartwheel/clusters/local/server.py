@@ -74,7 +74,7 @@ async def serve(policy: Policy) -> None:
 
 
 def _under_way(coordinator: Coordinator) -> list[JobHandle]:
-    """Return the jobs that have not ended. Storing a report can be left to the next cluster."""
+    """Return the jobs that have not ended. The next cluster stores any report that is unstored."""
     jobs = () if coordinator.broken.is_set() else coordinator.jobs.values()
     return [job for job in jobs if job.report is None]
 
