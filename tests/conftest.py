@@ -28,10 +28,9 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from cartwheel.clusters import choose_cluster
 from cartwheel.common.net.tls import create_key
 from tests.support.clusters import Deployment, network_in, share_venvs
-from tests.support.commands import policy_with
+from tests.support.commands import local_client
 from tests.support.gates import Gates
 from tests.support.package_index import Index
 from tests.support.servers import Bucket, s3_environment, start_s3
@@ -176,7 +175,7 @@ def inline(home):
 
 @pytest.fixture(scope="session")
 def local(home):
-    with cartwheel.Client(choose_cluster("local", policy_with())) as client:
+    with local_client() as client:
         yield client
 
 

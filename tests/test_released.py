@@ -15,7 +15,7 @@ import pytest
 import cartwheel
 from cartwheel.common.net.tls import load_key
 from tests.support.clusters import share_venvs
-from tests.support.commands import cartwheel_command
+from tests.support.commands import invoke, local_client
 from tests.support.pythons import other_python
 from tools import ROOT
 
@@ -42,7 +42,7 @@ def failed_job(tmp_path, monkeypatch, venvs):
 
 
 def test_its_jobs_and_plugins_are_listed_and_its_plugins_run():
-    with cartwheel.Client("local") as client:
+    with local_client() as client:
         assert {job.name: job.status for job in client.jobs()} == {
             "totals": "succeeded",
             "shares": "failed",
@@ -62,11 +62,11 @@ def test_its_jobs_and_plugins_are_listed_and_its_plugins_run():
 
 @pytest.mark.parametrize("is_edited", [False, True])
 def test_its_failed_job_is_replayed_and_resumed(failed_job, write, is_edited):
-    assert "mended'" in cartwheel_command("replay", failed_job).stderr
+    assert "mended'" in invoke("replay", failed_job).stderr
     write("mended", "")
     if is_edited:
         write("shares.py", Path("shares.py").read_text().replace("shop[-1]", "shop[0]"))
-    done = cartwheel_command("resume", failed_job, "--plugin=shares.py")
+    done = invoke("resume", failed_job, "--plugin=shares.py")
     assert done.returncode == 0, done.stderr
     assert done.stdout == SHARES
     assert "rows = 6" in done.stderr

@@ -11,6 +11,7 @@ import cartwheel
 from cartwheel.common.wheels.interpreters import this_interpreter, wheel_fits
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.environment import Interpreter
+from tests.support.commands import local_client
 from tests.support.package_index import header, reporting, said
 from tests.support.pythons import other_python
 from tests.support.shipping import prepared
@@ -60,7 +61,7 @@ def Map(source, line):
 def test_code_never_comes_back_from_another_python(write, monkeypatch):
     monkeypatch.setenv("CARTWHEEL_PYTHONS", other_python("3.13"))
     with (
-        cartwheel.Client("local") as client,
+        local_client() as client,
         pytest.raises(cartwheel.JobFailed, match="Emit plain data"),
     ):
         said(client, write("job.py", needing("==3.13.*") + reporting("lambda: 1")))

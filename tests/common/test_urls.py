@@ -11,9 +11,10 @@ import cartwheel
 from cartwheel import Csv, Parquet, Plugin, Sum
 from tests.support.commands import invoke
 from tests.support.formats import packed
-from tests.support.jobs import WORDCOUNT
+from tests.support.jobs import WORDCOUNT, installs_on_clusters
 from tests.support.servers import web_site
 
+ROWS = 10_000
 SOURCES = Plugin(lambda source, line: [(source.split("/", 3)[3], line)], None)
 HELD = "import gates\ndef Map(s, line): gates.arrive('map'); gates.hold()\nReduce = None"
 
@@ -45,21 +46,23 @@ def test_a_folder_is_listed_over_pages_and_its_names_are_literal(client, bucket)
     ]
 
 
-def test_workers_read_their_own_ranges_in_any_format(client, bucket):
-    rows = 10_000
+def assert_sums_its_rows(client, format, url):
+    job = Plugin(lambda _, row: [("sum", row["n"])], Sum, input=format)
+    summary = client.submit(job, url, maps=3, reducers=1)
+    assert list(summary.results()) == [("sum", sum(range(ROWS)))]
+
+
+def test_workers_read_their_own_ranges_of_csv(client, bucket):
     text = "one\ntwo" + ", three" * 70  # so that the file has three blocks
-    table = "n,text\n" + "".join(f'{n},"{text}"\n' for n in range(rows))
-    pq.write_table(pa.table({"n": range(rows)}), "t.parquet", row_group_size=rows // 4)
-    with open("t.parquet", "rb") as parquet:
-        inputs = [
-            (Csv({"n": int}), bucket.put("t.csv", table.encode())),
-            (Csv({"n": int}), bucket.put("t.csv.gz", packed(table.encode(), "gz"))),
-            (Parquet(), bucket.put("t.parquet", parquet.read())),
-        ]
-    for format, url in inputs:
-        job = Plugin(lambda _, row: [("sum", row["n"])], Sum, input=format)
-        summary = client.submit(job, url, maps=3, reducers=1)
-        assert list(summary.results()) == [("sum", sum(range(rows)))]
+    table = ("n,text\n" + "".join(f'{n},"{text}"\n' for n in range(ROWS))).encode()
+    assert_sums_its_rows(client, Csv({"n": int}), bucket.put("t.csv", table))
+    assert_sums_its_rows(client, Csv({"n": int}), bucket.put("t.csv.gz", packed(table, "gz")))
+
+
+@installs_on_clusters
+def test_workers_read_their_own_ranges_of_parquet(client, bucket):
+    pq.write_table(pa.table({"n": range(ROWS)}), "t.parquet", row_group_size=ROWS // 4)
+    assert_sums_its_rows(client, Parquet(), bucket.put("t.parquet", Path("t.parquet").read_bytes()))
 
 
 def test_outputs_are_committed_by_manifest_and_replaced_whole(client, bucket, write):

@@ -234,7 +234,7 @@ def test_replay_stops_at_the_exception_in_the_jobs_own_code(
     source = FRAGILE.replace("return total", f"return total{bug}")
     job = job_in(invoke("run", write("job.py", source), "-", "--env=MODE=replayed", input=text))
     write("job.py", "the code has moved on")
-    again = cartwheel_command("replay", job)
+    again = invoke("replay", job)
     assert again.returncode == 1, again.stderr
     assert "Traceback" in again.stderr, again.stderr
     asked = f"p {question}\np __import__('os').environ['MODE']\nq\n"

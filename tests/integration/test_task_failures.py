@@ -7,8 +7,7 @@ import pytest
 
 import cartwheel
 from cartwheel import Plugin
-from cartwheel.clusters import choose_cluster
-from tests.support.commands import policy_with
+from tests.support.commands import local_client
 from tests.support.jobs import WORDCOUNT
 from tests.support.processes import is_gone, wait_for
 
@@ -86,11 +85,11 @@ def test_with_no_timeout_a_backup_finishes_the_job(cluster, write, gates, ten):
 
 
 @pytest.fixture(scope="module")
-def local_with_200m():
-    """Give each task 200 MiB, and two tries where three would only take longer."""
-    with cartwheel.Client(choose_cluster("local", policy_with(crashes_per_task=2))) as client:
+def local_with_100m():
+    """Give each task 100 MiB, and two tries where three would only take longer."""
+    with local_client(crashes_per_task=2) as client:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("CARTWHEEL_TASK_MEMORY", "200M")
+            patch.setenv("CARTWHEEL_TASK_MEMORY", "100M")
             client.jobs()  # starts the cluster
         yield client
 
@@ -102,19 +101,19 @@ def local_with_200m():
         ("os.abort()", "key 7", r"signal 6 \(Abort.*\), at key '7'\."),
         ("time.sleep(600)", "7", r"no progress for 1 s, its --task-timeout, at ten, line 8\."),
         (
-            "eaten = [b'x' * (1 << 20) + b'%d' % n for n in range(300)]; time.sleep(600)",
+            "eaten = [b'x' * (1 << 20) + b'%d' % n for n in range(150)]; time.sleep(600)",
             "7",
-            r"more than 200 MiB .*, at ten, line 8\.",
+            r"more than 100 MiB .*, at ten, line 8\.",
         ),
-        ("os.fork() or (eaten := b'x' * (300 << 20)); time.sleep(600)", "7", r"more than 200 MiB"),
+        ("os.fork() or (eaten := b'x' * (150 << 20)); time.sleep(600)", "7", r"more than 100 MiB"),
     ],
     ids=range(5),
 )
 def test_a_task_that_always_dies_names_the_cause_and_the_place(
-    local_with_200m, write, ten, statement, at, message
+    local_with_100m, write, ten, statement, at, message
 ):
     job = write("job.py", EVERY_TRY.format(statement))
     timeout = 1 if statement.startswith("time") else None
     with pytest.raises(cartwheel.JobFailed, match=message):
-        local_with_200m.submit(job, ten, params={"at": at}, maps=2, task_timeout=timeout)
-    assert len(list(local_with_200m.submit(WORDCOUNT, ten).results())) == 10
+        local_with_100m.submit(job, ten, params={"at": at}, maps=2, task_timeout=timeout)
+    assert len(list(local_with_100m.submit(WORDCOUNT, ten).results())) == 10

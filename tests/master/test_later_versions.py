@@ -15,6 +15,7 @@ from cartwheel.master.persistence.store import Store
 from cartwheel.model import wire
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.journal import Collected, EncryptedEntry
+from tests.support.commands import local_client
 from tools import ROOT
 
 REFUSAL = "format version 1, but also .*Upgrade Cartwheel"
@@ -60,7 +61,7 @@ def test_such_a_job_keeps_its_journal_and_stops_no_other(store, is_encrypted):
         return {path: path.read_bytes() for path in (store / "journals" / mark.name).iterdir()}
 
     before = kept()
-    with cartwheel.Client("local") as client:
+    with local_client() as client:
         assert sorted(line.status for line in client.jobs()) == ["failed", "refused", "succeeded"]
         for verb in (client.wait, client.resume):
             with pytest.raises(cartwheel.JobRefused, match=REFUSAL):

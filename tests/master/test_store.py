@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-import cartwheel
 from cartwheel.common.storage.backends import DiskStorage, RemoteStorage
 from cartwheel.master.persistence.journal import (
     claim_incarnation,
@@ -22,7 +21,7 @@ from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.journal import StagePartitioned
 from tests.engine.generators import mangled
-from tests.support.commands import cartwheel_command, invoke
+from tests.support.commands import cartwheel_command, invoke, local_client
 from tests.support.jobs import WORDCOUNT
 from tools import ROOT
 
@@ -74,7 +73,7 @@ def sample(tmp_path, monkeypatch):
 
 
 def test_the_first_releases_store_opens_whole(sample):
-    with cartwheel.Client("local") as client:
+    with local_client() as client:
         listed = {line.name: line.status for line in client.jobs()}
         assert listed == {"finished": "succeeded", "broken": "failed", "interrupted": "failed"}
         finished = client.wait(sample["finished"])

@@ -108,9 +108,9 @@ def test_two_hop_friends(run, graph):
 
 def test_pagerank(run, graph):
     expected = nx.algorithms.link_analysis.pagerank_alg._pagerank_python(
-        graph, alpha=0.5, tol=1e-12
+        graph, alpha=0.25, tol=1e-12
     )
-    assert dict(run("pagerank", "links", damping=0.5)) == pytest.approx(expected, abs=1e-6)
+    assert dict(run("pagerank", "links", damping=0.25)) == pytest.approx(expected, abs=1e-6)
 
 
 @installs_numpy

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.jobs import installs_on_clusters
 from tools import ROOT
 
 TEXT = "the cat and the hat\r\nThe cat\n\n  naïve\tcat"
@@ -36,11 +37,7 @@ def test_wordcount_gives_the_labs_published_answer(local):
     assert dict(summary.results()) == {word: int(count) for word, count in published}
 
 
-@pytest.mark.parametrize(
-    "client",
-    ["inline", *(pytest.param(name, marks=pytest.mark.install) for name in ("local", "consul"))],
-    indirect=True,
-)
+@installs_on_clusters
 def test_column_statistics(client, write):
     rows = [(number, number**2 / 4) for number in range(1, 101)]
     text = write("text", "".join(f"{first} {second}\n" for first, second in rows))

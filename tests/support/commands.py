@@ -6,7 +6,9 @@ import sys
 
 from click.testing import CliRunner
 
+from cartwheel import Client
 from cartwheel.cli import main
+from cartwheel.clusters import choose_cluster
 from cartwheel.model.limits import Policy
 
 CARTWHEEL = [sys.executable, "-P", "-m", "cartwheel"]
@@ -17,6 +19,11 @@ BASE_POLICY = {"spare_processes": False}
 
 def policy_with(**changes):
     return Policy(**BASE_POLICY | changes)
+
+
+def local_client(**policy):
+    """Return a client that has a `local` cluster of its own."""
+    return Client(choose_cluster("local", policy_with(**policy)))
 
 
 def with_policy(policy=None, limits=None):

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.support.commands import invoke
 from tools import ROOT
 
@@ -34,3 +36,11 @@ def rows(client, plugin, inputs, **options):
 def files(write, *contents):
     """Write an input file for each content, and return their names."""
     return [write(f"in/{number:02}", content) for number, content in enumerate(contents)]
+
+
+# For a test whose job needs a real package. Only on `inline` does nothing install it.
+installs_on_clusters = pytest.mark.parametrize(
+    "client",
+    ["inline", *(pytest.param(name, marks=pytest.mark.install) for name in ("local", "consul"))],
+    indirect=True,
+)

@@ -14,7 +14,7 @@ import pytest
 import requests
 
 from cartwheel import Plugin
-from tests.support.commands import CARTWHEEL, invoke
+from tests.support.commands import invoke, with_policy
 from tests.support.jobs import WORDCOUNT
 from tests.support.processes import started, wait_for
 from tests.web.site import Site
@@ -158,7 +158,7 @@ def test_parquet_parts_at_a_url_come_as_one_archive(site, consul, bucket, write)
 def test_on_local_it_shows_past_jobs_and_runs_new_ones(write, own_home):
     invoke("run", WORDCOUNT, write("text", "a"), "--name=earlier")
     with started(
-        [*CARTWHEEL, "ui"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [*with_policy(), "ui"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as ui:
         site = Site(ui.stdout.readline().strip())
         assert "earlier" in site.get("/").text

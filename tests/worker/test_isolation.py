@@ -8,6 +8,7 @@ import cartwheel
 from cartwheel.model.execution.failures import TaskFailureError
 from cartwheel.worker.environments import install
 from tests.support.build_backend import write_wheel
+from tests.support.commands import local_client
 from tests.support.jobs import WORDCOUNT
 from tests.support.package_index import header, reporting, said
 
@@ -53,7 +54,7 @@ def test_submitting_from_inside_a_job_is_explained(local, write):
 def test_damaged_caches_heal(write, tmp_path, monkeypatch):
     monkeypatch.setenv("CARTWHEEL_HOME", str(tmp_path / "home"))
     text = write("text", "x")
-    with cartwheel.Client("local") as client:
+    with local_client() as client:
         client.submit(WORDCOUNT, text)
         wheels = list(tmp_path.rglob("*.whl"))
         records = list(tmp_path.rglob("record"))

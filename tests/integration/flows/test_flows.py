@@ -216,13 +216,26 @@ def test_several_outputs_as_folders_that_can_be_overwritten(local, flow, write):
         ("return text.read().join(text.read(), reduce=Sum)", "use union"),
         ("return text.read().join(text.read(), reduce=lambda k, v: 0)", "values_1, values_2"),
         ("return text.read().map(lambda *_: [(0, bytes(8 << 20))]).collect()", "at most 64 MiB"),
+    ],
+)
+def test_mistakes_in_a_flow_say_what_to_do(inline, flow, body, message):
+    with pytest.raises(cartwheel.JobFailed, match=message) as caught:
+        inline.submit(flow(body), "text", maps=3)
+    assert "threading" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("return list(text.read())", r"call collect\(\)"),
         (
             "d = text.read().map(numbers); d.collect(1); return d.map(lambda k, v: [(1/(v-4), 0)])",
             "ZeroDivisionError.*\nat key 1$",
         ),
     ],
+    ids=["driver", "task"],
 )
-def test_mistakes_in_a_flow_say_what_to_do(local, flow, body, message):
+def test_a_mistake_in_another_process_is_told_alike(local, flow, body, message):
     with pytest.raises(cartwheel.JobFailed, match=message) as caught:
         local.submit(flow(body), "text", maps=3)
     assert "threading" not in str(caught.value)

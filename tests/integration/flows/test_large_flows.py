@@ -11,7 +11,7 @@ from cartwheel.engine.planning import stage_planner
 from cartwheel.engine.serialization import pickler
 from cartwheel.master.scheduler import transitions
 from cartwheel.model.limits import KiB, Limits, MiB
-from tests.support.commands import cartwheel_command, invoke
+from tests.support.commands import invoke
 
 ROUNDS = """
 import gates
@@ -89,7 +89,7 @@ def test_a_task_with_a_large_closure_is_replayed_and_resumed(local, write):
     with pytest.raises(cartwheel.JobFailed) as caught:
         local.submit(write("job.py", source), "text", maps=2, max_tasks=1)
     job = caught.value.summary.job_id
-    assert "ZeroDivisionError" in cartwheel_command("replay", job).stderr
+    assert "ZeroDivisionError" in invoke("replay", job).stderr
     write("job.py", source.replace("(int(line) - 7)", "1"))
     assert dict(local.resume(job).results())["7"] == 100_000
 

@@ -16,7 +16,7 @@ import cartwheel
 from cartwheel import Csv, JsonLines, Parquet, Plugin, Sum
 from tests.support.commands import cartwheel_command, invoke
 from tests.support.formats import copying, emitting, packed, values
-from tests.support.jobs import WORDCOUNT
+from tests.support.jobs import WORDCOUNT, installs_on_clusters
 from tests.support.pythons import other_python
 
 TEXTS = ['a,"b"', " c ", "d\r\ne", "=1+1", "'é;😀"]
@@ -34,10 +34,10 @@ ROWS = [
         ("out.csv", None),
         ("out.CSV.gz", None),
         ("out.jsonl.zst", None),
-        ("out.parquet", None),
+        pytest.param("out.parquet", None, marks=pytest.mark.install),
         ("out", "csv.gz"),
         ("out", "jsonl"),
-        ("out", "parquet"),
+        pytest.param("out", "parquet", marks=pytest.mark.install),
     ],
 )
 def test_other_tools_read_back_the_same_values(local, output, format):
@@ -126,6 +126,7 @@ def test_csv_on_stdout(write):
     assert done.stdout == "key,value\na,1\nb,1\n"
 
 
+@installs_on_clusters
 def test_parquet_is_split_by_row_group_and_needs_no_index(client, index, write):
     pq.write_table(
         pa.table({"n": range(100), "other": ["x"] * 100}), "in.parquet", row_group_size=10
