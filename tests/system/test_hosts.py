@@ -23,11 +23,15 @@ pytestmark = pytest.mark.namespaces
 
 PORT = 8500
 WHERE = """
-import pathlib
+import functools, pathlib
 from cartwheel import Sum, count
 
+@functools.cache
+def host_at(mount):
+    return pathlib.Path(mount, "name").read_text()
+
 def Map(source, line, *, mount: str):
-    count("read on " + pathlib.Path(mount, "name").read_text())
+    count("read on " + host_at(mount))
     yield line, 1
 
 Reduce = Sum

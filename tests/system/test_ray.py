@@ -95,6 +95,14 @@ def python_with_only_ray(folder):
     return folder / "bin" / "python"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _at_normal_priority():
+    """Ray runs its actors at nice 15, where the tests in other processes would starve them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_worker_niceness", "0")
+        yield
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ray")
