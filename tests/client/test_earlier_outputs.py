@@ -132,7 +132,7 @@ def test_a_manifest_of_ours_that_cannot_be_used_is_not_ignored(inline, numbers, 
     Path("out/_SUCCESS").write_bytes(edit(Path("out/_SUCCESS").read_bytes()))
     with pytest.raises(cartwheel.JobRefused, match=f"out/_SUCCESS {problem}"):
         records(inline, "out")
-    with pytest.raises(cartwheel.JobRefused, match="so it is not replaced"):
+    with pytest.raises(cartwheel.JobRefused, match="so nothing in its folder is replaced"):
         inline.submit(NUMBERS, numbers, output="out", overwrite=True)
 
 
