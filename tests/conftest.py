@@ -44,6 +44,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
+# By default, the tests that make many objects spend much of their time looking for garbage.
+gc.set_threshold(20_000)
+
 
 def pytest_collection_finish():
     gc.freeze()  # so that no garbage collection walks the imported modules and the tests again

@@ -14,7 +14,7 @@ SLOW_KINDS = {
     "install": "builds or resolves real projects and packages",
 }
 # The folders with the longest files, which start first so that no process is left to finish alone
-_LONGEST_FIRST = ("system", "integration", "common", "client", "plugins", "web", "worker")
+_LONGEST_FIRST = ("system", "integration", "common", "plugins", "engine", "master", "web")
 _LEFT_TO_ALL = pytest.StashKey[int]()
 
 
