@@ -25,7 +25,7 @@ from benchmarks.timing import timed
 from benchmarks.workloads import workload
 from tools import ROOT
 from tools.hosts import Host, Network
-from tools.ray_cluster import RayCluster
+from tools.ray_cluster import RayHosts
 
 TIMES_RAY_DATA = 4
 MEGABITS = (100, 1000)
@@ -37,7 +37,7 @@ _SETTLING_S = 1
 
 class _Site(NamedTuple):
     network: Network
-    cluster: RayCluster
+    cluster: RayHosts
     nodes: list[Host]
     scratch: Path
 
@@ -60,7 +60,7 @@ class _Site(NamedTuple):
 def _site(scratch: Path) -> Iterator[_Site]:
     os.environ["PYTHONPATH"] = str(ROOT)
     folder = Path(tempfile.mkdtemp(dir=scratch))
-    with closing(Network(folder)) as network, closing(RayCluster(network)) as cluster:
+    with closing(Network(folder)) as network, closing(RayHosts(network)) as cluster:
         nodes = [cluster.add_node(name, store_bytes=_STORE_BYTES) for name in ("one", "two")]
         yield _Site(network, cluster, nodes, folder)
 

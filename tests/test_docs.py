@@ -8,7 +8,11 @@ from tools import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = [
-    pytest.param(code, id=f"{page.stem}-{number}")
+    pytest.param(
+        code,
+        id=f"{page.stem}-{number}",
+        marks=[pytest.mark.install] if "dependencies = " in code else [],
+    )
     for page in PAGES
     for number, code in enumerate(re.findall(r"(?s)```python\n(.*?)```", page.read_text()))
 ]

@@ -13,7 +13,7 @@ _PORT = 6379
 _ON_THE_HEAD = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
 
 
-class RayCluster:
+class RayHosts:
     """Starts a head that has no CPUs. Ray ends with the network, and this must then be closed."""
 
     def __init__(self, network: Network, *, with_job_server: bool = False) -> None:

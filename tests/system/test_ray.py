@@ -27,7 +27,7 @@ from tests.support.processes import started, wait_for
 from tests.support.pythons import other_python
 from tools import ROOT
 from tools.consul_agent import free_ports
-from tools.ray_cluster import RayCluster
+from tools.ray_cluster import RayHosts
 
 EXAMPLES = """
 import json, sys, cartwheel
@@ -110,7 +110,7 @@ def site(tmp_path_factory):
     assert subprocess.run([python, "-P", "-c", "import grpc"], check=False).returncode
     with (
         closing(network_in(folder)) as network,
-        closing(RayCluster(network, with_job_server=True)) as ray,
+        closing(RayHosts(network, with_job_server=True)) as ray,
     ):
         nodes = {name: ray.add_node(name, python=python) for name in ("one", "two")}
         (ray.head.disk / "held.py").write_text(HELD)
