@@ -1,7 +1,7 @@
 """The one interface through which a client uses a cluster of any kind."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -42,9 +42,13 @@ class Cluster:
         """Start whatever the first job will need, and return without waiting for it."""
 
     @contextmanager
-    def reserve(self) -> Iterator[None]:
-        """Keep a worker up while a job is prepared and run, if workers are started on demand."""
-        yield
+    def reserve(self) -> Iterator["Cluster"]:
+        """Yield the cluster for one job to be prepared and run on, over a single connection.
+
+        A cluster that starts workers on demand also keeps one up meanwhile.
+        """
+        with self.master() as master:
+            yield _Connected(master)
 
     def describe(self) -> "ClusterInfo | None":
         """Return what its workers offer, or None if jobs run in this very interpreter."""
@@ -58,3 +62,11 @@ class Cluster:
 
     def close(self) -> None:
         """Release whatever is held between jobs."""
+
+
+@dataclass
+class _Connected(Cluster):
+    _master: "MasterClient"
+
+    def master(self, job: str | None = None) -> AbstractContextManager["MasterClient"]:
+        return nullcontext(self._master)

@@ -144,12 +144,12 @@ class JobRunner:
         say(f"{'Checking' if is_dry_run else 'Running'} {self._name} on {cluster.name}")
         built = build(checked, scratch)
         spool = Spool()
-        with cluster.reserve():
-            job = with_side_files(prepare(built, cluster.describe()), built, cluster)
+        with cluster.reserve() as reserved:
+            job = with_side_files(prepare(built, reserved.describe()), built, reserved)
             if is_dry_run:
-                return _dry_run(job, built, cluster)
+                return _dry_run(job, built, reserved)
             with self._showing_progress(cluster) as listener:
-                report = cluster.run(job, listener, spool)
+                report = reserved.run(job, listener, spool)
         if report.status == "succeeded" and not (job.request.destination or spool.starts):
             raise CartwheelError(
                 "the job's rows went to a `cartwheel wait` while this client was away"

@@ -62,7 +62,7 @@ def describe(plugin: AnyPlugin, cluster: Cluster) -> None:
         except SeveralJobs as several:
             show_section("Jobs", [f"{plugin}:{job}" for job in several.jobs])
             return
-        with cluster.reserve():
-            description = description_of(prepare(built, cluster.describe()), cluster)
+        with cluster.reserve() as reserved:
+            description = description_of(prepare(built, reserved.describe()), reserved)
     jobs = built.plugin.jobs if isinstance(built.plugin, BuiltPlugin) else ()
     show_description(checked.arguments.name, description, jobs)

@@ -21,6 +21,9 @@ import threading
 import traceback
 from contextlib import ExitStack, suppress
 
+# Most jobs use these two, so a spare process imports them before a job is waiting for it.
+import cartwheel.engine.api.reducers
+import cartwheel.engine.writers.plain  # noqa: F401
 from cartwheel.engine.errors import users_stack
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.redaction import hide_in_output, set_secrets

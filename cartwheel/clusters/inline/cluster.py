@@ -4,7 +4,13 @@ import os
 import sys
 import threading
 from collections.abc import Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext, redirect_stdout
+from contextlib import (
+    AbstractAsyncContextManager,
+    ExitStack,
+    contextmanager,
+    nullcontext,
+    redirect_stdout,
+)
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, cast
@@ -52,6 +58,10 @@ class InlineCluster(Cluster):
 
     def master(self, job: str | None = None) -> NoReturn:
         raise InvalidRequest("`inline` keeps no record of its jobs. Use `local`")
+
+    @contextmanager
+    def reserve(self) -> Iterator[Cluster]:
+        yield self
 
     def describe(self) -> None:
         return None

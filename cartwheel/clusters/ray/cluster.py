@@ -38,9 +38,9 @@ class RayCluster(Cluster):
         return closing(_RayMasterClient(find(), self._key, self._policy, find))
 
     @contextmanager
-    def reserve(self) -> Iterator[None]:
-        with self._started().keeping_a_worker():
-            yield
+    def reserve(self) -> Iterator[Cluster]:
+        with self._started().keeping_a_worker(), super().reserve() as reserved:
+            yield reserved
 
     def close(self) -> None:
         atexit.unregister(self.close)
