@@ -51,6 +51,13 @@ class Collected:
     """A round's pairs were collected, which ends it."""
 
 
+@stored_message("CommitBegun")
+class CommitBegun:
+    """The job's parts are about to be committed. If they are, this is its report."""
+
+    report: Report
+
+
 @stored_message("Ended")
 class Ended:
     """The job has ended. `culprit` is the attempt that failed it."""
@@ -73,6 +80,7 @@ Entry = (
     | TaskCompleted
     | Collected
     | AttemptRecord
+    | CommitBegun
     | Ended
     | EncryptedEntry
 )

@@ -49,6 +49,12 @@ def _stage_progress(job: Job, stage: StageState, is_wanted: bool) -> StageProgre
 
 def report_of(job: Job, status: Status, error: str | None) -> Report:
     """Return the job's report, without the times and places that only the shell knows."""
+    if status == "succeeded" and job.report_at_commit is not None:
+        return job.report_at_commit
+    return current_report(job, status, error)
+
+
+def current_report(job: Job, status: Status, error: str | None) -> Report:
     has_succeeded = status == "succeeded"
     destination = job.request.destination if has_succeeded else None
     targets = job.plan.targets if job.plan and has_succeeded else ()

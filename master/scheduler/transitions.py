@@ -9,6 +9,7 @@ from cartwheel.master.scheduler import commands
 from cartwheel.master.scheduler.assignments import partitioning_of, work_of
 from cartwheel.master.scheduler.placement import has_untried_worker
 from cartwheel.master.scheduler.replanning import outdated_stages, plan_mismatch
+from cartwheel.master.scheduler.report import current_report
 from cartwheel.master.scheduler.state.job import Job, JobEnds, RunningAttempt
 from cartwheel.master.scheduler.state.rejects import nothing_but_rejects, too_many_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
@@ -20,7 +21,7 @@ from cartwheel.model.execution.plan import Counts, Plan
 from cartwheel.model.execution.results import TaskOutput, TaskResult
 from cartwheel.model.execution.tasks import Assignment, AttemptId, RunRef
 from cartwheel.model.job.inputs import InputVisibility
-from cartwheel.model.journal import Collected, Entry, Planned, TaskCompleted
+from cartwheel.model.journal import Collected, CommitBegun, Entry, Planned, TaskCompleted
 from cartwheel.model.limits import LIMITS, Policy
 
 
@@ -99,6 +100,7 @@ class JobTransitions:
         if job.plan.is_last:
             self.stop(job, job.running, "what it was redoing has turned up")
             job.is_committing = True
+            self._record(job, CommitBegun(current_report(job, "succeeded", None)))
             outputs = tuple(map(job.parts_of, job.plan.targets))
             self._begin_commit(job, CommitRequest(outputs, self._epoch))
         else:

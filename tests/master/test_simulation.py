@@ -37,6 +37,15 @@ def test_jobs_survive_churn_and_the_seeds_reach_every_rare_situation():
     assert [situation for situation in SITUATIONS if not seen[situation]] == []
 
 
+@pytest.mark.parametrize(
+    ("seed", "situation"),
+    [(9583, "a flow goes back from round 2"), (12098, "a client's success in RUNNING")],
+    ids=["no name is used twice after three rewinds", "a late success after a rewind"],
+)
+def test_seeds_that_found_faults(seed, situation):
+    assert situations_in([seed])[situation]
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize("thousand", range(100))
 def test_the_simulation_on_100_000_seeds(thousand):

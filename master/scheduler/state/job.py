@@ -20,7 +20,7 @@ from cartwheel.model.execution.results import TaskOutput, TaskResult
 from cartwheel.model.execution.tasks import DRIVER_STAGE, AttemptId, CollectResult
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.reporting.report import Status
+from cartwheel.model.reporting.report import Report, Status
 
 
 @dataclass(eq=False)
@@ -68,6 +68,8 @@ class Job:
         self.planned_with = request.environment
         # For the summary: the finished work that a resume could not keep
         self.redone: list[str] = []
+        # Word of a commit may come late, when the job has gone back to redo lost work.
+        self.report_at_commit: Report | None = None
 
         # The rest is not journalled.
         self.stages_with_runs: set[StageState] = set()
@@ -90,7 +92,6 @@ class Job:
         self.running: dict[AttemptId, RunningAttempt] = {}
         self.is_committing = False
         self.without_workers_since: float | None = None
-        self.without_client_since: float | None = None
 
     @classmethod
     def recovered(cls, entries: Iterable[journal.Entry], incarnation: int) -> "Job":
@@ -120,6 +121,8 @@ class Job:
                 self._accept(output)
             case journal.Collected():
                 self._end_round()
+            case journal.CommitBegun(report):
+                self.report_at_commit = report
 
     def _resume(self, request: JobRequest) -> None:
         """Take on a resume's request. Bad records get another try, if nothing has followed."""
@@ -247,7 +250,8 @@ class Job:
             self.collection.add(task)
 
     def _rewind(self, round: int) -> None:
-        self._attempts_before = max(task.attempts for task in self.tasks())
+        most_attempts = max(task.attempts for task in self.tasks())
+        self._attempts_before = max(self._attempts_before, most_attempts)
         self.plan = plan = self._earlier_plans[round]
         self._drop_stages_after(plan)
         del self.collect_results[round:], self._earlier_plans[round:]
