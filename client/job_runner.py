@@ -25,8 +25,8 @@ from cartwheel.client.request.checks import CheckedJob, check_new_job
 from cartwheel.client.request.keywords import Inputs, SubmitKeywords
 from cartwheel.client.request.resume import check_resumed_job, plugin_of, resumable_request
 from cartwheel.client.summary import JobFailed, JobRefused, Summary
-from cartwheel.common.home import own_folder
-from cartwheel.common.storage.local_files import private_folder, scratch_folder, write_whole
+from cartwheel.common.home import client_scratch, own_folder
+from cartwheel.common.storage.local_files import private_folder, write_whole
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.job.formats import PAIRS
 from cartwheel.model.job.request import JobRequest, new_job_id
@@ -104,7 +104,7 @@ class JobRunner:
             self._report_file = _report_file_for(self._keywords)
             cluster = self._choose_cluster()
             clean_up_abandoned_outputs(self._job_id, lambda job: _report_committed(job, cluster))
-            with scratch_folder(own_folder(None, "client") / "scratch") as scratch:
+            with client_scratch() as scratch:
                 report = work(cluster, scratch)
             # Only the client that submitted the job knew what was skipped. Its report file says.
             self._skipped = bring_up_to_date(report) or self._skipped

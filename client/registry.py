@@ -11,8 +11,7 @@ from cartwheel.client.packaging.entry_module import SeveralJobs
 from cartwheel.client.packaging.plugin_forms import AnyPlugin
 from cartwheel.client.request.builder import build, description_of, prepare
 from cartwheel.client.request.checks import check_new_job
-from cartwheel.common.home import own_folder
-from cartwheel.common.storage.local_files import scratch_folder
+from cartwheel.common.home import client_scratch
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.reporting.registry import PLUGIN_NAME, PluginVersion
 
@@ -26,11 +25,12 @@ def publish(
             f"`{cluster.name}` keeps nothing once its client ends. Use `local` or Consul"
         )
     with (
-        scratch_folder(own_folder(None, "client") / "scratch") as scratch,
-        cluster.master() as master,
+        client_scratch() as scratch,
+        cluster.reserve() as reserved,
+        reserved.master() as master,
     ):
         job = prepare(build(check_new_job(plugin, (), {}, scratch), scratch), master.describe())
-        description = description_of(job, cluster)  # This also uploads the plugin's wheels.
+        description = description_of(job, reserved)  # This also uploads the plugin's wheels.
         name = name or re.sub(r"[^a-z0-9_.-]+", "-", job.request.name.lower()).strip("-_.")
         version = version or ""
         environment = job.request.environment
@@ -55,7 +55,7 @@ def look_up(plugin: AnyPlugin | PluginVersion, cluster: Cluster) -> AnyPlugin | 
 
 def describe(plugin: AnyPlugin, cluster: Cluster) -> None:
     """Print what the plugin takes or, if it holds several jobs, their names."""
-    with scratch_folder(own_folder(None, "client") / "scratch") as scratch:
+    with client_scratch() as scratch:
         checked = check_new_job(look_up(plugin, cluster), (), {}, scratch)
         try:
             built = build(checked, scratch)

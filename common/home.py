@@ -1,11 +1,12 @@
 """Cartwheel's home folder, and the private folders that it keeps there or elsewhere."""
 
 import os
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import platformdirs
 
-from cartwheel.common.storage.local_files import private_folder
+from cartwheel.common.storage.local_files import private_folder, scratch_folder
 from cartwheel.model.errors import InvalidRequest
 
 
@@ -27,3 +28,8 @@ def own_folder(parent: Path | None, name: str) -> Path:
 def dev_cluster_file() -> Path:
     """Return the file that names the cluster of `dev.sh up`. It counts only while it is locked."""
     return home() / "dev-cluster"
+
+
+def client_scratch() -> AbstractContextManager[Path]:
+    """Give a client a folder of its own, which is removed on exit."""
+    return scratch_folder(own_folder(None, "client") / "scratch")

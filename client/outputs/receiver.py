@@ -42,9 +42,9 @@ class PendingOutput:
 
 
 def clean_up_abandoned_outputs(
-    resumed_job: str | None, report_committed: Callable[[str], bool]
+    awaited_job: str | None, report_committed: Callable[[str], bool]
 ) -> None:
-    """Clean up the outputs that killed clients left, except an uncommitted one of `resumed_job`.
+    """Clean up the outputs that killed clients left, except an uncommitted one of `awaited_job`.
 
     A note stays if it is in use, is a later version's, or cannot be acted on now.
     `report_committed` returns whether the master has stored the success.
@@ -54,7 +54,7 @@ def clean_up_abandoned_outputs(
             flock(file, LOCK_EX | LOCK_NB)
             note = decode_stored(file.read(), PendingOutput)
             output = committer_for(note.job, note.destination, note.suffix)
-            if output and (note.job != resumed_job or output.is_committed()):
+            if output and (note.job != awaited_job or output.is_committed()):
                 if output.abort() and not report_committed(note.job):
                     continue
                 output.cleanup()

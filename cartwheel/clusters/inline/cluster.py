@@ -21,8 +21,7 @@ from cartwheel.client.outputs.receiver import Receiver
 from cartwheel.client.outputs.spool import Spool
 from cartwheel.client.packaging import side_files
 from cartwheel.clusters.inline.importer import PluginModules, importable
-from cartwheel.common.home import own_folder
-from cartwheel.common.storage.local_files import scratch_folder
+from cartwheel.common.home import client_scratch
 from cartwheel.engine.planning.driver import abandon
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.redaction import hide_in_exception, hide_in_output, set_secrets
@@ -73,7 +72,7 @@ class InlineCluster(Cluster):
             receiver.prepare()
             if request.destination is None and request.format != PAIRS.name:
                 stack.enter_context(redirect_stdout(sys.stderr))  # stdout is for the rows
-            scratch = stack.enter_context(scratch_folder(own_folder(None, "client") / "scratch"))
+            scratch = stack.enter_context(client_scratch())
             modules = stack.enter_context(importable(job, scratch))
             if request.side_files:
                 request = replace(request, side_files=side_files.copy(request.side_files, scratch))
