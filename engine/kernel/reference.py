@@ -22,7 +22,9 @@ from cartwheel.engine.kernel.records import (
 from cartwheel.engine.kernel.records import joined_blocks as joined_blocks
 from cartwheel.engine.kernel.records import read_pairs as read_pairs
 from cartwheel.engine.kernel.records import routing_key_at as routing_key_at
-from cartwheel.engine.kernel.text_cells import cell_bytes, flattened
+from cartwheel.engine.kernel.sinks import Mapper as Mapper
+from cartwheel.engine.kernel.sinks import Sink as Sink
+from cartwheel.engine.kernel.text_rows import TextWriter as TextWriter
 from cartwheel.engine.kernel.value_sequence import SpilledValues, ValueSequence
 from cartwheel.engine.kernel.values import encode_value as encode_value
 from cartwheel.engine.kernel.values import read_value, read_values
@@ -54,70 +56,6 @@ class Values(ValueSequence):
         while len(self._starts) <= index:
             self._starts.append(read_value(self._data, self._starts[-1])[1])
         return read_value(self._data, self._starts[index])[0]
-
-
-class Sink:
-    """Takes pairs, and counts them in `added`."""
-
-    added = 0
-
-    def _accept(self, key: Any, value: Any) -> None:
-        raise NotImplementedError
-
-    def add(self, key: Any, value: Any) -> None:
-        self._accept(keys.plain_key(key), value)
-        self.added += 1
-
-    def add_pairs(self, returned: Any) -> None:
-        def pairs() -> Iterator[Any]:
-            last = yield from checks.pairs_in(returned)
-            if last is not None:
-                raise checks.generator_returned(last)
-
-        for pair in () if returned is None else pairs():
-            if not isinstance(pair, tuple) or len(pair) != 2:
-                raise checks.not_a_pair(pair)
-            self.add(*pair)
-
-    def add_records(self, source: str, records: Iterator[Any]) -> None:
-        for record in records:
-            self.add(source, record)
-
-
-@dataclass
-class Mapper(Sink):
-    _function: Callable[[Any, Any], Any]
-    _sink: Sink
-
-    def _accept(self, key: Any, value: Any) -> None:
-        self._sink.add_pairs(self._function(key, value))
-
-
-@dataclass
-class TextWriter(Sink):
-    """Writes TSV rows or, if not `tsv`, unescaped values alone.
-
-    `note_layout` gets at least one pair of each way that their tuples nest.
-    """
-
-    write: Write
-    tsv: bool
-    note_layout: Callable[[Any, Any], None] | None = None
-
-    def _accept(self, key: Any, value: Any) -> None:
-        items = flattened((key, value) if self.tsv else value)
-        cells = (cell_bytes(item, column) for column, item in enumerate(items, 1))
-        self.write(b"\t".join(map(_escaped, cells) if self.tsv else cells) + b"\n")
-        if self.note_layout is not None:
-            self.note_layout(key, value)
-
-    def flush(self) -> None:
-        """Do nothing, since rows are written as they come."""
-
-
-def _escaped(cell: bytes) -> bytes:
-    cell = cell.replace(b"\\", b"\\\\")
-    return cell.replace(b"\t", b"\\t").replace(b"\n", b"\\n").replace(b"\r", b"\\r")
 
 
 class BlockWriter(Sink):
