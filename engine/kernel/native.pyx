@@ -7,6 +7,7 @@ It is one module, so that the compiler can inline across its files.
 
 include "cython/python.pxi"
 include "cython/buffers.pxi"
+include "cython/scalars.pxi"
 include "cython/crc.pxi"
 include "cython/keys.pxi"
 include "cython/values.pxi"

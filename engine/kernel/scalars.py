@@ -1,16 +1,26 @@
 """Converts subclasses, and NumPy's and pandas' scalars, to built-in types that mean the same."""
 
 import sys
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
 from typing import Any
+from uuid import UUID
 
-PLAIN_TYPES = frozenset({type(None), bool, int, float, str, bytes, date, datetime})
+PLAIN_TYPES = frozenset(
+    {type(None), bool, int, float, Decimal, str, bytes, date, datetime, time, timedelta, UUID}
+)
 
 
 def plain_scalar(item: Any) -> Any:
-    """Return the item in one of PLAIN_TYPES, or unchanged if that would alter its meaning."""
+    """Return the item in one of PLAIN_TYPES, or unchanged if that would alter its meaning.
+
+    An enum counts as its value, which may be of any type, such as a tuple.
+    """
     if type(item) in PLAIN_TYPES:
         return item
+    if isinstance(item, Enum):
+        return plain_scalar(item.value)
     if (numpy := sys.modules.get("numpy")) and isinstance(item, numpy.generic):
         return _of_numpy(item)
     if _is_missing(item):
@@ -20,7 +30,8 @@ def plain_scalar(item: Any) -> Any:
         return item
     if isinstance(base, date) and (base.year != item.year or _nanoseconds(item)):
         return item  # pandas' Timestamp reaches further, and is finer
-    return base if item == base or base != base else item
+    is_nan = base.is_nan() if isinstance(base, Decimal) else base != base
+    return base if is_nan or item == base else item
 
 
 def _is_missing(item: object) -> bool:
@@ -45,6 +56,15 @@ def _as_base_type(item: Any) -> Any:
             return datetime.combine(datetime.date(item), datetime.timetz(item))
         case date():
             return date(item.year, item.month, item.day)
+        case time():
+            clock = (item.hour, item.minute, item.second, item.microsecond)
+            return time(*clock, item.tzinfo, fold=item.fold)
+        case timedelta():
+            return timedelta(item.days, item.seconds, item.microseconds)
+        case Decimal():
+            return Decimal(item)
+        case UUID():
+            return UUID(int=item.int)
     return item
 
 
@@ -55,10 +75,11 @@ def _of_numpy(item: Any) -> Any:
     moment = item.item()
     if moment is None:  # NaT
         return None
-    if kind == "M" and isinstance(moment, int):  # finer than a datetime, unless it is round
-        in_microseconds = item.astype("datetime64[us]")
+    unit = sys.modules["numpy"].datetime_data(item.dtype)[0]
+    if unit in ("ns", "ps", "fs", "as"):  # finer than Python's types, unless it is round
+        in_microseconds = item.astype(f"{kind}8[us]")
         moment = in_microseconds.item() if in_microseconds == item else moment
-    return moment if isinstance(moment, date) else item
+    return moment if isinstance(moment, date | timedelta) else item
 
 
 def _nanoseconds(item: object) -> int:
@@ -76,7 +97,9 @@ def what_would_be_lost(item: object) -> str:
     """Explain why an item that looks like a plain one cannot be converted, or return nothing."""
     if isinstance(item, datetime) and _nanoseconds(item):
         return "It has nanoseconds, and a datetime has none. Round it, or use an int or a str"
-    if (base := _as_base_type(item)) is not item:
+    if isinstance(item, timedelta) and getattr(item, "nanoseconds", 0):
+        return "It has nanoseconds, and a timedelta has none. Round it, or use an int"
+    if type(item) not in PLAIN_TYPES and (base := _as_base_type(item)) is not item:
         return f"It does not compare as the {type(base).__name__} that it holds. Convert it"
     return ""
 
