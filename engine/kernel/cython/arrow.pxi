@@ -1,0 +1,1 @@
+from cartwheel.engine.kernel.from_arrow import arrow_rows, arrow_values
