@@ -1,0 +1,1 @@
+"""Jobs that carry typed records from JSON Lines or Parquet into Parquet."""
