@@ -18,7 +18,7 @@ from cartwheel.engine import own_cloudpickle
 
 PLACES = {
     "CellChecker": "cartwheel.engine.writers.checking:CellChecker",
-    "Column": "cartwheel.engine.readers.csv.conversion:Column",
+    "Column": "cartwheel.engine.readers.columns:Column",
     "Function": "cartwheel.engine.api.user_function:UserFunction",
     "Given": "cartwheel.engine.api.plugin_options:GivenOptions",
     "Grouping": "cartwheel.engine.kernel.grouping:Grouping",

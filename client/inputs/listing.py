@@ -154,7 +154,7 @@ class InputLister:
     def _checked(self, found: FoundFiles) -> list[InputFile]:
         self.skipped += found.skipped
         refuse_local_tables(found.top, found.files)
-        files = map(self._describe, sorted(found.files))
+        files = (self._describe(path, found.depth_of(path)) for path in sorted(found.files))
         return self._outputs.checked(files, found.marked, found.is_wanted)
 
     def _add_to_count(self, files: int) -> None:
@@ -164,7 +164,7 @@ class InputLister:
                 f"a job may have at most {LIMITS.input_files:,} input files. Join some"
             )
 
-    def _describe(self, source: str) -> InputFile:
+    def _describe(self, source: str, depth: int = 0) -> InputFile:
         self._add_to_count(1)
         status = os.stat(source)
         if not stat.S_ISREG(status.st_mode):
@@ -176,14 +176,14 @@ class InputLister:
         if status.st_size == 0:
             with open(source, "rb") as stream:  # files in /proc, for one, claim to be empty
                 if stream.peek(1):
-                    return self._copy(source, _copying(stream))
+                    return replace(self._copy(source, _copying(stream)), depth=depth)
         folder, name = os.path.split(source)
         is_link = os.path.islink(source)
         path = (
             os.path.realpath(source) if is_link else os.path.join(self._real_folder(folder), name)
         )
         self._local[path] = version_of(status), status.st_dev
-        return InputFile(source, path, status.st_size, version_of(status))
+        return InputFile(source, path, status.st_size, version_of(status), depth=depth)
 
     def _copy(self, source: str, fill: Callable[[IO[bytes]], None]) -> InputFile:
         """Copy a stream. The copy has no version, so it is uploaded, and outlives this client."""

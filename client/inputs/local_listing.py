@@ -34,6 +34,9 @@ class FoundFiles:
     marked: set[str] = field(default_factory=set)
     skipped: list[str] = field(default_factory=list)
 
+    def depth_of(self, path: str) -> int:
+        return path[len(self.top) :].lstrip("/").count("/")
+
     def walk(self, folder: str, above: tuple[str, ...] = ()) -> None:
         real = os.path.realpath(folder)
         if real in above:

@@ -38,7 +38,8 @@ def files_at(url: str, outputs: EarlierOutputs, skipped: list[str]) -> list[Inpu
         if len(hidden) > len(asked_for):
             skipped.append("/".join([top, *parts[: hidden[0]]]))
         else:
-            files.append(InputFile(f"{top}/{name}", f"{top}/{name}", *found[name]))
+            path = f"{top}/{name}"
+            files.append(InputFile(path, path, *found[name], depth=len(parts) - 1))
 
     folders = folders_between(top, (file.path for file in files))
     refuse_tables(folders, _by_folder(top, found).get)

@@ -54,6 +54,7 @@ class InputFile:
     `path` is absolute, or a URL. A copy that the client made of a stream has no `version`.
     `upload_at` is where the file begins in the job's upload, if it is there. A part of a job's
     output has the `checksum` that its manifest lists, and was `written_as` a format such as "tsv".
+    `depth` counts the folders between it and the folder, or a glob's fixed part, that was named.
     """
 
     source: str
@@ -63,6 +64,7 @@ class InputFile:
     upload_at: int | None = None
     checksum: int | None = None
     written_as: str = ""
+    depth: int = 0
 
     @property
     def compression(self) -> Compression | None:

@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
-from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any
 
-from cartwheel.engine.errors import PluginError, brief
+from cartwheel.engine.errors import brief
+from cartwheel.engine.readers.columns import TRUTH, BadCell, Column
 from cartwheel.engine.readers.csv.numbers_and_dates import (
     MARKS,
     ORDERS,
@@ -25,8 +25,6 @@ from cartwheel.model.limits import LIMITS
 
 _MISSING_TEXT = frozenset({"", "NA", "N/A", "#N/A", "NULL"})
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none", "nan", "-", "\\n"})
-_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
-_TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
 _NUMBER_TYPES = (int, float, Decimal)
 _DATE_TYPES = (date, datetime)
 _PAST_MICROSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
@@ -34,31 +32,8 @@ _PAST_MICROSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
 _ROWS_TO_DOUBT_A_DOT = 1000
 
 
-class BadCell(Exception):
-    """A cell cannot be converted. The message follows the cell's text."""
-
-
 class AmbiguousCell(BadCell):
     """A cell could be read in two ways. The user must choose one, so it may not be skipped."""
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    kind: Any  # a type, or a function of the text
-    is_optional: bool
-
-    @classmethod
-    def of(cls, name: str, annotation: Any) -> "Column":
-        is_union = get_origin(annotation) in (Union, UnionType)
-        kinds = get_args(annotation) if is_union else (annotation,)
-        real = [kind for kind in kinds if kind is not NoneType]
-        if not isinstance(name, str) or len(real) != 1 or not callable(real[0]):
-            raise PluginError(
-                f"Csv's columns must map each name to one type, such as int or float | None, "
-                f"or to a function. {brief(name)} has {brief(annotation)}"
-            )
-        return cls(name, real[0], len(real) < len(kinds))
 
 
 @dataclass
@@ -109,7 +84,7 @@ class CellConverter:
                 return self._number(text, column.kind)
             if column.kind in _DATE_TYPES:
                 return self._date(text, column.kind)
-            return _TRUTH[text.lower()] if column.kind is bool else column.kind(cell)
+            return TRUTH[text.lower()] if column.kind is bool else column.kind(cell)
         except BadCell as error:
             kind, problem = type(error), str(error)
         except (ValueError, ArithmeticError, LookupError, TypeError):

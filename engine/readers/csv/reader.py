@@ -8,7 +8,7 @@ from typing import Any
 
 from cartwheel.engine.errors import InputError, PluginError, brief
 from cartwheel.engine.readers.base import ReadContext
-from cartwheel.engine.readers.csv.conversion import Column
+from cartwheel.engine.readers.columns import columns_of
 from cartwheel.engine.readers.csv.dialect import Dialect
 from cartwheel.engine.readers.csv.escapes import (
     ESCAPED_QUOTE,
@@ -56,8 +56,7 @@ class Csv(TextFormat):
         decimal: str | None = None,
         date_format: str | None = None,
     ) -> None:
-        if isinstance(columns, str) or not (columns is None or columns):
-            raise PluginError(f"Csv's columns must be a list or a dict of names: {brief(columns)}")
+        self.columns = columns_of(columns, "Csv")
         if not isinstance(header, bool):
             raise PluginError("Csv's header is True or False. For its place, give header_line")
         if header_line is not None and not (
@@ -70,8 +69,6 @@ class Csv(TextFormat):
             raise PluginError(f"Csv's escape is a backslash or a quote, not {brief(escape)}")
         if decimal not in (None, ".", ","):
             raise PluginError(f"Csv's decimal is '.' or ',', not {brief(decimal)}")
-        kinds = columns if isinstance(columns, Mapping) else dict.fromkeys(columns or (), str)
-        self.columns = [Column.of(name, kind) for name, kind in kinds.items()]
         self.header = header
         self.header_line = header_line
         self.delimiter = delimiter

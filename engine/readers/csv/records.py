@@ -9,7 +9,8 @@ from typing import Any
 
 from cartwheel.engine.errors import brief
 from cartwheel.engine.readers.base import ReadContext
-from cartwheel.engine.readers.csv.conversion import AmbiguousCell, BadCell, CellConverter, Column
+from cartwheel.engine.readers.columns import BadCell, Column
+from cartwheel.engine.readers.csv.conversion import AmbiguousCell, CellConverter
 from cartwheel.engine.readers.csv.escapes import ESCAPED_QUOTE, WHICH_ESCAPE, EscapeDetector
 from cartwheel.engine.readers.csv.layout_detection import CsvLayout, spelling_of
 from cartwheel.engine.readers.csv.parser import Row, RowParser, Rows, dict_maker
