@@ -27,6 +27,8 @@ from cartwheel.engine.kernel.records import routing_key_at as routing_key_at
 from cartwheel.engine.kernel.sinks import Mapper as Mapper
 from cartwheel.engine.kernel.sinks import Sink as Sink
 from cartwheel.engine.kernel.text_rows import TextWriter as TextWriter
+from cartwheel.engine.kernel.text_rows import csv_lines as csv_lines
+from cartwheel.engine.kernel.text_rows import json_lines as json_lines
 from cartwheel.engine.kernel.value_sequence import SpilledValues, ValueSequence
 from cartwheel.engine.kernel.values import encode_value as encode_value
 from cartwheel.engine.kernel.values import read_value, read_values

@@ -3,8 +3,12 @@
 import binascii
 import json
 import math
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from json.encoder import encode_basestring
+from types import NoneType
 from typing import Any
+from uuid import UUID
 
 from cartwheel.engine.errors import PluginError, brief, type_name
 from cartwheel.engine.kernel.scalars import (
@@ -15,6 +19,25 @@ from cartwheel.engine.kernel.scalars import (
     what_would_be_lost,
 )
 from cartwheel.engine.kernel.value_sequence import ValueSequence
+
+# The names of the types that a cell is read back as. A list or a dict is "json".
+CELL_TYPES = {
+    NoneType: "none",
+    bool: "bool",
+    int: "int",
+    float: "float",
+    Decimal: "decimal",
+    str: "str",
+    bytes: "bytes",
+    date: "date",
+    datetime: "datetime",
+    time: "time",
+    timedelta: "timedelta",
+    UUID: "uuid",
+}
+
+# A Decimal that needs this many zeros beside its digits is written with an exponent.
+_TOO_MANY_ZEROS = 100
 
 
 class BadValue(PluginError):
@@ -32,6 +55,16 @@ def flattened(item: Any) -> list[Any]:
     for part in item:
         cells += flattened(part) if isinstance(part, tuple) else [part]
     return cells
+
+
+def plain_cell(item: Any) -> Any:
+    return item if type(item) in PLAIN_TYPES else plain_scalar(unpacked_array(item))
+
+
+def cell_type(item: object) -> str:
+    """Name the type of a cell that can be written."""
+    item = plain_cell(item)
+    return CELL_TYPES.get(type(item)) or ("datetime" if has_nanoseconds(item) else "json")
 
 
 def cell_bytes(item: object, column: int) -> bytes:
@@ -58,39 +91,69 @@ def json_bytes(text: str) -> bytes:
 
 
 def cell_text(item: object) -> str:
-    if type(item) not in PLAIN_TYPES:
-        item = plain_scalar(unpacked_array(item))
+    """Return a cell as TSV and CSV hold it before escaping, or raise PluginError."""
+    item = plain_cell(item)
     if type(item) is str:
         return item if item.isascii() else encodable(item)
-    if type(item) is int or type(item) is float:
-        return repr(item)
-    if item is None or type(item) is bool:
-        return "" if item is None else "true" if item else "false"
-    plain = jsonable(item)
-    if isinstance(plain, str):
-        return encodable(plain)
-    return json_bytes(json.dumps(plain, ensure_ascii=False)).decode()
+    text = _scalar_text(item)
+    return json_bytes(json_text(item, space=" ")).decode() if text is None else text
 
 
-def jsonable(item: Any) -> Any:
-    item = plain_scalar(item)
+def json_text(item: object, space: str = "") -> str:
+    """Return it as JSON with `space` after commas and colons, or raise PluginError."""
+    try:
+        return _json(item, space)
+    except RecursionError:
+        raise BadValue(
+            f"{brief(item)} contains itself, or nests too deeply to be written. Flatten it"
+        ) from None
+
+
+def jsonable(item: object) -> Any:
+    return json.loads(json_text(item))
+
+
+def _scalar_text(item: Any) -> str | None:
     kind = type(item)
-    if kind is str or kind is int or kind is bool or item is None:
-        return item
-    if kind is float:
-        if math.isinf(item):
-            raise BadValue(f"JSON has no way to write {item}. Replace it by None or a str")
-        return None if math.isnan(item) else item
+    if kind is str or kind is int or kind is float or kind is UUID:
+        return str(item)
+    if item is None or kind is bool:
+        return "" if item is None else "true" if item else "false"
+    if kind is Decimal:
+        return format(item, "f") if abs(item.adjusted()) < _TOO_MANY_ZEROS else str(item)
     if kind is bytes:
         return binascii.b2a_base64(item, newline=False).decode()
+    if kind is timedelta:
+        return _duration_text(item)
+    if kind is date or kind is datetime or kind is time or has_nanoseconds(item):
+        return str(item.isoformat())
+    return None
+
+
+def _duration_text(duration: timedelta) -> str:
+    size = abs(duration)
+    hours = 24 * size.days + size.seconds // 3600
+    sign = "-" if duration.days < 0 else ""
+    fraction = f".{size.microseconds:06}" if size.microseconds else ""
+    return f"{sign}{hours:02}:{size.seconds // 60 % 60:02}:{size.seconds % 60:02}{fraction}"
+
+
+def _json(item: Any, space: str) -> str:
+    item = plain_cell(item)
+    kind = type(item)
+    if item is None:
+        return "null"
+    if kind is float or kind is Decimal:
+        if item.is_nan() if kind is Decimal else math.isnan(item):
+            return "null"
+        if item.is_infinite() if kind is Decimal else math.isinf(item):
+            raise BadValue(f"JSON has no way to write {item}. Replace it by None or a str")
+    if (text := _scalar_text(item)) is not None:
+        return text if kind in (bool, int, float, Decimal) else encode_basestring(text)
     if isinstance(item, dict):
-        return _json_object(item)
+        return _json_object(item, space)
     if isinstance(item, list | tuple | ValueSequence):
-        return [jsonable(part) for part in item]
-    if kind is date or kind is datetime or has_nanoseconds(item):
-        return item.isoformat()
-    if (unpacked := unpacked_array(item)) is not item:
-        return jsonable(unpacked)
+        return "[" + f",{space}".join([_json(part, space) for part in item]) + "]"
     advice = "Convert it to a str, int, float, date, list or dict"
     raise PluginError(
         f"a {type_name(item)} cannot be written as text: {brief(item)}. "
@@ -98,14 +161,18 @@ def jsonable(item: Any) -> Any:
     )
 
 
-def _json_object(mapping: dict[Any, Any]) -> dict[str, Any]:
-    named = {}
+def _json_object(mapping: dict[Any, Any], space: str) -> str:
+    members = {}
     for key, value in mapping.items():
-        # A name is a string, so it may be NaN or Infinity.
-        scalar = plain_scalar(key)
-        plain = scalar if type(scalar) is float else jsonable(key)
-        name = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
-        if name in named:
+        name = _json_name(plain_cell(key))
+        if name in members:
             raise PluginError(f"two keys of a dict would both be written as {name!r}. Rename one")
-        named[name] = jsonable(value)
-    return named
+        members[name] = f"{encode_basestring(name)}:{space}{_json(value, space)}"
+    return "{" + f",{space}".join(members.values()) + "}"
+
+
+def _json_name(key: Any) -> str:
+    if key is None or type(key) is float:
+        return json.dumps(key)  # a name is a string, so it may be NaN or Infinity
+    text = _scalar_text(key)
+    return _json(key, " ") if text is None else text

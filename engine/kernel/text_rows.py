@@ -1,11 +1,22 @@
 """The reference kernel's rows of text."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel.sinks import Sink
-from cartwheel.engine.kernel.text_cells import cell_bytes, flattened
+from cartwheel.engine.kernel.text_cells import (
+    cell_bytes,
+    flattened,
+    in_column,
+    json_bytes,
+    json_text,
+)
+
+# More than `csv` quotes: a reader may drop spaces at a cell's edge, or guess that ' quotes.
+_NEEDS_QUOTES = re.compile(r"""["',;|#\t\r\n\ufeff]|^ | $""")
 
 
 @dataclass
@@ -33,3 +44,39 @@ class TextWriter(Sink):
 def _escaped(cell: bytes) -> bytes:
     cell = cell.replace(b"\\", b"\\\\")
     return cell.replace(b"\t", b"\\t").replace(b"\n", b"\\n").replace(b"\r", b"\\r")
+
+
+def json_lines(rows: list[dict[str, Any]]) -> bytes:
+    """Return a line for each row, which holds one compact JSON object."""
+    return b"".join(map(json_line, rows))
+
+
+def json_line(row: dict[str, Any]) -> bytes:
+    members = []
+    for name, cell in row.items():
+        try:
+            members.append(f"{json_text(name)}:{json_text(cell)}")
+        except PluginError as error:
+            raise in_column(error, name) from None
+    return json_bytes("{" + ",".join(members) + "}\n")
+
+
+def csv_lines(columns: list[list[Any]]) -> bytes:
+    """Return the rows of one or more columns, which are equally long.
+
+    Spreadsheets, pandas, Polars and Spark all read them alike.
+    """
+    return b"".join(map(csv_line, zip(*columns, strict=True)))
+
+
+def csv_line(row: Iterable[Any]) -> bytes:
+    cells = [cell_bytes(cell, column).decode() for column, cell in enumerate(row, 1)]
+    quoted = [_quoted(cell) if _NEEDS_QUOTES.search(cell) else cell for cell in cells]
+    if not "".join(quoted).strip():
+        # Readers skip a blank row. Only one cell is quoted, as Polars takes "" for text.
+        quoted[0] = _quoted(cells[0])
+    return (",".join(quoted) + "\n").encode()
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'

@@ -1,5 +1,7 @@
 # Rows as text. Cells other than str, int and float are formatted by text_cells.py.
 
+from cartwheel.engine.kernel.text_rows import csv_lines, json_lines
+
 cdef enum:
     TEXT_FLUSH_BYTES = 256 * 1024
     SURROGATE_LEAD = 0xED
