@@ -16,6 +16,8 @@ class Meter:
         self.read_bytes = self.checked_bytes = 0
         # Rows of a CSV file with nothing in any cell, which are passed over
         self.empty_rows = 0
+        # The Arrow schemas of the Parquet files that were read, serialized
+        self.input_schemas: dict[bytes, None] = {}
         # Each of these grows as records or keys are dealt with.
         self.tallies: list[Callable[[], int]] = []
         # The records of the latest batch that are still to come, and the bytes of each

@@ -17,6 +17,7 @@ class Limits:
     record_bytes: int = 64 * MiB
     encoded_pair_bytes: int = 512 * MiB
     key_depth: int = 100
+    cell_depth: int = 200
     input_files: int = 250_000
     tasks_per_stage: int = 100_000
     stages_per_round: int = 10_000

@@ -1,0 +1,122 @@
+"""Converts column types to Arrow's, and back."""
+
+import functools
+import importlib
+from dataclasses import replace
+from typing import Any
+
+from cartwheel.engine.tables.column_types import DECIMAL128_DIGITS, NAIVE, ColumnType, Kind
+
+# The kinds whose Arrow types have no bounds, by the names of those types
+_KINDS: dict[str, Kind] = {
+    "null": "null",
+    "bool": "bool",
+    "string": "str",
+    "large_string": "str",
+    "string_view": "str",
+    "binary": "bytes",
+    "large_binary": "bytes",
+    "binary_view": "bytes",
+    "date32[day]": "date",
+    "date64[ms]": "date",
+    "extension<arrow.uuid>": "uuid",
+}
+
+
+def pyarrow() -> Any:
+    return importlib.import_module("pyarrow")
+
+
+@functools.lru_cache(1024)
+def arrow_type(column: ColumnType) -> Any:
+    """Return the Arrow type. Open bounds get the usual ones, as int becomes int64."""
+    arrow = pyarrow()
+    if column.arrow:
+        return arrow.ipc.read_schema(arrow.py_buffer(column.arrow))[0].type
+    unit = column.unit or "us"
+    parts = [arrow_field(name, part) for name, part in column.parts]
+    match column.kind:
+        case "int" | "float":
+            return getattr(
+                arrow, f"{'' if column.signed else 'u'}{column.kind}{column.bits or 64}"
+            )()
+        case "decimal":
+            precision = column.precision or DECIMAL128_DIGITS
+            of_width = arrow.decimal128 if precision <= DECIMAL128_DIGITS else arrow.decimal256
+            return of_width(precision, column.scale)
+        case "datetime":
+            return arrow.timestamp(unit, column.zone or None)
+        case "time":
+            return arrow.time64(unit)
+        case "timedelta":
+            return arrow.duration(unit)
+        case "uuid":
+            return arrow.uuid()
+        case "list":
+            return arrow.list_(*parts)
+        case "map":
+            return arrow.map_(parts[0].with_nullable(False), parts[1])
+        case "struct":
+            return arrow.struct(parts)
+    return arrow.type_for_alias({"bytes": "binary", "date": "date32"}.get(column.kind, column.kind))
+
+
+def arrow_field(name: str, column: ColumnType) -> Any:
+    """Only an Arrow field stays non-nullable: other tools take that for a different type."""
+    return pyarrow().field(name, arrow_type(column), column.nullable or not column.arrow)
+
+
+def arrow_schema(schema: ColumnType) -> Any:
+    return pyarrow().schema(arrow_field(name, column) for name, column in schema.parts)
+
+
+def from_arrow_schema(schema: Any) -> ColumnType:
+    return ColumnType("struct", parts=tuple((field.name, from_arrow(field)) for field in schema))
+
+
+def from_arrow(field: Any) -> ColumnType:
+    """Describe an Arrow field's type. One that no Python value stands for has the kind "any"."""
+    arrow = pyarrow()
+    alone = arrow.schema([arrow.field("", field.type)])
+    return replace(
+        _described(field.type),
+        nullable=field.nullable,
+        arrow=alone.serialize().to_pybytes(),
+        arrow_name=str(field.type),
+    )
+
+
+def _described(exact: Any) -> ColumnType:
+    types = pyarrow().types
+    if kind := _KINDS.get(str(exact)):
+        return ColumnType(kind)
+    if types.is_integer(exact):
+        return ColumnType("int", bits=exact.bit_width, signed=types.is_signed_integer(exact))
+    if types.is_floating(exact):
+        return ColumnType("float", bits=exact.bit_width)
+    if types.is_decimal(exact):
+        return ColumnType("decimal", precision=exact.precision, scale=exact.scale)
+    if types.is_timestamp(exact):
+        return ColumnType("datetime", unit=exact.unit, zone=exact.tz or NAIVE)
+    if types.is_time(exact) or types.is_duration(exact):
+        return ColumnType("time" if types.is_time(exact) else "timedelta", unit=exact.unit)
+    if types.is_fixed_size_binary(exact):
+        return ColumnType("bytes", length=exact.byte_width)
+    if types.is_dictionary(exact):
+        return _described(exact.value_type)
+    if hasattr(exact, "storage_type"):
+        return _described(exact.storage_type)
+    return _described_container(exact)
+
+
+def _described_container(exact: Any) -> ColumnType:
+    types = pyarrow().types
+    if types.is_struct(exact):
+        return from_arrow_schema(exact)
+    if types.is_map(exact):
+        parts = ("key", from_arrow(exact.key_field)), ("value", from_arrow(exact.item_field))
+        return ColumnType("map", parts=parts)
+    if hasattr(exact, "value_field"):
+        item = ("item", from_arrow(exact.value_field))
+        return ColumnType("list", parts=(item,), length=getattr(exact, "list_size", None))
+    return ColumnType("any")

@@ -1,0 +1,100 @@
+"""The type of a column, as plain data, so that only jobs that use Arrow pay for importing it."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+Kind = Literal[
+    "any",
+    "null",
+    "bool",
+    "int",
+    "float",
+    "decimal",
+    "str",
+    "bytes",
+    "date",
+    "time",
+    "datetime",
+    "timedelta",
+    "uuid",
+    "list",
+    "map",
+    "struct",
+]
+
+# Arrow's units of time, coarsest first
+UNITS = ("s", "ms", "us", "ns")
+# The zone of a datetime that has none
+NAIVE = ""
+DECIMAL128_DIGITS = 38
+DECIMAL256_DIGITS = 76
+
+_PYTHON_NAMES = {"decimal": "Decimal", "uuid": "UUID", "any": "Any", "null": "None"}
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    """A kind of value, and its bounds. A bound that is None is open, as it is in a Python type.
+
+    A table's schema is a struct, whose parts are its columns.
+    """
+
+    kind: Kind
+    nullable: bool = True
+    # A struct's fields, a list's "item", or a map's "key" and "value"
+    parts: tuple[tuple[str, "ColumnType"], ...] = ()
+    bits: int | None = None
+    signed: bool = True
+    precision: int | None = None
+    scale: int = 0
+    unit: str | None = None
+    zone: str | None = None
+    # Of every list, or of all bytes
+    length: int | None = None
+    # Whether a struct was declared by a NamedTuple, and so takes tuples
+    takes_tuples: bool = False
+    # The Arrow type that it was made from, serialized, and that type's name
+    arrow: bytes = b""
+    arrow_name: str = ""
+
+    @property
+    def fields(self) -> dict[str, "ColumnType"]:
+        return dict(self.parts)
+
+    def or_none(self) -> "ColumnType":
+        return replace(self, nullable=True)
+
+    def all_within(self) -> list["ColumnType"]:
+        """Return itself and its parts, at any depth."""
+        return [self, *(inner for _, part in self.parts for inner in part.all_within())]
+
+    def __str__(self) -> str:
+        if self.arrow_name:
+            return self.arrow_name
+        inner = ", ".join(str(part) for _, part in self.parts)
+        match self.kind:
+            case "struct":
+                name = "{" + ", ".join(f"{name}: {part}" for name, part in self.parts) + "}"
+            case "list" | "map":
+                name = f"{'list' if self.kind == 'list' else 'dict'}[{inner}]"
+            case "int" | "float" if self.bits:
+                name = f"{'' if self.signed else 'u'}{self.kind}{self.bits}"
+            case "decimal" if self.precision:
+                name = f"decimal({self.precision}, {self.scale})"
+            case "datetime" if self.zone:
+                name = f"datetime in {self.zone}"
+            case _:
+                name = _PYTHON_NAMES.get(self.kind, self.kind)
+        return name
+
+
+def list_of(item: ColumnType) -> ColumnType:
+    return ColumnType("list", parts=(("item", item),))
+
+
+def map_of(key: ColumnType, value: ColumnType) -> ColumnType:
+    return ColumnType("map", parts=(("key", replace(key, nullable=False)), ("value", value)))
+
+
+def struct_of(fields: dict[str, ColumnType]) -> ColumnType:
+    return ColumnType("struct", parts=tuple(fields.items()))
