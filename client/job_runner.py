@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from cartwheel.client.console.text import say
 from cartwheel.client.errors import Interrupted, MasterLost
 from cartwheel.client.outputs.receiver import clean_up_abandoned_outputs
 from cartwheel.client.outputs.report_file import ReportFile, bring_up_to_date
+from cartwheel.client.outputs.result import Result, results_of
 from cartwheel.client.outputs.spool import Spool
 from cartwheel.client.packaging.builder import BuiltPlugin
 from cartwheel.client.packaging.plugin_forms import AnyPlugin, name_of
@@ -31,6 +32,7 @@ from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.job.formats import PAIRS
 from cartwheel.model.job.request import JobRequest, new_job_id
 from cartwheel.model.redaction import Secrets
+from cartwheel.model.reporting.history import JobHistory
 from cartwheel.model.reporting.registry import PluginVersion
 from cartwheel.model.reporting.report import Accepted, Report, Status
 
@@ -49,7 +51,7 @@ class JobRunner:
         self._name = "job"
         self._job_id: str | None = None
         self._skipped: tuple[str, ...] = ()
-        self._spool: Spool | None = None
+        self._results: dict[str, Result] = {}
         self._secrets = Secrets(())
         self._report_file: ReportFile | None = None
         # A client that only waits reports the job's own duration, and Ctrl-C does not cancel.
@@ -93,6 +95,10 @@ class JobRunner:
             with cluster.master(job) as master, self._showing_progress(cluster) as listener:
                 request = master.inspect(job).request
                 report = master.wait(job, listener, spool, takes_pairs)
+                if report.status == "succeeded" and report.output:
+                    with suppress(InvalidRequest):  # Without its history, it has still succeeded.
+                        history = master.view(job).history
+                        request, report = history.request, _with_parts(report, history)
             self._take_rows(report, request, spool)
             return _with_files_fetched(report, cluster)
 
@@ -172,11 +178,10 @@ class JobRunner:
             yield listen
 
     def _take_rows(self, report: Report, request: JobRequest | None, spool: Spool) -> None:
-        """Keep pairs for `results()`, and print rows of any other format."""
-        if report.status == "succeeded" and request is not None and spool.starts:
-            if request.format == PAIRS.name:
-                self._spool = spool
-            else:
+        """Note where the results are, and print the rows that are for stdout."""
+        if report.status == "succeeded" and request is not None:
+            self._results = results_of(report, request, spool)
+            if spool.starts and request.format != PAIRS.name:
                 spool.print()
 
     def _own_report(self, status: Status, error: str) -> Report:
@@ -191,7 +196,7 @@ class JobRunner:
         show_summary(report, skipped)
         if self._report_file is not None:
             self._report_file.write(report, skipped, is_final=not job_may_go_on)
-        return Summary(report, skipped, self._spool)
+        return Summary(report, skipped, self._results)
 
 
 def _report_file_for(keywords: SubmitKeywords) -> ReportFile | None:
@@ -205,6 +210,12 @@ def _report_committed(job: str, cluster: Cluster) -> bool:
         return True
     with cluster.master(job) as master:
         return master.report_committed(job)
+
+
+def _with_parts(report: Report, history: JobHistory) -> Report:
+    """Give a stored report the parts of its one file, which are stored with its history."""
+    outputs = (replace(output, parts=output.parts or history.parts) for output in report.outputs)
+    return replace(report, outputs=tuple(outputs))
 
 
 def _dry_run(job: PreparedJob, built: BuiltJob, cluster: Cluster) -> Report:

@@ -25,6 +25,8 @@ MAY_IMPORT = {
     "master/scheduler": {"cartwheel.model"},
     "worker": _SHARED | {"cartwheel.engine.shuffle.run_file"},
     "client": _SHARED | {"cartwheel.engine.shuffle.run_file"},
+    # It reads back what the engine wrote, and is imported only when a table is asked for.
+    "client/tables": _SHARED | {"cartwheel.client", "cartwheel.engine"},
     "cartwheel": {LIBRARIES},
     "cartwheel/clusters/ray": {"cartwheel", "ray", LIBRARIES},
     "plugins": {LIBRARIES},

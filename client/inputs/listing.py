@@ -111,7 +111,7 @@ class InputLister:
         if given == "-":
             if not hasattr(sys.stdin, "buffer"):
                 raise InvalidRequest("the input - is stdin, which cannot be read here. Name a file")
-            return [self._copy(given, _copying(sys.stdin.buffer))]
+            return [self.copy(given, _copying(sys.stdin.buffer))]
         path = given if os.path.lexists(given) else os.path.expanduser(given)
         if os.path.isfile(path):
             return [self._outputs.checked_alone(self._describe(path))]
@@ -121,7 +121,7 @@ class InputLister:
             )
         if os.path.lexists(path):
             with open(path, "rb") as stream:
-                return [self._copy(given, _copying(stream))]
+                return [self.copy(given, _copying(stream))]
         if is_url(given):
             return self._at_url(given)
         if has_magic(given):
@@ -149,7 +149,7 @@ class InputLister:
             return InputFile(url, url, *entry)
         say(f"Downloading {Secrets.hide_in_urls(url)}, which its server gives only whole")
         decoded = suffix_of(url) not in COMPRESSIONS
-        return self._copy(url, lambda copy: http.download(url, copy, decoded=decoded))
+        return self.copy(url, lambda copy: http.download(url, copy, decoded=decoded))
 
     def _checked(self, found: FoundFiles) -> list[InputFile]:
         self.skipped += found.skipped
@@ -176,7 +176,7 @@ class InputLister:
         if status.st_size == 0:
             with open(source, "rb") as stream:  # files in /proc, for one, claim to be empty
                 if stream.peek(1):
-                    return replace(self._copy(source, _copying(stream)), depth=depth)
+                    return replace(self.copy(source, _copying(stream)), depth=depth)
         folder, name = os.path.split(source)
         is_link = os.path.islink(source)
         path = (
@@ -185,7 +185,7 @@ class InputLister:
         self._local[path] = version_of(status), status.st_dev
         return InputFile(source, path, status.st_size, version_of(status), depth=depth)
 
-    def _copy(self, source: str, fill: Callable[[IO[bytes]], None]) -> InputFile:
+    def copy(self, source: str, fill: Callable[[IO[bytes]], None]) -> InputFile:
         """Copy a stream. The copy has no version, so it is uploaded, and outlives this client."""
         descriptor, path = tempfile.mkstemp(dir=self._scratch)
         with open(descriptor, "wb") as copy:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.local_files import scratch_folder
@@ -91,8 +91,21 @@ class Spool:
         # This loads the kernel, which the command line never needs.
         from cartwheel.engine.shuffle.run_file import read_pair_blocks
 
+        with self._path.open("rb") as file:
+            for pairs in read_pair_blocks(file, *self._span(output)):
+                yield from pairs
+
+    def copy(self, output: str, target: IO[bytes]) -> None:
+        """Write an output's pairs as a run, whose index lets several tasks share them."""
+        from cartwheel.engine.shuffle.run_file import RunWriter, read_blocks
+
+        run = RunWriter(target)
+        with self._path.open("rb") as file:
+            for block in read_blocks(file, *self._span(output)):
+                run.write_block(block)
+        run.finish()
+
+    def _span(self, output: str) -> tuple[int, int]:
         bounds = [*self.starts.values(), self._size]
         place = list(self.starts).index(output)
-        with self._path.open("rb") as file:
-            for pairs in read_pair_blocks(file, *bounds[place : place + 2]):
-                yield from pairs
+        return bounds[place], bounds[place + 1]

@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+from cartwheel.client.inputs.job_results import ResultLister, input_name
 from cartwheel.client.inputs.listing import InputLister
 from cartwheel.client.outputs.destination import choose_output
+from cartwheel.client.outputs.result import Result
 from cartwheel.client.packaging.plugin_forms import AnyPlugin, name_of
 from cartwheel.client.request.keywords import Env, Inputs, StrPath, SubmitKeywords
+from cartwheel.client.summary import Summary
 from cartwheel.common.commit import committer_for
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.options import JobOptions
@@ -64,8 +67,11 @@ def check_new_job(
         options.format,
         bool(keywords.get("overwrite")),
     )
-    origin = origin_of(plugin, folder or os.getcwd(), _by_name(inputs))
+    named = _by_name(inputs)
+    names = {name: tuple(map(input_name, given)) for name, given in named.items()}
+    origin = origin_of(plugin, folder or os.getcwd(), names)
     lister = InputLister(scratch, folder)
+    with_results = ResultLister(lister)
     arguments = Arguments(
         id=job_id,
         name=options.name or name_of(plugin),
@@ -76,7 +82,7 @@ def check_new_job(
         destination=written.destination,
         format=written.format,
         compression=written.compression,
-        inputs={name: lister.files_of(paths) for name, paths in origin.inputs.items()},
+        inputs={name: with_results.files_of(given) for name, given in named.items()},
         local_files=lister.local_files(),
     )
     return CheckedJob(
@@ -145,14 +151,15 @@ def _as_mapping(env: Env) -> Mapping[str, str | None]:
     return {name: value if equals else None for name, equals, value in parts}
 
 
-def _by_name(inputs: Inputs) -> dict[str, tuple[str, ...]]:
+def _by_name(inputs: Inputs) -> dict[str, list[str | Result]]:
     named = {}
-    for name, paths in (inputs if isinstance(inputs, Mapping) else {SOLE_INPUT: inputs}).items():
-        listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-        if isinstance(paths, set | frozenset):  # A set's order differs from run to run.
-            listed.sort(key=os.fspath)
+    for name, given in (inputs if isinstance(inputs, Mapping) else {SOLE_INPUT: inputs}).items():
+        each = [given] if isinstance(given, str | os.PathLike | Summary) else given
+        listed = [one._as_input() if isinstance(one, Summary) else os.fspath(one) for one in each]
+        if isinstance(given, set | frozenset):  # A set's order differs from run to run.
+            listed.sort(key=input_name)
         if listed:
-            named[name] = tuple(os.fspath(path) for path in listed)
+            named[name] = listed
     return named
 
 

@@ -1,7 +1,11 @@
 """Pickles values for `results()`. A client cannot import the plugin, so its classes go along."""
 
+import functools
 import pickle
-from contextlib import ExitStack
+import pkgutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from types import CodeType, ModuleType
 from typing import Any, TypeVar
 
@@ -12,6 +16,7 @@ from cartwheel.engine.serialization.pickler import Pickler, package_of, pickling
 from cartwheel.model.job.environment import JobEnvironment
 
 _received: dict[str, type] = {}
+_finder: ContextVar[Callable[[str, bytes], type]] = ContextVar("finder of classes")
 
 
 def pickle_for_client(environment: JobEnvironment, *, until: ExitStack) -> None:
@@ -64,9 +69,54 @@ def _identity(kind: type, environment: JobEnvironment) -> str:
     return str(cloudpickle._get_or_create_tracker_id(kind))
 
 
+class ClassNotSent(Exception):
+    """A row was read before the one that brings its class, whose identity is the argument."""
+
+    @property
+    def has_come(self) -> bool:
+        return self.args[0] in _received
+
+
+@contextmanager
+def unpickling_in_a_task(is_same_python: bool) -> Iterator[None]:
+    """Unpickle rows for the next job, whose own classes stand for those of the same name."""
+    imported = functools.cache(_imported)
+
+    def find(identity: str, pickled: bytes) -> type:
+        if own := imported(identity):
+            return own
+        if not is_same_python:
+            raise PluginError(
+                "the earlier job's classes cannot be brought to another version of Python. "
+                "Have it emit plain data, or define them in a module that both plugins import"
+            )
+        return _received_class(identity, pickled)
+
+    token = _finder.set(find)
+    try:
+        yield
+    finally:
+        _finder.reset(token)
+
+
 def _class_of(identity: str, pickled: bytes) -> type:
-    """Load a class on the client, once. A class that came from there is left as it is."""
+    return _finder.get(_received_class)(identity, pickled)
+
+
+def _received_class(identity: str, pickled: bytes) -> type:
+    """Load a class, once. A class that came from this process is left as it is."""
     if identity not in _received:
         ours = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.get(identity)
+        if not (ours or pickled):
+            raise ClassNotSent(identity)
         _received[identity] = ours or pickle.loads(pickled)
     return _received[identity]
+
+
+def _imported(identity: str) -> type | None:
+    """Return the class that has the name with which the identity ends, if there is one here."""
+    _, has_name, name = identity.rpartition(" ")
+    with suppress(ImportError, AttributeError, ValueError):
+        if has_name and isinstance(found := pkgutil.resolve_name(name), type):
+            return found
+    return None

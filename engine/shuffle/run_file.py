@@ -13,7 +13,7 @@ import os
 import random
 import struct
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -75,6 +75,19 @@ def _read_block(file: IO[bytes], start: int, end: int) -> bytes:
 def read_pair_blocks(file: IO[bytes], start: int, end: int) -> Iterator[list[tuple[Any, Any]]]:
     """Read the output of a job whose format is "pairs": blocks alone, with no index."""
     return map(read_pairs, read_blocks(file, start, end))
+
+
+def blocks_beginning_in(file: IO[bytes], size: int, start: int, end: int) -> tuple[int, int]:
+    """Return the start and end of the blocks that begin in [start, end) of a run of that size."""
+    file.seek(size - _FOOTER.size)
+    blocks, magic = _FOOTER.unpack(file.read(_FOOTER.size))
+    index_at = size - _FOOTER.size - _OFFSET.size * (blocks + 1)
+    if magic != MAGIC or index_at < 0:
+        raise DamagedRun("its footer is not valid")
+    file.seek(index_at)
+    offsets = struct.unpack(f"<{blocks + 1}Q", file.read(_OFFSET.size * (blocks + 1)))
+    first, last = (bisect_left(offsets, place, hi=blocks) for place in (start, end))
+    return offsets[first], offsets[last]
 
 
 def sample_points(count: int, seed: int) -> list[float]:

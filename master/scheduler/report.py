@@ -12,6 +12,7 @@ from cartwheel.master.scheduler.state.stage import Phase, StageState
 from cartwheel.model.execution.plan import Target
 from cartwheel.model.execution.results import LEFT_FILES_NAMED, GroupStats, Reject, TaskOutput
 from cartwheel.model.redaction import Secrets
+from cartwheel.model.reporting.column_types import masked, merged
 from cartwheel.model.reporting.report import (
     HotKey,
     OutputStats,
@@ -151,8 +152,18 @@ def _stage_stats(job: Job, stage: StageState, secrets: Secrets) -> StageStats:
 
 
 def _output_stats(job: Job, target: Target) -> OutputStats:
-    parts = (output for number in target.stages for output in job.stages[number].outputs())
-    return OutputStats(target.name, sum(part.result.records_out for part in parts), target.columns)
+    parts = [output.result for number in target.stages for output in job.stages[number].outputs()]
+    destination = job.request.destination
+    is_one_file = destination is not None and not destination.is_folder
+    held = (part.column_types for part in parts if part.records_out)
+    types = merged(held, by_position=job.request.format == "tsv")
+    return OutputStats(
+        name=target.name,
+        rows=sum(part.records_out for part in parts),
+        columns=target.columns,
+        types=masked(types, job.request.environment.env),
+        parts=tuple((part.size, part.checksum) for part in parts if is_one_file),
+    )
 
 
 def _total_empty_rows(job: Job) -> int:

@@ -111,6 +111,8 @@ class TaskResult:
     spread: Spread = Spread()
     # The first few files that its process has left in its working folder
     left_files: tuple[str, ...] = ()
+    # For a part of a table, the types in its columns: see reporting/column_types.py
+    column_types: bytes = b""
 
 
 @stored_message("Output")

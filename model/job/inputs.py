@@ -65,6 +65,8 @@ class InputFile:
     checksum: int | None = None
     written_as: str = ""
     depth: int = 0
+    # For a copy of an earlier job's pairs, the Python that pickled them. Only a Summary sets this.
+    pickled_by: str = ""
 
     @property
     def compression(self) -> Compression | None:

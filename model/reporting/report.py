@@ -90,9 +90,18 @@ class StageStats:
 
 @stored_message("OutputStats")
 class OutputStats:
+    """`columns` are the names that the job gave, if any."""
+
     name: str
     rows: int
     columns: tuple[str, ...]
+    # Every column's name and type, if it was written as a table: see column_types.py
+    types: dict[str, str] = field(default_factory=dict)
+    # The report's JSON has neither of these.
+    # The size and checksum of each part, if they were joined into one file
+    parts: tuple[tuple[int, int], ...] = ()
+    # The job's schema, as in `Target`
+    declared: bytes = b""
 
 
 @stored_message("Report")
@@ -130,6 +139,8 @@ class Report:
     def as_json(self) -> dict[str, Any]:
         fields = asdict(replace(self, plan=None))
         del fields["plan"], fields["needs_client"]
+        for output in fields["outputs"]:
+            del output["parts"], output["declared"]
         stats = {"stages": list(fields.pop("stages")), "native_kernel": fields.pop("native_kernel")}
         return {"version": REPORT_VERSION, **fields, "stats": stats}
 

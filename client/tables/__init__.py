@@ -1,0 +1,1 @@
+"""A job's result as an Arrow table or a DataFrame."""

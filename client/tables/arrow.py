@@ -1,0 +1,101 @@
+"""Makes of a job's result the table that a Parquet output would have held."""
+
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from cartwheel.client.outputs.result import KeptPairs, Result, WrittenOutput
+from cartwheel.client.tables.cells import ColumnParser
+from cartwheel.client.tables.packages import needed
+from cartwheel.client.tables.text_outputs import TEXT_FORMATS, lines_of
+from cartwheel.engine.compression import decompressing
+from cartwheel.engine.errors import PluginError
+from cartwheel.engine.kernel.text_cells import cell_text
+from cartwheel.engine.writers.arrow_table import table_of
+from cartwheel.model.errors import CartwheelError
+from cartwheel.model.job.formats import output_format
+
+
+def arrow_table(result: Result) -> Any:
+    arrow = needed("pyarrow", "A table of results")
+    stats = result.stats
+    if isinstance(result, KeptPairs):
+        return table_of(result.pairs(), stats.columns, stats.declared)
+    if result.format == "parquet":
+        parquet = needed("pyarrow.parquet", "A table of results")
+        files = (parquet.ParquetFile(arrow.BufferReader(data)) for data in _contents(result))
+        return arrow.concat_tables(file.read() for file in files)
+    if result.format == "txt":
+        lines = [line for data in _contents(result) for line in lines_of(data)]
+        return arrow.table({"value": arrow.array(lines, arrow.string())})
+    if result.format not in TEXT_FORMATS or (stats.rows and not stats.types):
+        raise CartwheelError(
+            f"{result.shown} cannot be read back with its types, as {_why_untyped(result)}. "
+            "Submit the job without `output`, or have it write Parquet"
+        )
+    return _from_text(result, arrow)
+
+
+def data_frame(result: Result) -> Any:
+    pandas = needed("pandas", "to_pandas()")
+    table = arrow_table(result)
+    return pandas.DataFrame({name: _series(table[name], pandas) for name in table.column_names})
+
+
+def _why_untyped(output: WrittenOutput) -> str:
+    if output.format in TEXT_FORMATS:
+        return "its job's report does not have them"
+    return f"{output_format(output.format).title} does not keep them exactly"
+
+
+def _contents(output: WrittenOutput) -> Iterator[bytes]:
+    """Yield each file whole, once it is known to be as the job wrote it."""
+    for path, parts in output.files().items():
+        data = b"".join(output.chunks(path, parts))
+        if data and output.compression:
+            data = decompressing(io.BytesIO(data), output.compression).read()
+        if data:
+            yield data
+
+
+def _from_text(output: WrittenOutput, arrow: Any) -> Any:
+    stats = output.stats
+    contents = list(_contents(output))
+    if not stats.rows:
+        return table_of((), stats.columns, stats.declared)
+    cut, has_nulls = TEXT_FORMATS[output.format]
+    names = list(stats.types)
+    cells: dict[str, list[Any]] = {name: [] for name in names}
+    while contents:
+        for name, more in zip(names, cut(contents.pop(0), names), strict=True):
+            cells[name] += more
+
+    def values_of(name: str) -> list[Any]:
+        return ColumnParser(stats.types[name]).values(cells[name], has_nulls=has_nulls)
+
+    if stats.declared:
+        rows = zip(*map(values_of, names), strict=True)
+        pairs = (((), dict(zip(names, row, strict=True))) for row in rows)
+        return table_of(pairs, stats.columns, stats.declared)
+    return arrow.table({name: _array(values_of(name), cells[name], arrow) for name in names})
+
+
+def _array(values: list[Any], cells: list[Any], arrow: Any) -> Any:
+    """Return the values as a column or, if no one Arrow type holds them all, their text."""
+    try:
+        return table_of((((), {"value": value}) for value in values), (), b"")["value"]
+    except PluginError:
+        both = zip(values, cells, strict=True)
+        texts = [None if value is None else cell_text(cell) for value, cell in both]
+        return arrow.array(texts, arrow.string())
+
+
+def _series(column: Any, pandas: Any) -> Any:
+    """Convert a column. Left to itself, Arrow would make floats of ints that are beside a null."""
+    types = needed("pyarrow.types", "to_pandas()")
+    if types.is_nested(column.type) or hasattr(column.type, "storage_type"):
+        return pandas.Series(column.to_pylist(maps_as_pydicts="strict"), dtype=object)
+    if types.is_integer(column.type) and column.null_count:
+        nullable = str(column.type).replace("uint", "UInt").replace("int", "Int")
+        return column.to_pandas(types_mapper=lambda _: pandas.api.types.pandas_dtype(nullable))
+    return column.to_pandas()

@@ -1,0 +1,62 @@
+"""Cuts the files of a text output into columns of cells."""
+
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from cartwheel.client.tables.cells import load_json
+from cartwheel.engine.tables.arrow_types import pyarrow
+
+Columns = Iterable[list[Any]]
+
+_ESCAPE = re.compile(r"\\.")
+_ESCAPED = {r"\t": "\t", r"\n": "\n", r"\r": "\r", r"\\": "\\"}
+# Arrow parses a block at a time, and a row must fit in one.
+_LARGEST_BLOCK_BYTES = 1 << 30
+
+
+def lines_of(data: bytes) -> list[str]:
+    return data.decode().split("\n")[:-1]
+
+
+def _tsv(data: bytes, names: list[str]) -> Columns:
+    rows = [line.split("\t") for line in lines_of(data)]
+    if b"\\" in data:
+        rows = [[_ESCAPE.sub(lambda found: _ESCAPED[found[0]], c) for c in row] for row in rows]
+    # With the names on top, there are as many columns as they say, however early the rows end.
+    return (cells for _, *cells in itertools.zip_longest(names, *rows))
+
+
+def _csv(data: bytes, names: list[str]) -> Columns:
+    import pyarrow.csv as csv  # type: ignore[import-untyped]
+
+    table = csv.read_csv(
+        io.BytesIO(data),
+        csv.ReadOptions(block_size=min(len(data) + 1, _LARGEST_BLOCK_BYTES)),
+        csv.ParseOptions(newlines_in_values=True),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow().large_string())),
+    )
+    return (table[name].to_pylist() for name in names)
+
+
+def _jsonl(data: bytes, names: list[str]) -> Columns:
+    return _columns_of(list(map(load_json, lines_of(data))), names)
+
+
+def _json(data: bytes, names: list[str]) -> Columns:
+    return _columns_of(load_json(data.decode()), names)
+
+
+def _columns_of(rows: list[dict[str, Any]], names: list[str]) -> Columns:
+    return ([row.get(name) for row in rows] for name in names)
+
+
+# For each format: what cuts a file into the named columns, and whether it has a null of its own
+TEXT_FORMATS: dict[str, tuple[Callable[[bytes, list[str]], Columns], bool]] = {
+    "tsv": (_tsv, False),
+    "csv": (_csv, False),
+    "jsonl": (_jsonl, True),
+    "json": (_json, True),
+}
