@@ -18,6 +18,7 @@ else:
 
 BlockWriter = _kernel.BlockWriter
 Grouper = _kernel.Grouper
+JsonParser = _kernel.JsonParser
 Mapper = _kernel.Mapper
 Merger = _kernel.Merger
 Sink = _kernel.Sink

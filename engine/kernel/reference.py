@@ -13,6 +13,7 @@ from cartwheel.engine.kernel import checks, keys
 from cartwheel.engine.kernel.from_arrow import arrow_rows as arrow_rows
 from cartwheel.engine.kernel.from_arrow import arrow_values as arrow_values
 from cartwheel.engine.kernel.grouping import BLOCK_BYTES, Aggregator, Grouping
+from cartwheel.engine.kernel.json_values import JsonParser as JsonParser
 from cartwheel.engine.kernel.keys import encode_key as encode_key
 from cartwheel.engine.kernel.records import (
     Record,

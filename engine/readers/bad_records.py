@@ -74,7 +74,7 @@ class Skipper:
             with Counting() as counted:
                 maps.add(source, record)
         except Exception as error:
-            if not _may_be_of_one_record(error):
+            if not may_be_of_one_record(error):
                 raise
             is_batch = _is_batch(record)
             if is_batch or not self.has_room:
@@ -92,7 +92,7 @@ class Skipper:
 
     def explain(self, error: Exception) -> None:
         """Say why an error from downstream was not skipped."""
-        if self._holder and _may_be_of_one_record(error):
+        if self._holder and may_be_of_one_record(error):
             _note(error, _AFTER_A_HOLDER.format(self._holder))
 
     def set_aside(self, reject: Reject) -> None:
@@ -136,7 +136,7 @@ class Skipper:
             self._spilled += 1
 
 
-def _may_be_of_one_record(error: Exception) -> bool:
+def may_be_of_one_record(error: Exception) -> bool:
     if isinstance(error, CartwheelError | TaskFailureError | MemoryError | ImportError):
         return isinstance(error, BadValue)  # every record would meet the others
     return not (isinstance(error, OSError) and error.errno in MACHINE_ERRORS)
