@@ -18,15 +18,27 @@ COMMON = [
     *("9" * 18, "9" * 19, "9" * 400, "0." + "0" * 400 + "1", "NaN", "true", "false", "null"),
     *('""', r'"\u0000"', r'"\ud83d\uDE00"', r'"\"\\\/\b\f\n\r\t"', r'"\\"', '"\x7f"'),
     *("{}", "[]", '{"":{"":[]}}', '{"a":1,"b":2,"a":3}', r'{"a":1,"\u0061":2}'),
-    *(' \t{ "a" : [ 1 , { } , [ ] ] }\t ', "[" * 64 + "]" * 64),
+    *(' \t{ "a" : [ 1 , { } , [ ] ] }\t ', "[" * 64 + "]" * 64, "Infinity", "[-Infinity]"),
 ]
 RARE = [
-    *("Infinity", "[-Infinity]", r'"\ud83d"', r'"\ude00\ud83d"', r'"\ud83d\u0041"', '"\ud83d"'),
+    *(r'"\ud83d"', r'"\ude00\ud83d"', r'"\ud83d\u0041"', '"\ud83d"'),
     *("[1,\r2]", "[" * 65 + "]" * 65),
 ]
 INVALID = [
     *("", " ", "01", "-01", "-", "- 1", "+1", "1.", ".5", "1.e1", "1e", "1e+", "1_0", "0x1", "1 2"),
-    *("nul", "nulll", "True", "nan", "-NaN", "1\x00", "\x0c1", "\ufeff1", "\u0661", "9" * 5000),
+    *(
+        "nul",
+        "nulll",
+        "True",
+        "nan",
+        "-NaN",
+        "-I",
+        "1\x00",
+        "\x0c1",
+        "\ufeff1",
+        "\u0661",
+        "9" * 5000,
+    ),
     *('"', '"a', '"\\', '"\\"', r'"\x"', r'"\u12"', r'"\u12g4"', '"\\u', '"\t"', '"\x00"', "'a'"),
     *("[", "[1", "[1,", "[1,]", "[,]", "[1 2]", "[1}", "]", "[]]", "[" * 100_000),
     *("{", '{"a"', '{"a":', '{"a":1', '{"a":1,}', '{"a" 1}', "{a:1}", "{1:1}", '{"a":' * 100_000),
@@ -34,7 +46,8 @@ INVALID = [
 
 
 def random_text(rng):
-    return "".join(rng.choices(CHARACTERS[: rng.choice([6, 99])], k=rng.choice([0, 1, 3, 8, 17, 70])))
+    size = rng.choice([0, 1, 3, 8, 17, 70])
+    return "".join(rng.choices(rng.choice(["abc", CHARACTERS]), k=size))
 
 
 def random_value(rng, depth=0):
@@ -84,8 +97,7 @@ def test_floats_are_rounded_to_the_nearest_and_ties_to_even(kernel):
 
 
 def test_strings_that_differ_in_one_place_are_told_apart(kernel):
-    texts = ["a" * size for size in range(70)]
-    texts += [f"{text[:at]}{odd}{text[at:]}" for text in texts for at in range(len(text)) for odd in "bé"]
+    texts = ["a" * at + odd + "a" * rest for at in range(35) for rest in range(35) for odd in "abé"]
     assert_parsed_as_json_does(kernel, [f'{{"{text}":"{text}"}}' for text in texts])
 
 

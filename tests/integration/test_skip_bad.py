@@ -103,6 +103,19 @@ def test_bad_records_are_set_aside_with_all_that_they_did(client, write, maps):
         client.submit(job, [table, table], skip_bad=7, maps=maps)
 
 
+def test_a_number_that_parse_float_refuses_is_a_bad_record(inline, write):
+    cents = JsonLines(parse_float=lambda text: int(text.replace(".", "")))
+    plugin = Plugin(lambda _, price: [("cents", price)], Sum, input=cents)
+    summary = inline.submit(plugin, write("prices", "1.25\n1e2\n2.50\n"), skip_bad=1)
+    assert list(summary.results()) == [("cents", 375)]
+
+
+def test_an_array_is_not_skipped_down_to_its_last_row(inline, write):
+    plugin = Plugin(lambda _, row: [("n", row["n"])], Sum, input=JsonLines())
+    with pytest.raises(cartwheel.JobFailed, match="line 1 begins a JSON value of many lines"):
+        inline.submit(plugin, write("rows.json", '[\n{"n":1},\n{"n":2}\n]\n'), skip_bad=9)
+
+
 def test_a_record_that_emits_much_before_it_fails_leaves_nothing(inline, write):
     def expand(source, size):
         yield from (("bytes", len("x" * number)) for number in range(abs(size)))

@@ -3,7 +3,7 @@
 # A line's UTF-8 ends with a NUL. No token may hold one, so every scan stops there at the latest.
 # Whatever is invalid or rare raises a bare ValueError, which leaves the line to the json module.
 
-from libc.math cimport ldexp
+from libc.math cimport INFINITY, ldexp
 
 import json
 
@@ -20,7 +20,7 @@ cdef enum:
     CACHED_VALUE_BYTES = 16
 
 cdef uint64_t EACH_BYTE = 0x0101010101010101ULL
-cdef object JSON_NAN = json.loads("NaN")
+cdef object JSON_NAN = json.loads("NaN")  # always one object, so lists that hold it are equal
 cdef uint8_t[256] UNESCAPED = [ord(json.decoder.BACKSLASH.get(chr(n), "\0")) for n in range(256)]
 cdef int[256] HEX_VALUES = ["0123456789abcdef".find(chr(n).lower()) for n in range(256)]
 
@@ -99,7 +99,7 @@ cdef class JsonParser:
         if first == c'"':
             self.at += 1
             return self.string(self.values, CACHED_VALUE_BYTES)
-        if is_digit(first) or first == c"-":
+        if is_digit(first) or (first == c"-" and self.at[1] != c"I"):
             return self.number()
         if depth < JSON_DEPTH:
             if first == c"{":
@@ -114,6 +114,10 @@ cdef class JsonParser:
             return False
         if self.take_word(b"NaN", 3):
             return JSON_NAN
+        if self.take_word(b"Infinity", 8):
+            return INFINITY
+        if self.take_word(b"-Infinity", 9):
+            return -INFINITY
         raise ValueError
 
     cdef dict members(self, int depth):

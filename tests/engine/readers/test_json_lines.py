@@ -7,26 +7,33 @@ from decimal import Decimal
 
 import pytest
 
-from cartwheel import JsonLines, Plugin
+from cartwheel import JsonLines
 from cartwheel.engine.errors import InputError, PluginError
 from cartwheel.engine.readers.whole_files import OwnFormat
 from tests.engine.readers.reading import cut, described, read
 
 
+def failing_at(bad):
+    def check(record):
+        assert record != bad
+
+    return check
+
+
 def test_unusual_lines_keep_their_places_among_the_others():
-    lines = ["1", "-Infinity", "", r'"\ud83d"', "\ufeff2", " \x0c", "3", "4"]
+    lines = ["1", r'"\ud83d"', "", "-Infinity", "\ufeff2", " \x0c", "3", "4"]
     file = described("\n".join(lines).encode())
-    assert read(cut(file), JsonLines()) == [1, -math.inf, "\ud83d", 2, 3, 4]
-    for value, number in [(-math.inf, 2), (2, 5), (4, 8)]:
-        with pytest.raises(ZeroDivisionError) as raised:
-            read(cut(file), JsonLines(), on_record=lambda record, bad=value: 1 / (record != bad))
-        assert raised.value.__notes__ == [f"at input, line {number}: {value}"]
+    assert read(cut(file), JsonLines()) == [1, "\ud83d", -math.inf, 2, 3, 4]
+    for value, number in [("\ud83d", 2), (-math.inf, 4), (2, 5), (4, 8)]:
+        with pytest.raises(AssertionError) as raised:
+            read(cut(file), JsonLines(), on_record=failing_at(value))
+        assert raised.value.__notes__ == [f"at input, line {number}: {value!r}"]
 
 
 def test_parse_float_keeps_money_exact():
-    file = described(b'{"price": 19.90, "count": 3}\n[0.10, 1e2, Infinity]\n')
+    file = described(b'{"price": 19.90, "count": 3}\n[0.10, 1e2, "\\ud83d"]\n')
     assert repr(read(cut(file), JsonLines(parse_float=Decimal))) == repr(
-        [{"price": Decimal("19.90"), "count": 3}, [Decimal("0.10"), Decimal("1e2"), math.inf]]
+        [{"price": Decimal("19.90"), "count": 3}, [Decimal("0.10"), Decimal("1e2"), "\ud83d"]]
     )
 
 
@@ -53,10 +60,10 @@ def test_a_pickle_from_before_parse_float_loads():
 
 def test_dict_rows_get_the_folders_below_the_input():
     os.makedirs("top=1/day=2/kind=a")
-    file = described(b'{"n": 1}\n{"kind": null, "n": Infinity}\n[3]', "top=1/day=2/kind=a/part")
+    file = described(b'{"n": 1}\n{"kind": null, "n": "\\ud83d"}\n[3]', "top=1/day=2/kind=a/part")
     assert read(cut(replace(file, depth=2)), JsonLines()) == [
         {"n": 1, "day": "2", "kind": "a"},
-        {"n": math.inf, "day": "2", "kind": None},
+        {"n": "\ud83d", "day": "2", "kind": None},
         [3],
     ]
 
