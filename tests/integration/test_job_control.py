@@ -187,14 +187,15 @@ def test_resume_refuses_other_inputs_or_stages(local, write, gates, name, conten
         local.resume(caught.value.summary.job_id)
 
 
-def test_resume_does_not_mix_floats_with_decimals(local, write, gates):
+def test_resume_reads_everything_again_if_parse_float_has_changed(local, write, gates):
     source = FRAGILE + "import cartwheel, decimal\nInput = cartwheel.JsonLines()"
     text = write("text", '"1"\n"x"\n')
     with pytest.raises(cartwheel.JobFailed, match="invalid literal") as caught:
         local.submit(write("job.py", source), text, maps=2, max_tasks=1)
     write("job.py", source.replace("JsonLines()", "JsonLines(parse_float=decimal.Decimal)"))
-    with pytest.raises(cartwheel.JobRefused, match="input format"):
+    with pytest.raises(cartwheel.JobFailed, match="invalid literal"):
         local.resume(caught.value.summary.job_id)
+    assert (gates.folder / "mapped").read_text() == "1x1x"
 
 
 def test_a_refused_resume_harms_nothing(local, write, gates):
