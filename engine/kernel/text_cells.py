@@ -11,14 +11,9 @@ from typing import Any
 from uuid import UUID
 
 from cartwheel.engine.errors import PluginError, brief, type_name
-from cartwheel.engine.kernel.scalars import (
-    PLAIN_TYPES,
-    has_nanoseconds,
-    plain_scalar,
-    unpacked_array,
-    what_would_be_lost,
-)
-from cartwheel.engine.kernel.value_sequence import ValueSequence
+from cartwheel.engine.kernel.cells import is_record, plain_cell, too_deep
+from cartwheel.engine.kernel.scalars import PLAIN_TYPES, has_nanoseconds, what_would_be_lost
+from cartwheel.model.limits import LIMITS
 
 # The names of the types that a cell is read back as. A list or a dict is "json".
 CELL_TYPES = {
@@ -57,13 +52,9 @@ def flattened(item: Any) -> list[Any]:
     return cells
 
 
-def plain_cell(item: Any) -> Any:
-    return item if type(item) in PLAIN_TYPES else plain_scalar(unpacked_array(item))
-
-
 def cell_type(item: object) -> str:
     """Name the type of a cell that can be written."""
-    item = plain_cell(item)
+    item = _plain(item)
     return CELL_TYPES.get(type(item)) or ("datetime" if has_nanoseconds(item) else "json")
 
 
@@ -92,25 +83,24 @@ def json_bytes(text: str) -> bytes:
 
 def cell_text(item: object) -> str:
     """Return a cell as TSV and CSV hold it before escaping, or raise PluginError."""
-    item = plain_cell(item)
+    item = _plain(item)
     if type(item) is str:
         return item if item.isascii() else encodable(item)
     text = _scalar_text(item)
-    return json_bytes(json_text(item, space=" ")).decode() if text is None else text
+    return json_bytes(_json(item, " ", 0)).decode() if text is None else text
 
 
-def json_text(item: object, space: str = "") -> str:
-    """Return it as JSON with `space` after commas and colons, or raise PluginError."""
-    try:
-        return _json(item, space)
-    except RecursionError:
-        raise BadValue(
-            f"{brief(item)} contains itself, or nests too deeply to be written. Flatten it"
-        ) from None
+def json_text(item: object) -> str:
+    """Return it as compact JSON, or raise PluginError."""
+    return _json(item, "", 0)
 
 
 def jsonable(item: object) -> Any:
     return json.loads(json_text(item))
+
+
+def _plain(item: Any) -> Any:
+    return item if type(item) in PLAIN_TYPES else plain_cell(item)
 
 
 def _scalar_text(item: Any) -> str | None:
@@ -138,8 +128,9 @@ def _duration_text(duration: timedelta) -> str:
     return f"{sign}{hours:02}:{size.seconds // 60 % 60:02}:{size.seconds % 60:02}{fraction}"
 
 
-def _json(item: Any, space: str) -> str:
-    item = plain_cell(item)
+def _json(item: Any, space: str, depth: int) -> str:
+    """Return JSON that has `space` after its commas and colons."""
+    item = _plain(item)
     kind = type(item)
     if item is None:
         return "null"
@@ -150,10 +141,12 @@ def _json(item: Any, space: str) -> str:
             raise BadValue(f"JSON has no way to write {item}. Replace it by None or a str")
     if (text := _scalar_text(item)) is not None:
         return text if kind in (bool, int, float, Decimal) else encode_basestring(text)
-    if isinstance(item, dict):
-        return _json_object(item, space)
-    if isinstance(item, list | tuple | ValueSequence):
-        return "[" + f",{space}".join([_json(part, space) for part in item]) + "]"
+    if depth >= LIMITS.cell_depth:
+        raise too_deep()
+    if kind is list:
+        return "[" + f",{space}".join([_json(part, space, depth + 1) for part in item]) + "]"
+    if is_record(item):
+        return _json_object(plain_cell(item), space, depth + 1)
     advice = "Convert it to a str, int, float, date, list or dict"
     raise PluginError(
         f"a {type_name(item)} cannot be written as text: {brief(item)}. "
@@ -161,18 +154,18 @@ def _json(item: Any, space: str) -> str:
     )
 
 
-def _json_object(mapping: dict[Any, Any], space: str) -> str:
+def _json_object(mapping: dict[Any, Any], space: str, depth: int) -> str:
     members = {}
     for key, value in mapping.items():
-        name = _json_name(plain_cell(key))
+        name = _json_name(_plain(key), depth)
         if name in members:
             raise PluginError(f"two keys of a dict would both be written as {name!r}. Rename one")
-        members[name] = f"{encode_basestring(name)}:{space}{_json(value, space)}"
+        members[name] = f"{encode_basestring(name)}:{space}{_json(value, space, depth)}"
     return "{" + f",{space}".join(members.values()) + "}"
 
 
-def _json_name(key: Any) -> str:
+def _json_name(key: Any, depth: int) -> str:
     if key is None or type(key) is float:
         return json.dumps(key)  # a name is a string, so it may be NaN or Infinity
     text = _scalar_text(key)
-    return _json(key, " ") if text is None else text
+    return _json(key, " ", depth) if text is None else text

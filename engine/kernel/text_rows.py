@@ -3,39 +3,69 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from itertools import zip_longest
+from typing import Any, TypeAlias
 
 from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel.sinks import Sink
 from cartwheel.engine.kernel.text_cells import (
     cell_bytes,
-    flattened,
     in_column,
     json_bytes,
     json_text,
 )
+from cartwheel.model.execution.layout import Layout, parts_of, width_of
+from cartwheel.model.limits import LIMITS
+
+# For each part of a tuple: the column where it begins, and the places of its own parts
+Places: TypeAlias = "tuple[tuple[int, Places], ...]"
 
 # More than `csv` quotes: a reader may drop spaces at a cell's edge, or guess that ' quotes.
 _NEEDS_QUOTES = re.compile(r"""["',;|#\t\r\n\ufeff]|^ | $""")
+
+
+def places_in(layout: Layout, column: int = 0) -> Places:
+    places = []
+    for part in parts_of(layout):
+        places.append((column, () if part == 1 else places_in(part, column)))
+        column += width_of(part)
+    return tuple(places)
+
+
+def too_many_tuples() -> PluginError:
+    return PluginError(f"a row may nest at most {LIMITS.key_depth} tuples deep. Emit a list")
+
+
+def _add_cells(cells: list[Any], item: Any, column: int, places: Places, depth: int) -> None:
+    if not isinstance(item, tuple):
+        cells += [None] * (column - len(cells)) + [item]
+        return
+    if depth > LIMITS.key_depth:
+        raise too_many_tuples()
+    for part, (start, inner) in zip_longest(item, places[: len(item)], fillvalue=(column, ())):
+        _add_cells(cells, part, start, inner, depth + 1)
 
 
 @dataclass
 class TextWriter(Sink):
     """Writes TSV rows or, if not `tsv`, unescaped values alone.
 
-    `note_layout` gets at least one pair of each way that their tuples nest.
+    For each way that their tuples nest, `note_shape` gets at least one pair of each `cell_type`
+    in each place. Empty cells fill the gaps that a pair leaves among the `places`.
     """
 
     write: Callable[[bytes], object]
     tsv: bool
-    note_layout: Callable[[Any, Any], None] | None = None
+    note_shape: Callable[[Any, Any], None] | None = None
+    places: Places = ()
 
     def _accept(self, key: Any, value: Any) -> None:
-        items = flattened((key, value) if self.tsv else value)
+        items: list[Any] = []
+        _add_cells(items, (key if self.tsv else (), value), 0, self.places, depth=-1)
         cells = (cell_bytes(item, column) for column, item in enumerate(items, 1))
         self.write(b"\t".join(map(_escaped, cells) if self.tsv else cells) + b"\n")
-        if self.note_layout is not None:
-            self.note_layout(key, value)
+        if self.note_shape is not None:
+            self.note_shape(key, value)
 
     def flush(self) -> None:
         """Do nothing, since rows are written as they come."""

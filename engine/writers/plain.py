@@ -1,10 +1,12 @@
 """The formats whose columns have no names. The kernel writes them."""
 
-from typing import Any
+from typing import Any, BinaryIO
 
-from cartwheel.engine.kernel import BlockWriter, Mapper, Sink, TextWriter
+from cartwheel.engine.kernel import BlockWriter, Sink, TextWriter
+from cartwheel.engine.kernel.text_cells import cell_type, flattened
+from cartwheel.engine.kernel.text_rows import places_in
 from cartwheel.engine.shuffle.run_file import framed
-from cartwheel.engine.writers.base import Writer
+from cartwheel.engine.writers.base import Writer, WriterOptions
 from cartwheel.engine.writers.padding import layout_of, padded
 
 
@@ -22,27 +24,35 @@ class PairWriter(_KernelWriter):
         return self._writer
 
 
-class TxtWriter(_KernelWriter):
+class _TextWriter(_KernelWriter):
+    def __init__(self, file: BinaryIO, options: WriterOptions, begins_file: bool) -> None:
+        super().__init__(file, options, begins_file)
+        # The names of the types that each column has held, which its text does not tell
+        self.types: list[set[str]] = []
+
+    def _note_types(self, cells: list[Any]) -> None:
+        self.types += [set() for _ in cells[len(self.types) :]]
+        for names, cell in zip(self.types, cells, strict=False):
+            names.add(cell_type(cell))
+
+
+class TxtWriter(_TextWriter):
     writes_keys = False
 
     def sink(self) -> Sink:
-        self._writer = TextWriter(self.file.write, tsv=False)
+        self._writer = TextWriter(
+            self.file.write, False, lambda _, value: self._note_types(flattened(value))
+        )
         return self._writer
 
 
-class TsvWriter(_KernelWriter):
+class TsvWriter(_TextWriter):
     def sink(self) -> Sink:
-        layouts = self.layouts
+        places = places_in(self.layouts.known)
+        self._writer = TextWriter(self.file.write, True, self._note_shape, places)
+        return self._writer
 
-        if not layouts.known:
-            self._writer = TextWriter(
-                self.file.write, tsv=True, note_layout=lambda *pair: layouts.note(layout_of(pair))
-            )
-            return self._writer
-        self._writer = text = TextWriter(self.file.write, tsv=True)
-
-        def write_padded(*pair: Any) -> None:
-            layouts.note(layout_of(pair))
-            text.add((), tuple(padded(pair, layouts.known)))
-
-        return Mapper(write_padded, Sink())
+    def _note_shape(self, *pair: Any) -> None:
+        self.layouts.note(layout_of(pair))
+        known = self.layouts.known
+        self._note_types(padded(pair, known) if known else flattened(pair))

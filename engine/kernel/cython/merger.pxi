@@ -179,7 +179,7 @@ cdef class Merger:
             return 0
         value = self.group.result()
         if tsv.end_row(start, value):
-            tsv.note_layout(self.group.key(), value)
+            tsv.note_shape(self.group.key(), value)
         tsv.added += 1
         self.values += self.group.size
         return 1
