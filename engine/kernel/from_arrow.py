@@ -6,6 +6,7 @@ A map is a dict. A time is one of the standard library's unless it has nanosecon
 import functools
 import importlib
 import re
+import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from importlib.util import find_spec
@@ -25,11 +26,16 @@ class ArrowValueError(CartwheelError):
 
 def arrow_rows(batch: Any) -> list[dict[str, Any]]:
     """Return a dict for each row of a RecordBatch."""
-    names = distinct_names(batch.schema.names)
+    names = column_names(batch)
     columns = [column_values(batch, number) for number in range(len(names))]
     if not columns:
         return [{} for _ in range(len(batch))]
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def column_names(batch: Any) -> list[str]:
+    # Interned, as a program's literals are, so that `row["name"]` need not compare the letters.
+    return list(map(sys.intern, _distinct(batch.schema.names)))
 
 
 def column_values(batch: Any, number: int) -> list[Any]:
@@ -51,7 +57,7 @@ def arrow_values(array: Any) -> list[Any]:
         raise ArrowValueError(f"a {kind} is one that Python cannot hold ({error})") from None
 
 
-def distinct_names(names: Sequence[str]) -> Sequence[str]:
+def _distinct(names: Sequence[str]) -> Sequence[str]:
     if len(set(names)) < len(names):
         raise ArrowValueError(f"the name {_repeated(names)!r} is used twice, and a dict has one")
     return names
@@ -93,7 +99,7 @@ def _value(scalar: Any) -> Any:
         case arrow.ListScalar():  # of any size and layout
             return arrow_values(scalar.values)
         case arrow.StructScalar():
-            names = distinct_names([field.name for field in scalar.type])
+            names = _distinct([field.name for field in scalar.type])
             return {name: _value(scalar[number]) for number, name in enumerate(names)}
         case arrow.DictionaryScalar() | arrow.RunEndEncodedScalar() | arrow.UnionScalar():
             return _value(scalar.value)
