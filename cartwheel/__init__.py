@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from cartwheel.engine.readers.lines import JsonLines as JsonLines
     from cartwheel.engine.readers.lines import Lines as Lines
     from cartwheel.engine.readers.parquet import Parquet as Parquet
+    from cartwheel.engine.readers.tsv import Tsv as Tsv
     from cartwheel.engine.readers.whole_files import WholeFiles as WholeFiles
     from cartwheel.function_plugin import Plugin as Plugin
     from cartwheel.model.errors import CartwheelError as CartwheelError
@@ -41,6 +42,7 @@ _NAMES_BY_MODULE = {
     "engine.readers.csv.reader": ("Csv",),
     "engine.readers.lines": ("JsonLines", "Lines"),
     "engine.readers.parquet": ("Parquet",),
+    "engine.readers.tsv": ("Tsv",),
     "engine.readers.whole_files": ("WholeFiles",),
     "function_plugin": ("Plugin",),
     "model.errors": ("CartwheelError",),

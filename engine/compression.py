@@ -5,6 +5,7 @@ import io
 import sys
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from types import ModuleType
 from typing import IO, Any, BinaryIO, cast
 
@@ -21,6 +22,12 @@ _MODULES: dict[Compression, str] = {
 
 def _module(compression: Compression) -> ModuleType:
     return importlib.import_module(_MODULES[compression])
+
+
+def is_available(compression: Compression) -> bool:
+    with suppress(ImportError):
+        return bool(_module(compression))
+    return False
 
 
 def decompressing(file: IO[bytes], compression: Compression) -> BinaryIO:

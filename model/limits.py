@@ -19,6 +19,7 @@ class Limits:
     key_depth: int = 100
     cell_depth: int = 200
     input_files: int = 250_000
+    archive_members: int = 250_000
     tasks_per_stage: int = 100_000
     stages_per_round: int = 10_000
     chained_maps: int = 10_000

@@ -21,7 +21,7 @@ def packages_for(arguments: Arguments, code: Sequence[Path], python: str) -> lis
     for format, packages in INPUT_FORMAT_PACKAGES.items():
         if not needed.issuperset(packages) and any(_uses(wheel, format) for wheel in code):
             needed.update(packages)
-    compressions = {arguments.compression, *(file.compression for file in arguments.files())}
+    compressions = {arguments.compression, *(file.packed_with for file in arguments.files())}
     if "zst" in compressions and int(python.partition(".")[2]) < 14:
         needed.add("backports-zstd")
     return sorted(needed)

@@ -1,4 +1,4 @@
-"""The files that tools keep beside their data, and the tables that cannot be read without them."""
+"""The tables that cannot be read without the files that their tools keep beside the data."""
 
 import os
 import re
@@ -11,25 +11,7 @@ DELTA_LOG = "_delta_log"
 # The names in a folder, or None if there is no such folder
 Listing = Callable[[str], Iterable[str] | None]
 
-# By name, since a name that only begins with _ may be data, as a camera's _DSC1.jpg is.
-_BOOKKEEPING = re.compile(
-    r"""
-    _SUCCESS | _temporary | _logs | _partition\.lst | __magic(_.+)?  # Hadoop
-    | .*_\$folder\$ | .+\._COPYING_ | _impala_insert_staging
-    | _metadata | _common_metadata | _spark_metadata  # Spark, Dask
-    | _(started|committed)_(vacuum)?\d+  # Databricks
-    """,
-    re.VERBOSE,
-)
 _ICEBERG_SNAPSHOT = re.compile(r"(v\d+|\d+-.+)(\.gz)?\.metadata\.json(\.gz)?")
-
-
-def is_bookkeeping(name: str) -> bool:
-    return _BOOKKEEPING.fullmatch(name) is not None
-
-
-def is_skipped(name: str) -> bool:
-    return name.startswith(".") or is_bookkeeping(name)
 
 
 def folders_above(path: str) -> Iterator[str]:

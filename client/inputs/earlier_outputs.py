@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from cartwheel.client.inputs.bookkeeping import folders_above, is_skipped
+from cartwheel.client.inputs.bookkeeping import folders_above
 from cartwheel.common.commit.manifest import (
     MANIFEST,
     PART_OF_A_JOB,
@@ -16,7 +16,7 @@ from cartwheel.common.commit.manifest import (
 )
 from cartwheel.common.storage import object_store
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.job.inputs import InputFile, is_url
+from cartwheel.model.job.inputs import InputFile, is_skipped, is_url
 
 _PART = re.compile(r"part-\d+\b.*")
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import IO, NoReturn
 
 from cartwheel.client.console.text import say
-from cartwheel.client.inputs.bookkeeping import is_bookkeeping
 from cartwheel.client.inputs.earlier_outputs import EarlierOutputs
 from cartwheel.client.inputs.globs import has_magic
 from cartwheel.client.inputs.local_listing import (
@@ -33,6 +32,7 @@ from cartwheel.model.job.inputs import (
     COMPRESSIONS,
     InputFile,
     LocalFiles,
+    is_bookkeeping,
     is_url,
     is_web,
     suffix_of,

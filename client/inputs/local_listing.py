@@ -12,13 +12,12 @@ from cartwheel.client.inputs.bookkeeping import (
     DELTA_LOG,
     folders_above,
     folders_between,
-    is_bookkeeping,
-    is_skipped,
     possible_tables_above,
     refuse_tables,
 )
 from cartwheel.client.inputs.globs import has_magic, selects
 from cartwheel.common.commit.manifest import MANIFEST
+from cartwheel.model.job.inputs import is_bookkeeping, is_skipped
 
 
 @dataclass

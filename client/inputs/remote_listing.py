@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from cartwheel.client.inputs.bookkeeping import (
     folders_between,
-    is_skipped,
     possible_tables_above,
     refuse_tables,
 )
@@ -16,7 +15,7 @@ from cartwheel.client.inputs.globs import has_magic, leads_into, selects
 from cartwheel.common.commit.manifest import MANIFEST
 from cartwheel.common.storage import object_store
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.job.inputs import InputFile
+from cartwheel.model.job.inputs import InputFile, is_skipped
 
 
 def files_at(url: str, outputs: EarlierOutputs, skipped: list[str]) -> list[InputFile]:

@@ -31,6 +31,10 @@ class InputFormat:
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
         return False
 
+    def reads_members_of(self, file: InputFile) -> bool:
+        """Whether the file is an archive whose members `check` and `read` are to be given."""
+        return False
+
     def read(self, context: "ReadContext") -> None:
         """Emit each record that begins in the range."""
         raise NotImplementedError
@@ -41,9 +45,12 @@ class ReadContext:
 
     Places are numbered from 1 at the byte `origin`, which a format sets if it begins later. A
     format of lines also sets `last_line`, from which later ranges learn their lines' numbers.
+    `scale` is how many bytes of the task's input a byte of `raw` stands for.
     """
 
-    def __init__(self, file_range: FileRange, raw: BinaryIO, reader: "Reader") -> None:
+    def __init__(
+        self, file_range: FileRange, raw: BinaryIO, reader: "Reader", scale: float = 1
+    ) -> None:
         self.file_range = file_range
         self.file = file_range.file
         self.raw = raw
@@ -55,6 +62,7 @@ class ReadContext:
         self._crash_marker = reader.crash_marker
         self._unit = reader.format.unit
         self._sink = reader.sink
+        self._scale = scale
         self._reached = file_range.start
 
     def emit(
@@ -72,7 +80,7 @@ class ReadContext:
         into the file the records reach, if that is not the position of `raw`.
         """
         reached = max(self._reached, min(at or self.raw.tell(), self.file_range.end))
-        size = reached - self._reached
+        size = int(reached * self._scale) - int(self._reached * self._scale)
         self._reached = reached
         self.meter.read_bytes += size
         unread = self.meter.through(records, size)
@@ -147,20 +155,40 @@ class Reader:
     def read(self, file_ranges: Iterable[FileRange]) -> Rejects:
         last_line = last_origin = 0
         for file_range in file_ranges:
-            if self.crash_marker is not None:
-                self.crash_marker.mark(f"while reading {file_range.file.source}")
+            self._mark(file_range.file)
             with self.opener.open(file_range.file) as raw:
                 self.opener.check(file_range.file, raw)
                 try:
                     if file_range.start == 0 and file_range.file.checksum is not None:
                         self._verify(file_range.file, raw)
                     context = ReadContext(file_range, raw, self)
-                    self.format.read(context)
+                    if self.format.reads_members_of(file_range.file):
+                        self._read_members(file_range, raw)
+                    else:
+                        self.format.read(context)
                 finally:
                     # A change explains whatever else went wrong, so it is reported first.
                     self.opener.check(file_range.file, raw)
             last_line, last_origin = context.last_line, context.origin
         return Rejects(tuple(self.skipper.rejects if self.skipper else ()), last_line, last_origin)
+
+    def _read_members(self, file_range: FileRange, raw: BinaryIO) -> None:
+        from cartwheel.engine.readers.archives import members_in  # tarfile is slow to import
+
+        size = file_range.end - file_range.start
+        read_by_the_end = self.meter.read_bytes + size
+        with members_in(file_range, raw, self.format.check, self.meter) as members:
+            scale = size / max(sum(member.size for member in members), 1)
+            for member in members:
+                self._mark(member)
+                with self.opener.open(member) as stream:
+                    whole = FileRange(member, 0, member.size)
+                    self.format.read(ReadContext(whole, stream, self, scale))
+        self.meter.read_bytes = read_by_the_end
+
+    def _mark(self, file: InputFile) -> None:
+        if self.crash_marker is not None:
+            self.crash_marker.mark(f"while reading {file.source}")
 
     def _verify(self, file: InputFile, raw: BinaryIO) -> None:
         """Check a whole part. The task that has its first range does so for the others too."""

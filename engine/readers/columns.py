@@ -4,7 +4,7 @@ import binascii
 import functools
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
@@ -72,6 +72,27 @@ def columns_of(columns: Mapping[str, Any] | Sequence[str] | None, reader: str) -
     return [Column.of(name, kind, reader) for name, kind in kinds.items()]
 
 
+def spelling_of(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def places_of(name: str, header: Sequence[str]) -> list[int]:
+    """Return where a header has the name: exactly, or else in another case and spacing."""
+    spelling = str if name in header else spelling_of
+    return [at for at, cell in enumerate(header) if spelling(cell) == spelling(name)]
+
+
+@functools.lru_cache
+def dict_maker(names: tuple[str, ...]) -> Callable[[Iterable[Any]], list[dict[str, Any]]]:
+    """Return a function that makes a dict of each row.
+
+    A dict display is twice as fast as dict(zip(...)). The names are not part of its source.
+    """
+    items = ", ".join(f"name{at}: row[{at}]" for at in range(len(names)))
+    variables = {f"name{at}": name for at, name in enumerate(names)}
+    return eval(f"lambda rows: [{{{items}}} for row in rows]", variables)  # type: ignore[no-any-return]
+
+
 def parser_of(kind: Any) -> Parser:
     """Return the inverse of `cell_text` for a type. Any other function is its own parser."""
     is_a_type = isinstance(kind, type) or get_origin(kind) in (list, dict)
@@ -85,7 +106,7 @@ def _parser_of_type(kind: Any) -> Parser:
         convert = _json_converter(kind)
         return lambda text: convert(decoder.decode(text))
     if issubclass(kind, Enum):
-        return _Members(kind).__getitem__
+        return members_of(kind).__getitem__
     return _PARSERS.get(kind, kind)
 
 
@@ -108,6 +129,11 @@ class _Members(dict[str, Enum]):
 
     def __missing__(self, text: str) -> Enum:
         return self._kind(int(text) if issubclass(self._kind, Flag) and text.isdecimal() else text)
+
+
+@functools.lru_cache(maxsize=1024)
+def members_of(kind: type[Enum]) -> Mapping[str, Enum]:
+    return _Members(kind)
 
 
 class _Truth(dict[str, bool]):

@@ -1,14 +1,18 @@
 """What a file is, by its suffix or by the manifest of the job that wrote it."""
 
 import os
+from typing import Literal
 
 from cartwheel.engine.errors import InputError
 from cartwheel.model.job.formats import OUTPUT_FORMATS
-from cartwheel.model.job.inputs import InputFile, path_in, suffix_of
+from cartwheel.model.job.inputs import SHORT_TARS, InputFile, path_in, suffix_of
 
 _OWN_READER = "Read it by a function of your own, or by WholeFiles(binary=True)"
 _RECOMPRESS = "Unpack it, or have it written as .gz, .bz2, .xz or .zst"
 _UNPACK = "Unpack it and name its files, or read it by a function of your own"
+_MEMBERS = (
+    "Read its members by Lines(), Csv(), Tsv() or JsonLines(), or itself by WholeFiles(binary=True)"
+)
 _CONVERT = "Have it written as Parquet, or read it by a function of your own"
 _NOT_TEXT = {
     suffix: (kind, remedy)
@@ -20,8 +24,8 @@ _NOT_TEXT = {
         ("lzma lz", "compressed with LZMA", _RECOMPRESS),
         ("br", "compressed with Brotli", _RECOMPRESS),
         ("z", "compressed with Unix compress", _RECOMPRESS),
-        ("tar tgz tbz tbz2 txz tzst", "a tar archive", _UNPACK),
-        ("zip", "a zip archive", _UNPACK),
+        ("tar tgz tbz tbz2 txz tzst", "a tar archive", _MEMBERS),
+        ("zip", "a zip archive", _MEMBERS),
         ("7z", "a 7-Zip archive", _UNPACK),
         ("rar", "a RAR archive", _UNPACK),
         ("xlsx xlsm xlsb xls", "an Excel workbook", "Save it as CSV"),
@@ -48,9 +52,26 @@ def content_suffix(file: InputFile) -> str:
     return suffix_of(os.path.splitext(path)[0] if file.compression else path)
 
 
+def archive_kind(file: InputFile) -> Literal["zip", "tar"] | None:
+    suffix = suffix_of(file.source)
+    if suffix in SHORT_TARS or content_suffix(file) == "tar":
+        return "tar"
+    return "zip" if suffix == "zip" else None
+
+
+def check_is_not_json(file: InputFile, reader: str) -> None:
+    if (suffix := content_suffix(file)) in ("json", "jsonl", "ndjson"):
+        raise InputError(
+            f"{file.source} is JSON, by its suffix .{suffix}, which {reader} would misread. "
+            "Read it by JsonLines(), or by WholeFiles() if it is one value"
+        )
+
+
 def check_is_text(file: InputFile) -> None:
     if known := _NOT_TEXT.get(suffix := content_suffix(file)):
         kind, remedy = known
+        if remedy is _MEMBERS and not archive_kind(file):  # it is compressed once more
+            remedy = _UNPACK
         raise InputError(
             f"{file.source} is {kind}, by its suffix .{suffix}, and not text. {remedy}"
         )
@@ -59,7 +80,9 @@ def check_is_text(file: InputFile) -> None:
 def remedy_if_not_parquet(file: InputFile) -> str:
     suffix = content_suffix(file)
     if suffix in ("csv", "tsv", "json", "jsonl", "ndjson", "txt"):
-        return f"By its suffix .{suffix} it is text: read it by Csv(), JsonLines() or Lines()"
+        return (
+            f"By its suffix .{suffix} it is text: read it by Csv(), Tsv(), JsonLines() or Lines()"
+        )
     if suffix in _NOT_TEXT and suffix not in ("parquet", "parq"):
         return f"By its suffix .{suffix} it is {_NOT_TEXT[suffix][0]}"
     return "Check that it is a whole copy"

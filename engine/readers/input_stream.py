@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from cartwheel.engine.compression import SeekableStream, damage_in, decompressing
@@ -22,6 +23,16 @@ from cartwheel.model.job.inputs import (
 Fetch = Callable[[Block], bytes]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Member(InputFile):
+    """The file `name` of an archive. It is unpacked at `offset` in the open file `holder`."""
+
+    archive: InputFile
+    name: str
+    holder: int = -1
+    offset: int = 0
+
+
 class Opener:
     """Opens a task's inputs. `not_visible` are the client's paths that this machine lacks."""
 
@@ -31,6 +42,8 @@ class Opener:
         self._fetch = functools.lru_cache(2)(fetch)
 
     def open(self, file: InputFile) -> BinaryIO:
+        if isinstance(file, Member):
+            return io.BufferedReader(_Unpacked(file))
         location = locate(file, self._not_visible)
         if isinstance(location, InBlocks):
             return io.BufferedReader(_Fetched(self._fetch, location, file.size))
@@ -48,10 +61,8 @@ class Opener:
             raise InputError(file.changed) from None
 
 
-class _Fetched(SeekableStream):
-    def __init__(self, fetch: Fetch, location: InBlocks, size: int) -> None:
-        self._fetch = fetch
-        self._location = location
+class _RandomAccess(SeekableStream):
+    def __init__(self, size: int) -> None:
         self._size = size
         self._position = 0
 
@@ -63,11 +74,33 @@ class _Fetched(SeekableStream):
         wanted = min(len(buffer), self._size - self._position)
         if wanted <= 0:
             return 0
-        block, index = self._location.block_at(self._position)
-        data = memoryview(self._fetch(block))[index : index + wanted]
+        data = self._read_at(self._position, wanted)
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
+
+    def _read_at(self, position: int, most: int) -> bytes | memoryview:
+        raise NotImplementedError
+
+
+class _Fetched(_RandomAccess):
+    def __init__(self, fetch: Fetch, location: InBlocks, size: int) -> None:
+        super().__init__(size)
+        self._fetch = fetch
+        self._location = location
+
+    def _read_at(self, position: int, most: int) -> memoryview:
+        block, index = self._location.block_at(position)
+        return memoryview(self._fetch(block))[index : index + most]
+
+
+class _Unpacked(_RandomAccess):
+    def __init__(self, member: Member) -> None:
+        super().__init__(member.size)
+        self._member = member
+
+    def _read_at(self, position: int, most: int) -> bytes:
+        return os.pread(self._member.holder, most, self._member.offset + position)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from cartwheel.engine.errors import InputError, brief
 from cartwheel.engine.readers.columns import PARSE_ERRORS, Column
+from cartwheel.engine.readers.input_stream import Member
 from cartwheel.model.job.inputs import InputFile, is_web, path_in
 
 Partition = dict[str, str | None]
@@ -23,6 +24,8 @@ def partition_of(file: InputFile) -> Partition:
 
 def partition_below_input(file: InputFile) -> Partition:
     """Return the columns of the folders between the input that the user named and the file."""
+    if isinstance(file, Member):
+        return partition_below_input(file.archive) | _parsed(file.name.split("/")[:-1])
     return _parsed(file.source.split("/")[-1 - file.depth : -1])
 
 

@@ -2,13 +2,14 @@
 
 import codecs
 import io
+import itertools
 import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from cartwheel.engine.kernel import split_lines
 from cartwheel.engine.readers.base import TOO_LONG, InputFormat, ReadContext
-from cartwheel.engine.readers.file_kinds import check_is_text
+from cartwheel.engine.readers.file_kinds import archive_kind, check_is_text
 from cartwheel.engine.readers.input_stream import content_of
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS, KiB
@@ -27,9 +28,15 @@ class TextFormat(InputFormat):
     """A format whose records begin where lines do."""
 
     def check(self, file: InputFile) -> None:
-        check_is_text(file)
+        if not archive_kind(file):
+            check_is_text(file)
+
+    def reads_members_of(self, file: InputFile) -> bool:
+        return archive_kind(file) is not None
 
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
+        if kind := archive_kind(file):
+            return kind == "zip"  # by member. A tar has no list of them.
         return file.compression is None and _SEEKABLE_ENCODINGS.fullmatch(encoding) is not None
 
 
@@ -40,6 +47,43 @@ def not_valid(encoding: str) -> str:
     )
 
 
+def numbered_lines(context: ReadContext, lines_above: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """Yield batches of the range's valid lines, each with the number of its first.
+
+    The file's first `lines_above` are left out.
+    """
+    text = TextReader(context)
+    file_range = context.file_range
+    body = 0
+    if (file_range.start, file_range.end) != (0, context.file.size):
+        for _ in range(lines_above):
+            body = text.line_start(body + 1)
+    start = max(text.line_start(file_range.start, horizon=file_range.end), body)
+    if start >= file_range.end:
+        return
+    if start > body:
+        context.origin = start
+        lines_above = 0
+    elif start:
+        text.lines_read = lines_above
+    for batch in text.lines(start, text.line_start(file_range.end)):
+        context.last_line = text.lines_read
+        first = text.lines_read - len(batch) + 1
+        lines = batch[lines_above + 1 - first :] if first <= lines_above else batch
+        first += len(batch) - len(lines)
+        if lines and not text.may_be_invalid:
+            yield first, lines
+            continue
+        for is_invalid, group in itertools.groupby(lines, text.is_invalid):
+            alike = list(group)
+            if is_invalid:
+                for number, line in enumerate(alike, first):
+                    context.reject(number, not_valid(context.encoding), line)
+            else:
+                yield first, alike
+            first += len(alike)
+
+
 class TextReader:
     """Decodes a file. `lines_read` counts the lines of all the batches that it has yielded."""
 
@@ -48,7 +92,7 @@ class TextReader:
         self._file = context.file
         self._raw = raw or context.raw
         self.lines_read = 0
-        self.may_be_invalid = False
+        self.may_be_invalid = self.has_mark = False
 
     def is_invalid(self, text: str) -> bool:
         return self.may_be_invalid and _INVALID in text
@@ -95,9 +139,11 @@ class TextReader:
         """Yield the text without a byte order mark, in chunks that never end inside a CRLF."""
         characters = codecs.getincrementaldecoder(self._context.encoding)()
         line_ends = io.IncrementalNewlineDecoder(None, translate=not keep_ends)
-        mark = "\ufeff" if start == 0 else ""
+        # A job writes no mark, so in its TSV that character is part of a cell.
+        mark = "\ufeff" if start == 0 and self._file.written_as != "tsv" else ""
         for chunk in self._chunks(start, end):
             if text := line_ends.decode(self._decode(characters, chunk), final=not chunk):
+                self.has_mark |= text[0] == mark
                 yield text.removeprefix(mark)
                 mark = ""
 

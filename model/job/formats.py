@@ -44,7 +44,7 @@ OUTPUT_FORMATS = {
             title="TSV",
             writer="plain.TsvWriter",
             description="TSV, with no header and with backslash escapes",
-            read_by="Lines() and split each line at its tabs, or have that job write --format csv",
+            read_by="Tsv()",
         ),
         OutputFormat(
             name="csv",

@@ -18,8 +18,36 @@ COMPRESSIONS: dict[str, Compression] = {
     "zst": "zst",
     "zstd": "zst",
 }
+# Suffixes that are short for .tar.gz and the like
+SHORT_TARS: dict[str, Compression] = {
+    "tgz": "gz",
+    "tbz": "bz2",
+    "tbz2": "bz2",
+    "txz": "xz",
+    "tzst": "zst",
+}
 # Stands for a job's uploaded inputs, which lie end to end in one object of the store.
 UPLOAD = "upload"
+
+# By name, since a name that only begins with _ may be data, as a camera's _DSC1.jpg is.
+_BOOKKEEPING = re.compile(
+    r"""
+    _SUCCESS | _temporary | _logs | _partition\.lst | __magic(_.+)?  # Hadoop
+    | .*_\$folder\$ | .+\._COPYING_ | _impala_insert_staging
+    | _metadata | _common_metadata | _spark_metadata  # Spark, Dask
+    | _(started|committed)_(vacuum)?\d+  # Databricks
+    | __MACOSX  # in a zip that a Mac has made
+    """,
+    re.VERBOSE,
+)
+
+
+def is_bookkeeping(name: str) -> bool:
+    return _BOOKKEEPING.fullmatch(name) is not None
+
+
+def is_skipped(name: str) -> bool:
+    return name.startswith(".") or is_bookkeeping(name)
 
 
 def is_url(path: str) -> bool:
@@ -71,6 +99,11 @@ class InputFile:
     @property
     def compression(self) -> Compression | None:
         return COMPRESSIONS.get(suffix_of(self.source))
+
+    @property
+    def packed_with(self) -> Compression | None:
+        """Its compression, or that of a tar with a short suffix, which WholeFiles leaves packed."""
+        return self.compression or SHORT_TARS.get(suffix_of(self.source))
 
     @property
     def changed(self) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from cartwheel import Csv, JsonLines, Lines, Parquet, Plugin, WholeFiles
+from cartwheel import Csv, JsonLines, Lines, Parquet, Plugin, Tsv, WholeFiles
 from tests.support.formats import records
 from tests.support.memory_store import empty_bucket
 
@@ -160,13 +160,14 @@ def test_workers_check_the_parts_that_they_fetch(local, inline, bucket, numbers)
 @pytest.mark.parametrize(
     ("written", "format", "right"),
     [
-        ("tsv", Csv(), "Lines"),
-        ("tsv.gz", Csv(header=False, delimiter="\t"), "Lines"),
-        ("tsv", JsonLines(), "Lines"),
+        ("tsv", Csv(), "Tsv"),
+        ("tsv.gz", Csv(header=False, delimiter="\t"), "Tsv"),
+        ("tsv", JsonLines(), "Tsv"),
         ("txt", Csv(), "Lines"),
         ("jsonl", Csv(), "JsonLines"),
         ("csv", Csv(header=False), "Csv"),
         ("csv", JsonLines(), "Csv"),
+        ("csv", Tsv(), "Csv"),
         ("csv", Parquet(), "Csv"),
         ("parquet", Lines(), "Parquet"),
     ],

@@ -3,15 +3,23 @@
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from enum import EnumType
 from typing import Any
 
 from cartwheel.engine.errors import brief
-from cartwheel.engine.readers.columns import TRUTH, BadCell, Column
+from cartwheel.engine.readers.columns import (
+    PARSE_ERRORS,
+    BadCell,
+    Column,
+    dict_maker,
+    members_of,
+    parser_of,
+)
 from cartwheel.engine.readers.csv.numbers_and_dates import (
     MARKS,
     ORDERS,
@@ -19,8 +27,9 @@ from cartwheel.engine.readers.csv.numbers_and_dates import (
     may_show_order,
     moment,
     plain_number,
+    time_of_day,
 )
-from cartwheel.engine.readers.csv.parser import Row, dict_maker
+from cartwheel.engine.readers.csv.parser import Row
 from cartwheel.model.limits import LIMITS
 
 _MISSING_TEXT = frozenset({"", "NA", "N/A", "#N/A", "NULL"})
@@ -44,19 +53,24 @@ class CellConverter:
     task of a file looks from its start, and only once a cell depends on the answer.
     """
 
-    # Each with its place in a row
-    columns: Sequence[tuple[int, Column]]
+    columns: Sequence[Column]
+    # Each column has a place in a row, or else a value in the partition.
+    places: Mapping[str, int]
+    partition: Mapping[str, Any]
     rows_from_start: Callable[[], Iterable[Row]]
     delimiter: str
     decimal: str | None
     date_format: str | None
 
     def records(self, rows: list[Row]) -> list[dict[str, Any]]:
-        names = tuple(column.name for _, column in self.columns)
-        values = (self._column(column, [row[at] for row in rows]) for at, column in self.columns)
+        names = tuple(column.name for column in self.columns)
+        values = (self._column(column, rows) for column in self.columns)
         return dict_maker(names)(zip(*values, strict=True))
 
-    def _column(self, column: Column, cells: list[str]) -> list[Any]:
+    def _column(self, column: Column, rows: list[Row]) -> list[Any]:
+        if (at := self.places.get(column.name)) is None:
+            return [self.partition[column.name]] * len(rows)
+        cells = [row[at] for row in rows]
         kind = column.kind
         if kind is str:
             return (
@@ -78,17 +92,18 @@ class CellConverter:
     def _value(self, column: Column, cell: str) -> Any:
         text = cell.strip()
         if column.is_optional and text.lower() in _MISSING:
-            return None
+            is_enum = isinstance(column.kind, EnumType)
+            return members_of(column.kind).get(cell) if is_enum and cell else None
         try:
             if column.kind in _NUMBER_TYPES:
                 return self._number(text, column.kind)
             if column.kind in _DATE_TYPES:
                 return self._date(text, column.kind)
-            return TRUTH[text.lower()] if column.kind is bool else column.kind(cell)
+            return _other_value(column.kind, cell, text)
         except BadCell as error:
             kind, problem = type(error), str(error)
-        except (ValueError, ArithmeticError, LookupError, TypeError):
-            name = getattr(column.kind, "__name__", "value")
+        except PARSE_ERRORS:
+            name = column.kind_name
             kind, problem = BadCell, f"is not a valid {name}. Fix it, or read the column as str"
             if text.lower() in _MISSING and isinstance(column.kind, type):
                 problem = f"is missing. If that is allowed, write {name} | None"
@@ -171,9 +186,21 @@ class CellConverter:
         return _first_shown(filter(may_show_order, cells), ORDERS, moment)
 
     def _cells_of(self, kinds: tuple[type, ...], most_rows: int) -> Iterator[str]:
-        places = [at for at, column in self.columns if column.kind in kinds]
+        names = {column.name for column in self.columns if column.kind in kinds}
+        places = [at for name, at in self.places.items() if name in names]
         for row in itertools.islice(self.rows_from_start(), most_rows):
             yield from (row[at].strip() for at in places)
+
+
+def _other_value(kind: Any, cell: str, text: str) -> Any:
+    """Convert a cell that is no number or date. `text` is the cell without spaces around it."""
+    if kind is time:
+        if _PAST_MICROSECONDS.search(text) or (found := time_of_day(text)) is None:
+            raise ValueError
+        return found
+    if kind in (list, dict) and not text.startswith("[" if kind is list else "{"):
+        return kind(cell)  # as any other function: list gives the cell's characters
+    return parser_of(kind)(text if kind in (bool, bytes, timedelta) else cell)
 
 
 def _first_shown(

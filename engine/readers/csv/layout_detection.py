@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from cartwheel.engine.errors import brief
+from cartwheel.engine.readers.columns import spelling_of
 from cartwheel.engine.readers.csv.dialect import Dialect
 from cartwheel.engine.readers.csv.parser import Row, Rows, parse, whole_records
 
@@ -48,10 +49,6 @@ class _Guess:
     fitting: int
     misfits: int
     doubt: UnclearLayout | None = None
-
-
-def spelling_of(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name).casefold()
 
 
 def find_layout(

@@ -44,7 +44,7 @@ def moment(text: str, order: str) -> datetime | None:
         return None
     found = _WITH_TIME.fullmatch(text)
     day_text, time_text = found.groups() if found else (text, "")
-    day, clock = _day(day_text, order), _clock(time_text) if time_text else time()
+    day, clock = _day(day_text, order), time_of_day(time_text) if time_text else time()
     return None if day is None or clock is None else datetime.combine(day, clock)
 
 
@@ -66,7 +66,7 @@ def _day(text: str, order: str) -> date | None:
     return _parsed(" ".join(re.findall(r"\w+", _NOISE.sub("", text))), _CLEAR_DATES)
 
 
-def _clock(text: str) -> time | None:
+def time_of_day(text: str) -> time | None:
     text = re.sub(r"(UTC|GMT)$", "Z", "".join(text.split()))
     with suppress(ValueError):
         if _ISO.fullmatch(f"20000101T{text}"):

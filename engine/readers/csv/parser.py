@@ -4,9 +4,8 @@ import bisect
 import csv
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from cartwheel.engine.readers.base import TOO_LONG, ReadContext
 from cartwheel.engine.readers.csv.dialect import Dialect
@@ -146,17 +145,6 @@ class RowParser:
         if self._detector is not None and ESCAPED_QUOTE in "".join(self._held):
             problem += f" {WHICH_ESCAPE}"
         return self._context.error(self._line, problem)
-
-
-@functools.lru_cache
-def dict_maker(names: tuple[str, ...]) -> Callable[[Iterable[Any]], list[dict[str, Any]]]:
-    """Return a function that makes a dict of each row.
-
-    A dict display is twice as fast as dict(zip(...)). The names are not part of its source.
-    """
-    items = ", ".join(f"name{at}: row[{at}]" for at in range(len(names)))
-    variables = {f"name{at}": name for at, name in enumerate(names)}
-    return eval(f"lambda rows: [{{{items}}} for row in rows]", variables)  # type: ignore[no-any-return]
 
 
 def _line_ends_in(row: Row) -> int:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cartwheel.engine.errors import InputError, PluginError, brief
+from cartwheel.engine.errors import PluginError, brief
 from cartwheel.engine.readers.base import ReadContext
 from cartwheel.engine.readers.columns import columns_of
 from cartwheel.engine.readers.csv.dialect import Dialect
@@ -24,7 +24,8 @@ from cartwheel.engine.readers.csv.layout_detection import (
 )
 from cartwheel.engine.readers.csv.parser import whole_records
 from cartwheel.engine.readers.csv.records import RecordReader
-from cartwheel.engine.readers.file_kinds import check_written_as, content_suffix
+from cartwheel.engine.readers.file_kinds import check_is_not_json, check_written_as, content_suffix
+from cartwheel.engine.readers.partitions import partition_below_input
 from cartwheel.engine.readers.text import TextFormat, TextReader, not_valid
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import MiB
@@ -82,11 +83,7 @@ class Csv(TextFormat):
             check_written_as(file, "Csv(header=False)", "txt")
         elif not (self.header_line and file.written_as == "txt"):
             check_written_as(file, "Csv()", "csv")
-        if (suffix := content_suffix(file)) in ("json", "jsonl", "ndjson"):
-            raise InputError(
-                f"{file.source} is JSON, by its suffix .{suffix}, which Csv() would misread. "
-                "Read it by JsonLines(), or by WholeFiles() if it is one value"
-            )
+        check_is_not_json(file, "Csv()")
 
     def read(self, context: ReadContext) -> None:
         format = self
@@ -118,6 +115,8 @@ class Csv(TextFormat):
             quotes += line.count('"')
             if (filled >= _HEAD_LINES and not quotes % 2) or characters >= _HEAD_CHARACTERS:
                 break
+        partition = partition_below_input(context.file)
+        wanted = [column.name for column in self.columns if column.name not in partition]
         try:
             layout = find_layout(
                 head,
@@ -125,7 +124,7 @@ class Csv(TextFormat):
                 has_escapes=self.escape == "\\",
                 has_header=self.header,
                 header_line=self.header_line,
-                wanted=[column.name for column in self.columns],
+                wanted=wanted,
             )
         except UnclearLayout as unclear:
             _check_valid(head, text, context)
@@ -137,9 +136,10 @@ class Csv(TextFormat):
             raise context.error(len(head), "is reached without a first row. Is this a CSV file?")
         if layout is not None:
             # Names that were found settle the layout, and the rows are watched as they are read.
-            if not (self.header and self.columns and layout.width > 1):
+            if not (self.header and wanted and layout.width > 1):
                 self._check_escapes(head, layout.delimiter if layout.width > 1 else None, context)
-            self._check_has_header(layout, context)
+            if self.header and not (self.header_line or wanted):
+                _check_has_header(layout, context)
         elif not self.header and context.file_range.start == 0:
             context.meter.empty_rows += len(head)
         return layout
@@ -160,22 +160,22 @@ class Csv(TextFormat):
             detector.check(whole_records(head, Dialect(mark)), 1)
         return True
 
-    def _check_has_header(self, layout: CsvLayout, context: ReadContext) -> None:
-        is_presumed = self.header and not (self.header_line or self.columns)
-        is_odd = layout.header_line > 1 or any(map(_NO_NAME.fullmatch, layout.header))
-        if is_presumed and is_odd and is_named_by_spark(context.file):
-            raise context.error(
-                1,
-                "does not look like a header, and Spark writes none by default. "
-                "Say which, as in Csv(header=False) or Csv(header_line=1)",
-            )
-        if is_presumed and content_suffix(context.file) == "tsv" and _has_a_count(layout.header):
-            raise context.error(
-                layout.header_line,
-                "has a number, so it may be no header. A job's TSV output has none: read that by "
-                "Lines(). Otherwise write Csv(header=False) or "
-                f"Csv(header_line={layout.header_line})",
-            )
+
+def _check_has_header(layout: CsvLayout, context: ReadContext) -> None:
+    is_odd = layout.header_line > 1 or any(map(_NO_NAME.fullmatch, layout.header))
+    if is_odd and is_named_by_spark(context.file):
+        raise context.error(
+            1,
+            "does not look like a header, and Spark writes none by default. "
+            "Say which, as in Csv(header=False) or Csv(header_line=1)",
+        )
+    if content_suffix(context.file) == "tsv" and _has_a_count(layout.header):
+        raise context.error(
+            layout.header_line,
+            "has a number, so it may be no header. A job's TSV output has none: read that by "
+            "Tsv(). Otherwise write Csv(header=False) or "
+            f"Csv(header_line={layout.header_line})",
+        )
 
 
 def _has_a_count(names: list[str]) -> bool:

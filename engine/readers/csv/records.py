@@ -9,12 +9,18 @@ from typing import Any
 
 from cartwheel.engine.errors import brief
 from cartwheel.engine.readers.base import ReadContext
-from cartwheel.engine.readers.columns import BadCell, Column
+from cartwheel.engine.readers.columns import BadCell, Column, dict_maker, places_of
 from cartwheel.engine.readers.csv.conversion import AmbiguousCell, CellConverter
 from cartwheel.engine.readers.csv.escapes import ESCAPED_QUOTE, WHICH_ESCAPE, EscapeDetector
-from cartwheel.engine.readers.csv.layout_detection import CsvLayout, spelling_of
-from cartwheel.engine.readers.csv.parser import Row, RowParser, Rows, dict_maker
+from cartwheel.engine.readers.csv.layout_detection import CsvLayout
+from cartwheel.engine.readers.csv.parser import Row, RowParser, Rows
 from cartwheel.engine.readers.csv.record_boundaries import RecordBoundaries
+from cartwheel.engine.readers.partitions import (
+    add_partition,
+    converted,
+    partition_below_input,
+    partition_of,
+)
 from cartwheel.engine.readers.text import TextReader, not_valid
 from cartwheel.model.limits import LIMITS
 
@@ -37,14 +43,20 @@ class RecordReader:
         self._is_escape_known = is_escape_known
         self._names: tuple[str, ...] | None = None
         self._converter: CellConverter | None = None
-        self._places = list(map(self._place_of, columns) if has_header else range(len(columns)))
+        self._partition = partition_below_input(context.file)
+        places = self._named_places(columns) if has_header else self._first_places(columns)
+        self._places = list(places.values())
         if columns:
-            placed = list(zip(self._places, columns, strict=True))
-            rows = self._rows_from_start
-            self._converter = CellConverter(placed, rows, layout.delimiter, decimal, date_format)
-            if not has_header and len(columns) > layout.width:
-                named = f"has {layout.width} cells, but columns names {len(columns)}"
-                raise context.error(layout.header_line, named)
+            in_folders = [column for column in columns if column.name not in places]
+            self._converter = CellConverter(
+                columns,
+                places,
+                converted(self._partition, in_folders, context.file),
+                self._rows_from_start,
+                layout.delimiter,
+                decimal,
+                date_format,
+            )
         elif has_header:
             self._names = tuple(name or f"column_{n}" for n, name in enumerate(layout.header, 1))
             if repeated := [name for name, count in Counter(self._names).items() if count > 1]:
@@ -167,7 +179,9 @@ class RecordReader:
         if self._converter is not None:
             return self._converter.records(rows)
         if self._names is not None:
-            return dict_maker(self._names)(rows)
+            records = dict_maker(self._names)(rows)
+            add_partition(records, self._partition)
+            return records
         return [row[: self._layout.width] for row in rows]
 
     def _rows_from_start(self) -> Iterator[Row]:
@@ -179,21 +193,35 @@ class RecordReader:
             for rows in parser.rows_in(_below(lines, layout.lines_above)):
                 yield from (row for row in rows.cells if self._problem_of(row) is None)
 
-    def _place_of(self, column: Column) -> int:
+    def _named_places(self, columns: Sequence[Column]) -> dict[str, int]:
         header = self._layout.header
-        for spelling in (str, spelling_of):
-            places = [
-                at for at, name in enumerate(header) if spelling(name) == spelling(column.name)
-            ]
-            if len(places) > 1:
-                raise self._twice(column.name)
-            if places:
-                return places[0]
-        raise self._context.error(
-            self._layout.header_line,
-            f"has no column {column.name!r}. It has: {', '.join(map(brief, header[:50]))}. "
-            "If the file has no header, write Csv(header=False)",
-        )
+        places = {}
+        for name in (column.name for column in columns):
+            if len(found := places_of(name, header)) > 1:
+                raise self._twice(name)
+            if found:
+                places[name] = found[0]
+            elif name not in self._partition:
+                remedy = "If the file has no header, write Csv(header=False)"
+                if name in partition_of(self._context.file):
+                    remedy = f"For the folder {name}=..., name a folder above it, or quote the glob"
+                raise self._context.error(
+                    self._layout.header_line,
+                    f"has no column {name!r}. It has: {', '.join(map(brief, header[:50]))}. "
+                    + remedy,
+                )
+        return places
+
+    def _first_places(self, columns: Sequence[Column]) -> dict[str, int]:
+        """Place the columns in order. Those of the partition are in a row only if it has room."""
+        width = self._layout.width
+        names = [column.name for column in columns]
+        if len(names) > width:
+            names = [name for name in names if name not in self._partition]
+        if len(names) > width:
+            problem = f"has {width} cells, but columns names {len(names)}"
+            raise self._context.error(self._layout.header_line, problem)
+        return {name: at for at, name in enumerate(names)}
 
     def _twice(self, name: str) -> Exception:
         return self._context.error(

@@ -1,5 +1,6 @@
 """Reads files as map tasks do."""
 
+import json
 import os
 from itertools import pairwise
 from pathlib import Path
@@ -42,6 +43,11 @@ def cut(file, *offsets):
 def planned(files, count, format=LINES, encoding="utf-8"):
     splits = plan_splits(files, count, lambda file: format.is_splittable(file, encoding))
     return [file_range for split in splits for file_range in split.file_ranges]
+
+
+def rejected(summary, *fields):
+    lines = Path(summary.rejects).read_text().splitlines()
+    return [tuple(json.loads(line)[field] for field in fields) for line in lines]
 
 
 def csv_rows(content, *arguments, **options):

@@ -83,7 +83,7 @@ def test_a_doubled_backslash_is_unclear_only_in_a_file_that_spark_named():
 
 def test_the_first_row_of_a_jobs_single_tsv_is_not_taken_for_a_header():
     file = described(b"apple\t12\npear\t7\n", "counts.tsv")
-    with pytest.raises(InputError, match=r"read that by Lines\(\)"):
+    with pytest.raises(InputError, match=r"read that by Tsv\(\)"):
         read(cut(file), Csv())
     assert len(read(cut(file), Csv(header=False))) == 2
     years = described(b"fruit\t2024\npear\t7\n", "years.tsv")
