@@ -39,6 +39,7 @@ PLACES = {
     "load": "cartwheel.engine.serialization.notebook:load",
     "load_map": "cartwheel.engine.api.plugin_loader:_load_map",
     "load_reduction": "cartwheel.engine.api.plugin_loader:_load_reduction",
+    "named_tuple": "cartwheel.engine.kernel.named_tuples:named_tuple",
     "unwrapped": "cartwheel.engine.api.flow:_unwrapped",
     "wrapped": "cartwheel.engine.api.flow:_wrapped",
 }

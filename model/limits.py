@@ -17,6 +17,8 @@ class Limits:
     record_bytes: int = 64 * MiB
     encoded_pair_bytes: int = 512 * MiB
     key_depth: int = 100
+    decimal_key_digits: int = 1000
+    decimal_sum_digits: int = 1_000_000
     cell_depth: int = 200
     input_files: int = 250_000
     archive_members: int = 250_000

@@ -15,11 +15,12 @@ PLAIN_TYPES = frozenset(
 def plain_scalar(item: Any) -> Any:
     """Return the item in one of PLAIN_TYPES, or unchanged if that would alter its meaning.
 
-    An enum counts as its value, which may be of any type, such as a tuple.
+    An enum counts as its value, which may be of any type, such as a tuple. One that is itself
+    a str or a number counts as that, since Python compares it so.
     """
     if type(item) in PLAIN_TYPES:
         return item
-    if isinstance(item, Enum):
+    if isinstance(item, Enum) and not isinstance(item, str | bytes | int | float):
         return plain_scalar(item.value)
     if (numpy := sys.modules.get("numpy")) and isinstance(item, numpy.generic):
         return _of_numpy(item)

@@ -10,10 +10,17 @@ from typing import Any
 from cartwheel.engine.errors import PluginError, brief, type_name
 from cartwheel.engine.kernel import array_sums
 from cartwheel.engine.kernel.scalars import plain_scalar
+from cartwheel.model.limits import LIMITS
 
-_EXACT = decimal.Context(
-    prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN, traps=[]
-)
+
+def _context(digits: int) -> decimal.Context:
+    """State every setting, since a plugin may change the thread's context and the default one."""
+    exponents = (decimal.MIN_EMIN, decimal.MAX_EMAX)
+    return decimal.Context(digits, decimal.ROUND_HALF_EVEN, *exponents, clamp=0, traps=[])
+
+
+_EXACT = _context(decimal.MAX_PREC)
+_LEAST_MEAN_DIGITS = 28  # as in Python's default context
 _OTHER_NUMBERS = (Fraction, decimal.Decimal, timedelta)
 _FLOAT_SCALE = 1074  # every float is a whole multiple of 2**-1074
 
@@ -22,7 +29,8 @@ def summand(value: object) -> Any:
     """Return the value as a number that can be summed exactly."""
     if array_sums.is_array(value):
         return array_sums.checked(value)
-    number = plain_scalar(value)
+    # pandas' Timedeltas stay so, since their mean has nanoseconds.
+    number = value if isinstance(value, timedelta) else plain_scalar(value)
     if type(number) not in (bool, int, float) and not isinstance(number, _OTHER_NUMBERS):
         raise PluginError(
             f"Sum and Mean add numbers, but got the {type_name(value)} {brief(value)}. "
@@ -47,6 +55,7 @@ class _Total:
                     top, bottom = number.as_integer_ratio()
                     scaled_floats += top << _FLOAT_SCALE + 1 - bottom.bit_length()
             elif isinstance(number, decimal.Decimal):
+                _check_range(number)
                 self.decimal = number if self.decimal is None else _EXACT.add(self.decimal, number)
             elif isinstance(number, timedelta):
                 self.time = number + (self.time or timedelta())
@@ -56,6 +65,14 @@ class _Total:
                 self.rational += number
         if scaled_floats:
             self.rational += Fraction(scaled_floats, 1 << _FLOAT_SCALE)
+
+
+def _check_range(number: decimal.Decimal) -> None:
+    if abs(number.adjusted()) > LIMITS.decimal_sum_digits:
+        raise PluginError(
+            f"Sum and Mean add Decimals exactly, so their exponents may be at most "
+            f"{LIMITS.decimal_sum_digits} either way, unlike that of {brief(number)}. Use floats"
+        )
 
 
 def compact(numbers: Iterable[Any]) -> list[Any]:
@@ -82,6 +99,9 @@ def finish(numbers: Iterable[Any], divisor: int | None = None) -> Any:
         if total.odd_float is not None or isinstance(exact, Fraction):
             raise PluginError("Decimals cannot be added to floats or Fractions. Emit one kind")
         exact = _EXACT.add(total.decimal, exact) if exact else total.decimal
+        if divisor is not None:
+            digits = max(_LEAST_MEAN_DIGITS, len(exact.as_tuple().digits))
+            return _context(digits).divide(exact, divisor)
     elif total.odd_float is not None:
         return total.odd_float or _rounded(Fraction(exact, divisor or 1))
     return exact if divisor is None else exact / divisor

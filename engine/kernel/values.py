@@ -1,22 +1,50 @@
-"""Values as bytes: a tag and a body for shallow built-in data, and a pickle for the rest."""
+"""Values as bytes: a tag and a body for the types known here, and a pickle for the rest.
 
+Shallow built-in data is written as a tree. Any other value is written so only if it is one: if a
+container appears in it twice, it is pickled whole, which keeps cycles and shared parts as they are.
+"""
+
+import importlib
 import pickle
 import struct
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from decimal import Decimal
 from typing import Any
+from uuid import UUID, SafeUUID
 
+from cartwheel.engine.kernel import classes
+from cartwheel.engine.kernel.array_values import array_bytes, read_array
 from cartwheel.engine.serialization.pickler import pickled
 
+# Runs store these, so they never change.
 NONE, FALSE, TRUE, INT, FLOAT, STR, BYTES, TUPLE, LIST, DICT, PICKLE = range(11)
+SET, FROZENSET, BIG_INT, DECIMAL, ARRAY, DATE, DATETIME, TIME, TIMEDELTA, IDENTIFIER = range(11, 21)
+INSTANCE = 21  # plus its classes.Form
 
-# Deeper values are pickled whole, which also takes care of cycles.
-MAX_DEPTH = 4
+SHALLOW_DEPTH = 4
+MAX_DEPTH = 32
 
 _CONSTANTS = (None, False, True)
+_CONTAINERS = {tuple: TUPLE, list: LIST, dict: DICT, set: SET, frozenset: FROZENSET}
 _DOUBLE = struct.Struct("<d")
+_CLOCK = struct.Struct("<q")  # twice the microseconds that a clock shows, plus its fold
+_EPOCH = datetime(1970, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
+
+# For the tags whose body is a size and that many bytes
+_READERS: dict[int, Callable[[bytes], Any]] = {
+    STR: lambda body: body.decode("utf-8", "surrogatepass"),
+    BYTES: bytes,
+    PICKLE: pickle.loads,
+    BIG_INT: lambda body: int.from_bytes(body, signed=True),
+    DECIMAL: lambda body: Decimal(body.decode()),
+    ARRAY: read_array,
+}
 
 
-class _NotShallow(Exception):
+class _Unsuitable(Exception):
     pass
 
 
@@ -46,31 +74,121 @@ def read_sized(data: bytes, at: int) -> tuple[bytes, int]:
     return data[at : at + size], at + size
 
 
+def _signed(number: int) -> bytes:
+    return varint(number << 1 ^ number >> 63)
+
+
+def _read_signed(data: bytes, at: int) -> tuple[int, int]:
+    number, at = read_varint(data, at)
+    return number >> 1 ^ -(number & 1), at
+
+
 def encode_value(value: object, is_row: bool = False) -> bytes:
     """Encode a value. `is_row` marks one that leaves the task in a pair, as results do."""
-    try:
-        return _encode_shallow(value, 0)
-    except _NotShallow:
-        return bytes([PICKLE]) + sized(pickled(value, is_row))
+    for seen in (None, set[int]()):
+        try:
+            return _encode(value, 0, seen, is_row)
+        except _Unsuitable:
+            continue
+    return bytes([PICKLE]) + sized(pickled(value, is_row))
 
 
-def _encode_shallow(value: Any, depth: int) -> bytes:
+def _encode(value: Any, depth: int, seen: set[int] | None, is_row: bool) -> bytes:
+    """Encode shallow data or, given a set for the ids of its containers, any tree."""
+    if scalar := _encode_scalar(value):
+        return scalar
+    kind = type(value)
+    if seen is None:
+        if kind not in (tuple, list, dict) or depth == SHALLOW_DEPTH:
+            raise _Unsuitable
+    elif depth == MAX_DEPTH:
+        raise _Unsuitable
+
+    parts: Any
+    if kind in _CONTAINERS:
+        head = bytes([_CONTAINERS[kind]])
+        parts = [part for pair in value.items() for part in pair] if kind is dict else value
+        may_repeat = kind is tuple and not value
+    elif description := classes.describe(kind, is_row):
+        head = bytes([INSTANCE + description.form]) + sized(description.label)
+        parts = classes.parts_of(value, description)
+        may_repeat = description.form is classes.Form.ENUM
+    elif array := array_bytes(value):
+        if kind is sys.modules["numpy"].ndarray:
+            _meet(value, seen)
+        return bytes([ARRAY]) + sized(array)
+    else:
+        raise _Unsuitable
+    if parts is None:
+        raise _Unsuitable
+    if not may_repeat:
+        _meet(value, seen)
+    body = b"".join(_encode(part, depth + 1, seen, is_row) for part in parts)
+    return head + varint(len(parts)) + body
+
+
+def _meet(container: object, seen: set[int] | None) -> None:
+    if seen is not None:
+        if id(container) in seen:
+            raise _Unsuitable
+        seen.add(id(container))
+
+
+def _encode_scalar(value: Any) -> bytes | None:
     kind = type(value)
     if value is None or kind is bool:
         return bytes([_CONSTANTS.index(value)])
-    if kind is int and -(1 << 63) <= value < 1 << 63:
-        return bytes([INT]) + varint(value << 1 ^ value >> 63)
+    if kind is int:
+        if -(1 << 63) <= value < 1 << 63:
+            return bytes([INT]) + _signed(value)
+        return bytes([BIG_INT]) + sized(value.to_bytes(value.bit_length() // 8 + 1, signed=True))
     if kind is float:
         return bytes([FLOAT]) + _DOUBLE.pack(value)
     if kind is str:
         return bytes([STR]) + sized(value.encode("utf-8", "surrogatepass"))
     if kind is bytes:
         return bytes([BYTES]) + sized(value)
-    if kind not in (tuple, list, dict) or depth == MAX_DEPTH:
-        raise _NotShallow
-    items = [part for pair in value.items() for part in pair] if kind is dict else value
-    head = bytes([TUPLE if kind is tuple else LIST if kind is list else DICT]) + varint(len(items))
-    return head + b"".join(_encode_shallow(item, depth + 1) for item in items)
+    if kind is Decimal:
+        return bytes([DECIMAL]) + sized(str(value).encode())
+    if kind is date:
+        return bytes([DATE]) + _signed((value - _EPOCH.date()).days)
+    if kind is datetime or kind is time:
+        moment = value if kind is datetime else datetime.combine(_EPOCH, value)
+        clock = _CLOCK.pack((moment.replace(tzinfo=None) - _EPOCH) // _MICROSECOND * 2 + value.fold)
+        zone = _encode_scalar(zone_name(value.tzinfo))
+        assert zone is not None
+        return None if zone[0] == FALSE else bytes([TIME if kind is time else DATETIME]) + clock + zone
+    if kind is timedelta:
+        rest = value.seconds * 1_000_000 + value.microseconds
+        return bytes([TIMEDELTA]) + _signed(value.days) + _signed(rest)
+    if kind is UUID and value.is_safe is SafeUUID.unknown:
+        return bytes([IDENTIFIER, *value.bytes])
+    return None
+
+
+def zone_name(zone: Any) -> bool | int | str | None:
+    """Return what stands for a tzinfo: True for UTC, microseconds, an IANA key; False if nothing."""
+    if zone is None or zone is UTC:
+        return None if zone is None else True
+    if type(zone) is timezone:
+        offset, *name = zone.__getinitargs__()  # type: ignore[attr-defined]
+        return False if name else int(offset // _MICROSECOND)
+    zoneinfo = sys.modules.get("zoneinfo")
+    if zoneinfo and type(zone) is zoneinfo.ZoneInfo and type(zone.key) is str:
+        try:
+            return zone.key if zoneinfo.ZoneInfo(zone.key) is zone else False
+        except (KeyError, ValueError, OSError):  # it was read from a file, and given any key
+            return False
+    return False
+
+
+def zone_named(name: bool | int | str | None) -> tzinfo | None:
+    if name is None or name is True:
+        return UTC if name else None
+    if isinstance(name, int):
+        return timezone(name * _MICROSECOND)
+    zone: tzinfo = importlib.import_module("zoneinfo").ZoneInfo(name)
+    return zone
 
 
 def read_value(data: bytes, at: int = 0) -> tuple[Any, int]:
@@ -79,23 +197,47 @@ def read_value(data: bytes, at: int = 0) -> tuple[Any, int]:
     at += 1
     if tag <= TRUE:
         return _CONSTANTS[tag], at
+    if tag == INT:
+        return _read_signed(data, at)
     if tag == FLOAT:
         return _DOUBLE.unpack_from(data, at)[0], at + 8
-    if tag in (STR, BYTES, PICKLE):
+    if tag in _READERS:
         body, at = read_sized(data, at)
-        if tag == STR:
-            return body.decode("utf-8", "surrogatepass"), at
-        return (body if tag == BYTES else pickle.loads(body)), at
-    number, at = read_varint(data, at)
-    if tag == INT:
-        return number >> 1 ^ -(number & 1), at
-    items = []
-    for _ in range(number):
-        item, at = read_value(data, at)
-        items.append(item)
+        return _READERS[tag](body), at
+    if tag == IDENTIFIER:
+        return UUID(bytes=data[at : at + 16]), at + 16
+    if DATE <= tag <= TIMEDELTA:
+        return _read_temporal(tag, data, at)
+    if tag >= INSTANCE:
+        label, at = read_sized(data, at)
+        parts, at = _read_parts(data, at)
+        return classes.rebuilt(tag - INSTANCE, classes.load(label), parts), at
+    parts, at = _read_parts(data, at)
     if tag == DICT:
-        return dict(zip(items[::2], items[1::2], strict=True)), at
-    return (tuple(items) if tag == TUPLE else items), at
+        return dict(zip(parts[::2], parts[1::2], strict=True)), at
+    return {TUPLE: tuple, LIST: list, SET: set, FROZENSET: frozenset}[tag](parts), at
+
+
+def _read_parts(data: bytes, at: int) -> tuple[list[Any], int]:
+    count, at = read_varint(data, at)
+    parts = []
+    for _ in range(count):
+        part, at = read_value(data, at)
+        parts.append(part)
+    return parts, at
+
+
+def _read_temporal(tag: int, data: bytes, at: int) -> tuple[date | time | timedelta, int]:
+    if tag in (DATETIME, TIME):
+        microseconds, fold = divmod(_CLOCK.unpack_from(data, at)[0], 2)
+        zone, at = read_value(data, at + 8)
+        moment = (_EPOCH + microseconds * _MICROSECOND).replace(tzinfo=zone_named(zone), fold=fold)
+        return moment if tag == DATETIME else moment.timetz(), at
+    days, at = _read_signed(data, at)
+    if tag == DATE:
+        return _EPOCH.date() + timedelta(days), at
+    microseconds, at = _read_signed(data, at)
+    return timedelta(days, 0, microseconds), at
 
 
 def read_values(data: bytes) -> Iterator[Any]:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 from cartwheel.engine import own_cloudpickle as cloudpickle
 from cartwheel.engine.errors import PluginError, type_name
@@ -26,6 +26,17 @@ first_release.install_import_hook()
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    # The kernel's cache of how it stores each class's instances, which depends on the pickler
+    class_descriptions: ClassVar[dict[type, Any]] = {}
+
+    def __init_subclass__(cls) -> None:
+        cls.class_descriptions = {}
+
+    @staticmethod
+    def has_yet_to_send(kind: type) -> bool:
+        """Return whether the class's next pickle defines it, and later ones only refer to that."""
+        return False
+
     def reducer_override(self, item: Any) -> Any:
         kind = type(item)
         if kind is CodeType:

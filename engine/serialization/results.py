@@ -17,6 +17,8 @@ from cartwheel.model.job.environment import JobEnvironment
 
 _received: dict[str, type] = {}
 _finder: ContextVar[Callable[[str, bytes], type]] = ContextVar("finder of classes")
+# The kernel's cache of the classes that it has unpickled, which depend on the finder
+loaded_classes: ContextVar[dict[bytes, Any]] = ContextVar("loaded classes", default={})  # noqa: B039
 
 
 def pickle_for_client(environment: JobEnvironment, *, until: ExitStack) -> None:
@@ -47,6 +49,10 @@ def pickle_for_client(environment: JobEnvironment, *, until: ExitStack) -> None:
                 return self.dispatch_table.get(type(item), super().reducer_override)(item)
 
     class EachClassOnce(WholeClasses):
+        @staticmethod
+        def has_yet_to_send(kind: type) -> bool:
+            return goes_by_value(kind) and _identity(kind, environment) not in sent
+
         def reducer_override(self, item: Any) -> Any:
             if not goes_by_value(item):
                 return super().reducer_override(item)
@@ -93,10 +99,12 @@ def unpickling_in_a_task(is_same_python: bool) -> Iterator[None]:
         return _received_class(identity, pickled)
 
     token = _finder.set(find)
+    cache_token = loaded_classes.set({})
     try:
         yield
     finally:
         _finder.reset(token)
+        loaded_classes.reset(cache_token)
 
 
 def _class_of(identity: str, pickled: bytes) -> type:

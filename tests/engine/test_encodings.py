@@ -1,8 +1,8 @@
 import enum
 import random
-from collections import namedtuple
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -42,7 +42,7 @@ def test_kernels_write_the_same_text(seed, tsv):
 
     def finite():
         item = cell()
-        return None if "inf" in repr(item) else item
+        return None if "inf" in repr(item).lower() else item
 
     pairs = [(cell(), chance.choice([cell(), [finite()], {"k": finite()}])) for _ in range(500)]
     assert text_of(native, pairs, tsv) == text_of(reference, pairs, tsv)
@@ -56,6 +56,10 @@ class Level(enum.IntEnum):
     HIGH = 3
 
 
+class Money(Decimal):
+    pass
+
+
 class Loud(str):
     def __str__(self):
         return "LOUD"
@@ -67,7 +71,9 @@ class Loud(str):
         (Colour.RED, "red"),
         (Level.HIGH, 3),
         (Loud("quiet"), "quiet"),
-        (namedtuple("Point", "x y")(1, 2.0), (1, 2.0)),
+        (generators.Suit.HEARTS, "a"),
+        (Money("1.10"), Decimal("1.10")),
+        (np.timedelta64(5000, "ns"), timedelta(microseconds=5)),
         (np.int8(-3), -3),
         (np.uint64(2**64 - 1), 2**64 - 1),
         (np.float32(0.5), 0.5),
@@ -90,7 +96,7 @@ def test_subclasses_and_numpy_scalars_count_as_their_base_type(kernel, given, pl
     [
         ([1], "list"),
         (("a", {1}), "set"),
-        (Decimal(1), "decimal.Decimal"),
+        (Fraction(1), "fractions.Fraction"),
         (np.timedelta64(5, "ns"), "numpy.timedelta64"),
         (np.datetime64(1, "ns"), "numpy.datetime64"),
     ],

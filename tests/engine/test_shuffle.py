@@ -10,8 +10,9 @@ import tracemalloc
 import zlib
 from collections.abc import Sequence
 from datetime import timedelta
-from decimal import Decimal
+from decimal import MAX_PREC, ROUND_UP, Decimal, localcontext
 from fractions import Fraction
+from uuid import UUID
 
 import numpy as np
 import pytest
@@ -45,6 +46,13 @@ def exact(values, divisor=None):
     if any(isinstance(value, Fraction) for value in values):
         return total
     return float(total) if divisor else int(total)
+
+
+def exact_decimal(values):
+    with localcontext(prec=MAX_PREC):
+        whole = sum(value for value in values if isinstance(value, int))
+        first, *others = [value for value in values if isinstance(value, Decimal)] or [whole]
+        return sum(others, first) + whole if whole and type(first) is Decimal else sum(others, first)
 
 
 @pytest.fixture(
@@ -99,6 +107,7 @@ def test_combine_sees_neighbouring_values_in_order(check, chance):
         (Sum, generators.number, exact),
         (Sum, lambda chance: chance.uniform(-1, 1) * 10 ** chance.randrange(30), math.fsum),
         (Sum, lambda chance: chance.choice([1, -1, 2**62, -(2**62)]), sum),
+        (Sum, generators.amount, exact_decimal),
         (Mean, generators.number, lambda values: exact(values, len(values))),
         (Min, generators.key, lambda values: min(values, key=order_of)),
         (Max, generators.key, lambda values: max(values, key=order_of)),
@@ -125,6 +134,12 @@ def test_built_in_reducers(check, chance, reducer, make_value, model):
         ([True, True], 2),
         ([1, -1], 0),
         ([Decimal("1e30"), Decimal("0.10"), Decimal("-1e30")], Decimal("0.10")),
+        ([Decimal("1.10")], Decimal("1.10")),
+        ([Decimal("1.10"), Decimal("-1.1")], Decimal("0.00")),
+        ([Decimal("-0"), Decimal("-0.0")], Decimal("-0.0")),
+        ([Decimal("1E+3"), Decimal("2E+3")], Decimal("3E+3")),
+        ([Decimal(10**38 - 1)] * 3, Decimal(3 * 10**38 - 3)),
+        ([Decimal(1), Decimal("Infinity")], Decimal("Infinity")),
         ([timedelta(1), timedelta(2)], timedelta(3)),
     ],
 )
@@ -134,7 +149,26 @@ def test_sums_are_exact(kernel, chance, values, total):
 
 
 @pytest.mark.parametrize(
-    ("values", "message"), [(["1"], "got the str '1'"), ([Decimal(1), 0.5], "Decimals cannot")]
+    ("values", "mean"),
+    [
+        (["1.10", "1.30"], "1.20"),
+        (["1", "0", "0"], "0." + "3" * 28),
+        (["1" * 38] * 2, "1" * 38),
+    ],
+)
+def test_a_mean_of_decimals_does_not_depend_on_the_context(kernel, values, mean):
+    with localcontext(prec=2, rounding=ROUND_UP, capitals=0):
+        ((_, found),) = shuffle(kernel, [(0, Decimal(text)) for text in values], grouping_of(Mean))
+    assert str(found) == mean
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (["1"], "got the str '1'"),
+        ([Decimal(1), 0.5], "Decimals cannot"),
+        ([Decimal(1), Decimal("1E+999999999")], "exponents may be at most 1000000"),
+    ],
 )
 def test_sum_refuses_what_it_cannot_add(kernel, values, message):
     with pytest.raises(PluginError, match=message):
@@ -183,12 +217,14 @@ def test_many_keys_that_are_prefixes_of_each_other():
 
 def test_the_native_kernel_leaks_no_objects():
     pairs = random_pairs(random.Random(0), generators.key)
+    values = random_pairs(random.Random(0), generators.value)
     # Other tests' threads allocate too.
     ours = [tracemalloc.Filter(True, __file__, all_frames=True)]
 
     def blocks_held_after_work():
         for _ in range(2):
             shuffle(native, pairs, Grouping(route), lambda key, values: [*values, values[-1]])
+            shuffle(native, values, Grouping(), lambda key, values: [*values, values[-1]])
             shuffle(native, pairs, grouping_of(Top(2)))
             shuffle(native, pairs, grouping_of(Ends(1)))
         # It keeps the names that C code looked up, in slots that depend on their addresses.
@@ -229,7 +265,10 @@ def test_the_native_kernel_leaks_no_references_over_ten_million_records():
 @pytest.mark.parametrize("seed", range(5))
 def test_the_native_kernel_survives_malformed_blocks(seed):
     chance = random.Random(seed)
-    pairs = [((generators.text(chance), index / 2), [index, "v", {1: ()}]) for index in range(20)]
+    # A damaged pickle may do anything, so these have none.
+    typed = [generators.moment, generators.clock, generators.decimal, lambda _: UUID(int=5)]
+    keys = [(generators.text(chance), n / 2, chance.choice(typed)(chance)) for n in range(20)]
+    pairs = [(key, [timedelta(1), "v", {"a": (), 1: {key[0]}}, np.ones(1)]) for key in keys]
     (block,) = mapped(native, pairs, Grouping(), 1 << 20)
     refused = 0
     for _ in range(2000):

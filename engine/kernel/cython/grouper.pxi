@@ -73,7 +73,10 @@ cdef class Grouper(Sink):
             put_value(batch, self.aggregator.create(value))
         elif self.fold != COUNT and not read_int64(value, &pair.addend):
             pair.addend = 0
-            put_value(batch, value if PyFloat_CheckExact(value) else sums.summand(value))
+            if PyFloat_CheckExact(value):
+                put_float_value(batch, PyFloat_AsDouble(value))
+            else:
+                put_value(batch, value if Py_TYPE(value) == DECIMAL_TYPE else sums.summand(value))
         self.enqueue(pair, 1)
 
         if self.waiting >= BATCH_PAIRS or batch.size >= BATCH_BYTES:

@@ -14,6 +14,9 @@ cdef enum:
     KEY_TUPLE = 0x25
     KEY_MORE = 0xFF
 
+cdef Memo ENUM_KEYS = Memo(keys.plain_key)
+cdef Memo PLAIN_CLASSES = Memo(named_tuples.plain_class_of)
+
 
 cdef bint is_plain(key, int depth) noexcept:
     cdef Py_ssize_t index
@@ -25,11 +28,33 @@ cdef bint is_plain(key, int depth) noexcept:
     return (
         PyUnicode_CheckExact(key) or PyLong_CheckExact(key) or PyFloat_CheckExact(key)
         or PyBytes_CheckExact(key) or key is None or key is True or key is False
+        or is_typed_scalar(key)
     )
 
 
 cdef inline object plain_key(key):
-    return key if PyUnicode_CheckExact(key) or is_plain(key, 0) else keys.plain_key(key)
+    return key if PyUnicode_CheckExact(key) or is_plain(key, 0) else made_plain(key, 0)
+
+
+cdef object made_plain(key, int depth):
+    cdef Py_ssize_t index
+    if is_plain(key, depth):
+        return key
+    if is_enum_member(key):
+        return made_plain(ENUM_KEYS.get(key), depth)
+    if depth >= KEY_DEPTH or not (PyTuple_CheckExact(key) or is_named_tuple(key)):
+        return keys.plain_key(key, depth)
+    items = PyTuple_New(Py_SIZE(key))
+    for index in range(Py_SIZE(key)):
+        set_item(items, index, made_plain(<object>PyTuple_GetItem(key, index), depth + 1))
+    return items if PyTuple_CheckExact(key) else call(NEW_TUPLE, PLAIN_CLASSES.get(type(key)), items)
+
+
+cdef inline int is_named_tuple(key) except -1:
+    if not PyTuple_Check(key) or is_enum_member(key):
+        return 0
+    named = PLAIN_CLASSES.get(type(key))
+    return named is not None and len(named._fields) == Py_SIZE(key)
 
 
 cdef inline int put_key(Buffer* out, key, int depth) except -1:
@@ -43,14 +68,8 @@ cdef inline int put_key(Buffer* out, key, int depth) except -1:
 cdef int put_other_key(Buffer* out, key, int depth) except -1:
     cdef int64_t whole
     cdef double number
-    cdef Py_ssize_t index
-    cdef int spelled = 0
     if PyTuple_CheckExact(key) and depth < KEY_DEPTH:
-        put_byte(out, KEY_TUPLE)
-        for index in range(Py_SIZE(key)):
-            spelled |= put_key(out, <object>PyTuple_GetItem(key, index), depth + 1)
-        put_byte(out, KEY_END)
-        return spelled
+        return put_tuple_key(out, key, depth)
     if read_int64(key, &whole):
         return put_int_key(out, whole)
     if PyFloat_CheckExact(key):
@@ -64,10 +83,29 @@ cdef int put_other_key(Buffer* out, key, int depth) except -1:
     if key is True or key is False:
         put_int_key(out, key is True)
         return 1
-    key = keys.plain_key(key, depth)
-    encoded = keys.encode_plain(key)
+    if is_typed_scalar(key):
+        return put_scalar_key(out, key)
+    if is_enum_member(key):
+        return put_key(out, ENUM_KEYS.get(key), depth)
+    if depth < KEY_DEPTH and is_named_tuple(key):
+        return put_tuple_key(out, key, depth) | 1
+    return put_rare_key(out, keys.plain_key(key, depth))
+
+
+cdef int put_rare_key(Buffer* out, plain) except -1:
+    encoded = keys.encode_plain(plain)
     put(out, span_of(encoded))
-    return keys.needs_spelling(key)
+    return keys.needs_spelling(plain)
+
+
+cdef inline int put_tuple_key(Buffer* out, key, int depth) except -1:
+    cdef Py_ssize_t index
+    cdef int spelled = 0
+    put_byte(out, KEY_TUPLE)
+    for index in range(Py_SIZE(key)):
+        spelled |= put_key(out, <object>PyTuple_GetItem(key, index), depth + 1)
+    put_byte(out, KEY_END)
+    return spelled
 
 
 cdef inline int put_text_key(Buffer* out, uint8_t tag, Span text) except -1:
@@ -160,13 +198,15 @@ cdef int skip_key(Span* source, int depth) except -1:
     elif KEY_MINUS_BIG < tag < KEY_BIG:
         take(source, abs(tag - KEY_ZERO), &body)
         if goes_on(source):
-            take(source, 9, &body)
+            skip_fraction(source, tag < KEY_ZERO)
     elif tag == KEY_MINUS_BIG or tag == KEY_BIG:
         take(source, 4, &body)
         width = swap_bytes(load_up_to_8(body.data, 4)) >> 32
         take(source, width if tag == KEY_BIG else <uint32_t>~width, &body)
+        if goes_on(source):
+            skip_fraction(source, tag < KEY_ZERO)
     elif KEY_DATE <= tag <= KEY_AWARE:
-        take(source, 3 if tag == KEY_DATE else 8, &body)
+        take(source, scalar_key_size(tag, source), &body)
     return 0
 
 
@@ -184,6 +224,9 @@ cdef object take_key(Span* source, int depth):
         return take_tuple_key(source, depth)
     elif tag == KEY_NONE:
         return None
+    elif KEY_DATE <= tag <= KEY_AWARE:
+        take(source, scalar_key_size(tag, source), &body)
+        return scalar_key_from(tag, body)
     elif width <= 8:
         take(source, width, &body)
         if goes_on(source):

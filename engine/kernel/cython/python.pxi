@@ -2,21 +2,24 @@
 
 cimport cython
 from cpython.object cimport PyObject
-from libc.math cimport fabs, floor
+from libc.math cimport fabs, floor, fma, nextafter
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memchr, memcmp, memcpy, memset
 
+import sys
+from enum import EnumType
 from math import fsum
 from pickle import loads
 from types import GeneratorType
 
 from cartwheel.engine.errors import note_key
-from cartwheel.engine.kernel import checks, grouping, keys, sums
+from cartwheel.engine.kernel import checks, classes, grouping, keys, named_tuples, sums
+from cartwheel.engine.kernel.array_values import array_bytes, read_array
 from cartwheel.engine.kernel.text_cells import cell_bytes
 from cartwheel.engine.kernel.value_sequence import SpilledValues, ValueSequence
-from cartwheel.engine.kernel.values import MAX_DEPTH
-from cartwheel.engine.serialization.pickler import pickled
+from cartwheel.engine.kernel.values import MAX_DEPTH, SHALLOW_DEPTH, zone_name, zone_named
+from cartwheel.engine.serialization.pickler import Pickler, pickled, row_picklers
 from cartwheel.model.limits import LIMITS
 
 ctypedef const uint8_t* Bytes
@@ -30,6 +33,8 @@ cdef extern from "Python.h":
     bint PyTuple_Check(object)
     bint PyList_CheckExact(object)
     bint PyDict_CheckExact(object)
+    bint PyAnySet_CheckExact(object)
+    bint PyObject_TypeCheck(object, void*)
     Py_ssize_t Py_SIZE(object)
     Py_ssize_t Py_REFCNT(PyObject*)
     void* Py_TYPE(object)
@@ -47,12 +52,12 @@ cdef extern from "Python.h":
     object PyTuple_New(Py_ssize_t)
     PyObject* PyTuple_GetItem(object, Py_ssize_t)
     int PyTuple_SetItem(object, Py_ssize_t, object)
+    PyObject* PyList_GetItem(object, Py_ssize_t) except NULL
+    bint PyDict_Next(object, Py_ssize_t*, PyObject**, PyObject**)
     int PyIter_Send(object, object, PyObject**) except -1
     enum: PYGEN_RETURN
     object PyType_GenericAlloc(void*, Py_ssize_t)
     void PyErr_Clear()
-    int Py_EnterRecursiveCall(const char*) except -1
-    void Py_LeaveRecursiveCall()
 
 cdef extern from *:
     """
@@ -81,12 +86,15 @@ cdef extern from *:
     void prefetch "__builtin_prefetch"(const void*)
 
 cdef void* GENERATOR_TYPE = <void*>GeneratorType
+cdef void* ENUM_METACLASS = <void*>EnumType
+cdef object NEW_TUPLE = tuple.__new__
 cdef size_t BLOCK_BYTES = grouping.BLOCK_BYTES
 cdef size_t RECORD_BYTES = grouping.RECORD_BYTES
 cdef size_t PAIR_BYTES = LIMITS.encoded_pair_bytes
 cdef size_t GROUP_BYTES = LIMITS.resident_group_bytes
 cdef int KEY_DEPTH = LIMITS.key_depth
 cdef int VALUE_DEPTH = MAX_DEPTH
+cdef int SHALLOW_VALUE_DEPTH = SHALLOW_DEPTH
 
 cdef enum Fold:  # grouping.Fold, and NO_FOLD for a shuffle with no aggregator
     NO_FOLD, PYTHON, COUNT, SUM, MEAN, MIN, MAX, TOP
@@ -101,6 +109,10 @@ cdef inline object call(function, first, second):
 cdef inline void set_item(new_tuple, Py_ssize_t index, item) noexcept:
     Py_INCREF(item)
     PyTuple_SetItem(new_tuple, index, item)
+
+
+cdef inline bint is_enum_member(item) noexcept:
+    return PyObject_TypeCheck(<object>Py_TYPE(item), ENUM_METACLASS)
 
 
 cdef inline bint read_int64(number, int64_t* out) noexcept:

@@ -96,6 +96,15 @@ cdef struct DecimalParts:  # the number is coefficient * 10**exponent
     uint128_t coefficient
 
 
+cdef inline bint is_typed_scalar(item) noexcept:
+    """Return whether it is of exactly one of the types that this file reads."""
+    cdef void* kind = Py_TYPE(item)
+    return (
+        kind == DATETIME_TYPE or kind == DATE_TYPE or kind == DECIMAL_TYPE
+        or kind == UUID_TYPE or kind == TIME_TYPE or kind == TIMEDELTA_TYPE
+    )
+
+
 cdef inline int64_t floor_divide(int64_t number, int64_t positive) noexcept:
     return number // positive - (number % positive < 0)
 

@@ -1,12 +1,27 @@
-# Exact sums of machine-sized ints and ordinary floats. sums.py adds whatever else there is.
+# Exact sums of machine-sized ints, and of ordinary floats and Decimals. sums.py adds the rest.
 #
 # Floats are kept as partial sums that do not overlap, by Shewchuk's method, as in math.fsum.
+# Decimals are kept as one 128-bit integer, in units of the finest digit so far.
 
 cdef enum:
     MAX_PARTIALS = 2100  # each covers at least one of a float's 2,098 bit positions
+    LARGEST_EXPONENT = 1000
 
 cdef double LARGEST_PARTIAL = 1e280  # 2**63 of these cannot overflow
 cdef int64_t EXACT_IN_FLOAT = 1LL << 53
+
+cdef extern from *:
+    bint wide_add_overflows "__builtin_add_overflow"(int128_t, int128_t, int128_t*)
+    bint wide_product_overflows "__builtin_mul_overflow"(int128_t, int128_t, int128_t*)
+
+
+cdef inline bint scale_up(int128_t* number, int64_t digits) noexcept:
+    """Multiply by 10**digits, if that is over 1. Return whether the result fits."""
+    while digits > 0 and number[0]:
+        if wide_product_overflows(number[0], 10, number):
+            return False
+        digits -= 1
+    return True
 
 
 @cython.final
@@ -14,12 +29,16 @@ cdef class Adder:
     cdef int64_t whole
     cdef int length
     cdef double[MAX_PARTIALS] partials
+    cdef bint has_decimal
+    cdef int128_t units
+    cdef int64_t exponent
     cdef list others
 
     cdef int load(self, Span values) except -1:
         cdef int64_t whole, total
         cdef double number
-        self.whole = self.length = 0
+        cdef Span text
+        self.whole = self.length = self.units = self.has_decimal = 0
         self.others = None
         while values.size:
             if values.data[0] == VALUE_INT:
@@ -36,9 +55,39 @@ cdef class Adder:
                     self.add_float(number)
                 else:
                     self.add_other(number)
+            elif values.data[0] == VALUE_DECIMAL:
+                take_byte(&values)
+                take_sized(&values, &text)
+                if not self.add_decimal(text):
+                    self.add_other(decimal_from_text(text))
             else:
                 self.add_other(take_value(&values, 0))
         return 0
+
+    cdef bint add_decimal(self, Span text) noexcept:
+        """Return whether it could be added here."""
+        cdef DecimalParts parts
+        if not parse_decimal(text, &parts):
+            return False
+        if not -LARGEST_EXPONENT < parts.exponent < LARGEST_EXPONENT:
+            return False
+        if parts.negative and parts.coefficient == 0:  # a sum of nothing but these is -0
+            return False
+        cdef int64_t exponent = self.exponent if self.has_decimal else parts.exponent
+        cdef int128_t total = self.units
+        cdef int128_t addend = <int128_t>parts.coefficient * (-1 if parts.negative else 1)
+        if not (
+            scale_up(&total, exponent - parts.exponent)
+            and scale_up(&addend, parts.exponent - exponent)
+            and not wide_add_overflows(total, addend, &total)
+        ):
+            return False
+        self.units, self.exponent, self.has_decimal = total, min(exponent, parts.exponent), True
+        return True
+
+    cdef object decimal(self):
+        cdef uint128_t magnitude = -(<uint128_t>self.units) if self.units < 0 else <uint128_t>self.units
+        return new_decimal(self.units < 0, magnitude, self.exponent)
 
     cdef int add_other(self, number) except -1:
         if self.others is None:
@@ -69,6 +118,8 @@ cdef class Adder:
             put_int_value(out, self.whole)
         for index in range(self.length):
             put_float_value(out, self.partials[index])
+        if self.has_decimal:
+            put_value(out, self.decimal())
         if self.others is not None:
             for number in sums.compact(self.others):
                 put_value(out, number)
@@ -76,6 +127,10 @@ cdef class Adder:
 
     cdef object finish(self, divisor):
         cdef int index
+        if self.has_decimal:
+            if self.others is None and self.length == 0 and self.whole == 0 and divisor is None:
+                return self.decimal()
+            self.add_other(self.decimal())
         if self.others is None and self.length == 0:
             return self.whole if divisor is None else <object>self.whole / divisor
         cdef list numbers = [self.partials[index] for index in range(self.length)]

@@ -1,13 +1,59 @@
-# The encoding of values.py, and the sequence that decodes it on each read.
+# The encoding of values.py.
 
 cdef enum:
     VALUE_NONE, VALUE_FALSE, VALUE_TRUE, VALUE_INT, VALUE_FLOAT, VALUE_STR, VALUE_BYTES
     VALUE_TUPLE, VALUE_LIST, VALUE_DICT, VALUE_PICKLE
+    VALUE_SET, VALUE_FROZENSET, VALUE_BIG_INT, VALUE_DECIMAL, VALUE_ARRAY
+    VALUE_DATE, VALUE_DATETIME, VALUE_TIME, VALUE_TIMEDELTA, VALUE_UUID
+    VALUE_NAMED_TUPLE, VALUE_DATACLASS, VALUE_ENUM
+
+cdef enum:
+    FEW_CONTAINERS = 32
+    KEPT_NAME_BITS = 9
+    KEPT_NAME_BYTES = 48
+
+cdef struct KeptName:
+    PyObject* name
+    Span text  # which the name owns
+
+# Dicts mostly repeat their keys. A str that is used again is neither decoded nor hashed again.
+cdef KeptName[1 << KEPT_NAME_BITS] kept_names
+
+
+@cython.final
+@cython.no_gc
+cdef class Tree:
+    """The containers met so far in a value that is not shallow."""
+
+    cdef bint is_row
+    cdef int count
+    cdef void* first[FEW_CONTAINERS]
+    cdef set others
+
+    cdef int meet(self, container) except -1:
+        """Return whether the container is new."""
+        cdef int index
+        for index in range(self.count):
+            if self.first[index] == <void*>container:
+                return 0
+        if self.count < FEW_CONTAINERS:
+            self.first[self.count] = <void*>container
+            self.count += 1
+            return 1
+        if self.others is None:
+            self.others = set()
+        cdef Py_ssize_t before = len(self.others)
+        self.others.add(<size_t><void*>container)
+        return len(self.others) > before
+
+
+cdef inline int put_signed(Buffer* out, int64_t number) except -1:
+    return put_varint(out, <uint64_t>number << 1 ^ <uint64_t>(number >> 63))
 
 
 cdef inline int put_int_value(Buffer* out, int64_t number) except -1:
     put_byte(out, VALUE_INT)
-    return put_varint(out, <uint64_t>number << 1 ^ <uint64_t>(number >> 63))
+    return put_signed(out, number)
 
 
 cdef inline int put_float_value(Buffer* out, double number) except -1:
@@ -26,15 +72,25 @@ cdef inline int put_value(Buffer* out, value) except -1:
 
 cdef inline int put_value_or_row(Buffer* out, value, bint is_row) except -1:
     cdef size_t start = out.size
-    if not put_shallow(out, value, 0):
+    if not put_part(out, value, 0, None):
         out.size = start
-        blob = pickled(value, is_row)
-        put_blob(out, VALUE_PICKLE, span_of(blob))
+        put_tree_or_pickle(out, value, is_row)
     return 0
 
 
-cdef int put_shallow(Buffer* out, value, int depth) except -1:
-    """Return 0 if the value has to be pickled."""
+cdef int put_tree_or_pickle(Buffer* out, value, bint is_row) except -1:
+    cdef size_t start = out.size
+    cdef Tree tree = Tree.__new__(Tree)
+    tree.is_row = is_row
+    if put_part(out, value, 0, tree):
+        return 0
+    out.size = start
+    blob = pickled(value, is_row)
+    return put_blob(out, VALUE_PICKLE, span_of(blob))
+
+
+cdef int put_part(Buffer* out, value, int depth, Tree tree) except -1:
+    """Return 0, perhaps part-way, if the value is not shallow or, given a Tree, not a tree."""
     cdef int64_t whole
     cdef Span text
     if read_int64(value, &whole):
@@ -50,29 +106,68 @@ cdef int put_shallow(Buffer* out, value, int depth) except -1:
         put_byte(out, VALUE_NONE if value is None else VALUE_FALSE + (value is True))
     elif PyBytes_CheckExact(value):
         put_blob(out, VALUE_BYTES, span_of(value))
-    elif depth < VALUE_DEPTH:
-        return put_container(out, value, depth + 1)
     else:
-        return 0
+        return put_other_part(out, value, depth, tree)
     return 1
 
 
-cdef int put_container(Buffer* out, value, int depth) except -1:
+cdef int put_other_part(Buffer* out, value, int depth, Tree tree) except -1:
+    cdef bint has_room = depth < (SHALLOW_VALUE_DEPTH if tree is None else VALUE_DEPTH)
+    if PyTuple_CheckExact(value):
+        put_byte(out, VALUE_TUPLE)
+        if not (has_room and (tree is None or Py_SIZE(value) == 0 or tree.meet(value))):
+            return 0
+        return put_tuple_parts(out, value, depth + 1, tree)
     if PyDict_CheckExact(value):
         put_byte(out, VALUE_DICT)
-        put_varint(out, 2 * len(value))
-        for name, item in (<dict>value).items():
-            if not (put_shallow(out, name, depth) and put_shallow(out, item, depth)):
-                return 0
-        return 1
-    if not (PyTuple_CheckExact(value) or PyList_CheckExact(value)):
+        if not (has_room and (tree is None or tree.meet(value))):
+            return 0
+        return put_dict_parts(out, value, depth + 1, tree)
+    if PyList_CheckExact(value):
+        put_byte(out, VALUE_LIST)
+        if not (has_room and (tree is None or tree.meet(value))):
+            return 0
+        return put_list_parts(out, value, depth + 1, tree)
+    if is_typed_scalar(value) or PyLong_CheckExact(value):
+        return put_scalar_value(out, value)
+    if tree is None or not has_room:
         return 0
-    put_byte(out, VALUE_TUPLE if PyTuple_CheckExact(value) else VALUE_LIST)
-    put_varint(out, Py_SIZE(value))
-    for item in value:
-        if not put_shallow(out, item, depth):
+    if PyAnySet_CheckExact(value):
+        put_byte(out, VALUE_SET if type(value) is set else VALUE_FROZENSET)
+        return tree.meet(value) and put_list_parts(out, list(value), depth + 1, tree)
+    return put_instance(out, value, depth + 1, tree)
+
+
+cdef inline int put_tuple_parts(Buffer* out, parts, int depth, Tree tree) except -1:
+    cdef Py_ssize_t index
+    put_varint(out, Py_SIZE(parts))
+    for index in range(Py_SIZE(parts)):
+        if not put_part(out, <object>PyTuple_GetItem(parts, index), depth, tree):
             return 0
     return 1
+
+
+cdef int put_list_parts(Buffer* out, parts, int depth, Tree tree) except -1:
+    cdef Py_ssize_t index, length = Py_SIZE(parts)
+    put_varint(out, length)
+    for index in range(length):
+        part = <object>PyList_GetItem(parts, index)
+        if not put_part(out, part, depth, tree):
+            return 0
+    return 1
+
+
+cdef int put_dict_parts(Buffer* out, parts, int depth, Tree tree) except -1:
+    cdef Py_ssize_t position = 0, left = len(parts)
+    cdef PyObject* borrowed_name
+    cdef PyObject* borrowed_part
+    put_varint(out, 2 * left)
+    while PyDict_Next(parts, &position, &borrowed_name, &borrowed_part):
+        name, part = <object>borrowed_name, <object>borrowed_part
+        if not (put_part(out, name, depth, tree) and put_part(out, part, depth, tree)):
+            return 0
+        left -= 1
+    return left == 0  # unless another thread has changed it
 
 
 cdef inline int take_int(Span* source, int64_t* number) except -1:
@@ -89,10 +184,10 @@ cdef inline int take_float(Span* source, double* number) except -1:
     return 0
 
 
-cdef inline Py_ssize_t take_length(Span* source, int tag, int depth) except -1:
+cdef inline Py_ssize_t take_length(Span* source, int depth) except -1:
     cdef uint64_t length
     take_varint(source, &length)
-    if tag > VALUE_DICT or length > source.size or depth >= VALUE_DEPTH:
+    if length > source.size or depth >= VALUE_DEPTH:
         malformed()
     return length
 
@@ -113,26 +208,70 @@ cdef object take_value(Span* source, int depth):
         return number
     if tag <= VALUE_TRUE:
         return None if tag == VALUE_NONE else tag == VALUE_TRUE
-    if tag == VALUE_BYTES or tag == VALUE_PICKLE:
-        take_sized(source, &body)
-        return as_bytes(body) if tag == VALUE_BYTES else loads(as_bytes(body))
-    return take_container(source, tag, take_length(source, tag, depth), depth + 1)
+    if VALUE_DATE <= tag <= VALUE_UUID:
+        return take_scalar_value(source, tag)
+    if is_container(tag):
+        return take_container(source, tag, take_length(source, depth), depth + 1)
+    take_sized(source, &body)
+    if tag == VALUE_DECIMAL:
+        return decimal_from_text(body)
+    if VALUE_NAMED_TUPLE <= tag <= VALUE_ENUM:
+        return take_instance(source, tag, as_bytes(body), depth)
+    return from_blob(tag, as_bytes(body))
+
+
+cdef inline bint is_container(int tag) noexcept:
+    return VALUE_TUPLE <= tag <= VALUE_DICT or tag == VALUE_SET or tag == VALUE_FROZENSET
+
+
+cdef object from_blob(int tag, blob):
+    if tag == VALUE_BYTES:
+        return blob
+    if tag == VALUE_PICKLE:
+        return loads(blob)
+    if tag == VALUE_BIG_INT:
+        return int.from_bytes(blob, "big", signed=True)
+    if tag != VALUE_ARRAY:
+        malformed()
+    return read_array(blob)
 
 
 cdef object take_container(Span* source, int tag, Py_ssize_t length, int depth):
     cdef Py_ssize_t index
-    if tag == VALUE_LIST:
-        return [take_value(source, depth) for index in range(length)]
     if tag == VALUE_DICT:
         result = {}
         for index in range(length // 2):
-            name = take_value(source, depth)
+            name = take_name(source, depth)
             result[name] = take_value(source, depth)
         return result
-    result = PyTuple_New(length)
-    for index in range(length):
-        set_item(result, index, take_value(source, depth))
-    return result
+    if tag == VALUE_TUPLE:
+        result = PyTuple_New(length)
+        for index in range(length):
+            set_item(result, index, take_value(source, depth))
+        return result
+    result = [take_value(source, depth) for index in range(length)]
+    return result if tag == VALUE_LIST else set(result) if tag == VALUE_SET else frozenset(result)
+
+
+cdef inline object take_name(Span* source, int depth):
+    """Take a value that is likely to be a str that was taken before."""
+    cdef Span text
+    if source.size < 2 or source.data[0] != VALUE_STR or source.data[1] > KEPT_NAME_BYTES:
+        return take_value(source, depth)
+    take_byte(source)
+    take_sized(source, &text)
+    cdef uint64_t ends = load_up_to_8(text.data, text.size) + text.size
+    if text.size > 8:
+        ends += 31 * load8(text.data + text.size - 8)
+    cdef KeptName* kept = &kept_names[ends * 0x9E3779B97F4A7C15ULL >> 64 - KEPT_NAME_BITS]
+    if kept.name != NULL and equal(kept.text, text):
+        return <object>kept.name
+    name = as_str(text)
+    if read_utf8(name, &text):
+        Py_INCREF(name)
+        Py_XDECREF(kept.name)
+        kept[0] = KeptName(<PyObject*>name, text)
+    return name
 
 
 cdef int skip_value(Span* source, int depth) except -1:
@@ -143,11 +282,14 @@ cdef int skip_value(Span* source, int depth) except -1:
         take_varint(source, &number)
     elif tag == VALUE_FLOAT:
         take(source, 8, &body)
-    elif tag == VALUE_STR or tag == VALUE_BYTES or tag == VALUE_PICKLE:
-        take_sized(source, &body)
+    elif VALUE_DATE <= tag <= VALUE_UUID:
+        skip_scalar_value(source, tag)
     elif tag > VALUE_TRUE:
-        for number in range(<uint64_t>take_length(source, tag, depth)):
-            skip_value(source, depth + 1)
+        if not is_container(tag):
+            take_sized(source, &body)
+        if is_container(tag) or tag >= VALUE_NAMED_TUPLE:
+            for number in range(<uint64_t>take_length(source, depth)):
+                skip_value(source, depth + 1)
     return 0
 
 
@@ -158,88 +300,3 @@ def encode_value(value):
         return as_bytes(contents(&out))
     finally:
         free(out.data)
-
-
-@cython.final
-@cython.no_gc
-cdef class ValueIterator:
-    cdef object data
-    cdef Span rest
-
-    def __iter__(self):
-        return self
-
-    def __next__(self):
-        if self.rest.size == 0:
-            raise StopIteration
-        return take_value(&self.rest, 0)
-
-
-cdef inline ValueIterator iterate_values(data):
-    cdef ValueIterator iterator = ValueIterator.__new__(ValueIterator)
-    iterator.data = data
-    iterator.rest = span_of(data)
-    return iterator
-
-
-@cython.no_gc
-cdef class PackedValues:
-    cdef PyObject* data  # a pointer, so that zeroed memory is a valid object
-    cdef Py_ssize_t length
-    cdef Buffer starts  # size_t offsets, found as far as indexing has needed them
-
-    def __init__(self, bytes data not None, Py_ssize_t length):
-        Py_INCREF(data)
-        Py_XDECREF(self.data)
-        self.data = <PyObject*>data
-        self.length = length
-
-    def __dealloc__(self):
-        Py_XDECREF(self.data)
-        free(self.starts.data)
-
-    def __len__(self):
-        return self.length
-
-    def __iter__(self):
-        return iterate_values(<object>self.data)
-
-    def _at(self, size_t index):
-        cdef Span rest
-        cdef size_t start
-        while self.starts.size < index * sizeof(size_t):
-            rest = values_from(self, self.starts.size // sizeof(size_t))
-            skip_value(&rest, 0)
-            start = Py_SIZE(<object>self.data) - rest.size
-            put(&self.starts, span(<Bytes>&start, sizeof(size_t)))
-        rest = values_from(self, index)
-        return take_value(&rest, 0)
-
-
-cdef Span values_from(PackedValues values, size_t index) except *:
-    cdef Span whole = span_of(<object>values.data)
-    cdef size_t start = (<size_t*>values.starts.data)[index - 1] if index else 0
-    return span(whole.data + start, whole.size - start)
-
-
-class Values(PackedValues, ValueSequence):
-    __slots__ = ()
-
-
-cdef object VALUES_TYPE = Values
-
-
-cdef inline PackedValues packed_values(Span data, Py_ssize_t length, PyObject* earlier):
-    """Make a key's Values without __new__ and __init__, or reuse one that nobody has kept."""
-    cdef PackedValues values
-    packed = as_bytes(data)
-    if earlier != <PyObject*>None and Py_REFCNT(earlier) == 1:
-        values = <PackedValues>earlier
-        Py_DECREF(values.data)
-        values.starts.size = 0
-    else:
-        values = <PackedValues>PyType_GenericAlloc(<void*>VALUES_TYPE, 0)
-    Py_INCREF(packed)
-    values.data = <PyObject*>packed
-    values.length = length
-    return values
