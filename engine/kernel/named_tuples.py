@@ -22,7 +22,7 @@ def plain_class_of(kind: type) -> type | None:
 @functools.lru_cache(1024)
 def plain_class(name: str, fields: tuple[str, ...]) -> type:
     is_valid = name.isidentifier() and not keyword.iskeyword(name)
-    kind: Any = namedtuple(name if is_valid else "Key", fields, rename=True)  # type: ignore[misc]  # noqa: PYI024
+    kind: Any = namedtuple(name if is_valid else "Key", fields, rename=True)  # type: ignore[misc]
     kind.__reduce__ = _reduce
     return kind  # type: ignore[no-any-return]
 

@@ -155,9 +155,9 @@ def _encode_scalar(value: Any) -> bytes | None:
     if kind is datetime or kind is time:
         moment = value if kind is datetime else datetime.combine(_EPOCH, value)
         clock = _CLOCK.pack((moment.replace(tzinfo=None) - _EPOCH) // _MICROSECOND * 2 + value.fold)
-        zone = _encode_scalar(zone_name(value.tzinfo))
-        assert zone is not None
-        return None if zone[0] == FALSE else bytes([TIME if kind is time else DATETIME]) + clock + zone
+        if (zone := zone_name(value.tzinfo)) is False:
+            return None
+        return bytes([TIME if kind is time else DATETIME]) + clock + encode_value(zone)
     if kind is timedelta:
         rest = value.seconds * 1_000_000 + value.microseconds
         return bytes([TIMEDELTA]) + _signed(value.days) + _signed(rest)
@@ -167,7 +167,7 @@ def _encode_scalar(value: Any) -> bytes | None:
 
 
 def zone_name(zone: Any) -> bool | int | str | None:
-    """Return what stands for a tzinfo: True for UTC, microseconds, an IANA key; False if nothing."""
+    """Name a tzinfo: True for UTC, or its microseconds or IANA key. False if it has no name."""
     if zone is None or zone is UTC:
         return None if zone is None else True
     if type(zone) is timezone:

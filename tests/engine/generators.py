@@ -114,7 +114,15 @@ def value(chance, depth=0):
         items = [value(chance, depth + 1) for _ in range(chance.randrange(3))]
         records = [kind(*items) for kind in (Visit, Order, Point) if len(items) == 2]
         return chance.choice([items, tuple(items), dict(enumerate(items)), *records])
-    others = [frozenset([1]), {2}, Suit.SPADES, np.float32(0.5), np.eye(2), {"a": 1}, Fraction(1, 3)]
+    others = [
+        frozenset([1]),
+        {2},
+        Suit.SPADES,
+        np.float32(0.5),
+        np.eye(2),
+        {"a": 1},
+        Fraction(1, 3),
+    ]
     return chance.choice([key(chance), key(chance), chance.choice(others)])
 
 

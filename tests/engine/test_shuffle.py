@@ -52,7 +52,9 @@ def exact_decimal(values):
     with localcontext(prec=MAX_PREC):
         whole = sum(value for value in values if isinstance(value, int))
         first, *others = [value for value in values if isinstance(value, Decimal)] or [whole]
-        return sum(others, first) + whole if whole and type(first) is Decimal else sum(others, first)
+        return (
+            sum(others, first) + whole if whole and type(first) is Decimal else sum(others, first)
+        )
 
 
 @pytest.fixture(

@@ -119,7 +119,7 @@ class Cached:
         return {"number": self.number}
 
 
-class Doubled(namedtuple("Doubled", "x")):  # noqa: PYI024
+class Doubled(namedtuple("Doubled", "x")):
     __slots__ = ()
 
     def __new__(cls, x):
@@ -193,10 +193,10 @@ def test_a_module_that_is_imported_again_gets_its_new_class(kernel, tmp_path, mo
     monkeypatch.syspath_prepend(tmp_path)
     module = importlib.import_module("edited")
     try:
-        module.Row = namedtuple("Row", "a", module="edited")  # noqa: PYI024
+        module.Row = namedtuple("Row", "a", module="edited")
         (block,) = blocks_of(kernel, [(0, module.Row(1))])
         assert type(kernel.read_pairs(block)[0][1]) is module.Row
-        module.Row = namedtuple("Row", "a b", defaults=[2], module="edited")  # noqa: PYI024
+        module.Row = namedtuple("Row", "a b", defaults=[2], module="edited")
         assert repr(kernel.read_pairs(block)) == "[(0, Row(a=1, b=2))]"
     finally:
         del sys.modules["edited"]

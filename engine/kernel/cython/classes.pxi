@@ -29,7 +29,9 @@ cdef int put_instance(Buffer* out, value, int depth, Tree tree) except -1:
     put_varint(out, 2 * len(slots))
     for name in <tuple>slots:
         part = getattr(value, name, tree)  # which no value holds, so it marks an empty slot
-        if part is tree or not (put_part(out, name, depth, tree) and put_part(out, part, depth, tree)):
+        if part is tree:
+            return 0
+        if not (put_part(out, name, depth, tree) and put_part(out, part, depth, tree)):
             return 0
     return 1
 

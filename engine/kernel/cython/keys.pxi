@@ -47,7 +47,9 @@ cdef object made_plain(key, int depth):
     items = PyTuple_New(Py_SIZE(key))
     for index in range(Py_SIZE(key)):
         set_item(items, index, made_plain(<object>PyTuple_GetItem(key, index), depth + 1))
-    return items if PyTuple_CheckExact(key) else call(NEW_TUPLE, PLAIN_CLASSES.get(type(key)), items)
+    if PyTuple_CheckExact(key):
+        return items
+    return call(NEW_TUPLE, PLAIN_CLASSES.get(type(key)), items)
 
 
 cdef inline int is_named_tuple(key) except -1:

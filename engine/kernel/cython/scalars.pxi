@@ -1,6 +1,6 @@
 # Reads and makes dates, times, UUIDs and Decimals with no call to Python code.
 #
-# A reader takes an object of exactly its type: check `Py_TYPE(item) == DATE_TYPE` or its like first.
+# A reader takes an object of exactly its type: check `Py_TYPE(item) == DATE_TYPE` first.
 # A maker checks its arguments, and raises ValueError or OverflowError.
 
 from datetime import date, datetime, time, timedelta, timezone
@@ -9,7 +9,7 @@ from uuid import UUID, SafeUUID
 
 cdef extern from *:
     """
-    /* datetime.h is not in the limited API. check_layouts() verifies these copies of its structs. */
+    /* datetime.h is not in the limited API. check_layouts() tests these copies of its structs. */
     typedef struct {
         PyObject_HEAD Py_hash_t hash; char has_zone; uint8_t data[10], fold; PyObject* zone;
     } DateTimeObject; /* A date is the same, up to data[3]. */
@@ -130,7 +130,8 @@ cdef inline Civil civil_from_days(int64_t days) noexcept:
 
 
 cdef inline int64_t micros_from_clock(Clock clock) noexcept:
-    return (3600 * clock.hour + 60 * clock.minute + clock.second) * SECOND_MICROS + clock.microsecond
+    cdef int seconds = 3600 * clock.hour + 60 * clock.minute + clock.second
+    return seconds * SECOND_MICROS + clock.microsecond
 
 
 cdef inline Clock clock_from_micros(int64_t micros) noexcept:

@@ -86,8 +86,8 @@ cdef class Adder:
         return True
 
     cdef object decimal(self):
-        cdef uint128_t magnitude = -(<uint128_t>self.units) if self.units < 0 else <uint128_t>self.units
-        return new_decimal(self.units < 0, magnitude, self.exponent)
+        cdef uint128_t bits = <uint128_t>self.units
+        return new_decimal(self.units < 0, -bits if self.units < 0 else bits, self.exponent)
 
     cdef int add_other(self, number) except -1:
         if self.others is None:
