@@ -109,12 +109,12 @@ cdef class TextWriter(Sink):
 
     cdef inline bint masks_have_shape(self) noexcept:
         cdef size_t index
-        cdef int has_all = 1
         if self.shape.size != self.mask_count:
             return False
         for index in range(self.shape.size):
-            has_all &= self.masks[index] >> self.shape.data[index]
-        return has_all
+            if not self.masks[index] >> self.shape.data[index] & 1:
+                return False
+        return True
 
     cdef int add_shape(self) except -1:
         """Add the row's shape to its nesting's masks, and return whether that changed them."""

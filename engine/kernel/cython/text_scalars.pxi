@@ -32,14 +32,17 @@ cdef inline object taken_back(Buffer* out, size_t start):
 
 
 cdef inline int put_int_text(Buffer* out, int64_t number) except -1:
-    cdef uint8_t[20] digits
-    cdef uint8_t* end = &digits[0] + 20
-    cdef uint8_t* start = write_digits_before(
-        end, -(<uint64_t>number) if number < 0 else <uint64_t>number
-    )
-    if number < 0:
-        put_byte(out, c'-')
-    return put(out, span(start, end - start))
+    cdef uint64_t magnitude = -(<uint64_t>number) if number < 0 else <uint64_t>number
+    cdef uint64_t bound = 10
+    cdef size_t size = 1 + (number < 0)
+    cdef uint8_t* at = reserve(out, 20)
+    while magnitude >= bound:  # which stops by 10**19, before it can overflow
+        bound *= 10
+        size += 1
+    out.size += size
+    at[0] = c'-'
+    write_digits_before(at + size, magnitude)
+    return 0
 
 
 cdef int put_float_text(Buffer* out, double number) except -1:
