@@ -30,29 +30,31 @@ class _TextWriter(_KernelWriter):
         # The names of the types that each column has held, which its text does not tell
         self.types: list[set[str]] = []
 
-    def _note_types(self, cells: list[Any]) -> None:
-        self.types += [set() for _ in cells[len(self.types) :]]
-        for names, cell in zip(self.types, cells, strict=False):
-            names.add(cell_type(cell))
-
 
 class TxtWriter(_TextWriter):
     writes_keys = False
 
     def sink(self) -> Sink:
+        types = self.types
         self._writer = TextWriter(
-            self.file.write, False, lambda _, value: self._note_types(flattened(value))
+            self.file.write, False, lambda _, value: _note_types(types, flattened(value))
         )
         return self._writer
 
 
 class TsvWriter(_TextWriter):
     def sink(self) -> Sink:
-        places = places_in(self.layouts.known)
-        self._writer = TextWriter(self.file.write, True, self._note_shape, places)
+        layouts, types = self.layouts, self.types
+
+        def note_shape(*pair: Any) -> None:
+            layouts.note(layout_of(pair))
+            _note_types(types, padded(pair, layouts.known) if layouts.known else flattened(pair))
+
+        self._writer = TextWriter(self.file.write, True, note_shape, places_in(layouts.known))
         return self._writer
 
-    def _note_shape(self, *pair: Any) -> None:
-        self.layouts.note(layout_of(pair))
-        known = self.layouts.known
-        self._note_types(padded(pair, known) if known else flattened(pair))
+
+def _note_types(types: list[set[str]], cells: list[Any]) -> None:
+    types += [set() for _ in cells[len(types) :]]
+    for names, cell in zip(types, cells, strict=False):
+        names.add(cell_type(cell))

@@ -39,7 +39,7 @@ def test_the_kernels_tests_under_the_address_sanitizer(tmp_path):
         "ASAN_OPTIONS": "detect_leaks=0",
         "PYTHONMALLOC": "malloc",
     }
-    names = ("encodings", "typed_encodings", "shuffle", "runs", "json_parser")
+    names = ("encodings", "typed_encodings", "shuffle", "runs", "text", "json_parser")
     tests = [f"tests/engine/test_{name}.py" for name in names]
     command = [
         sys.executable,

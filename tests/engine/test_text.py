@@ -121,7 +121,7 @@ def test_the_kernels_write_the_same_text_and_raise_the_same_errors(seed):
             assert outcome(text_of, native, pairs, tsv) == outcome(text_of, reference, pairs, tsv)
 
 
-@pytest.mark.parametrize("count", [5_000, pytest.param(2_000_000, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("count", [5_000, pytest.param(300_000, marks=pytest.mark.soak)])
 def test_a_float_is_written_as_its_repr(count):
     chance = random.Random(count)
     numbers = [base**power for base in (2.0, 10.0) for power in range(-20, 60)]

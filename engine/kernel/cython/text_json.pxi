@@ -25,10 +25,11 @@ cdef object converted_cell(item):
 
 
 cdef inline bint needs_json_escapes(Span text) noexcept:
-    cdef uint8_t found = 0
+    cdef uint8_t byte, found = 0
     cdef size_t index
     for index in range(text.size):  # no early exit, so that it is vectorised
-        found |= (text.data[index] < c' ') | (text.data[index] == c'"') | (text.data[index] == c'\\')
+        byte = text.data[index]
+        found |= (byte < c' ') | (byte == c'"') | (byte == c'\\')
     return found
 
 

@@ -46,7 +46,7 @@ cdef inline int put_int_text(Buffer* out, int64_t number) except -1:
 
 
 cdef int put_float_text(Buffer* out, double number) except -1:
-    """Write its repr. Where that has no exponent, Steele and White's method is exact in 128 bits."""
+    """Write its repr. For the usual sizes, Steele and White's method is exact in 128 bits."""
     if not 1e-4 <= fabs(number) < 1e15:
         return put_float_repr(out, number)
     cdef uint64_t bits = load8(<Bytes>&number)
