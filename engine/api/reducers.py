@@ -106,7 +106,7 @@ class Top(Aggregator):
 Count = _Count()
 """Gives the number of values."""
 Sum = _Sum()
-"""Gives the values' total. Floats are added exactly and rounded once."""
+"""Gives the values' total. Decimals are added exactly; so are floats, which are rounded once."""
 Mean = _Mean()
 """Gives the values' exact total over their number, rounded once."""
 Min = _Min()

@@ -22,9 +22,10 @@ def plain_class_of(kind: type) -> type | None:
 @functools.lru_cache(1024)
 def plain_class(name: str, fields: tuple[str, ...]) -> type:
     is_valid = name.isidentifier() and not keyword.iskeyword(name)
-    kind: Any = namedtuple(name if is_valid else "Key", fields, rename=True)  # type: ignore[misc]
-    kind.__reduce__ = _reduce
-    return kind  # type: ignore[no-any-return]
+    make: Any = namedtuple  # mypy wants its arguments to be literals
+    kind: type = make(name if is_valid else "Key", fields, rename=True)
+    kind.__reduce__ = _reduce  # type: ignore[method-assign, assignment]
+    return kind
 
 
 def is_plain_class(kind: type) -> bool:

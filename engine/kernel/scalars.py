@@ -98,7 +98,7 @@ def what_would_be_lost(item: object) -> str:
     """Explain why an item that looks like a plain one cannot be converted, or return nothing."""
     if isinstance(item, datetime) and _nanoseconds(item):
         return "It has nanoseconds, and a datetime has none. Round it, or use an int or a str"
-    if isinstance(item, timedelta) and getattr(item, "nanoseconds", 0):
+    if isinstance(item, timedelta) and getattr(item, "nanoseconds", None):
         return "It has nanoseconds, and a timedelta has none. Round it, or use an int"
     if type(item) not in PLAIN_TYPES and (base := _as_base_type(item)) is not item:
         return f"It does not compare as the {type(base).__name__} that it holds. Convert it"

@@ -9,14 +9,14 @@ import pickle
 import struct
 import sys
 from collections.abc import Callable, Iterator
-from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import Any
 from uuid import UUID, SafeUUID
 
 from cartwheel.engine.kernel import classes
 from cartwheel.engine.kernel.array_values import array_bytes, read_array
-from cartwheel.engine.serialization.pickler import pickled
+from cartwheel.engine.serialization.pickler import package_of, pickled
 
 # Runs store these, so they never change.
 NONE, FALSE, TRUE, INT, FLOAT, STR, BYTES, TUPLE, LIST, DICT, PICKLE = range(11)
@@ -27,11 +27,19 @@ SHALLOW_DEPTH = 4
 MAX_DEPTH = 32
 
 _CONSTANTS = (None, False, True)
-_CONTAINERS = {tuple: TUPLE, list: LIST, dict: DICT, set: SET, frozenset: FROZENSET}
+_CONTAINERS: dict[type, int] = {
+    tuple: TUPLE,
+    list: LIST,
+    dict: DICT,
+    set: SET,
+    frozenset: FROZENSET,
+}
 _DOUBLE = struct.Struct("<d")
 _CLOCK = struct.Struct("<q")  # twice the microseconds that a clock shows, plus its fold
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
+# Their tzinfos never change and hold nothing of the user's, so each can be pickled by itself.
+_ZONE_PACKAGES = ("datetime", "dateutil", "pydantic_core", "pytz")
 
 # For the tags whose body is a size and that many bytes
 _READERS: dict[int, Callable[[bytes], Any]] = {
@@ -166,29 +174,29 @@ def _encode_scalar(value: Any) -> bytes | None:
     return None
 
 
-def zone_name(zone: Any) -> bool | int | str | None:
-    """Name a tzinfo: True for UTC, or its microseconds or IANA key. False if it has no name."""
+def zone_name(zone: Any) -> bool | int | str | bytes | None:
+    """Name a tzinfo: True for UTC, its microseconds, its IANA key, its pickle, or else False."""
     if zone is None or zone is UTC:
         return None if zone is None else True
-    if type(zone) is timezone:
-        offset, *name = zone.__getinitargs__()  # type: ignore[attr-defined]
-        return False if name else int(offset // _MICROSECOND)
+    if type(zone) is timezone and len(zone.__reduce__()[1]) == 1:  # an offset with no name
+        return zone.utcoffset(None) // _MICROSECOND
     zoneinfo = sys.modules.get("zoneinfo")
     if zoneinfo and type(zone) is zoneinfo.ZoneInfo and type(zone.key) is str:
         try:
             return zone.key if zoneinfo.ZoneInfo(zone.key) is zone else False
         except (KeyError, ValueError, OSError):  # it was read from a file, and given any key
             return False
-    return False
+    return package_of(type(zone)) in _ZONE_PACKAGES and pickled(zone)
 
 
-def zone_named(name: bool | int | str | None) -> tzinfo | None:
+def zone_named(name: bool | int | str | bytes | None) -> Any:
     if name is None or name is True:
         return UTC if name else None
     if isinstance(name, int):
         return timezone(name * _MICROSECOND)
-    zone: tzinfo = importlib.import_module("zoneinfo").ZoneInfo(name)
-    return zone
+    if isinstance(name, bytes):
+        return pickle.loads(name)
+    return importlib.import_module("zoneinfo").ZoneInfo(name)
 
 
 def read_value(data: bytes, at: int = 0) -> tuple[Any, int]:

@@ -16,6 +16,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
+from dateutil.tz import tzoffset
 
 import cartwheel
 from cartwheel import Count
@@ -92,6 +93,8 @@ def test_a_named_tuple_groups_as_a_tuple_and_keeps_its_field_names(kernel):
     [
         datetime(2024, 10, 27, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"), fold=1),
         datetime(1, 1, 1, tzinfo=timezone(timedelta(microseconds=1))),
+        datetime(2024, 1, 1, tzinfo=timezone(timedelta(hours=1), "CET")),
+        datetime(2024, 1, 1, tzinfo=tzoffset("CET", 3600)),
         {"at": datetime.max, "day": date.min, "id": UUID(int=2**127), "cost": Decimal("-0.00")},
         [time(1, tzinfo=UTC), timedelta.min, -(2**200), 2**63],
         [[[[[[{"deep": ()}, ()]]]]]],
@@ -137,7 +140,6 @@ class Tags(list):
 @pytest.mark.parametrize(
     "value",
     [
-        datetime(2024, 1, 1, tzinfo=timezone(timedelta(hours=1), "CET")),
         datetime(2024, 1, 1, tzinfo=ZoneInfo.no_cache("Europe/Berlin")),
         UUID(int=1, is_safe=SafeUUID.safe),
         Access.READ | Access.WRITE,

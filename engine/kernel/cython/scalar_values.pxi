@@ -76,7 +76,7 @@ cdef object take_scalar_value(Span* source, int tag):
 
 
 cdef inline int check_zone(Span* source) except -1:
-    if source.size == 0 or source.data[0] > VALUE_STR:
+    if source.size == 0 or source.data[0] > VALUE_BYTES:
         malformed()
     return 0
 
