@@ -7,7 +7,7 @@ import pickle
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -57,7 +57,7 @@ class Plugin:
         partition: Callable[..., Any] | None = _NOT_GIVEN,
         sort_values: Callable[..., Any] | bool = _NOT_GIVEN,
         input: InputFormat | ReadFunction = _NOT_GIVEN,
-        columns: Sequence[str] = _NOT_GIVEN,
+        columns: Any = _NOT_GIVEN,
         flow: Callable[..., Any] = _NOT_GIVEN,
         requirements: Iterable[str] = (),
         name: str = "functions",

@@ -28,3 +28,5 @@ class Program:
     format: Callable[[], InputFormat] = Lines
     writing: WriterOptions = field(default_factory=WriterOptions)
     limit: int | None = None
+    # Whether the output's columns may take the types of the input's
+    reports_input_types: bool = False

@@ -17,16 +17,16 @@ from typing import Any
 from cartwheel.engine import own_cloudpickle
 
 PLACES = {
-    "CellChecker": "cartwheel.engine.writers.checking:CellChecker",
     "Column": "cartwheel.engine.readers.columns:Column",
+    "ColumnType": "cartwheel.engine.tables.column_types:ColumnType",
+    "Findings": "cartwheel.engine.tables.findings:Findings",
     "Function": "cartwheel.engine.api.user_function:UserFunction",
     "Given": "cartwheel.engine.api.plugin_options:GivenOptions",
     "Grouping": "cartwheel.engine.kernel.grouping:Grouping",
+    "Observed": "cartwheel.engine.tables.observed:Observed",
     "OwnFormat": "cartwheel.engine.readers.whole_files:OwnFormat",
     "Program": "cartwheel.engine.program:Program",
     "Reduction": "cartwheel.engine.api.shuffle_spec:Reduction",
-    "ShapeChecker": "cartwheel.engine.writers.checking:SchemaChecker",
-    "ShapeFinder": "cartwheel.engine.writers.schema:SchemaFinder",
     "Spread": "cartwheel.model.execution.layout:Spread",
     "StoredPairs": "cartwheel.engine.readers.stored_pairs:StoredPairs",
     "Writing": "cartwheel.engine.writers.base:WriterOptions",

@@ -7,7 +7,7 @@ from cartwheel.model.execution.plan import Description, Plan, Split, Stage
 from cartwheel.model.job.environment import JobEnvironment
 
 _SPLITS_SHOWN = 20
-_DESTINATIONS = {"runs": "", "rows": ", for collect()", "parts": ", to the output"}
+_DESTINATIONS = {"runs": "", "rows": ", for collect()", "chunks": "", "parts": ", to the output"}
 
 
 def show_description(name: str, description: Description, jobs: Sequence[str]) -> None:

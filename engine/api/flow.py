@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
+from cartwheel.engine.api.columns import NO_COLUMNS, Columns, columns_from
 from cartwheel.engine.api.logical_plan import LogicalPlan, PlanNode
 from cartwheel.engine.api.shuffle_spec import Reduction, reduction_of
 from cartwheel.engine.api.user_function import UserFunction, check_callable
@@ -12,6 +13,7 @@ from cartwheel.engine.errors import PluginError, brief
 from cartwheel.engine.kernel.grouping import Aggregator, Grouping
 from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.readers.lines import Lines
+from cartwheel.engine.readers.stored_pairs import StoredPairs, are_stored_pairs, as_pair
 from cartwheel.engine.readers.whole_files import OwnFormat, ReadFunction
 from cartwheel.engine.serialization.flow_closures import capture
 from cartwheel.model.job.inputs import InputFile
@@ -22,7 +24,7 @@ T = TypeVar("T")
 class Data:
     """A lazy list of `(key, value)` pairs. However often it is used, it is computed once."""
 
-    def __init__(self, plan: LogicalPlan, node: PlanNode, columns: tuple[str, ...] = ()) -> None:
+    def __init__(self, plan: LogicalPlan, node: PlanNode, columns: Columns = NO_COLUMNS) -> None:
         self._plan = plan
         self._node = node
         self._columns = columns
@@ -31,7 +33,7 @@ class Data:
     def map(self, fn: Callable[..., Any]) -> "Data":
         """Replace each pair by those that `fn(key, value)` emits."""
         check_callable("map's function", fn, "key", "value")
-        return self._mapped(_loader(UserFunction(fn)), is_step=True)
+        return self._mapped(_loader(UserFunction(fn)))
 
     def reduce(
         self,
@@ -72,11 +74,10 @@ class Data:
         )
         return Data(self._plan, ordered._node, self._columns)
 
-    def columns(self, *names: str) -> "Data":
-        """Return the same pairs, with names for their columns in the output."""
-        if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-            raise PluginError(f"column names must be different strings, not {brief(names)}")
-        return Data(self._plan, self._node, names)
+    def columns(self, *columns: Any) -> "Data":
+        """Return the same pairs, with names for their columns in the output, or with one schema."""
+        is_one = len(columns) == 1 and not isinstance(columns[0], str)
+        return Data(self._plan, self._node, columns_from(columns[0] if is_one else columns))
 
     def collect(self, limit: int | None = None) -> list[tuple[Any, Any]]:
         """Run the stages now, and return the pairs, or the first `limit` of them."""
@@ -84,10 +85,8 @@ class Data:
             raise PluginError(f"collect's limit must be a number of pairs, not {brief(limit)}")
         return self._plan.collect(self._node, limit)
 
-    def _mapped(self, load: Callable[[], UserFunction], *, is_step: bool = False) -> "Data":
-        return Data(
-            self._plan, self._plan.add(PlanNode("map", (self._node,), load, is_step=is_step))
-        )
+    def _mapped(self, load: Callable[[], UserFunction]) -> "Data":
+        return Data(self._plan, self._plan.add(PlanNode("map", (self._node,), load)))
 
     def _reduced(
         self,
@@ -137,6 +136,11 @@ class Files:
         if not isinstance(format, InputFormat):
             check_callable("an input's reader", format, "file")
             format = OwnFormat(format)
+        if are_stored_pairs(self._files, format):
+            return self._read(StoredPairs())._mapped(_loader(UserFunction(as_pair)))
+        return self._read(format)
+
+    def _read(self, format: InputFormat) -> Data:
         node = PlanNode("read", load=_loader(format), files=self._files)
         node.identity = self._plan.identities.of(format)
         return Data(self._plan, self._plan.add(node))

@@ -31,10 +31,8 @@ class PlanNode:
     pairs: bytes = b""
     # How a reduce groups. It is empty for a plain one.
     signature: str = ""
-    # The digest of a read's format, a reduce's grouping, or the output whose schema a map finds
+    # The digest of a read's format, or of a reduce's grouping
     identity: str = ""
-    # Whether a map is the flow's own, and not one that checks an output
-    is_step: bool = False
     serial: int = 0
     # How many maps in a row end in it
     chained: int = 0

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from cartwheel.engine.api.columns import columns_from
 from cartwheel.engine.api.flow import Data, Files
 from cartwheel.engine.api.logical_plan import LogicalPlan
 from cartwheel.engine.api.plugin_options import (
@@ -102,12 +103,7 @@ def _map_reduce(module: ModuleType, files: Files, given: GivenOptions) -> Data:
     for name in ("Combine", "Partition", "SortValues"):
         if module.Reduce is None and getattr(module, name, None):
             raise PluginError(f"{name} has no effect when Reduce is None. Remove one of them")
-    columns = getattr(module, "Columns", ())
-    if not isinstance(columns, list | tuple):
-        raise PluginError(
-            f'Columns must be a list of names, as in ["word", "count"], not {brief(columns)}'
-        )
-    return data.columns(*columns)
+    return Data(data._plan, data._node, columns_from(getattr(module, "Columns", ())))
 
 
 def _load_map(module_name: str, given: GivenOptions) -> UserFunction:

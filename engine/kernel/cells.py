@@ -30,13 +30,12 @@ def record_fields(cls: type) -> tuple[str, ...] | None:
 
 def is_record(item: object) -> bool:
     """Return whether it spreads over columns by name."""
-    return isinstance(item, dict) or record_fields(type(item)) is not None  # type: ignore[arg-type]
+    return isinstance(item, dict) or record_fields(item.__class__) is not None
 
 
 def is_batch(item: object) -> bool:
     """Return whether it is an Arrow batch or table, or a data frame that can give one."""
-    cls = type(item)
-    return hasattr(cls, "__arrow_c_stream__") and hasattr(cls, "columns")
+    return conversion_of(item.__class__) is unconverted_batch
 
 
 def plain_cell(item: Any) -> Any:
@@ -46,15 +45,26 @@ def plain_cell(item: Any) -> Any:
     """
     if type(item) is list or type(item) is dict:
         return item
-    if (names := record_fields(type(item))) is not None:  # type: ignore[arg-type]
-        extra = getattr(item, "__pydantic_extra__", None) or {}
-        return {name: getattr(item, name) for name in names} | extra
+    if is_record(item):
+        return fields_in(item)
     if _is_array_of_numbers(item):
         return item.tolist()
     item = plain_scalar(unpacked_array(item))
-    if isinstance(item, list | tuple | ValueSequence):
-        return list(item)
-    return dict(item.items()) if isinstance(item, dict) else item
+    if is_record(item):  # an enum's value
+        return fields_in(item)
+    return list(item) if isinstance(item, list | tuple | ValueSequence) else item
+
+
+def fields_in(record: Any) -> dict[Any, Any]:
+    if isinstance(record, dict):
+        return dict(record.items())
+    extra = getattr(record, "__pydantic_extra__", None) or {}
+    names = record_fields(record.__class__) or ()
+    return {name: getattr(record, name) for name in names} | extra
+
+
+def unconverted_batch(batch: Any) -> Any:
+    return batch
 
 
 def _is_array_of_numbers(item: Any) -> bool:
@@ -64,14 +74,20 @@ def _is_array_of_numbers(item: Any) -> bool:
     return item.dtype.kind in _NUMPY_SCALARS and item.itemsize <= 8
 
 
+@functools.lru_cache(1024)
 def conversion_of(cls: type) -> tuple[str, ...] | Callable[[Any], Any]:
     """Return how to do what `plain_cell` does without running Python code, where there is a way.
 
-    That is the names of a record's attributes, or a built-in function.
+    That is the names of a record's attributes, or a built-in function. Otherwise it is a function
+    of this module, which also tells records and batches from the rest.
     """
-    takes_extras = getattr(cls, "model_config", {}).get("extra") == "allow"
+    if issubclass(cls, dict):
+        return fields_in
     if (names := record_fields(cls)) is not None:
-        return plain_cell if takes_extras else names
+        takes_extras = getattr(cls, "model_config", {}).get("extra") == "allow"
+        return fields_in if takes_extras else names
+    if hasattr(cls, "__arrow_c_stream__") and hasattr(cls, "columns"):
+        return unconverted_batch
     if issubclass(cls, enum.Enum):
         return operator.attrgetter("_value_")
     if issubclass(cls, list | tuple | ValueSequence):

@@ -25,6 +25,9 @@ from cartwheel.engine.kernel.records import (
 from cartwheel.engine.kernel.records import joined_blocks as joined_blocks
 from cartwheel.engine.kernel.records import read_pairs as read_pairs
 from cartwheel.engine.kernel.records import routing_key_at as routing_key_at
+from cartwheel.engine.kernel.rows import RowSink as RowSink
+from cartwheel.engine.kernel.rows import columns_of as columns_of
+from cartwheel.engine.kernel.rows import unlike_earlier as unlike_earlier
 from cartwheel.engine.kernel.sinks import Mapper as Mapper
 from cartwheel.engine.kernel.sinks import Sink as Sink
 from cartwheel.engine.kernel.text_rows import TextWriter as TextWriter

@@ -58,7 +58,7 @@ def cell_type(item: object) -> str:
     return CELL_TYPES.get(type(item)) or ("datetime" if has_nanoseconds(item) else "json")
 
 
-def cell_bytes(item: object, column: int) -> bytes:
+def cell_bytes(item: object, column: str | int) -> bytes:
     """Return one unescaped cell in UTF-8. The caller spreads tuples over columns."""
     try:
         return cell_text(item).encode()

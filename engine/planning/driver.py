@@ -16,10 +16,12 @@ from cartwheel.engine.api.plugin_loader import describe, prepare_flow
 from cartwheel.engine.counters import Counting
 from cartwheel.engine.errors import NotStarted, PluginError, brief
 from cartwheel.engine.kernel import IS_NATIVE, BlockWriter
-from cartwheel.engine.planning.output_schema import ready_to_write
+from cartwheel.engine.planning.outputs import writing_stages
 from cartwheel.engine.planning.stage_planner import Planner
 from cartwheel.engine.serialization.identity import Identities
+from cartwheel.engine.serialization.pickler import dumps
 from cartwheel.engine.shuffle.run_file import framed, read_pair_blocks
+from cartwheel.model import wire
 from cartwheel.model.execution.failures import Crash, JobRejected, TaskFailureError
 from cartwheel.model.execution.plan import Plan, Target
 from cartwheel.model.execution.tasks import CollectResult, PlanTask
@@ -96,19 +98,20 @@ class _Driver:
             outputs = self._outputs(flow())
             if objection := objection_to_replacing(self._request.earlier_outputs, outputs):
                 raise TaskFailureError(JobRejected(objection))
-            stages = self._planner.writing(ready_to_write(outputs, self._request, self._collect))
-            named = zip(outputs.items(), stages, strict=True)
-            targets = [Target(name, last, data._columns) for (name, data), last in named]
+            stages = writing_stages(outputs, self._request, self._planner, self._find_columns)
+            targets = list(map(_target, outputs, outputs.values(), stages))
             self._send(targets, is_last=True)
         except BaseException as error:
             self._plans.put(error)
 
-    def _collect(
-        self, node: PlanNode, limit: int | None, name: str = "map"
-    ) -> list[tuple[Any, Any]]:
+    def _find_columns(self, stages: tuple[int, ...]) -> list[list[bytes]]:
+        self._send([Target("", stages)], is_last=False)
+        return [wire.decode(found, list) for found in self._wait()]
+
+    def _collect(self, node: PlanNode, limit: int | None) -> list[tuple[Any, Any]]:
         if threading.current_thread() is not self._thread:
             raise PluginError("collect() may be called only by Flow itself, not by another thread")
-        stages = self._planner.collecting(node, limit, name)
+        stages = self._planner.collecting(node, limit)
         self._send([Target("", stages, limit=limit)], is_last=False)
         pairs = []
         for part in self._wait():
@@ -162,3 +165,8 @@ class _Driver:
         return Data(
             self._logical_plan, self._logical_plan.add(PlanNode("pairs", pairs=b"".join(blocks)))
         )
+
+
+def _target(name: str, data: Data, stages: tuple[int, ...]) -> Target:
+    names, declared = data._columns
+    return Target(name, stages, names, declared=dumps(declared) if declared else b"")

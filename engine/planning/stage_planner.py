@@ -30,7 +30,6 @@ class _MapList(NamedTuple):
 
     earlier: "_MapList | None"
     last: Callable[[], UserFunction]
-    # How many are the flow's own, and not the checks that writing adds
     steps: int
 
 
@@ -40,10 +39,6 @@ class Branch(NamedTuple):
     stage: Stage
     program: Program = Program()
     maps: _MapList | None = None
-
-    @property
-    def only_reads(self) -> bool:
-        return self.stage.input_kind == "runs" and self.maps is None
 
     def called(self, name: str) -> "Branch":
         is_nameless = self.stage.input_kind == "runs"
@@ -57,8 +52,8 @@ class Branch(NamedTuple):
             stage=replace(stage, identity=identities, signature=stage.signature + signature)
         )
 
-    def mapped(self, load: Callable[[], UserFunction], *, is_step: bool) -> "Branch":
-        return self._replace(maps=_MapList(self.maps, load, self.steps + int(is_step)))
+    def mapped(self, load: Callable[[], UserFunction]) -> "Branch":
+        return self._replace(maps=_MapList(self.maps, load, self.steps + 1))
 
     @property
     def steps(self) -> int:
@@ -82,6 +77,7 @@ class Planner:
         self.stages: list[Stage] = []
         self.first_stage = self._maps = self._bytes = 0
         self._names: Counter[str] = Counter()
+        self._chunked: tuple[int, ...] = ()
         self._stored: weakref.WeakSet[PlanNode] = weakref.WeakSet()
 
     def take_stages(self) -> tuple[Stage, ...]:
@@ -96,11 +92,11 @@ class Planner:
     def kept(self) -> tuple[int, ...]:
         """Return the stages whose runs the flow can still use."""
         stages = (stage for node in self._stored for stage in node.stored + node.shuffled)
-        return tuple(sorted(stages))
+        return tuple(sorted((*stages, *self._chunked)))
 
-    def collecting(self, node: PlanNode, limit: int | None, name: str = "map") -> tuple[int, ...]:
+    def collecting(self, node: PlanNode, limit: int | None) -> tuple[int, ...]:
         (branches,) = self._branches([node], flow_goes_on=True)
-        limited = (branch.called(name).bound_to("limit", str(limit)) for branch in branches)
+        limited = (branch.bound_to("limit", str(limit)) for branch in branches)
         return tuple(self._close(branch, "rows", limit=limit) for branch in limited)
 
     def writing(self, outputs: Sequence[tuple[PlanNode, WriterOptions]]) -> list[tuple[int, ...]]:
@@ -110,23 +106,38 @@ class Planner:
             for branches, (_, writing) in zip(every, outputs, strict=True)
         ]
 
+    def chunking(self, outputs: Sequence[tuple[PlanNode, WriterOptions]]) -> list[tuple[int, ...]]:
+        """Plan the stages that store each output's rows, for `writing_chunks` in the next round."""
+        every = self._branches([node for node, _ in outputs], flow_goes_on=False)
+        stages = [
+            tuple(self._close_with(writing, branch, "chunks") for branch in branches)
+            for branches, (_, writing) in zip(every, outputs, strict=True)
+        ]
+        self._chunked = sum(stages, ())
+        return stages
+
+    def writing_chunks(self, parents: tuple[int, ...], writing: WriterOptions) -> tuple[int, ...]:
+        if self._writes_folder or output_format(writing.format).parts_join:
+            stages = [Stage("write", b"", parents=(one,), input_kind="runs") for one in parents]
+        else:
+            stages = [Stage("write", b"", parents=parents, input_kind="all")]
+        return self._writing([Branch(stage) for stage in stages], writing)
+
+    @property
+    def _writes_folder(self) -> bool:
+        return self._request.destination is not None and self._request.destination.is_folder
+
     def _writing(self, branches: list[Branch], writing: WriterOptions) -> tuple[int, ...]:
-        destination = self._request.destination
-        is_folder = destination is not None and destination.is_folder
-        if not (is_folder or output_format(writing.format).parts_join):
-            runs = tuple(
-                branch.stage.parents[0] if branch.only_reads else self._close(branch, "runs")
-                for branch in branches
-            )
-            branches = [Branch(Stage("write", b"", parents=runs, input_kind="all"))]
         stages: list[int] = []
         for branch in branches:
-            headers = LIMITS.tasks_per_stage if is_folder else int(not stages)
-            own = replace(writing, headers=headers)
+            headers = LIMITS.tasks_per_stage if self._writes_folder else int(not stages)
             named = branch if branch.steps else branch.called("write")
-            bound = named.bound_to("columns", digest_of(own), f" {writing.columns}")
-            stages.append(self._close(bound, "parts", writing=own))
+            stages.append(self._close_with(replace(writing, headers=headers), named, "parts"))
         return tuple(stages)
+
+    def _close_with(self, writing: WriterOptions, branch: Branch, output_kind: OutputKind) -> int:
+        bound = branch.bound_to("columns", digest_of(repr(writing)), f" {writing.columns}")
+        return self._close(bound, output_kind, writing=writing)
 
     def _branches(self, roots: list[PlanNode], *, flow_goes_on: bool) -> list[list[Branch]]:
         nodes = needed_for(roots)
@@ -154,7 +165,11 @@ class Planner:
         inherited = [branch for parent in node.parents for branch in branches[parent]]
         match node.kind:
             case "read" if node.load:
-                program = Program(encoding=self._request.options.encoding, format=node.load)
+                program = Program(
+                    encoding=self._request.options.encoding,
+                    format=node.load,
+                    reports_input_types=output_format(self._request.format).schema == "types",
+                )
                 format = node.load()
                 kind = stable_name(type(format)) or type(format).__name__
                 reading = Branch(Stage("map", b"", self._splits(node, format)), program)
@@ -172,10 +187,7 @@ class Planner:
                         f"a flow may have at most {LIMITS.maps_per_round:,} maps between two "
                         "collects, where one that follows a union counts for each of its sides"
                     )
-                mapped = [branch.mapped(node.load, is_step=node.is_step) for branch in inherited]
-                if node.identity:
-                    return [branch.bound_to("columns", node.identity) for branch in mapped]
-                return mapped
+                return [branch.mapped(node.load) for branch in inherited]
         sides = [self._shuffling(parent, branches[parent], node) for parent in node.parents]
         stage = Stage(node.kind, b"", parents=sum(sides, ()), input_kind="ranges")
         side_of_each = tuple(side for side, stages in enumerate(sides) for _ in stages)

@@ -10,8 +10,9 @@ from collections.abc import Callable
 from enum import IntEnum
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
+from cartwheel.engine.errors import PluginError
 from cartwheel.engine.stable_names import resolve
 
 # Each old module, and the names that it had. Without its leading underscore, each is a stable name.
@@ -56,6 +57,11 @@ def _grouping(fold: _Fold, keep: int, rank: Any, **others: Any) -> Any:
     return resolve("Grouping")(aggregator=_reducer(fold, keep, rank), **others)
 
 
+def _find_no_shape(**_: Any) -> NoReturn:
+    """Only a replay gets here: a master plans such a job again before it runs any of its tasks."""
+    raise PluginError("this task found a table's columns for Cartwheel 0.1.0. Resume its job")
+
+
 def _upgraded_by(upgrade: Callable[..., Any]) -> type:
     """Stand in for a class whose attributes have changed. `upgrade` takes the old ones."""
 
@@ -72,6 +78,7 @@ _CHANGED = {
     "BuiltinReducer": _upgraded_by(_reducer),
     "Fold": _Fold,
     "Grouping": _upgraded_by(_grouping),
+    "ShapeFinder": _find_no_shape,
     "Writing": _upgraded_by(lambda shape, **others: resolve("Writing")(schema=shape, **others)),
 }
 

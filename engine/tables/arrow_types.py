@@ -47,7 +47,7 @@ def arrow_type(column: ColumnType) -> Any:
         case "datetime":
             return arrow.timestamp(unit, column.zone or None)
         case "time":
-            return arrow.time64(unit)
+            return (arrow.time32 if unit in ("s", "ms") else arrow.time64)(unit)
         case "timedelta":
             return arrow.duration(unit)
         case "uuid":
@@ -72,6 +72,24 @@ def arrow_schema(schema: ColumnType) -> Any:
 
 def from_arrow_schema(schema: Any) -> ColumnType:
     return ColumnType("struct", parts=tuple((field.name, from_arrow(field)) for field in schema))
+
+
+def input_schema(serialized: bytes) -> ColumnType:
+    """Describe an input's columns, as types that the rows made from them may be written in."""
+    arrow = pyarrow()
+    return _for_other_values(from_arrow_schema(arrow.ipc.read_schema(arrow.py_buffer(serialized))))
+
+
+def _for_other_values(column: ColumnType) -> ColumnType:
+    """Leave out a dictionary's order and the width of its indices, which rows do not carry."""
+    arrow = pyarrow()
+    if column.arrow_name.startswith("dictionary"):
+        exact = arrow.dictionary(arrow.int32(), arrow_type(column).value_type)
+        return from_arrow(arrow.field("", exact, column.nullable))
+    parts = tuple((name, _for_other_values(part)) for name, part in column.parts)
+    return (
+        column if parts == column.parts else replace(column, parts=parts, arrow=b"", arrow_name="")
+    )
 
 
 def from_arrow(field: Any) -> ColumnType:

@@ -61,6 +61,14 @@ class ColumnType:
     def fields(self) -> dict[str, "ColumnType"]:
         return dict(self.parts)
 
+    @property
+    def is_open(self) -> bool:
+        """Whether only the values can say which Parquet type it is, as for Any or datetime."""
+        if self.arrow:
+            return False
+        is_unknown = self.kind == "any" or (self.kind == "datetime" and self.zone is None)
+        return is_unknown or any(part.is_open for _, part in self.parts)
+
     def or_none(self) -> "ColumnType":
         return replace(self, nullable=True)
 

@@ -16,11 +16,20 @@ from cartwheel.engine.progress import Meter
 from cartwheel.engine.readers.bad_records import MACHINE_ERRORS
 from cartwheel.engine.readers.input_stream import Fetch
 from cartwheel.engine.serialization.closure_files import load_program
+from cartwheel.engine.serialization.identity import digest_of
+from cartwheel.engine.serialization.pickler import dumps
 from cartwheel.engine.serialization.results import pickle_for_client
 from cartwheel.engine.shuffle.run_file import BUFFER_BYTES, DamagedRun, Run
 from cartwheel.engine.task.map_chain import MapChain
 from cartwheel.engine.task.read_only import check_side_files
-from cartwheel.engine.task.sinks import Output, PartOutput, RowsOutput, SortedOutput, StoredOutput
+from cartwheel.engine.task.sinks import (
+    ChunkOutput,
+    Output,
+    PartOutput,
+    RowsOutput,
+    SortedOutput,
+    StoredOutput,
+)
 from cartwheel.engine.task.sources import read_input
 from cartwheel.model.execution.failures import (
     Crash,
@@ -111,6 +120,8 @@ def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetc
         records_in = groups.values if groups else maps.sink.added
         maps.close()
         output.finish()
+        if program.writing.chunk_names is not None:
+            records_in = output.records
 
         file.flush()
         seed = local.assignment.attempt.task
@@ -131,13 +142,26 @@ def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetc
             checksum=output.checksum,
             samples=Samples.of(samples),
             counters=dict(counters),
-            records_out=output.sink.added,
+            records_out=output.records,
             largest_block=output.largest_block,
             metrics=metrics,
             rejects=rejects,
             spread=output.spread,
+            findings=_findings_of(output, program, meter),
             rows=bytes(output.rows) if isinstance(output, RowsOutput) and task.sends_rows else b"",
         )
+
+
+def _findings_of(output: Output, program: Program, meter: Meter) -> dict[str, bytes]:
+    found: dict[str, object] = {}
+    for serialized in meter.input_schemas if program.reports_input_types else ():
+        from cartwheel.engine.tables.arrow_types import input_schema
+
+        schema = input_schema(serialized)
+        found[repr(schema)] = schema
+    if isinstance(output, ChunkOutput):
+        found[output.chunks.findings.identity()] = output.chunks.findings
+    return {digest_of(identity): dumps(finding) for identity, finding in found.items()}
 
 
 def _open_output(
@@ -145,6 +169,8 @@ def _open_output(
 ) -> Output:
     if program.outgoing is not None:
         return SortedOutput(file, program.outgoing().grouping, task.options.memory, local.scratch)
+    if task.output_kind == "chunks":
+        return ChunkOutput(file, program.writing)
     if task.output_kind != "parts":
         return StoredOutput(file) if task.output_kind == "runs" else RowsOutput()
     if program.writing.format == PAIRS.name:

@@ -38,6 +38,11 @@ class MapChain:
             self.skipper = Skipper(task.options.skip_bad, self.sink, holder, local, stack)
             self.sink = self.skipper.sink
             self._sinks.append(self.sink)
+            if not holders and task.output_kind in ("parts", "chunks"):
+                from cartwheel.engine.writers.checking import checked_early
+
+                # To be skipped, what cannot be written must fail before it is held.
+                self.sink = checked_early(program.writing, self.sink)
         for call, close in reversed(started[:skippable]):
             self._prepend(call, close)
 

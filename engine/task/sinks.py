@@ -1,5 +1,9 @@
-"""Where a task's pairs go: a run for another stage, rows for the driver, or the job's output."""
+"""Where a task's pairs go: a run for another stage, rows for the driver, or the job's output.
 
+The code for named columns is imported where it is used, so that other tasks start sooner.
+"""
+
+import functools
 import io
 import os
 import sys
@@ -33,6 +37,10 @@ class Output:
     sink: Sink
     size = checksum = largest_block = records_combined = spills = bytes_spilled = 0
     spread = Spread()
+
+    @property
+    def records(self) -> int:
+        return self.sink.added
 
     def finish(self) -> None:
         raise NotImplementedError
@@ -92,6 +100,27 @@ class StoredOutput(Output):
         self._finish_run(self._run)
 
 
+class ChunkOutput(Output):
+    """Stores an output's rows for the next round to write, and finds their columns."""
+
+    def __init__(self, file: BinaryIO, options: WriterOptions) -> None:
+        from cartwheel.engine.writers.chunks import ChunkMaker
+
+        self._run = RunWriter(file)
+        self._blocks = BlockWriter(self._run.write_block)
+        self.chunks = ChunkMaker(options, functools.partial(self._blocks.add, ()))
+        self.sink = self.chunks.sink()
+
+    @property
+    def records(self) -> int:
+        return self.chunks.rows
+
+    def finish(self) -> None:
+        self.chunks.row_sink.flush()
+        self._blocks.flush()
+        self._finish_run(self._run)
+
+
 class _ChecksummedFile(io.RawIOBase):
     """Keeps the size and checksum of what goes into a file."""
 
@@ -129,8 +158,16 @@ class PartOutput(Output):
         stream = cast(BinaryIO, self._file)
         if options.compression:
             stream = compressing(stream, options.compression)
-        self._writer = writer_for(options.format)(stream, options, number < options.headers)
+        self._writer = writer_for(options)(stream, options, number < options.headers)
         self.sink = self._writer.sink()
+        if options.declared and not self._writer.check_cell:
+            from cartwheel.engine.writers.checking import checked_by_schema
+
+            self.sink = checked_by_schema(options, self.sink)
+
+    @property
+    def records(self) -> int:
+        return self.sink.added if self._writer.rows is None else self._writer.rows
 
     def finish(self) -> None:
         self._writer.finish()

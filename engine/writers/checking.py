@@ -1,59 +1,138 @@
-"""Maps that pass pairs on, but fail as writing them would, while their file and line are known."""
+"""Names a pair's cells, and checks them against the format and the declared schema.
 
-from collections.abc import Iterable, Iterator
-from itertools import chain, count
-from typing import Any
+The kernel brings only the few rows that are unlike earlier ones, while their place is known.
+"""
 
-from cartwheel.engine.errors import PluginError
-from cartwheel.engine.kernel.text_cells import cell_text, flattened, in_column
-from cartwheel.engine.writers.base import RowWriter, writer_for
-from cartwheel.engine.writers.schema import SchemaFinder
-from cartwheel.model.job.formats import output_format
+from collections.abc import Callable
+from itertools import repeat
+from types import SimpleNamespace
+from typing import Any, BinaryIO, cast
+
+from cartwheel.engine.kernel import Mapper, RowSink, Sink
+from cartwheel.engine.kernel.cells import is_batch, is_record, plain_cell
+from cartwheel.engine.kernel.rows import Row, Template, named_twice
+from cartwheel.engine.kernel.text_cells import BadValue, encodable
+from cartwheel.engine.tables import naming
+from cartwheel.engine.tables.arrow_columns import batches_in, rows_in
+from cartwheel.engine.tables.column_types import ColumnType
+from cartwheel.engine.tables.fitting import misfit
+from cartwheel.engine.tables.inference import bounded
+from cartwheel.engine.tables.observed import Observed, observe, observed_row
+from cartwheel.engine.writers.base import WriterOptions, writer_for
+from cartwheel.model.execution.layout import Layout
+from cartwheel.model.job.formats import PAIRS, output_format
 
 
-class CellChecker:
-    """Finds the cells that a format cannot hold.
+class RowChecker:
+    """A RowHandler that only checks. It keeps nothing, so `--skip-bad` can go on after an error."""
 
-    It keeps nothing between pairs, so `--skip-bad` can set aside a record that fails it.
-    """
+    def __init__(self, options: WriterOptions) -> None:
+        self.options = options
+        self.writer_class = writer_for(options)
+        self.is_typed = output_format(options.format).schema == "types"
+        declared = options.declared
+        self.declared = bounded(declared) if declared and self.is_typed else declared
+        self.row_sink = RowSink(self, self.is_typed)
 
-    def __init__(self, *, format: str, columns: tuple[str, ...]) -> None:
-        self._columns = columns
-        self._writer = writer_for(format)
-        self._spreads_dicts = issubclass(self._writer, RowWriter)
-        self._has_schema = output_format(format).schema is not None
+    def sink(self) -> Sink:
+        """Return the sink that takes the pairs."""
+        declared = self.declared
+        if declared is None or not any(part.takes_tuples for part in declared.all_within()):
+            return self.row_sink
+        return Mapper(lambda key, value: [(key, _with_records(value, declared))], self.row_sink)
 
-    def __call__(self, key: Any, value: Any) -> list[tuple[Any, Any]]:
-        cells = flattened(key) if self._writer.writes_keys else []
-        if isinstance(value, dict) and self._spreads_dicts:
-            self._check(value.items())
-            for name in value if self._has_schema else ():
-                if type(name) is not str or not name.isascii():
-                    cell_text(name)
-        else:
-            cells += flattened(value)
-        if cells:
-            self._check(zip(chain(self._columns, count(len(self._columns) + 1)), cells))  # noqa: B905
+    def layout_for(self, key: Any, value: Any) -> Layout:
+        return naming.pair_layout(key, value)
+
+    def awaits_padding(self, key: Any, value: Any) -> bool:
+        """Return whether the names of its cells depend on rows that this task may never see."""
+        return not self.options.layout and naming.may_need_padding(key, value, self.options.columns)
+
+    def template_for(self, key: Any, value: Any) -> Template:
+        layout = self.layout_for(key, value)
+        self._check_width(key, value, layout)
+        places = naming.places_of(key, value)
+        names = naming.column_names(places, layout, self.options.columns)
+        name_of = {id: name for name, ids in names.items() for id in ids}
+        if shared := [name for name, ids in names.items() if len(ids) > 1]:
+            raise named_twice(shared[0])
+        return tuple(name_of[place] for place in places), dict.fromkeys(names)
+
+    def admit(self, key: Any, value: Any, row: Row) -> None:
+        self.checked(key, value, row)
+
+    def checked(self, key: Any, value: Any, row: Row) -> Observed:
+        """Return what a row holds, or raise an error if it cannot be written."""
+        self._check_width(key, value, self.layout_for(key, value))
+        seen = observed_row({name: observe(cell) for name, cell in row.items()})
+        is_named = not self.awaits_padding(key, value)
+        if self.declared and is_named and (found := misfit(seen, self.declared)):
+            raise BadValue(f"a row does not fit the schema: {found}")
+        for name, cell in row.items():
+            if output_format(self.options.format).schema:
+                encodable(name)
+            if check_cell := self.writer_class.check_cell:
+                check_cell(cell, name)
+        return seen
+
+    def _check_width(self, key: Any, value: Any, layout: Layout) -> None:
+        if self.options.columns and not self.awaits_padding(key, value):
+            naming.check_width(key, value, layout, self.options.columns)
+
+    def write(self, rows: list[Row]) -> None:
+        """Drop the rows, which have been checked."""
+
+    def add_batch(self, batch: Any) -> None:
+        for part in batches_in(batch):
+            self.row_sink.flush()
+            if not self.takes_whole(part):
+                for rows in rows_in(part):
+                    self.row_sink.add_pairs(zip(repeat(()), rows))
+
+    def takes_whole(self, batch: Any) -> bool:
+        """Take a batch as it is, or return False to get its rows."""
+        return False
+
+
+def _with_records(item: Any, declared: ColumnType) -> Any:
+    """Turn the tuples that a NamedTuple was declared for into dicts, so that each is one cell."""
+    fields = declared.fields
+    if declared.kind == "struct":
+        names = getattr(item, "_fields", list(fields) if declared.takes_tuples else [])
+        if isinstance(item, tuple) and len(item) == len(names):
+            item = dict(zip(names, item, strict=True))
+        if is_record(item):
+            own = plain_cell(item).items()
+            return {n: _with_records(cell, fields[n]) if n in fields else cell for n, cell in own}
+    elif declared.kind == "list" and isinstance(item, list | tuple):
+        return [_with_records(part, fields["item"]) for part in item]
+    elif declared.kind == "map" and isinstance(item, dict):
+        return {name: _with_records(part, fields["value"]) for name, part in item.items()}
+    return item
+
+
+def checked_by_schema(options: WriterOptions, then: Sink) -> Sink:
+    """Hold pairs to the declared schema, for a writer that takes them as they are."""
+    return _after(RowChecker(options).sink().add, then)
+
+
+def checked_early(options: WriterOptions, then: Sink) -> Sink:
+    """Return a sink that fails as writing each pair would, and otherwise passes it on."""
+    writer = writer_for(options)
+    sinks = [RowChecker(options).sink()] if writer.check_cell or options.declared else []
+    if not writer.check_cell and options.format != PAIRS.name:
+        sinks.append(writer(cast(BinaryIO, SimpleNamespace(write=len)), options, False).sink())
+
+    def check(key: Any, value: Any) -> None:
+        for sink in () if is_batch(value) else sinks:  # a batch is too costly to check twice
+            sink.add(key, value)
+
+    return _after(check, then) if sinks else then
+
+
+def _after(check: Callable[[Any, Any], None], then: Sink) -> Sink:
+    def checked(key: Any, value: Any) -> list[tuple[Any, Any]]:
+        check(key, value)
         return [(key, value)]
 
-    def _check(self, cells: Iterable[tuple[Any, Any]]) -> None:
-        safe_types = self._writer.safe_types
-        for name, cell in cells:
-            kind = type(cell)
-            if not (cell.isascii() if kind is str else kind in safe_types):
-                try:
-                    self._writer.convert_cell(cell)
-                except PluginError as error:
-                    raise in_column(error, name) from None
-
-
-class SchemaChecker(SchemaFinder):
-    """Checks that rows agree with each other, such as on one type for a Parquet column."""
-
-    def __call__(self, key: Any, value: Any) -> list[tuple[Any, Any]]:
-        super().__call__(key, value)
-        return [(key, value)]
-
-    def close(self) -> Iterator[Any]:
-        """Emit nothing. A map that has `close` never sees a record that `--skip-bad` sets aside."""
-        return iter(())
+    return Mapper(checked, then)

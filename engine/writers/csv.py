@@ -1,33 +1,41 @@
-"""Writes CSV that spreadsheets, pandas, Polars and Spark all read alike."""
+"""Writes CSV. A chunk is stored as text, and is only copied if it has the output's columns."""
 
-import re
+import csv
+import io
 from typing import Any, BinaryIO
 
-from cartwheel.engine.kernel.text_cells import cell_text
-from cartwheel.engine.writers.base import LineWriter, WriterOptions
-from cartwheel.engine.writers.schema import converted
+from cartwheel.engine.kernel import columns_of, csv_lines
+from cartwheel.engine.kernel.rows import Row
+from cartwheel.engine.tables.naming import ColumnId
+from cartwheel.engine.tables.observed import Observed
+from cartwheel.engine.writers.base import WriterOptions
+from cartwheel.engine.writers.rows import RowWriter, by_name
+from cartwheel.model.limits import LIMITS
 
-# More than `csv` quotes: a reader may drop spaces at a cell's edge, or guess that ' quotes.
-_NEEDS_QUOTES = re.compile(r"""["',;|#\t\r\n\ufeff]|^ | $""")
 
-
-class CsvWriter(LineWriter):
+class CsvWriter(RowWriter):
     def __init__(self, file: BinaryIO, options: WriterOptions, begins_file: bool) -> None:
         super().__init__(file, options, begins_file)
-        if begins_file:
-            self._write_cells(list(options.schema))
+        self._names = list(self.schema)
+        if begins_file and self._names:
+            file.write(csv_lines([[name] for name in self._names]))
 
-    def write_row(self, row: dict[str, Any]) -> None:
-        texts = converted(cell_text, row)
-        self._write_cells([texts.get(name, "") for name in self.options.schema])
+    def write_rows(self, rows: list[Row]) -> None:
+        self.file.write(csv_lines(columns_of(rows, self._names)))
 
-    def _write_cells(self, cells: list[str]) -> None:
-        quoted = [_quoted(cell) if _NEEDS_QUOTES.search(cell) else cell for cell in cells]
-        if not "".join(quoted).strip():
-            # Readers skip a blank row. Only one cell is quoted, as Polars takes "" for text.
-            quoted[0] = _quoted(cells[0])
-        self.write_line(",".join(quoted).encode())
+    @classmethod
+    def packed(cls, rows: list[Row], columns: dict[ColumnId, Observed]) -> Any:
+        ids = list(columns)
+        return ids, csv_lines(columns_of(rows, ids)) if ids else b""
 
-
-def _quoted(cell: str) -> str:
-    return '"' + cell.replace('"', '""') + '"'
+    def write_packed(self, chunk: Any, length: int) -> None:
+        ids, text = chunk
+        names = self.options.chunk_names or {}
+        if list(map(names.get, ids)) == self._names:
+            self.file.write(text)
+            return
+        csv.field_size_limit(max(csv.field_size_limit(), LIMITS.encoded_pair_bytes))
+        rows = csv.reader(io.StringIO(text.decode(), newline=""))
+        named = by_name(ids, list(map(list, zip(*rows, strict=True))), names, empty="")
+        empty = [None] * length
+        self.file.write(csv_lines([named.get(name, empty) for name in self._names]))

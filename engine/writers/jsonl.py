@@ -1,18 +1,21 @@
 """Writes JSON Lines: one object a row."""
 
-import json
 from typing import Any
 
-from cartwheel.engine.kernel.text_cells import json_bytes, jsonable
-from cartwheel.engine.writers.base import LineWriter
-from cartwheel.engine.writers.schema import converted
+from cartwheel.engine.errors import PluginError
+from cartwheel.engine.kernel import json_lines
+from cartwheel.engine.kernel.rows import Row
+from cartwheel.engine.kernel.text_cells import in_column, json_text
+from cartwheel.engine.writers.rows import RowWriter
 
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
+class JsonLinesWriter(RowWriter):
+    @staticmethod
+    def check_cell(cell: Any, name: str) -> None:
+        try:
+            json_text(cell)
+        except PluginError as error:
+            raise in_column(error, name) from None
 
-class JsonLinesWriter(LineWriter):
-    convert_cell = staticmethod(jsonable)
-    safe_types = LineWriter.safe_types - {float}  # JSON has no infinity
-
-    def write_row(self, row: dict[str, Any]) -> None:
-        self.write_line(json_bytes(_to_json(converted(jsonable, row))))
+    def write_rows(self, rows: list[Row]) -> None:
+        self.file.write(json_lines(rows))

@@ -6,8 +6,8 @@ from cartwheel.engine.kernel import BlockWriter, Sink, TextWriter
 from cartwheel.engine.kernel.text_cells import cell_type, flattened
 from cartwheel.engine.kernel.text_rows import places_in
 from cartwheel.engine.shuffle.run_file import framed
+from cartwheel.engine.tables.padding import layout_of, padded
 from cartwheel.engine.writers.base import Writer, WriterOptions
-from cartwheel.engine.writers.padding import layout_of, padded
 
 
 class _KernelWriter(Writer):
@@ -32,8 +32,6 @@ class _TextWriter(_KernelWriter):
 
 
 class TxtWriter(_TextWriter):
-    writes_keys = False
-
     def sink(self) -> Sink:
         types = self.types
         self._writer = TextWriter(

@@ -38,7 +38,7 @@ def outdated_stages(job: Job, plan: Plan) -> tuple[int, ...]:
 
 def _is_upgraded(job: Job) -> bool:
     """Return whether the job is resumed from the first release, whose stages had no identity."""
-    return job.is_replanning and bool(job.stages) and not job.stages[0].spec.identity
+    return job.is_replanning and job.is_of_first_release
 
 
 def _has_same_ends(job: Job, plan: Plan) -> bool:

@@ -162,7 +162,7 @@ class JobTransitions:
         job.apply(entry)
 
     def _end_round(self, job: Job) -> None:
-        needed = job.collected()
+        needed = [] if job.finds_columns else job.collected()
         if sum(result.size for _, result in needed[:-1]) > LIMITS.collected_bytes:
             raise JobEnds("failed", failures.TOO_MUCH_TO_COLLECT)
         without_rows = [task for task, result in needed if result.records_out and not result.rows]
@@ -237,7 +237,7 @@ class JobTransitions:
 
     def _done(self, job: Job, task: Task, cause: str) -> None:
         task.move(Phase.DONE, cause)
-        if task.stage.spec.output_kind == "runs":
+        if task.stage.spec.output_kind in ("runs", "chunks"):
             job.stages_with_runs.add(task.stage)
 
     def _crash(

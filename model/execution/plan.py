@@ -12,8 +12,9 @@ Counts = dict[str, int | Fraction]
 # A stage has a task for each of its splits, each key range of its parents' runs, or each such run.
 # With "all", one task reads all the runs.
 InputKind = Literal["splits", "ranges", "runs", "all"]
-# Runs are for other stages, rows for the driver, and parts for the job's output.
-OutputKind = Literal["runs", "rows", "parts"]
+# Runs are for other stages, rows for the driver, and parts for the job's output. Chunks are runs of
+# an output's rows, which the next round writes once the driver knows their columns.
+OutputKind = Literal["runs", "rows", "parts", "chunks"]
 
 
 def closure_file(digest: str) -> str:
@@ -76,6 +77,8 @@ class Target:
     stages: tuple[int, ...]
     columns: tuple[str, ...] = ()
     limit: int | None = None
+    # An output's declared schema, pickled
+    declared: bytes = b""
 
 
 @stored_message("Option")

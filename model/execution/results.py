@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Sequence
+from dataclasses import field
 
 from cartwheel.model.execution.layout import Spread
 from cartwheel.model.execution.plan import Counts
@@ -113,6 +114,9 @@ class TaskResult:
     left_files: tuple[str, ...] = ()
     # For a part of a table, the types in its columns: see reporting/column_types.py
     column_types: bytes = b""
+    # What it found of the columns of its chunks or its input, pickled. Of those that have one
+    # digest, the driver needs only the first.
+    findings: dict[str, bytes] = field(default_factory=dict)
 
 
 @stored_message("Output")

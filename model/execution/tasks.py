@@ -71,7 +71,7 @@ class Shuffle:
     run_list: int | None = None
 
 
-# The rows of each task of a `collect`
+# The rows of each task of a `collect`. After a round of chunks, the findings of each stage instead.
 CollectResult = tuple[bytes, ...]
 
 

@@ -17,6 +17,8 @@ class OutputFormat:
     title: str
     # Its Writer, as MODULE.CLASS in engine/writers/
     writer: str
+    # Its Writer under a declared schema, if that is another
+    writer_by_schema: str | None = None
     # Only text may go to a terminal, or be compressed.
     is_text: bool = True
     # Whether parts that are put end to end make one valid file. If not, one task writes the file.
@@ -43,6 +45,7 @@ OUTPUT_FORMATS = {
             name="tsv",
             title="TSV",
             writer="plain.TsvWriter",
+            writer_by_schema="declared_tsv.DeclaredTsvWriter",
             description="TSV, with no header and with backslash escapes",
             read_by="Tsv()",
         ),

@@ -18,6 +18,7 @@ from cartwheel.model.execution.commit import OutputParts, Part
 from cartwheel.model.execution.plan import Plan, Stage, Target
 from cartwheel.model.execution.results import TaskOutput, TaskResult
 from cartwheel.model.execution.tasks import DRIVER_STAGE, AttemptId, CollectResult
+from cartwheel.model.job.formats import output_format
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.report import Report, Status
@@ -101,6 +102,9 @@ class Job:
         job = cls(first.request, incarnation)
         for entry in rest:
             job.apply(entry)
+        # The first release found a table's columns by stages that no longer exist.
+        if job.is_of_first_release and output_format(job.request.format).schema:
+            job.is_replanning = True
         for task in job.tasks():
             if task.output is not None and task.is_durable and not task.is_stale:
                 task.move(Phase.DONE, "the journal says so")
@@ -132,7 +136,9 @@ class Job:
         self.is_replanning = True
         self.redone = []
         for stage in self.stages_with_rejects if retries else ():
-            is_collected = stage.spec.output_kind == "rows" and stage not in self.targets
+            is_collected = (
+                stage.spec.output_kind in ("rows", "chunks") and stage not in self.targets
+            )
             if not is_collected and not any(later.outputs() for later in stage.descendants()):
                 for task in stage.tasks:
                     if task.output is not None and task.output.result.rejects.records:
@@ -150,7 +156,10 @@ class Job:
         fresh = set(redone)
         if redone and (round := self._round_from(plan.first_stage)) is not None:
             self._rewind(round)
-            fresh.update(targets)  # their rows were dropped when the round ended
+            # Their rows were dropped when the round ended.
+            fresh.update(
+                n for n in targets if plan.stages[n - plan.first_stage].output_kind == "rows"
+            )
         self._drop_stages_after(plan)
         for number, spec in plan.numbered_stages():
             if number == len(self.stages):
@@ -226,10 +235,14 @@ class Job:
             return [], None
         readers = task.stage.descendants()
         numbers = {stage.number for stage in readers}
+        has_other_findings = task.output.result.findings.keys() != output.result.findings.keys()
         for round, plan in enumerate(self._earlier_plans):
-            if numbers.intersection(targets := plan.targets[0].stages):
-                later = range(plan.first_stage + len(plan.stages), len(self.stages))
+            targets = plan.targets[0].stages
+            later = range(plan.first_stage + len(plan.stages), len(self.stages))
+            if numbers.intersection(targets):
                 return [self.stages[n] for n in sorted({*numbers, *targets, *later})], round
+            if has_other_findings and task.stage.number in targets:
+                return [self.stages[n] for n in later], round
         return readers, None
 
     def _accept(self, output: TaskOutput) -> None:
@@ -287,6 +300,15 @@ class Job:
     def limit(self) -> int | None:
         return self.plan.targets[0].limit if self.plan and self.plan.targets else None
 
+    @property
+    def is_of_first_release(self) -> bool:
+        return bool(self.stages) and not self.stages[0].spec.identity
+
+    @property
+    def finds_columns(self) -> bool:
+        """Whether this round stores the outputs' rows in chunks, and is not for a `collect`."""
+        return any(stage.spec.output_kind == "chunks" for stage in self.targets)
+
     def collected(self) -> list[tuple[Task, TaskResult]]:
         """Return the tasks whose rows the `collect` needs. Each brings up to its limit."""
         limit = self.limit
@@ -300,7 +322,10 @@ class Job:
 
     def _end_round(self) -> None:
         assert self.plan is not None
-        self.collect_results.append(tuple(result.rows for _, result in self.collected()))
+        if self.finds_columns:
+            self.collect_results.append(tuple(stage.findings() for stage in self.stages))
+        else:
+            self.collect_results.append(tuple(result.rows for _, result in self.collected()))
         self._earlier_plans.append(self.plan)
         for task in (task for stage in self.targets for task in stage.tasks):
             task.output = task.output and without_rows(task.output)

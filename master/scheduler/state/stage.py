@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from cartwheel.model import wire
 from cartwheel.model.execution.layout import Layout
 from cartwheel.model.execution.plan import FileRange, Split, Stage
 from cartwheel.model.execution.results import TaskOutput
@@ -137,6 +138,14 @@ class StageState:
 
     def outputs(self) -> list[TaskOutput]:
         return [task.output for task in self.tasks if task.output is not None]
+
+    def findings(self) -> bytes:
+        """Return what its tasks found of columns, in their order and without repeats."""
+        distinct: dict[str, bytes] = {}
+        for output in self.outputs():
+            for digest, finding in output.result.findings.items():
+                distinct.setdefault(digest, finding)
+        return wire.encode(list(distinct.values()))
 
     def runs(self) -> tuple[RunRef, ...]:
         if self._runs is None:

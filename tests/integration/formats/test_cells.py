@@ -44,8 +44,11 @@ def test_parquet_keeps_nanoseconds(inline, zone):
     ("values", "message"),
     [
         ([pd.Timedelta(1)], "in column 'x', a pandas.Timedelta cannot be written as Parquet"),
-        ([NANO, datetime.max, NANO], r"in column 'x' of the row \{'n': 1,"),
-        ([1, "a"], "x holds both int and str. Convert them to one\nat numbers, line 2"),
+        ([NANO, datetime.max, NANO], r"'x' .*\(9999, .* out of its range\nat numbers, line 2"),
+        (
+            [1, "a"],
+            "'x' holds both the int 1 and the str 'a'. Convert them to one\nat numbers, line 2",
+        ),
     ],
 )
 def test_what_parquet_cannot_keep_is_refused_with_its_place(inline, values, message):

@@ -12,7 +12,7 @@ import pytest
 import cartwheel
 from cartwheel import Csv, Plugin, Sum
 from cartwheel.engine.kernel import native, reference
-from cartwheel.engine.writers.padding import LayoutTracker, layout_of, padded
+from cartwheel.engine.tables.padding import LayoutTracker, layout_of, padded
 from cartwheel.model.execution.layout import joined
 from tests.support.formats import copying, emitting, values
 

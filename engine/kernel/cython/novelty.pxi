@@ -1,0 +1,295 @@
+# Makes cells plain, and notices the few that are unlike all before them.
+#
+# Only those go to Python, which alone decides on types. So each measure of tables/observed.py needs
+# one here that grows whenever it does.
+
+from libc.float cimport FLT_MAX
+from libc.math cimport isfinite, isinf
+
+from cartwheel.engine.kernel import cells
+
+cdef enum CellKind:
+    NONE_CELL, BOOL_CELL, INT_CELL, BIG_INT_CELL, FLOAT_CELL, DECIMAL_CELL, STR_CELL, BYTES_CELL
+    DATE_CELL, TIME_CELL, NAIVE_CELL, AWARE_CELL, TIMEDELTA_CELL, UUID_CELL, LIST_CELL, DICT_CELL
+    CELL_KINDS
+
+cdef enum:
+    MEASURES = 4
+    CELL_OVERHEAD_BYTES = 32
+
+cdef int CELL_DEPTH = LIMITS.cell_depth
+cdef Py_ssize_t MOST_FIELDS = LIMITS.columns
+cdef object PLAIN_CELL = cells.plain_cell
+
+
+@cython.final
+cdef class Seen:
+    """What one column, field or list has held."""
+
+    cdef uint32_t kinds
+    cdef int64_t[CELL_KINDS][MEASURES] greatest
+    cdef dict fields
+    # By class or dtype, for values that are not plain. Under "item", "key" and "value", what is inside.
+    cdef dict variants
+    cdef bint is_always_present
+    cdef Py_ssize_t always_present  # how many of its fields are
+
+    def __cinit__(self):
+        self.fields = {}
+        self.variants = {}
+
+    cdef inline Seen variant(self, name):
+        found = self.variants.get(name)
+        if found is None:
+            found = self.variants[name] = Seen()
+        return <Seen>found
+
+
+cdef inline int unit_for(int microseconds) noexcept:
+    return (microseconds != 0) + (microseconds % 1000 != 0)
+
+
+cdef inline int digits_in(uint64_t number) noexcept:
+    cdef int digits = 0
+    while number >= 10000:
+        number //= 10000
+        digits += 4
+    return digits + (number >= 1) + (number >= 10) + (number >= 100) + (number >= 1000)
+
+
+cdef inline int float_bits_for(double number) noexcept:
+    if fabs(number) > FLT_MAX or <double><float>number != number:
+        return 64
+    cdef double steps = number * (1 << 24)  # the least step of a 16-bit float
+    cdef bint is_short = load8(<Bytes>&number) << 22 == 0 and floor(steps) == steps
+    return 16 if is_short and fabs(number) <= 65504 else 32
+
+
+@cython.final
+cdef class CellWalker:
+    cdef bint uuids_as_bytes
+    cdef bint is_novel
+    cdef size_t size  # roughly, of the cells so far
+    cdef dict conversions
+
+    def __init__(self, bint uuids_as_bytes):
+        self.uuids_as_bytes = uuids_as_bytes
+        self.conversions = {}
+
+    cdef inline void note(
+        self, Seen seen, CellKind kind, int64_t a, int64_t b, int64_t c, int64_t d
+    ) noexcept:
+        cdef int64_t* most = seen.greatest[<int>kind]
+        if not seen.kinds >> kind & 1:
+            seen.kinds |= 1 << kind
+            most[0], most[1], most[2], most[3] = a, b, c, d
+            self.is_novel = True
+        elif (a > most[0]) | (b > most[1]) | (c > most[2]) | (d > most[3]):
+            most[0], most[1] = max(a, most[0]), max(b, most[1])
+            most[2], most[3] = max(c, most[2]), max(d, most[3])
+            self.is_novel = True
+
+    cdef inline object plain(self, item, Seen seen, int depth):
+        cdef Span text
+        cdef int64_t whole
+        self.size += CELL_OVERHEAD_BYTES
+        if PyUnicode_CheckExact(item):
+            if read_utf8(item, &text):
+                self.size += text.size
+                self.note(seen, STR_CELL, 0, 0, 0, 0)
+            else:
+                self.size += len(item)
+                self.note(seen, STR_CELL, 1, 0, 0, 0)
+        elif read_int64(item, &whole):
+            self.note_int(seen, whole)
+        elif PyFloat_CheckExact(item):
+            self.note_float(seen, PyFloat_AsDouble(item))
+        elif item is None:
+            self.note(seen, NONE_CELL, 0, 0, 0, 0)
+        else:
+            return self.plain_other(item, seen, depth)
+        return item
+
+    cdef inline void note_int(self, Seen seen, int64_t whole) noexcept:
+        cdef uint64_t bits = ~whole if whole < 0 else whole
+        cdef int length = 64 - leading_zeros(bits) if bits else 0
+        self.note(seen, INT_CELL, length, whole < 0, digits_in(bits + (whole < 0)), 0)
+
+    cdef inline void note_float(self, Seen seen, double number) noexcept:
+        cdef double size = fabs(number)
+        if isfinite(number):
+            self.note(seen, FLOAT_CELL, (size > 65504) + (size > FLT_MAX), float_bits_for(number), 0, 0)
+        else:
+            self.note(seen, FLOAT_CELL, 0, 0, isinf(number) != 0, 0)
+
+    cdef object plain_other(self, item, Seen seen, int depth):
+        cdef void* kind = Py_TYPE(item)
+        cdef uint8_t[16] identifier
+        if depth > CELL_DEPTH:
+            raise cells.too_deep()
+        if kind == DATETIME_TYPE or kind == TIME_TYPE:
+            self.note_moment(seen, item)
+        elif kind == DATE_TYPE:
+            self.note(seen, DATE_CELL, 0, 0, 0, 0)
+        elif item is True or item is False:
+            self.note(seen, BOOL_CELL, 0, 0, 0, 0)
+        elif PyList_CheckExact(item) or PyTuple_CheckExact(item):
+            return self.plain_list(list(item), seen, depth + 1)
+        elif PyDict_CheckExact(item):
+            return self.plain_dict(<dict>item, seen, depth + 1)
+        elif kind == DECIMAL_TYPE:
+            self.note_decimal(seen, item)
+        elif kind == UUID_TYPE:
+            self.note(seen, UUID_CELL, 0, 0, 0, 0)
+            if self.uuids_as_bytes:
+                read_uuid(item, identifier)
+                return as_bytes(span(identifier, 16))
+        elif PyBytes_CheckExact(item):
+            self.size += Py_SIZE(item)
+            self.note(seen, BYTES_CELL, Py_SIZE(item), -Py_SIZE(item), 0, 0)
+        elif kind == TIMEDELTA_TYPE:
+            self.note_timedelta(seen, duration_of(item))
+        elif PyLong_CheckExact(item):
+            self.note_big_int(seen, item)
+        else:
+            return self.converted(item, seen, depth)
+        return item
+
+    cdef int note_moment(self, Seen seen, moment) except -1:
+        cdef int64_t offset
+        cdef bint is_aware = read_utc_offset(moment, &offset)
+        cdef int unit = unit_for(clock_of(moment).microsecond)
+        cdef bint is_far
+        if Py_TYPE(moment) == TIME_TYPE:
+            self.note(seen, TIME_CELL, unit, is_aware, not is_aware, 0)
+        else:
+            is_far = not 1678 <= civil_of(moment).year < 2262
+            self.note(seen, AWARE_CELL if is_aware else NAIVE_CELL, unit, is_far, 0, 0)
+        return 0
+
+    cdef void note_timedelta(self, Seen seen, Duration duration) noexcept:
+        cdef int days = max(duration.days, -duration.days)
+        cdef int reach = (days >= 106_751) + (days >= 106_751_991)
+        self.note(seen, TIMEDELTA_CELL, unit_for(duration.microseconds), reach, 0, 0)
+
+    cdef int note_decimal(self, Seen seen, number) except -1:
+        cdef DecimalParts parts
+        if not read_decimal(number, &parts):
+            self.is_novel = True
+            return 0
+        cdef int64_t needed = -parts.exponent if parts.coefficient else 0
+        while needed > 0 and parts.coefficient % 10 == 0:
+            parts.coefficient //= 10
+            needed -= 1
+        self.note(
+            seen, DECIMAL_CELL, parts.digits + parts.exponent, -parts.exponent, needed, parts.digits
+        )
+        return 0
+
+    cdef int note_big_int(self, Seen seen, number) except -1:
+        cdef bint is_negative = number < 0
+        cdef int64_t bits = (~number if is_negative else number).bit_length()
+        cdef int64_t digits = len(str(abs(number))) if bits <= 256 else bits
+        self.size += bits // 8
+        self.note(seen, BIG_INT_CELL, bits, is_negative, digits, 0)
+        return 0
+
+    cdef list plain_list(self, list items, Seen seen, int depth):
+        cdef Seen inner = seen.variant("item")
+        cdef Py_ssize_t index
+        self.note(seen, LIST_CELL, len(items), -len(items), 0, 0)
+        for index in range(len(items)):
+            items[index] = self.plain(items[index], inner, depth)
+        return items
+
+    cdef dict plain_dict(self, dict item, Seen seen, int depth):
+        for name in item:
+            if not PyUnicode_CheckExact(name):
+                return self.plain_map(item, seen, depth)
+        return self.plain_fields(item.copy(), seen, depth)
+
+    cdef dict plain_map(self, dict item, Seen seen, int depth):
+        cdef Seen of_keys = seen.variant("key")
+        cdef Seen of_values = seen.variant("value")
+        cdef dict renamed = {}
+        cdef void* kind = NULL
+        for name, cell in item.items():
+            plain_name = self.plain(name, of_keys, depth)
+            # JSON would write 1 and "1" alike.
+            self.is_novel |= kind != NULL and Py_TYPE(plain_name) != kind
+            kind = Py_TYPE(plain_name)
+            if PyList_CheckExact(plain_name) or PyDict_CheckExact(plain_name):
+                plain_name = name
+                self.is_novel = True
+            renamed[plain_name] = cell
+        self.is_novel |= len(renamed) < len(item)
+        if kind == <void*>str:
+            return self.plain_fields(renamed, seen, depth)
+        for name, cell in renamed.items():
+            renamed[name] = self.plain(cell, of_values, depth)
+        return renamed
+
+    cdef dict plain_fields(self, dict record, Seen seen, int depth):
+        """Make the values of a dict of our own plain, in place."""
+        cdef bint is_first = not seen.kinds >> DICT_CELL & 1
+        cdef Py_ssize_t present = 0
+        cdef Seen field
+        self.note(seen, DICT_CELL, 0, 0, 0, 0)
+        for name, cell in record.items():
+            found = seen.fields.get(name)
+            field = self.new_field(seen, name, is_first) if found is None else <Seen>found
+            present += field.is_always_present
+            plain = self.plain(cell, field, depth)
+            if plain is not cell:
+                record[name] = plain
+        if present < seen.always_present:
+            self.is_novel = True
+            seen.always_present = present
+            for name, field in seen.fields.items():
+                field.is_always_present &= name in record
+        return record
+
+    cdef Seen new_field(self, Seen seen, name, bint is_always_present):
+        if len(seen.fields) > MOST_FIELDS:  # by now, Python too takes these dicts for maps
+            self.is_novel |= not PyUnicode_CheckExact(name)
+            self.plain(name, seen.variant("key"), 0)
+            return seen.variant("value")
+        cdef Seen field = Seen()
+        field.is_always_present = is_always_present
+        seen.always_present += is_always_present
+        seen.fields[name] = field
+        self.is_novel = True
+        return field
+
+    cdef inline object conversion_for(self, item):
+        conversion = self.conversions.get(type(item))
+        if conversion is None:
+            conversion = self.conversions[type(item)] = cells.conversion_of(type(item))
+        return conversion
+
+    cdef object converted(self, item, Seen seen, int depth):
+        conversion = self.conversion_for(item)
+        if PyTuple_CheckExact(conversion):
+            return self.plain_fields(attributes_of(item, conversion), seen, depth + 1)
+        cell = conversion(item)
+        if cell is item:
+            self.is_novel = True
+            return item
+        variant = (type(item), getattr(item, "dtype", None)) if conversion is PLAIN_CELL else type(item)
+        return self.plain(cell, seen.variant(variant), depth)
+
+
+cdef inline dict attributes_of(item, names):
+    return {name: getattr(item, name) for name in <tuple>names}
+
+
+def unlike_earlier(list values not None):
+    cdef CellWalker walker = CellWalker(False)
+    cdef Seen seen = Seen()
+    cdef list novel = []
+    for value in values:
+        walker.is_novel = False
+        walker.plain(value, seen, 0)
+        if walker.is_novel:
+            novel.append(value)
+    return novel

@@ -1,0 +1,46 @@
+"""Settles the outputs' columns, from what the tasks that stored their rows have found."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from cartwheel.engine.tables.column_types import ColumnType
+from cartwheel.engine.tables.findings import Findings
+from cartwheel.engine.writers.base import WriterOptions
+from cartwheel.engine.writers.chunks import findings_for, options_for_chunks
+
+
+def with_found_columns(
+    options: dict[str, WriterOptions],
+    stages: dict[str, tuple[int, ...]],
+    found: list[list[Findings | ColumnType]],
+) -> dict[str, WriterOptions]:
+    """`found` has, by stage, the findings about its chunks and the schemas of its inputs."""
+    input_types = _by_name(one for own in found for one in own if isinstance(one, ColumnType))
+    settled = {}
+    for names in _tables_among(options):
+        findings = findings_for(options[names[0]])
+        for one in (one for name in names for stage in stages[name] for one in found[stage]):
+            if isinstance(one, Findings):
+                findings.merge(one)
+        settled |= dict.fromkeys(
+            names, options_for_chunks(options[names[0]], findings, input_types)
+        )
+    return settled
+
+
+def _tables_among(options: dict[str, WriterOptions]) -> list[list[str]]:
+    """Group the outputs that must share a schema, as `day=1` and `day=2` do."""
+    tables: defaultdict[object, list[str]] = defaultdict(list)
+    for name, own in options.items():
+        column, is_partition, _ = name.partition("=")
+        tables[(column, own.columns, own.declared) if is_partition else name].append(name)
+    return list(tables.values())
+
+
+def _by_name(schemas: Iterable[ColumnType]) -> dict[str, list[ColumnType]]:
+    types: dict[str, list[ColumnType]] = {}
+    for schema in schemas:
+        for name, column in schema.parts:
+            if column not in types.setdefault(name, []):
+                types[name].append(column)
+    return types

@@ -1,0 +1,26 @@
+"""Makes of pairs, in memory, the table that a Parquet output of them would hold."""
+
+import io
+import pickle
+from collections.abc import Iterable
+from typing import Any
+
+from cartwheel.engine.tables.arrow_types import pyarrow
+from cartwheel.engine.writers.base import WriterOptions
+from cartwheel.engine.writers.chunks import ChunkMaker, options_for_chunks
+from cartwheel.engine.writers.parquet import ArrowWriter
+
+
+def table_of(pairs: Iterable[tuple[Any, Any]], columns: tuple[str, ...], declared: bytes) -> Any:
+    """`columns` and `declared` are those of the output's Target."""
+    schema = pickle.loads(declared) if declared else None
+    options = WriterOptions("parquet", columns=columns, declared=schema)
+    chunks: list[tuple[int, Any]] = []
+    maker = ChunkMaker(options, chunks.append)
+    maker.sink().add_pairs(iter(pairs))
+    maker.row_sink.flush()
+
+    writer = ArrowWriter(io.BytesIO(), options_for_chunks(options, maker.findings, {}), True)
+    writer.sink().add_pairs([((), chunk) for chunk in chunks])
+    writer.finish()
+    return pyarrow().Table.from_batches(writer.batches, writer.arrow_schema)
