@@ -62,6 +62,12 @@ class Observed:
         """Return whether any of its dicts lacked that field."""
         return self.always_present is not None and name not in self.always_present
 
+    def locate(self, place: str) -> None:
+        """Say where its examples are from, since they may meet those of another task."""
+        self.examples = {name: f"{text} ({place})" for name, text in self.examples.items()}
+        for seen in (*self.parts.values(), *self.fields.values()):
+            seen.locate(place)
+
     def merge(self, other: "Observed") -> None:
         """Add what `other` has held. Time is spent only on the fields that `other` has."""
         self.has_none |= other.has_none

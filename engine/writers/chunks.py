@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from cartwheel.engine.errors import PluginError
+from cartwheel.engine.errors import PluginError, brief
 from cartwheel.engine.kernel.rows import Row, Template, named_twice
 from cartwheel.engine.tables.arrow_columns import conformed, serialized
 from cartwheel.engine.tables.column_types import ColumnType
@@ -46,6 +46,7 @@ class ChunkMaker(RowChecker):
         name_of: dict[ColumnId, str] = dict(zip(places_of(key, value), names, strict=True))
         name_of |= {id: id for id in row if isinstance(id, str)}
         seen = self.checked(key, value, named | {name_of[id]: cell for id, cell in row.items()})
+        seen.locate(f"in the row {brief(value)}" if key == () else f"at key {brief(key)}")
         self._note({id: seen.fields[name_of[id]] for id in row}, name_of)
         if self.options.columns:
             self.findings.note_sample(key, value)

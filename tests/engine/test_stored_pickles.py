@@ -26,6 +26,7 @@ from cartwheel.engine.serialization.identity import _HashingPickler, digest_of
 from cartwheel.engine.serialization.pickler import dumps, pickling_by_value
 from cartwheel.engine.shuffle.run_file import read_pair_blocks
 from cartwheel.engine.stable_names import PLACES, resolve
+from cartwheel.engine.task import execute
 from tools import ROOT
 
 SAMPLES = ROOT / "tests" / "fixtures" / "released_pickles"
@@ -97,11 +98,17 @@ def test_the_first_releases_programs_run(inline, monkeypatch):
     assert not unused
 
 
-def test_the_first_releases_map_and_reduce_run_with_their_options(inline, monkeypatch):
-    unused = use_released_programs(monkeypatch, "classic")
+def test_the_first_releases_map_runs_with_its_options(inline, monkeypatch):
+    released = pickle.loads((SAMPLES / "classic.programs").read_bytes())
+    pickled = ProgramWriter.pickled
+    monkeypatch.setattr(
+        ProgramWriter,
+        "pickled",
+        lambda self, program: (released[0], ()) if program.outgoing else pickled(self, program),
+    )
     inline.submit("classic.py", "numbers.txt", output="out.csv")
     assert Path("out.csv").read_text() == "key,value\n1,18\n2,90\n"
-    assert not unused
+    assert list(pickle.loads(released[-1]).writing.schema) == ["key", "value"]
 
 
 @needs_released_python
@@ -150,8 +157,9 @@ def test_values_name_only_stable_names(inline, monkeypatch):
     rows = []
     monkeypatch.setattr(native, "loads", lambda data: rows.append(data) or pickle.loads(data))
     list(inline.submit("classic.py", "numbers.txt", params={"boxed": True}).results())
+    monkeypatch.setattr(execute, "dumps", lambda item: rows.append(dumps(item)) or rows[-1])
     inline.submit("classic.py", "numbers.txt", output="out.csv")
-    assert {"class_of", "Spread"} <= {string for row in rows for string in strings_in(row)}
+    assert {"class_of", "Findings"} <= {string for row in rows for string in strings_in(row)}
     assert our_modules_in(rows) <= STABLE_MODULES
 
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import cartwheel
-from cartwheel.engine.writers.base import RowWriter
+from cartwheel.engine.writers.rows import RowWriter
 from cartwheel.model.job.formats import OUTPUT_FORMATS, OutputFormat
 from tests.support.formats import emitting, records
 
@@ -22,10 +22,11 @@ class JsonArrayWriter(RowWriter):
         super().__init__(file, options, begins_file)
         self._rows = []
 
-    def write_row(self, row):
-        self._rows.append(row)
+    def write_rows(self, rows):
+        self._rows += rows
 
     def finish(self):
+        super().finish()
         self.file.write(json.dumps(self._rows).encode())
 
 
