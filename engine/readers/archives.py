@@ -26,6 +26,7 @@ from cartwheel.model.execution.plan import FileRange
 from cartwheel.model.job.inputs import InputFile, is_skipped, is_url, is_web, path_in
 from cartwheel.model.limits import LIMITS, MiB
 
+_ENTRY_SIGNATURE = b"PK\1\2"
 _ENCRYPTED = 0x1
 _NAMED_IN_UTF_8 = 0x800
 _ZIP_METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA
@@ -76,6 +77,8 @@ class _Unpacker:
         with zipfile.ZipFile(raw) as archive:
             found = {}
             for info in archive.infolist():
+                if _ENTRY_SIGNATURE in info.comment:  # a wrong length has swallowed later entries
+                    raise zipfile.BadZipFile("its list of members is broken")
                 path = _path_of(info)
                 if member := self._member(path, is_folder=path.endswith("/")):
                     _check_zipped(info, member)

@@ -28,6 +28,7 @@ _ESCAPES = {"\\t": "\t", "\\n": "\n", "\\r": "\r"}
 _QUOTED_CELL = re.compile(r'(?:^|\t)"')
 _DRIVE = re.compile(r"\b[A-Za-z]:\\[tnr]")
 _BY_CSV = "Read the file by Csv(), with header=False if it has none"
+_IF_QUOTED = "If its quotes enclose cells, read the file by Csv()"
 _NOT_AN_ESCAPE = (
     f"has a backslash that is not an escape of a job's, as in a Windows path. {_BY_CSV}"
 )
@@ -70,8 +71,11 @@ def _emit_each(layout: "_Layout", first: int, lines: list[str], context: ReadCon
         try:
             records = layout.records([line])
         except BadCell as error:
-            if line.strip() or context.file.written_as:
+            if context.file.written_as:
                 context.reject(number, str(error), line)
+            elif line.strip():  # a quoted cell may hold the tab or line end that spoilt the row
+                is_quoted = _QUOTED_CELL.search(line) and not layout.is_foreign
+                context.reject(number, f"{error}. {_IF_QUOTED}" if is_quoted else str(error), line)
             else:
                 context.meter.empty_rows += 1
         else:
@@ -95,7 +99,7 @@ class _Layout:
     def records(self, lines: list[str]) -> list[Any]:
         """Return a record for each line, or raise BadCell."""
         text = "\t".join(lines)
-        if not self.has_empty_rows and "" in lines:
+        if not self.has_empty_rows and "" in map(str.strip, lines, itertools.repeat(" ")):
             raise BadCell("is empty")
         if self.is_foreign:
             _check_foreign(lines, text)
@@ -120,12 +124,18 @@ class _Layout:
         return False
 
     def _padded(self, line: str) -> str:
+        """Give a row all its cells. Under a header, it may lack only those that can be None."""
+        cells = line.count("\t") + 1
         line = line.rstrip("\t")
-        if (width := line.count("\t") + 1) > self.width:
-            if self.lines_above:
-                raise BadCell(f"has {width} cells, but the header has {self.width}. Fix the row")
-            raise BadCell(f"has {width} cells, but Tsv's columns name {self.width}. Name them all")
-        return line + "\t" * (self.width - width)
+        lacking = self.width - line.count("\t") - 1
+        has = "has 1 cell" if cells == 1 else f"has {cells} cells"
+        if self.lines_above:
+            needed = (self.places.get(c.name, 0) for c in self.columns if not c.is_optional)
+            if lacking < 0 or cells <= max(needed, default=0):
+                raise BadCell(f"{has}, but the header has {self.width}. Fix the row")
+        elif lacking < 0:
+            raise BadCell(f"{has}, but Tsv's columns name {self.width}. Name them all")
+        return line + "\t" * lacking
 
 
 def _check_foreign(lines: list[str], text: str) -> None:

@@ -90,10 +90,10 @@ def test_archives_of_the_real_tools(write, command):
 
 
 def test_each_text_format_reads_members_and_the_others_get_the_archive():
-    file = archive_of({"../2": b"[2]\n", "/1": b"1", "k=v\\3": b"3"}, "a.zip")
-    assert read(cut(file), Lines()) == ["1", "[2]", "3"]
-    assert read(cut(file), JsonLines()) == [1, [2], 3]
-    assert read(cut(file), Tsv()) == [["1"], ["[2]"], ["3"]]
+    file = archive_of({"../2": b"[2]\n", "/1": b"1", "k=v\\3": b'{"n":3}'}, "a.zip")
+    assert read(cut(file), Lines()) == ["1", "[2]", '{"n":3}']
+    assert read(cut(file), JsonLines()) == [1, [2], {"n": 3, "k": "v"}]
+    assert read(cut(file), Tsv()) == [["1"], ["[2]"], ['{"n":3}']]
     assert read(cut(file), WholeFiles(binary=True)) == [Path("a.zip").read_bytes()]
 
 
@@ -144,7 +144,7 @@ def test_a_hard_link_is_a_copy():
 
 
 def with_zip_field(offset, value):
-    data = bytearray(zipped({"a": "1"}))
+    data = bytearray(zipped({"a": "1", "b": "2"}))
     data[data.index(b"PK\1\2") + offset] = value
     return bytes(data)
 
@@ -166,6 +166,7 @@ def with_zip_field(offset, value):
         ("a.zip", zipped({"b.gz": "1"}), "a.zip/b.gz is damaged"),
         ("a.zip", with_zip_field(8, 1), "a.zip/a is encrypted"),
         ("a.zip", with_zip_field(10, 9), "a.zip/a is compressed by method 9"),
+        ("a.zip", with_zip_field(32, 200), "its list of members is broken"),
         ("a.zip", with_zip_field(41, 0o241), "a.zip/a is a link"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -125,7 +125,7 @@ def test_files_as_people_save_them(content):
 
 def test_blank_rows_that_cannot_be_records_are_counted():
     meter = Meter()
-    assert len(read(cut(described(b"a\tb\n\nc\td\n\n")), Tsv(["k", "v"]), meter=meter)) == 2
+    assert len(read(cut(described(b"a\tb\n\nc\td\n  \n")), Tsv(["k", "v"]), meter=meter)) == 2
     assert meter.empty_rows == 2
 
 
@@ -134,6 +134,8 @@ def test_blank_rows_that_cannot_be_records_are_counted():
     [
         ("a\t1\nb\t2\t3\n", ["k", "n"], "line 2 has 3 cells, but Tsv's columns name 2"),
         ("T\nk\tn\na\t1\nb\tx\n", {"k": str, "n": int}, "line 4 has 'x' in the column 'n'"),
+        ('"a\tb"\t1\n', ["k", "n"], "If its quotes enclose cells, read the file by Csv()"),
+        ("k\tn\r\na\t1\r\n1 row\r\n", ["k", "n"], "line 3 has 1 cell, but the header has 2"),
         ("k\tn\na\t1\n", ["k", "n"], "line 1 has the names of the columns"),
         ("k\tn\tN \na\t1\t2\n", {"k": str, "N": int}, "line 1 has two columns named 'N'"),
         ("key\tvalue\na\t1\n", {"k": str, "n": int}, "a header of other names"),
