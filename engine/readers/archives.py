@@ -12,8 +12,8 @@ import stat
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import IO, Any, BinaryIO, Self
 
@@ -34,30 +34,33 @@ _DAMAGE = tarfile.TarError, zipfile.BadZipFile, NotImplementedError, ValueError
 _IS_A_LINK = "is a link. Pack the file itself, as `tar -h` does, and `zip` without -y"
 
 
-@contextmanager
-def members_in(
-    file_range: FileRange, raw: BinaryIO, check: Callable[[InputFile], None], meter: Meter
-) -> Iterator[list[Member]]:
-    """Yield the range's members, sorted by path. `check` refuses those of the wrong kind."""
+def unpack(
+    file_range: FileRange,
+    raw: BinaryIO,
+    copies: IO[bytes],
+    check: Callable[[InputFile], None],
+    meter: Meter,
+) -> list[Member]:
+    """Return the range's members, sorted by path. `check` refuses those of the wrong kind.
+
+    They can be read while `raw` and the temporary file `copies` are open.
+    """
     file = file_range.file
     kind = archive_kind(file)
     damage = _DAMAGE + damage_in(file.packed_with or "xz")  # a zip's members may be in LZMA
-    with tempfile.TemporaryFile() as copies:
-        unpacker = _Unpacker(file, copies, check, meter)
-        try:
-            members = (
-                unpacker.from_zip(raw, file_range) if kind == "zip" else unpacker.from_tar(raw)
-            )
-        except damage as error:
-            # A zip's damaged offset may be negative, which is an invalid argument to seek.
-            if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
-                raise  # the disk's fault
-            raise InputError(
-                f"{file.source} is damaged or cut short, or is not a {kind} archive ({error}). "
-                "Get a whole copy, or give it its true suffix"
-            ) from None
-        copies.flush()
-        yield sorted(members, key=lambda member: member.name)
+    unpacker = _Unpacker(file, copies, check, meter)
+    try:
+        members = unpacker.from_zip(raw, file_range) if kind == "zip" else unpacker.from_tar(raw)
+    except damage as error:
+        # A zip's damaged offset may be negative, which is an invalid argument to seek.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise  # the disk's fault
+        raise InputError(
+            f"{file.source} is damaged or cut short, or is not a {kind} archive ({error}). "
+            "Get a whole copy, or give it its true suffix"
+        ) from None
+    copies.flush()
+    return sorted(members, key=lambda member: member.name)
 
 
 class _Unpacker:

@@ -1,6 +1,7 @@
 """What every format is given: a range of a file to read, and somewhere to put its records."""
 
 import functools
+import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import length_hint
@@ -173,11 +174,12 @@ class Reader:
         return Rejects(tuple(self.skipper.rejects if self.skipper else ()), last_line, last_origin)
 
     def _read_members(self, file_range: FileRange, raw: BinaryIO) -> None:
-        from cartwheel.engine.readers.archives import members_in  # tarfile is slow to import
+        from cartwheel.engine.readers.archives import unpack  # tarfile is slow to import
 
         size = file_range.end - file_range.start
         read_by_the_end = self.meter.read_bytes + size
-        with members_in(file_range, raw, self.format.check, self.meter) as members:
+        with tempfile.TemporaryFile() as copies:
+            members = unpack(file_range, raw, copies, self.format.check, self.meter)
             scale = size / max(sum(member.size for member in members), 1)
             for member in members:
                 self._mark(member)
