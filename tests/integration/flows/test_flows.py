@@ -185,7 +185,7 @@ def test_several_outputs_as_results(client, flow):
     summary = client.submit(flow(SEVERAL), "text", reducers=2)
     found = [list(summary.results(name)) for name in ("sums", "top two", "none")]
     assert found == [[(0, 9), (1, 12), (2, 15)], [(0, 9), (1, 12)], []]
-    with pytest.raises(cartwheel.CartwheelError, match=r"Call results\('sums'\)"):
+    with pytest.raises(cartwheel.CartwheelError, match=r"Name one: results\('sums'\)"):
         summary.results()
 
 
