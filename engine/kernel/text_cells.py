@@ -12,7 +12,7 @@ from uuid import UUID
 
 from cartwheel.engine.errors import PluginError, brief, type_name
 from cartwheel.engine.kernel.cells import is_record, plain_cell, too_deep
-from cartwheel.engine.kernel.scalars import has_nanoseconds, what_would_be_lost
+from cartwheel.engine.kernel.scalars import PLAIN_TYPES, has_nanoseconds, what_would_be_lost
 from cartwheel.model.limits import LIMITS
 
 # The names of the types that a cell is read back as. A list or a dict is "json".
@@ -93,6 +93,10 @@ def cell_text(item: object) -> str:
 def json_text(item: object) -> str:
     """Return it as compact JSON, or raise PluginError."""
     return _json(item, "", 0)
+
+
+def _plain(item: Any) -> Any:
+    return item if type(item) in PLAIN_TYPES else plain_cell(item)
 
 
 def _scalar_text(item: Any) -> str | None:
