@@ -22,6 +22,9 @@ from benchmarks import (
     ui,
     workloads,
 )
+from benchmarks.records import speed as records
+from benchmarks.records import tenfold
+from benchmarks.records.workloads import NAMES as RECORD_JOBS
 from cartwheel.common.process import usable_cores
 from cartwheel.engine.kernel import IS_NATIVE
 
@@ -34,6 +37,7 @@ USUAL: dict[str, Part] = {
     "shipping": shipping.compare,
     "flows": lambda rounds, scratch: flows.compare(rounds, CORES, scratch),
     "files": lambda rounds, scratch: files.compare(rounds, CORES, scratch),
+    "records-tenfold": tenfold.measure,
     "ui": ui.measure,
     "ray": on_ray.compare,
 }
@@ -47,16 +51,20 @@ ON_REQUEST: dict[str, Part] = {
 }
 
 
+DEFAULT = (*workloads.NAMES, "records", *USUAL)
+
+
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice([*workloads.NAMES, *USUAL, *ON_REQUEST]))
+@click.argument("parts", nargs=-1, type=click.Choice([*DEFAULT, *RECORD_JOBS, *ON_REQUEST]))
 @click.option(
     "--rounds", default=3, type=click.IntRange(1), help="Timed runs, after one to warm up."
 )
-def main(parts: tuple[str, ...], rounds: int) -> None:
+@click.option("--no-peers", is_flag=True, help="Leave PySpark, Daft and the pool out of `records`.")
+def main(parts: tuple[str, ...], rounds: int, no_peers: bool) -> None:
     """Run these parts of the benchmark, or the usual ones. Needs Java 17 and 12 GB of disk."""
     if not IS_NATIVE:
         raise click.ClickException("the native kernel is not built. Install a C compiler")
-    parts, missed = parts or (*workloads.NAMES, *USUAL), []
+    parts, missed = parts or DEFAULT, []
     print(
         f"{CORES} cores, {platform.system()} {platform.machine()}, "
         f"Python {platform.python_version()}, PySpark {version('pyspark')}, "
@@ -67,6 +75,9 @@ def main(parts: tuple[str, ...], rounds: int) -> None:
             if name in parts:
                 missed += part(rounds, scratch)
                 print(flush=True)
+        if jobs := [name for name in RECORD_JOBS if name in parts or "records" in parts]:
+            missed += records.compare(jobs, rounds, CORES, scratch, with_peers=not no_peers)
+            print(flush=True)
         if jobs := [part for part in parts if part in workloads.NAMES]:
             missed += speed.compare(jobs, rounds, CORES, scratch)
     if missed:

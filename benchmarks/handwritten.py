@@ -22,7 +22,7 @@ _CHUNK_BYTES = 1 << 16
 _never_freed: list[object] = []
 
 
-def _lines(paths: list[Path], share: int, shares: int) -> Iterator[tuple[str, list[str]]]:
+def share_of_lines(paths: list[Path], share: int, shares: int) -> Iterator[tuple[str, list[str]]]:
     """Yield one process's share of each file, a chunk at a time."""
     for path in paths:
         size = path.stat().st_size
@@ -42,12 +42,12 @@ def _lines(paths: list[Path], share: int, shares: int) -> Iterator[tuple[str, li
 def _only_map(job: Workload, share: int, shares: int) -> None:
     function = job.map
     consume = deque[Any](maxlen=0).extend
-    for source, lines in _lines(job.inputs, share, shares):
+    for source, lines in share_of_lines(job.inputs, share, shares):
         for line in lines:
             consume(function(source, line))
 
 
-def _save(partitions: list[Any], share: int, folder: Path) -> None:
+def save_partitions(partitions: list[Any], share: int, folder: Path) -> None:
     _never_freed.append(partitions)
     for number, partition in enumerate(partitions):
         with (folder / f".{share}-{number}").open("wb") as file:
@@ -56,7 +56,7 @@ def _save(partitions: list[Any], share: int, folder: Path) -> None:
             pickler.dump(partition)
 
 
-def _load(number: int, shares: int, folder: Path) -> list[Any]:
+def load_partitions(number: int, shares: int, folder: Path) -> list[Any]:
     partitions = []
     for share in range(shares):
         with (folder / f".{share}-{number}").open("rb") as file:
@@ -74,7 +74,7 @@ def _write(rows: Iterator[str], number: int, folder: Path) -> None:
 def _map_to_groups(job: Workload, share: int, shares: int, folder: Path) -> None:
     function = job.map
     groups: defaultdict[Any, Any] = defaultdict(list if job.reduce else int)
-    for source, lines in _lines(job.inputs, share, shares):
+    for source, lines in share_of_lines(job.inputs, share, shares):
         if job.reduce is None:
             for line in lines:
                 for key, value in function(source, line):
@@ -87,11 +87,11 @@ def _map_to_groups(job: Workload, share: int, shares: int, folder: Path) -> None
     for key, value in groups.items():
         partitions[hash(key) % shares][key] = value
     _never_freed.append(groups)
-    _save(partitions, share, folder)
+    save_partitions(partitions, share, folder)
 
 
 def _reduce_groups(job: Workload, number: int, shares: int, folder: Path) -> None:
-    groups, *others = _load(number, shares, folder)
+    groups, *others = load_partitions(number, shares, folder)
     for other in others:
         for key, value in other.items():
             if (earlier := groups.get(key)) is not None:
@@ -113,15 +113,15 @@ def _map_to_ranges(job: Workload, share: int, shares: int, folder: Path) -> None
     function = job.map
     cuts = _cuts(job, shares)
     partitions: list[list[Any]] = [[] for _ in range(shares)]
-    for source, lines in _lines(job.inputs, share, shares):
+    for source, lines in share_of_lines(job.inputs, share, shares):
         for line in lines:
             for pair in function(source, line):
                 partitions[bisect_right(cuts, pair[0])].append(pair)
-    _save(partitions, share, folder)
+    save_partitions(partitions, share, folder)
 
 
 def _sort_range(job: Workload, number: int, shares: int, folder: Path) -> None:
-    pairs, *others = _load(number, shares, folder)
+    pairs, *others = load_partitions(number, shares, folder)
     for other in others:
         pairs += other
     pairs.sort(key=operator.itemgetter(0))
@@ -129,7 +129,7 @@ def _sort_range(job: Workload, number: int, shares: int, folder: Path) -> None:
 
 
 def _cuts(job: Workload, shares: int) -> list[str]:
-    source, lines = next(_lines(job.inputs, 0, 1))
+    source, lines = next(share_of_lines(job.inputs, 0, 1))
     sample = sorted(key for line in lines for key, _ in job.map(source, line))
     return [sample[len(sample) * number // shares] for number in range(1, shares)]
 

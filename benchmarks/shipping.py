@@ -11,6 +11,7 @@ from pathlib import Path
 
 import cartwheel
 from benchmarks import cartwheels
+from benchmarks.offline import ONLY_LOOPBACK
 from benchmarks.timing import timed
 from cartwheel.client.wheels.writer import build_wheel
 from tools import ROOT
@@ -73,15 +74,6 @@ def _first_job(client: cartwheel.Client, number: int, wheel: Path, scratch: Path
 
 def _first_jobs_on_ray(wheels: list[tuple[int, Path]], scratch: Path) -> list[float]:
     """Time Ray with only loopback, since it picks its address by opening a socket outwards."""
-    isolated = [
-        "unshare",
-        "--net",
-        "--map-root-user",
-        "sh",
-        "-c",
-        'ip link set lo up && exec "$@"',
-        "sh",
-    ]
     command = [
         sys.executable,
         "-m",
@@ -90,7 +82,7 @@ def _first_jobs_on_ray(wheels: list[tuple[int, Path]], scratch: Path) -> list[fl
     ]
     offline = {"RAY_USAGE_STATS_ENABLED": "0", "PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": os.devnull}
     printed = subprocess.check_output(
-        [*isolated, *command],
+        [*ONLY_LOOPBACK, *command],
         cwd=ROOT,
         env=os.environ | offline | {"HOME": str(scratch)},
         text=True,

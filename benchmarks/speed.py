@@ -9,7 +9,7 @@ from pathlib import Path
 import cartwheel
 from benchmarks import cartwheels, chart, handwritten, spark
 from benchmarks.outputs import rows_in, summarise
-from benchmarks.timing import timed
+from benchmarks.timing import take_turns
 from benchmarks.workloads import MAIN_NAMES, Workload, workload
 
 LOCAL = "local"
@@ -28,18 +28,18 @@ Contender = Callable[[Workload, Path], object]
 def measure(
     job: str, contenders: dict[str, Callable[[Path], object]], rounds: int, output: Path
 ) -> dict[str, float]:
-    """Time the contenders in turns, so that a slow spell of the machine hits them all."""
-    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    """Time the contenders, and check that they wrote the same lines."""
     answers = {}
-    for _ in range(1 + rounds):
-        for name, contender in contenders.items():
-            seconds[name].append(timed(contender, output))
-            if name != FLOOR and len(seconds[name]) == 1 + rounds:
-                rows = rows_in(output, escaped=name not in (SPARK, BY_HAND))
-                answers[name] = summarise(rows, sorted_by_first=10 if job == "sort" else 0)
+
+    def inspect(name: str) -> None:
+        if name != FLOOR:
+            rows = rows_in(output, escaped=name not in (SPARK, BY_HAND))
+            answers[name] = summarise(rows, sorted_by_first=10 if job == "sort" else 0)
+
+    seconds = take_turns(contenders, rounds, output, inspect)
     if len(set(answers.values())) != 1 or not answers[LOCAL].number:
         raise AssertionError(f"the outputs of {job} differ: {answers}")
-    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+    return seconds
 
 
 def compare(names: Sequence[str], rounds: int, cores: int, scratch: Path) -> list[str]:

@@ -2,13 +2,17 @@
 
 import os
 import shutil
+import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
 _QUIET_PERCENT = 10
+
+Name = TypeVar("Name")
 
 
 def timed(work: Callable[[Path], object], output: Path, most_settling_s: float = 10) -> float:
@@ -21,3 +25,23 @@ def timed(work: Callable[[Path], object], output: Path, most_settling_s: float =
     started = time.perf_counter()
     work(output)
     return time.perf_counter() - started
+
+
+def take_turns(
+    contenders: Mapping[Name, Callable[[Path], object]],
+    rounds: int,
+    output: Path,
+    inspect: Callable[[Name], object],
+) -> dict[Name, float]:
+    """Return each contender's median seconds, after a round to warm up.
+
+    They take turns, so that a slow spell of the machine hits them all. `inspect` is called for
+    each while its last output is still there.
+    """
+    seconds: dict[Name, list[float]] = {name: [] for name in contenders}
+    for number in range(1 + rounds):
+        for name, contender in contenders.items():
+            seconds[name].append(timed(contender, output))
+            if number == rounds:
+                inspect(name)
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}

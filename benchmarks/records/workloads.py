@@ -1,4 +1,4 @@
-"""The seeded inputs, which are made once and kept."""
+"""The jobs, and their seeded inputs, which are made once and kept."""
 
 import json
 import random
@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.workloads import kept
+from tools import ROOT
 
+NAMES = ("etl", "sessions", "table")
 EVENTS = 600_000
 USERS = 40_000
 SALES = 2_000_000
@@ -53,9 +55,11 @@ def _sales_file() -> Iterator[bytes]:
     yield file.getvalue().to_pybytes()
 
 
-def events() -> Path:
+def input_of(job: str) -> Path:
+    if job == "table":
+        return kept(f"sales-{SALES}.parquet", _sales_file)
     return kept(f"events-{EVENTS}.jsonl", _event_lines)
 
 
-def sales() -> Path:
-    return kept(f"sales-{SALES}.parquet", _sales_file)
+def plugin_of(job: str) -> Path:
+    return ROOT / "benchmarks" / "jobs" / f"{job}.py"
