@@ -26,10 +26,10 @@ class ColumnParser:
     """Parses the cells of a column whose type is written as in model/reporting/column_types.py."""
 
     def __init__(self, written: str) -> None:
-        choices = _choices(ast.parse(written, mode="eval").body)
-        self._parse = _parser(choices)
-        names = set(map(_name_of, choices))
-        self._empty_is_none = "None" in names or not names & {"str", "bytes"}
+        tree = ast.parse(written, mode="eval").body
+        self._parse = _parser(tree)
+        names = set(map(ast.unparse, _choices(tree)))
+        self._empty_is_none = "None" in names or not names & {"str", "bytes", "Any"}
 
     def values(self, cells: list[Any], *, has_nulls: bool) -> list[Any]:
         """Parse cells. A format that `has_nulls` can tell None from an empty str."""
@@ -41,48 +41,29 @@ class ColumnParser:
 
 def _choices(node: ast.expr) -> list[ast.expr]:
     """Return the types that `|` joins."""
-    choices = []
-    while isinstance(node, ast.BinOp):
-        choices.append(node.right)
-        node = node.left
-    return [node, *reversed(choices)]
+    return [*_choices(node.left), node.right] if isinstance(node, ast.BinOp) else [node]
 
 
-def _name_of(node: ast.expr) -> str:
-    if isinstance(node, ast.Dict):
-        return "struct"
-    return ast.unparse(node.value if isinstance(node, ast.Subscript) else node)
-
-
-def _parser(nodes: list[Any]) -> Parser:
-    """Return the parser of values that have any of these types. A mixture is left as text."""
-    nodes = [choice for node in nodes for choice in _choices(node) if _name_of(choice) != "None"]
-    names = set(map(_name_of, nodes))
+def _parser(written: ast.expr) -> Parser:
+    """Return the parser of values of this type. A mixture is left as text, unless of numbers."""
+    choices = [choice for choice in _choices(written) if ast.unparse(choice) != "None"]
+    names = set(map(ast.unparse, choices))
     if names in ({"int", "float"}, {"int", "Decimal"}):
         return _int_or_float if "float" in names else Decimal
-    if len(names) != 1:
-        return cell_text
-    match names.pop():
-        case "list":
-            item = _nullable(_parser([node.slice for node in nodes]))
-            return lambda cell: list(map(item, _loaded(cell)))
-        case "dict":
-            key, value = (_parser([node.slice.elts[side] for node in nodes]) for side in (0, 1))
-            value = _nullable(value)
-            return lambda cell: {key(name): value(part) for name, part in _loaded(cell).items()}
-        case "struct":
-            return _struct_parser(nodes)
-        case name:
+    match choices:
+        case [ast.Name(name)]:
             return _SCALARS.get(name, cell_text)
-
-
-def _struct_parser(nodes: list[Any]) -> Parser:
-    types: dict[str, list[ast.expr]] = {}
-    for node in nodes:
-        for name, part in zip(node.keys, node.values, strict=True):
-            types.setdefault(name.value, []).append(part)
-    fields = {name: _nullable(_parser(parts)) for name, parts in types.items()}
-    return lambda cell: {name: fields[name](part) for name, part in _loaded(cell).items()}
+        case [ast.Subscript(slice=ast.Tuple(sides))]:
+            key, value = (_nullable(_parser(side)) for side in sides)
+            return lambda cell: {key(name): value(part) for name, part in _loaded(cell).items()}
+        case [ast.Subscript(slice=inner)]:
+            item = _nullable(_parser(inner))
+            return lambda cell: list(map(item, _loaded(cell)))
+        case [ast.Dict(keys, values)]:
+            parsers = (_nullable(_parser(value)) for value in values)
+            fields = dict(zip((ast.literal_eval(k) for k in keys if k), parsers, strict=True))
+            return lambda cell: {n: fields.get(n, cell_text)(v) for n, v in _loaded(cell).items()}
+    return cell_text
 
 
 def _nullable(parse: Parser) -> Parser:

@@ -8,6 +8,8 @@ from typing import Any
 
 from cartwheel.client.tables.cells import load_json
 from cartwheel.engine.tables.arrow_types import pyarrow
+from cartwheel.model.errors import CartwheelError
+from cartwheel.model.limits import LIMITS
 
 Columns = Iterable[list[Any]]
 
@@ -50,6 +52,11 @@ def _json(data: bytes, names: list[str]) -> Columns:
 
 
 def _columns_of(rows: list[dict[str, Any]], names: list[str]) -> Columns:
+    if set().union(*rows).difference(names):
+        raise CartwheelError(
+            f"the output's rows have over {LIMITS.columns:,} different keys, "
+            "which is too many for a table. Put the dict in a tuple to make it one cell"
+        )
     return ([row.get(name) for row in rows] for name in names)
 
 

@@ -147,6 +147,7 @@ def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetc
             metrics=metrics,
             rejects=rejects,
             spread=output.spread,
+            column_types=output.column_types,
             findings=_findings_of(output, program, meter),
             rows=bytes(output.rows) if isinstance(output, RowsOutput) and task.sends_rows else b"",
         )

@@ -22,6 +22,7 @@ from cartwheel.engine.shuffle.merge import (
     write_blocks,
 )
 from cartwheel.engine.shuffle.run_file import RunWriter, framed
+from cartwheel.engine.task.part_types import types_in_part
 from cartwheel.engine.writers.base import WriterOptions, writer_for
 from cartwheel.model.execution.failures import TOO_MUCH_TO_COLLECT
 from cartwheel.model.execution.layout import Spread
@@ -37,6 +38,7 @@ class Output:
     sink: Sink
     size = checksum = largest_block = records_combined = spills = bytes_spilled = 0
     spread = Spread()
+    column_types = b""
 
     @property
     def records(self) -> int:
@@ -174,6 +176,7 @@ class PartOutput(Output):
         self._writer.file.close()
         self.size, self.checksum = self._file.size, self._file.checksum
         self.spread = self._writer.layouts.spread
+        self.column_types = types_in_part(self._writer)
 
 
 class RowsOutput(Output):

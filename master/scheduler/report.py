@@ -163,6 +163,7 @@ def _output_stats(job: Job, target: Target) -> OutputStats:
         columns=target.columns,
         types=masked(types, job.request.environment.env),
         parts=tuple((part.size, part.checksum) for part in parts if is_one_file),
+        declared=target.declared,
     )
 
 

@@ -1,47 +1,71 @@
 """The types that an output's columns held, which its text does not show.
 
-A type is written as Python would: `int`, `str | None`, `list[date]`, `{'x': float, 'y': float}`.
+A report has each as Python would write it: `str | None`, `list[date]`, `{'x': float, 'y': float}`.
+`Any` is a mixture, and `JSON` is a list or a dict whose parts' types are not known.
 """
 
 import json
 import re
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable
 
+from cartwheel.model.limits import LIMITS
 from cartwheel.model.redaction import Secrets
 
-# For each column in order, the types that its cells had
-HeldTypes = dict[str, list[str]]
+# The name of each type that some values had, and what its own parts held: a "list" has an "item",
+# a "dict" has a "key" and a "value", and a "struct" has its fields.
+Held = dict[str, dict[str, "Held"]]
 
 _MASK = re.compile(r"\*\*\*\((\w+)\)")
 
 
-def packed(types: HeldTypes) -> bytes:
+def packed(columns: dict[str, Held]) -> bytes:
     """Return a part's types in few bytes, since the journal has them for every part."""
-    return zlib.compress(json.dumps(types, separators=(",", ":")).encode())
+    return zlib.compress(json.dumps(columns, separators=(",", ":")).encode())
 
 
 def merged(parts: Iterable[bytes], *, by_position: bool) -> dict[str, str]:
-    """Return each column's type in a whole output, or nothing if some part does not say.
+    """Return each column's type in a whole output, or nothing if that cannot be told.
 
     `by_position` is for rows that may end early, whose widest part has the names that count.
     """
     distinct = dict.fromkeys(parts)
     if b"" in distinct:
         return {}
-    each: list[HeldTypes] = [json.loads(zlib.decompress(part)) for part in distinct]
+    each: list[dict[str, Held]] = [json.loads(zlib.decompress(part)) for part in distinct]
     if by_position:
         names = max(each, key=len, default={})
         each = [dict(zip(names, part.values(), strict=False)) for part in each]
-    held: dict[str, set[str]] = {}
+    columns: dict[str, Held] = {}
     for part in each:
-        for name, types in part.items():
-            held.setdefault(name, set()).update(types)
-    if not by_position:
-        for name in held:
-            if any(name not in part for part in each):
-                held[name].add("None")
-    return {name: _either(types) for name, types in held.items()}
+        _add(columns, part)
+    if len(columns) > LIMITS.columns:
+        return {}
+    for name, count in Counter(name for part in each for name in part).items():
+        if count < len(each) and not by_position:
+            columns[name]["None"] = {}
+    return {name: _written(held) for name, held in columns.items()}
+
+
+def _add(whole: dict[str, Held], part: dict[str, Held]) -> None:
+    for name, held in part.items():
+        known = whole.setdefault(name, {})
+        for kind, inner in held.items():
+            _add(known.setdefault(kind, {}), inner)
+
+
+def _written(held: Held) -> str:
+    names = []
+    for kind, parts in sorted(held.items(), key=lambda pair: (pair[0] == "None", pair[0])):
+        inner = {name: _written(part) for name, part in parts.items()}
+        if kind == "struct":
+            fields = ", ".join(f"{name!r}: {text}" for name, text in inner.items())
+            names.append(f"{{{fields}}}" if len(inner) <= LIMITS.columns else "Any")
+        # A part whose dicts were all empty calls them dict[str, str].
+        elif not (kind == "dict" and "struct" in held and set(inner.values()) == {"str"}):
+            names.append(f"{kind}[{', '.join(inner.values())}]" if inner else kind)
+    return " | ".join(names) or "None"
 
 
 def masked(types: dict[str, str], env: dict[str, str]) -> dict[str, str]:
@@ -71,7 +95,3 @@ def _substituted(
     types: dict[str, str], pattern: re.Pattern[str], by: Callable[[re.Match[str]], str]
 ) -> dict[str, str]:
     return {pattern.sub(by, name): pattern.sub(by, held) for name, held in types.items()}
-
-
-def _either(types: set[str]) -> str:
-    return " | ".join(sorted(types, key=lambda name: (name == "None", name))) or "None"

@@ -1,0 +1,58 @@
+"""Says which types a part's columns held, so that a client can read its text back exactly."""
+
+import itertools
+from typing import TYPE_CHECKING
+
+from cartwheel.engine.writers.base import Writer
+from cartwheel.engine.writers.plain import TsvWriter
+from cartwheel.model.execution.layout import Layout, parts_of, width_of
+from cartwheel.model.reporting.column_types import Held, packed
+
+if TYPE_CHECKING:
+    from cartwheel.engine.tables.column_types import ColumnType
+
+# The kinds of column and of cell that the report calls something else
+_NAMES = {
+    "any": "Any",
+    "decimal": "Decimal",
+    "json": "JSON",
+    "map": "dict",
+    "none": "None",
+    "null": "None",
+    "uuid": "UUID",
+}
+
+
+def types_in_part(writer: Writer) -> bytes:
+    """Return a finished writer's types for its TaskResult, or nothing if it wrote no table."""
+    if isinstance(writer, TsvWriter):
+        names = _tsv_names(writer.options.columns, writer.layouts.spread.widest)
+        columns = itertools.zip_longest(names, writer.types, fillvalue=())
+        return packed({n: {_NAMES.get(kind, kind): {} for kind in kinds} for n, kinds in columns})
+    if not hasattr(writer, "column_types"):
+        return b""
+    found: dict[str, ColumnType] = writer.column_types()
+    declared = writer.options.declared.fields if writer.options.declared else {}
+    # Declared columns are written in their own order, whichever the rows had.
+    absent: dict[str, Held] = {name: {"None": {}} for name in declared}
+    return packed(absent | {name: _column(column) for name, column in found.items()})
+
+
+def _tsv_names(given: tuple[str, ...], layout: Layout) -> list[str]:
+    """Name the columns of rows that have no header, as the other formats would."""
+    if given:
+        return [*given, *(f"column_{n + 1}" for n in range(len(given), width_of(layout)))]
+    widths = zip(("key", "value"), map(width_of, parts_of(layout)), strict=False)
+    return [
+        stem if width == 1 else f"{stem}_{n + 1}" for stem, width in widths for n in range(width)
+    ]
+
+
+def _column(column: "ColumnType") -> Held:
+    return _held(column) | ({"None": {}} if column.nullable else {})
+
+
+def _held(column: "ColumnType") -> Held:
+    """Leave out whether it held None, since the JSON that lists and dicts become says so."""
+    parts = {name: _held(part) for name, part in column.parts}
+    return {_NAMES.get(column.kind, column.kind): parts}
