@@ -20,7 +20,10 @@ def arrow_table(result: Result) -> Any:
     arrow = needed("pyarrow", "A table of results")
     stats = result.stats
     if isinstance(result, KeptPairs):
-        return table_of(result.pairs(), stats.columns, stats.declared)
+        try:
+            return table_of(result.pairs(), stats.columns, stats.declared)
+        except PluginError as error:
+            raise CartwheelError(f"the results make no Arrow table, since {error}") from None
     if result.format == "parquet":
         parquet = needed("pyarrow.parquet", "A table of results")
         files = (parquet.ParquetFile(arrow.BufferReader(data)) for data in _contents(result))

@@ -114,5 +114,6 @@ _SCALARS: dict[str, Parser] = {
     "datetime": _datetime,
     "timedelta": _timedelta,
     "UUID": UUID,
+    "dict": _any_json,
     "JSON": _any_json,
 }

@@ -21,6 +21,7 @@ _NAMES = {
     "null": "None",
     "uuid": "UUID",
 }
+_OF_EMPTY_DICTS: dict[str, Held] = {"key": {"str": {}}, "value": {"str": {}}}
 
 
 def types_in_part(writer: Writer) -> bytes:
@@ -55,4 +56,6 @@ def _column(column: "ColumnType") -> Held:
 def _held(column: "ColumnType") -> Held:
     """Leave out whether it held None, since the JSON that lists and dicts become says so."""
     parts = {name: _held(part) for name, part in column.parts}
+    if column.kind == "map" and not column.arrow and parts == _OF_EMPTY_DICTS:
+        parts = {}  # so that they do not make a mixture of what other parts have
     return {_NAMES.get(column.kind, column.kind): parts}

@@ -62,9 +62,10 @@ def _written(held: Held) -> str:
         if kind == "struct":
             fields = ", ".join(f"{name!r}: {text}" for name, text in inner.items())
             names.append(f"{{{fields}}}" if len(inner) <= LIMITS.columns else "Any")
-        # A part whose dicts were all empty calls them dict[str, str].
-        elif not (kind == "dict" and "struct" in held and set(inner.values()) == {"str"}):
-            names.append(f"{kind}[{', '.join(inner.values())}]" if inner else kind)
+        elif inner:
+            names.append(f"{kind}[{', '.join(inner.values())}]")
+        elif not (kind == "dict" and "struct" in held):  # An empty dict fits any struct.
+            names.append(kind)
     return " | ".join(names) or "None"
 
 

@@ -91,6 +91,12 @@ def test_what_is_nested_keeps_its_types(run, output):
     assert run([((), row) for row in rows], output=output).to_arrow().to_pylist() == rows
 
 
+def test_a_part_of_empty_dicts_does_not_change_the_type_of_the_others(run):
+    pairs = [((), {"map": {1: date(2024, 1, 2)}, "struct": {"n": 1}})]
+    pairs.append(((), {"map": {}, "struct": {}}))
+    assert run(pairs, output="out.jsonl").to_arrow() == run(pairs).to_arrow()
+
+
 @pytest.mark.parametrize("format", ["csv", "jsonl"])
 def test_a_column_that_a_part_lacks_is_null_there(run, format):
     summary = run([((), {"a": "x"}), ((), {"b": "y"})], output="out", format=format)
