@@ -9,7 +9,6 @@ import re
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
-from importlib.util import find_spec
 from typing import Any
 
 from cartwheel.engine.errors import brief
@@ -47,12 +46,9 @@ def column_values(batch: Any, number: int) -> list[Any]:
 
 def arrow_values(array: Any) -> list[Any]:
     """Return the values of an Array."""
-    types = importlib.import_module("pyarrow").types
     kind = array.type
     try:
-        if types.is_integer(kind) or types.is_floating(kind) or types.is_string(kind):
-            return list(array.to_pylist())
-        return [_value(scalar) for scalar in array]
+        return list(array.to_pylist() if _is_plain(kind) else map(_value, array))
     except (ValueError, OverflowError) as error:
         raise ArrowValueError(f"a {kind} is one that Python cannot hold ({error})") from None
 
@@ -83,6 +79,21 @@ def time_zone(name: str) -> tzinfo | None:
     return zone
 
 
+def nanosecond_timestamp(count: int, zone: tzinfo | None) -> Any:
+    return _pandas().Timestamp(count, tz=zone)
+
+
+def _is_plain(kind: Any) -> bool:
+    """Return whether `to_pylist`, which is quicker, gives the same for this type."""
+    arrow = importlib.import_module("pyarrow")
+    special = arrow.MapType, arrow.DictionaryType, arrow.BaseExtensionType
+    if hasattr(kind, "unit") or isinstance(kind, special):
+        return False
+    fields = list(map(kind.field, range(kind.num_fields)))
+    _distinct([field.name for field in fields])
+    return all(_is_plain(field.type) for field in fields)
+
+
 def _value(scalar: Any) -> Any:
     if not scalar.is_valid:
         return None
@@ -110,7 +121,7 @@ def _value(scalar: Any) -> Any:
 def _timestamp(scalar: Any) -> Any:
     zone = time_zone(scalar.type.tz or "")
     if not _is_round(scalar):
-        return _pandas().Timestamp(scalar.value, tz=zone)
+        return nanosecond_timestamp(scalar.value, zone)
     moment = _EPOCH + _elapsed(scalar)
     return moment if zone is None else moment.replace(tzinfo=UTC).astimezone(zone)
 
@@ -132,9 +143,10 @@ def _elapsed(scalar: Any) -> timedelta:
 
 
 def _pandas() -> Any:
-    if find_spec("pandas") is None:
-        raise ArrowValueError(f"a value {_NO_NANOSECONDS}. Declare pandas, whose types can")
-    return importlib.import_module("pandas")
+    try:
+        return importlib.import_module("pandas")
+    except ModuleNotFoundError:
+        raise ArrowValueError(f"a value {_NO_NANOSECONDS}. Declare pandas for it") from None
 
 
 def _dict_of(keys: list[Any], values: list[Any]) -> dict[Any, Any]:

@@ -1,5 +1,6 @@
 """Arrow's values as Python's, by both kernels."""
 
+import sys
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from uuid import UUID
@@ -111,8 +112,8 @@ def test_only_values_with_nanoseconds_are_pandas_objects(maker):
 
 
 def test_what_python_cannot_hold_is_refused_by_its_column(maker, monkeypatch):
-    monkeypatch.setattr(from_arrow, "find_spec", lambda name: None)
     twice = pa.StructArray.from_arrays([[1], [2]], ["a", "a"])
+    monkeypatch.setitem(sys.modules, "pandas", None)  # now that pyarrow has found it
     for array, problem in [
         (pa.array([1], pa.timestamp("ns")), "nanoseconds.*Declare pandas"),
         (pa.array([[1]], pa.list_(pa.duration("ns"))), "nanoseconds.*Declare pandas"),

@@ -295,6 +295,8 @@ cdef class ArrowColumn:
         return <int64_t>micros
 
     cdef object timestamp_at(self, int64_t index):
+        if not self.scale and self.number_at(index) % 1000:
+            return from_arrow.nanosecond_timestamp(self.number_at(index), self.zone)
         if self.zone is None or self.zone is UTC_ZONE:
             return new_datetime(self.micros_at(index), self.zone, False)
         return new_datetime(self.micros_at(index), UTC_ZONE, False).astimezone(self.zone)
