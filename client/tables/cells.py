@@ -1,7 +1,6 @@
 """Turns the cells of a text output back into values, by the types that its report names."""
 
 import ast
-import binascii
 import json
 import re
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from uuid import UUID
 
 from cartwheel.client.tables.packages import needed
 from cartwheel.engine.kernel.text_cells import cell_text
+from cartwheel.engine.readers.columns import parser_of
 
 # Takes a cell's text, or the value that `load_json` made of it
 Parser = Callable[[Any], Any]
@@ -85,14 +85,6 @@ def _datetime(text: str) -> Any:
     return datetime.fromisoformat(text)
 
 
-def _timedelta(text: str) -> Any:
-    if _NANOSECONDS.search(text):
-        return needed("pandas", "A column of nanoseconds").Timedelta(text)
-    hours, minutes, seconds = text.removeprefix("-").split(":")
-    length = timedelta(hours=int(hours), minutes=int(minutes), seconds=float(seconds))
-    return -length if text.startswith("-") else length
-
-
 def _any_json(cell: Any) -> Any:
     """Parse a list or a dict whose parts' types are not known, and round no number in it."""
 
@@ -102,18 +94,10 @@ def _any_json(cell: Any) -> Any:
     return json.loads(cell_text(cell), parse_float=number)
 
 
-_SCALARS: dict[str, Parser] = {
-    "str": str,
+_PLAIN_TYPES = str, int, float, Decimal, bytes, date, time, timedelta, UUID
+_SCALARS: dict[str, Parser] = {kind.__name__: parser_of(kind) for kind in _PLAIN_TYPES} | {
     "bool": lambda cell: cell in (True, "true"),
-    "int": int,
-    "float": float,
-    "Decimal": Decimal,
-    "bytes": binascii.a2b_base64,
-    "date": date.fromisoformat,
-    "time": time.fromisoformat,
     "datetime": _datetime,
-    "timedelta": _timedelta,
-    "UUID": UUID,
     "dict": _any_json,
     "JSON": _any_json,
 }

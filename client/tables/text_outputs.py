@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from cartwheel.client.tables.cells import load_json
+from cartwheel.client.tables.packages import needed
 from cartwheel.engine.tables.arrow_types import pyarrow
 from cartwheel.model.errors import CartwheelError
 from cartwheel.model.limits import LIMITS
@@ -32,8 +33,7 @@ def _tsv(data: bytes, names: list[str]) -> Columns:
 
 
 def _csv(data: bytes, names: list[str]) -> Columns:
-    import pyarrow.csv as csv  # type: ignore[import-untyped]
-
+    csv = needed("pyarrow.csv", "A table of results")
     table = csv.read_csv(
         io.BytesIO(data),
         csv.ReadOptions(block_size=min(len(data) + 1, _LARGEST_BLOCK_BYTES)),

@@ -28,7 +28,7 @@ def types_in_part(writer: Writer) -> bytes:
     """Return a finished writer's types for its TaskResult, or nothing if it wrote no table."""
     if isinstance(writer, TsvWriter):
         names = _tsv_names(writer.options.columns, writer.layouts.spread.widest)
-        columns = itertools.zip_longest(names, writer.types, fillvalue=())
+        columns = zip(names, itertools.chain(writer.types, itertools.repeat(())), strict=False)
         return packed({n: {_NAMES.get(kind, kind): {} for kind in kinds} for n, kinds in columns})
     if not hasattr(writer, "column_types"):
         return b""
