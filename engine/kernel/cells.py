@@ -17,23 +17,21 @@ _NUMPY_SCALARS: dict[str, Callable[[Any], Any]] = {"b": bool, "i": int, "u": int
 
 
 @functools.lru_cache(1024)
-def record_fields(cls: type) -> tuple[str, ...] | None:
+def record_fields(cls: Any) -> tuple[str, ...] | None:
     """Return the fields of a dataclass or a pydantic model, or None for any other class."""
-    if dataclasses.is_dataclass(cls):
-        return (
-            None if issubclass(cls, enum.Enum) else tuple(f.name for f in dataclasses.fields(cls))
-        )
+    if not issubclass(cls, enum.Enum) and dataclasses.is_dataclass(cls):
+        return tuple(field.name for field in dataclasses.fields(cls))
     if hasattr(cls, "__pydantic_serializer__") and hasattr(cls, "model_fields"):
         return tuple(name for name, field in cls.model_fields.items() if not field.exclude)
     return None
 
 
-def is_record(item: object) -> bool:
+def is_record(item: Any) -> bool:
     """Return whether it spreads over columns by name."""
     return isinstance(item, dict) or record_fields(item.__class__) is not None
 
 
-def is_batch(item: object) -> bool:
+def is_batch(item: Any) -> bool:
     """Return whether it is an Arrow batch or table, or a data frame that can give one."""
     return conversion_of(item.__class__) is unconverted_batch
 
@@ -75,7 +73,7 @@ def _is_array_of_numbers(item: Any) -> bool:
 
 
 @functools.lru_cache(1024)
-def conversion_of(cls: type) -> tuple[str, ...] | Callable[[Any], Any]:
+def conversion_of(cls: Any) -> tuple[str, ...] | Callable[[Any], Any]:
     """Return how to do what `plain_cell` does without running Python code, where there is a way.
 
     That is the names of a record's attributes, or a built-in function. Otherwise it is a function

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from cartwheel.engine.errors import PluginError
+from cartwheel.engine.kernel.cells import is_batch
 from cartwheel.engine.kernel.sinks import Sink
 from cartwheel.engine.kernel.text_cells import (
     cell_bytes,
@@ -58,8 +59,14 @@ class TextWriter(Sink):
     tsv: bool
     note_shape: Callable[[Any, Any], None] | None = None
     places: Places = ()
+    # Gives the rows of an Arrow batch that was emitted under the key ()
+    pairs_in_batch: Callable[[Any], Iterable[Any]] | None = None
 
     def _accept(self, key: Any, value: Any) -> None:
+        if self.pairs_in_batch is not None and key == () and is_batch(value):
+            self.add_pairs(self.pairs_in_batch(value))
+            self.added -= 1  # it counts as its rows
+            return
         items: list[Any] = []
         _add_cells(items, (key if self.tsv else (), value), 0, self.places, depth=-1)
         cells = (cell_bytes(item, column) for column, item in enumerate(items, 1))

@@ -16,7 +16,7 @@ def with_found_columns(
 ) -> dict[str, WriterOptions]:
     """`found` has, by stage, the findings about its chunks and the schemas of its inputs."""
     input_types = _by_name(one for own in found for one in own if isinstance(one, ColumnType))
-    settled = {}
+    settled: dict[str, WriterOptions] = {}
     for names in _tables_among(options):
         findings = findings_for(options[names[0]])
         for one in (one for name in names for stage in stages[name] for one in found[stage]):

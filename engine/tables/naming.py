@@ -10,6 +10,7 @@ from typing import Any
 
 from cartwheel.engine.errors import PluginError, brief
 from cartwheel.engine.kernel.cells import is_record
+from cartwheel.engine.kernel.named_tuples import fields_of
 from cartwheel.engine.kernel.scalars import plain_scalar
 from cartwheel.engine.kernel.text_cells import flattened
 from cartwheel.engine.tables.padding import fills, layout_of
@@ -38,7 +39,7 @@ def _places(item: Any, path: tuple[int, ...], label: str) -> Iterator[Place]:
     if not isinstance(item, tuple):
         yield path, label
         return
-    fields = getattr(item, "_fields", ())
+    fields = fields_of(type(item))
     for number, part in enumerate(item):
         own = fields[number] if fields else str(number + 1) if label else ""
         yield from _places(part, (*path, number), f"{label}_{own}" if label else own)

@@ -162,7 +162,7 @@ class PartOutput(Output):
             stream = compressing(stream, options.compression)
         self._writer = writer_for(options)(stream, options, number < options.headers)
         self.sink = self._writer.sink()
-        if options.declared and not self._writer.check_cell:
+        if options.declared and not self._writer.names_columns:
             from cartwheel.engine.writers.checking import checked_by_schema
 
             self.sink = checked_by_schema(options, self.sink)

@@ -2,7 +2,6 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
 
@@ -39,8 +38,8 @@ class WriterOptions:
 class Writer(ABC):
     """Writes one part."""
 
-    # For a writer whose columns have names: raises PluginError for a cell that it cannot write
-    check_cell: ClassVar[Callable[[Any, str], object] | None] = None
+    # Whether it spreads records over named columns, and checks rows against a declared schema
+    names_columns: ClassVar[bool] = False
 
     def __init__(self, file: BinaryIO, options: WriterOptions, begins_file: bool) -> None:
         self.file = file
@@ -48,6 +47,10 @@ class Writer(ABC):
         self.layouts = LayoutTracker(options.layout)
         # The rows so far, if that is not the number of pairs
         self.rows: int | None = None
+
+    @staticmethod  # noqa: B027 - the kernel's own writers need no check beforehand
+    def check_cell(cell: Any, name: str) -> None:
+        """Raise PluginError, naming the column, if the format cannot hold the cell."""
 
     @abstractmethod
     def sink(self) -> Sink:

@@ -71,8 +71,7 @@ class RowChecker:
         for name, cell in row.items():
             if output_format(self.options.format).schema:
                 encodable(name)
-            if check_cell := self.writer_class.check_cell:
-                check_cell(cell, name)
+            self.writer_class.check_cell(cell, name)
         return seen
 
     def _check_width(self, key: Any, value: Any, layout: Layout) -> None:
@@ -119,8 +118,8 @@ def checked_by_schema(options: WriterOptions, then: Sink) -> Sink:
 def checked_early(options: WriterOptions, then: Sink) -> Sink:
     """Return a sink that fails as writing each pair would, and otherwise passes it on."""
     writer = writer_for(options)
-    sinks = [RowChecker(options).sink()] if writer.check_cell or options.declared else []
-    if not writer.check_cell and options.format != PAIRS.name:
+    sinks = [RowChecker(options).sink()] if writer.names_columns or options.declared else []
+    if not writer.names_columns and options.format != PAIRS.name:
         sinks.append(writer(cast(BinaryIO, SimpleNamespace(write=len)), options, False).sink())
 
     def check(key: Any, value: Any) -> None:

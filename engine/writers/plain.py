@@ -1,5 +1,7 @@
 """The formats whose columns have no names. The kernel writes them."""
 
+from collections.abc import Iterator
+from itertools import chain, repeat
 from typing import Any, BinaryIO
 
 from cartwheel.engine.kernel import BlockWriter, Sink, TextWriter
@@ -35,7 +37,11 @@ class TxtWriter(_TextWriter):
     def sink(self) -> Sink:
         types = self.types
         self._writer = TextWriter(
-            self.file.write, False, lambda _, value: _note_types(types, flattened(value))
+            self.file.write,
+            False,
+            lambda _, value: _note_types(types, flattened(value)),
+            (),
+            _pairs_in_batch,
         )
         return self._writer
 
@@ -48,8 +54,16 @@ class TsvWriter(_TextWriter):
             layouts.note(layout_of(pair))
             _note_types(types, padded(pair, layouts.known) if layouts.known else flattened(pair))
 
-        self._writer = TextWriter(self.file.write, True, note_shape, places_in(layouts.known))
+        places = places_in(layouts.known)
+        self._writer = TextWriter(self.file.write, True, note_shape, places, _pairs_in_batch)
         return self._writer
+
+
+def _pairs_in_batch(emitted: Any) -> Iterator[tuple[Any, Any]]:
+    from cartwheel.engine.tables.arrow_columns import batches_in, rows_in
+
+    rows = chain.from_iterable(chain.from_iterable(map(rows_in, batches_in(emitted))))
+    return zip(repeat(()), map(tuple, map(dict.values, rows)))
 
 
 def _note_types(types: list[set[str]], cells: list[Any]) -> None:

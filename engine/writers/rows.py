@@ -27,7 +27,7 @@ _CELLS_AT_ONCE = 1 << 20
 class RowWriter(Writer):
     """A subclass needs only `write_rows`. The other methods are there to make it faster."""
 
-    check_cell = staticmethod(cell_bytes)
+    names_columns = True
     rows: int
 
     def __init__(self, file: BinaryIO, options: WriterOptions, begins_file: bool) -> None:
@@ -37,6 +37,10 @@ class RowWriter(Writer):
         declared = self.named_rows.declared
         # All the output's columns, unless the format can do without knowing them
         self.schema = options.schema or (declared.fields if declared else {})
+
+    @staticmethod
+    def check_cell(cell: Any, name: str) -> None:
+        cell_bytes(cell, name)
 
     @abstractmethod
     def write_rows(self, rows: list[Row]) -> None:
@@ -127,10 +131,11 @@ def _renamed(row: Row, names: dict[ColumnId, str]) -> Row:
     renamed: Row = {}
     for id, cell in row.items():
         name = names.get(id, id if isinstance(id, str) else None)
+        if name is None:  # None in place of a named tuple, whose columns stay empty
+            continue
         if name in renamed:
             raise named_twice(name)
-        if name is not None:  # else None stands for a named tuple, whose columns stay empty
-            renamed[name] = cell
+        renamed[name] = cell
     return renamed
 
 

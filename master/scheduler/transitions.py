@@ -10,6 +10,7 @@ from cartwheel.master.scheduler.assignments import partitioning_of, work_of
 from cartwheel.master.scheduler.placement import has_untried_worker
 from cartwheel.master.scheduler.replanning import outdated_stages, plan_mismatch
 from cartwheel.master.scheduler.report import current_report
+from cartwheel.master.scheduler.state.collection import collected
 from cartwheel.master.scheduler.state.job import Job, JobEnds, RunningAttempt
 from cartwheel.master.scheduler.state.rejects import nothing_but_rejects, too_many_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
@@ -162,7 +163,7 @@ class JobTransitions:
         job.apply(entry)
 
     def _end_round(self, job: Job) -> None:
-        needed = [] if job.finds_columns else job.collected()
+        needed = collected(job.targets, job.limit)
         if sum(result.size for _, result in needed[:-1]) > LIMITS.collected_bytes:
             raise JobEnds("failed", failures.TOO_MUCH_TO_COLLECT)
         without_rows = [task for task, result in needed if result.records_out and not result.rows]

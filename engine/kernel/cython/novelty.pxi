@@ -4,9 +4,7 @@
 # one here that grows whenever it does.
 
 from libc.float cimport FLT_MAX
-from libc.math cimport isfinite, isinf
-
-from cartwheel.engine.kernel import cells
+from libc.math cimport isfinite
 
 cdef enum CellKind:
     NONE_CELL, BOOL_CELL, INT_CELL, BIG_INT_CELL, FLOAT_CELL, DECIMAL_CELL, STR_CELL, BYTES_CELL
@@ -19,7 +17,6 @@ cdef enum:
 
 cdef int CELL_DEPTH = LIMITS.cell_depth
 cdef Py_ssize_t MOST_FIELDS = LIMITS.columns
-cdef object PLAIN_CELL = cells.plain_cell
 
 
 @cython.final
@@ -29,7 +26,7 @@ cdef class Seen:
     cdef uint32_t kinds
     cdef int64_t[CELL_KINDS][MEASURES] greatest
     cdef dict fields
-    # By class or dtype, for values that are not plain. Under "item", "key" and "value", what is inside.
+    # By class or dtype, its values that were not plain. By "item", "key" and "value", their parts.
     cdef dict variants
     cdef bint is_always_present
     cdef Py_ssize_t always_present  # how many of its fields are
@@ -70,11 +67,9 @@ cdef class CellWalker:
     cdef bint uuids_as_bytes
     cdef bint is_novel
     cdef size_t size  # roughly, of the cells so far
-    cdef dict conversions
 
     def __init__(self, bint uuids_as_bytes):
         self.uuids_as_bytes = uuids_as_bytes
-        self.conversions = {}
 
     cdef inline void note(
         self, Seen seen, CellKind kind, int64_t a, int64_t b, int64_t c, int64_t d
@@ -116,9 +111,9 @@ cdef class CellWalker:
         self.note(seen, INT_CELL, length, whole < 0, digits_in(bits + (whole < 0)), 0)
 
     cdef inline void note_float(self, Seen seen, double number) noexcept:
-        cdef double size = fabs(number)
+        cdef int reach = (fabs(number) > 65504) + (fabs(number) > FLT_MAX)
         if isfinite(number):
-            self.note(seen, FLOAT_CELL, (size > 65504) + (size > FLT_MAX), float_bits_for(number), 0, 0)
+            self.note(seen, FLOAT_CELL, reach, float_bits_for(number), 0, 0)
         else:
             self.note(seen, FLOAT_CELL, 0, 0, isinf(number) != 0, 0)
 
@@ -261,26 +256,15 @@ cdef class CellWalker:
         self.is_novel = True
         return field
 
-    cdef inline object conversion_for(self, item):
-        conversion = self.conversions.get(type(item))
-        if conversion is None:
-            conversion = self.conversions[type(item)] = cells.conversion_of(type(item))
-        return conversion
-
     cdef object converted(self, item, Seen seen, int depth):
-        conversion = self.conversion_for(item)
-        if PyTuple_CheckExact(conversion):
-            return self.plain_fields(attributes_of(item, conversion), seen, depth + 1)
-        cell = conversion(item)
+        conversion = conversion_for(item)
+        cell = converted_by(conversion, item)
         if cell is item:
             self.is_novel = True
             return item
-        variant = (type(item), getattr(item, "dtype", None)) if conversion is PLAIN_CELL else type(item)
-        return self.plain(cell, seen.variant(variant), depth)
-
-
-cdef inline dict attributes_of(item, names):
-    return {name: getattr(item, name) for name in <tuple>names}
+        if conversion is PLAIN_CELL:
+            seen = seen.variant(getattr(item, "dtype", None))
+        return self.plain(cell, seen.variant(type(item)), depth)
 
 
 def unlike_earlier(list values not None):

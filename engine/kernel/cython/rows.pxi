@@ -7,8 +7,6 @@ cdef enum:
     KEPT_FORMS = 4096
     ROWS_BYTES = 1 << 20
 
-cdef object FIELDS_IN = cells.fields_in
-cdef object UNCONVERTED_BATCH = cells.unconverted_batch
 cdef Py_ssize_t ROWS_PER_BATCH = reference_rows.BATCH_ROWS
 
 
@@ -33,14 +31,14 @@ cdef class RowSink(Sink):
     cdef bytes last_marks
     cdef Form last_form
     cdef dict forms
-    cdef dict field_numbers  # a number for the fields of each class of named tuple
+    cdef dict tuple_classes  # a number for each
 
     def __init__(self, handler, bint uuids_as_bytes):
         self.handler = handler
         self.walker = CellWalker(uuids_as_bytes)
         self.rows = []
         self.cells = []
-        self.field_numbers = {}
+        self.tuple_classes = {}
         self.forget_forms()
 
     def __dealloc__(self):
@@ -56,8 +54,8 @@ cdef class RowSink(Sink):
             self.forget_forms()
             self.walker.is_novel = False
         key = plain_key(key)
-        record = self.record_in(value)
-        if record is None and self.is_batch(key, value):
+        record = record_in(value)
+        if record is None and is_batch_of_rows(key, value):
             self.handler.add_batch(value)
             return 0
         cdef Form form = self.form_of(key, value, record is not None)
@@ -69,20 +67,6 @@ cdef class RowSink(Sink):
         if len(self.rows) >= ROWS_PER_BATCH or self.walker.size >= ROWS_BYTES:
             self.flush()
         return 0
-
-    cdef inline object record_in(self, value):
-        """Return its fields, or None if it does not spread by name."""
-        if PyDict_CheckExact(value):
-            return value
-        conversion = self.walker.conversion_for(value)
-        if PyTuple_CheckExact(conversion):
-            return attributes_of(value, conversion)
-        return conversion(value) if conversion is FIELDS_IN else None
-
-    cdef inline bint is_batch(self, key, value) except -1:
-        if not PyTuple_CheckExact(key) or Py_SIZE(key):
-            return False
-        return self.walker.conversion_for(value) is UNCONVERTED_BATCH
 
     cdef inline Form form_of(self, key, value, bint is_record):
         """Return the pair's form, and leave the cells of its tuples in `cells`."""
@@ -117,8 +101,8 @@ cdef class RowSink(Sink):
             put_byte(&self.marks, TUPLE_MARK)
         else:
             put_byte(&self.marks, NAMED_TUPLE_MARK)
-            numbers = self.field_numbers
-            put_varint(&self.marks, numbers.setdefault(getattr(item, "_fields", ()), len(numbers)))
+            numbers = self.tuple_classes
+            put_varint(&self.marks, numbers.setdefault(type(item), len(numbers)))
         for index in range(Py_SIZE(item)):
             self.spread(<object>PyTuple_GetItem(item, index), depth + 1)
         return put_byte(&self.marks, END_MARK)
@@ -140,6 +124,15 @@ cdef class RowSink(Sink):
         self.walker.size = 0
         if rows:
             self.handler.write(rows)
+
+
+cdef inline object record_in(value):
+    """Return its fields, or None if it does not spread by name."""
+    if PyDict_CheckExact(value):
+        return value
+    conversion = conversion_for(value)
+    is_record = PyTuple_CheckExact(conversion) or conversion is FIELDS_IN
+    return converted_by(conversion, value) if is_record else None
 
 
 cdef inline dict named_fields(dict record, tuple taken):

@@ -55,7 +55,7 @@ cdef int put_escaped(Buffer* out, Span text) except -1:
 
 @cython.final
 cdef class TextWriter(Sink):
-    cdef object write, note_shape
+    cdef object write, note_shape, pairs_in_batch
     cdef bint tsv
     cdef Buffer text, shape
     cdef tuple places
@@ -69,7 +69,8 @@ cdef class TextWriter(Sink):
     cdef uint16_t* masks
     cdef size_t mask_count
 
-    def __init__(self, write, bint tsv, note_shape=None, tuple places not None=()):
+    def __init__(self, write, bint tsv, note_shape=None, tuple places not None=(), pairs_in_batch=None):
+        self.pairs_in_batch = pairs_in_batch
         self.write = write
         self.tsv = tsv
         self.note_shape = note_shape
@@ -81,6 +82,10 @@ cdef class TextWriter(Sink):
         free(self.shape.data)
 
     cdef int accept(self, key, value) except -1:
+        if self.pairs_in_batch is not None and is_batch_of_rows(key, value):
+            self.push_pairs(self.pairs_in_batch(value))
+            self.added -= 1
+            return 0
         cdef size_t start = self.begin_row()
         key = plain_key(key)
         rest = value

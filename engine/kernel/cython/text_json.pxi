@@ -2,26 +2,10 @@
 
 from libc.math cimport isinf, isnan
 
-from cartwheel.engine.kernel.cells import conversion_of
 from cartwheel.engine.kernel.text_rows import json_line
 
 cdef enum:
     JSON_TEXT_DEPTH = 64  # which also ends a list that contains itself
-    KEPT_CONVERSIONS = 1024
-
-cdef dict cell_conversions = {}
-
-
-cdef object converted_cell(item):
-    """Take one step towards what cells.plain_cell returns. At the end, return the item itself."""
-    conversion = cell_conversions.get(type(item))
-    if conversion is None:
-        if len(cell_conversions) >= KEPT_CONVERSIONS:
-            cell_conversions.clear()
-        conversion = cell_conversions[type(item)] = conversion_of(type(item))
-    if PyTuple_CheckExact(conversion):
-        return {name: getattr(item, name) for name in <tuple>conversion}
-    return conversion(item)
 
 
 cdef inline bint needs_json_escapes(Span text) noexcept:

@@ -1,15 +1,16 @@
-"""Bounds the rows that the master holds for a `collect` with a limit.
+"""What the master holds for the driver when a round ends.
 
-Each task brings up to the limit, and they end in any order. Once the earlier ones that have ended
-hold enough, a later one's rows can never be needed.
+For a `collect` with a limit, each task brings up to the limit, and they end in any order. Once the
+earlier ones that have ended hold enough, a later one's rows can never be needed.
 """
 
 import heapq
 from collections.abc import Iterable
 from dataclasses import replace
 
-from cartwheel.master.scheduler.state.stage import Task
-from cartwheel.model.execution.results import TaskOutput
+from cartwheel.master.scheduler.state.stage import StageState, Task
+from cartwheel.model.execution.results import TaskOutput, TaskResult
+from cartwheel.model.execution.tasks import CollectResult
 
 
 class Collection:
@@ -51,3 +52,23 @@ class Collection:
 
 def without_rows(output: TaskOutput) -> TaskOutput:
     return replace(output, result=replace(output.result, rows=b""))
+
+
+def collected(targets: Iterable[StageState], limit: int | None) -> list[tuple[Task, TaskResult]]:
+    """Return the tasks whose rows a `collect` needs."""
+    needed = []
+    pairs = 0
+    for stage in (stage for stage in targets if stage.spec.output_kind == "rows"):
+        for task in stage.tasks:
+            if task.output is not None and (limit is None or pairs < limit):
+                needed.append((task, task.output.result))
+                pairs += task.output.result.records_out
+    return needed
+
+
+def round_result(
+    stages: list[StageState], targets: list[StageState], limit: int | None
+) -> CollectResult:
+    if any(stage.spec.output_kind == "chunks" for stage in targets):
+        return tuple(stage.findings() for stage in stages)
+    return tuple(result.rows for _, result in collected(targets, limit))

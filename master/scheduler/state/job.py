@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from cartwheel.master.scheduler.state.collection import Collection, without_rows
+from cartwheel.master.scheduler.state.collection import Collection, round_result, without_rows
 from cartwheel.master.scheduler.state.demand import Demand
 from cartwheel.master.scheduler.state.rejects import distinct_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
 from cartwheel.model import journal
 from cartwheel.model.execution.commit import OutputParts, Part
 from cartwheel.model.execution.plan import Plan, Stage, Target
-from cartwheel.model.execution.results import TaskOutput, TaskResult
+from cartwheel.model.execution.results import TaskOutput
 from cartwheel.model.execution.tasks import DRIVER_STAGE, AttemptId, CollectResult
 from cartwheel.model.job.formats import output_format
 from cartwheel.model.job.request import JobRequest
@@ -304,28 +304,9 @@ class Job:
     def is_of_first_release(self) -> bool:
         return bool(self.stages) and not self.stages[0].spec.identity
 
-    @property
-    def finds_columns(self) -> bool:
-        """Whether this round stores the outputs' rows in chunks, and is not for a `collect`."""
-        return any(stage.spec.output_kind == "chunks" for stage in self.targets)
-
-    def collected(self) -> list[tuple[Task, TaskResult]]:
-        """Return the tasks whose rows the `collect` needs. Each brings up to its limit."""
-        limit = self.limit
-        needed = []
-        pairs = 0
-        for task in (task for stage in self.targets for task in stage.tasks):
-            if task.output is not None and (limit is None or pairs < limit):
-                needed.append((task, task.output.result))
-                pairs += task.output.result.records_out
-        return needed
-
     def _end_round(self) -> None:
         assert self.plan is not None
-        if self.finds_columns:
-            self.collect_results.append(tuple(stage.findings() for stage in self.stages))
-        else:
-            self.collect_results.append(tuple(result.rows for _, result in self.collected()))
+        self.collect_results.append(round_result(self.stages, self.targets, self.limit))
         self._earlier_plans.append(self.plan)
         for task in (task for stage in self.targets for task in stage.tasks):
             task.output = task.output and without_rows(task.output)

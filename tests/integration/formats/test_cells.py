@@ -47,7 +47,7 @@ def test_parquet_keeps_nanoseconds(inline, zone):
         ([NANO, datetime.max, NANO], r"'x' .*\(9999, .* out of its range\nat numbers, line 2"),
         (
             [1, "a"],
-            "'x' holds both the int 1 .* and the str 'a' .*. Convert them to one\nat numbers, line 2",
+            "'x' holds both the int 1 .* and the str 'a' .*\nat numbers, line 2",
         ),
     ],
 )

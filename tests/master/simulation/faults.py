@@ -31,6 +31,8 @@ class Churn:
 
     def __init__(self, seed):
         self.chance = random.Random(seed)
+        # Not by chance, which would change what the seeds that once found faults do.
+        self.finds_columns = seed % 3 == 0
         self.sim = Simulation(PATIENT)
         self.committing = self.sim.committing
         self.sent = []
@@ -59,6 +61,7 @@ class Churn:
             max_tasks=choice([None, 2]),
             collects=choice([0, 0, 0, 1, 2, 3]),
             limit=choice([None, None, 1]),
+            finds_columns=self.finds_columns,
             bad_files=bad_files,
             skip_bad=min(bad_files, choice([1, 2])),
             has_destination=choice([True, True, True, False]),

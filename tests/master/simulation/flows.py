@@ -25,6 +25,8 @@ class Flow:
     # How often it collects from its first stage before it goes on, and with what limit
     collects: int = 0
     limit: int | None = None
+    # Whether its last stage stores chunks, which one more round writes
+    finds_columns: bool = False
     # The first few files have a bad record each.
     bad_files: int = 0
     skip_bad: int = 0
@@ -40,7 +42,7 @@ class Flow:
     @property
     def tasks(self):
         in_graph = sum(self.reducers if parents else self.maps for parents in self.graph)
-        return in_graph + self.collects * self.reducers
+        return in_graph + (self.collects + self.finds_columns) * self.reducers
 
     def files(self):
         return [
@@ -81,7 +83,7 @@ class Flow:
                 stages.append(Stage(f"s{number}", b"", (), shifted, "ranges"))
             else:
                 stages.append(Stage(f"s{number}", b"", splits))
-        stages[-1] = replace(stages[-1], output_kind="parts")
+        stages[-1] = replace(stages[-1], output_kind="chunks" if self.finds_columns else "parts")
         stages[1:1] = [Stage("rows", b"", (), (0,), "ranges", "rows")] * self.collects
 
         plans = []
@@ -92,5 +94,11 @@ class Flow:
                 Plan(first, tuple(stages[first : last + 1]), (target,), False, (0,), {}, True)
             )
             first = last + 1
+        if self.finds_columns:
+            chunks = (len(stages) - 1,)
+            target = Target("", chunks)
+            plans.append(Plan(first, tuple(stages[first:]), (target,), False, chunks, {}, True))
+            first = len(stages)
+            stages.append(Stage("write", b"", (), chunks, "runs", "parts"))
         target = Target("", (len(stages) - 1,))
         return [*plans, Plan(first, tuple(stages[first:]), (target,), True, (), {}, True)]

@@ -11,6 +11,7 @@ from cartwheel.master.scheduler.core import Scheduler
 from cartwheel.master.scheduler.state.demand import Demand
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.stage import Phase
+from cartwheel.model import wire
 from cartwheel.model.execution.failures import RunsLost
 from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.results import Reject, Rejects, Samples, TaskMetrics, TaskResult
@@ -229,7 +230,10 @@ class Simulation:
         program = repr(attempt).encode()
         if task.collect_results:
             # This goes with the programs, so that a journal that loses the plan loses it too.
-            makers = (self._makers[rows] for rows in task.collect_results[-1])
+            told = task.collect_results[-1]
+            if task.round > self.flows[attempt.job].collects:
+                told = [finding for found in told for finding in wire.decode(found, list)]
+            makers = (self._makers[rows] for rows in told)
             self._collected[program] = frozenset().union(*map(self.origins.get, makers))
         plan = self._plans[attempt.job][task.round]
         stages = (
@@ -256,7 +260,8 @@ class Simulation:
         is_staged = bool(task.staging) and flow.workers_reach_it
         self.held[attempt] = "staging" if is_staged else worker
         rows = repr(attempt).encode() if task.output_kind == "rows" and task.sends_rows else b""
-        self._makers[rows] = attempt
+        findings = {f"{attempt.task} {checksum}": repr(attempt).encode()}
+        self._makers[repr(attempt).encode()] = self._makers[rows] = attempt
         is_bad = not runs and attempt.task < flow.bad_files
         rejects = (Reject(f"f{attempt.task}", "line", 1, 0, "bad", ""),) if is_bad else ()
         return TaskResult(
@@ -270,6 +275,7 @@ class Simulation:
             rows=rows,
             is_staged=is_staged,
             rejects=Rejects(rejects),
+            findings=findings if task.output_kind == "chunks" else {},
         )
 
     def lost_parts(self, request):
