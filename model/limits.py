@@ -29,6 +29,9 @@ class Limits:
     counters: int = 10_000
     counter_name_chars: int = 1000
     columns: int = 10_000
+    sheet_rows: int = 1_048_576
+    sheet_columns: int = 16_384
+    sheet_cell_chars: int = 32_767
     collected_bytes: int = 64 * MiB
     closure_bytes: int = 512 * MiB
     plan_bytes: int = 128 * MiB

@@ -14,6 +14,8 @@ from zlib import crc32
 from cartwheel.common.commit.manifest import MANIFEST, parse_manifest
 from cartwheel.common.storage import object_store
 from cartwheel.engine.compression import decompressing
+from cartwheel.engine.errors import PluginError
+from cartwheel.engine.kernel.text_cells import cell_text
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.formats import output_format
 from cartwheel.model.job.inputs import is_url
@@ -109,7 +111,7 @@ class Result:
                     names, more = read_head(
                         decompressing(file, compression) if compression else file
                     )
-            except Exception:  # no pyarrow, or a value that Python cannot hold: it downloads still
+            except Exception:  # no library for it, or a value that Python cannot hold
                 return None
             columns = names or columns
             rows += more
@@ -175,8 +177,26 @@ def _parquet_head(file: IO[bytes]) -> _Head:
 
     table = pyarrow.parquet.ParquetFile(file)
     batches = itertools.islice(table.iter_batches(PREVIEW_ROWS), 1)
-    rows = [list(row.values()) for batch in batches for row in batch.to_pylist()]
-    return table.schema_arrow.names, rows
+    rows = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="strict"))
+    return table.schema_arrow.names, [list(row.values()) for row in rows]
+
+
+def _xlsx_head(file: IO[bytes]) -> _Head:
+    import openpyxl
+
+    sheet = openpyxl.load_workbook(file, read_only=True).active
+    names, *rows = itertools.islice(sheet.iter_rows(), PREVIEW_ROWS + 1)
+    return [cell.value for cell in names], [list(map(_sheet_value, row)) for row in rows]
+
+
+def _sheet_value(cell: Any) -> Any:
+    """openpyxl gives a date as its midnight."""
+    return cell.value.date() if cell.number_format == "yyyy-mm-dd" else cell.value
+
+
+def _json_head(file: IO[bytes]) -> _Head:
+    lines = _text_head(file, PREVIEW_ROWS + 1)[1]
+    return [], [[line.removesuffix(",")] for (line,) in lines if line.startswith("{")]
 
 
 def _csv_head(file: IO[bytes]) -> _Head:
@@ -191,14 +211,20 @@ def _tsv_head(file: IO[bytes]) -> _Head:
     return [], [line.split("\t") for (line,) in _text_head(file)[1]]
 
 
-def _text_head(file: IO[bytes]) -> _Head:
+def _text_head(file: IO[bytes], most: int = PREVIEW_ROWS) -> _Head:
     text = file.read(_PREVIEW_BYTES).decode(errors="replace")
-    lines = text.removesuffix("\n").split("\n", PREVIEW_ROWS)[:PREVIEW_ROWS] if text else []
+    lines = text.removesuffix("\n").split("\n", most)[:most] if text else []
     return [], [[line] for line in lines]
 
 
-# The formats that are shown as a table. Any other text is shown by lines.
-_HEAD_READERS = {"parquet": _parquet_head, "csv": _csv_head, "tsv": _tsv_head}
+# Any other text is shown by lines.
+_HEAD_READERS = {
+    "tsv": _tsv_head,
+    "csv": _csv_head,
+    "json": _json_head,
+    "parquet": _parquet_head,
+    "xlsx": _xlsx_head,
+}
 
 
 class _Pipe(io.RawIOBase):
@@ -238,5 +264,8 @@ def _opened(place: str) -> IO[bytes]:
 
 
 def _shortened(cell: object) -> str:
-    text = "" if cell is None else str(cell)
+    try:
+        text = cell_text(cell)
+    except PluginError:  # such as an infinity in a list
+        text = str(cell)
     return text if len(text) <= _PREVIEW_CHARS else f"{text[:_PREVIEW_CHARS]}…"

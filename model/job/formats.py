@@ -67,6 +67,14 @@ OUTPUT_FORMATS = {
             read_by="JsonLines()",
         ),
         OutputFormat(
+            name="json",
+            title="JSON",
+            writer="json_array.JsonArrayWriter",
+            parts_join=False,
+            description="JSON, as one array",
+            read_by="json.load, as in Input = json.load",
+        ),
+        OutputFormat(
             name="parquet",
             title="Parquet",
             writer="parquet.ParquetWriter",
@@ -76,6 +84,17 @@ OUTPUT_FORMATS = {
             packages=("pyarrow",),
             description="Parquet",
             read_by="Parquet()",
+        ),
+        OutputFormat(
+            name="xlsx",
+            title="Excel",
+            writer="xlsx.XlsxWriter",
+            is_text=False,
+            parts_join=False,
+            has_header=True,
+            schema="names",
+            packages=("xlsxwriter",),
+            description="Excel's format",
         ),
         OutputFormat(
             name="txt",

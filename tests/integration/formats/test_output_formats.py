@@ -1,52 +1,21 @@
-"""What model/job/formats.py says of each output format is true, and is all that a new one needs."""
+"""What model/job/formats.py says of each output format is true."""
 
 import gzip
 import json
-import sys
 from pathlib import Path
-from types import SimpleNamespace
 
+import openpyxl
 import pyarrow.parquet as pq
 import pytest
 
 import cartwheel
-from cartwheel.engine.writers.rows import RowWriter
-from cartwheel.model.job.formats import OUTPUT_FORMATS, OutputFormat
+from cartwheel.model.job.formats import OUTPUT_FORMATS
 from tests.support.formats import emitting, records
 
 PAIRS = [("k1", "first"), ("k2", "second")]
 
 
-class JsonArrayWriter(RowWriter):
-    def __init__(self, file, options, begins_file):
-        super().__init__(file, options, begins_file)
-        self._rows = []
-
-    def write_rows(self, rows):
-        self._rows += rows
-
-    def finish(self):
-        super().finish()
-        self.file.write(json.dumps(self._rows).encode())
-
-
-JSON_ARRAY = OutputFormat(
-    name="json",
-    title="JSON",
-    writer="json_array.JsonArrayWriter",
-    parts_join=False,
-    description="one JSON array",
-)
-
-
-@pytest.fixture(autouse=True)
-def _with_a_new_format(monkeypatch):
-    monkeypatch.setitem(OUTPUT_FORMATS, JSON_ARRAY.name, JSON_ARRAY)
-    module = SimpleNamespace(JsonArrayWriter=JsonArrayWriter)
-    monkeypatch.setitem(sys.modules, "cartwheel.engine.writers.json_array", module)
-
-
-@pytest.fixture(params=[*OUTPUT_FORMATS.values(), JSON_ARRAY], ids=lambda format: format.name)
+@pytest.fixture(params=OUTPUT_FORMATS.values(), ids=lambda format: format.name)
 def format(request):
     return request.param
 
@@ -56,6 +25,8 @@ def run(client, output, **options):
 
 
 def text_in(path, format):
+    if format.name == "xlsx":
+        return str(list(openpyxl.load_workbook(path).active.values))
     return Path(path).read_text() if format.is_text else str(pq.read_table(path).to_pylist())
 
 
@@ -103,9 +74,26 @@ def test_the_next_job_is_told_what_the_output_is(inline, format):
     assert format.read_by in str(refused.value)
 
 
-def test_a_new_format_is_written_and_offered(inline):
-    run(inline, "out.json", maps=2)
-    rows = json.loads(Path("out.json").read_text())
-    assert rows == [{"id": "k1", "word": "first"}, {"id": "k2", "word": "second"}]
-    with pytest.raises(cartwheel.JobRefused, match="Choose tsv, csv, jsonl, parquet, txt or json;"):
+def test_an_unknown_format_is_refused_with_the_choices(inline):
+    choices = "Choose tsv, csv, jsonl, json, parquet, xlsx or txt; all but parquet and xlsx may"
+    with pytest.raises(cartwheel.JobRefused, match=choices):
         run(inline, "out", format="yaml")
+
+
+def test_json_is_one_array_with_an_object_a_line(inline):
+    run(inline, "out.json", maps=2)
+    text = '[\n{"id":"k1","word":"first"},\n{"id":"k2","word":"second"}\n]\n'
+    assert Path("out.json").read_text() == text
+    assert records(inline, "out.json", json.load) == json.loads(text)
+
+
+def test_an_empty_json_array_cannot_be_taken_for_a_json_line(inline):
+    inline.submit(*emitting([]), output="out.json")
+    assert Path("out.json").read_text() == "[\n]\n"
+
+
+def test_json_on_stdout_is_one_array_of_many_batches(inline, write, capfd):
+    plugin = cartwheel.Plugin(lambda _, line: [(line, "\n")] * 5000, None)
+    inline.submit(plugin, write("text", "a\nb\n"), output="-", format="json", maps=2)
+    expected = [{"key": key, "value": "\n"} for key in "ab" for _ in range(5000)]
+    assert json.loads(capfd.readouterr().out) == expected

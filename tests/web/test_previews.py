@@ -1,0 +1,37 @@
+"""Each format's first rows are shown, and it downloads as written."""
+
+import io
+import json
+import zipfile
+from datetime import date
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+
+from cartwheel import Plugin
+from tests.support.workbooks import sheet_rows
+
+ROW = {"day": date(2024, 1, 2), "id": UUID(int=1), "prices": {1: Decimal("1.10")}, "none": None}
+PLUGIN = Plugin(lambda _, line, row=ROW: [((), {"line": line, **row})], None)
+
+
+@pytest.mark.install
+@pytest.mark.parametrize("format", ["parquet", "xlsx"])
+def test_typed_cells_are_shown_as_their_text(site, consul, write, format):
+    job = consul.submit(PLUGIN, write("text", "x"), output=f"out.{format}").job_id
+    page = site.get(f"/jobs/{job}").text
+    assert "<th>line</th><th>day</th>" in page
+    assert f"<td>2024-01-02</td><td>{ROW['id']}</td><td>{{&#34;1&#34;: 1.10}}</td><td></td>" in page
+    if format == "xlsx":
+        assert sheet_rows(io.BytesIO(site.get(f"/jobs/{job}/result").content))[1][0] == "x"
+
+
+def test_json_parts_are_shown_by_object_and_come_as_one_archive(site, consul, write):
+    job = consul.submit(PLUGIN, write("text", "x\ny\n"), output="out", format="json", maps=2).job_id
+    page = site.get(f"/jobs/{job}").text
+    assert page.count("null}</td>") == 2
+    assert "<td>[</td>" not in page
+    with zipfile.ZipFile(io.BytesIO(site.get(f"/jobs/{job}/result").content)) as archive:
+        parts = [json.loads(archive.read(name)) for name in archive.namelist()]
+    assert [row["line"] for part in parts for row in part] == ["x", "y"]
