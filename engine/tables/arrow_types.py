@@ -62,8 +62,7 @@ def arrow_type(column: ColumnType) -> Any:
 
 
 def arrow_field(name: str, column: ColumnType) -> Any:
-    """Only an Arrow field stays non-nullable: other tools take that for a different type."""
-    return pyarrow().field(name, arrow_type(column), column.nullable or not column.arrow)
+    return pyarrow().field(name, arrow_type(column), not column.is_required)
 
 
 def arrow_schema(schema: ColumnType) -> Any:
@@ -99,6 +98,7 @@ def from_arrow(field: Any) -> ColumnType:
     return replace(
         _described(field.type),
         nullable=field.nullable,
+        is_required=not field.nullable,
         arrow=alone.serialize().to_pybytes(),
         arrow_name=str(field.type),
     )

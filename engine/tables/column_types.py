@@ -41,6 +41,9 @@ class ColumnType:
 
     kind: Kind
     nullable: bool = True
+    # Whether a file says that it is not nullable. Other tools take that for a different type, so
+    # only an Arrow field asks for it.
+    is_required: bool = False
     # A struct's fields, a list's "item", or a map's "key" and "value"
     parts: tuple[tuple[str, "ColumnType"], ...] = ()
     bits: int | None = None
@@ -70,7 +73,7 @@ class ColumnType:
         return is_unknown or any(part.is_open for _, part in self.parts)
 
     def or_none(self) -> "ColumnType":
-        return replace(self, nullable=True)
+        return replace(self, nullable=True, is_required=False)
 
     def all_within(self) -> list["ColumnType"]:
         """Return itself and its parts, at any depth."""

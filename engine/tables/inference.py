@@ -40,7 +40,7 @@ def inferred_type(seen: Observed, name: str, only: Observed | None = None) -> Co
     """
     stated = next(iter(seen.stated)) if len(seen.stated) == 1 else None
     if stated is not None and stated.arrow:
-        return replace(stated, nullable=seen.has_none)
+        return replace(stated, nullable=seen.has_none, is_required=not seen.has_none)
     if seen.size("surrogate"):
         raise BadValue(
             f"in column {brief(name)}, {seen.examples['surrogate']} holds a lone surrogate, "
@@ -112,7 +112,7 @@ def chosen_type(seen: Observed, name: str, input_types: Iterable[ColumnType]) ->
     """Return the first of the inputs' types that holds every value exactly, or else infer one."""
     if not _has_stated_types(seen):
         for column in input_types:
-            own = replace(column, nullable=column.nullable or seen.has_none)
+            own = column.or_none() if seen.has_none else column
             is_known = all(part.kind != "any" for part in own.all_within())
             if is_known and misfit(seen, own, narrows_floats=False) is None:
                 return own

@@ -155,8 +155,8 @@ def _kind_of(cell: Any) -> str:
         return "time with a time zone"
     if kind is Decimal:
         return "decimal" if cell.is_finite() else "Decimal that is not finite"
-    if kind in (time, timedelta):
-        return kind.__name__
+    if kind is time or kind is timedelta or _is_pandas_timedelta(cell):
+        return "time" if kind is time else "timedelta"
     return _UNMEASURED.get(kind) or type_name(cell)
 
 
@@ -179,12 +179,19 @@ def _sizes_of(cell: Any) -> dict[str, int]:
         limits = (_DAYS_IN_NANOSECONDS, _DAYS_IN_MICROSECONDS)
         span = sum(abs(cell.days) >= limit for limit in limits)
         return {"unit": _unit_for(cell.microseconds), "span": span}
+    if _is_pandas_timedelta(cell):
+        return {"unit": UNITS.index("ns")}
     if kind is time:
         return {"unit": _unit_for(cell.microsecond)}
     if kind is datetime or has_nanoseconds(cell):
         unit = UNITS.index("ns") if kind is not datetime else _unit_for(cell.microsecond)
         return {"unit": unit, "span": int(cell.year not in _YEARS_IN_NANOSECONDS)}
     return {}
+
+
+def _is_pandas_timedelta(cell: Any) -> bool:
+    """One that is left after `plain_cell` has nanoseconds."""
+    return type(cell) is getattr(sys.modules.get("pandas"), "Timedelta", None)
 
 
 def _sizes_of_decimal(number: Decimal) -> dict[str, int]:

@@ -9,18 +9,19 @@ from types import SimpleNamespace
 from typing import Any, BinaryIO, cast
 
 from cartwheel.engine.kernel import Mapper, RowSink, Sink
-from cartwheel.engine.kernel.cells import is_batch, is_record, plain_cell
+from cartwheel.engine.kernel.cells import is_batch, is_record, plain_cell, too_deep
+from cartwheel.engine.kernel.named_tuples import fields_of
 from cartwheel.engine.kernel.rows import Row, Template, named_twice
 from cartwheel.engine.kernel.text_cells import BadValue, encodable
 from cartwheel.engine.tables import naming
 from cartwheel.engine.tables.arrow_columns import batches_in, rows_in
-from cartwheel.engine.tables.column_types import ColumnType
 from cartwheel.engine.tables.fitting import misfit
 from cartwheel.engine.tables.inference import bounded
 from cartwheel.engine.tables.observed import Observed, observe, observed_row
 from cartwheel.engine.writers.base import WriterOptions, writer_for
 from cartwheel.model.execution.layout import Layout
 from cartwheel.model.job.formats import PAIRS, output_format
+from cartwheel.model.limits import LIMITS
 
 
 class RowChecker:
@@ -36,10 +37,10 @@ class RowChecker:
 
     def sink(self) -> Sink:
         """Return the sink that takes the pairs."""
-        declared = self.declared
-        if declared is None or not any(part.takes_tuples for part in declared.all_within()):
+        within = self.declared.all_within()[1:] if self.declared else []
+        if not (structs := {tuple(part.fields) for part in within if part.takes_tuples}):
             return self.row_sink
-        return Mapper(lambda key, value: [(key, _with_records(value, declared))], self.row_sink)
+        return Mapper(lambda key, value: [(key, _with_structs(value, structs))], self.row_sink)
 
     def layout_for(self, key: Any, value: Any) -> Layout:
         return naming.pair_layout(key, value)
@@ -93,20 +94,17 @@ class RowChecker:
         return False
 
 
-def _with_records(item: Any, declared: ColumnType) -> Any:
-    """Turn the tuples that a NamedTuple was declared for into dicts, so that each is one cell."""
-    fields = declared.fields
-    if declared.kind == "struct":
-        names = getattr(item, "_fields", list(fields) if declared.takes_tuples else [])
-        if isinstance(item, tuple) and len(item) == len(names):
-            item = dict(zip(names, item, strict=True))
-        if is_record(item):
-            own = plain_cell(item).items()
-            return {n: _with_records(cell, fields[n]) if n in fields else cell for n, cell in own}
-    elif declared.kind == "list" and isinstance(item, list | tuple):
-        return [_with_records(part, fields["item"]) for part in item]
-    elif declared.kind == "map" and isinstance(item, dict):
-        return {name: _with_records(part, fields["value"]) for name, part in item.items()}
+def _with_structs(item: Any, structs: set[tuple[str, ...]], depth: int = 0) -> Any:
+    """Turn the named tuples that have these fields into dicts, so that each is one cell."""
+    if depth > LIMITS.cell_depth:
+        raise too_deep()
+    if (fields := fields_of(type(item))) in structs:
+        item = dict(zip(fields, item, strict=True))
+    if is_record(item):
+        return {n: _with_structs(cell, structs, depth + 1) for n, cell in plain_cell(item).items()}
+    if isinstance(item, list | tuple):
+        parts = [_with_structs(part, structs, depth + 1) for part in item]
+        return tuple(parts) if isinstance(item, tuple) else parts
     return item
 
 

@@ -43,7 +43,7 @@ def test_parquet_keeps_nanoseconds(inline, zone):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ([pd.Timedelta(1)], "in column 'x', a pandas.Timedelta cannot be written as Parquet"),
+        ([pd.Period("2024")], "in column 'x', a pandas.Period cannot be written as Parquet"),
         ([NANO, datetime.max, NANO], r"'x' .*\(9999, .* out of its range\nat numbers, line 2"),
         (
             [1, "a"],

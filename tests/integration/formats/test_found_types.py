@@ -32,7 +32,8 @@ COLUMNS = {
     "nothing": ([None] * 3, pa.int16()),
     "null": ([None] * 3, pa.null()),
     "at": ([1, None, 1000], pa.timestamp("ms", "Europe/Berlin")),
-    "nano": ([1000, None, 0], pa.timestamp("ns")),
+    "nano": ([1000, None, 1], pa.timestamp("ns")),
+    "lag": ([1000, None, 1], pa.duration("ns")),
     "clock": ([1, None, 2], pa.time32("ms")),
     "vector": ([[1, 2], [3, 4], [5, 6]], pa.list_(pa.float32(), 2)),
     "text": (["a", None, ""], pa.large_string()),
@@ -160,7 +161,7 @@ def test_the_partitions_of_a_table_share_one_schema(inline, write, format):
 def test_records_and_named_tuples_name_their_columns(inline, output, pair, row):
     inline.submit(*emitting([pair]), output=output)
     found = duckdb.sql(f"from '{output}'")
-    assert dict(zip(found.columns, found.fetchone(), strict=True)) == row
+    assert dict(zip(found.columns, found.fetchall()[0], strict=True)) == row
     assert found.columns == list(row)
 
 
