@@ -18,10 +18,14 @@ from cartwheel.common.storage.local_files import private_folder
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.execution.plan import Description
 from cartwheel.model.job.formats import DEFAULT_FORMAT, PAIRS
+from cartwheel.model.job.request import SOLE_INPUT
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.redaction import HIDDEN
 from cartwheel.model.reporting.history import JobHistory
 from cartwheel.model.reporting.registry import PluginVersion
+
+# A folder of these would download as a zip of parts, where people expect one file.
+_WANTED_WHOLE = ("json", "xlsx")
 
 
 class Submitter:
@@ -42,8 +46,11 @@ class Submitter:
     def submit(
         self, plugin: PluginVersion, inputs: Inputs, keywords: SubmitKeywords, folder: str
     ) -> str:
-        """Start a detached job, and return its id. It writes a new folder, and replaces nothing."""
+        """Start a detached job, and return its id. Its output is new, and replaces nothing."""
         output = self._results / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+        # A flow may have several outputs, which need a folder.
+        if keywords.get("format") in _WANTED_WHOLE and plugin.description.inputs == (SOLE_INPUT,):
+            output = output.with_suffix(f".{keywords['format']}")
         runner = JobRunner(lambda: self._cluster, keywords | {"output": output, "detach": True})
         job = runner.submit(plugin, inputs, folder).job_id
         assert job is not None
@@ -57,11 +64,12 @@ class Submitter:
             raise InvalidRequest(obstacle)
         request = history.request
         origin = request.origin
+        wrote_a_file = request.destination and not request.destination.is_folder
         plugin = PluginVersion(
             name=origin.plugin or request.name,
             version=origin.version,
             at=0,
-            description=Description("", (), ()),
+            description=Description("", (SOLE_INPUT,) if wrote_a_file else (), ()),
             environment=request.environment,
             side_files=request.side_files,
         )

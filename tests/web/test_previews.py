@@ -1,15 +1,19 @@
 """Each format's first rows are shown, and it downloads as written."""
 
+import functools
 import io
 import json
+import os
 import zipfile
 from datetime import date
 from decimal import Decimal
+from urllib.parse import urlsplit
 from uuid import UUID
 
 import pytest
 
 from cartwheel import Plugin
+from tests.support.waiting import wait_for
 from tests.support.workbooks import sheet_rows
 
 ROW = {"day": date(2024, 1, 2), "id": UUID(int=1), "prices": {1: Decimal("1.10")}, "none": None}
@@ -35,3 +39,12 @@ def test_json_parts_are_shown_by_object_and_come_as_one_archive(site, consul, wr
     with zipfile.ZipFile(io.BytesIO(site.get(f"/jobs/{job}/result").content)) as archive:
         parts = [json.loads(archive.read(name)) for name in archive.namelist()]
     assert [row["line"] for part in parts for row in part] == ["x", "y"]
+
+
+def test_the_form_makes_one_array_of_several_tasks_and_so_does_running_again(site, consul, write):
+    consul.publish(write("lines.py", "def Map(_, line): yield line, 1\nReduce = None"))
+    form = {"input:": os.path.abspath(write("text", "x\ny\n")), "format": "json", "maps": "2"}
+    first = urlsplit(site.post("/launch/lines", form).url).path
+    for job in (lambda: first, lambda: urlsplit(site.post(f"{first}/again").url).path):
+        result = wait_for(functools.partial(site.get, f"{job()}/result"))
+        assert [row["key"] for row in result.json()] == ["x", "y"]
