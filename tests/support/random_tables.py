@@ -12,16 +12,9 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-
-class Colour(Enum):
-    RED = "red"
-    ODD = 'a, "b"'
-
-
-class Level(IntEnum):
-    LOW = -1
-    HIGH = 1000
-
+# Of no module, so that they are pickled whole and a job need not bring the tests along
+Colour = Enum("Colour", {"RED": "red", "ODD": 'a, "b"'}, module="__main__")
+Level = IntEnum("Level", {"LOW": -1, "HIGH": 1000}, module="__main__")
 
 _PIECES = [
     *"aZ09 ,;|\t\n\r\"'\\=-#{[<&é€😀\0\x1b\x85\xa0\u2028\ufeff",
@@ -97,7 +90,9 @@ def _aware(random):
 
 
 def _timedelta(random):
-    return _int(random, 30) * random.choice([timedelta(0, 1), timedelta(0, 0, 1000), timedelta(0, 0, 1)])
+    return _int(random, 30) * random.choice(
+        [timedelta(0, 1), timedelta(0, 0, 1000), timedelta(0, 0, 1)]
+    )
 
 
 _KEYS = [

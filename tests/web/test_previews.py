@@ -13,7 +13,7 @@ from uuid import UUID
 import pytest
 
 from cartwheel import Plugin
-from tests.support.waiting import wait_for
+from tests.support.processes import wait_for
 from tests.support.workbooks import sheet_rows
 
 ROW = {"day": date(2024, 1, 2), "id": UUID(int=1), "prices": {1: Decimal("1.10")}, "none": None}

@@ -110,8 +110,10 @@ def comparable(kind, value, of_part):
 
 def as_typed(kind, value):
     """For a reader that gives each value its type. Parquet has an int past 64 bits as a Decimal."""
-    return written(kind, value) if kind.name != "big int" and not kind.parts else (
-        comparable(kind, int(value) if type(value) is Decimal else value, as_typed)
+    return (
+        written(kind, value)
+        if kind.name != "big int" and not kind.parts
+        else (comparable(kind, int(value) if type(value) is Decimal else value, as_typed))
     )
 
 
@@ -265,11 +267,12 @@ def check_json(case, client, output, files):
 def check_parquet(case, client, output, files):
     check(case, "Parquet", records(client, output, Parquet()), as_typed)
     check(case, "pyarrow", pq.read_table(files).to_pylist(), as_typed)
-    # DuckDB reads a duration as a number, and renames fields that differ only in their case.
+    # DuckDB reads a duration as a number, and renames the fields that odd keys of a map become.
     unlike = {"timedelta", "map"}
     names = [name for name, kind in case.columns.items() if not unlike & kinds_within([kind])]
     if case.rows:
-        rows = [{name: row[name] for name in names} for row in by_duckdb("read_parquet(?)", files)]
+        places = ", ".join(f"#{list(case.columns).index(name) + 1}" for name in names)
+        rows = by_duckdb(f"read_parquet(?) SELECT {places}", files)
         check(case, "DuckDB", rows, as_text, names=names)
 
 
