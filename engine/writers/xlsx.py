@@ -3,6 +3,7 @@
 A value that a sheet cannot hold exactly is written as the text that CSV has for it.
 """
 
+import importlib
 import math
 import pickle
 import re
@@ -13,10 +14,6 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, BinaryIO
 
-from xlsxwriter import Workbook
-from xlsxwriter.exceptions import FileCreateError
-from xlsxwriter.worksheet import Worksheet
-
 from cartwheel.engine.errors import PluginError, brief, note_place
 from cartwheel.engine.kernel.rows import Row
 from cartwheel.engine.kernel.text_cells import cell_bytes, cell_text, in_column
@@ -25,6 +22,9 @@ from cartwheel.engine.tables.observed import Observed
 from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.engine.writers.rows import RowWriter
 from cartwheel.model.limits import LIMITS
+
+# Only a job that writes this format has the library, or imports this module.
+xlsxwriter = importlib.import_module("xlsxwriter")
 
 _OTHER_FORMATS = "write csv or parquet"
 _TEXT, _GENERAL = "@", "General"
@@ -81,12 +81,12 @@ class XlsxWriter(RowWriter):
         super().finish()
         with self._waiting, tempfile.TemporaryDirectory() as folder:
             options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
-            book = Workbook(self.file, options)
+            book = xlsxwriter.Workbook(self.file, options)
             book.set_properties({"created": _CREATED})
             _add_sheet(book, list(self.schema), self._rows())
             try:
                 book.close()
-            except FileCreateError as error:
+            except xlsxwriter.exceptions.FileCreateError as error:
                 raise error.args[0] from None  # a full disk is not the job's fault
 
     def _rows(self) -> Iterator[Row]:
@@ -152,7 +152,7 @@ def _in_days(span: timedelta, format: str) -> tuple[float, str] | None:
     return span / _DAY, f"{format}.000" if span.microseconds else format
 
 
-class _ExactSheet(Worksheet):  # type: ignore[misc]
+class _ExactSheet(xlsxwriter.worksheet.Worksheet):  # type: ignore[misc, name-defined]
     """Replaces the three private methods by which XlsxWriter would change a value."""
 
     def _xml_number_element(self, number: float, attributes: list[tuple[str, Any]]) -> None:
@@ -184,7 +184,7 @@ def _check_lengths(rows: list[Row]) -> None:
     """`check_cell` gets only the rows that are unlike earlier ones, and length is no difference."""
     for row in rows:
         for id, cell in row.items():
-            if type(cell) in (str, bytes, list, dict, Decimal) and _is_too_long(cell_text(cell)):
+            if type(cell) in (str, bytes, list, dict) and _is_too_long(cell_text(cell)):
                 error = _too_long(cell_text(cell))
                 error = in_column(error, id if isinstance(id, str) else list(row).index(id) + 1)
                 note_place(error, f"in the row {brief(tuple(row.values()))}")

@@ -87,8 +87,6 @@ class Case:
 
 
 def written(kind, value):
-    if isinstance(value, Enum):
-        value = value.value
     return comparable(kind, vars(value) if dataclasses.is_dataclass(value) else value, written)
 
 
@@ -96,6 +94,8 @@ def comparable(kind, value, of_part):
     parts = kind.parts
     if value is None:
         return None
+    if isinstance(value, Enum):
+        value = value.value
     if kind.name == "list":
         return [of_part(parts["item"], item) for item in value]
     if kind.name == "struct":
@@ -110,27 +110,22 @@ def comparable(kind, value, of_part):
 
 def as_typed(kind, value):
     """For a reader that gives each value its type. Parquet has an int past 64 bits as a Decimal."""
-    return (
-        written(kind, value)
-        if kind.name != "big int" and not kind.parts
-        else (comparable(kind, int(value) if type(value) is Decimal else value, as_typed))
-    )
+    if kind.name == "big int" and type(value) is Decimal:
+        value = int(value)
+    return comparable(kind, value, as_typed)
 
 
 def as_text(kind, value):
     """For a reader that may give a value as its text, or as what JSON or a sheet has for it."""
-    if kind.parts and isinstance(value, str):
-        value = exact_json(value)
-    elif value is None or kind.parts or isinstance(value, Enum):
-        pass
-    elif isinstance(value, str):
-        value = FROM_TEXT[kind.name](value)
-    elif type(value) in (int, float, Decimal) and kind.hint in (int, float, Decimal):
-        number = kind.hint(Decimal(repr(value)) if type(value) is float else value)
-        value = number if kind.hint is not int or number == value else value
-    elif kind.name == "date" and type(value) is datetime and value.time() == time():
+    if type(value) is str:
+        value = exact_json(value) if kind.parts else FROM_TEXT[kind.name](value)
+    elif kind.hint is float and type(value) is Decimal:
+        value = float(value)
+    elif kind.hint is Decimal and type(value) in (int, float):
+        value = Decimal(repr(value))
+    elif kind.hint is date and type(value) is datetime and value.time() == time():
         value = value.date()
-    return comparable(kind, value.value if isinstance(value, Enum) else value, as_text)
+    return comparable(kind, value, as_text)
 
 
 def duration(text):
@@ -159,8 +154,8 @@ def check(case, reader, rows, read_as, *, has_null=True, names=None):
     assert len(rows) == len(case.rows), reader
     for own, row in zip(case.rows, rows, strict=True):
         assert list(row) == list(names or own), reader
-        for name, cell in row.items():
-            kind, value = case.columns[name], own[name]
+        for name in row:
+            kind, value, cell = case.columns[name], own[name], row[name]
             if not has_null:
                 value, cell = (None if one in ("", b"") else one for one in (value, cell))
             assert read_as(kind, cell) == written(kind, value), f"{reader}: {name!r}, {kind}"
