@@ -119,8 +119,8 @@ def as_text(kind, value):
     """For a reader that may give a value as its text, or as what JSON or a sheet has for it."""
     if type(value) is str:
         value = exact_json(value) if kind.parts else FROM_TEXT[kind.name](value)
-    elif kind.hint is float and type(value) is Decimal:
-        value = float(value)
+    elif kind.name in ("float", "any float", "big int") and type(value) is Decimal:
+        value = kind.hint(value)
     elif kind.hint is Decimal and type(value) in (int, float):
         value = Decimal(repr(value))
     elif kind.hint is date and type(value) is datetime and value.time() == time():
