@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from cartwheel.engine.errors import PluginError
 from cartwheel.engine.tables.column_types import ColumnType
 from cartwheel.engine.tables.findings import Findings
 from cartwheel.engine.writers.base import WriterOptions
@@ -18,14 +19,25 @@ def with_found_columns(
     input_types = _by_name(one for own in found for one in own if isinstance(one, ColumnType))
     settled: dict[str, WriterOptions] = {}
     for names in _tables_among(options):
-        findings = findings_for(options[names[0]])
-        for one in (one for name in names for stage in stages[name] for one in found[stage]):
+        own = [one for name in names for stage in stages[name] for one in found[stage]]
+        settled |= dict.fromkeys(names, _settled(options[names[0]], own, input_types))
+    return settled
+
+
+def _settled(
+    options: WriterOptions,
+    found: list[Findings | ColumnType],
+    input_types: dict[str, list[ColumnType]],
+) -> WriterOptions:
+    findings = findings_for(options)
+    try:
+        for one in found:
             if isinstance(one, Findings):
                 findings.merge(one)
-        settled |= dict.fromkeys(
-            names, options_for_chunks(options[names[0]], findings, input_types)
-        )
-    return settled
+        return options_for_chunks(options, findings, input_types)
+    except PluginError as error:
+        error.add_note("A resume would keep these rows, so submit the mended job anew")
+        raise
 
 
 def _tables_among(options: dict[str, WriterOptions]) -> list[list[str]]:

@@ -23,15 +23,15 @@ def writing_stages(
     """Return the stages that write each output."""
     options = {name: _options_of(data, request) for name, data in outputs.items()}
     nodes = [(outputs[name]._node, options[name]) for name in outputs]
-    if request.purpose != "run" or not any(_needs_chunks(own, request) for own in options.values()):
+    if not any(_needs_chunks(own, request) for own in options.values()):
         return planner.writing(nodes)
-
-    # Other jobs do not wait for this import.
-    from cartwheel.engine.planning.output_columns import with_found_columns
-
     stages = dict(zip(outputs, planner.chunking(nodes), strict=True))
-    found = [list(map(pickle.loads, own)) for own in run_round(sum(stages.values(), ()))]
-    options = with_found_columns(options, stages, found)
+    if request.purpose == "run":  # a dry run shows both rounds as one
+        # Other jobs do not wait for this import.
+        from cartwheel.engine.planning.output_columns import with_found_columns
+
+        found = [list(map(pickle.loads, own)) for own in run_round(sum(stages.values(), ()))]
+        options = with_found_columns(options, stages, found)
     return [planner.writing_chunks(stages[name], options[name]) for name in outputs]
 
 

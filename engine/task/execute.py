@@ -121,7 +121,7 @@ def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetc
         maps.close()
         output.finish()
         if program.writing.chunk_names is not None:
-            records_in = output.records
+            records_in = output.records  # the rows, not the chunks that held them
 
         file.flush()
         seed = local.assignment.attempt.task
@@ -155,11 +155,10 @@ def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetc
 
 def _findings_of(output: Output, program: Program, meter: Meter) -> dict[str, bytes]:
     found: dict[str, object] = {}
-    for serialized in meter.input_schemas if program.reports_input_types else ():
+    if program.reports_input_types and meter.input_schemas:
         from cartwheel.engine.tables.arrow_types import input_schema
 
-        schema = input_schema(serialized)
-        found[repr(schema)] = schema
+        found = {repr(schema): schema for schema in map(input_schema, meter.input_schemas)}
     if isinstance(output, ChunkOutput):
         found[output.chunks.findings.identity()] = output.chunks.findings
     return {digest_of(identity): dumps(finding) for identity, finding in found.items()}

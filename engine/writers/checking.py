@@ -8,6 +8,7 @@ from itertools import repeat
 from types import SimpleNamespace
 from typing import Any, BinaryIO, cast
 
+from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel import Mapper, RowSink, Sink
 from cartwheel.engine.kernel.cells import is_batch, is_record, plain_cell, too_deep
 from cartwheel.engine.kernel.named_tuples import fields_of
@@ -76,8 +77,13 @@ class RowChecker:
         return seen
 
     def _check_width(self, key: Any, value: Any, layout: Layout) -> None:
-        if self.options.columns and not self.awaits_padding(key, value):
+        if not self.options.columns or self.awaits_padding(key, value):
+            return
+        try:
             naming.check_width(key, value, layout, self.options.columns)
+        except PluginError as error:
+            # Like any row that does not fit a schema, it can be skipped.
+            raise (BadValue if self.declared else PluginError)(error) from None
 
     def write(self, rows: list[Row]) -> None:
         """Drop the rows, which have been checked."""

@@ -58,14 +58,16 @@ class ChunkMaker(RowChecker):
             inferred_type(self.findings.rows.fields[id], name_of[id], only=added)
 
     def write(self, rows: list[Row]) -> None:
+        writer = cast(RowWriter, self.writer_class)
+        self.rows += len(rows)
+        writer.check_row_count(self.rows)
         seen = self.findings.rows.fields
         # In the order that the output is likely to have, a chunk needs the least work later.
         places = {name: number for number, name in enumerate(self.options.columns)}
         ids = sorted(seen, key=lambda id: places.get(id, len(places)) if type(id) is str else -1)
         columns = {id: seen[id] for id in ids} if places else seen
         for some in in_slices(rows, len(seen) if self.findings.needs_all else 1):
-            self._store((len(some), cast(RowWriter, self.writer_class).packed(some, columns)))
-        self.rows += len(rows)
+            self._store((len(some), writer.packed(some, columns)))
 
     def takes_whole(self, batch: Any) -> bool:
         if self.is_typed and self.declared:

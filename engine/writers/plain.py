@@ -26,27 +26,18 @@ class PairWriter(_KernelWriter):
         return self._writer
 
 
-class _TextWriter(_KernelWriter):
+class TxtWriter(_KernelWriter):
+    def sink(self) -> Sink:
+        self._writer = TextWriter(self.file.write, False, pairs_in_batch=_pairs_in_batch)
+        return self._writer
+
+
+class TsvWriter(_KernelWriter):
     def __init__(self, file: BinaryIO, options: WriterOptions, begins_file: bool) -> None:
         super().__init__(file, options, begins_file)
         # The names of the types that each column has held, which its text does not tell
         self.types: list[set[str]] = []
 
-
-class TxtWriter(_TextWriter):
-    def sink(self) -> Sink:
-        types = self.types
-        self._writer = TextWriter(
-            self.file.write,
-            False,
-            lambda _, value: _note_types(types, flattened(value)),
-            (),
-            _pairs_in_batch,
-        )
-        return self._writer
-
-
-class TsvWriter(_TextWriter):
     def sink(self) -> Sink:
         layouts, types = self.layouts, self.types
 

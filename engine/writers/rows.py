@@ -42,6 +42,10 @@ class RowWriter(Writer):
     def check_cell(cell: Any, name: str) -> None:
         cell_bytes(cell, name)
 
+    @staticmethod
+    def check_row_count(rows: int) -> None:
+        """Raise PluginError if one file cannot hold that many."""
+
     @abstractmethod
     def write_rows(self, rows: list[Row]) -> None:
         """Write rows whose cells are plain, and have passed `check_cell`."""

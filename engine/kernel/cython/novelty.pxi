@@ -16,6 +16,8 @@ cdef enum:
     CELL_OVERHEAD_BYTES = 32
 
 cdef int CELL_DEPTH = LIMITS.cell_depth
+# Only a workbook minds how long a text is.
+cdef size_t LONG_TEXT_BYTES = LIMITS.sheet_cell_chars
 cdef Py_ssize_t MOST_FIELDS = LIMITS.columns
 
 
@@ -91,7 +93,7 @@ cdef class CellWalker:
         if PyUnicode_CheckExact(item):
             if read_utf8(item, &text):
                 self.size += text.size
-                self.note(seen, STR_CELL, 0, 0, 0, 0)
+                self.note(seen, STR_CELL, 0, max(text.size, LONG_TEXT_BYTES), 0, 0)
             else:
                 self.size += len(item)
                 self.note(seen, STR_CELL, 1, 0, 0, 0)

@@ -189,6 +189,17 @@ def test_a_row_that_does_not_fit_can_be_skipped(inline):
     assert [json.loads(r)["line"] for r in Path(summary.rejects).read_text().splitlines()] == [2, 3]
 
 
+def test_so_can_one_that_has_too_few_cells(inline):
+    job = emitting([("a", (1, 2)), ("b", (1,))], columns={"k": str, "x": int, "y": int})
+    assert inline.submit(*job, output="out.csv", skip_bad=1).rejected == 1
+    assert Path("out.csv").read_text() == "k,x,y\na,1,2\n"
+
+
+def test_a_dry_run_shows_the_stage_that_writes(inline, capsys):
+    inline.submit(*rows(ROW), output="out.parquet", dry_run=True)
+    assert "write: follows map, to the output" in capsys.readouterr().out
+
+
 def test_nested_schemas_enums_and_open_types(inline):
     schema = {"at": datetime, "size": Size, "point": Point, "ids": list[UUID], "rest": Any}
     at = datetime(2024, 1, 1, tzinfo=UTC)
