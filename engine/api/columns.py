@@ -21,9 +21,8 @@ def columns_from(given: Any) -> Columns:
         if not all(isinstance(name, str) for name in given) or len(set(given)) < len(given):
             raise PluginError(f"column names must be different strings, not {brief(given)}")
         return Columns(tuple(given))
-    # A job with no schema does not wait for these.
-    from cartwheel.engine.tables.column_types import struct_of
-    from cartwheel.engine.tables.declared import fields_of
+    # A job with no schema does not wait for this import.
+    from cartwheel.engine.tables.declared import column_type, fields_of
 
     if (fields := fields_of(given)) is None:
         raise PluginError(
@@ -31,4 +30,4 @@ def columns_from(given: Any) -> Columns:
             "types, a dataclass, a TypedDict, a NamedTuple or a pyarrow.Schema. "
             f"It is {brief(given)}"
         )
-    return Columns(tuple(fields), struct_of(fields))
+    return Columns(tuple(fields), column_type(given))

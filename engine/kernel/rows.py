@@ -22,10 +22,10 @@ class RowHandler(Protocol):
     def template_for(self, key: Any, value: Any) -> Template:
         """It gets one pair of each way that their tuples nest."""
 
-    def admit(self, key: Any, value: Any, row: Row) -> None:
+    def admit(self, key: Any, value: Any, row: Row, novel: list[Any]) -> None:
         """Raise an error to refuse the row. It gets each one that is unlike all that it admitted.
 
-        That is one with a new field, a new type, or a value that is larger in some way.
+        That is one that lacks a field, or has a `novel` one: new, of a new type, or larger somehow.
         """
 
     def write(self, rows: list[Row]) -> None:
@@ -52,7 +52,7 @@ class RowSink(Sink):
         row = empty_row | dict(zip(names, cells, strict=True))
         if is_record(value):
             row |= named_fields(plain_cell(value), names)
-        self._handler.admit(key, value, row)
+        self._handler.admit(key, value, row, list(row))
         self._rows.append({name: self._plain(cell) for name, cell in row.items()})
         if len(self._rows) >= BATCH_ROWS:
             self.flush()

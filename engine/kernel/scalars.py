@@ -96,6 +96,10 @@ def has_nanoseconds(item: object) -> bool:
 
 def what_would_be_lost(item: object) -> str:
     """Explain why an item that looks like a plain one cannot be converted, or return nothing."""
+    if hasattr(item, "__arrow_c_stream__") and hasattr(item, "columns"):
+        return "To write its rows, emit it as the whole value of the key ()"
+    if type(item).__name__ == "datetime64":
+        return "No datetime holds it. Make it a pandas.Timestamp, or round it"
     if isinstance(item, datetime) and _nanoseconds(item):
         return "It has nanoseconds, and a datetime has none. Round it, or use an int or a str"
     if isinstance(item, timedelta) and getattr(item, "nanoseconds", None):

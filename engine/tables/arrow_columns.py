@@ -2,13 +2,14 @@
 
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from cartwheel.engine.errors import PluginError, brief
 from cartwheel.engine.kernel import arrow_rows, arrow_values
-from cartwheel.engine.tables.arrow_types import arrow_type, from_arrow, pyarrow
+from cartwheel.engine.tables.arrow_types import arrow_type, from_arrow, pyarrow, storable
 from cartwheel.engine.tables.column_types import ColumnType
 from cartwheel.model.limits import MiB
 
@@ -32,8 +33,8 @@ def _is_extension(column: ColumnType) -> bool:
 
 def _without_extensions(column: ColumnType) -> ColumnType:
     parts = tuple((name, _without_extensions(part)) for name, part in column.parts)
-    kind = "bytes" if column.kind == "uuid" else column.kind
-    return replace(column, kind=kind, parts=parts, arrow=b"", arrow_name="")
+    plain = replace(column, parts=parts, arrow=b"", arrow_name="")
+    return replace(plain, kind="bytes", length=16) if column.kind == "uuid" else plain
 
 
 def retyped(array: Any, column: ColumnType) -> Any:
@@ -50,12 +51,12 @@ def conformed(batch: Any, schema: ColumnType) -> Any | None:
     """
     arrow = pyarrow()
     fields = schema.fields
-    if not fields.keys() >= set(batch.schema.names):
+    given = dict(zip(batch.schema.names, batch.columns, strict=True))
+    if not fields.keys() >= given.keys():
         return None
     arrays = {}
     for name, column in fields.items():
-        has_it = name in batch.schema.names
-        array = batch[name] if has_it else arrow.nulls(len(batch))
+        array = given[name] if name in given else arrow.nulls(len(batch))
         if not _can_fit(array, column):
             return None
         is_kept = column.is_open or array.type == arrow_type(column)
@@ -67,17 +68,24 @@ def conformed(batch: Any, schema: ColumnType) -> Any | None:
 
 def _cast(array: Any, exact: Any) -> Any | None:
     try:
-        return array.cast(exact)
+        cast = array.cast(exact)
+        cast.validate()
     except (pyarrow().ArrowInvalid, pyarrow().ArrowNotImplementedError, TypeError):
         return None
+    return cast
 
 
 def _can_fit(array: Any, column: ColumnType) -> bool:
     """Check what a safe cast does not. It would parse text, drop fields and overflow floats."""
-    own = from_arrow(pyarrow().field("", array.type))
-    if column.kind == "any" or own.kind == "null":
-        return column.nullable or not array.null_count
     if array.null_count and not column.nullable:
+        return False
+    if column.kind == "any" or array.type == pyarrow().null():
+        return True
+    is_same = not column.is_open and array.type == arrow_type(column)
+    if is_same and all(part.nullable or part.is_required for part in column.all_within()[1:]):
+        return True
+    own = from_arrow(pyarrow().field("", array.type))
+    if own.kind == "int" and column.kind == "float" and column.bits == 16:
         return False
     if own.kind != column.kind and (own.kind, column.kind) not in _CASTS:
         return False
@@ -112,21 +120,47 @@ def _arrays_within(array: Any, own: ColumnType) -> dict[str, Any]:
 
 
 def batches_in(emitted: Any) -> Iterator[Any]:
-    """Yield a batch, table or data frame as batches of a few MiB. An empty one gives its types."""
+    """Yield a batch, table or data frame as batches of a few MiB. An empty one gives its types.
+
+    If Arrow would have to guess its types, it is yielded as lists of rows.
+    """
     arrow = pyarrow()
     if (pandas := sys.modules.get("pandas")) and isinstance(emitted, pandas.DataFrame):
-        is_named = any(name is not None for name in emitted.index.names)
-        emitted = arrow.Table.from_pandas(emitted, preserve_index=is_named)
+        frame = emitted.reset_index() if any(emitted.index.names) else emitted
+        _check_names(list(frame.columns))
+        if not all(_has_arrow_type(cells, pandas) for _, cells in frame.items()):
+            for start in range(0, len(frame), _ROWS_AT_ONCE):
+                some = frame.iloc[start : start + _ROWS_AT_ONCE].astype(object)
+                yield some.where(some.notna(), None).to_dict("records")
+            return
+        emitted = arrow.Table.from_pandas(frame, preserve_index=False)
     table = arrow.table(emitted)
-    if len(set(table.schema.names)) < table.num_columns:
-        raise PluginError(f"a batch's columns must differ in name, not {brief(table.schema.names)}")
-    rows = max(_BATCH_BYTES * len(table) // max(table.get_total_buffer_size(), 1), 1)
-    yield from table.to_batches(rows) or [arrow.RecordBatch.from_pylist([], table.schema)]
+    _check_names(table.schema.names)
+    schema = arrow.schema(storable(field, is_of_batch=True) for field in table.schema)
+    table = table if schema == table.schema else table.cast(schema)
+    rows = max(_BATCH_BYTES * len(table) // max(table.nbytes, 1), 1)
+    yield from table.to_batches(rows) or [arrow.RecordBatch.from_pylist([], schema)]
 
 
-def rows_in(batch: Any) -> Iterator[list[dict[str, Any]]]:
-    for start in range(0, len(batch), _ROWS_AT_ONCE):
-        yield arrow_rows(batch.slice(start, _ROWS_AT_ONCE))
+def _check_names(names: list[Any]) -> None:
+    if len(set(names)) < len(names):
+        raise PluginError(f"a batch's columns must differ in name, not {brief(names)}")
+
+
+def _has_arrow_type(cells: Any, pandas: Any) -> bool:
+    """Of objects, Arrow would make dates of datetimes. Of periods, it would make numbers."""
+    values = cells.cat.categories if isinstance(cells.dtype, pandas.CategoricalDtype) else cells
+    if isinstance(values.dtype, pandas.PeriodDtype | pandas.IntervalDtype | pandas.SparseDtype):
+        return False
+    return values.dtype != object or pandas.api.types.infer_dtype(values) in ("string", "empty")
+
+
+def rows_in(batch: Any) -> Iterable[dict[str, Any]]:
+    """Return the rows of what `batches_in` has yielded."""
+    if isinstance(batch, list):
+        return batch
+    starts = range(0, len(batch), _ROWS_AT_ONCE)
+    return chain.from_iterable(arrow_rows(batch.slice(start, _ROWS_AT_ONCE)) for start in starts)
 
 
 def serialized(batch: Any) -> bytes:

@@ -50,6 +50,8 @@ def arrow_type(column: ColumnType) -> Any:
             return (arrow.time32 if unit in ("s", "ms") else arrow.time64)(unit)
         case "timedelta":
             return arrow.duration(unit)
+        case "bytes":
+            return arrow.binary(column.length or -1)
         case "uuid":
             return arrow.uuid()
         case "list":
@@ -58,7 +60,7 @@ def arrow_type(column: ColumnType) -> Any:
             return arrow.map_(parts[0].with_nullable(False), parts[1])
         case "struct":
             return arrow.struct(parts)
-    return arrow.type_for_alias({"bytes": "binary", "date": "date32"}.get(column.kind, column.kind))
+    return arrow.type_for_alias("date32" if column.kind == "date" else column.kind)
 
 
 def arrow_field(name: str, column: ColumnType) -> Any:
@@ -76,19 +78,36 @@ def from_arrow_schema(schema: Any) -> ColumnType:
 def input_schema(serialized: bytes) -> ColumnType:
     """Describe an input's columns, as types that the rows made from them may be written in."""
     arrow = pyarrow()
-    return _for_other_values(from_arrow_schema(arrow.ipc.read_schema(arrow.py_buffer(serialized))))
+    schema = arrow.ipc.read_schema(arrow.py_buffer(serialized))
+    return from_arrow_schema([storable(field, is_of_batch=False) for field in schema])
 
 
-def _for_other_values(column: ColumnType) -> ColumnType:
-    """Leave out a dictionary's order and the width of its indices, which rows do not carry."""
+def storable(field: Any, *, is_of_batch: bool) -> Any:
+    """Return the field in types that stay right, and small, when rows are divided and gathered.
+
+    Narrow indices overflow when dictionaries are joined, and only a batch carries their order. A
+    slice of a view keeps all of its data.
+    """
     arrow = pyarrow()
-    if column.arrow_name.startswith("dictionary"):
-        exact = arrow.dictionary(arrow.int32(), arrow_type(column).value_type)
-        return from_arrow(arrow.field("", exact, column.nullable))
-    parts = tuple((name, _for_other_values(part)) for name, part in column.parts)
-    return (
-        column if parts == column.parts else replace(column, parts=parts, arrow=b"", arrow_name="")
-    )
+    exact = field.type
+    inner = functools.partial(storable, is_of_batch=is_of_batch)
+    if arrow.types.is_dictionary(exact):
+        values = inner(arrow.field("", exact.value_type)).type
+        is_text = _KINDS.get(str(values)) in ("str", "bytes")  # Parquet keeps no others
+        exact = (
+            arrow.dictionary("int32", values, exact.ordered and is_of_batch) if is_text else values
+        )
+    elif is_of_batch and str(exact) in ("string_view", "binary_view"):
+        exact = arrow.type_for_alias(f"large_{str(exact).removesuffix('_view')}")
+    elif arrow.types.is_struct(exact):
+        exact = arrow.struct(list(map(inner, exact)))
+    elif arrow.types.is_map(exact):
+        exact = arrow.map_(inner(exact.key_field), inner(exact.item_field), exact.keys_sorted)
+    elif arrow.types.is_large_list(exact):
+        exact = arrow.large_list(inner(exact.value_field))
+    elif arrow.types.is_list(exact) or arrow.types.is_fixed_size_list(exact):
+        exact = arrow.list_(inner(exact.value_field), getattr(exact, "list_size", -1))
+    return field.with_type(exact)
 
 
 def from_arrow(field: Any) -> ColumnType:
@@ -113,7 +132,9 @@ def _described(exact: Any) -> ColumnType:
     if types.is_floating(exact):
         return ColumnType("float", bits=exact.bit_width)
     if types.is_decimal(exact):
-        return ColumnType("decimal", precision=exact.precision, scale=exact.scale)
+        return ColumnType(
+            "decimal", bits=exact.bit_width, precision=exact.precision, scale=exact.scale
+        )
     if types.is_timestamp(exact):
         return ColumnType("datetime", unit=exact.unit, zone=exact.tz or NAIVE)
     if types.is_time(exact) or types.is_duration(exact):

@@ -29,7 +29,7 @@ NAIVE = ""
 DECIMAL128_DIGITS = 38
 DECIMAL256_DIGITS = 76
 
-_PYTHON_NAMES = {"decimal": "Decimal", "uuid": "UUID", "any": "Any", "null": "None"}
+PYTHON_NAMES = {"decimal": "Decimal", "uuid": "UUID", "any": "Any", "null": "None"}
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class ColumnType:
         return [self, *(inner for _, part in self.parts for inner in part.all_within())]
 
     def __str__(self) -> str:
-        if self.arrow_name:
+        if self.arrow_name and self.kind != "float":  # Arrow's "float" has 32 bits
             return self.arrow_name
         inner = ", ".join(str(part) for _, part in self.parts)
         match self.kind:
@@ -95,7 +95,7 @@ class ColumnType:
             case "datetime" if self.zone:
                 name = f"datetime in {self.zone}"
             case _:
-                name = _PYTHON_NAMES.get(self.kind, self.kind)
+                name = PYTHON_NAMES.get(self.kind, self.kind)
         return name
 
 

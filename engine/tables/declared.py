@@ -12,7 +12,7 @@ from typing import Any
 
 from cartwheel.engine.errors import PluginError, brief
 from cartwheel.engine.kernel.cells import record_fields
-from cartwheel.engine.tables.arrow_types import from_arrow, pyarrow
+from cartwheel.engine.tables.arrow_types import from_arrow, pyarrow, storable
 from cartwheel.engine.tables.column_types import (
     NAIVE,
     ColumnType,
@@ -60,7 +60,8 @@ def column_type(hint: Any, path: tuple[str, ...] = ()) -> ColumnType:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     arrow = sys.modules.get("pyarrow")
     if arrow and isinstance(hint, arrow.DataType | arrow.Field):
-        return from_arrow(hint if isinstance(hint, arrow.Field) else arrow.field("", hint))
+        field = hint if isinstance(hint, arrow.Field) else arrow.field("", hint)
+        return from_arrow(storable(field, is_of_batch=False))
     if origin is typing.Annotated:
         return _annotated(arguments[0], arguments[1:], path)
     if origin is typing.Required:

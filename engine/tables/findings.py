@@ -63,7 +63,7 @@ class Findings:
         names = column_names(self._ids(), self.layout, columns)
         cells = {name: self._merged(ids) for name, ids in names.items()}
         if self.rows.kinds and not cells:  # a row needs a column to be written in
-            cells["value"] = Observed(has_none=True)
+            cells = dict.fromkeys(("key", "value"), Observed(has_none=True))
         return observed_row(cells), {id: name for name, ids in names.items() for id in ids}
 
     def _ids(self) -> list[ColumnId]:

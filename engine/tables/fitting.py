@@ -7,6 +7,7 @@ from cartwheel.engine.tables.column_types import (
     DECIMAL128_DIGITS,
     DECIMAL256_DIGITS,
     NAIVE,
+    PYTHON_NAMES,
     UNITS,
     ColumnType,
 )
@@ -14,6 +15,8 @@ from cartwheel.engine.tables.observed import AWARE, Observed
 
 # The bits of the largest ints that each width of float holds exactly
 _SIGNIFICANT_BITS = {16: 11, 32: 24, 64: 53}
+
+_DECIMAL_DIGITS = {32: 9, 64: 18, 128: DECIMAL128_DIGITS, 256: DECIMAL256_DIGITS}
 
 _TAKEN_KINDS = {
     "float": ("float", "int"),
@@ -41,7 +44,7 @@ def misfit(seen: Observed, column: ColumnType, *, narrows_floats: bool = True) -
     if column.kind == "any":
         return None
     if seen.has_none and not column.nullable:
-        return Misfit((), f"is {column}, but is None or missing. Declare it as `... | None`")
+        return _missing(column)
     for kind in seen.kinds:
         if kind not in _kinds_taken_by(column):
             return Misfit((), f"is {column}, but holds the {described(seen, kind)}. Convert it")
@@ -59,7 +62,11 @@ def misfit(seen: Observed, column: ColumnType, *, narrows_floats: bool = True) -
 
 
 def described(seen: Observed, kind: str) -> str:
-    return f"{ColumnType(kind)} {seen.examples[kind]}"  # type: ignore[arg-type]
+    return f"{PYTHON_NAMES.get(kind, kind)} {seen.examples[kind]}"
+
+
+def _missing(column: ColumnType) -> Misfit:
+    return Misfit((), f"is {column}, but is None or missing. Declare it as `... | None`")
 
 
 def _kinds_taken_by(column: ColumnType) -> tuple[str, ...]:
@@ -76,15 +83,14 @@ def _misfit_of_fields(seen: Observed, column: ColumnType, narrows_floats: bool) 
     fields = column.fields
     if "key" in seen.parts:
         return Misfit((), f"has the fields {brief(list(fields))}, but holds other keys")
-    for name in seen.fields:
+    for name, cells in seen.fields.items():
         if name not in fields:
             return Misfit((name,), f"is not declared. The schema has {brief(list(fields))}")
-    for name, part in fields.items():
-        found = misfit(seen.fields.get(name) or Observed(), part, narrows_floats=narrows_floats)
-        if not (found or part.nullable) and seen.may_lack(name):
-            found = misfit(Observed(has_none=True), part)
-        if found:
+        if found := misfit(cells, fields[name], narrows_floats=narrows_floats):
             return found.within(name)
+    for name, part in column.parts:
+        if not part.nullable and seen.may_lack(name):
+            return _missing(part).within(name)
     return None
 
 
@@ -106,13 +112,18 @@ def _bounds(column: ColumnType, narrows_floats: bool) -> dict[str, tuple[int, st
     if column.kind == "float":
         bits = column.bits or 64
         return {
-            "bits": (_SIGNIFICANT_BITS[bits], "would be rounded. Convert it with float()"),
+            "bits": (
+                _SIGNIFICANT_BITS[bits],
+                "is too large to stay exact. Make it a float",
+            ),
             "float range": (bits, out_of_range),
             "float bits": (64 if narrows_floats else bits, "would be rounded"),
         }
     if column.precision:
         remedy = "Round it, or declare another pyarrow.decimal128(digits, places)"
-        width = DECIMAL128_DIGITS if column.precision <= DECIMAL128_DIGITS else DECIMAL256_DIGITS
+        width = _DECIMAL_DIGITS[
+            column.bits or (128 if column.precision <= DECIMAL128_DIGITS else 256)
+        ]
         return {
             "digits": (column.precision - column.scale, f"is too large. {remedy}"),
             "needed places": (column.scale, f"has more places. {remedy}"),

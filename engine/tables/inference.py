@@ -41,6 +41,8 @@ def inferred_type(seen: Observed, name: str, only: Observed | None = None) -> Co
     stated = next(iter(seen.stated)) if len(seen.stated) == 1 else None
     if stated is not None and stated.arrow:
         return replace(stated, nullable=seen.has_none, is_required=not seen.has_none)
+    if seen.type_if_empty and not seen.kinds:
+        return seen.type_if_empty.or_none()
     if seen.size("surrogate"):
         raise BadValue(
             f"in column {brief(name)}, {seen.examples['surrogate']} holds a lone surrogate, "

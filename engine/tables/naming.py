@@ -51,9 +51,13 @@ def column_names(
     """Return the columns in order, each with the places and fields that go into it."""
     ids = list(ids)
     names: dict[str, list[ColumnId]] = {name: [] for name in columns}
-    widths = [width_of(side) for side in parts_of(layout)]
+    widths = [width_of(side) for side in parts_of(layout)] or [0]
     has_labels = any(not isinstance(id, str) and id[1] for id in ids)
     numbered = [0, 0]
+    if ids and not (columns or has_labels) and (isinstance(ids[0], str) or ids[0][0][0]):
+        # The first row has the key (), and the columns of other rows' keys still come first.
+        keys = [f"key_{number + 1}" for number in range(widths[0])] if widths[0] != 1 else ["key"]
+        names = {name: [] for name in keys}
     for id in ids:
         if isinstance(id, str):
             names.setdefault(id, []).append(id)
@@ -108,5 +112,6 @@ def check_width(key: Any, value: Any, layout: Layout, columns: tuple[str, ...]) 
     if len(columns) < keys + values or (len(columns) > keys + values and not spreads_by_name):
         raise PluginError(
             f"the columns are named {brief(list(columns))}, but a pair spreads over "
-            f"{keys + values}: {keys} of its key and {values} of its value. Give each one name"
+            f"{keys + values}: {keys} of its key and {values} of its value. Give each one name, "
+            "or emit a list to fill one column"
         )

@@ -7,7 +7,7 @@ measured here must be measured there too.
 import math
 import struct
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -46,6 +46,8 @@ class Observed:
     length: int | None = None
     # The types that values came with, from NumPy or Arrow. None stands for Python's own values.
     stated: dict[ColumnType | None, None] = field(default_factory=dict)
+    # That of an Arrow batch with no rows, which counts only if there are no values at all
+    type_if_empty: ColumnType | None = None
     # Dicts are noted by field while their keys are a few strings, and otherwise as a map.
     fields: dict[Any, "Observed"] = field(default_factory=dict)
     always_present: dict[Any, None] | None = None
@@ -74,6 +76,7 @@ class Observed:
         self.kinds |= other.kinds
         self.examples = other.examples | self.examples
         self.stated |= other.stated
+        self.type_if_empty = self.type_if_empty or other.type_if_empty
         for measure, size in other.sizes.items():
             self.sizes[measure] = max(size, self.size(measure))
         if other.length is not None:
@@ -102,8 +105,10 @@ class Observed:
         return {"key": keys, "value": values}
 
 
-def observed_row(cells: Mapping[Any, Observed]) -> Observed:
-    return Observed(kinds={"dict": None}, fields=dict(cells), always_present=dict.fromkeys(cells))
+def observed_row(cells: Mapping[Any, Observed], present: Iterable[Any] | None = None) -> Observed:
+    """`present` names all of the row's fields, if `cells` has only some."""
+    names = dict.fromkeys(cells if present is None else present)
+    return Observed(kinds={"dict": None}, fields=dict(cells), always_present=names)
 
 
 def observe(value: Any, depth: int = 0, stated: ColumnType | None = None) -> Observed:
@@ -225,17 +230,17 @@ def _unit_for(microseconds: int) -> int:
     return 2 if microseconds % 1000 else 1 if microseconds else 0
 
 
-def observe_type(column: ColumnType) -> Observed:
+def observe_type(column: ColumnType, may_be_null: bool) -> Observed:
     """Describe an Arrow column by its type, without looking at its values."""
     if column.kind == "null":
-        return Observed(has_none=True)
-    parts = {name: observe_type(part) for name, part in column.parts}
+        return Observed(has_none=may_be_null)
+    parts = {name: observe_type(part, may_be_null) for name, part in column.parts}
     seen = observed_row(parts) if column.kind == "struct" else Observed(parts=parts)
     kinds = {"struct": "dict", "map": "dict", "datetime": AWARE if column.zone else "datetime"}
     kind = kinds.get(column.kind, column.kind)
     seen.kinds = {kind: None}
-    seen.examples[kind] = f"a column of {column}"
-    seen.has_none = column.nullable
+    seen.examples[kind] = f"column ({column})"
+    seen.has_none = may_be_null and column.nullable
     seen.stated[column.or_none()] = None
     seen.length = column.length or VARIED
     if column.precision:

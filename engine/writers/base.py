@@ -50,7 +50,7 @@ class Writer(ABC):
 
     @staticmethod  # noqa: B027 - the kernel's own writers need no check beforehand
     def check_cell(cell: Any, name: str) -> None:
-        """Raise PluginError, naming the column, if the format cannot hold the cell."""
+        """Raise PluginError, naming the column, if a format without types cannot hold it."""
 
     @abstractmethod
     def sink(self) -> Sink:

@@ -17,7 +17,7 @@ from cartwheel.engine.kernel.text_cells import BadValue, encodable
 from cartwheel.engine.tables import naming
 from cartwheel.engine.tables.arrow_columns import batches_in, rows_in
 from cartwheel.engine.tables.fitting import misfit
-from cartwheel.engine.tables.inference import bounded
+from cartwheel.engine.tables.inference import bounded, inferred_type
 from cartwheel.engine.tables.observed import Observed, observe, observed_row
 from cartwheel.engine.writers.base import WriterOptions, writer_for
 from cartwheel.model.execution.layout import Layout
@@ -38,7 +38,9 @@ class RowChecker:
 
     def sink(self) -> Sink:
         """Return the sink that takes the pairs."""
-        within = self.declared.all_within()[1:] if self.declared else []
+        within = self.declared.all_within() if self.declared else []
+        if not any(part.parts for part in within[1:]):
+            return self.row_sink  # a flat named tuple spreads over its columns as it is
         if not (structs := {tuple(part.fields) for part in within if part.takes_tuples}):
             return self.row_sink
         return Mapper(lambda key, value: [(key, _with_structs(value, structs))], self.row_sink)
@@ -60,20 +62,23 @@ class RowChecker:
             raise named_twice(shared[0])
         return tuple(name_of[place] for place in places), dict.fromkeys(names)
 
-    def admit(self, key: Any, value: Any, row: Row) -> None:
-        self.checked(key, value, row)
+    def admit(self, key: Any, value: Any, row: Row, novel: list[Any]) -> None:
+        self.checked(key, value, row, novel)
 
-    def checked(self, key: Any, value: Any, row: Row) -> Observed:
-        """Return what a row holds, or raise an error if it cannot be written."""
+    def checked(self, key: Any, value: Any, row: Row, novel: list[str]) -> Observed:
+        """Return which fields a row has and what its novel ones hold, or raise an error."""
         self._check_width(key, value, self.layout_for(key, value))
-        seen = observed_row({name: observe(cell) for name, cell in row.items()})
+        seen = observed_row({name: observe(row[name]) for name in novel}, present=row)
         is_named = not self.awaits_padding(key, value)
         if self.declared and is_named and (found := misfit(seen, self.declared)):
             raise BadValue(f"a row does not fit the schema: {found}")
-        for name, cell in row.items():
+        for name, cell in seen.fields.items():
             if output_format(self.options.format).schema:
                 encodable(name)
-            self.writer_class.check_cell(cell, name)
+            if self.is_typed:
+                inferred_type(cell, name)
+            else:
+                self.writer_class.check_cell(row[name], name)
         return seen
 
     def _check_width(self, key: Any, value: Any, layout: Layout) -> None:
@@ -91,9 +96,8 @@ class RowChecker:
     def add_batch(self, batch: Any) -> None:
         for part in batches_in(batch):
             self.row_sink.flush()
-            if not self.takes_whole(part):
-                for rows in rows_in(part):
-                    self.row_sink.add_pairs(zip(repeat(()), rows))
+            if isinstance(part, list) or not self.takes_whole(part):
+                self.row_sink.add_pairs(zip(repeat(()), rows_in(part)))
 
     def takes_whole(self, batch: Any) -> bool:
         """Take a batch as it is, or return False to get its rows."""

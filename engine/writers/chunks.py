@@ -7,6 +7,7 @@ from typing import Any, cast
 from cartwheel.engine.errors import PluginError, brief
 from cartwheel.engine.kernel.rows import Row, Template, named_twice
 from cartwheel.engine.tables.arrow_columns import conformed, serialized
+from cartwheel.engine.tables.arrow_types import from_arrow_schema
 from cartwheel.engine.tables.column_types import ColumnType
 from cartwheel.engine.tables.findings import Findings
 from cartwheel.engine.tables.fitting import misfit
@@ -39,21 +40,22 @@ class ChunkMaker(RowChecker):
         self.findings.note_layout(pair_layout(key, value))
         return tuple(places_of(key, value)), {}
 
-    def admit(self, key: Any, value: Any, row: Row) -> None:
-        names, named = super().template_for(key, value)
+    def admit(self, key: Any, value: Any, row: Row, novel: list[Any]) -> None:
+        names, _ = super().template_for(key, value)
         if taken := row.keys() & set(names):
             raise named_twice(min(taken))
         name_of: dict[ColumnId, str] = dict(zip(places_of(key, value), names, strict=True))
         name_of |= {id: id for id in row if isinstance(id, str)}
-        seen = self.checked(key, value, named | {name_of[id]: cell for id, cell in row.items()})
+        named = {name_of[id]: cell for id, cell in row.items()}
+        seen = self.checked(key, value, named, [name_of[id] for id in novel])
         seen.locate(f"in the row {brief(value)}" if key == () else f"at key {brief(key)}")
-        self._note({id: seen.fields[name_of[id]] for id in row}, name_of)
+        self._note(observed_row({id: seen.fields[name_of[id]] for id in novel}, row), name_of)
         if self.options.columns:
             self.findings.note_sample(key, value)
 
-    def _note(self, cells: dict[Any, Observed], name_of: dict[Any, str]) -> None:
-        self.findings.note_row(observed_row(cells))
-        for id, added in cells.items() if self.is_typed else ():
+    def _note(self, row: Observed, name_of: dict[Any, str]) -> None:
+        self.findings.note_row(row)
+        for id, added in row.fields.items() if self.is_typed else ():
             # Types that disagree fail now, while the row's place is known.
             inferred_type(self.findings.rows.fields[id], name_of[id], only=added)
 
@@ -70,6 +72,11 @@ class ChunkMaker(RowChecker):
             self._store((len(some), writer.packed(some, columns)))
 
     def takes_whole(self, batch: Any) -> bool:
+        if not len(batch):
+            columns = {} if self.declared else from_arrow_schema(batch.schema).fields
+            fields = {name: Observed(type_if_empty=column) for name, column in columns.items()}
+            self.findings.note_row(Observed(fields=fields))
+            return True
         if self.is_typed and self.declared:
             batch = conformed(batch, self.declared)
         if not self.is_typed or batch is None:
@@ -77,10 +84,11 @@ class ChunkMaker(RowChecker):
         if batch.schema != self._batch_schema:
             from cartwheel.engine.writers.parquet import observed_columns
 
-            self._note(observed_columns(batch.schema), {name: name for name in batch.schema.names})
+            # Under a schema, its nulls have been checked.
+            cells = observed_columns(batch.schema, may_be_null=not self.declared)
+            self._note(observed_row(cells), {name: name for name in cells})
             self._batch_schema = batch.schema
-        if len(batch):
-            self._store((len(batch), serialized(batch)))
+        self._store((len(batch), serialized(batch)))
         self.rows += len(batch)
         return True
 

@@ -12,7 +12,7 @@ from cartwheel.engine.tables.arrow_types import arrow_schema, arrow_type, from_a
 from cartwheel.engine.tables.column_types import struct_of
 from cartwheel.engine.tables.inference import inferred_type
 from cartwheel.engine.tables.naming import ColumnId
-from cartwheel.engine.tables.observed import Observed, observe, observe_type
+from cartwheel.engine.tables.observed import Observed, observe_type
 from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.engine.writers.rows import RowWriter, by_name
 from cartwheel.model.limits import MiB
@@ -32,10 +32,6 @@ class ArrowWriter(RowWriter):
         self._columns = struct_of(self.schema)
         self.arrow_schema = arrow_schema(self._columns)
         self.batches: list[Any] = []
-
-    @staticmethod
-    def check_cell(cell: Any, name: str) -> None:
-        inferred_type(observe(cell), name)
 
     def write_rows(self, rows: list[Row]) -> None:
         cells = columns_of(rows, list(self.schema))
@@ -117,10 +113,10 @@ def _has_dicts(seen: Observed) -> bool:
     return "dict" in seen.kinds or any(map(_has_dicts, seen.parts.values()))
 
 
-def observed_columns(schema: Any) -> dict[str, Observed]:
+def observed_columns(schema: Any, *, may_be_null: bool) -> dict[str, Observed]:
     """Describe the columns of a batch that a job has emitted."""
     _check_types(schema)
-    return {field.name: observe_type(from_arrow(field)) for field in schema}
+    return {field.name: observe_type(from_arrow(field), may_be_null) for field in schema}
 
 
 def _check_types(schema: Any) -> None:
@@ -128,7 +124,7 @@ def _check_types(schema: Any) -> None:
     for field in schema:
         try:
             _parquet().ParquetWriter(arrow.BufferOutputStream(), arrow.schema([field])).close()
-        except arrow.ArrowException:
+        except (arrow.ArrowException, OSError):
             raise PluginError(
                 f"Parquet cannot hold the column {brief(field.name)}, of type {field.type}. Cast it"
             ) from None

@@ -53,7 +53,7 @@ class TsvWriter(_KernelWriter):
 def _pairs_in_batch(emitted: Any) -> Iterator[tuple[Any, Any]]:
     from cartwheel.engine.tables.arrow_columns import batches_in, rows_in
 
-    rows = chain.from_iterable(chain.from_iterable(map(rows_in, batches_in(emitted))))
+    rows = chain.from_iterable(map(rows_in, batches_in(emitted)))
     return zip(repeat(()), map(tuple, map(dict.values, rows)))
 
 

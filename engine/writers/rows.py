@@ -110,8 +110,8 @@ class _NamedRows(RowChecker):
             layouts.ask_for_padding()
         return own if layouts.spread.is_shifted else layouts.known or own
 
-    def admit(self, key: Any, value: Any, row: Row) -> None:
-        self.findings.note_row(self.checked(key, value, row))
+    def admit(self, key: Any, value: Any, row: Row, novel: list[Any]) -> None:
+        self.findings.note_row(self.checked(key, value, row, novel))
 
     def write(self, rows: list[Row]) -> None:
         if not self._layouts.spread.is_shifted:  # or else the task will be run again

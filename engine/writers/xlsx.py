@@ -181,7 +181,7 @@ def _check_header(names: list[str]) -> None:
 
 
 def _check_lengths(rows: list[Row]) -> None:
-    """`check_cell` gets only the rows that are unlike earlier ones, which a long list may not be."""
+    """`check_cell` gets only cells that are unlike earlier ones, which a long list may not be."""
     for row in rows:
         for id, cell in row.items():
             if type(cell) in (str, bytes, list, dict) and _is_too_long(cell_text(cell)):

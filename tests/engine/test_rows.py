@@ -6,6 +6,7 @@ from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -41,6 +42,7 @@ SCALARS = [
     lambda c: b"x" * c.choice([2, 2, 2, 2, 1, 3]),
     lambda c: datetime(near(c, 1678, 2261), 1, 1, 0, 0, 0, c.choice([0, 1000, 1]), c.choice([UTC])),
     generators.moment,
+    lambda c: pd.Timestamp(c.choice([1, 1, 1000]), tz=c.choice([None, None, UTC])),
     lambda c: time(1, 2, 3, c.choice([0, 1000, 1]), c.choice([None] * 5 + [UTC])),
     lambda c: c.choice([1, -1]) * timedelta(near(c, 1, 106_751, 106_751_991), 0, c.choice([0, 1])),
     lambda c: c.choice([np.float32(0.5), np.float64(0.5), 0.5, np.uint8(1), 1]),
@@ -119,7 +121,7 @@ class Counting:
         self.calls += 1
         return ("key",) if key else (), {}
 
-    def admit(self, key, value, row):
+    def admit(self, key, value, row, novel):
         self.calls += 1
 
     def write(self, rows):
@@ -134,10 +136,11 @@ def test_python_is_not_called_for_each_row():
     for number in range(20_000):
         row = {"n": number, "at": generators.moment(chance), "x": np.float32(chance.random())}
         row |= {"tags": ["a"] * chance.randrange(5), chance.choice("abc"): Order(Side.LEFT, None)}
+        row |= {"nano": pd.Timestamp(number * 1000 + 1), "long": Decimal(number / 7)}
         sink.add(chance.choice([(), "k"]), row)
     sink.flush()
     assert len(handler.rows) == 20_000
-    assert handler.calls < 100
+    assert handler.calls < 200
 
 
 def test_a_row_is_captured_when_it_is_emitted(kernel):

@@ -23,9 +23,9 @@ from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel import native, reference
 from cartwheel.engine.kernel.text_cells import BadValue, cell_text, cell_type, flattened
 from cartwheel.engine.kernel.text_rows import places_in
+from cartwheel.engine.tables.padding import layout_of, padded
 from cartwheel.engine.writers.base import WriterOptions
-from cartwheel.engine.writers.padding import layout_of, padded
-from cartwheel.engine.writers.plain import TsvWriter, TxtWriter
+from cartwheel.engine.writers.plain import TsvWriter
 from cartwheel.model.execution.layout import Spread, joined
 from cartwheel.model.limits import LIMITS
 from tests.engine import generators
@@ -274,14 +274,7 @@ def test_only_the_first_row_of_each_type_in_each_place_is_noted():
     assert noted == first_rows
 
 
-@pytest.mark.parametrize(
-    ("writer_type", "layout", "types"),
-    [
-        (TsvWriter, (1, (2, 1)), [{"str"}, {"int", "none"}, {"decimal", "none"}, {"json", "uuid"}]),
-        (TxtWriter, 0, [{"int", "none"}, {"decimal", "uuid"}, {"json"}]),
-    ],
-)
-def test_writers_collect_the_types_of_their_columns(writer_type, layout, types):
-    writer = writer_type(io.BytesIO(), WriterOptions(layout=layout), True)
+def test_the_tsv_writer_collects_the_types_of_its_columns():
+    writer = TsvWriter(io.BytesIO(), WriterOptions(layout=(1, (2, 1))), True)
     writer.sink().add_pairs([("a", ((1, Decimal(2)), [3])), ("b", (None, IDENTIFIER))])
-    assert writer.types == types
+    assert writer.types == [{"str"}, {"int", "none"}, {"decimal", "none"}, {"json", "uuid"}]

@@ -6,6 +6,8 @@
 from libc.float cimport FLT_MAX
 from libc.math cimport isfinite
 
+from cartwheel.engine.kernel.scalars import has_nanoseconds
+
 cdef enum CellKind:
     NONE_CELL, BOOL_CELL, INT_CELL, BIG_INT_CELL, FLOAT_CELL, DECIMAL_CELL, STR_CELL, BYTES_CELL
     DATE_CELL, TIME_CELL, NAIVE_CELL, AWARE_CELL, TIMEDELTA_CELL, UUID_CELL, LIST_CELL, DICT_CELL
@@ -67,11 +69,14 @@ cdef inline int float_bits_for(double number) noexcept:
 @cython.final
 cdef class CellWalker:
     cdef bint uuids_as_bytes
-    cdef bint is_novel
+    cdef size_t novelties
+    # The fields of the outermost dict that had any
+    cdef list novel_fields
     cdef size_t size  # roughly, of the cells so far
 
     def __init__(self, bint uuids_as_bytes):
         self.uuids_as_bytes = uuids_as_bytes
+        self.novel_fields = []
 
     cdef inline void note(
         self, Seen seen, CellKind kind, int64_t a, int64_t b, int64_t c, int64_t d
@@ -80,11 +85,11 @@ cdef class CellWalker:
         if not seen.kinds >> kind & 1:
             seen.kinds |= 1 << kind
             most[0], most[1], most[2], most[3] = a, b, c, d
-            self.is_novel = True
+            self.novelties += 1
         elif (a > most[0]) | (b > most[1]) | (c > most[2]) | (d > most[3]):
             most[0], most[1] = max(a, most[0]), max(b, most[1])
             most[2], most[3] = max(c, most[2]), max(d, most[3])
-            self.is_novel = True
+            self.novelties += 1
 
     cdef inline object plain(self, item, Seen seen, int depth):
         cdef Span text
@@ -172,8 +177,7 @@ cdef class CellWalker:
     cdef int note_decimal(self, Seen seen, number) except -1:
         cdef DecimalParts parts
         if not read_decimal(number, &parts):
-            self.is_novel = True
-            return 0
+            return self.note_odd_decimal(seen, number)
         cdef int64_t needed = -parts.exponent if parts.coefficient else 0
         while needed > 0 and parts.coefficient % 10 == 0:
             parts.coefficient //= 10
@@ -181,6 +185,16 @@ cdef class CellWalker:
         self.note(
             seen, DECIMAL_CELL, parts.digits + parts.exponent, -parts.exponent, needed, parts.digits
         )
+        return 0
+
+    cdef int note_odd_decimal(self, Seen seen, number) except -1:
+        if not number.is_finite():
+            self.note(seen.variant(Decimal), NONE_CELL, number.is_infinite(), 0, 0, 0)
+            return 0
+        _, digits, exponent = number.as_tuple()
+        cdef int64_t length = len(digits), zeros = length - len(bytes(digits).rstrip(b"\0"))
+        self.size += length
+        self.note(seen, DECIMAL_CELL, length + exponent, -exponent, -exponent - zeros, length)
         return 0
 
     cdef int note_big_int(self, Seen seen, number) except -1:
@@ -213,13 +227,13 @@ cdef class CellWalker:
         for name, cell in item.items():
             plain_name = self.plain(name, of_keys, depth)
             # JSON would write 1 and "1" alike.
-            self.is_novel |= kind != NULL and Py_TYPE(plain_name) != kind
+            self.novelties += kind != NULL and Py_TYPE(plain_name) != kind
             kind = Py_TYPE(plain_name)
             if PyList_CheckExact(plain_name) or PyDict_CheckExact(plain_name):
                 plain_name = name
-                self.is_novel = True
+                self.novelties += 1
             renamed[plain_name] = cell
-        self.is_novel |= len(renamed) < len(item)
+        self.novelties += len(renamed) < len(item)
         if kind == <void*>str:
             return self.plain_fields(renamed, seen, depth)
         for name, cell in renamed.items():
@@ -231,16 +245,20 @@ cdef class CellWalker:
         cdef bint is_first = not seen.kinds >> DICT_CELL & 1
         cdef Py_ssize_t present = 0
         cdef Seen field
+        cdef size_t before
         self.note(seen, DICT_CELL, 0, 0, 0, 0)
         for name, cell in record.items():
+            before = self.novelties
             found = seen.fields.get(name)
             field = self.new_field(seen, name, is_first) if found is None else <Seen>found
             present += field.is_always_present
             plain = self.plain(cell, field, depth)
             if plain is not cell:
                 record[name] = plain
+            if self.novelties > before and depth == 0:
+                self.novel_fields.append(name)
         if present < seen.always_present:
-            self.is_novel = True
+            self.novelties += 1
             seen.always_present = present
             for name, field in seen.fields.items():
                 field.is_always_present &= name in record
@@ -248,21 +266,22 @@ cdef class CellWalker:
 
     cdef Seen new_field(self, Seen seen, name, bint is_always_present):
         if len(seen.fields) > MOST_FIELDS:  # by now, Python too takes these dicts for maps
-            self.is_novel |= not PyUnicode_CheckExact(name)
+            self.novelties += not PyUnicode_CheckExact(name)
             self.plain(name, seen.variant("key"), 0)
             return seen.variant("value")
         cdef Seen field = Seen()
         field.is_always_present = is_always_present
         seen.always_present += is_always_present
         seen.fields[name] = field
-        self.is_novel = True
+        self.novelties += 1
         return field
 
     cdef object converted(self, item, Seen seen, int depth):
         conversion = conversion_for(item)
         cell = converted_by(conversion, item)
-        if cell is item:
-            self.is_novel = True
+        if cell is item:  # Of these, only pandas' times with nanoseconds can be written.
+            likeness = type(item), has_nanoseconds(item), getattr(item, "tzinfo", None) is None
+            self.note(seen.variant(likeness), NONE_CELL, 0, 0, 0, 0)
             return item
         if conversion is PLAIN_CELL:
             seen = seen.variant(getattr(item, "dtype", None))
@@ -274,8 +293,8 @@ def unlike_earlier(list values not None):
     cdef Seen seen = Seen()
     cdef list novel = []
     for value in values:
-        walker.is_novel = False
+        walker.novelties = 0
         walker.plain(value, seen, 0)
-        if walker.is_novel:
+        if walker.novelties:
             novel.append(value)
     return novel

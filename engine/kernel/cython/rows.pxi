@@ -50,9 +50,9 @@ cdef class RowSink(Sink):
         return 0
 
     cdef int accept(self, key, value) except -1:
-        if self.walker.is_novel:  # the last row was refused, so it must not vouch for others
+        if self.walker.novelties:  # the last row was refused, so it must not vouch for others
             self.forget_forms()
-            self.walker.is_novel = False
+            self.walker.novelties, self.walker.novel_fields = 0, []
         key = plain_key(key)
         record = record_in(value)
         if record is None and is_batch_of_rows(key, value):
@@ -60,9 +60,9 @@ cdef class RowSink(Sink):
             return 0
         cdef Form form = self.form_of(key, value, record is not None)
         row = self.walker.plain_fields(self.row_of(form, record), form.seen, 0)
-        if self.walker.is_novel:
-            self.handler.admit(key, value, self.row_of(form, record))
-            self.walker.is_novel = False
+        if self.walker.novelties:
+            self.handler.admit(key, value, self.row_of(form, record), self.walker.novel_fields)
+            self.walker.novelties, self.walker.novel_fields = 0, []
         self.rows.append(row)
         if len(self.rows) >= ROWS_PER_BATCH or self.walker.size >= ROWS_BYTES:
             self.flush()

@@ -1,6 +1,7 @@
 """An Arrow batch that is emitted under the key () is that many rows."""
 
 import os
+from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -85,6 +86,8 @@ def test_batches_tables_data_frames_and_rows_mix_in_their_order(inline, maps):
 def test_an_empty_batch_gives_its_types(inline):
     inline.submit(*batches(BATCH.slice(0, 0)), output="out.parquet")
     assert pq.read_table("out.parquet").schema == BATCH.schema
+    inline.submit(*batches(BATCH.slice(0, 0)), output="out.csv")
+    assert Path("out.csv").read_text() == "n,name\n"
 
 
 @pytest.mark.parametrize("output", ["out.parquet", "out/"])
@@ -100,6 +103,7 @@ def test_a_batch_is_converted_to_the_schema(inline, output):
     [
         ([1, 300], pa.int8(), "'x' is int8, but 300 is out of its range"),
         (["1"], int, "holds the str '1'"),
+        ([2049], pa.float16(), "2049 is too large"),
         ([1, None], int, "is None or missing"),
         ([[1e39]], list[np.float32], r"1e\+39 is out of its range"),
         ([{"a": 1, "b": 2}], {"a": int}, "'x.b' is not declared"),
@@ -110,6 +114,49 @@ def test_a_batch_that_does_not_fit_names_the_value(inline, output, cells, declar
     with pytest.raises(cartwheel.JobFailed, match=f"{message}.*\nat numbers, line 1"):
         inline.submit(*job, output=output, format="parquet")
     assert os.listdir() == ["numbers"]
+
+
+@pytest.mark.parametrize("output", ["out.parquet", "out/"])
+def test_a_batch_fits_columns_that_are_not_optional(inline, output):
+    job = batches(pl.DataFrame({"n": [1], "s": [{"q": "z"}]}), columns={"n": int, "s": {"q": str}})
+    summary = inline.submit(*job, output=output, format="parquet")
+    assert summary.to_arrow().to_pylist() == [{"n": 1, "s": {"q": "z"}}]
+
+
+@pytest.mark.parametrize(
+    "frames",
+    [
+        [pl.DataFrame({"a": [{"q": "z"}, None]})],
+        [pd.DataFrame({"a": pd.Categorical([f"{c}{n}" for n in range(100)])}) for c in "xy"],
+        [pa.table({"a": pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((3, 4), "f4"))})],
+        [pd.DataFrame({"a": []}), pd.DataFrame({"a": ["x"]})],
+    ],
+    ids=["views", "categories", "tensors", "an empty frame"],
+)
+def test_what_data_frames_really_hold_can_be_read_back(inline, frames):
+    inline.submit(*batches(*frames), output="out.parquet")
+    expected = [row for frame in frames for row in pa.table(frame).to_pylist()]
+    assert pq.read_table("out.parquet").to_pylist() == expected
+
+
+def test_a_large_frame_of_views_is_stored_once():
+    frame = pl.DataFrame({"text": [f"{number:01000}" for number in range(30_000)]})
+    stored = [arrow_columns.serialized(batch) for batch in arrow_columns.batches_in(frame)]
+    assert len(stored) > 1
+    assert sum(map(len, stored)) < 31_000_000
+
+
+def test_pandas_objects_are_not_left_to_arrows_guess(inline):
+    frame = pd.DataFrame({"a": [date(2020, 1, 1), datetime(2020, 1, 1, 5), np.nan], "n": [1, 2, 3]})
+    inline.submit(*batches(frame), output="out.csv")
+    assert Path("out.csv").read_text() == "a,n\n2020-01-01,1\n2020-01-01T05:00:00,2\n,3\n"
+    with pytest.raises(cartwheel.JobFailed, match=r"column 'month', a pandas\.Period"):
+        inline.submit(*batches(pd.DataFrame({"month": [pd.Period("2020-01")]})), output="o.csv")
+
+
+def test_a_batch_under_another_key_says_which_to_use(inline):
+    with pytest.raises(cartwheel.JobFailed, match=r"as the whole value of the key \(\)"):
+        inline.submit(*emitting([(None, BATCH)]), output="out.parquet")
 
 
 def test_a_type_that_parquet_lacks_names_its_column(inline):

@@ -99,6 +99,11 @@ def test_parts_are_written_again_from_the_same_runs_and_count_once(local, write)
     assert summary.stats["stages"][0]["attempts"] == 2
 
 
+def test_the_key_comes_first_though_the_first_row_has_none(inline):
+    inline.submit(*emitting([((), 1), ("k", 2)]), output="out.csv")
+    assert Path("out.csv").read_text() == "key,value\n,1\nk,2\n"
+
+
 def test_padding_has_a_limit(inline):
     with pytest.raises(cartwheel.JobFailed, match="padding to over 10,000 columns"):
         inline.submit(*emitting([((1,) * 10_000, 1), (1, 1)]), output="out.tsv")

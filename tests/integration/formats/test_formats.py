@@ -85,7 +85,7 @@ def test_a_parquet_column_takes_the_type_that_fits_every_part(inline):
     [
         ([(1, 1), (2, "a")], (), "o.parquet", "'value' holds both the int 1 .* and the str 'a'"),
         ([(1, date.min), (2, datetime.max)], (), "o.parquet", "both the date .* and the datetime"),
-        ([(1, 0.5), (2, 2**60 + 1)], (), "o.parquet", "1152921504606846977 .* would be rounded"),
+        ([(1, 0.5), (2, 2**60 + 1)], (), "o.parquet", "1152921504606846977 .* is too large"),
         ([(1, {1})], (), "o.parquet", "a set cannot be written as Parquet"),
         ([(1, {1})], (), "o.csv", "a set cannot be written as text"),
         ([(1, {"key": 2})], (), "o.jsonl", "two columns would be named 'key'"),

@@ -103,6 +103,7 @@ def test_an_inputs_type_is_taken_only_if_every_value_fits_exactly(inline):
         ([3, Decimal("0.25")], pa.decimal128(38, 2)),
         ([Decimal(1) / 3, Decimal(10**10)], pa.decimal256(76, 28)),
         ([None, [UUID(int=1)]], pa.list_(pa.uuid())),
+        ([{"u": UUID(int=1)}, None] * 2, pa.struct({"u": pa.uuid()})),
     ],
     ids=str,
 )

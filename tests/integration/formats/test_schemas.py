@@ -150,7 +150,7 @@ def test_every_output_is_held_to_the_schema(inline, output):
         (int, 1, None, "is None or missing"),
         (int, 1, 2**63, "9223372036854775808 is out of its range"),
         (pa.uint8(), 255, -1, "-1 is out of its range"),
-        (float, 1, 2**53 + 1, "9007199254740993 would be rounded"),
+        (float, 1, 2**53 + 1, "9007199254740993 is too large"),
         (pa.float32(), 0.1, 1e39, r"1e\+39 is out of its range"),
         (pa.decimal128(4, 2), Decimal("1.500"), Decimal("1.505"), r"1.505'\) has more places"),
         (pa.decimal128(4, 2), 99, Decimal(100), "is too large"),
@@ -208,6 +208,15 @@ def test_nested_schemas_enums_and_open_types(inline):
     assert duckdb.sql("from 'out/*.parquet'").fetchall() == [
         (at, "S", {"x": 1, "y": 2.0}, [ID], {"a": 1})
     ]
+
+
+def test_a_tuple_in_a_declared_named_tuple_is_one_cell(inline):
+    class Route(NamedTuple):
+        stops: tuple[int, ...]
+        ends: list[Point]
+
+    inline.submit(*rows(Route((1, 2), [Point(3, 4)]), columns=Route), output="out.jsonl")
+    assert Path("out.jsonl").read_text() == '{"stops":[1,2],"ends":[{"x":3,"y":4}]}\n'
 
 
 @pytest.mark.parametrize("output", ["out.parquet", "out/"])
