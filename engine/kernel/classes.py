@@ -4,6 +4,7 @@ Each such value begins with its class's label, so that it can be read alone. A l
 and loaded once. It is the class's pickle: its name if it can be imported, or else its definition.
 """
 
+import copyreg
 import dataclasses
 import pickle
 import sys
@@ -54,6 +55,8 @@ class Loaded(NamedTuple):
 
 def describe(kind: type, is_row: bool) -> Description | None:
     """Return how to store the class's instances, or None if they have to be pickled."""
+    if kind in copyreg.dispatch_table:
+        return None
     pickler = row_picklers[-1] if is_row else Pickler
     known = pickler.class_descriptions
     if kind not in known:
@@ -84,7 +87,7 @@ def _description(kind: type, is_row: bool) -> Description | None:
 
 def _form_of(kind: type) -> Form | None:
     if issubclass(kind, Enum):
-        return Form.ENUM
+        return Form.ENUM if kind.__reduce_ex__ is Enum.__reduce_ex__ else None
     hooks = {
         (base, name)
         for base in kind.__mro__
@@ -95,7 +98,7 @@ def _form_of(kind: type) -> Form | None:
         made = next((base for base in kind.__mro__ if "_field_defaults" in vars(base)), None)
         is_as_made = hooks == {(made, "__new__"), (made, "__getnewargs__")}
         return Form.NAMED_TUPLE if is_as_made and not kind.__dictoffset__ else None
-    if not dataclasses.is_dataclass(kind):
+    if issubclass(kind, tuple) or not dataclasses.is_dataclass(kind):
         return None
     # A frozen dataclass with slots is given hooks, which only get and set its fields.
     if any(getattr(vars(base)[name], "__module__", "") != "dataclasses" for base, name in hooks):
@@ -141,8 +144,8 @@ def parts_of(value: Any, description: Description) -> list[Any] | None:
     """Return what `rebuilt` needs, or None if this instance has to be pickled."""
     if description.form is Form.NAMED_TUPLE:
         return list(tuple.__iter__(value))
-    if description.form is Form.ENUM:  # a combination of flags is not a member
-        return [value._name_] if type(value)._member_map_.get(value._name_) is value else None
+    if description.form is Form.ENUM:
+        return [value._value_]
     if description.slots is None:
         return [part for pair in vars(value).items() for part in pair]
     try:
@@ -154,7 +157,7 @@ def parts_of(value: Any, description: Description) -> list[Any] | None:
 def rebuilt(form: int, found: Loaded, parts: list[Any]) -> Any:
     """Make an instance as pickle does, without calling __init__."""
     if form == Form.ENUM:
-        return found.kind[parts[0]]
+        return found.kind(*parts)
     if form == Form.NAMED_TUPLE:
         # The class may have been edited since, before the job was resumed.
         is_same = len(parts) == len(found.kind._fields)

@@ -1,16 +1,24 @@
 """Values as bytes: a tag and a body for the types known here, and a pickle for the rest.
 
-Shallow built-in data is written as a tree. Any other value is written so only if it is one: if a
-container appears in it twice, it is pickled whole, which keeps cycles and shared parts as they are.
+A value is written in the first of these ways that suits it:
+
+1. Shallow built-in data, as a tree.
+2. A short value in which no container appears twice, as a tree.
+3. As NUMBERED parts, where a part that comes AGAIN is only its number. This keeps shared parts
+   shared, and writes each str, class and time zone once, as pickle does.
+4. As one pickle, if it has a cycle, is very deep, or holds a type that is not known here.
 """
 
+import functools
 import importlib
 import pickle
 import struct
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 from uuid import UUID, SafeUUID
 
@@ -22,8 +30,10 @@ from cartwheel.engine.serialization.pickler import package_of, pickled
 NONE, FALSE, TRUE, INT, FLOAT, STR, BYTES, TUPLE, LIST, DICT, PICKLE = range(11)
 SET, FROZENSET, BIG_INT, DECIMAL, ARRAY, DATE, DATETIME, TIME, TIMEDELTA, IDENTIFIER = range(11, 21)
 INSTANCE = 21  # plus its classes.Form
+NUMBERED, AGAIN = 24, 25
 
 SHALLOW_DEPTH = 4
+SHORT_BYTES = 512
 MAX_DEPTH = 32
 
 _CONSTANTS = (None, False, True)
@@ -93,61 +103,126 @@ def _read_signed(data: bytes, at: int) -> tuple[int, int]:
 
 def encode_value(value: object, is_row: bool = False) -> bytes:
     """Encode a value. `is_row` marks one that leaves the task in a pair, as results do."""
-    for seen in (None, set[int]()):
-        try:
-            return _encode(value, 0, seen, is_row)
-        except _Unsuitable:
-            continue
+    for writer in (_ShallowWriter, _TreeWriter, _NumberingWriter):
+        with suppress(_Unsuitable):
+            return writer(is_row).encode(value)
     return bytes([PICKLE]) + sized(pickled(value, is_row))
 
 
-def _encode(value: Any, depth: int, seen: set[int] | None, is_row: bool) -> bytes:
-    """Encode shallow data or, given a set for the ids of its containers, any tree."""
-    if scalar := _encode_scalar(value):
-        return scalar
+class _Writer:
+    def __init__(self, is_row: bool) -> None:
+        self.is_row = is_row
+        self.out = bytearray()
+
+    def encode(self, value: object) -> bytes:
+        self.put(value, 0)
+        return bytes(self.out)
+
+    def meet(self, container: object) -> None:
+        """Note a part whose identity matters."""
+
+    def put(self, value: Any, depth: int) -> None:
+        kind = type(value)
+        if scalar := _encode_scalar(value):
+            self.out += scalar
+            if kind is datetime or kind is time:
+                if (zone := zone_name(value.tzinfo)) is False:
+                    raise _Unsuitable
+                self.put(zone, 0)
+        elif depth == MAX_DEPTH:
+            raise _Unsuitable
+        elif kind in _CONTAINERS:
+            if value or kind is not tuple:
+                self.meet(value)
+            self.out.append(_CONTAINERS[kind])
+            self.put_parts(list(chain(*value.items())) if kind is dict else value, depth + 1)
+        elif description := classes.describe(kind, self.is_row):
+            if (parts := classes.parts_of(value, description)) is None:
+                raise _Unsuitable
+            if description.form is not classes.Form.ENUM:
+                self.meet(value)
+            self.out.append(INSTANCE + description.form)
+            self.put(description.label, depth + 1)
+            self.put_parts(parts, depth + 1)
+        elif array := array_bytes(value):
+            if kind is sys.modules["numpy"].ndarray:
+                self.meet(value)
+            self.out += bytes([ARRAY]) + sized(array)
+        else:
+            raise _Unsuitable
+
+    def put_parts(self, parts: Collection[Any], depth: int) -> None:
+        self.out += varint(len(parts))
+        for part in parts:
+            self.put(part, depth)
+
+
+class _ShallowWriter(_Writer):
+    def put(self, value: Any, depth: int) -> None:
+        if type(value) in (tuple, list, dict):
+            is_suitable = depth < SHALLOW_DEPTH
+        elif depth == 0:
+            is_suitable = _encode_scalar(value) is not None
+        else:
+            is_suitable = type(value) in (str, bytes) or _is_tiny(value)
+        if not is_suitable:
+            raise _Unsuitable
+        super().put(value, depth)
+
+
+class _TreeWriter(_Writer):
+    def __init__(self, is_row: bool) -> None:
+        super().__init__(is_row)
+        self.met: set[int] = set()
+
+    def meet(self, container: object) -> None:
+        if id(container) in self.met:
+            raise _Unsuitable
+        self.met.add(id(container))
+
+    def put(self, value: Any, depth: int) -> None:
+        if len(self.out) > SHORT_BYTES:
+            raise _Unsuitable
+        super().put(value, depth)
+
+
+class _NumberingWriter(_Writer):
+    """Numbers the parts in the order in which they end."""
+
+    def __init__(self, is_row: bool) -> None:
+        super().__init__(is_row)
+        self.out.append(NUMBERED)
+        self.numbers: dict[object, int | None] = {}  # None until the part ends
+        self.parts: list[object] = []  # kept, so that no other can have the same id
+
+    def put(self, value: Any, depth: int) -> None:
+        key = value if type(value) in (str, bytes) else id(value)
+        if _is_tiny(value):
+            super().put(value, depth)
+        elif key not in self.numbers:
+            self.numbers[key] = None
+            super().put(value, depth)
+            self.numbers[key] = len(self.parts)
+            self.parts.append(value)
+        elif (number := self.numbers[key]) is None:  # a cycle
+            raise _Unsuitable
+        else:
+            self.out += bytes([AGAIN]) + varint(number)
+
+
+def _is_tiny(value: Any) -> bool:
+    """Return whether the value's tag is at most FLOAT. Such parts get no number."""
     kind = type(value)
-    if seen is None:
-        if kind not in (tuple, list, dict) or depth == SHALLOW_DEPTH:
-            raise _Unsuitable
-    elif depth == MAX_DEPTH:
-        raise _Unsuitable
-
-    parts: Any
-    if kind in _CONTAINERS:
-        head = bytes([_CONTAINERS[kind]])
-        parts = [part for pair in value.items() for part in pair] if kind is dict else value
-        may_repeat = kind is tuple and not value
-    elif description := classes.describe(kind, is_row):
-        head = bytes([INSTANCE + description.form]) + sized(description.label)
-        parts = classes.parts_of(value, description)
-        may_repeat = description.form is classes.Form.ENUM
-    elif array := array_bytes(value):
-        if kind is sys.modules["numpy"].ndarray:
-            _meet(value, seen)
-        return bytes([ARRAY]) + sized(array)
-    else:
-        raise _Unsuitable
-    if parts is None:
-        raise _Unsuitable
-    if not may_repeat:
-        _meet(value, seen)
-    body = b"".join(_encode(part, depth + 1, seen, is_row) for part in parts)
-    return head + varint(len(parts)) + body
-
-
-def _meet(container: object, seen: set[int] | None) -> None:
-    if seen is not None:
-        if id(container) in seen:
-            raise _Unsuitable
-        seen.add(id(container))
+    return -(1 << 63) <= value < 1 << 63 if kind is int else value is None or kind in (bool, float)
 
 
 def _encode_scalar(value: Any) -> bytes | None:
+    """Encode a scalar, but for the name of a clock's zone, which follows as a part."""
     kind = type(value)
     if value is None or kind is bool:
         return bytes([_CONSTANTS.index(value)])
     if kind is int:
-        if -(1 << 63) <= value < 1 << 63:
+        if _is_tiny(value):
             return bytes([INT]) + _signed(value)
         return bytes([BIG_INT]) + sized(value.to_bytes(value.bit_length() // 8 + 1, signed=True))
     if kind is float:
@@ -163,9 +238,7 @@ def _encode_scalar(value: Any) -> bytes | None:
     if kind is datetime or kind is time:
         moment = value if kind is datetime else datetime.combine(_EPOCH, value)
         clock = _CLOCK.pack((moment.replace(tzinfo=None) - _EPOCH) // _MICROSECOND * 2 + value.fold)
-        if (zone := zone_name(value.tzinfo)) is False:
-            return None
-        return bytes([TIME if kind is time else DATETIME]) + clock + encode_value(zone)
+        return bytes([TIME if kind is time else DATETIME]) + clock
     if kind is timedelta:
         rest = value.seconds * 1_000_000 + value.microseconds
         return bytes([TIMEDELTA]) + _signed(value.days) + _signed(rest)
@@ -189,6 +262,7 @@ def zone_name(zone: Any) -> bool | int | str | bytes | None:
     return package_of(type(zone)) in _ZONE_PACKAGES and pickled(zone)
 
 
+@functools.lru_cache(4096, typed=True)
 def zone_named(name: bool | int | str | bytes | None) -> Any:
     if name is None or name is True:
         return UTC if name else None
@@ -199,8 +273,21 @@ def zone_named(name: bool | int | str | bytes | None) -> Any:
     return importlib.import_module("zoneinfo").ZoneInfo(name)
 
 
-def read_value(data: bytes, at: int = 0) -> tuple[Any, int]:
+def read_value(data: bytes, at: int = 0, numbered: list[Any] | None = None) -> tuple[Any, int]:
     """Return the value that begins at `at`, and where it ends."""
+    if data[at] == NUMBERED:
+        return read_value(data, at + 1, [])
+    if numbered is None or data[at] <= FLOAT:
+        return _read_new(data, at, numbered)
+    if data[at] == AGAIN:
+        number, at = read_varint(data, at + 1)
+        return numbered[number], at
+    value, at = _read_new(data, at, numbered)
+    numbered.append(value)
+    return value, at
+
+
+def _read_new(data: bytes, at: int, numbered: list[Any] | None) -> tuple[Any, int]:
     tag = data[at]
     at += 1
     if tag <= TRUE:
@@ -215,30 +302,30 @@ def read_value(data: bytes, at: int = 0) -> tuple[Any, int]:
     if tag == IDENTIFIER:
         return UUID(bytes=data[at : at + 16]), at + 16
     if DATE <= tag <= TIMEDELTA:
-        return _read_temporal(tag, data, at)
+        return _read_temporal(tag, data, at, numbered)
     if tag >= INSTANCE:
-        label, at = read_sized(data, at)
-        parts, at = _read_parts(data, at)
+        label, at = read_value(data, at, numbered)
+        parts, at = _read_parts(data, at, numbered)
         return classes.rebuilt(tag - INSTANCE, classes.load(label), parts), at
-    parts, at = _read_parts(data, at)
+    parts, at = _read_parts(data, at, numbered)
     if tag == DICT:
         return dict(zip(parts[::2], parts[1::2], strict=True)), at
     return {TUPLE: tuple, LIST: list, SET: set, FROZENSET: frozenset}[tag](parts), at
 
 
-def _read_parts(data: bytes, at: int) -> tuple[list[Any], int]:
+def _read_parts(data: bytes, at: int, numbered: list[Any] | None) -> tuple[list[Any], int]:
     count, at = read_varint(data, at)
     parts = []
     for _ in range(count):
-        part, at = read_value(data, at)
+        part, at = read_value(data, at, numbered)
         parts.append(part)
     return parts, at
 
 
-def _read_temporal(tag: int, data: bytes, at: int) -> tuple[date | time | timedelta, int]:
+def _read_temporal(tag: int, data: bytes, at: int, numbered: list[Any] | None) -> tuple[Any, int]:
     if tag in (DATETIME, TIME):
         microseconds, fold = divmod(_CLOCK.unpack_from(data, at)[0], 2)
-        zone, at = read_value(data, at + 8)
+        zone, at = read_value(data, at + 8, numbered)
         moment = (_EPOCH + microseconds * _MICROSECOND).replace(tzinfo=zone_named(zone), fold=fold)
         return moment if tag == DATETIME else moment.timetz(), at
     days, at = _read_signed(data, at)

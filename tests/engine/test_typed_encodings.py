@@ -1,5 +1,6 @@
 """Decimals, times, records and arrays as keys and values."""
 
+import copyreg
 import dataclasses
 import enum
 import importlib
@@ -16,13 +17,14 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
-from dateutil.tz import tzoffset
+from dateutil.tz import gettz, tzoffset
 
 import cartwheel
 from cartwheel import Count
 from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel import keys, native, reference, values
 from cartwheel.engine.kernel.grouping import Grouping
+from cartwheel.engine.serialization.pickler import pickled
 from tests.engine import generators
 from tests.engine.encoding import blocks_of, round_trip
 from tests.engine.generators import Order, Point, Suit, Visit, order_of
@@ -132,6 +134,23 @@ class Doubled(namedtuple("Doubled", "x")):
         return (self.x // 2,)
 
 
+class ByName(enum.Enum):
+    ONLY = object()
+
+    def __reduce_ex__(self, protocol):
+        return getattr, (ByName, self.name)
+
+
+@dataclasses.dataclass(init=False, repr=False)
+class Pair(tuple):
+    pass
+
+
+@dataclasses.dataclass
+class Failure(Exception):
+    code: int
+
+
 @dataclasses.dataclass
 class Tags(list):
     name: str
@@ -142,7 +161,9 @@ class Tags(list):
     [
         datetime(2024, 1, 1, tzinfo=ZoneInfo.no_cache("Europe/Berlin")),
         UUID(int=1, is_safe=SafeUUID.safe),
-        Access.READ | Access.WRITE,
+        ByName.ONLY,
+        Pair((1, 2)),
+        Failure(1),
         Cached(1),
         Doubled(1),
         Tags("a"),
@@ -188,6 +209,61 @@ def test_shared_parts_stay_shared(kernel, others):
     for _ in range(30):
         doubling = (doubling, doubling)
     assert len(kernel.encode_value(doubling)) < 1000
+
+
+def repetitive_values():
+    @dataclasses.dataclass
+    class Event:
+        a_number_with_a_long_name: int
+
+    size = enum.Enum("Size", "SMALL LARGE")
+    day, zone, many = date(2024, 1, 1), gettz("America/New_York"), range(300)
+    return {
+        "local dataclasses": [Event(n) for n in many],
+        "importable dataclasses": [Point(n, Visit(n, None)) for n in many],
+        "enums": [size.SMALL, Suit.SPADES, Access.READ | Access.WRITE] * 300,
+        "zones": [datetime(2024, 1, 1, tzinfo=zone) + timedelta(n) for n in many],
+        "strs": [day, *["x" * 1000, "short" * 4] * 300],
+        "bytes": [*[b"x" * 1000] * 300, day],
+        "containers": [[(day, 1)] * 30] * 30,
+        "scalars": [Decimal("1" * 100), UUID(int=1), np.float64(1)] * 300,
+        "deep": [[[[["x" * 1000] * 300]]]],
+    }
+
+
+@pytest.mark.parametrize("name", repetitive_values())
+def test_what_repeats_takes_no_more_room_than_in_a_pickle(kernel, name):
+    value = repetitive_values()[name]
+    encoded = kernel.encode_value(value)
+    assert encoded == reference.encode_value(value)
+    assert not is_pickled(kernel, value)
+    assert len(encoded) < 1.2 * len(pickled(value))
+    both = kernel.Values(encoded + encoded, 2)
+    assert both[1] == both[0] == value
+
+
+def test_damaged_numbered_parts_are_refused():
+    numbered, again = values.NUMBERED, values.AGAIN
+    for data in ([again, 0], [numbered, again, 0], [numbered] * 10**5, [values.INSTANCE] * 10**5):
+        with pytest.raises(ValueError, match="malformed"):
+            native.Values(bytes(data), 1)[0]
+
+
+def test_a_registered_reducer_is_used(kernel, monkeypatch):
+    given = [Order(1, "cached"), Visit(1, "cached"), Suit.HEARTS]
+    assert copy_of(kernel, given) == given
+    for value in given:
+        monkeypatch.setitem(copyreg.dispatch_table, type(value), lambda _: (str, ("reduced",)))
+        assert copy_of(kernel, value) == "reduced"
+
+
+def test_an_enums_member_may_be_renamed(kernel, monkeypatch):
+    monkeypatch.setattr(
+        generators, "State", enum.Enum("State", "OLD", module=generators.__name__), False
+    )
+    stored = kernel.Values(kernel.encode_value(generators.State.OLD), 1)
+    generators.State = enum.Enum("State", "NEW", module=generators.__name__)
+    assert stored[0] is generators.State.NEW
 
 
 def test_a_module_that_is_imported_again_gets_its_new_class(kernel, tmp_path, monkeypatch):

@@ -18,7 +18,9 @@ from cartwheel.engine.kernel import checks, classes, grouping, keys, named_tuple
 from cartwheel.engine.kernel.array_values import array_bytes, read_array
 from cartwheel.engine.kernel.text_cells import cell_bytes
 from cartwheel.engine.kernel.value_sequence import SpilledValues, ValueSequence
-from cartwheel.engine.kernel.values import MAX_DEPTH, SHALLOW_DEPTH, zone_name, zone_named
+from cartwheel.engine.kernel.values import (
+    MAX_DEPTH, SHALLOW_DEPTH, SHORT_BYTES, zone_name, zone_named
+)
 from cartwheel.engine.serialization.pickler import Pickler, pickled, row_picklers
 from cartwheel.model.limits import LIMITS
 
@@ -93,6 +95,7 @@ cdef size_t RECORD_BYTES = grouping.RECORD_BYTES
 cdef size_t PAIR_BYTES = LIMITS.encoded_pair_bytes
 cdef size_t GROUP_BYTES = LIMITS.resident_group_bytes
 cdef int KEY_DEPTH = LIMITS.key_depth
+cdef size_t SHORT_VALUE_BYTES = SHORT_BYTES
 cdef int VALUE_DEPTH = MAX_DEPTH
 cdef int SHALLOW_VALUE_DEPTH = SHALLOW_DEPTH
 

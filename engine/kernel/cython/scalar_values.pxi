@@ -7,7 +7,7 @@ cdef Memo ZONE_NAMES = Memo(zone_name)
 cdef dict zones_by_name = {}
 
 
-cdef int put_scalar_value(Buffer* out, value) except -1:
+cdef int put_scalar_value(Buffer* out, value, Tree tree) except -1:
     """Return 0, perhaps part-way, if the value has to be pickled."""
     cdef void* kind = Py_TYPE(value)
     cdef int64_t clock
@@ -18,7 +18,7 @@ cdef int put_scalar_value(Buffer* out, value) except -1:
         clock = micros_from_clock(clock_of(value)) if kind == TIME_TYPE else wall_micros_of(value)
         clock = 2 * clock + fold_of(value)
         put(out, span(<Bytes>&clock, 8))
-        return put_zone(out, zone_of(value))
+        return put_zone(out, zone_of(value), tree)
     if kind == DATE_TYPE:
         put_byte(out, VALUE_DATE)
         put_signed(out, days_of(value))
@@ -44,27 +44,26 @@ cdef int put_scalar_value(Buffer* out, value) except -1:
     return 1
 
 
-cdef inline int put_zone(Buffer* out, zone) except -1:
+cdef inline int put_zone(Buffer* out, zone, Tree tree) except -1:
     cdef TimezoneObject* fixed = <TimezoneObject*>zone
     if zone is None or zone is UTC_ZONE:
-        put_byte(out, VALUE_NONE if zone is None else VALUE_TRUE)
+        name = None if zone is None else True
     elif Py_TYPE(zone) == TIMEZONE_TYPE and fixed.name == NULL:  # often a new one for each row
-        put_int_value(out, <int64_t>micros_of_delta(<object>fixed.offset))
+        name = <int64_t>micros_of_delta(<object>fixed.offset)
     else:
         name = ZONE_NAMES.get(zone)
-        return name is not False and put_part(out, name, 0, None)
-    return 1
+    return name is not False and put_part(out, name, 0, tree)
 
 
-cdef object take_scalar_value(Span* source, int tag):
+cdef object take_scalar_value(Span* source, int tag, list numbered):
     cdef Span body
     cdef int64_t days, micros
     if tag == VALUE_DATETIME or tag == VALUE_TIME:
         take(source, 8, &body)
         micros = <int64_t>load8(body.data)
         if tag == VALUE_TIME:
-            return new_time(micros >> 1, take_zone(source), micros & 1)
-        return new_datetime(micros >> 1, take_zone(source), micros & 1)
+            return new_time(micros >> 1, take_zone(source, numbered), micros & 1)
+        return new_datetime(micros >> 1, take_zone(source, numbered), micros & 1)
     if tag == VALUE_UUID:
         take(source, 16, &body)
         return new_uuid(body.data)
@@ -75,17 +74,11 @@ cdef object take_scalar_value(Span* source, int tag):
     return new_timedelta(days, micros)
 
 
-cdef inline int check_zone(Span* source) except -1:
-    if source.size == 0 or source.data[0] > VALUE_BYTES:
-        malformed()
-    return 0
-
-
-cdef inline object take_zone(Span* source):
-    check_zone(source)
+cdef inline object take_zone(Span* source, list numbered):
+    check_leaf(source)
     if source.data[0] <= VALUE_TRUE:
         return None if take_byte(source) == VALUE_NONE else UTC_ZONE
-    name = take_name(source, 0)
+    name = take_name(source, 0, numbered)
     zone = zones_by_name.get(name)
     if zone is None:
         if len(zones_by_name) >= KEPT_ZONES:
@@ -101,7 +94,7 @@ cdef int skip_scalar_value(Span* source, int tag) except -1:
         return take(source, 16, &body)
     if tag == VALUE_DATETIME or tag == VALUE_TIME:
         take(source, 8, &body)
-        check_zone(source)
+        check_leaf(source)
         return skip_value(source, 0)
     if tag == VALUE_TIMEDELTA:
         take_int(source, &number)
