@@ -45,6 +45,8 @@ def _stem(info: Path) -> str:
 
 def repack(prefix: Path, info: Path, folder: Path) -> Path:
     """Write a wheel into `folder`. `info` is the package's .dist-info, below `prefix`."""
+    # The files' paths are compared with these once they have no `..`.
+    prefix, info = (path.resolve() if ".." in path.parts else path for path in (prefix, info))
     stem = _stem(info)
     path = folder / wheel_name(info)
     entry_points = PathDistribution(info).entry_points
