@@ -6,9 +6,11 @@ format only when the flow reads in it, and by then a detached job has no client 
 
 import io
 import pickle
+import re
 import tokenize
 import zipfile
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from cartwheel.model.job.formats import INPUT_FORMAT_PACKAGES, output_format
@@ -21,6 +23,9 @@ def packages_for(arguments: Arguments, code: Sequence[Path], python: str) -> lis
     for format, packages in INPUT_FORMAT_PACKAGES.items():
         if not needed.issuperset(packages) and any(_uses(wheel, format) for wheel in code):
             needed.update(packages)
+    # Schemas and batches are of pyarrow's classes, whatever the formats.
+    if "pyarrow" not in needed and any(_uses(wheel, "pyarrow") for wheel in code):
+        needed.update(["pyarrow"] if find_spec("pyarrow") else [])
     compressions = {arguments.compression, *(file.packed_with for file in arguments.files())}
     if "zst" in compressions and int(python.partition(".")[2]) < 14:
         needed.add("backports-zstd")
@@ -32,7 +37,7 @@ def _uses(wheel: Path, name: str) -> bool:
         for file in archive.namelist():
             if file.endswith(".py") and _source_uses(archive.read(file), name):
                 return True
-            if file.endswith("_functions.pickle") and _pickled(name) in archive.read(file):
+            if file.endswith("_functions.pickle") and _pickle_uses(archive.read(file), name):
                 return True
     return False
 
@@ -53,6 +58,10 @@ def _source_uses(source: bytes, name: str) -> bool:
     )
 
 
-def _pickled(name: str) -> bytes:
-    """Return the bytes by which a pickle names a class, or a name that a function uses."""
-    return pickle.SHORT_BINUNICODE + bytes([len(name)]) + name.encode()
+def _pickle_uses(pickled: bytes, name: str) -> bool:
+    """Whether it names a class, a module or one inside it, or has a function that uses the name."""
+    short_text = re.escape(pickle.SHORT_BINUNICODE) + b"(.)" + name.encode() + rb"(\.?)"
+    return any(
+        has_dot or length[0] == len(name)
+        for length, has_dot in re.findall(short_text, pickled, re.DOTALL)
+    )

@@ -1,6 +1,7 @@
-"""pyarrow ships with a job just when it reads or writes Parquet."""
+"""pyarrow ships with a job just when it reads or writes Parquet, or imports pyarrow."""
 
 import pickle
+import sys
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -35,6 +36,8 @@ def packages(files, format="tsv"):
         "mark = '#'; Input = Parquet()",
         "type Row[T] = dict[str, T]\nInput = Parquet()",
         'Input = Parquet("""',
+        "import pyarrow as pa",
+        "from pyarrow.compute import multiply",
     ],
 )
 def test_source_that_may_read_parquet(source):
@@ -59,7 +62,10 @@ def test_source_that_only_speaks_of_parquet(source):
     [
         (cartwheel.Parquet(), ["pyarrow"]),
         (lambda files: files.read(cartwheel.Parquet()), ["pyarrow"]),
+        ({"price": pa.decimal128(12, 2)}, ["pyarrow"]),
+        (lambda: pa.array([]), ["pyarrow"]),
         ("Use Parquet() for tables", []),
+        ("pyarrow is fast", []),
     ],
 )
 def test_a_plugin_made_of_functions(part, expected):
@@ -70,6 +76,11 @@ def test_a_plugin_made_of_functions(part, expected):
 @pytest.mark.parametrize("format", OUTPUT_FORMATS.values(), ids=lambda format: format.name)
 def test_an_output_format_brings_its_packages(format):
     assert packages({"job.py": ""}, format.name) == sorted(format.packages)
+
+
+def test_pyarrow_is_not_fetched_for_an_import_that_the_client_lacks_too(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    assert packages({"job.py": "import pyarrow"}) == []
 
 
 def test_input_formats_are_listed_by_their_public_names():
