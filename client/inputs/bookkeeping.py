@@ -2,16 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from cartwheel.model.errors import InvalidRequest
-
-DELTA_LOG = "_delta_log"
-
-# The names in a folder, or None if there is no such folder
-Listing = Callable[[str], Iterable[str] | None]
-
-_ICEBERG_SNAPSHOT = re.compile(r"(v\d+|\d+-.+)(\.gz)?\.metadata\.json(\.gz)?")
+from cartwheel.model.job.table_logs import Listing, table_problem
 
 
 def folders_above(path: str) -> Iterator[str]:
@@ -37,18 +31,5 @@ def possible_tables_above(folder: str) -> Iterator[str]:
 
 def refuse_tables(folders: Iterable[str], names_in: Listing) -> None:
     for folder in sorted(folders):
-        if kind := _kind_of_table(folder, names_in):
-            raise InvalidRequest(
-                f"{folder or '.'} is {kind} table. Only its log says which of its files and rows "
-                "count, and Cartwheel does not read that. Export it as plain Parquet"
-            )
-
-
-def _kind_of_table(folder: str, names_in: Listing) -> str | None:
-    if names_in(os.path.join(folder, DELTA_LOG)) is not None:
-        return "a Delta"
-    if names_in(os.path.join(folder, ".hoodie")) is not None:
-        return "a Hudi"
-    if any(map(_ICEBERG_SNAPSHOT.fullmatch, names_in(os.path.join(folder, "metadata")) or ())):
-        return "an Iceberg"
-    return None
+        if problem := table_problem(folder, names_in):
+            raise InvalidRequest(f"{folder or '.'} {problem}")

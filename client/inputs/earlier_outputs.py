@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from urllib.parse import unquote
 
 from cartwheel.client.inputs.bookkeeping import folders_above
 from cartwheel.common.commit.manifest import (
@@ -34,7 +35,7 @@ class EarlierOutputs:
         with suppress(PermissionError):  # the user may be allowed to read only that file
             manifest = self._manifest_of(folder) if _PART.fullmatch(name) else None
             if manifest and name in manifest.parts:
-                return _as_listed(file, name, manifest)
+                return self._as_listed(file, name, manifest)
         return file
 
     def checked(
@@ -86,7 +87,7 @@ class EarlierOutputs:
         name = file.source[len(folder) :].lstrip("/")
         manifest = outputs[folder]
         if name in manifest.parts:
-            return _as_listed(file, name, manifest)
+            return self._as_listed(file, name, manifest)
         if any(map(is_skipped, name.split("/"))):  # a pattern has asked for it
             return file
         if needs_manifest and os.path.dirname(name) in ("", *manifest.outputs):
@@ -96,6 +97,20 @@ class EarlierOutputs:
             f"{file.source} is in a job's output, but {os.path.join(folder, MANIFEST)} does not "
             f"list it. Move it away, or remove {MANIFEST} to read all that is there"
         )
+
+    def _as_listed(self, file: InputFile, name: str, manifest: Manifest) -> InputFile:
+        size, checksum = manifest.parts[name]
+        if file.size != size:
+            raise InvalidRequest(file.damaged(f"has {file.size:,} bytes, not the {size:,}"))
+        file = replace(file, checksum=checksum, written_as=manifest.format)
+        if manifest.format == "tsv" and "=" in file.source:
+            # Of several outputs, each has its columns in its own manifest.
+            own = self._manifest_of(os.path.dirname(file.source))
+            if own and own.job == manifest.job and own.columns:
+                folders = set(re.findall(r"([^/=]+)=[^/]*/", file.source))
+                names = folders.union(map(unquote, folders)).intersection(own.columns)
+                return replace(file, folders_in_rows=tuple(sorted(names)))
+        return file
 
     def _manifest_of(self, folder: str) -> Manifest | None:
         if folder not in self._manifests:
@@ -114,10 +129,3 @@ def _output_above(path: str, outputs: dict[str, Manifest]) -> str | None:
 def _is_newer(inner: Manifest, outer: Manifest, folder: str) -> bool:
     # An object store gets the inner manifests last, so for a moment they are an earlier job's.
     return inner.job > outer.job if is_url(folder) else inner.job != outer.job
-
-
-def _as_listed(file: InputFile, name: str, manifest: Manifest) -> InputFile:
-    size, checksum = manifest.parts[name]
-    if file.size != size:
-        raise InvalidRequest(file.damaged(f"has {file.size:,} bytes, not the {size:,}"))
-    return replace(file, checksum=checksum, written_as=manifest.format)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, NoReturn
 
 from cartwheel.client.console.text import say
+from cartwheel.client.inputs.bookkeeping import folders_above
 from cartwheel.client.inputs.earlier_outputs import EarlierOutputs
 from cartwheel.client.inputs.globs import has_magic
 from cartwheel.client.inputs.local_listing import (
@@ -124,6 +125,11 @@ class InputLister:
                 return [self.copy(given, _copying(stream))]
         if is_url(given):
             return self._at_url(given)
+        if holder := next(filter(os.path.isfile, folders_above(path)), None):
+            raise InvalidRequest(
+                f"the input {given} does not exist, as {holder} is a file. An archive is read only "
+                "whole. Unpack the archive, and name the files to read"
+            )
         if has_magic(given):
             return self._checked(matching(path)) or _refuse(f"no file matches {given}")
         return _refuse(f"the input {given} does not exist")

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cartwheel.client.inputs.bookkeeping import (
-    DELTA_LOG,
     folders_above,
     folders_between,
     possible_tables_above,
@@ -18,6 +17,7 @@ from cartwheel.client.inputs.bookkeeping import (
 from cartwheel.client.inputs.globs import has_magic, selects
 from cartwheel.common.commit.manifest import MANIFEST
 from cartwheel.model.job.inputs import is_bookkeeping, is_skipped
+from cartwheel.model.job.table_logs import DELTA_LOG
 
 
 @dataclass

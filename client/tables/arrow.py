@@ -1,11 +1,12 @@
 """Makes of a job's result the table that a Parquet output would have held."""
 
 import io
+import pickle
 from collections.abc import Iterator
 from typing import Any
 
 from cartwheel.client.outputs.result import KeptPairs, Result, WrittenOutput
-from cartwheel.client.tables.cells import ColumnParser
+from cartwheel.client.tables.cells import values_of
 from cartwheel.client.tables.packages import needed
 from cartwheel.client.tables.text_outputs import TEXT_FORMATS, lines_of
 from cartwheel.engine.compression import decompressing
@@ -21,7 +22,7 @@ def arrow_table(result: Result) -> Any:
     stats = result.stats
     if isinstance(result, KeptPairs):
         try:
-            return table_of(result.pairs(), stats.columns, stats.declared)
+            return table_of(result.pairs(), stats.columns, stats.declared, stats.input_schemas)
         except PluginError as error:
             raise CartwheelError(f"the results make no Arrow table, since {error}") from None
     if result.format == "parquet":
@@ -66,21 +67,23 @@ def _from_text(output: WrittenOutput, arrow: Any) -> Any:
     contents = list(_contents(output))
     if not stats.rows:
         return table_of((), stats.columns, stats.declared)
-    cut, has_nulls = TEXT_FORMATS[output.format]
+    cut, is_json = TEXT_FORMATS[output.format]
     names = list(stats.types)
     cells: dict[str, list[Any]] = {name: [] for name in names}
     while contents:
         for name, more in zip(names, cut(contents.pop(0), names), strict=True):
             cells[name] += more
 
-    def values_of(name: str) -> list[Any]:
-        return ColumnParser(stats.types[name]).values(cells[name], has_nulls=has_nulls)
+    declared = pickle.loads(stats.declared).fields if stats.declared else {}
+
+    def parsed(name: str) -> list[Any]:
+        return values_of(cells[name], stats.types[name], declared.get(name), is_json=is_json)
 
     if stats.declared:
-        rows = zip(*map(values_of, names), strict=True)
+        rows = zip(*map(parsed, names), strict=True)
         pairs = (((), dict(zip(names, row, strict=True))) for row in rows)
         return table_of(pairs, stats.columns, stats.declared)
-    return arrow.table({name: _array(values_of(name), cells[name], arrow) for name in names})
+    return arrow.table({name: _array(parsed(name), cells[name], arrow) for name in names})
 
 
 def _array(values: list[Any], cells: list[Any], arrow: Any) -> Any:

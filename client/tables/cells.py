@@ -2,41 +2,69 @@
 
 import ast
 import json
-import re
-from collections.abc import Callable
-from datetime import date, datetime, time, timedelta
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
-from uuid import UUID
 
 from cartwheel.client.tables.packages import needed
 from cartwheel.engine.kernel.text_cells import cell_text
-from cartwheel.engine.readers.columns import parser_of
+from cartwheel.engine.readers.cell_parsers import SCALARS, Parser, json_parser, text_parser
+from cartwheel.engine.tables.column_types import ColumnType, list_of, map_of, struct_of
 
-# Takes a cell's text, or the value that `load_json` made of it
-Parser = Callable[[Any], Any]
-
-# A number with a fraction keeps its digits, until its type says whether it was a float.
-load_json = json.JSONDecoder(parse_float=Decimal).decode
-
-_NANOSECONDS = re.compile(r"\.\d{7}")
+_ANY = ColumnType("any")
 
 
-class ColumnParser:
-    """Parses the cells of a column whose type is written as in model/reporting/column_types.py."""
+class _Mixture(Exception):
+    """No one type holds a column's values."""
 
-    def __init__(self, written: str) -> None:
-        tree = ast.parse(written, mode="eval").body
-        self._parse = _parser(tree)
-        names = set(map(ast.unparse, _choices(tree)))
-        self._empty_is_none = "None" in names or not names & {"str", "bytes", "Any"}
 
-    def values(self, cells: list[Any], *, has_nulls: bool) -> list[Any]:
-        """Parse cells. A format that `has_nulls` can tell None from an empty str."""
-        parse = self._parse
-        if has_nulls or not self._empty_is_none:
-            return [None if cell is None else parse(cell) for cell in cells]
-        return [parse(cell) if cell else None for cell in cells]
+def values_of(
+    cells: list[Any], written: str, declared: ColumnType | None, *, is_json: bool
+) -> list[Any]:
+    """Parse a column whose type is written as in model/reporting/column_types.py.
+
+    The cells are text or, if `is_json`, what `load_json` has made.
+    """
+    tree = ast.parse(written, mode="eval").body
+    names = set(map(ast.unparse, _choices(tree)))
+    if not is_json and ("None" in names or not names & {"str", "bytes", "Any"}):
+        cells = [cell or None for cell in cells]
+    elif is_json and names in ({"float"}, {"int", "float"}):
+        cells = ["nan" if cell is None else cell for cell in cells]
+    if names - {"None"} == {"JSON"}:
+        return _untyped_json(cells)
+    parse = _parser(tree, declared or _ANY, is_json)
+    try:
+        return [None if cell is None else parse(cell) for cell in cells]
+    except ModuleNotFoundError:
+        needed("pandas", "A column of nanoseconds")
+        raise
+
+
+def _parser(written: ast.expr, declared: ColumnType, is_json: bool) -> Parser:
+    """A mixture is left as text, unless it is of numbers."""
+    try:
+        column = _filled(declared, written)
+    except _Mixture:
+        return cell_text
+    if column.kind == "any":
+        return _int_or_float
+    return json_parser(column) if is_json else text_parser(column)
+
+
+def _filled(declared: ColumnType, written: ast.expr) -> ColumnType:
+    """Prefer the declared type, since only it says where a null inside a cell was a NaN."""
+    if all(part.kind != "any" for part in declared.all_within()):
+        return declared
+    return _with_required(_column_type(written), declared)
+
+
+def _with_required(found: ColumnType, declared: ColumnType) -> ColumnType:
+    if not found.parts or found.kind != declared.kind:
+        return declared if declared.kind == "float" else found
+    own = declared.fields
+    parts = ((name, _with_required(part, own.get(name, _ANY))) for name, part in found.parts)
+    return replace(found, parts=tuple(parts))
 
 
 def _choices(node: ast.expr) -> list[ast.expr]:
@@ -44,34 +72,26 @@ def _choices(node: ast.expr) -> list[ast.expr]:
     return [*_choices(node.left), node.right] if isinstance(node, ast.BinOp) else [node]
 
 
-def _parser(written: ast.expr) -> Parser:
-    """Return the parser of values of this type. A mixture is left as text, unless of numbers."""
+def _column_type(written: ast.expr) -> ColumnType:
+    """Ints beside floats are "any", so that each keeps its type."""
     choices = [choice for choice in _choices(written) if ast.unparse(choice) != "None"]
-    names = set(map(ast.unparse, choices))
-    if names in ({"int", "float"}, {"int", "Decimal"}):
-        return _int_or_float if "float" in names else Decimal
     match choices:
-        case [ast.Name(name)]:
-            return _SCALARS.get(name, cell_text)
+        case [] | [ast.Name("float"), ast.Name("int")]:
+            return _ANY
+        case [ast.Name("Decimal"), ast.Name("int")]:
+            return ColumnType("decimal")
+        case [ast.Name("dict")]:
+            return map_of(_ANY, _ANY)
+        case [ast.Name(name)] if name.lower() in SCALARS:
+            return ColumnType(name.lower())  # type: ignore[arg-type]
         case [ast.Subscript(slice=ast.Tuple(sides))]:
-            key, value = (_nullable(_parser(side)) for side in sides)
-            return lambda cell: {key(name): value(part) for name, part in _loaded(cell).items()}
-        case [ast.Subscript(slice=inner)]:
-            item = _nullable(_parser(inner))
-            return lambda cell: list(map(item, _loaded(cell)))
+            return map_of(*map(_column_type, sides))
+        case [ast.Subscript(slice=item)]:
+            return list_of(_column_type(item))
         case [ast.Dict(keys, values)]:
-            parsers = (_nullable(_parser(value)) for value in values)
-            fields = dict(zip((ast.literal_eval(k) for k in keys if k), parsers, strict=True))
-            return lambda cell: {n: fields.get(n, cell_text)(v) for n, v in _loaded(cell).items()}
-    return cell_text
-
-
-def _nullable(parse: Parser) -> Parser:
-    return lambda cell: None if cell is None else parse(cell)
-
-
-def _loaded(cell: Any) -> Any:
-    return load_json(cell) if isinstance(cell, str) else cell
+            names = (ast.literal_eval(key) for key in keys if key)
+            return struct_of(dict(zip(names, map(_column_type, values), strict=True)))
+    raise _Mixture
 
 
 def _int_or_float(cell: Any) -> int | float:
@@ -79,25 +99,19 @@ def _int_or_float(cell: Any) -> int | float:
     return int(cell) if str(cell).removeprefix("-").isdigit() else float(cell)
 
 
-def _datetime(text: str) -> Any:
-    if _NANOSECONDS.search(text):
-        return needed("pandas", "A column of nanoseconds").Timestamp(text)
-    return datetime.fromisoformat(text)
+def _untyped_json(cells: list[str | None]) -> list[Any]:
+    """Parse lists and dicts. Their fractions are floats only if all are written as floats are."""
 
+    def exact_float(text: str) -> float:
+        if repr(number := float(text)) != text:
+            raise _Mixture
+        return number
 
-def _any_json(cell: Any) -> Any:
-    """Parse a list or a dict whose parts' types are not known, and round no number in it."""
+    def loaded(parse_float: Parser) -> list[Any]:
+        load = json.JSONDecoder(parse_float=parse_float).decode
+        return [load(cell) if cell else None for cell in cells]
 
-    def number(text: str) -> float | Decimal:
-        return float(text) if repr(float(text)) == text else Decimal(text)
-
-    return json.loads(cell_text(cell), parse_float=number)
-
-
-_PLAIN_TYPES = str, int, float, Decimal, bytes, date, time, timedelta, UUID
-_SCALARS: dict[str, Parser] = {kind.__name__: parser_of(kind) for kind in _PLAIN_TYPES} | {
-    "bool": lambda cell: cell in (True, "true"),
-    "datetime": _datetime,
-    "dict": _any_json,
-    "JSON": _any_json,
-}
+    try:
+        return loaded(exact_float)
+    except _Mixture:
+        return loaded(Decimal)

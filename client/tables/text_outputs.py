@@ -2,20 +2,18 @@
 
 import io
 import itertools
-import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from cartwheel.client.tables.cells import load_json
 from cartwheel.client.tables.packages import needed
+from cartwheel.engine.readers.cell_parsers import load_json
+from cartwheel.engine.readers.tsv import unescaped
 from cartwheel.engine.tables.arrow_types import pyarrow
 from cartwheel.model.errors import CartwheelError
 from cartwheel.model.limits import LIMITS
 
 Columns = Iterable[list[Any]]
 
-_ESCAPE = re.compile(r"\\.")
-_ESCAPED = {r"\t": "\t", r"\n": "\n", r"\r": "\r", r"\\": "\\"}
 # Arrow parses a block at a time, and a row must fit in one.
 _LARGEST_BLOCK_BYTES = 1 << 30
 
@@ -27,7 +25,7 @@ def lines_of(data: bytes) -> list[str]:
 def _tsv(data: bytes, names: list[str]) -> Columns:
     rows = [line.split("\t") for line in lines_of(data)]
     if b"\\" in data:
-        rows = [[_ESCAPE.sub(lambda found: _ESCAPED[found[0]], c) for c in row] for row in rows]
+        rows = list(map(unescaped, rows))
     # With the names on top, there are as many columns as they say, however early the rows end.
     return (cells for _, *cells in itertools.zip_longest(names, *rows))
 
@@ -60,7 +58,7 @@ def _columns_of(rows: list[dict[str, Any]], names: list[str]) -> Columns:
     return ([row.get(name) for row in rows] for name in names)
 
 
-# For each format: what cuts a file into the named columns, and whether it has a null of its own
+# For each format: what cuts a file into the named columns, and whether its cells are JSON
 TEXT_FORMATS: dict[str, tuple[Callable[[bytes, list[str]], Columns], bool]] = {
     "tsv": (_tsv, False),
     "csv": (_csv, False),

@@ -32,6 +32,7 @@ class Manifest(NamedTuple):
     format: str
     outputs: tuple[str, ...]
     parts: dict[str, tuple[int, int]]
+    columns: tuple[str, ...] = ()
 
     def paths(self) -> set[str]:
         """Return all that belongs to the output, with a / after each folder."""
@@ -75,7 +76,8 @@ def parse_manifest(data: bytes) -> Manifest | None:
         if version == MANIFEST_VERSION:
             parts = {str(p["name"]): (int(p["bytes"]), int(p["crc32"])) for p in fields["parts"]}
             format = fields["format"].partition(".")[0]
-            return Manifest(job, format, tuple(fields.get("outputs", ())), parts)
+            outputs, columns = (tuple(fields.get(name) or ()) for name in ("outputs", "columns"))
+            return Manifest(job, format, outputs, parts, columns)
         problem = f"has version {version}, and this Cartwheel reads {MANIFEST_VERSION}"
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         problem = "is damaged"

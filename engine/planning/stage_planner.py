@@ -20,7 +20,7 @@ from cartwheel.engine.stable_names import stable_name
 from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.model.execution.failures import JobRejected, TaskFailureError
 from cartwheel.model.execution.plan import OutputKind, Split, Stage
-from cartwheel.model.job.formats import output_format
+from cartwheel.model.job.formats import PAIRS, output_format
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS, MiB
 
@@ -165,10 +165,11 @@ class Planner:
         inherited = [branch for parent in node.parents for branch in branches[parent]]
         match node.kind:
             case "read" if node.load:
+                written = output_format(self._request.format)
                 program = Program(
                     encoding=self._request.options.encoding,
                     format=node.load,
-                    reports_input_types=output_format(self._request.format).schema == "types",
+                    reports_input_types=written.schema == "types" or written is PAIRS,
                 )
                 format = node.load()
                 kind = stable_name(type(format)) or type(format).__name__

@@ -20,10 +20,11 @@ from typing import IO, Any, BinaryIO, Self
 from cartwheel.engine.compression import damage_in, decompressing, is_available
 from cartwheel.engine.errors import InputError
 from cartwheel.engine.progress import Meter
-from cartwheel.engine.readers.file_kinds import archive_kind
+from cartwheel.engine.readers.file_kinds import UNPACK, archive_kind, blaming
 from cartwheel.engine.readers.input_stream import Member
 from cartwheel.model.execution.plan import FileRange
 from cartwheel.model.job.inputs import InputFile, is_skipped, is_url, is_web, path_in
+from cartwheel.model.job.table_logs import table_problem
 from cartwheel.model.limits import LIMITS, MiB
 
 _ENTRY_SIGNATURE = b"PK\1\2"
@@ -142,6 +143,7 @@ class _Unpacker:
                 "the limit for an archive. Join some, or make several archives"
             )
         name = _normalized(path)
+        self._check_is_in_no_log(name, is_folder=is_folder)
         if is_folder or any(map(is_skipped, name.split("/"))):
             return None
         file = self._file
@@ -155,8 +157,16 @@ class _Unpacker:
             raise InputError(f"{source} is an archive in an archive. Unpack the outer one")
         if member.compression == "zst" and not is_available("zst"):
             raise InputError(f"{source} needs backports.zstd. Declare it as a dependency")
-        self._check(member)
+        with blaming(member):
+            self._check(member)
         return member
+
+    def _check_is_in_no_log(self, name: str, *, is_folder: bool) -> None:
+        """Refuse a table as soon as one entry of its log is met."""
+        parts = name.split("/")
+        for at in range(len(parts) - (not is_folder)):
+            if problem := table_problem("", {parts[at]: parts[at + 1 : at + 2]}.get):
+                raise InputError(f"{'/'.join([path_in(self._file.source), *parts[:at]])} {problem}")
 
     def _check_has_members(self) -> None:
         if not self._names:
@@ -206,11 +216,11 @@ def _check_zipped(info: zipfile.ZipInfo, member: Member) -> None:
     if stat.S_ISLNK(info.external_attr >> 16):
         raise InputError(f"{member.source} {_IS_A_LINK}")
     if info.flag_bits & _ENCRYPTED:
-        raise InputError(f"{member.source} is encrypted. Unpack the archive, and name its files")
+        raise InputError(f"{member.source} is encrypted. {UNPACK}")
     if info.compress_type not in _ZIP_METHODS:
         raise InputError(
             f"{member.source} is compressed by method {info.compress_type}, which Cartwheel does "
-            "not read. Unpack the archive, and name its files"
+            f"not read. {UNPACK}"
         )
 
 

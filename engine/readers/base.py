@@ -12,6 +12,7 @@ from cartwheel.engine.errors import InputError, brief, note_place
 from cartwheel.engine.kernel import Sink, crc32
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.readers.bad_records import Skipper
+from cartwheel.engine.readers.file_kinds import blaming
 from cartwheel.engine.readers.input_stream import Opener
 from cartwheel.model.execution.plan import FileRange
 from cartwheel.model.execution.results import Reject, Rejects
@@ -183,7 +184,7 @@ class Reader:
             scale = size / max(sum(member.size for member in members), 1)
             for member in members:
                 self._mark(member)
-                with self.opener.open(member) as stream:
+                with blaming(member), self.opener.open(member) as stream:
                     whole = FileRange(member, 0, member.size)
                     self.format.read(ReadContext(whole, stream, self, scale))
         self.meter.read_bytes = read_by_the_end

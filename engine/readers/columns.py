@@ -1,32 +1,32 @@
 """The `columns` that a format is asked for, and their values from the text that a job writes."""
 
-import binascii
 import functools
-import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
-from enum import Enum, Flag
+from datetime import datetime, time
+from enum import Enum, EnumType, Flag
 from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Any, NewType, Union, get_args, get_origin, get_type_hints
 
 from cartwheel.engine.errors import PluginError, brief
+from cartwheel.engine.kernel.cells import record_fields
 from cartwheel.engine.kernel.text_cells import cell_text
+from cartwheel.engine.readers.cell_parsers import (
+    ODD_FRACTION,
+    SCALARS,
+    Parser,
+    scalar_parser,
+    text_parser,
+)
 
-Parser = Callable[[str], Any]
+if TYPE_CHECKING:
+    from cartwheel.engine.tables.column_types import ColumnType
 
-# What a parser raises for text that is not of its type
-PARSE_ERRORS = ValueError, ArithmeticError, LookupError, TypeError, RecursionError
-TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
-TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
-
-# fromisoformat would drop nanoseconds, and take 17.06 for 17:00:00.06.
-_ODD_FRACTION = re.compile(r"[.,](?:\d{6}0*[1-9]|(?<!:\d\d:\d\d.))")
-# The days are as Python, pandas and DuckDB write them.
-_DURATION = re.compile(r"(?:(-?\d+) days?,? )?([-+]?)(\d+):([0-5]\d):([0-5]\d)(?:\.(\d{1,6})0*)?")
+# Classes that can be called, but would not give the value that they declare
+_ONLY_TYPES = {"typing.Any", "builtins.object", "numpy.bool", "numpy.bool_"}
+_ONLY_TYPES |= {"pydantic.types.AwareDatetime", "pydantic.types.NaiveDatetime"}
 
 
 class BadCell(Exception):
@@ -38,38 +38,94 @@ class Column:
     name: str
     kind: Any  # a type, or a function of the text
     is_optional: bool
+    # Where `kind` is an annotation that cannot parse a cell by itself
+    declared: "ColumnType | None" = None
+    is_only_named: bool = False
 
     @classmethod
     def of(cls, name: str, annotation: Any, reader: str) -> "Column":
         kind, is_optional = _without_none(annotation)
-        if not isinstance(name, str) or not callable(kind):
+        if not isinstance(name, str):
+            raise PluginError(f"{reader}'s columns must be named by strings, not by {brief(name)}")
+        if _is_a_function(kind):
+            return cls(name, kind, is_optional)
+        # A job whose columns have plain types does not wait for this.
+        from cartwheel.engine.tables.declared import column_type
+
+        try:
+            return cls.of_type(name, column_type(annotation, (name,)), annotation)
+        except PluginError as error:
             raise PluginError(
-                f"{reader}'s columns must map each name to one type, such as int or float | None, "
-                f"or to a function. {brief(name)} has {brief(annotation)}"
-            )
-        parser_of(kind)  # refuses a list of what no cell can hold
-        return cls(name, kind, is_optional)
+                f"in {reader}'s columns, {error}. A column may also have a function of its text"
+            ) from None
+
+    @classmethod
+    def of_type(cls, name: str, declared: "ColumnType", annotation: Any) -> "Column":
+        from cartwheel.engine.readers.enums import member_maker
+
+        kind, _ = _without_none(annotation)
+        if isinstance(kind, EnumType):
+            return cls(name, kind, declared.nullable)
+        if declared.parts or declared.unit == "ns" or member_maker(annotation):
+            return cls(name, kind, declared.nullable, declared)
+        return cls(name, SCALARS.get(declared.kind, str), declared.nullable)
 
     @property
     def kind_name(self) -> str:
-        return str(getattr(self.kind, "__name__", "value"))
+        return str(self.declared) if self.declared else getattr(self.kind, "__name__", "value")
+
+    def parser(self) -> Parser:
+        """Return the inverse of `cell_text`, which raises one of PARSE_ERRORS."""
+        if isinstance(self.kind, EnumType):
+            return members_of(self.kind).__getitem__
+        if self.declared is None:
+            return scalar_parser(self.kind)
+        from cartwheel.engine.readers.enums import member_maker
+
+        parse, with_members = text_parser(self.declared), member_maker(self.kind)
+        return (lambda text: with_members(parse(text))) if with_members else parse
 
     def values(self, cells: Sequence[str]) -> Sequence[Any]:
         """Convert cells, or raise one of PARSE_ERRORS. In an optional column, "" is None."""
-        if self.kind in (datetime, time) and _ODD_FRACTION.search(" ".join(cells)):
+        is_a_moment = self.kind in (datetime, time) and self.declared is None
+        if is_a_moment and ODD_FRACTION.search(" ".join(cells)):
             raise ValueError
         if self.is_optional and "" in cells:
             filled = iter(self.values(list(filter(None, cells))))
             return [next(filled) if cell else None for cell in cells]
-        return cells if self.kind is str else list(map(parser_of(self.kind), cells))
+        return cells if self.kind is str else list(map(self.parser(), cells))
 
 
-def columns_of(columns: Mapping[str, Any] | Sequence[str] | None, reader: str) -> list[Column]:
-    """Check a format's `columns`: a list of names, or a dict from each name to its type."""
-    if isinstance(columns, str) or not (columns is None or columns):
-        raise PluginError(f"{reader}'s columns must be a list or a dict of names: {brief(columns)}")
-    kinds = columns if isinstance(columns, Mapping) else dict.fromkeys(columns or (), str)
-    return [Column.of(name, kind, reader) for name, kind in kinds.items()]
+def columns_of(columns: Any, reader: str, *, are_in_order: bool) -> list[Column]:
+    """Check a format's `columns`: a list of names, or a schema, whose types may be functions."""
+    if columns is None:
+        return []
+    if isinstance(columns, Mapping) and columns:
+        return [Column.of(name, kind, reader) for name, kind in columns.items()]
+    if not isinstance(columns, list | tuple | Mapping):
+        from cartwheel.engine.tables.declared import fields_of
+
+        if fields := fields_of(columns):
+            hints = get_type_hints(columns) if isinstance(columns, type) else {}
+            return [Column.of_type(name, one, hints.get(name)) for name, one in fields.items()]
+    is_a_list = isinstance(columns, Iterable) and not isinstance(columns, str | type)
+    names = list(columns) if is_a_list else []
+    if not names or not all(isinstance(name, str) for name in names):
+        raise PluginError(
+            f"{reader}'s columns must be a list or a dict of names, or a schema: {brief(columns)}"
+        )
+    if are_in_order and len(set(names)) < len(names):
+        raise PluginError(f"{reader}'s columns must have different names: {brief(names)}")
+    return [Column(name, str, False, is_only_named=True) for name in dict.fromkeys(names)]
+
+
+def _is_a_function(kind: Any) -> bool:
+    """Whether it is called on a cell's text, or is a plain type, and so needs no ColumnType."""
+    if not isinstance(kind, type):
+        return callable(kind) and not get_origin(kind) and not isinstance(kind, NewType)
+    is_a_container = kind in (list, tuple, dict, Sequence, Mapping) or record_fields(kind)
+    has_fields = hasattr(kind, "_fields") or hasattr(kind, "__optional_keys__")
+    return not (is_a_container or has_fields or f"{kind.__module__}.{kind.__name__}" in _ONLY_TYPES)
 
 
 def spelling_of(name: str) -> str:
@@ -91,23 +147,6 @@ def dict_maker(names: tuple[str, ...]) -> Callable[[Iterable[Any]], list[dict[st
     items = ", ".join(f"name{at}: row[{at}]" for at in range(len(names)))
     variables = {f"name{at}": name for at, name in enumerate(names)}
     return eval(f"lambda rows: [{{{items}}} for row in rows]", variables)  # type: ignore[no-any-return]
-
-
-def parser_of(kind: Any) -> Parser:
-    """Return the inverse of `cell_text` for a type. Any other function is its own parser."""
-    is_a_type = isinstance(kind, type) or get_origin(kind) in (list, dict)
-    return _parser_of_type(kind) if is_a_type else kind
-
-
-@functools.lru_cache(maxsize=1024)
-def _parser_of_type(kind: Any) -> Parser:
-    if (get_origin(kind) or kind) in (list, dict):
-        decoder = json.JSONDecoder(parse_float=Decimal if _has_decimals(kind) else float)
-        convert = _json_converter(kind)
-        return lambda text: convert(decoder.decode(text))
-    if issubclass(kind, Enum):
-        return members_of(kind).__getitem__
-    return _PARSERS.get(kind, kind)
 
 
 def _without_none(annotation: Any) -> tuple[Any, bool]:
@@ -134,71 +173,3 @@ class _Members(dict[str, Enum]):
 @functools.lru_cache(maxsize=1024)
 def members_of(kind: type[Enum]) -> Mapping[str, Enum]:
     return _Members(kind)
-
-
-class _Truth(dict[str, bool]):
-    def __missing__(self, text: str) -> bool:
-        return TRUTH[text.lower()]
-
-
-def _duration(text: str) -> timedelta:
-    if not (found := _DURATION.fullmatch(text)):
-        raise ValueError
-    days, sign, hours, minutes, seconds, fraction = found.groups("")
-    clock = timedelta(
-        seconds=int(hours) * 3600 + int(minutes) * 60 + int(seconds),
-        microseconds=int(fraction.ljust(6, "0")),
-    )
-    return timedelta(int(days or 0)) + (-clock if sign == "-" else clock)
-
-
-_PARSERS: dict[type, Parser] = {
-    bool: _Truth(TRUTH).__getitem__,
-    bytes: functools.partial(binascii.a2b_base64, strict_mode=True),
-    date: date.fromisoformat,
-    datetime: datetime.fromisoformat,
-    time: time.fromisoformat,
-    timedelta: _duration,
-}
-
-
-def _has_decimals(kind: Any) -> bool:
-    return kind is Decimal or any(map(_has_decimals, get_args(kind)))
-
-
-def _json_converter(annotation: Any) -> Callable[[Any], Any]:
-    """Return a function that gives a parsed JSON value its declared type."""
-    kind, is_optional = _without_none(annotation)
-    if kind in (Any, object):
-        return lambda value: value
-    if is_optional:
-        convert = _json_converter(kind)
-        return lambda value: None if value is None else convert(value)
-    if (base := get_origin(kind) or kind) is str or (base in (list, dict) and not get_args(kind)):
-        return functools.partial(_checked, base)
-    if base is list:
-        item = _json_converter(get_args(kind)[0])
-        return lambda value: list(map(item, _checked(list, value)))
-    if base is dict:
-        key, item = map(_json_converter, get_args(kind))
-        return lambda value: {key(k): item(v) for k, v in _checked(dict, value).items()}
-    if not callable(kind) or get_origin(kind) or kind in (tuple, set, frozenset):
-        raise PluginError(
-            f"a list or dict in a cell cannot hold {brief(annotation)}. "
-            "Declare one type, a list or a dict for its items"
-        )
-    return functools.partial(_from_json_scalar, Column("", kind, False))
-
-
-def _checked(kind: type, value: Any) -> Any:
-    if type(value) is not kind:
-        raise TypeError
-    return value
-
-
-def _from_json_scalar(column: Column, value: Any) -> Any:
-    if value is None and column.kind is float:
-        value = "nan"  # which JSON has no other way to write
-    if value is None or isinstance(value, list | dict):
-        raise TypeError
-    return column.values([cell_text(value) if isinstance(value, bool) else str(value)])[0]

@@ -1,11 +1,16 @@
 """What a file is, by its suffix or by the manifest of the job that wrote it."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from cartwheel.engine.errors import InputError
+from cartwheel.engine.readers.input_stream import Member
 from cartwheel.model.job.formats import OUTPUT_FORMATS
 from cartwheel.model.job.inputs import SHORT_TARS, InputFile, path_in, suffix_of
+
+UNPACK = "Unpack the archive, and name the files to read"
 
 _OWN_READER = "Read it by a function of your own, or by WholeFiles(binary=True)"
 _RECOMPRESS = "Unpack it, or have it written as .gz, .bz2, .xz or .zst"
@@ -59,6 +64,17 @@ def archive_kind(file: InputFile) -> Literal["zip", "tar"] | None:
     return "zip" if suffix == "zip" else None
 
 
+@contextmanager
+def blaming(member: Member) -> Iterator[None]:
+    """Add to an error about a member that it may be no data at all, as a README is not."""
+    try:
+        yield
+    except InputError as error:
+        if UNPACK not in str(error):
+            error.args = (f"{error}\nIs {member.name} not one of the inputs? {UNPACK}",)
+        raise
+
+
 def check_is_not_json(file: InputFile, reader: str) -> None:
     if (suffix := content_suffix(file)) in ("json", "jsonl", "ndjson"):
         raise InputError(
@@ -70,7 +86,9 @@ def check_is_not_json(file: InputFile, reader: str) -> None:
 def check_is_text(file: InputFile) -> None:
     if known := _NOT_TEXT.get(suffix := content_suffix(file)):
         kind, remedy = known
-        if remedy is _MEMBERS and not archive_kind(file):  # it is compressed once more
+        if isinstance(file, Member):
+            remedy = UNPACK
+        elif remedy is _MEMBERS and not archive_kind(file):  # it is compressed once more
             remedy = _UNPACK
         raise InputError(
             f"{file.source} is {kind}, by its suffix .{suffix}, and not text. {remedy}"
@@ -84,7 +102,8 @@ def remedy_if_not_parquet(file: InputFile) -> str:
             f"By its suffix .{suffix} it is text: read it by Csv(), Tsv(), JsonLines() or Lines()"
         )
     if suffix in _NOT_TEXT and suffix not in ("parquet", "parq"):
-        return f"By its suffix .{suffix} it is {_NOT_TEXT[suffix][0]}"
+        kind, remedy = _NOT_TEXT[suffix]
+        return f"By its suffix .{suffix} it is {kind}. {UNPACK if remedy is _MEMBERS else remedy}"
     return "Check that it is a whole copy"
 
 

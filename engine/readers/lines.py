@@ -1,7 +1,6 @@
 """The formats that have a record on each line."""
 
 import functools
-import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -14,7 +13,7 @@ from cartwheel.engine.readers.bad_records import may_be_of_one_record
 from cartwheel.engine.readers.base import ReadContext
 from cartwheel.engine.readers.file_kinds import check_written_as
 from cartwheel.engine.readers.partitions import add_partition, partition_below_input
-from cartwheel.engine.readers.text import TextFormat, TextReader, not_valid
+from cartwheel.engine.readers.text import TextFormat, numbered_lines
 from cartwheel.model.job.inputs import InputFile
 
 # How a file begins that is one array or object over many lines
@@ -30,7 +29,7 @@ class Lines(TextFormat):
     """Each line of text is a record, without its LF, CRLF or CR."""
 
     def read(self, context: ReadContext) -> None:
-        for first, lines in _numbered_lines(context):
+        for first, lines in numbered_lines(context):
             context.emit(lines, first.__add__)
 
 
@@ -58,7 +57,7 @@ class JsonLines(TextFormat):
     def read(self, context: ReadContext) -> None:
         partition = partition_below_input(context.file)
         parser = JsonParser(self.parse_float)
-        for first, lines in _numbered_lines(context):
+        for first, lines in numbered_lines(context):
             text_at = _by_number(lines, first)
             for number, values in self._runs_of_values(context, parser, first, lines):
                 add_partition(values, partition)
@@ -101,29 +100,6 @@ class JsonLines(TextFormat):
 
 class _RefusedNumber(Exception):
     """The user's `parse_float` raised an error, which must not be taken for one of json's."""
-
-
-def _numbered_lines(context: ReadContext) -> Iterator[tuple[int, list[str]]]:
-    """Yield batches of valid lines, each with the number of its first."""
-    text = TextReader(context)
-    file_range = context.file_range
-    context.origin = start = text.line_start(file_range.start, horizon=file_range.end)
-    if start >= file_range.end:
-        return
-    for lines in text.lines(start, text.line_start(file_range.end)):
-        first = text.lines_read - len(lines) + 1
-        context.last_line = text.lines_read
-        if not text.may_be_invalid:
-            yield first, lines
-            continue
-        for is_invalid, group in itertools.groupby(lines, text.is_invalid):
-            batch = list(group)
-            if is_invalid:
-                for number, line in enumerate(batch, first):
-                    context.reject(number, not_valid(context.encoding), line)
-            else:
-                yield first, batch
-            first += len(batch)
 
 
 def _by_number(lines: list[str], first: int) -> Callable[[int], str]:

@@ -7,7 +7,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from cartwheel.engine.errors import InputError, brief
-from cartwheel.engine.readers.columns import PARSE_ERRORS, Column
+from cartwheel.engine.readers.cell_parsers import PARSE_ERRORS
+from cartwheel.engine.readers.columns import Column
 from cartwheel.engine.readers.input_stream import Member
 from cartwheel.model.job.inputs import InputFile, is_web, path_in
 
@@ -54,6 +55,11 @@ def _unescaped(text: str) -> str:
 
 
 def _value(column: Column, text: str | None, file: InputFile) -> Any:
+    if text is None and not (column.is_optional or column.is_only_named):
+        raise InputError(
+            f"{file.source} is in a folder whose {column.name!r} is missing ({_HIVE_NULL}). "
+            f"If that is allowed, write {column.kind_name} | None"
+        )
     try:
         return None if text is None else column.values([text])[0]
     except PARSE_ERRORS:

@@ -6,13 +6,23 @@ from collections.abc import Iterable
 from typing import Any
 
 from cartwheel.engine.tables.arrow_types import pyarrow
+from cartwheel.engine.tables.column_types import ColumnType
 from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.engine.writers.chunks import ChunkMaker, options_for_chunks
 from cartwheel.engine.writers.parquet import ArrowWriter
 
 
-def table_of(pairs: Iterable[tuple[Any, Any]], columns: tuple[str, ...], declared: bytes) -> Any:
-    """`columns` and `declared` are those of the output's Target."""
+def table_of(
+    pairs: Iterable[tuple[Any, Any]],
+    columns: tuple[str, ...],
+    declared: bytes,
+    input_schemas: Iterable[bytes] = (),
+) -> Any:
+    """The arguments after `pairs` are as in the output's OutputStats."""
+    input_types: dict[str, list[ColumnType]] = {}
+    for pickled in input_schemas:
+        for name, column in pickle.loads(pickled).parts:
+            input_types.setdefault(name, []).append(column)
     schema = pickle.loads(declared) if declared else None
     options = WriterOptions("parquet", columns=columns, declared=schema)
     chunks: list[tuple[int, Any]] = []
@@ -20,7 +30,8 @@ def table_of(pairs: Iterable[tuple[Any, Any]], columns: tuple[str, ...], declare
     maker.sink().add_pairs(iter(pairs))
     maker.row_sink.flush()
 
-    writer = ArrowWriter(io.BytesIO(), options_for_chunks(options, maker.findings, {}), True)
+    options = options_for_chunks(options, maker.findings, input_types)
+    writer = ArrowWriter(io.BytesIO(), options, True)
     writer.sink().add_pairs([((), chunk) for chunk in chunks])
     writer.finish()
     return pyarrow().Table.from_batches(writer.batches, writer.arrow_schema)

@@ -11,6 +11,7 @@ from cartwheel.master.scheduler.state.rejects import distinct_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState
 from cartwheel.model.execution.plan import Target
 from cartwheel.model.execution.results import LEFT_FILES_NAMED, GroupStats, Reject, TaskOutput
+from cartwheel.model.job.formats import PAIRS
 from cartwheel.model.redaction import Secrets
 from cartwheel.model.reporting.column_types import masked, merged
 from cartwheel.model.reporting.report import (
@@ -164,7 +165,15 @@ def _output_stats(job: Job, target: Target) -> OutputStats:
         types=masked(types, job.request.environment.env),
         parts=tuple((part.size, part.checksum) for part in parts if is_one_file),
         declared=target.declared,
+        input_schemas=() if target.declared else _input_schemas(job),
     )
+
+
+def _input_schemas(job: Job) -> tuple[bytes, ...]:
+    """Return what the tasks found, if the client is to choose the types of the job's pairs."""
+    stages = job.stages if job.request.format == PAIRS.name else ()
+    found = (output.result.findings for stage in stages for output in stage.outputs())
+    return tuple({digest: schema for own in found for digest, schema in own.items()}.values())
 
 
 def _total_empty_rows(job: Job) -> int:

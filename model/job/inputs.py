@@ -95,6 +95,8 @@ class InputFile:
     depth: int = 0
     # For a copy of an earlier job's pairs, the Python that pickled them. Only a Summary sets this.
     pickled_by: str = ""
+    # If a TSV part's manifest names its columns: those that are also `name=value` folders above it
+    folders_in_rows: tuple[str, ...] | None = None
 
     @property
     def compression(self) -> Compression | None:

@@ -97,11 +97,13 @@ class OutputStats:
     columns: tuple[str, ...]
     # Every column's name and type, if it was written as a table: see column_types.py
     types: dict[str, str] = field(default_factory=dict)
-    # The report's JSON has neither of these.
+    # The report's JSON has none of these.
     # The size and checksum of each part, if they were joined into one file
     parts: tuple[tuple[int, int], ...] = ()
     # The job's schema, as in `Target`
     declared: bytes = b""
+    # For pairs that are kept: the distinct schemas of the job's Parquet inputs, pickled
+    input_schemas: tuple[bytes, ...] = ()
 
 
 @stored_message("Report")
@@ -140,7 +142,7 @@ class Report:
         fields = asdict(replace(self, plan=None))
         del fields["plan"], fields["needs_client"]
         for output in fields["outputs"]:
-            del output["parts"], output["declared"]
+            del output["parts"], output["declared"], output["input_schemas"]
         stats = {"stages": list(fields.pop("stages")), "native_kernel": fields.pop("native_kernel")}
         return {"version": REPORT_VERSION, **fields, "stats": stats}
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from uuid import UUID
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import cartwheel
@@ -133,6 +134,32 @@ def test_declared_types_are_kept(run, output, pairs):
     table = run(pairs, columns, output=output).to_arrow()
     assert table.schema.types == [pa.int16(), pa.decimal128(12, 2), pa.string()]
     assert table.to_pylist() == [{"n": 1, "price": Decimal("1.50"), "note": None}][: len(pairs)]
+
+
+@pytest.mark.parametrize("format", TEXT_FORMATS)
+def test_a_null_where_no_none_may_be_is_nan(run, format):
+    pairs = "[((), {'v': (nan := float('nan')), 'all': [nan], 'sale': {'x': nan, 'any': 1}})]"
+    columns = "{'v': float, 'all': list[float], 'sale': {'x': float, 'any': object}}"
+    rows = run(pairs, columns, output=f"out.{format}").to_arrow().to_pylist()
+    assert repr(rows) == "[{'v': nan, 'all': [nan], 'sale': {'x': nan, 'any': 1}}]"
+
+
+@pytest.mark.parametrize(
+    "numbers", [[Decimal("1.10"), Decimal("2.5")], [Decimal("0.1") + 10**20, 1], [0.1, 1e22]]
+)
+def test_the_numbers_in_a_column_of_json_have_one_type(run, numbers):
+    frame = run([(1, {"n": [number]}) for number in numbers], output="out.tsv").to_pandas()
+    found = [cell["n"][0] for cell in frame["value"]]
+    assert found == numbers
+    assert set(map(type, found)) == {type(numbers[0])}
+
+
+def test_with_no_output_a_copy_keeps_the_types_of_its_input(inline):
+    schema = pa.schema({"x": pa.float32(), "map": pa.map_(pa.string(), pa.int8())})
+    table = pa.Table.from_pylist([{"x": 0.5, "map": {"a": 1}}], schema)
+    pq.write_table(table, "in.parquet")
+    plugin = cartwheel.Plugin(lambda source, row: [((), row)], None, input=cartwheel.Parquet())
+    assert inline.submit(plugin, "in.parquet", report="report").to_arrow() == table
 
 
 def test_txt_gives_its_lines_and_a_workbook_is_refused(run):

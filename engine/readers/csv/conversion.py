@@ -12,14 +12,8 @@ from enum import EnumType
 from typing import Any
 
 from cartwheel.engine.errors import brief
-from cartwheel.engine.readers.columns import (
-    PARSE_ERRORS,
-    BadCell,
-    Column,
-    dict_maker,
-    members_of,
-    parser_of,
-)
+from cartwheel.engine.readers.cell_parsers import PARSE_ERRORS, Parser
+from cartwheel.engine.readers.columns import BadCell, Column, dict_maker, members_of
 from cartwheel.engine.readers.csv.numbers_and_dates import (
     MARKS,
     ORDERS,
@@ -95,11 +89,13 @@ class CellConverter:
             is_enum = isinstance(column.kind, EnumType)
             return members_of(column.kind).get(cell) if is_enum and cell else None
         try:
+            if column.declared:
+                return _declared_value(column, self._parsers[column.name], cell, text)
             if column.kind in _NUMBER_TYPES:
                 return self._number(text, column.kind)
             if column.kind in _DATE_TYPES:
                 return self._date(text, column.kind)
-            return _other_value(column.kind, cell, text)
+            return _other_value(column.kind, self._parsers[column.name], cell, text)
         except BadCell as error:
             kind, problem = type(error), str(error)
         except PARSE_ERRORS:
@@ -169,6 +165,10 @@ class CellConverter:
             raise BadCell(f"is not in this file's date order, {self._order}")
         return found
 
+    @functools.cached_property
+    def _parsers(self) -> dict[str, Parser]:
+        return {column.name: column.parser() for column in self.columns}
+
     @property
     def _usual_mark(self) -> str | None:
         return "." if self.delimiter == "," else None
@@ -192,15 +192,19 @@ class CellConverter:
             yield from (row[at].strip() for at in places)
 
 
-def _other_value(kind: Any, cell: str, text: str) -> Any:
+def _declared_value(column: Column, parse: Parser, cell: str, text: str) -> Any:
+    """Convert a cell. If it is not JSON, a class is a function: list gives its characters."""
+    is_a_class = isinstance(column.kind, type) and column.declared and column.declared.parts
+    return column.kind(cell) if is_a_class and not text.startswith(("[", "{")) else parse(text)
+
+
+def _other_value(kind: Any, parse: Parser, cell: str, text: str) -> Any:
     """Convert a cell that is no number or date. `text` is the cell without spaces around it."""
     if kind is time:
         if _PAST_MICROSECONDS.search(text) or (found := time_of_day(text)) is None:
             raise ValueError
         return found
-    if kind in (list, dict) and not text.startswith("[" if kind is list else "{"):
-        return kind(cell)  # as any other function: list gives the cell's characters
-    return parser_of(kind)(text if kind in (bool, bytes, timedelta) else cell)
+    return parse(text if kind in (bool, bytes, timedelta) else cell)
 
 
 def _first_shown(

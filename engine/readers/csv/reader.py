@@ -3,7 +3,6 @@
 import copy
 import itertools
 import re
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cartwheel.engine.errors import PluginError, brief
@@ -39,7 +38,7 @@ _NO_NAME = re.compile(r"|-?\d[\d.E-]*(T.+)?|true|false")
 class Csv(TextFormat):
     """Each row is a dict of str, named by the header.
 
-    `columns` picks some: a list of names, or a dict from each name to its type. With `header=False`
+    `columns` picks some: a list of names, or a schema, such as a dict of types. With `header=False`
     it names them in order, and without it a row is a list. What the other arguments state is
     otherwise found out for each file.
     """
@@ -48,7 +47,7 @@ class Csv(TextFormat):
 
     def __init__(
         self,
-        columns: Mapping[str, Any] | Sequence[str] | None = None,
+        columns: Any = None,
         *,
         header: bool = True,
         header_line: int | None = None,
@@ -57,7 +56,7 @@ class Csv(TextFormat):
         decimal: str | None = None,
         date_format: str | None = None,
     ) -> None:
-        self.columns = columns_of(columns, "Csv")
+        self.columns = columns_of(columns, "Csv", are_in_order=not header)
         if not isinstance(header, bool):
             raise PluginError("Csv's header is True or False. For its place, give header_line")
         if header_line is not None and not (

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import cartwheel
-from cartwheel import Csv, JsonLines, Lines, Plugin, Tsv, WholeFiles
+from cartwheel import Csv, JsonLines, Lines, Parquet, Plugin, Tsv, WholeFiles
 from cartwheel.engine.errors import InputError
 from cartwheel.engine.kernel import Mapper, Sink
 from cartwheel.engine.progress import Meter
@@ -138,6 +138,16 @@ def test_sources_errors_and_rejects_name_the_member(inline, write):
     assert rejected(summary, "source", "line") == [(first, 2), (second, 3)]
 
 
+@pytest.mark.parametrize(
+    ("given", "format"),
+    [("a.zip", Csv(["n"])), ("a.zip/d.csv", Csv()), ("a.zip/*.csv", Csv()), ("a.zip", Parquet())],
+)
+def test_some_members_are_read_by_unpacking(inline, write, given, format):
+    write("a.zip", zipped({"README": "About these\n", "d.csv": "n\n1\n"}))
+    with pytest.raises(cartwheel.CartwheelError, match="Unpack the archive, and name the files"):
+        records(inline, given, format)
+
+
 def test_a_hard_link_is_a_copy():
     file = described(tarred({"./a": b"1"}, ("b", tarfile.LNKTYPE, "./a")), "a.tar")
     assert read(cut(file)) == ["1", "1"]
@@ -163,6 +173,10 @@ def with_zip_field(offset, value):
         ("a.zip", b"a,b\n", "is not a zip archive"),
         ("a.zip", zipped({".a": "1", "b/": ""}), "has no input files"),
         ("a.zip", zipped({"a": "1", "b.xlsx": "1"}), "a.zip/b.xlsx is an Excel workbook"),
+        ("a.zip", zipped({"a": "1", "b.pdf": "1"}), "and not text. Unpack the archive"),
+        ("a.zip", zipped({"t/a": "1", "t/_delta_log/0.json": "1"}), "a.zip/t is a Delta table"),
+        ("a.zip", zipped({".hoodie/": "", "a": "1"}), "a.zip is a Hudi table"),
+        ("a.tar", tarred({"t/metadata/v1.metadata.json": b"1"}), "a.tar/t is an Iceberg table"),
         ("a.zip", zipped({"b.gz": "1"}), "a.zip/b.gz is damaged"),
         ("a.zip", with_zip_field(8, 1), "a.zip/a is encrypted"),
         ("a.zip", with_zip_field(10, 9), "a.zip/a is compressed by method 9"),

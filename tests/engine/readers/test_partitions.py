@@ -1,5 +1,6 @@
 """The `name=value` folders below an input, as columns of text formats."""
 
+import os
 from dataclasses import replace
 from datetime import date
 
@@ -7,10 +8,10 @@ import duckdb
 import pytest
 
 import cartwheel
-from cartwheel import Csv, Tsv
+from cartwheel import Csv, Plugin, Tsv
 from cartwheel.model.execution.plan import FileRange
 from tests.engine.readers.reading import described, read
-from tests.support.formats import records
+from tests.support.formats import emitting, records
 from tests.support.memory_store import MemoryStore, empty_bucket
 
 
@@ -51,7 +52,9 @@ COLUMNS = {"year": int, "n": int}
         ("year=1995", "1\n", Tsv(COLUMNS), {"year": 1995, "n": 1}),
         ("year=1995", "n\n1\n", Tsv(COLUMNS), {"year": 1995, "n": 1}),
         ("year=1995", "1\n", Csv(COLUMNS, header=False), {"year": 1995, "n": 1}),
-        ("year=__HIVE_DEFAULT_PARTITION__", "n\n1\n", Csv(COLUMNS), {"year": None, "n": 1}),
+        ("year=__HIVE_DEFAULT_PARTITION__", "n\n1\n", Csv(["year"]), {"year": None}),
+        ("year=__HIVE_DEFAULT_PARTITION__", "n\n1\n", Csv({"year": int | None}), {"year": None}),
+        ("year=1995", "1\n", Tsv({"n": int, "year": int | None}), {"n": 1, "year": 1995}),
         ("year=1995", "1\n", Tsv(), ["1"]),
         # The file's own field wins.
         ("year=last", "2000\t1\n", Tsv(COLUMNS), {"year": 2000, "n": 1}),
@@ -63,6 +66,37 @@ COLUMNS = {"year": int, "n": int}
 def test_a_folder_is_a_column(folder, content, format, expected):
     file = replace(described(content.encode()), source=f"in/{folder}/part", depth=1)
     assert read([FileRange(file, 0, file.size)], format) == [expected]
+
+
+def test_a_missing_folder_value_needs_an_optional_column(inline, write):
+    write("in/year=__HIVE_DEFAULT_PARTITION__/f.csv", "n\n1\n")
+    with pytest.raises(cartwheel.CartwheelError, match=r"'year' is missing .* int \| None"):
+        records(inline, "in", Csv(COLUMNS))
+
+
+@pytest.mark.parametrize("row", [{"cc": "US", "k": "a"}, {"k": "a"}])
+def test_a_manifest_says_whether_tsv_rows_have_their_folder(inline, row):
+    format = Tsv({"cc": str, "k": str, "note": str | None})
+    pairs = [((), tuple(row.values()))]
+    flow = Plugin(flow=lambda files: {"cc=US": files.read().map(lambda *_: pairs).columns(*row)})
+    inline.submit(flow, __file__, output="lake")
+    assert records(inline, "lake", format)[0] == {"cc": "US", "k": "a", "note": None}
+    os.remove("lake/_SUCCESS")
+    os.remove("lake/cc=US/_SUCCESS")
+    if "cc" in row:
+        with pytest.raises(cartwheel.CartwheelError, match="may or may not have that column"):
+            records(inline, "lake", format)
+    else:
+        assert records(inline, "lake", format)[0] == {"cc": "US", "k": "a", "note": None}
+
+
+@pytest.mark.parametrize("columns", [["k", "n"], ()])
+def test_tsv_does_not_take_a_cell_for_the_folder_that_was_named(inline, columns):
+    inline.submit(*emitting([("a", 1)], columns=columns), output="lake/day=1")
+    format = Tsv(["day", "k", "n"])
+    assert records(inline, "lake", format) == [{"day": "1", "k": "a", "n": "1"}]
+    with pytest.raises(cartwheel.CartwheelError, match="name a folder above it"):
+        records(inline, "lake/day=1", format)
 
 
 def test_a_folder_that_does_not_give_the_column_is_named(inline, write):

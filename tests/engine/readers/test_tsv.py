@@ -3,14 +3,18 @@
 import enum
 import math
 import random
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from typing import Annotated, Any, Literal, NamedTuple, NewType, NotRequired, TypedDict
 from uuid import UUID
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 
-from cartwheel import Csv, Tsv
+from cartwheel import Csv, Plugin, Tsv
 from cartwheel.engine.errors import InputError, PluginError
 from cartwheel.engine.progress import Meter
 from tests.engine.readers.reading import csv_rows, cut, described, read, rejected
@@ -30,7 +34,7 @@ class Access(enum.Flag):
 
 INDIA = timezone(timedelta(hours=5, minutes=30))
 SAMPLES = [
-    (str, ["a\tb\nc\rd", "\\n\\\\t\\", '"a""b"', " é\u2028\x0b ", "NA"]),
+    (str, ["a\tb\nc\rd", "\\n\\\\t\\", '"a"b""', " é\u2028\x0b ", "NA"]),
     (int, [0, -(10**40)]),
     (float, [0.1, -0.0, 1e300, math.inf, math.nan]),
     (Decimal, [Decimal("1.10"), Decimal("-12345678901234567890.123456789012345")]),
@@ -48,7 +52,7 @@ SAMPLES = [
     (list[date | None], [[date(2024, 1, 2), None]]),
     (list[float], [[1.0, math.nan]]),
     (list[list[Decimal]], [[[Decimal("0.10"), Decimal(3)]]]),
-    (dict[int, list[Level]], [{1: list(Level)}]),
+    (dict[int, list[Access]], [{1: [Access.READ, Access(3)]}]),
     (dict[bool, bytes], [{True: b"a"}]),
 ]
 
@@ -139,6 +143,17 @@ def test_blank_rows_that_cannot_be_records_are_counted():
         ("k\tn\na\t1\n", ["k", "n"], "line 1 has the names of the columns"),
         ("k\tn\tN \na\t1\t2\n", {"k": str, "N": int}, "line 1 has two columns named 'N'"),
         ("key\tvalue\na\t1\n", {"k": str, "n": int}, "a header of other names"),
+        (
+            "id\tname\n1\ta\n",
+            ["name", "idd"],
+            "line 1 looks like a header, but has no column 'idd'",
+        ),
+        ("T\nid\tnme\n1\ta\n", {"id": int, "name": str}, "line 2 looks like a header"),
+        ("id\tname\n1\ta\n", {"id": str, "name": str, "x": int | None}, "a header or a row"),
+        ("a\tb\nc\n", ["k", "v"], "line 2 has 1 cell, but Tsv's columns name 2. If rows may end"),
+        ('a\t"say ""hi"""\n', ["k", "v"], "line 1 has a cell in quotes"),
+        ('a\t"b\nc"\n', {"k": str, "v": str | None}, "line 2 has 1 cell"),
+        ("a\tC:\\new\\table\n", ["k", "v"], "as in a Windows path"),
         ("a,1\nb,2\n", ["k", "n"], "',' and no tabs. Read the file by Csv()"),
         ("a;1\r\nb;2\r\n", None, "';' and no tabs"),
         ('"a"\t"b"\n"c"\t1\n', None, "quoted cells"),
@@ -158,6 +173,92 @@ def test_what_cannot_be_read_is_named(content, columns, error):
     assert error in tsv_rows(content, columns)
 
 
+def test_a_header_may_lack_optional_columns_and_a_row_may_have_a_name():
+    columns = {"id": int, "name": str, "x": int | None}
+    assert tsv_rows("name\tid\na\t1\n", columns) == [{"id": 1, "name": "a", "x": None}]
+    assert tsv_rows("count\t5\n", ["word", "count"]) == [{"word": "count", "count": "5"}]
+
+
+def test_a_name_may_not_stand_for_two_cells():
+    for make in Tsv, lambda names: Csv(names, header=False):
+        with pytest.raises(PluginError, match="different names"):
+            make(["a", "a", "b"])
+    assert csv_rows("a,b\n1,2\n", ["a", "a"]) == [{"a": "1"}]
+
+
+class Point(NamedTuple):
+    x: float
+    access: Access
+
+
+@dataclass
+class Item:
+    price: Decimal
+    extra: Any
+    day: date | None
+
+
+class Grant(TypedDict):
+    n: int
+    access: NotRequired[Access]
+
+
+HINTS = {
+    "item": Item,
+    "items": list[Item],
+    "point": Point,
+    "size": Literal[1, 2],
+    "any": Any,
+    "at": Annotated[datetime, UTC],
+    "access": Annotated[Access, "a note"],
+    "flag": np.bool_,
+    "pair": tuple[int, ...],
+    "price": Annotated[Decimal, pa.decimal128(12, 2)],
+    "note": str | None,
+}
+ITEM = {"price": Decimal("1.10"), "extra": [0.5], "day": None}
+NOON = datetime(2024, 1, 2, 12, tzinfo=UTC)
+ROW = {"item": ITEM, "items": [ITEM], "point": {"x": 0.5, "access": Access.READ}, "size": 2}
+ROW |= {"any": "a", "at": NOON, "access": Access.WRITE, "flag": False, "pair": [1, 2]}
+ROW |= {"price": Decimal("0.10"), "note": None}
+FINE = {"n": 1, "at": pd.Timestamp(1), "map": {1: [b"a"]}}
+
+
+@pytest.mark.parametrize(("output", "format"), [("out.tsv", Tsv), ("out.csv", Csv)])
+@pytest.mark.parametrize(
+    ("schema", "row"),
+    [
+        (HINTS, ROW),
+        (NamedTuple("Row", HINTS.items()), ROW),
+        (Grant, {"n": 1, "access": None}),
+        (Item, ITEM | {"extra": "a"}),
+        (
+            pa.schema(
+                {
+                    "n": pa.int8(),
+                    "at": pa.timestamp("ns"),
+                    "map": pa.map_(pa.int8(), pa.list_(pa.binary())),
+                }
+            ),
+            FINE,
+        ),
+    ],
+    ids=["dict", "NamedTuple", "TypedDict", "dataclass", "Arrow"],
+)
+def test_the_schema_that_wrote_a_file_reads_it(inline, write, output, format, schema, row):
+    written = row | {"point": Point(**row["point"])} if "point" in row else row
+    plugin = Plugin(lambda source, line: [((), written)], None, columns=schema)
+    inline.submit(plugin, write("in", "a\n"), output=output)
+    assert repr(records(inline, output, format(schema))) == repr([row])
+
+
+def test_csv_calls_a_class_on_a_cell_that_is_not_json():
+    class Word(NamedTuple):
+        text: str
+
+    assert csv_rows("a,b\n1,x\n", {"b": Word}) == [{"b": Word("x")}]
+
+
 def test_bad_rows_are_set_aside_with_their_lines(inline, write):
     lines = ["Title", "k\tn", *(f"a\t{'x' if n in (3, 90) else n}" for n in range(3, 100))]
     plugin = copying(Tsv({"k": str, "n": int}))
@@ -165,7 +266,7 @@ def test_bad_rows_are_set_aside_with_their_lines(inline, write):
     assert rejected(summary, "line", "text") == [(3, "a\tx"), (90, "a\tx")]
 
 
-@pytest.mark.parametrize("kind", [tuple, set[int], list[int | str], list[tuple[int, int]], 3])
+@pytest.mark.parametrize("kind", [set, set[int], list[int | str], tuple[int, str], 3])
 def test_a_type_that_no_cell_holds_is_refused(kind):
     with pytest.raises(PluginError):
         Tsv({"a": kind})
@@ -178,6 +279,7 @@ def test_a_type_that_no_cell_holds_is_refused(kind):
         (timedelta, " 36:00:01", timedelta(hours=36, seconds=1)),
         (timedelta, "-1 days +23:00:00.500000000", timedelta(seconds=-3599.5)),
         (Level | None, "NA", None),
+        (NewType("Id", int), "7", 7),
         (list, "abc", ["a", "b", "c"]),
     ],
 )

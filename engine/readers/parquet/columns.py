@@ -4,14 +4,15 @@ import array
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta, tzinfo
+from datetime import time, tzinfo
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
 from cartwheel.engine.errors import InputError, PluginError, brief
+from cartwheel.engine.readers.cell_parsers import SCALARS
 from cartwheel.engine.readers.columns import Column
-from cartwheel.engine.readers.parquet_types import Misfit, conformed
+from cartwheel.engine.readers.parquet.casting import Misfit, conformed
 from cartwheel.engine.readers.partitions import converted, partition_of
 from cartwheel.engine.tables.arrow_types import arrow_type, pyarrow
 from cartwheel.engine.tables.column_types import DECIMAL128_DIGITS, ColumnType
@@ -22,10 +23,6 @@ from cartwheel.model.job.inputs import InputFile
 Wanted = dict[str, ColumnType | None]
 
 _NOT_UTF_8 = re.compile("[\udc80-\udcff]")
-_FOLDER_TYPES: dict[str, type] = {
-    kind.__name__.lower(): kind
-    for kind in (bool, int, float, Decimal, date, time, datetime, timedelta, UUID)
-}
 
 
 def wanted_columns(columns: Any) -> Wanted | None:
@@ -121,8 +118,9 @@ class Projection:
                 f"{self._file.source} is in a folder whose name is not UTF-8, so {name!r} cannot "
                 "be a column. Rename the folder, or pick others with Parquet(columns=...)"
             )
-        kind = _FOLDER_TYPES.get(declared.kind, str)
-        column = Column(name, kind, declared.nullable and kind is not str)
+        kind = str if declared.kind == "bytes" else SCALARS.get(declared.kind, str)
+        # `conformed` judges a null.
+        column = Column(name, kind, declared.nullable and kind is not str, is_only_named=True)
         value = converted(self._partition, [column], self._file)[name]
         try:
             return _scalar(value, declared)

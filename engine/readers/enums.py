@@ -1,4 +1,4 @@
-"""Turns the values that Parquet stores for enums into their members."""
+"""Turns the values that a file stores for enums into their members."""
 
 import typing
 from collections.abc import Callable, Mapping, Sequence

@@ -9,10 +9,10 @@ from cartwheel.engine.errors import InputError
 from cartwheel.engine.kernel import arrow_rows
 from cartwheel.engine.kernel.from_arrow import ArrowValueError
 from cartwheel.engine.readers.base import InputFormat, ReadContext
+from cartwheel.engine.readers.enums import Maker, member_maker
 from cartwheel.engine.readers.file_kinds import check_written_as, remedy_if_not_parquet
-from cartwheel.engine.readers.parquet_batches import BatchReader
-from cartwheel.engine.readers.parquet_columns import Projection, wanted_columns
-from cartwheel.engine.readers.parquet_enums import Maker, member_maker
+from cartwheel.engine.readers.parquet.batches import BatchReader
+from cartwheel.engine.readers.parquet.columns import Projection, wanted_columns
 from cartwheel.engine.tables.arrow_types import pyarrow
 from cartwheel.model.execution.plan import FileRange
 from cartwheel.model.job.inputs import InputFile
