@@ -20,6 +20,7 @@ from cartwheel.client.packaging.builder import BuiltPlugin, PluginBuilder
 from cartwheel.client.packaging.source_files import import_root, is_user_code
 from cartwheel.client.packaging.static_analysis import literal_variables
 from cartwheel.common.wheels.interpreters import this_interpreter
+from cartwheel.engine.api.columns import columns_from
 from cartwheel.engine.errors import PluginError
 from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.readers.whole_files import ReadFunction
@@ -78,13 +79,20 @@ class Plugin:
         self.requirements = [requirements] if isinstance(requirements, str) else list(requirements)
         self.name = name
 
+    def _with_plain_schema(self) -> dict[str, Any]:
+        """Read a schema here, where its annotations resolve. Not every type can be pickled."""
+        declared = columns_from(self._parts.get("Columns", ())).declared
+        return self._parts | {"Columns": declared} if declared else self._parts
+
     def _pack(self, builder: PluginBuilder) -> BuiltPlugin:
         used: set[str] = set()
         # What is in memory is what the user means, and their module may import much else.
         homes = filter(_is_local, map(_home_of, self._parts.values()))
         with _pickling, pickling_by_value(homes):
             try:
-                pickled = captured(self._parts, functools.partial(_Recorder, used=used))
+                pickled = captured(
+                    self._with_plain_schema(), functools.partial(_Recorder, used=used)
+                )
             except PluginError as error:
                 raise InvalidRequest(str(error)) from None
         files: source_files.SourceFiles = {}

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import tomli_w
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from cartwheel.client.dependencies.lock_files import sha256s_in
 from cartwheel.client.dependencies.requirements import Declaration, listed
@@ -23,6 +24,7 @@ from cartwheel.common.storage.local_files import digest_of
 from cartwheel.common.wheels.interpreters import python_to_build_with, wheel_fits
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.environment import Interpreter, Wheel
+from cartwheel.model.job.formats import OLDEST_VERSIONS
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
@@ -47,12 +49,14 @@ def resolve_dependencies(
 
 def library_wheels(name: str, target: Interpreter, cache: BuildCache) -> tuple[Wheel, ...]:
     """Return a library at the client's version: its installed copy if that fits, with no index."""
-    requirement = name
+    oldest = OLDEST_VERSIONS.get(name, "0")
+    requirement = f"{name}>={oldest}"
     info = None
     with suppress(importlib.metadata.PackageNotFoundError):
         installed = importlib.metadata.distribution(name)
-        requirement = f"{name}=={installed.version}"
-        info = dist_info_of(installed)
+        if Version(installed.version) >= Version(oldest):
+            requirement = f"{name}=={installed.version}"
+            info = dist_info_of(installed)
     # Only a portable build will do: conda's, for one, uses libraries outside the package.
     if not info or "-linux_" in wheel_name(info) or not wheel_fits(wheel_name(info), target):
         return resolve_dependencies(listed([requirement], Path.cwd()), target, cache).wheels

@@ -50,13 +50,15 @@ _DEEPEST = 50
 
 def fields_of(schema: Any) -> dict[str, ColumnType] | None:
     """Return the columns that a schema declares, or None if it is no schema."""
-    return _fields(schema, ())
+    return schema.fields if isinstance(schema, ColumnType) else _fields(schema, ())
 
 
 def column_type(hint: Any, path: tuple[str, ...] = ()) -> ColumnType:
     """Return the type that an annotation stands for. `path` names the column in an error."""
     if len(path) > _DEEPEST:
         raise PluginError(f"the type of the column {brief(path[0])} contains itself")
+    if isinstance(hint, ColumnType):
+        return hint
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     arrow = sys.modules.get("pyarrow")
     if arrow and isinstance(hint, arrow.DataType | arrow.Field):

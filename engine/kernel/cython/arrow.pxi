@@ -321,6 +321,8 @@ cdef class ArrowColumn:
 cdef list native_arrow_values(array):
     """Return None if the reference must do it."""
     cdef ArrowColumn column
+    if array.type.num_fields and "\0" in str(array.type):  # a NUL would end a field's name here
+        return None
     schema_capsule, array_capsule = array.__arrow_c_array__()
     try:
         column = ArrowColumn.of(

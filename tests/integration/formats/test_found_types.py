@@ -36,6 +36,7 @@ COLUMNS = {
     "lag": ([1000, None, 1], pa.duration("ns")),
     "clock": ([1, None, 2], pa.time32("ms")),
     "vector": ([[1, 2], [3, 4], [5, 6]], pa.list_(pa.float32(), 2)),
+    "odd": ([{"a\0b": 1}] * 3, pa.struct({"a\0b": pa.int8()})),
     "text": (["a", None, ""], pa.large_string()),
     "category": (["a", "b", "a"], pa.dictionary(pa.int32(), pa.string())),
     "nested": (

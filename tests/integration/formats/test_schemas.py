@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, NotRequired, TypedDict
+from typing import Annotated, Any, NamedTuple, NewType, NotRequired, TypedDict
 from uuid import UUID
 
 import duckdb
@@ -193,6 +193,11 @@ def test_so_can_one_that_has_too_few_cells(inline):
     job = emitting([("a", (1, 2)), ("b", (1,))], columns={"k": str, "x": int, "y": int})
     assert inline.submit(*job, output="out.csv", skip_bad=1).rejected == 1
     assert Path("out.csv").read_text() == "k,x,y\na,1,2\n"
+
+
+def test_a_plugin_takes_types_that_cannot_be_pickled(inline):
+    schema = TypedDict("Row", {"user id": NewType("UserId", int)})
+    assert inline.submit(*rows({"user id": 1}, columns=schema)).to_arrow()[0].type == pa.int64()
 
 
 def test_a_dry_run_shows_the_stage_that_writes(inline, capsys):
