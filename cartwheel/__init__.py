@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from cartwheel.engine.readers.csv.reader import Csv as Csv
     from cartwheel.engine.readers.lines import JsonLines as JsonLines
     from cartwheel.engine.readers.lines import Lines as Lines
-    from cartwheel.engine.readers.parquet import Parquet as Parquet
+    from cartwheel.engine.readers.parquet.reader import Parquet as Parquet
     from cartwheel.engine.readers.tsv import Tsv as Tsv
     from cartwheel.engine.readers.whole_files import WholeFiles as WholeFiles
     from cartwheel.function_plugin import Plugin as Plugin
@@ -41,7 +41,7 @@ _NAMES_BY_MODULE = {
     "engine.counters": ("count",),
     "engine.readers.csv.reader": ("Csv",),
     "engine.readers.lines": ("JsonLines", "Lines"),
-    "engine.readers.parquet": ("Parquet",),
+    "engine.readers.parquet.reader": ("Parquet",),
     "engine.readers.tsv": ("Tsv",),
     "engine.readers.whole_files": ("WholeFiles",),
     "function_plugin": ("Plugin",),

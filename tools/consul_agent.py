@@ -1,19 +1,27 @@
 """A Consul agent for development: in memory, on loopback only, and silent towards the internet."""
 
+import itertools
 import os
 import socket
 import sys
-from contextlib import ExitStack
+from contextlib import suppress
 
 from tools.consul_install import ensure_consul
 
+# Below the range that the system gives to outgoing connections, which would take a port between
+# its choice and its use. Each process has a block of its own.
+_FIRST_PORT = 10_000 + os.getpid() % 200 * 100
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 100))
+
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [held.getsockname()[1] for held in sockets]
+    return list(itertools.islice(filter(_is_free, _PORTS), count))
+
+
+def _is_free(port: int) -> bool:
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def agent_command(http_port: int) -> list[str]:

@@ -109,10 +109,12 @@ class Planner:
     def chunking(self, outputs: Sequence[tuple[PlanNode, WriterOptions]]) -> list[tuple[int, ...]]:
         """Plan the stages that store each output's rows, for `writing_chunks` in the next round."""
         every = self._branches([node for node, _ in outputs], flow_goes_on=False)
-        stages = [
-            tuple(self._close_with(writing, branch, "chunks") for branch in branches)
-            for branches, (_, writing) in zip(every, outputs, strict=True)
-        ]
+        stages = []
+        for branches, (_, writing) in zip(every, outputs, strict=True):
+            # Chunks do not hold the names that the job gave, so a resume may change those.
+            identity = digest_of(repr(replace(writing, columns=())), bool(writing.columns))
+            bound = (branch.bound_to("columns", identity) for branch in branches)
+            stages.append(tuple(self._close(one, "chunks", writing=writing) for one in bound))
         self._chunked = sum(stages, ())
         return stages
 
@@ -131,13 +133,11 @@ class Planner:
         stages: list[int] = []
         for branch in branches:
             headers = LIMITS.tasks_per_stage if self._writes_folder else int(not stages)
+            own = replace(writing, headers=headers)
             named = branch if branch.steps else branch.called("write")
-            stages.append(self._close_with(replace(writing, headers=headers), named, "parts"))
+            bound = named.bound_to("columns", digest_of(repr(own)), f" {writing.columns}")
+            stages.append(self._close(bound, "parts", writing=own))
         return tuple(stages)
-
-    def _close_with(self, writing: WriterOptions, branch: Branch, output_kind: OutputKind) -> int:
-        bound = branch.bound_to("columns", digest_of(repr(writing)), f" {writing.columns}")
-        return self._close(bound, output_kind, writing=writing)
 
     def _branches(self, roots: list[PlanNode], *, flow_goes_on: bool) -> list[list[Branch]]:
         nodes = needed_for(roots)

@@ -142,7 +142,7 @@ def servers_on(site, host):
 
 
 def is_server(process):
-    return "".join(process.cmdline()[4:5]).startswith("import sys")
+    return "cartwheel.clusters.ray.server" in "".join(process.cmdline()[4:5])
 
 
 def wait_until_nothing_stays(site):
