@@ -1,6 +1,7 @@
-"""The jobs on PySpark. RDDs take about twice as long as `mapInArrow` for etl and table."""
+"""The jobs on PySpark: on RDDs, by `mapInArrow`, and with column expressions in place of Map."""
 
 import json
+import operator
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as f
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from benchmarks.jobs import sessions, table
+from benchmarks.jobs import etl, sessions, table
 from benchmarks.records import batches
 from benchmarks.spark import spark_context
 
@@ -49,6 +50,18 @@ def _sessions_on_rdd(spark: Any, path: str) -> Any:
     return spark.createDataFrame(users, _types(batches.USERS), verifySchema=False)
 
 
+def _etl_on_rdd(spark: Any, path: str) -> Any:
+    lines = spark.sparkContext.textFile(path, spark.sparkContext.defaultParallelism)
+    rows = lines.flatMap(lambda line: [row for _, row in etl.Map("", json.loads(line))])
+    return spark.createDataFrame(rows, _types(batches.ROWS), verifySchema=False)
+
+
+def _table_on_rdd(spark: Any, path: str) -> Any:
+    pairs = spark.read.parquet(path).rdd.flatMap(lambda sale: table.Map("", sale))
+    rows = pairs.reduceByKey(operator.add).map(lambda pair: (*pair[0], pair[1]))
+    return spark.createDataFrame(rows, _types(batches.REVENUES), verifySchema=False)
+
+
 def _partial_sums(chunks: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     yield batches.sum_revenues(table.Map, chain.from_iterable(c.to_pylist() for c in chunks))
 
@@ -61,6 +74,8 @@ def _query(spark: Any, job: str, way: str, path: str) -> Any:
     match job, way:
         case "etl", "mapInArrow":
             return _map_lines(spark, path, batches.map_etl, batches.ROWS)
+        case "etl", "RDD":
+            return _etl_on_rdd(spark, path)
         case "sessions", "mapInArrow":
             return _reduce(_map_lines(spark, path, batches.map_sessions, batches.EVENTS))
         case "sessions", "RDD":
@@ -71,6 +86,8 @@ def _query(spark: Any, job: str, way: str, path: str) -> Any:
         case "table", "mapInArrow":
             sales = spark.read.parquet(path)
             return _total(sales.mapInArrow(_partial_sums, _types(batches.REVENUES)))
+        case "table", "RDD":
+            return _table_on_rdd(spark, path)
         case "table", "expressions":
             columns = ("store", "bigint(year(day)) AS year", "price * quantity AS revenue")
             return _total(spark.read.parquet(path).selectExpr(*columns))

@@ -32,6 +32,10 @@ cdef class Seen:
     cdef dict fields
     # By class or dtype, its values that were not plain. By "item", "key" and "value", their parts.
     cdef dict variants
+    cdef object name
+    # Rows mostly have their fields in one order. These borrow from the `fields` that hold them.
+    cdef PyObject* first_field
+    cdef PyObject* next_field
     cdef bint is_always_present
     cdef Py_ssize_t always_present  # how many of its fields are
 
@@ -245,12 +249,16 @@ cdef class CellWalker:
         cdef bint is_first = not seen.kinds >> DICT_CELL & 1
         cdef Py_ssize_t present = 0
         cdef Seen field
+        cdef PyObject** expected = &seen.first_field
         cdef size_t before
         self.note(seen, DICT_CELL, 0, 0, 0, 0)
         for name, cell in record.items():
             before = self.novelties
-            found = seen.fields.get(name)
-            field = self.new_field(seen, name, is_first) if found is None else <Seen>found
+            if expected[0] == NULL or (<Seen>expected[0]).name is not name:
+                field = seen.fields.get(name) or self.new_field(seen, name, is_first)
+                expected[0] = <PyObject*>field
+            field = <Seen>expected[0]
+            expected = &field.next_field
             present += field.is_always_present
             plain = self.plain(cell, field, depth)
             if plain is not cell:
@@ -270,6 +278,7 @@ cdef class CellWalker:
             self.plain(name, seen.variant("key"), 0)
             return seen.variant("value")
         cdef Seen field = Seen()
+        field.name = name
         field.is_always_present = is_always_present
         seen.always_present += is_always_present
         seen.fields[name] = field

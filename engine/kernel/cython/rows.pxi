@@ -146,4 +146,20 @@ cdef inline dict named_fields(dict record, tuple taken):
 
 
 def columns_of(list rows not None, list names not None):
-    return [[(<dict?>row).get(name) for row in rows] for name in names]
+    """Go through each row once, while it is in cache. Most have these very names, in order."""
+    cdef list columns = [[None] * len(rows) for _ in names]
+    cdef Py_ssize_t index, column, position
+    cdef bint is_next
+    cdef dict row
+    cdef PyObject* name
+    cdef PyObject* cell
+    for index in range(len(rows)):
+        row = <dict?>rows[index]
+        position = 0
+        for column in range(len(names)):
+            wanted = <object>PyList_GetItem(names, column)
+            is_next = PyDict_Next(row, &position, &name, &cell) and name == <PyObject*>wanted
+            found = <object>cell if is_next else row.get(wanted)
+            Py_INCREF(found)
+            PyList_SetItem(<object>PyList_GetItem(columns, column), index, found)
+    return columns
