@@ -15,7 +15,7 @@ from typing import Any, TypeVar, dataclass_transform
 from cartwheel.model.limits import LIMITS
 
 # Raise this when a message or the run format changes. Processes compare it when they meet.
-PROTOCOL = 3
+PROTOCOL = 4
 
 FRAME_HEADER = struct.Struct("<I")
 
@@ -23,6 +23,8 @@ T = TypeVar("T")
 Fields = dict[str, Any]
 _CLASSES: dict[str, Any] = {}
 _TAGS: dict[type, str] = {}
+# The fields whose default is None, 0 or empty. Such a value is left out, which speeds long lists.
+_EMPTY_DEFAULTS: dict[type, Fields] = {}
 
 
 class BadMessage(ValueError):
@@ -55,6 +57,7 @@ def stored_message(tag: str) -> Callable[[type[T]], type[T]]:
 def _registered(cls: type[T], tag: str) -> type[T]:
     _CLASSES[tag] = cls
     _TAGS[cls] = tag
+    _EMPTY_DEFAULTS[cls] = {name: value for name, value in vars(cls).items() if not value}
     return dataclass(frozen=True)(cls)
 
 
@@ -102,10 +105,13 @@ def _read(connection: socket.socket, size: int) -> bytes:
 def _flatten(item: object) -> object:
     """Convert what JSON itself cannot write."""
     if tag := _TAGS.get(type(item)):
-        fields = {"$": tag, **vars(item)}
-        for name, part in fields.items():
+        fields: Fields = {"$": tag}
+        defaults = _EMPTY_DEFAULTS[type(item)]
+        for name, part in vars(item).items():
             if isinstance(part, dict):
                 fields[name] = {"$": "dict", "items": tuple(part.items())}
+            elif part is not defaults.get(name, ...):
+                fields[name] = part
         return fields
     if isinstance(item, bytes):
         return {"$": "bytes", "base64": binascii.b2a_base64(item, newline=False).decode()}

@@ -1,5 +1,6 @@
 """A job's input files, and where a task gets their bytes."""
 
+import functools
 import os
 import re
 from collections.abc import Collection, Iterable
@@ -51,7 +52,7 @@ def is_skipped(name: str) -> bool:
 
 
 def is_url(path: str) -> bool:
-    return re.match(r"[A-Za-z][\w+.-]*://", path) is not None
+    return "://" in path and re.match(r"[A-Za-z][\w+.-]*://", path) is not None
 
 
 def is_web(path: str) -> bool:
@@ -63,6 +64,7 @@ def path_in(name: str) -> str:
     return re.split(r"[?#]", name)[0] if is_web(name) else name
 
 
+@functools.lru_cache(16)  # each check of a file asks again
 def suffix_of(name: str) -> str:
     return os.path.splitext(path_in(name))[1][1:].lower()
 
