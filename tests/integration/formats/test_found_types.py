@@ -57,6 +57,10 @@ class Totals:
     last: Visit | None = None
 
 
+# As in a notebook, so that no job has to ship the tests
+Visit.__module__ = Totals.__module__ = "__main__"
+
+
 def column_of(client, *values, **options):
     job = emitting([((), {"x": value}) for value in values])
     client.submit(*job, output="out.parquet", overwrite=True, **options)
