@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from cartwheel.client.tables.packages import needed
+from cartwheel.engine.kernel import columns_of
 from cartwheel.engine.readers.cell_parsers import load_json
 from cartwheel.engine.readers.tsv import unescaped
 from cartwheel.engine.tables.arrow_types import pyarrow
@@ -55,7 +56,7 @@ def _columns_of(rows: list[dict[str, Any]], names: list[str]) -> Columns:
             f"the output's rows have over {LIMITS.columns:,} different keys, "
             "which is too many for a table. Put the dict in a tuple to make it one cell"
         )
-    return ([row.get(name) for row in rows] for name in names)
+    return columns_of(rows, names)
 
 
 # For each format: what cuts a file into the named columns, and whether its cells are JSON

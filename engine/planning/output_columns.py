@@ -1,10 +1,9 @@
 """Settles the outputs' columns, from what the tasks that stored their rows have found."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 from cartwheel.engine.errors import PluginError
-from cartwheel.engine.tables.column_types import ColumnType
+from cartwheel.engine.tables.column_types import ColumnType, types_by_name
 from cartwheel.engine.tables.findings import Findings
 from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.engine.writers.chunks import findings_for, options_for_chunks
@@ -16,7 +15,7 @@ def with_found_columns(
     found: list[list[Findings | ColumnType]],
 ) -> dict[str, WriterOptions]:
     """`found` has, by stage, the findings about its chunks and the schemas of its inputs."""
-    input_types = _by_name(one for own in found for one in own if isinstance(one, ColumnType))
+    input_types = types_by_name(one for own in found for one in own if isinstance(one, ColumnType))
     settled: dict[str, WriterOptions] = {}
     for names in _tables_among(options):
         own = [one for name in names for stage in stages[name] for one in found[stage]]
@@ -47,12 +46,3 @@ def _tables_among(options: dict[str, WriterOptions]) -> list[list[str]]:
         column, is_partition, _ = name.partition("=")
         tables[(column, own.columns, own.declared) if is_partition else name].append(name)
     return list(tables.values())
-
-
-def _by_name(schemas: Iterable[ColumnType]) -> dict[str, list[ColumnType]]:
-    types: dict[str, list[ColumnType]] = {}
-    for schema in schemas:
-        for name, column in schema.parts:
-            if column not in types.setdefault(name, []):
-                types[name].append(column)
-    return types

@@ -1,5 +1,6 @@
 """The type of a column, as plain data, so that only jobs that use Arrow pay for importing it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -109,3 +110,13 @@ def map_of(key: ColumnType, value: ColumnType) -> ColumnType:
 
 def struct_of(fields: dict[str, ColumnType]) -> ColumnType:
     return ColumnType("struct", parts=tuple(fields.items()))
+
+
+def types_by_name(schemas: Iterable[ColumnType]) -> dict[str, list[ColumnType]]:
+    """Return the distinct types that the schemas give each column, in their order."""
+    types: dict[str, list[ColumnType]] = {}
+    for schema in schemas:
+        for name, column in schema.parts:
+            if column not in types.setdefault(name, []):
+                types[name].append(column)
+    return types

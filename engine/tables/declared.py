@@ -7,8 +7,10 @@ import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta, tzinfo
+from decimal import Decimal
 from types import NoneType, UnionType
 from typing import Any
+from uuid import UUID
 
 from cartwheel.engine.errors import PluginError, brief
 from cartwheel.engine.kernel.cells import record_fields
@@ -35,11 +37,11 @@ _KINDS: dict[type, Kind] = {
     date: "date",
     time: "time",
     timedelta: "timedelta",
+    Decimal: "decimal",
+    UUID: "uuid",
 }
-# Those of modules that a job may have no other reason to import
+# By name, since a job need not have pydantic
 _BY_NAME = {
-    "decimal.Decimal": ColumnType("decimal"),
-    "uuid.UUID": ColumnType("uuid"),
     "pydantic.types.AwareDatetime": ColumnType("datetime", zone="UTC"),
     "pydantic.types.NaiveDatetime": ColumnType("datetime", zone=NAIVE),
 }

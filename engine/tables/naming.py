@@ -45,6 +45,11 @@ def _places(item: Any, path: tuple[int, ...], label: str) -> Iterator[Place]:
         yield from _places(part, (*path, number), f"{label}_{own}" if label else own)
 
 
+def default_names(stem: str, width: int) -> list[str]:
+    """Name the columns that a key or a value spreads over, if nothing else does."""
+    return [stem] if width == 1 else [f"{stem}_{number + 1}" for number in range(width)]
+
+
 def column_names(
     ids: Iterable[ColumnId], layout: Layout, columns: tuple[str, ...]
 ) -> dict[str, list[ColumnId]]:
@@ -56,8 +61,7 @@ def column_names(
     numbered = [0, 0]
     if ids and not (columns or has_labels) and (isinstance(ids[0], str) or ids[0][0][0]):
         # The first row has the key (), and the columns of other rows' keys still come first.
-        keys = [f"key_{number + 1}" for number in range(widths[0])] if widths[0] != 1 else ["key"]
-        names = {name: [] for name in keys}
+        names = {name: [] for name in default_names("key", widths[0])}
     for id in ids:
         if isinstance(id, str):
             names.setdefault(id, []).append(id)

@@ -3,6 +3,7 @@
 import itertools
 from typing import TYPE_CHECKING
 
+from cartwheel.engine.tables.naming import default_names
 from cartwheel.engine.writers.base import Writer
 from cartwheel.engine.writers.plain import TsvWriter
 from cartwheel.model.execution.layout import Layout, parts_of, width_of
@@ -44,9 +45,7 @@ def _tsv_names(given: tuple[str, ...], layout: Layout) -> list[str]:
     if given:
         return [*given, *(f"column_{n + 1}" for n in range(len(given), width_of(layout)))]
     widths = zip(("key", "value"), map(width_of, parts_of(layout)), strict=False)
-    return [
-        stem if width == 1 else f"{stem}_{n + 1}" for stem, width in widths for n in range(width)
-    ]
+    return [name for stem, width in widths for name in default_names(stem, width)]
 
 
 def _column(column: "ColumnType") -> Held:

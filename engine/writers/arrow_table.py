@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from cartwheel.engine.tables.arrow_types import pyarrow
-from cartwheel.engine.tables.column_types import ColumnType
+from cartwheel.engine.tables.column_types import types_by_name
 from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.engine.writers.chunks import ChunkMaker, options_for_chunks
 from cartwheel.engine.writers.parquet import ArrowWriter
@@ -19,10 +19,7 @@ def table_of(
     input_schemas: Iterable[bytes] = (),
 ) -> Any:
     """The arguments after `pairs` are as in the output's OutputStats."""
-    input_types: dict[str, list[ColumnType]] = {}
-    for pickled in input_schemas:
-        for name, column in pickle.loads(pickled).parts:
-            input_types.setdefault(name, []).append(column)
+    input_types = types_by_name(map(pickle.loads, input_schemas))
     schema = pickle.loads(declared) if declared else None
     options = WriterOptions("parquet", columns=columns, declared=schema)
     chunks: list[tuple[int, Any]] = []
