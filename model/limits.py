@@ -43,6 +43,8 @@ class Limits:
     attempts_kept: int = 200_000
     ray_workers: int = 1000
     plugin_bytes: int = 512 * MiB
+    side_files_bytes: int = 100 * GiB
+    output_files: int = 1_000_000
     default_cache_bytes: int = 20 * GiB
     cache_entries: int = 2000
     default_memory_bytes: int = 256 * MiB
