@@ -16,17 +16,20 @@ if TYPE_CHECKING:
     from cartwheel.client.summary import Summary as Summary
     from cartwheel.engine.api.flow import Data as Data
     from cartwheel.engine.api.flow import Files as Files
+    from cartwheel.engine.api.items import Items as Items
     from cartwheel.engine.api.reducers import Count as Count
     from cartwheel.engine.api.reducers import Max as Max
     from cartwheel.engine.api.reducers import Mean as Mean
     from cartwheel.engine.api.reducers import Min as Min
     from cartwheel.engine.api.reducers import Sum as Sum
     from cartwheel.engine.api.reducers import Top as Top
+    from cartwheel.engine.api.step import step as step
     from cartwheel.engine.counters import count as count
     from cartwheel.engine.readers.csv.reader import Csv as Csv
     from cartwheel.engine.readers.lines import JsonLines as JsonLines
     from cartwheel.engine.readers.lines import Lines as Lines
     from cartwheel.engine.readers.parquet.reader import Parquet as Parquet
+    from cartwheel.engine.readers.paths import Paths as Paths
     from cartwheel.engine.readers.tsv import Tsv as Tsv
     from cartwheel.engine.readers.whole_files import WholeFiles as WholeFiles
     from cartwheel.function_plugin import Plugin as Plugin
@@ -37,11 +40,14 @@ _NAMES_BY_MODULE = {
     "api": ("Client", "submit"),
     "client.summary": ("JobFailed", "JobRefused", "Summary"),
     "engine.api.flow": ("Data", "Files"),
+    "engine.api.items": ("Items",),
     "engine.api.reducers": ("Count", "Max", "Mean", "Min", "Sum", "Top"),
+    "engine.api.step": ("step",),
     "engine.counters": ("count",),
     "engine.readers.csv.reader": ("Csv",),
     "engine.readers.lines": ("JsonLines", "Lines"),
     "engine.readers.parquet.reader": ("Parquet",),
+    "engine.readers.paths": ("Paths",),
     "engine.readers.tsv": ("Tsv",),
     "engine.readers.whole_files": ("WholeFiles",),
     "function_plugin": ("Plugin",),

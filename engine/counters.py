@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from contextvars import ContextVar
 from fractions import Fraction
 
 from cartwheel.engine.errors import PluginError, brief
@@ -11,14 +12,27 @@ from cartwheel.model.execution.plan import Counts
 from cartwheel.model.limits import LIMITS
 
 _open: list[Counts] = []
+# Where one thread or async call counts for now, in place of the last of those
+_diverted: ContextVar[Counts | None] = ContextVar("counts", default=None)
+count_into = _diverted.set
+
+
+def new_counts() -> Counts:
+    return defaultdict(int)
+
+
+def current_counts() -> Counts:
+    return _open[-1]
 
 
 def count(name: str, n: float = 1) -> None:
     """Add `n` to the job's counter `name`. Outside a job, this does nothing."""
     amount = n if type(n) is int else _exact(n)
-    if not _open:
-        return
-    counts = _open[-1]
+    counts = _diverted.get()
+    if counts is None:
+        if not _open:
+            return
+        counts = _open[-1]
     if name not in counts:
         if not isinstance(name, str):
             raise PluginError(f"a counter's name must be a str, not {brief(name)}")
@@ -59,8 +73,11 @@ class Counting:
     It is a class, as contextlib would assign to the user's exception, which a frozen one forbids.
     """
 
+    def __init__(self, counts: Counts | None = None) -> None:
+        self._counts = new_counts() if counts is None else counts
+
     def __enter__(self) -> Counts:
-        _open.append(defaultdict(int))
+        _open.append(self._counts)
         return _open[-1]
 
     def __exit__(self, *exception: object) -> None:

@@ -10,13 +10,16 @@ _SIZE = 8192
 
 
 class CrashMarker:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, has_unfinished: Callable[[], bool]) -> None:
+        self._has_unfinished = has_unfinished
         with open(path, "w+b") as file:
             file.write(bytes(_SIZE))
             file.flush()
             self._view = mmap.mmap(file.fileno(), _SIZE)
 
     def mark(self, place: str) -> None:
+        if self._has_unfinished():
+            place += ", or at an earlier record that was in a batch or a call"
         text = place.encode(errors="backslashreplace")[: _SIZE - 1] + b"\0"
         self._view[: len(text)] = text
 

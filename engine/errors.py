@@ -1,5 +1,6 @@
 """Tells a job's author what went wrong in their code, and on which record or key."""
 
+import errno
 import os
 import re
 import reprlib
@@ -9,7 +10,10 @@ from types import FrameType
 
 from cartwheel.engine.redaction import hide
 from cartwheel.model.errors import CartwheelError
+from cartwheel.model.execution.failures import TaskFailureError
 from cartwheel.model.limits import LIMITS
+
+MACHINE_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ENFILE}
 
 _ENGINE_FOLDER = os.path.dirname(__file__)
 _BRIEF_CHARS = 120
@@ -39,6 +43,14 @@ class PluginError(CartwheelError):
     """The plugin broke a rule. The message says which, and how to fix it."""
 
 
+class StepError(PluginError):
+    """A step's settings are wrong, which refuses the job even if `Flow` has begun."""
+
+
+class RecordError(PluginError):
+    """The rule was broken for one record, and may hold for the others."""
+
+
 class InputError(CartwheelError):
     """An input cannot be read. The message names the file."""
 
@@ -65,8 +77,26 @@ def note_place(error: BaseException, place: str) -> None:
         notes.append(_PlaceNote(place))
 
 
+def add_note(error: BaseException, note: str) -> None:
+    notes = vars(error).setdefault("__notes__", [])
+    if note and note not in notes:
+        notes.append(note)
+
+
+def note_pair(error: BaseException, key: object, value: object) -> None:
+    if key == ():  # which all the rows of a table have
+        note_place(error, f"at the row {brief(value)}")
+    note_key(error, key)
+
+
 def note_key(error: BaseException, key: object) -> None:
     note_place(error, f"at key {brief(key)}")
+
+
+def may_be_of_one_record(error: Exception) -> bool:
+    if isinstance(error, CartwheelError | TaskFailureError | MemoryError | ImportError):
+        return isinstance(error, RecordError)  # every record would meet the others
+    return not (isinstance(error, OSError) and error.errno in MACHINE_ERRORS)
 
 
 def explain(error: BaseException) -> str:

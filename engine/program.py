@@ -30,3 +30,8 @@ class Program:
     limit: int | None = None
     # Whether the output's columns may take the types of the input's
     reports_input_types: bool = False
+    # The input of a flow's own `Items`
+    items: bytes | None = None
+    # If its maps would have been in the stage that reads, but for what they reserve: what
+    # `--skip-bad` calls their input
+    follows_reading: str = ""

@@ -1,10 +1,36 @@
 """Measures how far a task has come. The task writes, and another thread may read at any time."""
 
-from collections.abc import Callable, Iterator
-from operator import length_hint
-from typing import ClassVar, TypeVar
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple, Protocol
 
-T = TypeVar("T")
+from cartwheel.model.execution.results import TaskProgress
+
+# The recent pace is taken over at least this long.
+_RECENT_S = 0.3
+# A shorter wait for a record may be a collection of garbage, and says nothing of the next ones.
+_TELLING_WAIT_S = 1
+
+
+class Standing(NamedTuple):
+    """A task's records or values, by their state. `waiting` is an estimate."""
+
+    done: float
+    in_hand: float
+    waiting: float
+    # How many tasks could share those that are waiting
+    pieces: int
+    # How long another task would read before it reached them
+    catch_up_s: float = 0
+
+
+class Source(Protocol):
+    """What feeds a task's functions."""
+
+    def standing(self) -> Standing: ...
+
+    def stop_early(self) -> None: ...
 
 
 class Meter:
@@ -12,29 +38,75 @@ class Meter:
     blocks_written: ClassVar[int] = 0
 
     def __init__(self) -> None:
-        self.total_bytes = 0
-        self.read_bytes = self.checked_bytes = 0
+        # Bytes that were read, checked or unpacked
+        self.read_bytes = 0
         # Rows of a CSV file with nothing in any cell, which are passed over
         self.empty_rows = 0
         # The Arrow schemas of the Parquet files that were read, serialized
         self.input_schemas: dict[bytes, None] = {}
-        # Each of these grows as records or keys are dealt with.
+        # Each of these changes as records or keys are dealt with.
         self.tallies: list[Callable[[], int]] = []
-        # The records of the latest batch that are still to come, and the bytes of each
-        self._batch: tuple[Iterator[object], float] = iter(()), 0.0
+        # Each of these counts the records or keys that a step has taken and not finished.
+        self.unfinished: list[Callable[[], int]] = []
+        self._source: Source | None = None
+        self._is_stopping = False
+        self._made_at = time.monotonic()
+        self._setup_s = 0.0
+        self._began_at: float | None = None
+        # The latest times at which more was found to be done, and how much
+        self._marks: deque[tuple[float, float]] = deque(maxlen=4)
 
-    def through(self, batch: list[T], size: int) -> Iterator[T]:
-        """Iterate over records that took `size` bytes, so that a slow Map shows progress too."""
-        records = iter(batch)
-        self._batch = records, size / max(len(batch), 1)
-        return records
+    def follow(self, source: Source) -> None:
+        self._setup_s = time.monotonic() - self._made_at
+        self._source = source
+        if self._is_stopping:
+            source.stop_early()
 
-    def fraction(self) -> float:
-        records, bytes_each = self._batch
-        done = self.read_bytes - length_hint(records) * bytes_each
-        return min(max(done / max(self.total_bytes, 1), 0.0), 1.0)
+    def begin_work(self) -> None:
+        """Note that the first record or key is at hand."""
+        self._began_at = time.monotonic()
 
-    def steps(self) -> int:
-        """Return a number that changes whenever the task gets anywhere."""
-        tallied = sum(tally() for tally in self.tallies)
-        return self.read_bytes + self.checked_bytes + Meter.blocks_written + tallied
+    def stop_early(self) -> None:
+        self._is_stopping = True
+        if source := self._source:
+            source.stop_early()
+
+    def close(self) -> None:
+        """Let go of the task's sinks, which may hold much memory."""
+        self.tallies = []
+        self.unfinished = []
+        self._source = None
+
+    def count_unfinished(self) -> int:
+        return sum(count() for count in self.unfinished)
+
+    def progress(self) -> TaskProgress:
+        steps = self.read_bytes + Meter.blocks_written + sum(tally() for tally in self.tallies)
+        source, began_at = self._source, self._began_at
+        if source is None or began_at is None:
+            return TaskProgress(steps=steps)
+        now = time.monotonic()
+        standing = source.standing()
+        done, left = standing.done, standing.in_hand + standing.waiting
+        if done > (self._marks[-1][1] if self._marks else 0):
+            self._marks.append((now, done))
+        return TaskProgress(
+            fraction=done / max(done + left, 1),
+            steps=steps,
+            records=int(done),
+            working_s=now - began_at,
+            pieces=standing.pieces,
+            left_s=left * self.seconds_each(standing),
+            restart_s=self._setup_s + standing.catch_up_s,
+        )
+
+    def seconds_each(self, standing: Standing) -> float:
+        """Expect the slowest of the paces so far, lately and now: slow records come together."""
+        now = time.monotonic()
+        marks = [(self._began_at or now, 0.0), *self._marks]
+        latest_at, done = marks[-1]
+        earlier = [mark for mark in marks[:-1] if mark[0] <= latest_at - _RECENT_S]
+        paces = [(latest_at - at) / (done - then) for at, then in marks[:-1][:1] + earlier[-1:]]
+        if not done or now - latest_at >= _TELLING_WAIT_S:
+            paces.append((now - latest_at) / max(standing.done + standing.in_hand - done, 1))
+        return max(paces)

@@ -28,6 +28,7 @@ PLACES = {
     "Program": "cartwheel.engine.program:Program",
     "Reduction": "cartwheel.engine.api.shuffle_spec:Reduction",
     "Spread": "cartwheel.model.execution.layout:Spread",
+    "StoredItems": "cartwheel.engine.readers.items:StoredItems",
     "StoredPairs": "cartwheel.engine.readers.stored_pairs:StoredPairs",
     "Writing": "cartwheel.engine.writers.base:WriterOptions",
     "as_pair": "cartwheel.engine.readers.stored_pairs:as_pair",

@@ -23,7 +23,7 @@ from cartwheel.master.persistence.job_store import JobStore, Superseded
 from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.commit import Step
 from cartwheel.master.scheduler.core import Scheduler
-from cartwheel.master.scheduler.report import progress_of
+from cartwheel.master.scheduler.progress import progress_of
 from cartwheel.model.clock import AwakeClock
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest
@@ -195,6 +195,8 @@ class Coordinator:
                 self._attempts.pop(attempt).cancel()
                 handle = self.jobs[attempt.job]
                 self._note_attempt(handle, handle.history.stop(attempt, cause))
+            case commands.AskToStopEarly(worker, attempt):
+                self._spawn(attached[worker].ask_to_stop_early(attempt))
             case commands.DropOutputs(worker, attempts):
                 self._spawn(attached[worker].drop_files(attempts[0].job, map(str, attempts)))
             case commands.Dismiss(worker):
@@ -251,11 +253,13 @@ class Coordinator:
             match update:
                 case Printed():
                     handle.log.add(attempt, update.text)
-                case TaskProgress(fraction, is_stuck=is_stuck, is_staging=is_staging):
-                    self._dispatch(events.AttemptAdvanced(attempt, fraction, is_stuck, is_staging))
+                case TaskProgress():
+                    self._dispatch(events.AttemptAdvanced(attempt, update))
 
         try:
-            outcome = await connection.run(handle.job, assignment, on_update, read_upload)
+            outcome = await connection.run(
+                handle.job, assignment, on_update, read_upload, handle.rates.give
+            )
         except Exception as error:  # a job must end, even on a fault of ours
             log.exception("attempt broke", job=attempt.job, attempt=str(attempt))
             outcome = Crash(f"the master could not run it: {error!r}")

@@ -4,14 +4,14 @@ from collections import deque
 from dataclasses import replace
 from typing import Protocol
 
-from cartwheel.common.wheels.interpreters import interpreter_for, this_interpreter
+from cartwheel.common.wheels.interpreters import interpreter_for
 from cartwheel.master.persistence.store import Store
 from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.commit import answer_without_store
 from cartwheel.master.scheduler.core import Scheduler
-from cartwheel.master.scheduler.report import progress_of, rejects_of
+from cartwheel.master.scheduler.progress import progress_of
+from cartwheel.master.scheduler.report import rejects_of
 from cartwheel.master.scheduler.state.job import Job
-from cartwheel.model import wire
 from cartwheel.model.execution.commit import CommitRequest, CommitResult
 from cartwheel.model.execution.failures import Outcome
 from cartwheel.model.execution.membership import WorkerInfo
@@ -34,11 +34,12 @@ class InProcessHost(Protocol):
     def show_progress(self, progress: Progress) -> None: ...
 
 
-def run_in_process(request: JobRequest, host: InProcessHost, policy: Policy) -> Report:
+def run_in_process(
+    request: JobRequest, host: InProcessHost, worker: WorkerInfo, policy: Policy
+) -> Report:
     """Run the job to its end, one attempt at a time."""
-    job = Job(request)
+    job = Job(replace(request, options=replace(request.options, max_tasks=1)))
     scheduler = Scheduler(1, policy, interpreter_for)
-    worker = WorkerInfo(wire.PROTOCOL, 1, (this_interpreter(),))
     pending = deque[commands.Command]()
 
     def dispatch(event: events.Event) -> None:

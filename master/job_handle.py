@@ -11,6 +11,7 @@ from cartwheel.master.persistence.job_log import JobLog
 from cartwheel.master.persistence.journal import Journal
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.execution.commit import CommitRequest
+from cartwheel.model.execution.rates import RateKeeper
 from cartwheel.model.reporting.report import Report
 
 
@@ -29,6 +30,7 @@ class JobHandle:
         self.request = self.job.request
         destination = self.request.destination if self.request.purpose == "run" else None
         self.output = committer_for(self.id, destination, self.request.suffix)
+        self.rates = RateKeeper()
         # The workers that have something of the job's, to be released when it ends
         self.workers: set[str] = set()
         # For each client that follows it: the requests that have yet to be sent

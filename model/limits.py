@@ -21,6 +21,7 @@ class Limits:
     decimal_sum_digits: int = 1_000_000
     cell_depth: int = 200
     input_files: int = 250_000
+    items: int = 10_000_000
     archive_members: int = 250_000
     tasks_per_stage: int = 100_000
     stages_per_round: int = 10_000
@@ -56,12 +57,24 @@ class Limits:
     most_split_bytes: int = 64 * MiB
     range_bytes: int = 64 * MiB
     sample_key_bytes: int = 4 * KiB
+    pieces_per_rest: int = 256
     merge_runs: int = 128
     fetch_streams: int = 8
     open_channels: int = 256
     runs_per_message: int = 64
     inline_closure_bytes: int = 16 * KiB
     resident_group_bytes: int = 1 * MiB
+
+    # Steps
+    batch_records: int = 1_000_000
+    concurrent_calls: int = 10_000
+    default_async_calls: int = 32
+    retries: int = 100
+    first_retry_s: float = 0.2
+    longest_retry_s: float = 30
+    # A call that is later than this for its turn under a `rate` waits for a new turn.
+    late_call_s: float = 0.05
+    stage_name_chars: int = 60
 
     # Reading
     block_bytes: int = 2 * MiB
@@ -115,9 +128,16 @@ class Policy:
     crashes_per_task: int = 3
     losses_per_task: int = 10
     backups_per_task: int = 2
-    straggler_s: float = 10
-    straggler_factor: float = 3
-    stuck_s: float = 10
+    # A task stands still after this long, and this many times its stage's longest record.
+    stuck_s: float = 60
+    stuck_factor: float = 10
+
+    # Dividing by time. No task is made for less work than this.
+    least_piece_s: float = 0.2
+    # A slow task stops to save its work after this long, and this many times its start-up.
+    unsaved_work_s: float = 30
+    unsaved_restarts: float = 20
+    slow_records_per_s: float = 10_000
 
     # A worker that keeps failing gets no work for a while, which doubles each time.
     failures_per_worker: int = 3

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from cartwheel.proto import common_pb2 as cartwheel_dot_proto_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x63\x61rtwheel/proto/worker.proto\x12\tcartwheel\x1a\x1c\x63\x61rtwheel/proto/common.proto\"\x16\n\x05\x45poch\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\"E\n\x12\x43heckInputsRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\"\n\x05\x66iles\x18\x02 \x01(\x0b\x32\x13.cartwheel.Envelope\"H\n\x07RunList\x12\x0b\n\x03job\x18\x01 \x01(\t\x12!\n\x04runs\x18\x02 \x01(\x0b\x32\x13.cartwheel.Envelope\x12\r\n\x05\x65poch\x18\x03 \x01(\x04\"H\n\x0c\x43losurePiece\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x0e\n\x06\x64igest\x18\x03 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"K\n\rSuppliedBlock\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\t\x12\x0e\n\x06number\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"L\n\x0eReleaseRequest\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x10\n\x08\x61ttempts\x18\x03 \x03(\t\x12\x0c\n\x04keep\x18\x04 \x01(\x08\"\xa0\x01\n\x0c\x46\x65tchRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x10\n\x08\x61ttempts\x18\x02 \x03(\t\x12/\n\x04keys\x18\x03 \x01(\x0b\x32\x1c.cartwheel.FetchRequest.KeysH\x00\x88\x01\x01\x12\x14\n\x0cmay_compress\x18\x04 \x01(\x08\x1a!\n\x04Keys\x12\x0b\n\x03low\x18\x01 \x01(\x0c\x12\x0c\n\x04high\x18\x02 \x01(\x0c\x42\x07\n\x05_keys\"3\n\x0b\x46\x65tchHeader\x12\r\n\x05sizes\x18\x01 \x03(\x12\x12\x15\n\ris_compressed\x18\x02 \x01(\x08\x32\xba\x03\n\x06Worker\x12\x31\n\x06\x41ttach\x12\x10.cartwheel.Epoch\x1a\x13.cartwheel.Envelope0\x01\x12\x41\n\x0b\x43heckInputs\x12\x1d.cartwheel.CheckInputsRequest\x1a\x13.cartwheel.Envelope\x12\x31\n\x03Run\x12\x13.cartwheel.Envelope\x1a\x13.cartwheel.Envelope0\x01\x12/\n\x07PutRuns\x12\x12.cartwheel.RunList\x1a\x10.cartwheel.Empty\x12\x39\n\nPutClosure\x12\x17.cartwheel.ClosurePiece\x1a\x10.cartwheel.Empty(\x01\x12\x34\n\x06Supply\x12\x18.cartwheel.SuppliedBlock\x1a\x10.cartwheel.Empty\x12\x36\n\x07Release\x12\x19.cartwheel.ReleaseRequest\x1a\x10.cartwheel.Empty\x12-\n\x07\x44ismiss\x12\x10.cartwheel.Epoch\x1a\x10.cartwheel.Emptyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x63\x61rtwheel/proto/worker.proto\x12\tcartwheel\x1a\x1c\x63\x61rtwheel/proto/common.proto\"\x16\n\x05\x45poch\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\"E\n\x12\x43heckInputsRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\"\n\x05\x66iles\x18\x02 \x01(\x0b\x32\x13.cartwheel.Envelope\"H\n\x07RunList\x12\x0b\n\x03job\x18\x01 \x01(\t\x12!\n\x04runs\x18\x02 \x01(\x0b\x32\x13.cartwheel.Envelope\x12\r\n\x05\x65poch\x18\x03 \x01(\x04\"H\n\x0c\x43losurePiece\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x0e\n\x06\x64igest\x18\x03 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"K\n\rSuppliedBlock\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\t\x12\x0e\n\x06number\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"T\n\x0e\x41ttemptMessage\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\t\x12$\n\x07message\x18\x03 \x01(\x0b\x32\x13.cartwheel.Envelope\"L\n\x0eReleaseRequest\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x10\n\x08\x61ttempts\x18\x03 \x03(\t\x12\x0c\n\x04keep\x18\x04 \x01(\x08\"\xa0\x01\n\x0c\x46\x65tchRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x10\n\x08\x61ttempts\x18\x02 \x03(\t\x12/\n\x04keys\x18\x03 \x01(\x0b\x32\x1c.cartwheel.FetchRequest.KeysH\x00\x88\x01\x01\x12\x14\n\x0cmay_compress\x18\x04 \x01(\x08\x1a!\n\x04Keys\x12\x0b\n\x03low\x18\x01 \x01(\x0c\x12\x0c\n\x04high\x18\x02 \x01(\x0c\x42\x07\n\x05_keys\"3\n\x0b\x46\x65tchHeader\x12\r\n\x05sizes\x18\x01 \x03(\x12\x12\x15\n\ris_compressed\x18\x02 \x01(\x08\x32\xef\x03\n\x06Worker\x12\x31\n\x06\x41ttach\x12\x10.cartwheel.Epoch\x1a\x13.cartwheel.Envelope0\x01\x12\x41\n\x0b\x43heckInputs\x12\x1d.cartwheel.CheckInputsRequest\x1a\x13.cartwheel.Envelope\x12\x31\n\x03Run\x12\x13.cartwheel.Envelope\x1a\x13.cartwheel.Envelope0\x01\x12/\n\x07PutRuns\x12\x12.cartwheel.RunList\x1a\x10.cartwheel.Empty\x12\x39\n\nPutClosure\x12\x17.cartwheel.ClosurePiece\x1a\x10.cartwheel.Empty(\x01\x12\x34\n\x06Supply\x12\x18.cartwheel.SuppliedBlock\x1a\x10.cartwheel.Empty\x12\x33\n\x04Tell\x12\x19.cartwheel.AttemptMessage\x1a\x10.cartwheel.Empty\x12\x36\n\x07Release\x12\x19.cartwheel.ReleaseRequest\x1a\x10.cartwheel.Empty\x12-\n\x07\x44ismiss\x12\x10.cartwheel.Epoch\x1a\x10.cartwheel.Emptyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,14 +42,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CLOSUREPIECE']._serialized_end=314
   _globals['_SUPPLIEDBLOCK']._serialized_start=316
   _globals['_SUPPLIEDBLOCK']._serialized_end=391
-  _globals['_RELEASEREQUEST']._serialized_start=393
-  _globals['_RELEASEREQUEST']._serialized_end=469
-  _globals['_FETCHREQUEST']._serialized_start=472
-  _globals['_FETCHREQUEST']._serialized_end=632
-  _globals['_FETCHREQUEST_KEYS']._serialized_start=590
-  _globals['_FETCHREQUEST_KEYS']._serialized_end=623
-  _globals['_FETCHHEADER']._serialized_start=634
-  _globals['_FETCHHEADER']._serialized_end=685
-  _globals['_WORKER']._serialized_start=688
-  _globals['_WORKER']._serialized_end=1130
+  _globals['_ATTEMPTMESSAGE']._serialized_start=393
+  _globals['_ATTEMPTMESSAGE']._serialized_end=477
+  _globals['_RELEASEREQUEST']._serialized_start=479
+  _globals['_RELEASEREQUEST']._serialized_end=555
+  _globals['_FETCHREQUEST']._serialized_start=558
+  _globals['_FETCHREQUEST']._serialized_end=718
+  _globals['_FETCHREQUEST_KEYS']._serialized_start=676
+  _globals['_FETCHREQUEST_KEYS']._serialized_end=709
+  _globals['_FETCHHEADER']._serialized_start=720
+  _globals['_FETCHHEADER']._serialized_end=771
+  _globals['_WORKER']._serialized_start=774
+  _globals['_WORKER']._serialized_end=1269
 # @@protoc_insertion_point(module_scope)

@@ -149,6 +149,34 @@ class SuppliedBlock(_message.Message):
 Global___SuppliedBlock: _TypeAlias = SuppliedBlock  # noqa: Y015
 
 @_typing.final
+class AttemptMessage(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    attempt: _builtins.str
+    @_builtins.property
+    def message(self) -> _common_pb2.Envelope:
+        """StopEarly or TurnsGiven"""
+
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+        attempt: _builtins.str = ...,
+        message: _common_pb2.Envelope | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "job", b"job", "message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AttemptMessage: _TypeAlias = AttemptMessage  # noqa: Y015
+
+@_typing.final
 class ReleaseRequest(_message.Message):
     """Deletes these outputs or closures or, with none, ends the job here. Its outputs go too, unless
     they are to be kept for a resume.

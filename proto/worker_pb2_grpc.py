@@ -66,6 +66,11 @@ class WorkerStub:
                 request_serializer=cartwheel_dot_proto_dot_worker__pb2.SuppliedBlock.SerializeToString,
                 response_deserializer=cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
                 _registered_method=True)
+        self.Tell = channel.unary_unary(
+                '/cartwheel.Worker/Tell',
+                request_serializer=cartwheel_dot_proto_dot_worker__pb2.AttemptMessage.SerializeToString,
+                response_deserializer=cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
+                _registered_method=True)
         self.Release = channel.unary_unary(
                 '/cartwheel.Worker/Release',
                 request_serializer=cartwheel_dot_proto_dot_worker__pb2.ReleaseRequest.SerializeToString,
@@ -98,8 +103,8 @@ class WorkerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Run(self, request, context):
-        """Takes an Assignment. Streams TaskProgress, Printed, each Block that it wants of the job's
-        upload, and last its outcome. Cancelling the call kills the attempt.
+        """Takes an Assignment. Streams TaskProgress, Printed, TurnsWanted, each Block that it wants of
+        the job's upload, and last its outcome. Cancelling the call kills the attempt.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -121,6 +126,13 @@ class WorkerServicer:
 
     def Supply(self, request, context):
         """Answers an attempt's request for a Block.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Tell(self, request, context):
+        """Passes a message to a running attempt.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -170,6 +182,11 @@ def add_WorkerServicer_to_server(servicer, server):
             'Supply': grpc.unary_unary_rpc_method_handler(
                     servicer.Supply,
                     request_deserializer=cartwheel_dot_proto_dot_worker__pb2.SuppliedBlock.FromString,
+                    response_serializer=cartwheel_dot_proto_dot_common__pb2.Empty.SerializeToString,
+            ),
+            'Tell': grpc.unary_unary_rpc_method_handler(
+                    servicer.Tell,
+                    request_deserializer=cartwheel_dot_proto_dot_worker__pb2.AttemptMessage.FromString,
                     response_serializer=cartwheel_dot_proto_dot_common__pb2.Empty.SerializeToString,
             ),
             'Release': grpc.unary_unary_rpc_method_handler(
@@ -345,6 +362,33 @@ class Worker:
             target,
             '/cartwheel.Worker/Supply',
             cartwheel_dot_proto_dot_worker__pb2.SuppliedBlock.SerializeToString,
+            cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Tell(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/cartwheel.Worker/Tell',
+            cartwheel_dot_proto_dot_worker__pb2.AttemptMessage.SerializeToString,
             cartwheel_dot_proto_dot_common__pb2.Empty.FromString,
             options,
             channel_credentials,

@@ -41,8 +41,8 @@ class WorkerStub:
     CheckInputs: _grpc.UnaryUnaryMultiCallable[_worker_pb2.CheckInputsRequest, _common_pb2.Envelope]
     """Gives an InputVisibility."""
     Run: _grpc.UnaryStreamMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
-    """Takes an Assignment. Streams TaskProgress, Printed, each Block that it wants of the job's
-    upload, and last its outcome. Cancelling the call kills the attempt.
+    """Takes an Assignment. Streams TaskProgress, Printed, TurnsWanted, each Block that it wants of
+    the job's upload, and last its outcome. Cancelling the call kills the attempt.
     """
     PutRuns: _grpc.UnaryUnaryMultiCallable[_worker_pb2.RunList, _common_pb2.Empty]
     """Keeps a list of runs until its job ends, for assignments that name it."""
@@ -50,6 +50,8 @@ class WorkerStub:
     """Keeps a closure beside the job's outputs. The first piece names it."""
     Supply: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SuppliedBlock, _common_pb2.Empty]
     """Answers an attempt's request for a Block."""
+    Tell: _grpc.UnaryUnaryMultiCallable[_worker_pb2.AttemptMessage, _common_pb2.Empty]
+    """Passes a message to a running attempt."""
     Release: _grpc.UnaryUnaryMultiCallable[_worker_pb2.ReleaseRequest, _common_pb2.Empty]
     Dismiss: _grpc.UnaryUnaryMultiCallable[_worker_pb2.Epoch, _common_pb2.Empty]
     """Tells a worker that is draining that it may go."""
@@ -66,8 +68,8 @@ class WorkerAsyncStub(WorkerStub):
     CheckInputs: _aio.UnaryUnaryMultiCallable[_worker_pb2.CheckInputsRequest, _common_pb2.Envelope]  # type: ignore[assignment]
     """Gives an InputVisibility."""
     Run: _aio.UnaryStreamMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
-    """Takes an Assignment. Streams TaskProgress, Printed, each Block that it wants of the job's
-    upload, and last its outcome. Cancelling the call kills the attempt.
+    """Takes an Assignment. Streams TaskProgress, Printed, TurnsWanted, each Block that it wants of
+    the job's upload, and last its outcome. Cancelling the call kills the attempt.
     """
     PutRuns: _aio.UnaryUnaryMultiCallable[_worker_pb2.RunList, _common_pb2.Empty]  # type: ignore[assignment]
     """Keeps a list of runs until its job ends, for assignments that name it."""
@@ -75,6 +77,8 @@ class WorkerAsyncStub(WorkerStub):
     """Keeps a closure beside the job's outputs. The first piece names it."""
     Supply: _aio.UnaryUnaryMultiCallable[_worker_pb2.SuppliedBlock, _common_pb2.Empty]  # type: ignore[assignment]
     """Answers an attempt's request for a Block."""
+    Tell: _aio.UnaryUnaryMultiCallable[_worker_pb2.AttemptMessage, _common_pb2.Empty]  # type: ignore[assignment]
+    """Passes a message to a running attempt."""
     Release: _aio.UnaryUnaryMultiCallable[_worker_pb2.ReleaseRequest, _common_pb2.Empty]  # type: ignore[assignment]
     Dismiss: _aio.UnaryUnaryMultiCallable[_worker_pb2.Epoch, _common_pb2.Empty]  # type: ignore[assignment]
     """Tells a worker that is draining that it may go."""
@@ -106,8 +110,8 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         request: _common_pb2.Envelope,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_common_pb2.Envelope], _abc.AsyncIterator[_common_pb2.Envelope]]:
-        """Takes an Assignment. Streams TaskProgress, Printed, each Block that it wants of the job's
-        upload, and last its outcome. Cancelling the call kills the attempt.
+        """Takes an Assignment. Streams TaskProgress, Printed, TurnsWanted, each Block that it wants of
+        the job's upload, and last its outcome. Cancelling the call kills the attempt.
         """
 
     @_abc_1.abstractmethod
@@ -133,6 +137,14 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_common_pb2.Empty, _abc.Awaitable[_common_pb2.Empty]]:
         """Answers an attempt's request for a Block."""
+
+    @_abc_1.abstractmethod
+    def Tell(
+        self,
+        request: _worker_pb2.AttemptMessage,
+        context: _ServicerContext,
+    ) -> _typing.Union[_common_pb2.Empty, _abc.Awaitable[_common_pb2.Empty]]:
+        """Passes a message to a running attempt."""
 
     @_abc_1.abstractmethod
     def Release(

@@ -15,6 +15,8 @@ from cartwheel.common.asyncio_tools import in_thread
 from cartwheel.common.commit import staging_at
 from cartwheel.model.execution.failures import Crash, Outcome
 from cartwheel.model.execution.plan import Plan
+from cartwheel.model.execution.portions import StopEarly
+from cartwheel.model.execution.rates import TurnsGiven, TurnsWanted
 from cartwheel.model.execution.results import TaskProgress
 from cartwheel.model.execution.task_protocol import Printed, Slice
 from cartwheel.model.execution.tasks import Assignment, PlanTask, Shuffle
@@ -26,7 +28,7 @@ from cartwheel.worker.shuffle.fetcher import ShuffleFetcher
 from cartwheel.worker.shuffle.store import ShuffleStore
 
 T = TypeVar("T")
-SendToMaster = Callable[[TaskProgress | Printed | Block], Awaitable[None]]
+SendToMaster = Callable[[TaskProgress | Printed | Block | TurnsWanted], Awaitable[None]]
 
 _REMEMBERED_JOBS = 1000
 
@@ -72,10 +74,16 @@ class Attempts:
 
     def supply(self, job: str, attempt: str, number: int, data: bytes) -> None:
         """Hand an attempt the block of the job's upload that it has asked the master for."""
-        for host in self._running.get(job, {}).values():
-            awaited = host.awaited_blocks.get(number)
-            if awaited and not awaited.done() and str(host.assignment.attempt) == attempt:
+        for host in self._hosts_of(job, attempt):
+            if (awaited := host.awaited_blocks.get(number)) and not awaited.done():
                 awaited.set_result(data)
+
+    def tell(self, job: str, attempt: str, message: object) -> None:
+        for host in self._hosts_of(job, attempt):
+            if isinstance(message, TurnsGiven):
+                host.turns.put_nowait(message)
+            elif isinstance(message, StopEarly) and host.stop_early is not None:
+                host.stop_early()
 
     async def end_job(self, job: str, *, keep: bool) -> None:
         self._ended.append(job)
@@ -94,6 +102,11 @@ class Attempts:
         for job in jobs:
             self.venvs.release(job)
 
+    def _hosts_of(self, job: str, attempt: str) -> list["_WorkerHost"]:
+        """Return the attempt's host, or none if it has ended."""
+        hosts = self._running.get(job, {}).values()
+        return [host for host in hosts if str(host.assignment.attempt) == attempt]
+
     async def _cancel(self, job: str) -> None:
         running = list(self._running.pop(job, ()))
         for task in running:
@@ -109,6 +122,7 @@ class _WorkerHost(TaskHost):
     worker: Attempts
     send: SendToMaster
     awaited_blocks: dict[int, asyncio.Future[bytes]] = field(default_factory=dict)
+    turns: asyncio.Queue[TurnsGiven] = field(default_factory=asyncio.Queue)
 
     async def run(self) -> Outcome:
         outcome = await super().run()
@@ -136,6 +150,10 @@ class _WorkerHost(TaskHost):
             if self.awaited_blocks.get(block.number) is answer:
                 del self.awaited_blocks[block.number]
 
+    async def take_turns(self, wanted: TurnsWanted) -> TurnsGiven:
+        await self.send(wanted)
+        return await self.turns.get()
+
     async def stage(self, part: Path, place: str) -> bool:
         await self.send(TaskProgress(1, is_staging=True))
         return await asyncio.get_running_loop().run_in_executor(_writers, _stage, part, place)
@@ -151,7 +169,8 @@ class _WorkerHost(TaskHost):
 
     @property
     def _owner(self) -> Owner:
-        return Owner(self.assignment.attempt.job, isinstance(self.assignment.task, PlanTask))
+        is_driver = isinstance(self.assignment.task, PlanTask)
+        return Owner(self.assignment.attempt.job, is_driver, self.assignment.reservation)
 
 
 def _stage(part: Path, place: str) -> bool:

@@ -9,7 +9,7 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, TypeVar
@@ -18,6 +18,7 @@ from cartwheel.common.storage import object_store
 from cartwheel.common.storage.input_access import check_unchanged, read_block
 from cartwheel.model.execution.failures import Crash, Outcome, TaskFailureError
 from cartwheel.model.execution.plan import FileRange, Split
+from cartwheel.model.execution.rates import RateKeeper, TurnsGiven, TurnsWanted
 from cartwheel.model.execution.results import TaskProgress, TaskResult
 from cartwheel.model.execution.task_protocol import LocalAssignment, Printed, Slice
 from cartwheel.model.execution.tasks import Assignment, Shuffle, StageTask
@@ -40,6 +41,9 @@ class TaskHost(ABC):
     assignment: Assignment
     store: ShuffleStore
     scratch_parent: Path
+    rates: RateKeeper = field(default_factory=RateKeeper, kw_only=True)
+    # Set by the process that runs the task, for as long as it does
+    stop_early: Callable[[], None] | None = field(default=None, init=False)
     # Attempts that run one at a time can share that folder, which saves much of a tiny task's time.
     has_own_scratch: ClassVar[bool] = True
 
@@ -103,6 +107,9 @@ class TaskHost(ABC):
     async def read_upload(self, block: Block) -> bytes:
         raise NotImplementedError
 
+    async def take_turns(self, wanted: TurnsWanted) -> TurnsGiven:
+        return self.rates.give(wanted)
+
     async def stage(self, part: Path, place: str) -> bool:
         """Put the part in the output's staging folder, and return whether it is there."""
         return False
@@ -136,8 +143,9 @@ class TaskHost(ABC):
 
     @property
     def _file_ranges(self) -> tuple[FileRange, ...]:
-        source = self._task.source if self._task else None
-        return source.file_ranges if isinstance(source, Split) else ()
+        if self._task is None or not isinstance(self._task.source, Split):
+            return ()
+        return self._task.source.file_ranges[self._task.portion.sections()]
 
     @cached_property
     def _at_urls(self) -> dict[str, InputFile]:

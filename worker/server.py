@@ -14,8 +14,6 @@ from cartwheel.common.storage.local_files import scratch_folder
 from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.common.wheels.interpreters import interpreters
 from cartwheel.common.wheels.service import WheelService
-from cartwheel.model import wire
-from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.task_protocol import ProcessSettings
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.proto.common_pb2_grpc import add_WheelsServicer_to_server
@@ -24,7 +22,7 @@ from cartwheel.worker.attempts import Attempts
 from cartwheel.worker.environments.leases import JobVenvs
 from cartwheel.worker.environments.venvs import VENVS_FOLDER, Venvs
 from cartwheel.worker.processes.pool import ProcessPool
-from cartwheel.worker.processes.watchdog import default_task_memory
+from cartwheel.worker.resources import Resources
 from cartwheel.worker.service import WorkerService
 from cartwheel.worker.shuffle.channels import ChannelPool
 from cartwheel.worker.shuffle.fetcher import ShuffleFetcher
@@ -34,7 +32,7 @@ from cartwheel.worker.shuffle.store import ShuffleStore
 @dataclass(frozen=True)
 class WorkerSettings:
     folder: Path
-    slots: int
+    resources: Resources
     pythons: Iterable[str]
     task_memory: int | None
     policy: Policy
@@ -45,18 +43,17 @@ async def serving_worker(
     server: grpc.aio.Server, settings: WorkerSettings, key: ClusterKey | None
 ) -> AsyncIterator[WorkerService]:
     pythons = interpreters(settings.pythons)
-    task_memory = settings.task_memory or default_task_memory()
-    process_settings = ProcessSettings(settings.policy.stuck_s, task_memory)
+    resources = settings.resources
+    task_memory = settings.task_memory or resources.memory
+    process_settings = ProcessSettings(settings.policy.stuck_s, task_memory, gpus=resources.gpus)
     with scratch_folder(settings.folder / "scratch") as scratch:
         wheels = WheelCache(settings.folder / "wheels")
         venvs = JobVenvs(Venvs(settings.folder / VENVS_FOLDER, wheels, pythons))
-        pool = ProcessPool(
-            settings.slots, scratch, process_settings, settings.policy.spare_processes
-        )
+        pool = ProcessPool(resources, scratch, process_settings, settings.policy.spare_processes)
         store = ShuffleStore(settings.folder / "runs")
         channels = ChannelPool(key, settings.policy)
         attempts = Attempts(venvs, pool, store, ShuffleFetcher(store, channels), scratch)
-        service = WorkerService(WorkerInfo(wire.PROTOCOL, settings.slots, tuple(pythons)), attempts)
+        service = WorkerService(resources.announced(tuple(pythons), task_memory), attempts)
         add_WorkerServicer_to_server(service, server)
         add_fetch_to_server(service.fetch, server)
         add_WheelsServicer_to_server(WheelService(wheels), server)

@@ -22,6 +22,7 @@ from cartwheel.model.job.inputs import InputVisibility, LocalFiles
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.common_pb2 import Empty, Envelope
 from cartwheel.proto.worker_pb2 import (
+    AttemptMessage,
     CheckInputsRequest,
     ClosurePiece,
     Epoch,
@@ -158,6 +159,10 @@ class WorkerService(WorkerServicer):
 
     async def Supply(self, request: SuppliedBlock, context: rpc.Context) -> Empty:
         self._attempts.supply(request.job, request.attempt, request.number, request.data)
+        return Empty()
+
+    async def Tell(self, request: AttemptMessage, context: rpc.Context) -> Empty:
+        self._attempts.tell(request.job, request.attempt, rpc.unpack(request.message, object))
         return Empty()
 
     async def CheckInputs(self, request: CheckInputsRequest, context: rpc.Context) -> Envelope:

@@ -107,17 +107,18 @@ def worker(
     """Run a worker, in the foreground."""
     from cartwheel.common import sizes
     from cartwheel.common.home import own_folder
-    from cartwheel.common.process import quick_imports, usable_cores
+    from cartwheel.common.process import quick_imports
     from cartwheel.common.wheels.interpreters import named_pythons
 
     with quick_imports():
         from cartwheel.daemons.worker import run_worker
+        from cartwheel.worker.resources import find_resources
         from cartwheel.worker.server import WorkerSettings
 
     with exit_statuses():
         settings = WorkerSettings(
             own_folder(folder, "worker"),
-            slots or usable_cores(),
+            find_resources(slots),
             (*pythons, *named_pythons()),
             sizes.task_memory(task_memory),
             current_policy(),

@@ -51,7 +51,7 @@ class BarProgress:
         from rich.progress import BarColumn, Progress, TextColumn
 
         self._bars = Progress(
-            TextColumn("  {task.description}"),
+            TextColumn("  {task.description}", markup=False),
             BarColumn(),
             TextColumn("{task.fields[note]}"),
             console=Console(stderr=True),
@@ -114,4 +114,11 @@ def _amount(transfer: Transfer) -> str:
 
 
 def _tasks(stage: StageProgress) -> str:
-    return f"{stage.done:,} of {stage.tasks:,} tasks" if stage.tasks else "waiting"
+    if not stage.tasks:
+        return "waiting"
+    parts = [f"{stage.done:,} of {stage.tasks:,} tasks"]
+    if stage.records and stage.done < stage.tasks:
+        parts.append(f"{text.short(stage.records)} read")
+    if left := text.time_left(stage.seconds_left):
+        parts.append(left)
+    return ", ".join(parts)

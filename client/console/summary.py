@@ -49,6 +49,10 @@ def _details(report: Report, skipped: tuple[str, ...]) -> Iterator[tuple[str, st
         if stage.kept:
             tasks = f"{len(stage.kept):,} of {stage.tasks:,} tasks of {stage.name}"
             yield "kept", f"{tasks}, from the earlier code: {_as_ranges(stage.kept)}"
+        if stage.repeated:
+            backups = f", {stage.backed_up:,} of them as a backup" if stage.backed_up else ""
+            tasks = counted(stage.repeated, "task")
+            yield "twice", f"{tasks} of {stage.name} ran more than once{backups}"
     if report.log:
         yield "log", report.log
     if not report.native_kernel:

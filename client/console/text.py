@@ -34,6 +34,16 @@ def duration(seconds: float) -> str:
     return f"{minutes // 60} h {minutes % 60:02} min"
 
 
+def time_left(seconds: float | None) -> str:
+    """Word an estimate, no more exactly than it deserves."""
+    if seconds is None or seconds < 1:
+        return ""
+    for unit, scale in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * scale:
+            return f"about {seconds / scale:,.0f} {unit} left"
+    return f"about {seconds:.0f} s left"
+
+
 def moment(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
 

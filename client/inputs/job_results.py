@@ -1,16 +1,20 @@
-"""Lists inputs among which are the results of earlier jobs, which the user gave as summaries."""
+"""Lists inputs among which are the results of earlier jobs, given as summaries, and `Items`."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cartwheel.client.inputs.items import NamedItems
 from cartwheel.client.inputs.listing import InputLister
 from cartwheel.client.outputs.result import KeptPairs, Result, WrittenOutput
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.inputs import InputFile
 
+Given = str | Result | NamedItems
 
-def input_name(given: str | Result) -> str:
+
+def input_name(given: Given) -> str:
     """Return what stands for an input in the job's record. A resume lists paths again by it."""
     if isinstance(given, KeptPairs):
         output = repr(given.stats.name) if given.stats.name else ""
@@ -23,7 +27,15 @@ class ResultLister:
         self._lister = lister
         self._copies: dict[str, InputFile] = {}
 
-    def files_of(self, inputs: Sequence[str | Result]) -> tuple[InputFile, ...]:
+    def files_of(self, inputs: Sequence[Given]) -> tuple[InputFile, ...]:
+        for given in inputs:
+            if isinstance(given, NamedItems):
+                if len(inputs) > 1:
+                    raise InvalidRequest(
+                        "Items must be the whole of an input. Chain them into one Items, "
+                        "or make them separate inputs of a Flow"
+                    )
+                return (given.items._copied_by(functools.partial(self._lister.copy, given.path)),)
         if len({isinstance(given, KeptPairs) for given in inputs}) > 1:
             raise InvalidRequest(
                 "a job that had no output gives pairs, and one input cannot be both pairs and "

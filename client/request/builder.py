@@ -53,6 +53,7 @@ def prepare(built: BuiltJob, cluster: ClusterInfo | None) -> PreparedJob:
         purpose="run",
         side_files={},
         potential_slots=cluster.potential_slots if cluster else 0,
+        potential_workers=cluster.potential_workers if cluster else (),
         earlier_outputs=checked.earlier_outputs,
     )
     if checked.earlier is not None:

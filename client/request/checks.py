@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from cartwheel.client.inputs.job_results import ResultLister, input_name
+from cartwheel.client.inputs.items import AnyItems, NamedItems
+from cartwheel.client.inputs.job_results import Given, ResultLister, input_name
 from cartwheel.client.inputs.listing import InputLister
 from cartwheel.client.outputs.destination import choose_output
-from cartwheel.client.outputs.result import Result
 from cartwheel.client.packaging.plugin_forms import AnyPlugin, name_of
 from cartwheel.client.request.keywords import Env, Inputs, StrPath, SubmitKeywords
 from cartwheel.client.summary import Summary
@@ -151,16 +151,29 @@ def _as_mapping(env: Env) -> Mapping[str, str | None]:
     return {name: value if equals else None for name, equals, value in parts}
 
 
-def _by_name(inputs: Inputs) -> dict[str, list[str | Result]]:
+def _by_name(inputs: Inputs) -> dict[str, list[Given]]:
     named = {}
     for name, given in (inputs if isinstance(inputs, Mapping) else {SOLE_INPUT: inputs}).items():
-        each = [given] if isinstance(given, str | os.PathLike | Summary) else given
-        listed = [one._as_input() if isinstance(one, Summary) else os.fspath(one) for one in each]
+        each = [given] if isinstance(given, str | os.PathLike | Summary | AnyItems) else given
+        listed = [_as_input(name, one) for one in each]
         if isinstance(given, set | frozenset):  # A set's order differs from run to run.
             listed.sort(key=input_name)
         if listed:
             named[name] = listed
     return named
+
+
+def _as_input(name: str, given: object) -> Given:
+    if isinstance(given, str | os.PathLike):
+        return os.fspath(given)
+    if isinstance(given, Summary):
+        return given._as_input()
+    if isinstance(given, AnyItems):
+        return NamedItems(f"Items ({name})" if name else "Items", given)
+    raise InvalidRequest(
+        f"an input is a path, a URL or a Summary, not a {type(given).__name__}. "
+        "To map over Python values, wrap them in cartwheel.Items"
+    )
 
 
 def _check_params(params: Mapping[str, object]) -> dict[str, OptionValue]:

@@ -6,11 +6,12 @@ Those listed here belong to one submission. For those that a job keeps, see `Job
 import os
 from collections.abc import Iterable, Mapping
 
+from cartwheel.client.inputs.items import AnyItems
 from cartwheel.client.summary import Summary
 from cartwheel.model.job.options import FixedKeywords, ResumableKeywords
 
 StrPath = str | os.PathLike[str]
-Input = StrPath | Summary | Iterable[StrPath | Summary]
+Input = StrPath | Summary | AnyItems | Iterable[StrPath | Summary]
 Inputs = Input | Mapping[str, Input]
 Env = Mapping[str, str | None] | Iterable[str]
 

@@ -1,17 +1,19 @@
 """`Files` and `Data`: what a `Flow` builds its job from."""
 
 import functools
+import hashlib
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from cartwheel.engine.api.columns import NO_COLUMNS, Columns, columns_from
-from cartwheel.engine.api.logical_plan import LogicalPlan, PlanNode
+from cartwheel.engine.api.logical_plan import LogicalPlan, PlanNode, Traits
 from cartwheel.engine.api.shuffle_spec import Reduction, reduction_of
-from cartwheel.engine.api.user_function import UserFunction, check_callable
+from cartwheel.engine.api.user_function import UserFunction, check_callable, check_step
 from cartwheel.engine.errors import PluginError, brief
 from cartwheel.engine.kernel.grouping import Aggregator, Grouping
 from cartwheel.engine.readers.base import InputFormat
+from cartwheel.engine.readers.items import StoredItems
 from cartwheel.engine.readers.lines import Lines
 from cartwheel.engine.readers.stored_pairs import StoredPairs, are_stored_pairs, as_pair
 from cartwheel.engine.readers.whole_files import OwnFormat, ReadFunction
@@ -32,8 +34,8 @@ class Data:
 
     def map(self, fn: Callable[..., Any]) -> "Data":
         """Replace each pair by those that `fn(key, value)` emits."""
-        check_callable("map's function", fn, "key", "value")
-        return self._mapped(_loader(UserFunction(fn)))
+        check_step("map's function", fn, "key", "value", takes_batches=True)
+        return self._mapped(_loader(UserFunction(fn)), Traits.of(UserFunction(fn)))
 
     def reduce(
         self,
@@ -50,7 +52,7 @@ class Data:
             UserFunction(partition) if partition else None,
             sort_values if isinstance(sort_values, bool | None) else UserFunction(sort_values),
         )
-        return self._reduced("reduce", reduction)
+        return self._reduced("reduce", reduction, Traits.of(UserFunction(fn)))
 
     def join(self, *others: "Data", reduce: Callable[..., Any]) -> "Data":
         """Call `reduce(key, values, other_values, ...)` for each key that any side has."""
@@ -58,8 +60,9 @@ class Data:
         if isinstance(reduce, Aggregator):
             raise PluginError(f"{reduce!r} takes one side. To reduce several as one, use union")
         sides = [f"values_{number + 1}" for number in range(1 + len(others))]
-        check_callable("join's reduce", reduce, "key", *sides)
-        return self._reduced("join", Reduction(Grouping(), UserFunction(reduce)), others)
+        check_step("join's reduce", reduce, "key", *sides)
+        function = UserFunction(reduce)
+        return self._reduced("join", Reduction(Grouping(), function), Traits.of(function), others)
 
     def union(self, *others: "Data") -> "Data":
         """Return these pairs, and then those of each of the others."""
@@ -69,9 +72,8 @@ class Data:
 
     def sort(self) -> "Data":
         """Return the pairs in key order. Those with equal keys keep their order."""
-        ordered = self.map(_wrapped)._reduced(
-            "sort", Reduction(Grouping(), UserFunction(_unwrapped))
-        )
+        wrapped = self._mapped(_loader(UserFunction(_wrapped)))
+        ordered = wrapped._reduced("sort", Reduction(Grouping(), UserFunction(_unwrapped)), None)
         return Data(self._plan, ordered._node, self._columns)
 
     def columns(self, *columns: Any) -> "Data":
@@ -85,19 +87,21 @@ class Data:
             raise PluginError(f"collect's limit must be a number of pairs, not {brief(limit)}")
         return self._plan.collect(self._node, limit)
 
-    def _mapped(self, load: Callable[[], UserFunction]) -> "Data":
-        return Data(self._plan, self._plan.add(PlanNode("map", (self._node,), load)))
+    def _mapped(self, load: Callable[[], UserFunction], traits: Traits | None = None) -> "Data":
+        return Data(self._plan, self._plan.add(PlanNode("map", (self._node,), load, traits=traits)))
 
     def _reduced(
         self,
         name: str,
         reduction: Reduction,
+        traits: Traits | None,
         others: Sequence["Data"] = (),
         load: Callable[[], Reduction] | None = None,
     ) -> "Data":
         parents = tuple(data._node for data in (self, *others))
         node = PlanNode(name, parents, load or _loader(reduction), signature=reduction.signature)
         node.load_grouping = load or _loader(Reduction(reduction.grouping, None))
+        node.traits = traits
         node.identity = reduction.identity(self._plan.identities)
         return Data(self._plan, self._plan.add(node))
 
@@ -116,8 +120,11 @@ class Data:
 class Files:
     """One of a flow's inputs."""
 
-    def __init__(self, plan: LogicalPlan, files: tuple[InputFile, ...]) -> None:
+    def __init__(
+        self, plan: LogicalPlan, files: tuple[InputFile, ...], items: bytes | None = None
+    ) -> None:
         self._plan = plan
+        self._items = items
         self._files = files
 
     def read(self, format: InputFormat | ReadFunction = Lines()) -> Data:  # noqa: B008 - immutable
@@ -136,13 +143,22 @@ class Files:
         if not isinstance(format, InputFormat):
             check_callable("an input's reader", format, "file")
             format = OwnFormat(format)
+        if any(file.items is not None for file in self._files):
+            if format != Lines():
+                raise PluginError(
+                    "the input is Items, which no input format reads. "
+                    "Leave out the format, to get each position and item"
+                )
+            return self._read(StoredItems())._mapped(_loader(UserFunction(as_pair)))
         if are_stored_pairs(self._files, format):
             return self._read(StoredPairs())._mapped(_loader(UserFunction(as_pair)))
         return self._read(format)
 
     def _read(self, format: InputFormat) -> Data:
-        node = PlanNode("read", load=_loader(format), files=self._files)
+        node = PlanNode("read", load=_loader(format), files=self._files, items=self._items)
         node.identity = self._plan.identities.of(format)
+        if self._items is not None:
+            node.identity = hashlib.sha256(self._items).hexdigest()
         return Data(self._plan, self._plan.add(node))
 
 

@@ -4,13 +4,30 @@ import itertools
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from cartwheel.engine.api.step import Step
+from cartwheel.engine.api.user_function import UserFunction
 from cartwheel.engine.errors import PluginError
 from cartwheel.engine.serialization.identity import Identities
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS
+
+
+class Traits(NamedTuple):
+    """What the planner knows of a user's function."""
+
+    # Empty if it would tell nobody anything
+    name: str
+    step: Step
+    has_close: bool
+
+    @classmethod
+    def of(cls, function: UserFunction, *, is_named: bool = True) -> "Traits":
+        name = function.name if is_named and function.name.isidentifier() else ""
+        return cls(name, function.step, function.has_close)
 
 
 @dataclass(eq=False)
@@ -29,6 +46,10 @@ class PlanNode:
     load_grouping: Callable[[], Any] | None = None
     files: tuple[InputFile, ...] = ()
     pairs: bytes = b""
+    # What a read of the flow's own Items reads
+    items: bytes | None = None
+    # None for a function of our own
+    traits: Traits | None = None
     # How a reduce groups. It is empty for a plain one.
     signature: str = ""
     # The digest of a read's format, or of a reduce's grouping
@@ -48,7 +69,7 @@ class PlanNode:
         for parent in self.parents:
             parent.children.discard(self)
         self.parents = ()
-        self.load = None
+        self.load = self.items = None
         self.load_grouping = None
 
 
@@ -60,6 +81,8 @@ class LogicalPlan:
     ) -> None:
         self.collect = collect
         self.identities = identities
+        # Each Items that the flow has read is named apart, for errors and rejects.
+        self.items_read = itertools.count()
         self._serials = itertools.count()
 
     def add(self, node: PlanNode) -> PlanNode:
@@ -74,6 +97,10 @@ class LogicalPlan:
                 "Move the loop into one map's function"
             )
         return node
+
+
+# The plan of the flow that this thread runs
+current_plan: ContextVar[LogicalPlan | None] = ContextVar("plan", default=None)
 
 
 def needed_for(roots: Iterable[PlanNode]) -> list[PlanNode]:

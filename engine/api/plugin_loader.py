@@ -9,7 +9,7 @@ from typing import Any
 
 from cartwheel.engine.api.columns import columns_from
 from cartwheel.engine.api.flow import Data, Files
-from cartwheel.engine.api.logical_plan import LogicalPlan
+from cartwheel.engine.api.logical_plan import LogicalPlan, Traits, current_plan
 from cartwheel.engine.api.plugin_options import (
     GivenOptions,
     check_known,
@@ -17,7 +17,7 @@ from cartwheel.engine.api.plugin_options import (
     options_for,
 )
 from cartwheel.engine.api.shuffle_spec import Reduction, reduction_of
-from cartwheel.engine.api.user_function import UserFunction, check_callable
+from cartwheel.engine.api.user_function import UserFunction, check_is_no_step, check_step
 from cartwheel.engine.errors import PluginError, brief
 from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.readers.lines import Lines
@@ -53,6 +53,7 @@ def prepare_flow(request: JobRequest, plan: LogicalPlan) -> Callable[[], Any]:
     options = options_for(module.Flow, given)
 
     def flow() -> Any:
+        current_plan.set(plan)
         with FlowCapture(request.environment.plugin.packages):
             return module.Flow(*inputs, **options)
 
@@ -66,6 +67,7 @@ def _functions(module: ModuleType) -> list[Any]:
             raise PluginError(f"the plugin defines both Flow and {rivals[0]}. Rename or remove one")
         if not callable(module.Flow):
             raise PluginError(f"Flow must be a function, not {brief(module.Flow)}")
+        check_is_no_step("Flow", module.Flow)
         return [module.Flow]
     _refuse_near_misses(module)
     if not hasattr(module, "Map"):
@@ -95,11 +97,12 @@ def _input_names(module: ModuleType) -> list[str]:
 def _map_reduce(module: ModuleType, files: Files, given: GivenOptions) -> Data:
     # Tasks load the functions by name, so they need not be picklable. Loading here checks them.
     load_map = functools.partial(_load_map, module.__name__, given)
-    load_map()
-    data = files.read(getattr(module, "Input", Lines()))._mapped(load_map)
+    traits = Traits.of(load_map(), is_named=False)
+    data = files.read(getattr(module, "Input", Lines()))._mapped(load_map, traits)
     if module.Reduce is not None:
         load_reduction = functools.partial(_load_reduction, module.__name__, given)
-        data = data._reduced("reduce", load_reduction(), load=load_reduction)
+        traits = Traits.of(UserFunction(module.Reduce), is_named=False)
+        data = data._reduced("reduce", load_reduction(), traits, load=load_reduction)
     for name in ("Combine", "Partition", "SortValues"):
         if module.Reduce is None and getattr(module, name, None):
             raise PluginError(f"{name} has no effect when Reduce is None. Remove one of them")
@@ -108,7 +111,7 @@ def _map_reduce(module: ModuleType, files: Files, given: GivenOptions) -> Data:
 
 def _load_map(module_name: str, given: GivenOptions) -> UserFunction:
     target = importlib.import_module(module_name).Map
-    check_callable("Map", target, "source", "record")
+    check_step("Map", target, "source", "record", takes_batches=True)
     return UserFunction(target, options_for(target, given))
 
 
@@ -153,6 +156,8 @@ def _inputs(names: list[str], request: JobRequest) -> list[tuple[InputFile, ...]
         return [given[SOLE_INPUT]]
     if set(given) == set(names):
         return [given[name] for name in names]
+    if not names:
+        raise PluginError("the flow takes no inputs. Leave them out, or give Flow a parameter")
     if len(names) == 1:
         raise PluginError("the plugin takes one input. Give its files, folders or globs as INPUT")
     usage = " ".join(f"-i {name}=PATH" for name in names)

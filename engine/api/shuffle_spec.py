@@ -4,7 +4,12 @@ import inspect
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cartwheel.engine.api.user_function import UserFunction, check_callable
+from cartwheel.engine.api.user_function import (
+    UserFunction,
+    check_callable,
+    check_is_no_step,
+    check_step,
+)
 from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel.grouping import Aggregator, Grouping
 from cartwheel.engine.serialization.identity import Identities
@@ -75,11 +80,12 @@ def _check_reducer(role: str, target: Any) -> None:
             f"{role} is called with (key, values), which Python's {target.__name__} would misread. "
             f"Use cartwheel.{ours}"
         )
-    check_callable(role, target, "key", "values")
+    check_step(role, target, "key", "values")
 
 
 def _check_combiner(combine: Any, reduce: Any, sorts_values: bool) -> None:
     _check_reducer("Combine", combine)
+    check_is_no_step("Combine", combine)
     if sorts_values:
         raise PluginError(
             "Combine would merge values before SortValues has ordered them. Remove one of the two"

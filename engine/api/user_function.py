@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from cartwheel.engine.errors import PluginError, brief
+from cartwheel.engine.api.step import Step, step_of, unwrapped
+from cartwheel.engine.errors import PluginError, StepError, brief
 
 
 @dataclass(frozen=True)
@@ -17,31 +18,66 @@ class UserFunction:
     def bound(self) -> Callable[..., Any]:
         return functools.partial(self.target, **self.options) if self.options else self.target
 
-    def start(self) -> tuple[Callable[..., Any], Callable[[], Any]]:
-        """Return what a task calls for each record or key, and what it calls at its end."""
-        if not isinstance(self.target, type):
-            return self.bound(), emit_nothing
-        instance = self.target(**self.options)
-        return instance.__call__, getattr(instance, "close", emit_nothing)
+    @property
+    def step(self) -> Step:
+        return step_of(self.target)
+
+    @property
+    def name(self) -> str:
+        core = unwrapped(self.target)
+        return str(getattr(core, "__name__", type(core).__name__.removeprefix("_")))
+
+    @property
+    def is_class(self) -> bool:
+        return _class_in(self.target) is not None
+
+    @property
+    def has_close(self) -> bool:
+        return hasattr(_class_in(self.target), "close")
 
 
-def emit_nothing() -> None:
-    return None
+def _class_in(target: Any) -> type | None:
+    """Return the class that a task makes an instance of. A step's may have arguments bound."""
+    core = unwrapped(target)
+    is_class = isinstance(core, type) and (core is target or step_of(target).is_marked)
+    return core if is_class else None
+
+
+def check_step(role: str, target: Any, *parameters: str, takes_batches: bool = False) -> None:
+    """Refuse what could not map or reduce with these parameters."""
+    _check_parameters(role, target, parameters)
+    if step_of(target).batch and not takes_batches:
+        raise StepError(
+            f"batch is only for a map, and {role} gets one key at a time. "
+            "In a flow, put a map with batch after it"
+        )
 
 
 def check_callable(role: str, target: Any, *parameters: str) -> None:
-    """Refuse what could not be called with these parameters."""
+    """Refuse what could not be called plainly with these parameters."""
+    _check_parameters(role, target, parameters)
+    check_is_no_step(role, target)
+
+
+def check_is_no_step(role: str, target: Any) -> None:
+    step = step_of(target)
+    if step.is_async or step.is_marked:
+        raise StepError(
+            f"{role} must be a plain function, without `{'async' if step.is_async else 'step'}`. "
+            "That is only for a function that maps or reduces"
+        )
+
+
+def _check_parameters(role: str, target: Any, parameters: tuple[str, ...]) -> None:
     wanted = f"{role} must be a function of ({', '.join(parameters)})"
     if not callable(target):
         raise PluginError(f"{wanted}, not {brief(target)}")
     arguments = parameters
-    if isinstance(target, type) and len(parameters) > 1:
-        if not any("__call__" in vars(base) for base in target.__mro__):
+    if len(parameters) > 1 and (kind := _class_in(target)):
+        if not any("__call__" in vars(base) for base in kind.__mro__):
             raise PluginError(f"{wanted}, or a class with such a __call__ method")
-        target = target.__call__
+        target = kind.__call__
         arguments = ("self", *parameters) if inspect.isfunction(target) else parameters
-    if inspect.iscoroutinefunction(target) or inspect.isasyncgenfunction(target):
-        raise PluginError(f"{wanted}, without `async`. It may call asyncio.run itself")
     try:
         signature = inspect.signature(target, follow_wrapped=False)
     except (TypeError, ValueError):

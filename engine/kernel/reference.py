@@ -143,14 +143,20 @@ class _Group:
         return aggregator.finish(read_states(aggregator.fold, bytes(self._data)), self._weight)
 
 
+def _routing_key(key: bytes) -> bytes:
+    return key[: keys.key_end(key)]
+
+
+def _group_name(key: bytes, grouping: Grouping) -> bytes:
+    """Return a record's key without its value's order."""
+    end = 0 if grouping.partition is None else keys.key_end(key)
+    return key[: keys.key_end(key, end)]
+
+
 def _groups(
     records: Iterable[Record], grouping: Grouping, scratch: OpenScratch
 ) -> Iterator[_Group]:
-    def without_value_order(record: Record) -> bytes:
-        end = 0 if grouping.partition is None else keys.key_end(record.key)
-        return record.key[: keys.key_end(record.key, end)]
-
-    for _, members in groupby(records, without_value_order):
+    for _, members in groupby(records, lambda record: _group_name(record.key, grouping)):
         group = _Group(next(members), grouping, scratch)
         for record in members:  # noqa: B031 - only the first member has been taken
             group.extend(record)
@@ -233,14 +239,60 @@ class Merger:
 
         numbered = (zip(in_range(run), repeat(number)) for number, run in enumerate(runs))
         self._numbered = heapq.merge(*numbered, key=lambda entry: entry[0].key)
-        self._records = (record for record, _ in self._numbered)
         self._grouping = grouping
         self._open_scratch = scratch
-        self.values = self.hottest_values = 0
+        # The next record with its run's number, and the key of the one before it
+        self._least: tuple[Record, int] | None = None
+        self._latest_key = b""
+        # Another thread may set this, to pause `reduce` or `join` after the current group.
+        self.is_stopping = False
+        self.keys = self.values = self.latest_values = self.hottest_values = 0
         self.hottest_key: Any = None
 
+    @property
+    def has_more(self) -> bool:
+        return self._least is not None
+
+    def is_between_routes(self) -> bool:
+        """Return whether the next record has another routing key than the last."""
+        assert self._least is not None
+        return _routing_key(self._latest_key) != _routing_key(self._least[0].key)
+
+    def survey(self, most: int) -> tuple[int, list[bytes]]:
+        """Count the values that are left, and list the first routing key and evenly spaced ones."""
+        values, stride = 0, 1
+        samples: list[bytes] = []
+        routes = groupby(self._records(), lambda record: _routing_key(record.key))
+        for number, (route, records) in enumerate(routes):
+            if number % stride == 0 and len(samples) == most:
+                samples = samples[::2]
+                stride *= 2
+            if number % stride == 0:
+                samples.append(route)
+            values += sum(record.weight for record in records)
+        return values, samples
+
+    def _entries(self, is_wanted: Callable[[bytes], bool]) -> Iterator[tuple[Record, int]]:
+        """Take records with their runs' numbers, for as long as their keys are wanted."""
+        self._least = self._least or next(self._numbered, None)
+        while (entry := self._least) and is_wanted(entry[0].key):
+            self._latest_key = entry[0].key
+            self._least = next(self._numbered, None)
+            yield entry
+
+    def _records(self) -> Iterator[Record]:
+        return (record for record, _ in self._entries(lambda key: True))
+
+    def _members_of_each_group(self) -> Iterator[Iterator[tuple[Record, int]]]:
+        self._least = self._least or next(self._numbered, None)
+        while self._least:
+            name = _group_name(self._least[0].key, self._grouping)
+            yield self._entries(lambda key: _group_name(key, self._grouping) == name)  # noqa: B023
+            if self.is_stopping:
+                return
+
     def copy_to(self, writer: BlockWriter) -> None:
-        records: Iterable[Record] = self._records
+        records: Iterable[Record] = self._records()
         if aggregator := self._grouping.aggregator:
             groups = _groups(records, self._grouping, self._open_scratch)
             records = (group.merged(aggregator) for group in groups)
@@ -250,7 +302,10 @@ class Merger:
     def reduce(self, function: Callable[..., Any] | None, sink: Sink) -> None:
         """Reduce each group. After an aggregator, `function` gets its result as the one value."""
         aggregator = self._grouping.aggregator
-        for group in _groups(self._records, self._grouping, self._open_scratch):
+        for members in self._members_of_each_group():
+            (group,) = _groups(
+                (record for record, _ in members), self._grouping, self._open_scratch
+            )
             key = self._tally(group.key(), group.size)
             try:
                 if function is None:
@@ -272,7 +327,7 @@ class Merger:
         side_of = [side for side, count in enumerate(runs_per_side) for _ in range(count)]
         matches = 0
         first_keys: list[list[Any]] = [[] for _ in runs_per_side]
-        for _, members in groupby(self._numbered, lambda entry: entry[0].key):
+        for members in self._members_of_each_group():
             groups: list[_Group] = []
             for record, run in members:
                 empty = record._replace(weight=0, values=b"")
@@ -293,7 +348,9 @@ class Merger:
         return matches, first_keys
 
     def _tally(self, key: Any, values: int) -> Any:
+        self.keys += 1
         self.values += values
+        self.latest_values = values
         if values > self.hottest_values:
             self.hottest_key = key
             self.hottest_values = values

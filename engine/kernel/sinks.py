@@ -11,6 +11,8 @@ class Sink:
     """Takes pairs, and counts them in `added`."""
 
     added = 0
+    # Another thread may set this, to end `add_records` or `add_stored` after the current one.
+    is_stopping = False
 
     def _accept(self, key: Any, value: Any) -> None:
         raise NotImplementedError
@@ -33,6 +35,14 @@ class Sink:
     def add_records(self, source: str, records: Iterator[Any]) -> None:
         for record in records:
             self.add(source, record)
+            if self.is_stopping:
+                break
+
+    def add_stored(self, pairs: Iterator[tuple[Any, Any]]) -> None:
+        for key, value in pairs:
+            self.add(key, value)
+            if self.is_stopping:
+                break
 
 
 @dataclass

@@ -10,7 +10,7 @@ from types import NoneType
 from typing import Any
 from uuid import UUID
 
-from cartwheel.engine.errors import PluginError, brief, type_name
+from cartwheel.engine.errors import PluginError, RecordError, brief, type_name
 from cartwheel.engine.kernel.cells import is_record, plain_cell, too_deep
 from cartwheel.engine.kernel.scalars import PLAIN_TYPES, has_nanoseconds, what_would_be_lost
 from cartwheel.model.limits import LIMITS
@@ -35,7 +35,7 @@ CELL_TYPES = {
 _TOO_MANY_ZEROS = 100
 
 
-class BadValue(PluginError):
+class BadValue(RecordError):
     """The output's format takes values of this type, but not this one. So its record is bad."""
 
 

@@ -3,14 +3,14 @@
 import hashlib
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from cartwheel.engine.api.logical_plan import PlanNode, needed_for, used_again, uses_of
-from cartwheel.engine.api.user_function import UserFunction
 from cartwheel.engine.errors import InputError, PluginError
+from cartwheel.engine.planning.branch import Branch
 from cartwheel.engine.planning.input_splits import default_map_count, plan_splits
 from cartwheel.engine.program import Program
 from cartwheel.engine.readers.base import InputFormat
@@ -25,49 +25,6 @@ from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS, MiB
 
 
-class _MapList(NamedTuple):
-    """A linked list of maps, so that adding one to a long chain copies nothing."""
-
-    earlier: "_MapList | None"
-    last: Callable[[], UserFunction]
-    steps: int
-
-
-class Branch(NamedTuple):
-    """A stage whose end is still open."""
-
-    stage: Stage
-    program: Program = Program()
-    maps: _MapList | None = None
-
-    def called(self, name: str) -> "Branch":
-        is_nameless = self.stage.input_kind == "runs"
-        return self._replace(stage=replace(self.stage, name=name)) if is_nameless else self
-
-    def bound_to(self, what: str, identity: str, signature: str = "") -> "Branch":
-        """Add something that all the stage's tasks must agree on to its identity."""
-        stage = self.stage
-        identities = (*stage.identity, (what, identity))
-        return self._replace(
-            stage=replace(stage, identity=identities, signature=stage.signature + signature)
-        )
-
-    def mapped(self, load: Callable[[], UserFunction]) -> "Branch":
-        return self._replace(maps=_MapList(self.maps, load, self.steps + 1))
-
-    @property
-    def steps(self) -> int:
-        return self.maps.steps if self.maps else 0
-
-    def all_maps(self) -> tuple[Callable[[], UserFunction], ...]:
-        loads = []
-        link = self.maps
-        while link is not None:
-            loads.append(link.last)
-            link = link.earlier
-        return tuple(reversed(loads))
-
-
 class Planner:
     def __init__(self, request: JobRequest, slots: int, folder: Path) -> None:
         self._request = request
@@ -77,6 +34,8 @@ class Planner:
         self.stages: list[Stage] = []
         self.first_stage = self._maps = self._bytes = 0
         self._names: Counter[str] = Counter()
+        # The stages whose number of tasks the user has set
+        self._sized: set[int] = set()
         self._chunked: tuple[int, ...] = ()
         self._stored: weakref.WeakSet[PlanNode] = weakref.WeakSet()
 
@@ -169,6 +128,7 @@ class Planner:
                 program = Program(
                     encoding=self._request.options.encoding,
                     format=node.load,
+                    items=node.items,
                     reports_input_types=written.schema == "types" or written is PAIRS,
                 )
                 format = node.load()
@@ -188,12 +148,27 @@ class Planner:
                         f"a flow may have at most {LIMITS.maps_per_round:,} maps between two "
                         "collects, where one that follows a union counts for each of its sides"
                     )
-                return [branch.mapped(node.load) for branch in inherited]
+                fitting = (self._fit_for(node, branch) for branch in inherited)
+                return [branch.mapped(node.load, node.traits) for branch in fitting]
         sides = [self._shuffling(parent, branches[parent], node) for parent in node.parents]
         stage = Stage(node.kind, b"", parents=sum(sides, ()), input_kind="ranges")
         side_of_each = tuple(side for side, stages in enumerate(sides) for _ in stages)
-        reducing = Branch(stage, Program(incoming=node.load, sides=side_of_each))
+        reducing = Branch(stage, Program(incoming=node.load, sides=side_of_each)).reduced(
+            node.traits
+        )
         return [reducing.bound_to("sides", digest_of(side_of_each))]
+
+    def _fit_for(self, node: PlanNode, branch: Branch) -> Branch:
+        """A step that reserves something has a stage of its own, so that no other holds that."""
+        if not (node.traits and branch.has_function):
+            return branch
+        if not (node.traits.step.needs.step or branch.stage.needs.step):
+            return branch
+        parent = self._close(branch, "runs")
+        name = f"the pairs from {self.stages[-1].name}" if branch.may_skip_records else ""
+        return Branch(
+            Stage("map", b"", parents=(parent,), input_kind="runs"), Program(follows_reading=name)
+        )
 
     def _shuffling(
         self, node: PlanNode, branches: list[Branch], reducer: PlanNode
@@ -221,8 +196,9 @@ class Planner:
             raise TaskFailureError(JobRejected(str(error))) from None
         request = self._request
         total_bytes = sum(file.size for file in node.files)
-        count = request.options.maps or default_map_count(
-            total_bytes, self._slots, request.options.memory
+        count = request.options.maps or max(
+            default_map_count(total_bytes, self._slots, request.options.memory),
+            min(format.costly_records(node.files), self._slots),
         )
         return plan_splits(
             node.files, count, lambda file: format.is_splittable(file, request.options.encoding)
@@ -231,8 +207,6 @@ class Planner:
     def _close(self, branch: Branch, output_kind: OutputKind, **ending: Any) -> int:
         _check_stages(len(self.stages) + 1)
         stage = branch.bound_to("number of maps", str(branch.steps)).stage
-        self._names[stage.name] += 1
-        name = f"{stage.name} {self._names[stage.name]}".removesuffix(" 1")
         program = replace(branch.program, maps=branch.all_maps(), **ending)
         pickled, closures = self._programs.pickled(program)
         self._bytes += len(pickled)
@@ -241,10 +215,35 @@ class Planner:
                 f"a flow's steps between two collects may take {LIMITS.plan_bytes // MiB} MiB, "
                 "apart from their large variables. Use fewer"
             )
+        number = self.first_stage + len(self.stages)
+        if self._is_sized(stage):
+            self._sized.add(number)
         self.stages.append(
-            replace(stage, name=name, program=pickled, closures=closures, output_kind=output_kind)
+            replace(
+                stage,
+                name=self._unique(branch.name),
+                kind=stage.name,
+                program=pickled,
+                closures=closures,
+                output_kind=output_kind,
+                is_divisible=branch.has_function and number not in self._sized,
+            )
         )
-        return self.first_stage + len(self.stages) - 1
+        return number
+
+    def _is_sized(self, stage: Stage) -> bool:
+        options = self._request.options
+        if stage.input_kind == "runs":
+            return stage.parents[0] in self._sized
+        return bool(options.maps if stage.input_kind == "splits" else options.reducers)
+
+    def _unique(self, name: str) -> str:
+        unique = name
+        while self._names[unique]:
+            self._names[name] += 1
+            unique = f"{name} {self._names[name]}"
+        self._names[unique] = 1
+        return unique
 
 
 def _check_stages(count: int) -> None:

@@ -136,7 +136,7 @@ class _Unpacker:
     def _member(self, path: str, *, is_folder: bool) -> Member | None:
         """Describe and check an entry, unless a folder's listing would leave it out."""
         self._entries += 1
-        self._meter.checked_bytes += 1  # so that a long listing counts as progress
+        self._meter.read_bytes += 1  # so that a long listing counts as progress
         if self._entries > LIMITS.archive_members:
             raise InputError(
                 f"{self._file.source} has more than {LIMITS.archive_members:,} members, "
@@ -181,7 +181,7 @@ class _Unpacker:
         offset = self._copies.tell()
         while data := stream.read(LIMITS.chunk_bytes):
             self._copies.write(data)
-            self._meter.checked_bytes += len(data)
+            self._meter.read_bytes += len(data)
         size = self._copies.tell() - offset
         return replace(member, size=size, holder=self._copies.fileno(), offset=offset)
 

@@ -2,20 +2,23 @@
 
 import functools
 import tempfile
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from operator import length_hint
 from typing import Any, BinaryIO, ClassVar
 
 from cartwheel.engine.crash_marker import CrashMarker
 from cartwheel.engine.errors import InputError, brief, note_place
 from cartwheel.engine.kernel import Sink, crc32
+from cartwheel.engine.origins import Origin, Trail
 from cartwheel.engine.progress import Meter
-from cartwheel.engine.readers.bad_records import Skipper
+from cartwheel.engine.readers.bad_records import Skipper, objection_to_skipping
+from cartwheel.engine.readers.feed import Feed
 from cartwheel.engine.readers.file_kinds import blaming
 from cartwheel.engine.readers.input_stream import Opener
 from cartwheel.model.execution.plan import FileRange
-from cartwheel.model.execution.results import Reject, Rejects
+from cartwheel.model.execution.portions import WHOLE, Portion
+from cartwheel.model.execution.results import Reject
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS, MiB
 
@@ -26,12 +29,17 @@ class InputFormat:
     """How files are cut into records. `unit` is what a place in such a file is counted in."""
 
     unit: ClassVar[str] = "line"
+    has_one_record_a_file: ClassVar[bool] = False
 
     def check(self, file: InputFile) -> None:
         """Raise InputError if the file's suffix or manifest says that it is not in this format."""
 
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
         return False
+
+    def costly_records(self, files: Sequence[InputFile]) -> int:
+        """Return how many records these files have, if their bytes say nothing of the work."""
+        return 0
 
     def reads_members_of(self, file: InputFile) -> bool:
         """Whether the file is an archive whose members `check` and `read` are to be given."""
@@ -51,7 +59,7 @@ class ReadContext:
     """
 
     def __init__(
-        self, file_range: FileRange, raw: BinaryIO, reader: "Reader", scale: float = 1
+        self, file_range: FileRange, raw: BinaryIO, reader: "Reader", feed: Feed, scale: float = 1
     ) -> None:
         self.file_range = file_range
         self.file = file_range.file
@@ -64,6 +72,8 @@ class ReadContext:
         self._crash_marker = reader.crash_marker
         self._unit = reader.format.unit
         self._sink = reader.sink
+        self._trail = reader.trail
+        self._feed = feed
         self._scale = scale
         self._reached = file_range.start
 
@@ -74,50 +84,73 @@ class ReadContext:
         at: int | None = None,
         *,
         text_at: Callable[[int], str] | None = None,
+        to_come: int | None = None,
+        on_done: Callable[[], None] | None = None,
     ) -> None:
         """Pass records to the job's maps.
 
         `number_of` finds the place of the record at an index, and `text_at` the text that was
         parsed at a place. They are called only for an error or a crash marker. `at` is how far
-        into the file the records reach, if that is not the position of `raw`.
+        into the file the records reach, if that is not the position of `raw`, and `to_come` is
+        how many more there are, if that says more. `on_done` is called after each record's maps.
         """
         reached = max(self._reached, min(at or self.raw.tell(), self.file_range.end))
         size = int(reached * self._scale) - int(self._reached * self._scale)
         self._reached = reached
-        self.meter.read_bytes += size
-        unread = self.meter.through(records, size)
-        try:
-            if self._skipper is None and self._crash_marker is None:
-                self._sink.add_records(self.file.source, unread)
-            else:
-                for index, record in enumerate(unread):
-                    self._emit_one(record, number_of(index), text_at)
-        except BaseException as error:
-            index = len(records) - length_hint(unread) - 1
-            note_place(error, f"at {self.place(number_of(index))}: {brief(records[index])}")
-            raise
+        is_plain = not (self._skipper or self._crash_marker or self._trail.has_delays or on_done)
+
+        def deliver(unread: Iterator[Any], first: int) -> None:
+            end = first + length_hint(unread)
+            try:
+                if is_plain:
+                    self._sink.add_records(self.file.source, unread)
+                    return
+                for index, record in enumerate(unread, first):
+                    self._emit_one(record, number_of(index), text_at, on_done)
+                    if self._sink.is_stopping:
+                        break
+            except BaseException as error:
+                index = end - length_hint(unread) - 1
+                note_place(error, f"at {self.place(number_of(index))}: {brief(records[index])}")
+                raise
+
+        self._feed.offer(records, size, deliver, to_come)
 
     def reject(self, number: int, problem: str, text: str) -> None:
         """Skip a record that cannot be read, or fail if the job may skip no more."""
-        if self._skipper is None or not self._skipper.has_room:
-            note = f"\n{self._skipper.overflow_note}" if self._skipper else ""
-            raise self.error(number, f"{problem}\n  {brief(text)}{note}")
-        self._set_aside(self._skipper, number, f"It {problem}", text)
 
-    def _emit_one(self, record: Any, number: int, text_at: Callable[[int], str] | None) -> None:
+        def deliver(unread: Iterator[str], first: int) -> None:
+            next(unread)
+            if self._skipper is None or not self._skipper.has_room:
+                note = f"\n{self._skipper.overflow_note}" if self._skipper else ""
+                raise self.error(number, f"{problem}\n  {brief(text)}{note}")
+            self._skipper.set_aside(self._reject_of(number, lambda: text, f"It {problem}"))
+
+        self._feed.offer([text], 0, deliver)
+
+    def _emit_one(
+        self,
+        record: Any,
+        number: int,
+        text_at: Callable[[int], str] | None,
+        on_done: Callable[[], None] | None,
+    ) -> None:
+        origin = Origin(functools.partial(self.place, number), on_done=on_done)
+        if self._skipper is not None:
+            origin.objection = objection_to_skipping(record)
+            text = functools.partial(_text_of, record, number, text_at)
+            if self._trail.has_delays:  # by the time that it fails, its format has moved on
+                text = functools.partial(str, text())
+            if not origin.objection:
+                origin.reject = functools.partial(self._reject_of, number, text)
         if self._crash_marker is not None:
             self._crash_marker.mark(f"at {self.place(number)}")
-        if self._skipper is None:
-            self._sink.add(self.file.source, record)
-        elif (error := self._skipper.attempt(self._sink, self.file.source, record)) is not None:
-            text = text_at(number) if text_at else record
-            self._set_aside(self._skipper, number, error, text)
+        self._trail.run(origin, self._sink.add, self.file.source, record)
         if self._crash_marker is not None:
             self._crash_marker.mark(f"after {self.place(number)}")
 
-    def _set_aside(self, skipper: Skipper, number: int, error: str, text: object) -> None:
-        text = text if isinstance(text, str) else repr(text)
-        skipper.set_aside(Reject(self.file.source, self._unit, number, self.origin, error, text))
+    def _reject_of(self, number: int, text: Callable[[], str], error: str) -> Reject:
+        return Reject(self.file.source, self._unit, number, self.origin, error, text())
 
     def error(self, number: int, problem: str) -> InputError:
         return InputError(f"{self.place(number)} {problem}")
@@ -126,6 +159,8 @@ class ReadContext:
         source = self.file.source
         if not self._unit:
             return source
+        if not self.origin:
+            return f"{source}, {self._unit} {number}"
         if self.origin > LIMITS.recounted_bytes:
             return f"{source}, {self._unit} {number} from byte {self.origin:,}"
         return f"{source}, {self._unit} {self._lines_before_origin + number}"
@@ -142,6 +177,11 @@ class ReadContext:
         return lines
 
 
+def _text_of(record: Any, number: int, text_at: Callable[[int], str] | None) -> str:
+    text = text_at(number) if text_at else record
+    return text if isinstance(text, str) else repr(text)
+
+
 @dataclass(frozen=True)
 class Reader:
     """Adds `(source, record)` to a sink for each record of a task's ranges."""
@@ -151,45 +191,59 @@ class Reader:
     opener: Opener
     sink: Sink
     meter: Meter
+    trail: Trail = field(default_factory=Trail)
     skipper: Skipper | None = None
     crash_marker: CrashMarker | None = None
 
-    def read(self, file_ranges: Iterable[FileRange]) -> Rejects:
-        last_line = last_origin = 0
-        for file_range in file_ranges:
-            self._mark(file_range.file)
-            with self.opener.open(file_range.file) as raw:
-                self.opener.check(file_range.file, raw)
+    def read(
+        self, file_ranges: Sequence[FileRange], portion: Portion = WHOLE
+    ) -> tuple[Feed, int, int]:
+        """Return the feed, and the last range's `last_line` and `origin` if its end was ours."""
+        sizes = [file_range.end - file_range.start for file_range in file_ranges]
+        has_one_each = self.format.has_one_record_a_file
+        feed = Feed(self.sink, self.meter, sizes, portion, has_one_each=has_one_each)
+        last = 0, 0
+
+        def read_range(number: int) -> None:
+            nonlocal last
+            file_range = file_ranges[number]
+            file = file_range.file
+            self._begin(file)
+            with self.opener.open(file) as raw:
+                self.opener.check(file, raw)
                 try:
-                    if file_range.start == 0 and file_range.file.checksum is not None:
-                        self._verify(file_range.file, raw)
-                    context = ReadContext(file_range, raw, self)
-                    if self.format.reads_members_of(file_range.file):
-                        self._read_members(file_range, raw)
+                    is_first = file_range.start == 0 and feed.begins_section
+                    if is_first and file.checksum is not None:
+                        self._verify(file, raw)
+                    context = ReadContext(file_range, raw, self, feed)
+                    if self.format.reads_members_of(file):
+                        self._read_members(file_range, raw, feed)
                     else:
                         self.format.read(context)
                 finally:
                     # A change explains whatever else went wrong, so it is reported first.
-                    self.opener.check(file_range.file, raw)
-            last_line, last_origin = context.last_line, context.origin
-        return Rejects(tuple(self.skipper.rejects if self.skipper else ()), last_line, last_origin)
+                    self.opener.check(file, raw)
+            last = context.last_line, context.origin
 
-    def _read_members(self, file_range: FileRange, raw: BinaryIO) -> None:
+        has_end = feed.read(read_range)
+        return (feed, *last) if has_end else (feed, 0, 0)
+
+    def _read_members(self, file_range: FileRange, raw: BinaryIO, feed: Feed) -> None:
         from cartwheel.engine.readers.archives import unpack  # tarfile is slow to import
 
-        size = file_range.end - file_range.start
-        read_by_the_end = self.meter.read_bytes + size
         with tempfile.TemporaryFile() as copies:
             members = unpack(file_range, raw, copies, self.format.check, self.meter)
+            size = file_range.end - file_range.start
             scale = size / max(sum(member.size for member in members), 1)
             for member in members:
-                self._mark(member)
+                self._begin(member)
                 with blaming(member), self.opener.open(member) as stream:
                     whole = FileRange(member, 0, member.size)
-                    self.format.read(ReadContext(whole, stream, self, scale))
-        self.meter.read_bytes = read_by_the_end
+                    self.format.read(ReadContext(whole, stream, self, feed, scale))
 
-    def _mark(self, file: InputFile) -> None:
+    def _begin(self, file: InputFile) -> None:
+        if self.skipper is not None:
+            self.skipper.note_source(file.source)
         if self.crash_marker is not None:
             self.crash_marker.mark(f"while reading {file.source}")
 
@@ -198,7 +252,7 @@ class Reader:
         checksum = 0
         while data := raw.read(LIMITS.chunk_bytes):
             checksum = crc32(data, checksum)
-            self.meter.checked_bytes += len(data)
+            self.meter.read_bytes += len(data)
         if checksum != file.checksum:
             raise InputError(file.damaged("does not have the checksum"))
         raw.seek(0)

@@ -34,9 +34,20 @@ class Member(InputFile):
 
 
 class Opener:
-    """Opens a task's inputs. `not_visible` are the client's paths that this machine lacks."""
+    """Opens a task's inputs. `not_visible` are the client's paths that this machine lacks.
 
-    def __init__(self, fetch: Fetch, not_visible: Collection[str] = ()) -> None:
+    A flow's own `items` come with the task's program, and are then its only input.
+    """
+
+    def __init__(
+        self,
+        fetch: Fetch,
+        not_visible: Collection[str] = (),
+        scratch: str | None = None,
+        items: bytes | None = None,
+    ) -> None:
+        self._scratch = scratch
+        self._items = items
         self._not_visible = frozenset(not_visible)
         # Two are kept, since a search for a line's start may go back and forth between blocks.
         self._fetch = functools.lru_cache(2)(fetch)
@@ -44,6 +55,8 @@ class Opener:
     def open(self, file: InputFile) -> BinaryIO:
         if isinstance(file, Member):
             return io.BufferedReader(_Unpacked(file))
+        if self._items is not None:
+            return io.BytesIO(self._items)
         location = locate(file, self._not_visible)
         if isinstance(location, InBlocks):
             return io.BufferedReader(_Fetched(self._fetch, location, file.size))
@@ -54,9 +67,15 @@ class Opener:
         except (PermissionError, IsADirectoryError, NotADirectoryError) as error:
             raise InputError(f"cannot read {file.source} any more ({error.strerror})") from None
 
+    def paths_folder(self) -> str | None:
+        return self._scratch
+
+    def is_on_disk(self, file: InputFile) -> bool:
+        return isinstance(locate(file, self._not_visible), OnDisk)
+
     def check(self, file: InputFile, raw: BinaryIO) -> None:
         """Fail if a file on the disk has changed. The task's host checks those that it fetches."""
-        is_in_place = file.version and isinstance(locate(file, self._not_visible), OnDisk)
+        is_in_place = file.version and self.is_on_disk(file)
         if is_in_place and version_of(os.fstat(raw.fileno())) != file.version:
             raise InputError(file.changed) from None
 

@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from cartwheel.engine.errors import PluginError, brief
+from cartwheel.engine.errors import PluginError, brief, may_be_of_one_record
 from cartwheel.engine.kernel import JsonParser
-from cartwheel.engine.readers.bad_records import may_be_of_one_record
 from cartwheel.engine.readers.base import ReadContext
 from cartwheel.engine.readers.file_kinds import check_written_as
 from cartwheel.engine.readers.partitions import add_partition, partition_below_input

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from operator import length_hint
 from typing import Any, BinaryIO
 
 from cartwheel.engine.errors import InputError, PluginError, brief, note_place
@@ -20,6 +21,7 @@ class WholeFiles(InputFormat):
     """Each file is one record: its text, with every line end made LF, or its bytes."""
 
     unit = ""
+    has_one_record_a_file = True
     binary: bool = False
 
     def check(self, file: InputFile) -> None:
@@ -68,11 +70,20 @@ class OwnFormat(InputFormat):
         with context.opener.open(context.file) as raw, content_of(context.file, raw) as stream:
             try:
                 # One at a time, since it may fill the same object again for the next.
-                for emitted, record in enumerate(_records(self.function(stream)), 1):
-                    context.emit([record], emitted.__add__, at=None if raw.closed else raw.tell())
+                unread = iter(_records(self.function(stream)))
+                for emitted, record in enumerate(unread, 1):
+                    at = context.file.size if raw.closed else raw.tell()
+                    to_come = _to_come(unread, emitted, has_bytes_left=at < context.file.size)
+                    context.emit([record], emitted.__add__, at, to_come=to_come)
             except BaseException as error:
                 note_place(error, f"while reading {context.place(emitted + 1)}")
                 raise
+
+
+def _to_come(unread: Iterable[Any], emitted: int, *, has_bytes_left: bool) -> int | None:
+    """A generator that has read its whole file may have any number left, so expect as many more."""
+    known = length_hint(unread, -1)
+    return known if known >= 0 else None if has_bytes_left else emitted
 
 
 def _records(returned: Any) -> Iterable[Any]:

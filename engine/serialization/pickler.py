@@ -90,18 +90,18 @@ def pickled(value: object, is_row: bool = False) -> bytes:
         ) from None
 
 
-def captured(item: object, pickler: Any = Pickler) -> bytes:
+def captured(item: object, pickler: Any = Pickler, called: str = "a function") -> bytes:
     """Pickle functions, or what holds them, with all that they refer to as it is now."""
     try:
         return dumps(item, pickler, _Bounded)
     except _TooLarge:
         raise PluginError(
-            f"{_largest('a function', item, _DEEPEST_SEARCH)} takes over "
+            f"{_largest(called, item, _DEEPEST_SEARCH)} takes over "
             f"{LIMITS.closure_bytes // MiB} MiB, which is the most that goes to a task with a "
             "function. Make it a side file, or a Data to join with"
         ) from None
     except _CANNOT_PICKLE as error:
-        name, culprit = _culprit("a function", item, _DEEPEST_SEARCH)
+        name, culprit = _culprit(called, item, _DEEPEST_SEARCH)
         raise PluginError(
             f"{name} is a {type_name(culprit)}, which cannot be sent to a task ({error}). "
             "Create it inside the function that uses it; functools.cache does that once per process"

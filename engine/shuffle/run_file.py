@@ -14,7 +14,7 @@ import random
 import struct
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import IO, Any
 
 from cartwheel.engine.kernel import crc32, joined_blocks, read_pairs, routing_key_at
@@ -46,7 +46,7 @@ def framed(block: bytes) -> bytes:
     return _BLOCK_HEADER.pack(len(block), crc32(block)) + block
 
 
-def read_blocks(file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
+def read_blocks(file: IO[bytes], start: int, end: int) -> Generator[bytes]:
     """Yield the verified blocks in [start, end), with neighbours joined where there are many."""
     stride = min(max((end - start) // _STRIDES, _LEAST_STRIDE_BYTES), _MOST_STRIDE_BYTES)
     while start < end:

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cartwheel.engine.counters import Counting
-from cartwheel.engine.errors import NotStarted, explain
+from cartwheel.engine.errors import MACHINE_ERRORS, NotStarted, StepError, explain
 from cartwheel.engine.planning.driver import plan_round
 from cartwheel.engine.program import Program
 from cartwheel.engine.progress import Meter
-from cartwheel.engine.readers.bad_records import MACHINE_ERRORS
 from cartwheel.engine.readers.input_stream import Fetch
 from cartwheel.engine.serialization.closure_files import load_program
 from cartwheel.engine.serialization.identity import digest_of
 from cartwheel.engine.serialization.pickler import dumps
 from cartwheel.engine.serialization.results import pickle_for_client
 from cartwheel.engine.shuffle.run_file import BUFFER_BYTES, DamagedRun, Run
+from cartwheel.engine.steps.pacer import TakeTurns
 from cartwheel.engine.task.map_chain import MapChain
 from cartwheel.engine.task.read_only import check_side_files
 from cartwheel.engine.task.sinks import (
@@ -61,14 +61,16 @@ _PROJECT_NAMES = {
 }
 
 
-def execute(local: LocalAssignment, meter: Meter, fetch: Fetch) -> Plan | TaskResult:
+def execute(
+    local: LocalAssignment, meter: Meter, fetch: Fetch, take_turns: TakeTurns
+) -> Plan | TaskResult:
     """Run the task. What the user's code raises passes through, noting its record or key."""
     task = local.assignment.task
     outcome: Plan | TaskResult
     if isinstance(task, PlanTask):
         outcome = plan_round(local.assignment.attempt.job, task, Path(local.output).parent)
     else:
-        outcome = _run_task(task, local, meter, fetch)
+        outcome = _run_task(task, local, meter, fetch, take_turns)
     check_side_files()
     return outcome
 
@@ -79,6 +81,8 @@ def failure_of(error: BaseException, plugin: PluginModule) -> TaskFailure:
         return error.failure
     if isinstance(error, NotStarted) and error.__cause__ is not None:
         return JobRejected(explain(error.__cause__) + _how_to_declare(error.__cause__, plugin))
+    if isinstance(error, StepError):
+        return JobRejected(explain(error))
     if isinstance(error, DamagedRun):
         return Crash(f"a spill file on the worker's disk is damaged: {error}")
     if isinstance(error, OSError) and error.errno in MACHINE_ERRORS:
@@ -104,7 +108,9 @@ def _how_to_declare(error: BaseException, plugin: PluginModule) -> str:
     )
 
 
-def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetch) -> TaskResult:
+def _run_task(
+    task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetch, take_turns: TakeTurns
+) -> TaskResult:
     started = time.time()
     importlib.import_module(local.assignment.environment.plugin.module)
     program: Program = load_program(task.program, Path(local.output).parent)
@@ -113,12 +119,13 @@ def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetc
         file = stack.enter_context(open(local.output, "x+b", BUFFER_BYTES))
         output = stack.enter_context(closing(_open_output(file, program, task, local, stack)))
 
-        maps = MapChain(program, task, local, output.sink, stack)
-        meter.tallies += maps.tallies()
-        stack.callback(meter.tallies.clear)
-        groups, rejects = read_input(maps.sink, program, task, local, meter, fetch, maps.skipper)
-        records_in = groups.values if groups else maps.sink.added
+        stack.callback(meter.close)
+        maps = MapChain(program, task, local, output.sink, meter, take_turns, stack)
+        reading = read_input(maps, program, task, local, meter, fetch)
+        records_in = reading.groups.values if reading.groups else maps.sink.added
         maps.close()
+        if maps.skipper is not None:
+            records_in = maps.skipper.good_records
         output.finish()
         if program.writing.chunk_names is not None:
             records_in = output.records  # the rows, not the chunks that held them
@@ -130,11 +137,11 @@ def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetc
             started=started,
             ended=time.time(),
             records_in=records_in,
-            bytes_in=meter.total_bytes,
+            bytes_in=reading.size,
             records_combined=output.records_combined,
             spills=output.spills,
             bytes_spilled=output.bytes_spilled,
-            groups=groups,
+            groups=reading.groups,
             empty_rows=meter.empty_rows,
         )
         return TaskResult(
@@ -145,7 +152,8 @@ def _run_task(task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetc
             records_out=output.records,
             largest_block=output.largest_block,
             metrics=metrics,
-            rejects=rejects,
+            rejects=reading.rejects(maps),
+            rest=reading.rest,
             spread=output.spread,
             column_types=output.column_types,
             findings=_findings_of(output, program, meter),

@@ -20,6 +20,7 @@ import sys
 import threading
 import traceback
 from contextlib import ExitStack, suppress
+from typing import cast
 
 # Most jobs use these two, so a spare process imports them before a job is waiting for it.
 import cartwheel.engine.api.reducers
@@ -29,10 +30,12 @@ from cartwheel.engine.progress import Meter
 from cartwheel.engine.redaction import hide_in_output, set_secrets
 from cartwheel.engine.task.execute import execute, failure_of, users_exception
 from cartwheel.engine.task.read_only import guarding, mount_read_only
+from cartwheel.engine.task.reserved import variables_for
 from cartwheel.model import wire
 from cartwheel.model.clock import AwakeClock
 from cartwheel.model.execution.failures import Outcome
-from cartwheel.model.execution.results import TaskProgress
+from cartwheel.model.execution.portions import StopEarly
+from cartwheel.model.execution.rates import TurnsGiven, TurnsWanted
 from cartwheel.model.execution.task_protocol import (
     BlockFetched,
     LocalAssignment,
@@ -59,8 +62,8 @@ class _TaskServer:
         self._assignments: queue.SimpleQueue[LocalAssignment] = queue.SimpleQueue()
         self._meter: Meter | None = None
         self._stall = _StallLogger(settings.stuck_s)
-        self._fetching = threading.Lock()
-        self._fetched: queue.SimpleQueue[BlockFetched] = queue.SimpleQueue()
+        self._asking = threading.Lock()
+        self._answers: queue.SimpleQueue[BlockFetched | TurnsGiven] = queue.SimpleQueue()
 
     def serve(self) -> None:
         self._control.sendall(wire.frame(ProcessReady(wire.PROTOCOL)))
@@ -80,11 +83,12 @@ class _TaskServer:
     def _attempt(self, local: LocalAssignment) -> Outcome:
         environment = local.assignment.environment
         set_secrets(environment.env.values())
+        os.environ.update(variables_for(local.assignment, self._settings.gpus))
         with ExitStack() as stack:
             if self._settings.has_terminal and environment.env:
                 hide_in_output(until=stack)
             try:
-                return execute(local, self._meter or Meter(), self._fetch)
+                return execute(local, self._meter or Meter(), self._fetch, self._take_turns)
             except BaseException as error:
                 failure = failure_of(error, environment.plugin)
                 if self._settings.debugs:
@@ -96,11 +100,17 @@ class _TaskServer:
 
     def _fetch(self, block: Block) -> bytes:
         """Ask the host for a block. If the host cannot get it, it ends this process."""
-        with self._fetching:
-            with self._sending:
-                self._control.sendall(wire.frame(block))
-            with open(self._fetched.get().path, "rb") as file:
-                return file.read()
+        with self._asking, open(cast(BlockFetched, self._ask(block)).path, "rb") as file:
+            return file.read()
+
+    def _take_turns(self, wanted: TurnsWanted) -> TurnsGiven:
+        with self._asking:
+            return cast(TurnsGiven, self._ask(wanted))
+
+    def _ask(self, question: Block | TurnsWanted) -> BlockFetched | TurnsGiven:
+        with self._sending:
+            self._control.sendall(wire.frame(question))
+        return self._answers.get()
 
     def _listen(self) -> None:
         """Take the host's messages, and report progress. Once the host is gone, die."""
@@ -108,15 +118,17 @@ class _TaskServer:
             selector = selectors.DefaultSelector()
             selector.register(self._control, selectors.EVENT_READ)
             while True:
-                if selector.select(None if self._meter is None else LIMITS.progress_s):
+                if selector.select(None if self._meter is None else self._stall.due_in_s()):
                     match wire.receive(self._control, object):
                         case LocalAssignment() as local:
                             self._meter = Meter()
                             self._stall = _StallLogger(self._settings.stuck_s)
                             self._assignments.put(local)
-                        case BlockFetched() as fetched:
-                            self._fetched.put(fetched)
-                if self._stall.is_due():
+                        case BlockFetched() | TurnsGiven() as answer:
+                            self._answers.put(answer)
+                        case StopEarly() if meter := self._meter:
+                            meter.stop_early()
+                if not self._stall.due_in_s():
                     self._report()
         except Exception:
             os.write(2, traceback.format_exc(limit=0).encode(errors="backslashreplace"))
@@ -128,7 +140,7 @@ class _TaskServer:
     def _report(self) -> None:
         with self._sending:
             if self._meter is not None:
-                progress = TaskProgress(self._meter.fraction(), self._meter.steps())
+                progress = self._meter.progress()
                 self._stall.note(progress.steps)
                 self._control.sendall(wire.frame(progress))
 
@@ -143,8 +155,8 @@ class _StallLogger:
         self._steps = 0
         self._has_logged = False
 
-    def is_due(self) -> bool:
-        return self._clock.now() >= self._noted_at + LIMITS.progress_s
+    def due_in_s(self) -> float:
+        return max(self._noted_at + LIMITS.progress_s - self._clock.now(), 0)
 
     def note(self, steps: int) -> None:
         self._noted_at = self._clock.now()

@@ -3,65 +3,115 @@
 import functools
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cartwheel.engine.api.user_function import emit_nothing
+from cartwheel.engine.api.user_function import UserFunction
 from cartwheel.engine.kernel import Mapper, Sink
+from cartwheel.engine.origins import Trail
 from cartwheel.engine.program import Program
+from cartwheel.engine.progress import Meter
 from cartwheel.engine.readers.bad_records import Skipper
+from cartwheel.engine.steps.instances import Started, Starter
+from cartwheel.engine.steps.pacer import TakeTurns
 from cartwheel.model.execution.plan import Split
 from cartwheel.model.execution.task_protocol import LocalAssignment
 from cartwheel.model.execution.tasks import StageTask
+
+if TYPE_CHECKING:
+    from cartwheel.engine.steps.runner import StepRunner
 
 
 class MapChain:
     """Starts the maps and links them. The task's input goes into `sink`."""
 
-    def __init__(
-        self, program: Program, task: StageTask, local: LocalAssignment, end: Sink, stack: ExitStack
-    ) -> None:
-        self.sink = end
-        self._sinks = [end]
-        self.skipper: Skipper | None = None
-        self._closers: list[tuple[Callable[[], Any], Sink]] = []
-        functions = [load() for load in program.maps]
-        started = [function.start() for function in functions]
-        holders = [at for at, (_, close) in enumerate(started) if close is not emit_nothing]
-        skippable = min(holders, default=len(started))
+    sink: Sink
 
+    def __init__(
+        self,
+        program: Program,
+        task: StageTask,
+        local: LocalAssignment,
+        end: Sink,
+        meter: Meter,
+        take_turns: TakeTurns,
+        stack: ExitStack,
+    ) -> None:
+        self.trail = Trail()
+        self.skipper: Skipper | None = None
+        self._task = task
+        self._scratch = local.scratch
+        self._meter = meter
+        self._take_turns = take_turns
+        self._stack = stack
+        self._starter = Starter()
+        # What ends each function, last function first
+        self._closers: list[Callable[[], None]] = []
+        self._runners: list[StepRunner] = []
+        stack.callback(self._closers.clear)  # They refer back to this, and hold the output.
+        self._link(end)
+
+        started = [self._starter.start(load(), load) for load in program.maps]
+        holders = [at for at, function in enumerate(started) if function.close]
+        skippable = min(holders, default=len(started))
         if program.limit is not None:
-            self._prepend(_first(program.limit), emit_nothing)
-        for call, close in reversed(started[skippable:]):
-            self._prepend(call, close)
-        if task.options.skip_bad and isinstance(task.source, Split) and program.pairs is None:
-            holder = functions[skippable].target.__name__ if holders else ""
-            self.skipper = Skipper(task.options.skip_bad, self.sink, holder, local, stack)
-            self.sink = self.skipper.sink
-            self._sinks.append(self.sink)
+            self._link(Mapper(_first(program.limit), self.sink))
+        for function in reversed(started[skippable:]):
+            self._link(Mapper(self._wired(function), self.sink))
+        after_the_skipper = len(self._runners)
+        reads_records = isinstance(task.source, Split) and program.pairs is None
+        if task.options.skip_bad and (reads_records or program.follows_reading):
+            holder = started[skippable].name if holders else ""
+            most = task.options.skip_bad
+            self.skipper = Skipper(most, self.sink, holder, self.trail, local, stack)
+            self._link(self.skipper.sink)
             if not holders and task.output_kind in ("parts", "chunks"):
                 from cartwheel.engine.writers.checking import checked_early
 
                 # To be skipped, what cannot be written must fail before it is held.
                 self.sink = checked_early(program.writing, self.sink)
-        for call, close in reversed(started[:skippable]):
-            self._prepend(call, close)
+        for function in reversed(started[:skippable]):
+            self._link(Mapper(self._wired(function), self.sink))
+        if self.skipper is not None and len(self._runners) > after_the_skipper:
+            self._runners[after_the_skipper].is_last_to_delay = True
 
-    def tallies(self) -> list[Callable[[], int]]:
-        return [functools.partial(getattr, sink, "added") for sink in self._sinks]
+    def reducing_by(self, function: UserFunction, loader: object) -> Callable[..., Any]:
+        """Start a reduce whose pairs go into `sink`, and return what to call for each key."""
+        return self._wired(self._starter.start(function, loader), reduces=True)
 
     def close(self) -> None:
+        for close in reversed(self._closers):
+            close()
+
+    def _link(self, sink: Sink) -> None:
+        self.sink = sink
+        self._meter.tallies.append(functools.partial(getattr, sink, "added"))
+
+    def _wired(self, function: Started, *, reduces: bool = False) -> Callable[..., Any]:
+        """Return what the kernel is to call in front of `sink`."""
+        if function.close is not None:
+            self._closers.append(functools.partial(self._emit_last, function.close, self.sink))
+        if function.step.is_plain:
+            return function.call
+        from cartwheel.engine.steps.runner import StepRunner, Surroundings  # few jobs need it
+
+        waiting_bytes = self._task.options.memory // 4
+        around = Surroundings(self.trail, self._take_turns, self._scratch, waiting_bytes)
+        runner = StepRunner(function, self.sink, around, reduces=reduces)
+        self.trail.has_delays = True
+        self._runners.append(runner)
+        self._closers.append(runner.flush)
+        self._stack.callback(runner.close)
+        self._meter.tallies.append(runner.caller.moves)
+        self._meter.unfinished.append(lambda: runner.unfinished)
+        return runner.take
+
+    def _emit_last(self, close: Callable[[], Any], downstream: Sink) -> None:
         try:
-            for close, downstream in reversed(self._closers):
-                downstream.add_pairs(close())
+            downstream.add_pairs(close())
         except Exception as error:
             if self.skipper is not None:
                 self.skipper.explain(error)
             raise
-
-    def _prepend(self, call: Callable[..., Any], close: Callable[[], Any]) -> None:
-        self._closers.append((close, self.sink))
-        self.sink = Mapper(call, self.sink)
-        self._sinks.append(self.sink)
 
 
 def _first(limit: int) -> Callable[[Any, Any], list[tuple[Any, Any]] | None]:

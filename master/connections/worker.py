@@ -21,9 +21,11 @@ from cartwheel.model import wire
 from cartwheel.model.execution.failures import Crash, Outcome
 from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.plan import Plan
+from cartwheel.model.execution.portions import StopEarly
+from cartwheel.model.execution.rates import TurnsGiven, TurnsWanted
 from cartwheel.model.execution.results import TaskProgress
 from cartwheel.model.execution.task_protocol import Printed
-from cartwheel.model.execution.tasks import Assignment, KeyRange, PlanTask, StageTask
+from cartwheel.model.execution.tasks import Assignment, AttemptId, KeyRange, PlanTask, StageTask
 from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.inputs import Block, InputVisibility, LocalFiles
 from cartwheel.model.limits import LIMITS, Policy
@@ -76,6 +78,7 @@ class WorkerConnection:
         assignment: Assignment,
         on_update: Callable[[TaskProgress | Printed], None],
         read_upload: Callable[[int], bytes],
+        give_turns: Callable[[TurnsWanted], TurnsGiven],
     ) -> Outcome:
         """Send the worker what it lacks, and run the attempt there. Cancelling this kills it."""
         attempt = assignment.attempt
@@ -100,6 +103,8 @@ class WorkerConnection:
                                 job=attempt.job, attempt=str(attempt), number=number, data=data
                             )
                             await self._worker.Supply(block, timeout=LIMITS.transfer_s)
+                        case TurnsWanted():
+                            await self._tell(attempt, give_turns(update))
                         case _ if isinstance(update, Outcome):
                             outcome = update
             finally:
@@ -114,6 +119,15 @@ class WorkerConnection:
                 await asyncio.sleep(self._policy.silence_s + LIMITS.heartbeat_s)
             return Crash(f"the call to its worker failed ({rpc.reason(error)})")
         return outcome
+
+    async def ask_to_stop_early(self, attempt: AttemptId) -> None:
+        """If this is lost, the attempt only runs to its end."""
+        with suppress(grpc.aio.AioRpcError):
+            await self._tell(attempt, StopEarly())
+
+    async def _tell(self, attempt: AttemptId, message: StopEarly | TurnsGiven) -> None:
+        told = pb.AttemptMessage(job=attempt.job, attempt=str(attempt), message=rpc.pack(message))
+        await self._worker.Tell(told, timeout=LIMITS.transfer_s)
 
     async def _send_wheels(self, job: str, environment: JobEnvironment) -> None:
         async with self._sending_wheels[job]:

@@ -3,6 +3,7 @@
 from cartwheel.master.scheduler import range_partitioner
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.stage import StageState, Task
+from cartwheel.model.execution.portions import WHOLE
 from cartwheel.model.execution.tasks import AttemptId, PlanTask, StageTask
 from cartwheel.model.journal import StagePartitioned
 
@@ -44,7 +45,7 @@ def work_of(job: Job, task: Task, worker: str) -> PlanTask | StageTask:
     destination = request.destination if stage.spec.output_kind == "parts" else None
     return StageTask(
         program=stage.spec.program,
-        source=stage.source_of(task.index),
+        source=stage.source_of(task),
         samples=range_partitioner.samples_per_task(
             tasks, request.options.reducers or max(_usable_slots(job), tasks)
         ),
@@ -58,4 +59,5 @@ def work_of(job: Job, task: Task, worker: str) -> PlanTask | StageTask:
         closures=stage.spec.closures,
         options=request.options,
         sends_rows=job.collection.may_need(task),
+        portion=WHOLE if stage.spec.input_kind == "ranges" else task.portion,
     )

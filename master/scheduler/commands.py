@@ -29,6 +29,14 @@ class StopAttempt:
 
 
 @dataclass(frozen=True)
+class AskToStopEarly:
+    """The attempt then ends as usual. Its result may have a rest."""
+
+    worker: str
+    attempt: AttemptId
+
+
+@dataclass(frozen=True)
 class DropOutputs:
     worker: str
     attempts: tuple[AttemptId, ...]
@@ -131,5 +139,12 @@ CommitCommand = (
     | AcknowledgeCommit
 )
 Command = (
-    CheckInputs | StartAttempt | StopAttempt | DropOutputs | Dismiss | RecordEntry | CommitCommand
+    CheckInputs
+    | StartAttempt
+    | StopAttempt
+    | AskToStopEarly
+    | DropOutputs
+    | Dismiss
+    | RecordEntry
+    | CommitCommand
 )

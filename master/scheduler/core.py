@@ -5,7 +5,13 @@ from contextlib import contextmanager
 
 from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.commit import JobCommit, Step
-from cartwheel.master.scheduler.placement import driver_placement, next_placement, what_workers_lack
+from cartwheel.master.scheduler.division import stops_for_idle_slots
+from cartwheel.master.scheduler.placement import (
+    Claims,
+    driver_placement,
+    next_placement,
+    what_workers_lack,
+)
 from cartwheel.master.scheduler.speculation import backup_placements
 from cartwheel.master.scheduler.state.job import Job, JobEnds
 from cartwheel.master.scheduler.state.stage import Phase
@@ -44,6 +50,7 @@ class Scheduler:
         self._fill_free_slots()
         if isinstance(event, events.Tick):
             self._start_backups()
+        self._divide_for_idle_slots(event)
         emitted = list(self._commands)
         self._commands.clear()
         return emitted
@@ -90,13 +97,10 @@ class Scheduler:
     def _apply_to_attempt(self, event: events.AttemptAdvanced | events.AttemptEnded) -> None:
         """Take in a report, if its attempt is live. Late and repeated reports are normal."""
         job = self.jobs.get(event.attempt.job)
-        if job is None or (running := job.running.get(event.attempt)) is None:
+        if job is None or event.attempt not in job.running:
             return
         if isinstance(event, events.AttemptAdvanced):
-            running.fraction = event.fraction
-            running.is_stuck = event.is_stuck
-            if event.is_staging and not running.has_left_slot:
-                running.has_left_slot = self.fleet.begin_staging(running.worker)
+            self._transitions.note_progress(job, event.attempt, event.progress)
             return
         try:  # cheaper than `_may_end`, on the path that every task takes
             self._transitions.end_attempt(job, event.attempt, event.outcome)
@@ -165,19 +169,31 @@ class Scheduler:
                 self._transitions.start(job, job.driver, worker)
 
     def _fill_free_slots(self) -> None:
-        """Give each free slot to the job that has the fewest."""
+        """Give each free slot to the job that has the fewest, and of equals, has waited longest."""
+        claims: Claims = {}
         candidates = [job for job in self.jobs.values() if job.not_visible]
         while candidates and self.fleet.free:
-            job = min(candidates, key=lambda job: len(job.running))
+            job = min(candidates, key=lambda job: (job.running.cpus, job.running.latest_turn))
             placement = None
             if job.may_start_tasks:
                 self._transitions.partition_ready_stages(job)
-                placement = next_placement(job, self.fleet)
+                placement = next_placement(job, self.fleet, claims)
             if placement:
                 task, name = placement
                 self._transitions.start(job, task, self.fleet.workers[name])
             else:
                 candidates.remove(job)
+
+    def _divide_for_idle_slots(self, event: events.Event) -> None:
+        now = self._transitions.now
+        for job in self.jobs.values() if self.fleet.free else ():
+            candidates = job.running.worth_dividing
+            # Reports are many, and one matters only if its own attempt could be divided.
+            if isinstance(event, events.AttemptAdvanced) and event.attempt not in candidates:
+                continue
+            if candidates and job.may_start_tasks:
+                for attempt, slots in stops_for_idle_slots(job, self.fleet, now, self._policy):
+                    self._transitions.stop_early(job, attempt, slots)
 
     def _start_backups(self) -> None:
         now = self._transitions.now

@@ -6,6 +6,7 @@ from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.execution.commit import CommitResult
 from cartwheel.model.execution.failures import Outcome, TaskFailure
 from cartwheel.model.execution.membership import WorkerInfo
+from cartwheel.model.execution.results import TaskProgress
 from cartwheel.model.execution.tasks import AttemptId
 from cartwheel.model.job.inputs import InputVisibility
 from cartwheel.model.journal import Ended
@@ -74,9 +75,7 @@ class InputsChecked:
 @dataclass(frozen=True)
 class AttemptAdvanced:
     attempt: AttemptId
-    fraction: float
-    is_stuck: bool = False
-    is_staging: bool = False
+    progress: TaskProgress
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Turns a job's state into what its client is told: its progress, report and rejects."""
+"""Turns a job's state into what its client is told: its report and rejects."""
 
 import statistics
 from collections import Counter, defaultdict
@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.rejects import distinct_rejects
-from cartwheel.master.scheduler.state.stage import Phase, StageState
+from cartwheel.master.scheduler.state.stage import StageState
 from cartwheel.model.execution.plan import Target
 from cartwheel.model.execution.results import LEFT_FILES_NAMED, GroupStats, Reject, TaskOutput
 from cartwheel.model.job.formats import PAIRS
@@ -17,9 +17,7 @@ from cartwheel.model.reporting.column_types import masked, merged
 from cartwheel.model.reporting.report import (
     HotKey,
     OutputStats,
-    Progress,
     Report,
-    StageProgress,
     StageStats,
     Status,
 )
@@ -28,25 +26,6 @@ _MOST_WARNINGS = 10
 # A key is hot if it has this share of its stage's values, and enough of them to matter.
 _HOT_SHARE = 0.05
 _HOT_VALUES = 1000
-
-
-def progress_of(job: Job) -> Progress:
-    wanted = set(job.demand.wanted)
-    this_round = job.stages[job.plan.first_stage :] if job.plan else []
-    stages = tuple(_stage_progress(job, stage, stage in wanted) for stage in this_round)
-    if job.is_committing:
-        return Progress("committing", stages)
-    if job.without_workers_since is not None:
-        return Progress("waiting for workers", stages)
-    return Progress("running" if stages else "planning", stages)
-
-
-def _stage_progress(job: Job, stage: StageState, is_wanted: bool) -> StageProgress:
-    tasks = len(stage.tasks)
-    done = len(stage.in_phase[Phase.DONE]) if is_wanted else tasks
-    running = stage.in_phase[Phase.RUNNING].values()
-    under_way = sum(max(job.running[attempt].fraction for attempt in task.live) for task in running)
-    return StageProgress(stage.spec.name, tasks, done, (done + under_way) / max(tasks, 1))
 
 
 def report_of(job: Job, status: Status, error: str | None) -> Report:
@@ -148,7 +127,10 @@ def _stage_stats(job: Job, stage: StageState, secrets: Secrets) -> StageStats:
         median_task_s=statistics.median(seconds),
         slowest_task_s=max(seconds),
         hot_keys=_hot_keys(_groups(stage), secrets),
-        kept=tuple(o.run.attempt.task for o in outputs if o.run.attempt in job.inherited),
+        kept=tuple(sorted(o.run.attempt.task for o in outputs if o.run.attempt in job.inherited)),
+        divided=sum(task.was_divided for task in stage.tasks),
+        repeated=sum(task.attempts - task.earlier_attempts > 1 for task in stage.tasks),
+        backed_up=sum(task.backups > 0 for task in stage.tasks),
     )
 
 
@@ -182,11 +164,9 @@ def _total_empty_rows(job: Job) -> int:
     total = 0
     counted: set[str] = set()
     for stage in sorted(readers, key=lambda stage: -_empty_rows(stage.outputs())):
-        files = [{file.path for file in task.files()} for task in stage.tasks]
-        total += _empty_rows(
-            output for output in stage.outputs() if not files[output.run.attempt.task] & counted
-        )
-        counted.update(*files)
+        files = {task: {file.path for file in task.files()} for task in stage.tasks}
+        total += _empty_rows(t.output for t in stage.tasks if t.output and not files[t] & counted)
+        counted.update(*files.values())
     return total
 
 

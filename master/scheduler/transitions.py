@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import assert_never
 
-from cartwheel.master.scheduler import commands
+from cartwheel.master.scheduler import commands, division
 from cartwheel.master.scheduler.assignments import partitioning_of, work_of
-from cartwheel.master.scheduler.placement import has_untried_worker
+from cartwheel.master.scheduler.placement import has_untried_worker, too_large_for_workers
 from cartwheel.master.scheduler.replanning import outdated_stages, plan_mismatch
 from cartwheel.master.scheduler.report import current_report
+from cartwheel.master.scheduler.state.attempts import RunningAttempt
 from cartwheel.master.scheduler.state.collection import collected
-from cartwheel.master.scheduler.state.job import Job, JobEnds, RunningAttempt
+from cartwheel.master.scheduler.state.job import Job, JobEnds
 from cartwheel.master.scheduler.state.rejects import nothing_but_rejects, too_many_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
 from cartwheel.master.scheduler.state.workers import Fleet, Worker
@@ -19,9 +20,10 @@ from cartwheel.model.execution import failures
 from cartwheel.model.execution.commit import CommitRequest
 from cartwheel.model.execution.layout import joined, width_of
 from cartwheel.model.execution.plan import Counts, Plan
-from cartwheel.model.execution.results import TaskOutput, TaskResult
+from cartwheel.model.execution.results import TaskOutput, TaskProgress, TaskResult
 from cartwheel.model.execution.tasks import Assignment, AttemptId, RunRef
 from cartwheel.model.job.inputs import InputVisibility
+from cartwheel.model.job.resources import Reservation
 from cartwheel.model.journal import Collected, CommitBegun, Entry, Planned, TaskCompleted
 from cartwheel.model.limits import LIMITS, Policy
 
@@ -36,6 +38,7 @@ class JobTransitions:
     _emit: Callable[[commands.Command], None]
     _begin_commit: Callable[[Job, CommitRequest], None]
     now: float = 0
+    _turns: int = 0
 
     def start(self, job: Job, task: Task, worker: Worker) -> None:
         task.attempts += 1
@@ -45,13 +48,18 @@ class JobTransitions:
         else:
             task.move(Phase.RUNNING, f"{attempt} on {worker.name}")
         task.live += (attempt,)
-        job.running[attempt] = RunningAttempt(worker.name, self.now)
+        reservation = None
         if task is job.driver:
             job.move_driver_to(worker.name)
         else:
-            self._fleet.take_slot(worker)
+            reservation = self._fleet.reserve(worker, task.stage.spec.needs)
+        self._turns += 1
+        job.running.add(attempt, RunningAttempt(worker.name, reservation, self.now), self._turns)
         work = work_of(job, task, worker.name)
-        assignment = Assignment(self._epoch, attempt, job.request.environment, work)
+        environment = job.request.environment
+        assignment = Assignment(
+            self._epoch, attempt, environment, work, reservation or Reservation()
+        )
         self._emit(commands.StartAttempt(worker.name, assignment, is_backup=len(task.live) > 1))
 
     def stop(self, job: Job, attempts: Iterable[AttemptId], cause: str) -> None:
@@ -59,18 +67,57 @@ class JobTransitions:
             self._remove_attempt(job, attempt, cause)
             self._emit(commands.StopAttempt(attempt, cause))
 
+    def note_progress(self, job: Job, attempt: AttemptId, progress: TaskProgress) -> None:
+        running = job.running[attempt]
+        task = job.task_of(attempt)
+        if progress.is_staging:
+            progress = replace(running.progress, fraction=1, pieces=0, left_s=0, is_staging=True)
+            if not running.has_left_slot and self._fleet.begin_staging(running.worker):
+                running.has_left_slot = True
+                self._release(job, attempt)
+        if progress.is_staging or progress.steps != running.progress.steps:
+            self._note_move(task, running)
+            if attempt == task.live[0]:  # a backup that is behind would only repeat its calls
+                behind = (
+                    a for a in task.live[1:] if job.running[a].progress.fraction < progress.fraction
+                )
+                self.stop(job, behind, f"{attempt} has gone on")
+        running.progress = progress
+        job.running.worth_dividing.pop(attempt, None)
+        if attempt not in job.running.stopping and progress.pieces and division.may_divide(task):
+            if division.is_due_to_save(progress, self._policy):
+                self.stop_early(job, attempt, 0)
+            elif division.most_pieces(progress, self._policy.least_piece_s) > 1:
+                job.running.worth_dividing[attempt] = running
+
+    def stop_early(self, job: Job, attempt: AttemptId, idle_slots: int) -> None:
+        running = job.running.stopping[attempt] = job.running[attempt]
+        job.running.worth_dividing.pop(attempt, None)
+        running.asked_at = self.now
+        running.promised_slots = idle_slots
+        self._emit(commands.AskToStopEarly(running.worker, attempt))
+
     def end_attempt(self, job: Job, attempt: AttemptId, outcome: failures.Outcome) -> None:
         running = job.running[attempt]
         task = job.task_of(attempt)
         worker = self._fleet.workers[running.worker]
+        is_backup = attempt != task.live[0]
         self._remove_attempt(job, attempt, type(outcome).__name__)
         match outcome:
             case Plan():
                 self._adopt(job, outcome, worker)
             case TaskResult():
-                task.seconds = self.now - running.started
+                self._note_move(task, running)
+                if rest := outcome.rest:
+                    rest = division.divided(
+                        job, task.stage, rest, self._fleet, self.now, self._policy
+                    )
+                    outcome = replace(outcome, rest=rest)
                 run = RunRef(attempt, worker.address, outcome.largest_block)
                 self._accept(job, task, TaskOutput(run, worker.name, outcome))
+            case failures.JobRejected() | failures.JobError() | failures.Crash() if is_backup:
+                # It may have failed only because there were two, as for want of GPU memory.
+                task.failed_on += (worker.name,)
             case failures.JobRejected(message):
                 has_started = job.plan is not None and not job.is_replanning
                 raise JobEnds("failed" if has_started else "refused", message, attempt)
@@ -192,6 +239,8 @@ class JobTransitions:
                 "its driver was lost, and Flow took another path when it was run again: "
                 f"{difference}",
             )
+        if job.plan is None and (trouble := too_large_for_workers(job, plan.stages, self._fleet)):
+            raise JobEnds("refused", trouble)
         job.driver_worker = worker.name
         job.driver_rounds += 1
         redone = outdated_stages(job, plan)
@@ -284,13 +333,20 @@ class JobTransitions:
         if task.losses >= self._policy.losses_per_task:
             raise JobEnds("failed", f"the work of {task} was lost {task.losses} times: {cause}")
 
+    def _note_move(self, task: Task, running: RunningAttempt) -> None:
+        task.stage.longest_pause_s = max(task.stage.longest_pause_s, self.now - running.moved_at)
+        running.moved_at = self.now
+
+    def _release(self, job: Job, attempt: AttemptId) -> None:
+        if reservation := job.running.give_up_reservation(attempt):
+            self._fleet.release(job.running[attempt].worker, reservation)
+
     def _remove_attempt(self, job: Job, attempt: AttemptId, cause: str) -> None:
         task = job.task_of(attempt)
+        self._release(job, attempt)
         running = job.running.pop(attempt)
         if running.has_left_slot:
             self._fleet.end_staging(running.worker)
-        elif task is not job.driver:
-            self._fleet.free_slot(running.worker)
         task.live = tuple(other for other in task.live if other != attempt)
         if not task.live:
             task.move(Phase.IDLE, f"{attempt}: {cause}")

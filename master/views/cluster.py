@@ -1,9 +1,10 @@
 """Describes the workers and their load, as they are now."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from cartwheel.master.coordinator import Coordinator
-from cartwheel.model.reporting.queries import ClusterStatus, RunningTask, WorkerStatus
+from cartwheel.master.scheduler.division import backlog_of
+from cartwheel.model.reporting.queries import Backlog, ClusterStatus, RunningTask, WorkerStatus
 
 
 def cluster_status(coordinator: Coordinator) -> ClusterStatus:
@@ -14,7 +15,7 @@ def cluster_status(coordinator: Coordinator) -> ClusterStatus:
         for attempt, running in job.running.items():
             task = str(job.task_of(attempt))
             tasks[running.worker].append(
-                RunningTask(job.id, job.request.name, task, running.fraction)
+                RunningTask(job.id, job.request.name, task, running.progress.fraction)
             )
     needed = {name for job in jobs for name in job.holders()} | tasks.keys()
     workers = []
@@ -25,18 +26,22 @@ def cluster_status(coordinator: Coordinator) -> ClusterStatus:
             address=worker.address,
             health=worker.health,
             slots=worker.info.slots,
-            busy_slots=worker.info.slots - worker.free_slots,
+            busy_slots=worker.info.slots - worker.room.slots,
             pythons=tuple(interpreter.version for interpreter in worker.info.interpreters),
             disk_free=connection.info.disk_free,
             disk_size=connection.info.disk_size,
             tasks=tuple(tasks[name]),
             is_needed=name in needed,
+            gpus=worker.info.gpus,
+            memory=worker.info.memory,
         )
         workers.append(status)
+    backlog = sum(map(backlog_of, jobs), Counter())
     return ClusterStatus(
         running_jobs=len(jobs),
         queued_jobs=len(scheduler.queue),
         workers=tuple(workers),
         problems=dict(coordinator.connections.problems),
-        backlog=sum(job.backlog for job in jobs),
+        backlog=backlog.total(),
+        backlog_by_needs=tuple(Backlog(*pair) for pair in backlog.items()),
     )

@@ -17,7 +17,7 @@ def metrics_of(coordinator: Coordinator | None) -> list[Metric]:
     health = Counter[str](worker.health for worker in workers)
     health += Counter(unusable=len(coordinator.connections.problems))
     jobs = {"running": len(scheduler.jobs), "queued": len(scheduler.queue)}
-    free = sum(worker.free_slots for worker in workers)
+    free = sum(worker.room.slots for worker in workers)
     slots = {"free": free, "busy": sum(worker.info.slots for worker in workers) - free}
     attempts = dict(coordinator.attempts_ended)
     seconds = coordinator.attempt_seconds

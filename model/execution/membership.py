@@ -3,6 +3,7 @@
 from typing import Literal
 
 from cartwheel.model.job.environment import Interpreter
+from cartwheel.model.job.resources import Capacity
 from cartwheel.model.wire import message
 
 # A resting worker is in a backoff, after too many failures in a row.
@@ -19,6 +20,17 @@ class WorkerInfo:
     jobs: tuple[str, ...] = ()
     disk_free: int = 0
     disk_size: int = 0
+    # The ids of its GPUs, and how much of each is its own
+    gpus: tuple[str, ...] = ()
+    gpu_share: float = 1
+    # The bytes that all its tasks may reserve, and that one of them may use
+    memory: int = 0
+    task_memory: int = 0
+
+    @property
+    def capacity(self) -> Capacity:
+        gpus = len(self.gpus) * self.gpu_share
+        return Capacity(self.slots, gpus, min(self.memory, self.task_memory or self.memory))
 
 
 @message
@@ -29,3 +41,5 @@ class ClusterInfo:
     problems: tuple[str, ...]
     # The most slots that a cluster which grows with its work may come to have
     potential_slots: int = 0
+    # The largest workers that it could start
+    potential_workers: tuple[Capacity, ...] = ()

@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import Literal
 
 from cartwheel.model.job.inputs import InputFile
+from cartwheel.model.job.resources import ONE_SLOT, Needs
 from cartwheel.model.wire import stored_message
 
 # Floats are counted as fractions, so that a total does not depend on how tasks were divided.
@@ -60,13 +61,20 @@ class Stage:
     identity: tuple[tuple[str, str], ...] = ()
     # The digests of what was too large to be in its program
     closures: tuple[str, ...] = ()
+    # What it does first, such as "map" or "join". Its name may change when it is resumed.
+    kind: str = ""
+    needs: Needs = ONE_SLOT
+    # Whether its tasks may be asked to stop early
+    is_divisible: bool = False
+    allows_backups: bool = True
 
     @property
     def shape(self) -> tuple[object, ...]:
         """The stage's place in the graph, and its files in order."""
         file_ranges = (file_range for split in self.splits for file_range in split.file_ranges)
         files = [(part.file.source, part.file.path) for part in file_ranges if not part.start]
-        return self.name, self.parents, self.input_kind, self.output_kind, files
+        kind = self.kind or self.name.partition(" ")[0]  # earlier versions named stages by kind
+        return kind, self.parents, self.input_kind, self.output_kind, files
 
 
 @stored_message("Target")

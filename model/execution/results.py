@@ -7,6 +7,7 @@ from dataclasses import field
 
 from cartwheel.model.execution.layout import Spread
 from cartwheel.model.execution.plan import Counts
+from cartwheel.model.execution.portions import Rest
 from cartwheel.model.execution.tasks import RunRef
 from cartwheel.model.wire import message, stored_message
 
@@ -117,6 +118,8 @@ class TaskResult:
     # What it found of the columns of its chunks or its input, pickled. Of those that have one
     # digest, the driver needs only the first.
     findings: dict[str, bytes] = field(default_factory=dict)
+    # What it has handed back, if it stopped early
+    rest: Rest | None = None
 
 
 @stored_message("Output")
@@ -132,8 +135,15 @@ class TaskOutput:
 class TaskProgress:
     """How far a running task has come. `steps` changes whenever it gets anywhere."""
 
-    fraction: float
+    fraction: float = 0
     steps: int = 0
-    is_stuck: bool = False
+    # The records or values that it has dealt with, and the time since it began on them
+    records: int = 0
+    working_s: float = 0
+    # Estimates: how many tasks could share what it has not begun, the time that it still needs,
+    # and the time that such a task would take to start
+    pieces: int = 0
+    left_s: float = 0
+    restart_s: float = 0
     # Its process is done, and its part is on the way to the output's disk or store.
     is_staging: bool = False

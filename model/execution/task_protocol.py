@@ -15,6 +15,8 @@ class ProcessSettings:
     has_terminal: bool = False
     # Whether a failure starts pdb
     debugs: bool = False
+    # The GPUs of its worker, if those are known
+    gpus: tuple[str, ...] | None = None
 
 
 @message

@@ -4,9 +4,11 @@ import re
 
 from cartwheel.model.execution.layout import Layout
 from cartwheel.model.execution.plan import OutputKind, Split
+from cartwheel.model.execution.portions import WHOLE, Portion
 from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.options import JobOptions
 from cartwheel.model.job.request import JobRequest
+from cartwheel.model.job.resources import Reservation
 from cartwheel.model.wire import message, stored_message
 
 DRIVER_STAGE = -1
@@ -110,6 +112,8 @@ class StageTask:
     # False if the tasks before it have brought a `collect` all that it wants
     sends_rows: bool = True
     options: JobOptions = JobOptions()
+    # The part of its split or run that it maps. A reduce's is in its range of keys.
+    portion: Portion = WHOLE
 
 
 @message
@@ -118,3 +122,4 @@ class Assignment:
     attempt: AttemptId
     environment: JobEnvironment
     task: PlanTask | StageTask
+    reservation: Reservation = Reservation()

@@ -95,10 +95,12 @@ class InputFile:
     checksum: int | None = None
     written_as: str = ""
     depth: int = 0
-    # For a copy of an earlier job's pairs, the Python that pickled them. Only a Summary sets this.
+    # For a copy of an earlier job's pairs, or of Items with code, the Python that pickled them
     pickled_by: str = ""
     # If a TSV part's manifest names its columns: those that are also `name=value` folders above it
     folders_in_rows: tuple[str, ...] | None = None
+    # For a copy of Items, how many it has
+    items: int | None = None
 
     @property
     def compression(self) -> Compression | None:

@@ -9,6 +9,7 @@ from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.inputs import Compression, InputFile, LocalFiles
 from cartwheel.model.job.options import JobOptions
 from cartwheel.model.job.outputs import Destination
+from cartwheel.model.job.resources import Capacity
 from cartwheel.model.wire import message, stored_message
 
 Scalar = str | int | float | bool | None
@@ -82,3 +83,5 @@ class JobRequest(Arguments):
     potential_slots: int = 0
     # The named outputs that its destination held when it was submitted
     earlier_outputs: tuple[str, ...] = ()
+    # The largest workers that a cluster which starts them on demand could start
+    potential_workers: tuple[Capacity, ...] = ()

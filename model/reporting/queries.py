@@ -3,6 +3,7 @@
 from cartwheel.model.execution.membership import WorkerHealth
 from cartwheel.model.execution.tasks import Assignment
 from cartwheel.model.job.request import JobRequest
+from cartwheel.model.job.resources import Needs
 from cartwheel.model.reporting.history import JobHistory
 from cartwheel.model.reporting.registry import PluginVersion
 from cartwheel.model.reporting.report import Progress, Report, Status
@@ -88,6 +89,17 @@ class WorkerStatus:
     disk_size: int
     tasks: tuple[RunningTask, ...]
     is_needed: bool
+    gpus: tuple[str, ...] = ()
+    # The bytes that its tasks may reserve
+    memory: int = 0
+
+
+@message
+class Backlog:
+    """How many tasks with these needs the jobs could run now, those that are running included."""
+
+    needs: Needs
+    tasks: int
 
 
 @message
@@ -95,7 +107,7 @@ class ClusterStatus:
     """The cluster as it is now.
 
     `problems` says why the worker at each of these addresses cannot be used. `backlog` is how many
-    slots the jobs could use now.
+    tasks the jobs could run now.
     """
 
     running_jobs: int
@@ -103,6 +115,7 @@ class ClusterStatus:
     workers: tuple[WorkerStatus, ...]
     problems: dict[str, str]
     backlog: int = 0
+    backlog_by_needs: tuple[Backlog, ...] = ()
 
 
 @message

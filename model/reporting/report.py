@@ -26,6 +26,9 @@ class StageProgress:
     tasks: int
     done: int
     fraction: float
+    # The records or values that it has dealt with
+    records: int = 0
+    seconds_left: float | None = None
 
 
 @message
@@ -86,6 +89,11 @@ class StageStats:
     hot_keys: tuple[HotKey, ...]
     # The tasks that a resume kept from the earlier code
     kept: tuple[int, ...] = ()
+    # How many tasks stopped early and handed back their rest
+    divided: int = 0
+    # How many tasks were started more than once, and how many of those as a backup
+    repeated: int = 0
+    backed_up: int = 0
 
 
 @stored_message("OutputStats")

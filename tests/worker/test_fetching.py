@@ -8,6 +8,7 @@ from cartwheel.common.net.fetch_rpc import UNREADABLE, fetching
 from cartwheel.common.net.tls import load_key
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.proto.worker_pb2 import FetchRequest
+from cartwheel.worker.resources import find_resources
 from cartwheel.worker.server import WorkerSettings, serving_worker
 from cartwheel.worker.shuffle.compression import decompressed
 
@@ -30,7 +31,9 @@ def fetched(folder, outputs, may_compress):
         key = load_key()
         server, port = rpc.server("127.0.0.1:0", key, Policy())
         async with (
-            serving_worker(server, WorkerSettings(folder, 1, (), None, Policy()), key),
+            serving_worker(
+                server, WorkerSettings(folder, find_resources(1), (), None, Policy()), key
+            ),
             rpc.async_channel(f"127.0.0.1:{port}", key, Policy()) as channel,
             fetching(channel, request) as (header, chunks),
         ):

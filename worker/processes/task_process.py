@@ -20,6 +20,8 @@ from cartwheel.common.storage.local_files import remove_folder
 from cartwheel.model import wire
 from cartwheel.model.clock import short_waits
 from cartwheel.model.execution.failures import Crash, Outcome, TaskFailure
+from cartwheel.model.execution.portions import StopEarly
+from cartwheel.model.execution.rates import TurnsWanted
 from cartwheel.model.execution.results import LEFT_FILES_NAMED, TaskProgress
 from cartwheel.model.execution.task_protocol import (
     BlockFetched,
@@ -72,7 +74,7 @@ class TaskProcess:
 
     @property
     def is_alive(self) -> bool:
-        return self._child.poll() is None
+        return not self._is_killed and self._child.poll() is None
 
     async def run(self, host: TaskHost, local: LocalAssignment) -> Outcome:
         secrets = Secrets(local.assignment.environment.env.values())
@@ -86,11 +88,15 @@ class TaskProcess:
         try:
             await self._greet()
             await self._send(local)
+            host.stop_early = self._ask_to_stop_early
             outcome = await self._answer_until_done(host, Path(local.scratch), watchdog)
         except (EOFError, ConnectionError, TimeoutError, wire.BadMessage):
             outcome = await self._diagnose_exit(watchdog.kill_reason, local, earlier_kills)
+        finally:
+            host.stop_early = None
         await self._report_log(host, is_last=True)
         if isinstance(outcome, TaskFailure):
+            self._kill()  # and with it any calls that are still in flight
             return replace(outcome, message=secrets.hide(outcome.message))
         return replace(outcome, left_files=tuple(map(secrets.hide, self._folders.left_files())))
 
@@ -143,19 +149,26 @@ class TaskProcess:
         self, host: TaskHost, scratch: Path, watchdog: Watchdog
     ) -> Outcome:
         blocks = Prefetcher(host.expected_blocks(), host.read_block, scratch)
-        with closing(blocks), watchdog.watching(host.report):
+        with closing(blocks), watchdog.watching():
             while True:
                 match await self._receive():
                     case Block() as block:
                         with watchdog.paused():
                             await self._send(BlockFetched(str(await blocks.path_of(block))))
                     case TaskProgress() as progress:
+                        watchdog.note(progress.steps)
                         await self._report_log(host)
-                        await host.report(watchdog.note(progress))
+                        await host.report(progress)
+                    case TurnsWanted() as wanted:
+                        await self._send(await host.take_turns(wanted))
                     case outcome if isinstance(outcome, Outcome):
                         return outcome
                     case _:
                         raise wire.BadMessage("a task process does not send this")
+
+    def _ask_to_stop_early(self) -> None:
+        with suppress(OSError):  # it has just died
+            self._socket.send(wire.frame(StopEarly()))
 
     async def _report_log(self, host: TaskHost, *, is_last: bool = False) -> None:
         if text := self._log.take(is_last):

@@ -4,21 +4,16 @@ import asyncio
 import itertools
 import os
 import signal
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from cartwheel.model.clock import AwakeClock
-from cartwheel.model.execution.results import TaskProgress
 from cartwheel.model.execution.task_protocol import ProcessSettings
 from cartwheel.model.limits import LIMITS, MiB
 
 # Finding a process's children means looking at every process, so it is not done at every check.
 _CHECKS_PER_SEARCH = 5
-
-
-def default_task_memory() -> int:
-    return int(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * LIMITS.task_memory_share)
 
 
 def out_of_memory_kills() -> int:
@@ -30,23 +25,21 @@ def out_of_memory_kills() -> int:
 
 @dataclass
 class Watchdog:
-    """Reports an attempt that is stuck, and kills one that is over its memory or its timeout."""
+    """Kills an attempt that is over its memory or its timeout."""
 
     _pid: int
     _settings: ProcessSettings
     _timeout_s: float | None
     _kill: Callable[[], None]
     _clock: AwakeClock = field(default_factory=lambda: AwakeClock(LIMITS.progress_s))
-    _latest = TaskProgress(0)
+    _steps = 0
     _advanced_at: float | None = None
     kill_reason: str | None = None
 
-    def note(self, progress: TaskProgress) -> TaskProgress:
-        """Take the task's own report, and return the one to pass on, which may say it is stuck."""
-        if progress.steps != self._latest.steps:
-            self._latest = progress
+    def note(self, steps: int) -> None:
+        if steps != self._steps:
+            self._steps = steps
             self._advanced_at = self._clock.now()
-        return self._latest
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -56,15 +49,15 @@ class Watchdog:
         self._advanced_at = self._clock.now()
 
     @contextmanager
-    def watching(self, report: Callable[[TaskProgress], Awaitable[None]]) -> Iterator[None]:
+    def watching(self) -> Iterator[None]:
         self._advanced_at = self._clock.now()
-        watch = asyncio.create_task(self._watch(report))
+        watch = asyncio.create_task(self._watch())
         try:
             yield
         finally:
             watch.cancel()
 
-    async def _watch(self, report: Callable[[TaskProgress], Awaitable[None]]) -> None:
+    async def _watch(self) -> None:
         memory = self._settings.memory_bytes
         for check in itertools.count(1):
             await asyncio.sleep(LIMITS.progress_s)
@@ -79,9 +72,6 @@ class Watchdog:
             if self._timeout_s and stalled_s >= self._timeout_s + LIMITS.progress_s:
                 self.kill_reason = f"made no progress for {self._timeout_s:g} s, its --task-timeout"
                 break
-            if stalled_s >= self._settings.stuck_s and not self._latest.is_stuck:
-                self._latest = replace(self._latest, is_stuck=True)
-                await report(self._latest)
         with suppress(ProcessLookupError):
             os.kill(self._pid, signal.SIGUSR1)  # on which it prints its stack
         try:

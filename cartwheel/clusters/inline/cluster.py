@@ -11,7 +11,7 @@ from contextlib import (
     nullcontext,
     redirect_stdout,
 )
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -22,15 +22,19 @@ from cartwheel.client.outputs.spool import Spool
 from cartwheel.client.packaging import side_files
 from cartwheel.clusters.inline.importer import PluginModules, importable
 from cartwheel.common.home import client_scratch
+from cartwheel.common.wheels.interpreters import this_interpreter
 from cartwheel.engine.planning.driver import abandon
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.redaction import hide_in_exception, hide_in_output, set_secrets
+from cartwheel.engine.steps.instances import forget_instances
 from cartwheel.engine.task.execute import execute, failure_of, users_exception
 from cartwheel.engine.task.read_only import guarding
+from cartwheel.engine.task.reserved import VISIBLE_GPUS, variables_for
 from cartwheel.master.in_process import run_in_process
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, CommitResult, Part
 from cartwheel.model.execution.failures import Outcome, TaskFailureError
+from cartwheel.model.execution.rates import RateKeeper
 from cartwheel.model.execution.task_protocol import LocalAssignment
 from cartwheel.model.execution.tasks import Assignment, AttemptId, PlanTask
 from cartwheel.model.job.formats import PAIRS
@@ -39,6 +43,7 @@ from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.report import Accepted, Progress, Report
 from cartwheel.worker.environments.install import forbid_writing
 from cartwheel.worker.host import Runner, TaskHost
+from cartwheel.worker.resources import find_resources
 from cartwheel.worker.shuffle.store import ShuffleStore
 
 T = TypeVar("T")
@@ -82,9 +87,11 @@ class InlineCluster(Cluster):
             if request.environment.env:
                 _set_environment(request.environment.env, until=stack)
             stack.callback(abandon, request.id)
+            stack.callback(forget_instances)
             store = ShuffleStore(scratch / "runs")
             host = _InlineJob(request.id, store, scratch, modules, receiver, listener)
-            return run_in_process(request, host, self._policy)
+            worker = find_resources().announced((this_interpreter(),))
+            return run_in_process(request, host, worker, self._policy)
 
 
 def _set_environment(env: dict[str, str], until: ExitStack) -> None:
@@ -113,10 +120,17 @@ class _InlineJob:
     modules: PluginModules
     receiver: Receiver
     listener: Listener
+    rates: RateKeeper = field(default_factory=RateKeeper)
 
     def run_attempt(self, assignment: Assignment) -> Outcome:
+        host = _InlineHost(assignment, self.store, self.scratch, self.modules, rates=self.rates)
         try:
-            return _result_of(_InlineHost(assignment, self.store, self.scratch, self.modules).run())
+            with ExitStack() as stack:
+                # Thread pools are left alone, since this process is the user's.
+                if (gpus := variables_for(assignment, None).get(VISIBLE_GPUS)) is not None:
+                    stack.callback(_set_variable, VISIBLE_GPUS, os.environ.get(VISIBLE_GPUS))
+                    _set_variable(VISIBLE_GPUS, gpus)
+                return _result_of(host.run())
         except _UserCodeRaised as raised:
             error = raised.args[0]
         raise error
@@ -154,7 +168,12 @@ class _InlineHost(TaskHost):
         is_driver = isinstance(self.assignment.task, PlanTask)
         try:
             with self.modules.of_driver() if is_driver else nullcontext():
-                return execute(local, Meter(), lambda block: _result_of(self.read_block(block)))
+                return execute(
+                    local,
+                    Meter(),
+                    lambda block: _result_of(self.read_block(block)),
+                    self.rates.give,
+                )
         except BaseException as error:
             cause = users_exception(error)
             if isinstance(cause, CartwheelError | TaskFailureError) or not hide_in_exception(cause):

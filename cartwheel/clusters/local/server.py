@@ -19,7 +19,7 @@ from cartwheel.common.discovery.interface import Member
 from cartwheel.common.home import own_folder
 from cartwheel.common.log_setup import configure_logging
 from cartwheel.common.net import rpc
-from cartwheel.common.process import allow_many_files, exit_soon, stop_signal, usable_cores
+from cartwheel.common.process import allow_many_files, exit_soon, stop_signal
 from cartwheel.common.sizes import task_memory
 from cartwheel.common.wheels.interpreters import named_pythons
 from cartwheel.master.coordinator import Coordinator
@@ -29,6 +29,7 @@ from cartwheel.master.persistence.store import Store
 from cartwheel.master.service import serving_master
 from cartwheel.model.errors import CartwheelError
 from cartwheel.model.limits import LIMITS, Policy
+from cartwheel.worker.resources import find_resources
 from cartwheel.worker.server import WorkerSettings, serving_worker
 
 # A socket's path holds about 100 bytes, and gRPC reads it as a URL.
@@ -47,7 +48,7 @@ async def serve(policy: Policy) -> None:
     loop.add_reader(sys.stdin, on_end_of_stdin)
     parent = None if re.fullmatch(_SHORT_PLAIN_PATH, tempfile.gettempdir(), re.ASCII) else "/tmp"
     settings = WorkerSettings(
-        own_folder(None, "worker"), usable_cores(), named_pythons(), task_memory(None), policy
+        own_folder(None, "worker"), find_resources(), named_pythons(), task_memory(None), policy
     )
     async with AsyncExitStack() as stack:
         sockets = stack.enter_context(tempfile.TemporaryDirectory(prefix="cartwheel-", dir=parent))

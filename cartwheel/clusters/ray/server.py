@@ -27,6 +27,7 @@ from cartwheel.daemons.master import run_master
 from cartwheel.daemons.worker import run_worker
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.limits import LIMITS, Policy
+from cartwheel.worker.resources import find_resources
 from cartwheel.worker.server import WorkerSettings
 
 
@@ -102,7 +103,9 @@ def main() -> None:
             os._exit(1)
     else:
         pythons = list(_usable([*settings["pythons"], *named_pythons()]))
-        worker = WorkerSettings(own_folder(None, "worker"), 1, pythons, task_memory(None), policy)
+        worker = WorkerSettings(
+            own_folder(None, "worker"), find_resources(1), pythons, task_memory(None), policy
+        )
         asyncio.run(run_worker(discovery, listen, None, worker, LIMITS.drain_s))
     sys.stdout.flush()
     os._exit(0)  # the thread that reads stdin would hold up a normal exit

@@ -52,9 +52,13 @@ def routing_key_at(bytes block, size_t offset):
     cdef Record record
     while size - rest.size <= offset:
         take_record(&rest, &record)
-    rest = record.key
+    return as_bytes(routing_key_of(record.key))
+
+
+cdef inline Span routing_key_of(Span key) except *:
+    cdef Span rest = key
     skip_key(&rest, 0)
-    return as_bytes(span(record.key.data, record.key.size - rest.size))
+    return span(key.data, key.size - rest.size)
 
 
 def read_pairs(bytes block):

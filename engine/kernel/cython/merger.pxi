@@ -45,7 +45,9 @@ cdef class Merger:
     cdef size_t count, winner
     cdef Record* least  # NULL once there is none
     cdef object grouping, open_scratch
-    cdef readonly uint64_t values, hottest_values
+    cdef bint has_started
+    cdef public bint is_stopping
+    cdef readonly uint64_t keys, values, latest_values, hottest_values
     cdef readonly object hottest_key
 
     def __init__(self, list runs, bytes low, bytes high, grouping, scratch):
@@ -66,7 +68,35 @@ cdef class Merger:
         free(self.cursors.data)
         free(self.losers.data)
 
+    @property
+    def has_more(self):
+        return self.least != NULL
+
+    cpdef bint is_between_routes(self) except -1:
+        cdef Span latest = span(self.group.name.data, self.group.key_size)
+        return not equal(routing_key_of(latest), routing_key_of(self.least.key))
+
+    def survey(self, size_t most):
+        cdef uint64_t values = 0, routes = 0, stride = 1
+        cdef list samples = []
+        self.start()
+        while self.least:
+            if not routes or self.is_between_routes():
+                self.group.begin(self.least.key, span(NULL, 0))
+                if routes % stride == 0 and <size_t>len(samples) == most:
+                    samples = samples[::2]
+                    stride *= 2
+                if routes % stride == 0:
+                    samples.append(as_bytes(routing_key_of(self.least.key)))
+                routes += 1
+            values += self.least.weight
+            self.drop_least()
+        return values, samples
+
     cdef int start(self) except -1:
+        if self.has_started:
+            return 0
+        self.has_started = True
         reserve(&self.cursors, self.count * sizeof(Cursor))
         reserve(&self.losers, self.count * sizeof(Player))
         self.crown(self.winner_of(1) if self.count else Player(EXHAUSTED, 0))
@@ -165,6 +195,8 @@ cdef class Merger:
                     self.tally(key, self.group.size)
                     self.reduce_group(function, key, sink)
                 is_at_key = False
+                if self.is_stopping:
+                    break
         except BaseException as error:
             if is_at_key:
                 note_key(error, self.group.key())
@@ -181,6 +213,7 @@ cdef class Merger:
         if tsv.end_row(start, value):
             tsv.note_shape(self.group.key(), value)
         tsv.added += 1
+        self.keys += 1
         self.values += self.group.size
         return 1
 
@@ -221,6 +254,8 @@ cdef class Merger:
             except BaseException as error:
                 note_key(error, key)
                 raise
+            if self.is_stopping:
+                break
         return matches, first_keys
 
     cdef int gather_sides(self, list groups, list group_of) except -1:
@@ -234,7 +269,9 @@ cdef class Merger:
                 return 0
 
     cdef inline void tally(self, key, uint64_t values) noexcept:
+        self.keys += 1
         self.values += values
+        self.latest_values = values
         if values > self.hottest_values:
             self.hottest_key = key
             self.hottest_values = values

@@ -2,6 +2,7 @@
 
 cdef class Sink:
     cdef readonly uint64_t added
+    cdef public bint is_stopping
 
     cdef int accept(self, key, value) except -1:
         raise NotImplementedError
@@ -47,6 +48,14 @@ cdef class Sink:
     def add_records(self, source, records):
         for record in records:
             self.push(source, record)
+            if self.is_stopping:
+                break
+
+    def add_stored(self, pairs):
+        for pair in pairs:
+            self.push_pair(pair)
+            if self.is_stopping:
+                break
 
 
 @cython.final

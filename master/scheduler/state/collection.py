@@ -4,7 +4,7 @@ For a `collect` with a limit, each task brings up to the limit, and they end in 
 earlier ones that have ended hold enough, a later one's rows can never be needed.
 """
 
-import heapq
+from bisect import insort
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -17,8 +17,8 @@ class Collection:
     def __init__(self, limit: int | None, most_bytes: int, tasks: Iterable[Task]) -> None:
         self._limit = limit
         self._most_bytes = most_bytes
-        # A heap of the tasks whose rows are held, with the last task on top
-        self._held: list[tuple[int, int, Task]] = []
+        # The tasks whose rows are held, in order
+        self._held: list[Task] = []
         self._pairs = self.size = 0
         for task in tasks:
             self.add(task)
@@ -26,24 +26,24 @@ class Collection:
     def add(self, task: Task) -> None:
         if task.output is None or task.is_stale or not task.output.result.rows:
             return
-        heapq.heappush(self._held, (-task.stage.number, -task.index, task))
+        insort(self._held, task, key=lambda held: held.place)
         self._count(task.output, 1)
         while self._limit is not None and self._held:
-            last = self._held[0][2]
+            last = self._held[-1]
             if last.output is None:
                 return
             other_pairs = self._pairs - last.output.result.records_out
             other_bytes = self.size - len(last.output.result.rows)
             if other_pairs < self._limit and other_bytes <= self._most_bytes:
                 return
-            heapq.heappop(self._held)
+            self._held.pop()
             self._count(last.output, -1)
             last.output = without_rows(last.output)
 
     def may_need(self, task: Task) -> bool:
         if self._limit is None or self._pairs < self._limit or not self._held:
             return True
-        return (-task.stage.number, -task.index) > self._held[0][:2]
+        return task.place < self._held[-1].place
 
     def _count(self, output: TaskOutput, sign: int) -> None:
         self._pairs += sign * output.result.records_out

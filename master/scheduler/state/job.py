@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from cartwheel.master.scheduler.state.attempts import RunningAttempts
 from cartwheel.master.scheduler.state.collection import Collection, round_result, without_rows
 from cartwheel.master.scheduler.state.demand import Demand
 from cartwheel.master.scheduler.state.rejects import distinct_rejects
@@ -31,16 +32,6 @@ class JobEnds(Exception):
     status: Status
     error: str | None
     culprit: AttemptId | None = None
-
-
-@dataclass(slots=True)
-class RunningAttempt:
-    worker: str
-    started: float
-    fraction: float = 0
-    is_stuck: bool = False
-    # It only waits for its part to be staged, and its slot has gone to the next task.
-    has_left_slot: bool = False
 
 
 class Job:
@@ -87,10 +78,10 @@ class Job:
         self.slots = 0
         # For each of those that has checked: the local inputs that it does not see
         self.not_visible: dict[str, frozenset[str]] = {}
-        self.has_invisible_inputs = False
+        self.has_invisible_inputs = self.has_reservations = False
         # After a recovery: those that have yet to say which runs they hold
         self.awaited_workers: set[str] = set()
-        self.running: dict[AttemptId, RunningAttempt] = {}
+        self.running = RunningAttempts()
         self.is_committing = False
         self.without_workers_since: float | None = None
 
@@ -162,6 +153,7 @@ class Job:
             )
         self._drop_stages_after(plan)
         for number, spec in plan.numbered_stages():
+            self.has_reservations |= bool(spec.needs.step)
             if number == len(self.stages):
                 self.stages.append(self._new_stage(number, spec))
             elif number in fresh:
@@ -252,6 +244,8 @@ class Job:
         task.output = output
         task.is_stale = False
         self._count(task, 1)
+        if output.result.rest is not None:
+            task.stage.divide(task, output.result.rest, self._attempts_before)
         task.attempts = max(task.attempts, output.run.attempt.number)
         for reader in (reader for stage in invalidated for reader in stage.tasks):
             reader.is_stale = True
@@ -318,7 +312,7 @@ class Job:
     def task_of(self, attempt: AttemptId) -> Task:
         if attempt.stage == DRIVER_STAGE:
             return self.driver
-        return self.stages[attempt.stage].tasks[attempt.task]
+        return self.stages[attempt.stage].indexed[attempt.task]
 
     def held_on(self, worker: str) -> Iterator[Task]:
         """Yield the tasks whose outputs would be lost with that worker."""
@@ -338,17 +332,10 @@ class Job:
         """Return the idle task whose lost output is that attempt's, if there is one."""
         with suppress(IndexError):
             if place := AttemptId.task_in(name):
-                task = self.stages[place[0]].tasks[place[1]]
+                task = self.stages[place[0]].indexed[place[1]]
                 if task.phase is Phase.IDLE and task.output and not task.is_stale:
                     return task if str(task.output.run.attempt) == name else None
         return None
-
-    @property
-    def backlog(self) -> int:
-        """How many slots it could use now."""
-        stages = () if self.is_on_hold else self.demand.ready
-        count = sum(len(stage.tasks) - len(stage.in_phase[Phase.DONE]) or 1 for stage in stages)
-        return max(min(count, self.request.options.max_tasks or count), 1)
 
     def parts_of(self, target: Target) -> OutputParts:
         parts = (

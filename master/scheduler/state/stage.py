@@ -1,5 +1,7 @@
 """The state of a job's stages, and of their tasks."""
 
+import itertools
+from bisect import bisect_right
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,6 +10,7 @@ from enum import StrEnum
 from cartwheel.model import wire
 from cartwheel.model.execution.layout import Layout
 from cartwheel.model.execution.plan import FileRange, Split, Stage
+from cartwheel.model.execution.portions import WHOLE, Portion, Position, Rest
 from cartwheel.model.execution.results import TaskOutput
 from cartwheel.model.execution.tasks import (
     ALL_KEYS,
@@ -40,11 +43,20 @@ _NEXT_PHASES = {
 @dataclass(eq=False, slots=True)
 class Task:
     stage: "StageState"
+    # Its name within the stage. Only its `place` says where it stands among the others.
     index: int
+    # Which of the stage's splits, runs or ranges of keys it reads, and what part of that
+    source: int
+    portion: Portion = WHOLE
+    was_divided: bool = False
+    # About how much of the stage's work it is
+    share: float = 1
     phase: Phase = Phase.IDLE
     # Its running attempts: two while it has a backup
     live: tuple[AttemptId, ...] = ()
     attempts: int = 0
+    # How many of those began before its stage was planned anew
+    earlier_attempts: int = 0
     backups: int = 0
     crashes: int = 0
     losses: int = 0
@@ -53,8 +65,6 @@ class Task:
     died_on: tuple[str, ...] = ()
     # Kept after it is lost or freed: its counters still count, and a redo is compared with it.
     output: TaskOutput | None = None
-    # How long that took, with fetching and staging. Only the master that ran it knows.
-    seconds: float = 0
     # Whether that output was made from a run that has been replaced by a different one
     is_stale: bool = False
     # Its latest moves, with their causes, for debugging
@@ -63,6 +73,12 @@ class Task:
     def __str__(self) -> str:
         is_driver = self.stage.number == DRIVER_STAGE
         return "the driver" if is_driver else f"{self.stage.spec.name} task {self.index}"
+
+    @property
+    def place(self) -> tuple[int | Position, ...]:
+        """Sorts a job's tasks in the order of their outputs."""
+        start = self.portion.start
+        return self.stage.number, self.source, *(() if start is None else (start,))
 
     @property
     def is_durable(self) -> bool:
@@ -85,7 +101,7 @@ class Task:
 
     def _file_ranges(self) -> tuple[FileRange, ...]:
         splits = self.stage.spec.splits
-        return splits[self.index].file_ranges if splits else ()
+        return splits[self.source].file_ranges[self.portion.sections()] if splits else ()
 
     def move(self, to: Phase, cause: str) -> None:
         """Change the task's phase, which nothing else does."""
@@ -97,11 +113,28 @@ class Task:
         self.stage.moved[self.stage] = None
         if Phase.DONE in (self.phase, to):
             self.stage.forget_runs()
+            sign = 1 if to is Phase.DONE else -1
+            self.stage.done.add(self, sign)
             if self.output is not None and not self.is_durable:
-                self.stage.held_by[self.output.worker] += 1 if to is Phase.DONE else -1
+                self.stage.held_by[self.output.worker] += sign
         if to is Phase.IDLE:
             self.stage.local_tasks.clear()
         self.phase = to
+
+
+@dataclass
+class Totals:
+    """Sums over a stage's finished tasks, kept up to date so that progress is cheap to tell."""
+
+    share: float = 0
+    records: int = 0
+    seconds: float = 0
+
+    def add(self, task: Task, sign: int) -> None:
+        self.share += sign * task.share
+        if task.output is not None:
+            self.records += sign * task.output.result.metrics.records_in
+            self.seconds += sign * task.output.result.metrics.seconds
 
 
 @dataclass(eq=False)
@@ -112,7 +145,9 @@ class StageState:
     # Shared by a job's stages: those where a task has moved since its demand was last read
     moved: dict["StageState", None] = field(default_factory=dict)
     children: list["StageState"] = field(default_factory=list)
+    # In the order of their outputs, and by index
     tasks: list[Task] = field(default_factory=list)
+    indexed: list[Task] = field(default_factory=list)
     # Picked once. Cuts that moved between two attempts would lose some rows and repeat others.
     ranges: tuple[KeyRange, ...] = ()
     in_phase: dict[Phase, OrderedDict[int, Task]] = field(
@@ -124,6 +159,9 @@ class StageState:
     held_by: Counter[str] = field(default_factory=Counter)
     # What its rows are padded to, once some of its output's parts have been found to need that
     layout: Layout = 0
+    done: Totals = field(default_factory=Totals)
+    # The longest that an attempt has stood still and then gone on, under this master
+    longest_pause_s: float = 0
     _runs: tuple[RunRef, ...] | None = None
     # One tuple for all its tasks, or time and memory would grow with maps times reducers
     _inputs: tuple[RunRef, ...] | None = None
@@ -133,8 +171,39 @@ class StageState:
         return bool(self.tasks) and len(self.in_phase[Phase.DONE]) == len(self.tasks)
 
     def add_tasks(self, count: int, attempts: int = 0) -> None:
-        self.tasks = [Task(self, index, attempts=attempts) for index in range(count)]
+        self.tasks = [
+            Task(self, index, index, share=1 / count, attempts=attempts, earlier_attempts=attempts)
+            for index in range(count)
+        ]
+        self.indexed = list(self.tasks)
         self.in_phase[Phase.IDLE].update(enumerate(self.tasks))
+
+    def divide(self, task: Task, rest: Rest, attempts: int) -> None:
+        """End the task's portion where it stopped, and add tasks for the rest, first in line."""
+        portions = itertools.starmap(Portion, itertools.pairwise([*rest.starts, task.portion.stop]))
+        share = task.share * rest.share / len(rest.starts)
+        pieces = [
+            Task(
+                self,
+                n,
+                task.source,
+                portion,
+                share=share,
+                attempts=attempts,
+                earlier_attempts=attempts,
+            )
+            for n, portion in enumerate(portions, len(self.indexed))
+        ]
+        task.portion = Portion(task.portion.start, rest.starts[0])
+        task.was_divided = True
+        task.share *= 1 - rest.share
+        after = bisect_right(self.tasks, task.place, key=lambda other: other.place)
+        self.tasks[after:after] = pieces
+        self.indexed += pieces
+        for piece in reversed(pieces):
+            self.in_phase[Phase.IDLE][piece.index] = piece
+            self.in_phase[Phase.IDLE].move_to_end(piece.index, last=False)
+        self.local_tasks.clear()
 
     def outputs(self) -> list[TaskOutput]:
         return [task.output for task in self.tasks if task.output is not None]
@@ -152,7 +221,8 @@ class StageState:
             self._runs = tuple(output.run for output in self.outputs())
         return self._runs
 
-    def source_of(self, index: int) -> Split | Shuffle:
+    def source_of(self, task: Task) -> Split | Shuffle:
+        index = task.source
         if self.spec.input_kind == "splits":
             return self.spec.splits[index]
         if self.spec.input_kind == "runs":
@@ -160,6 +230,11 @@ class StageState:
         if self._inputs is None:
             self._inputs = tuple(run for parent in self.parents for run in parent.runs())
         keys = ALL_KEYS if self.spec.input_kind == "all" else self.ranges[index]
+        start, stop = task.portion.start, task.portion.stop
+        keys = KeyRange(
+            start if isinstance(start, bytes) else keys.low,
+            stop if isinstance(stop, bytes) else keys.high,
+        )
         return Shuffle(self._inputs, tuple(len(parent.tasks) for parent in self.parents), keys)
 
     def forget_runs(self) -> None:

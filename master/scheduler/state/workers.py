@@ -1,12 +1,58 @@
-"""The workers: their free slots, and which of them may be given work."""
+"""The workers: their free slots, memory and GPUs, and which of them may be given work."""
 
+import math
 from collections import OrderedDict
 from dataclasses import dataclass
 
 from cartwheel.model.execution.membership import WorkerHealth, WorkerInfo
+from cartwheel.model.job.resources import Needs, Reservation, thousandths_of_each
 from cartwheel.model.limits import Policy
 
 _MOST_DOUBLINGS = 20
+
+
+@dataclass
+class Room:
+    """What a worker has that no task has reserved."""
+
+    slots: int
+    memory: int
+    # In thousandths, by id
+    gpus: dict[str, int]
+
+    @classmethod
+    def of(cls, info: WorkerInfo) -> "Room":
+        gpus = dict.fromkeys(info.gpus, thousandths_of_each(info.gpu_share))
+        return cls(info.slots, info.memory, gpus)
+
+    def tasks_of(self, needs: Needs) -> int:
+        """Return how many more such tasks fit."""
+        count = self.slots // needs.cpus
+        if needs.memory:
+            count = min(count, self.memory // needs.memory)
+        return min(count, self.gpus_for(needs)) if needs.gpus else count
+
+    def gpus_for(self, needs: Needs) -> int:
+        """Return how many more such tasks its GPUs have room for."""
+        each = thousandths_of_each(needs.gpus)
+        return sum(free // each for free in self.gpus.values()) // math.ceil(needs.gpus or 1)
+
+    def reserve(self, needs: Needs) -> Reservation:
+        """Take the fullest GPUs that fit, so that fractions leave the others whole."""
+        each = thousandths_of_each(needs.gpus)
+        fitting = sorted(
+            (id for id in self.gpus if self.gpus[id] >= each), key=self.gpus.__getitem__
+        )
+        reservation = Reservation(needs, tuple(fitting[: math.ceil(needs.gpus or 0)]))
+        self.add(reservation, -1)
+        return reservation
+
+    def add(self, reservation: Reservation, sign: int = 1) -> None:
+        needs = reservation.needs
+        self.slots += sign * needs.cpus
+        self.memory += sign * needs.memory
+        for id in reservation.gpu_ids:
+            self.gpus[id] += sign * thousandths_of_each(needs.gpus)
 
 
 @dataclass
@@ -14,7 +60,7 @@ class Worker:
     name: str
     address: str
     info: WorkerInfo
-    free_slots: int
+    room: Room
     # Attempts that have left their slots, and only wait for their parts to be staged
     staging: int = 0
     # Only failures that were its own fault count.
@@ -40,7 +86,7 @@ class Fleet:
         self.free: OrderedDict[str, None] = OrderedDict()
 
     def join(self, name: str, address: str, info: WorkerInfo) -> Worker:
-        self.workers[name] = worker = Worker(name, address, info, info.slots)
+        self.workers[name] = worker = Worker(name, address, info, Room.of(info))
         self._reindex(worker)
         return worker
 
@@ -53,23 +99,23 @@ class Fleet:
         self.workers[name].is_draining = True
         self._reindex(self.workers[name])
 
-    def take_slot(self, worker: Worker) -> None:
-        worker.free_slots -= 1
+    def reserve(self, worker: Worker, needs: Needs) -> Reservation:
+        reservation = worker.room.reserve(needs)
         del self.free[worker.name]
         self._reindex(worker)
+        return reservation
 
-    def free_slot(self, name: str) -> None:
+    def release(self, name: str, reservation: Reservation) -> None:
         if worker := self.workers.get(name):
-            worker.free_slots += 1
+            worker.room.add(reservation)
             self._reindex(worker)
 
     def begin_staging(self, name: str) -> bool:
-        """Free the slot of an attempt that is staging. Return False if parts are piling up."""
+        """Count an attempt that leaves its slot to stage. Return False if parts are piling up."""
         worker = self.workers[name]
         if worker.staging == worker.info.slots:
             return False
         worker.staging += 1
-        self.free_slot(name)
         return True
 
     def end_staging(self, name: str) -> None:
@@ -105,7 +151,7 @@ class Fleet:
             self.unschedulable.add(worker.name)
         else:
             self.unschedulable.discard(worker.name)
-        if worker.free_slots and worker.name not in self.unschedulable:
+        if worker.room.slots and worker.name not in self.unschedulable:
             self.free[worker.name] = None
         else:
             self.free.pop(worker.name, None)

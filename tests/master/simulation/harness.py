@@ -14,7 +14,14 @@ from cartwheel.master.scheduler.state.stage import Phase
 from cartwheel.model import wire
 from cartwheel.model.execution.failures import RunsLost
 from cartwheel.model.execution.membership import WorkerInfo
-from cartwheel.model.execution.results import Reject, Rejects, Samples, TaskMetrics, TaskResult
+from cartwheel.model.execution.results import (
+    Reject,
+    Rejects,
+    Samples,
+    TaskMetrics,
+    TaskProgress,
+    TaskResult,
+)
 from cartwheel.model.execution.tasks import PlanTask, Shuffle
 from cartwheel.model.job.environment import Interpreter
 from cartwheel.model.job.inputs import InputVisibility
@@ -215,7 +222,7 @@ class Simulation:
 
     def begin_staging(self, attempt):
         self.staging.add(attempt)
-        self.tell(events.AttemptAdvanced(attempt, 1, is_staging=True))
+        self.tell(events.AttemptAdvanced(attempt, TaskProgress(1, is_staging=True)))
 
     def end(self, attempt, outcome=None, checksum=0):
         """Let the attempt end with `outcome`, or as it really would."""
@@ -322,8 +329,8 @@ class Simulation:
             there = [a for a, (at, _) in self.running.items() if at == name and a.stage >= 0]
             assert 0 <= worker.staging <= worker.info.slots
             assert not worker.staging or worker.staging <= len(self.staging.intersection(there))
-            assert 0 <= worker.free_slots == worker.info.slots - len(there) + worker.staging
-            is_free = worker.free_slots > 0 and name not in fleet.unschedulable
+            assert 0 <= worker.room.slots == worker.info.slots - len(there) + worker.staging
+            is_free = worker.room.slots > 0 and name not in fleet.unschedulable
             assert (name in fleet.free) == is_free
 
     def _check_tasks(self, job):

@@ -1,0 +1,98 @@
+"""Divides work by time: picks the attempts to stop early, and the pieces for their rest."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from cartwheel.master.scheduler.placement import room_for
+from cartwheel.master.scheduler.state.job import Job
+from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
+from cartwheel.master.scheduler.state.workers import Fleet
+from cartwheel.model.execution.portions import Rest
+from cartwheel.model.execution.results import TaskProgress
+from cartwheel.model.execution.tasks import AttemptId
+from cartwheel.model.job.resources import ONE_SLOT, Needs
+from cartwheel.model.limits import LIMITS, Policy
+
+# Idle slots are kept for an attempt's rest only so long, since its current record may take hours.
+_PROMISE_S = 2
+# A cluster that starts workers on demand does so only for this much work each.
+_NEW_WORKER_S = 5
+
+
+def may_divide(task: Task) -> bool:
+    """Once a task has had an output, or its stage has readers, a redo must cover the same."""
+    stage = task.stage
+    has_room = len(stage.tasks) + 2 * len(stage.in_phase[Phase.RUNNING]) < LIMITS.tasks_per_stage
+    is_read = any(child.tasks for child in stage.children)
+    return stage.spec.is_divisible and task.output is None and has_room and not is_read
+
+
+def is_due_to_save(progress: TaskProgress, policy: Policy) -> bool:
+    """Whether so much slow work is done that a failure should not cost it."""
+    due_s = max(policy.unsaved_work_s, policy.unsaved_restarts * progress.restart_s)
+    is_slow = progress.records < policy.slow_records_per_s * progress.working_s
+    has_more = progress.pieces > 0 and progress.left_s >= policy.least_piece_s
+    return progress.working_s >= due_s and is_slow and has_more
+
+
+def most_pieces(progress: TaskProgress, least_piece_s: float) -> int:
+    """Return how many tasks could share the attempt's rest, each with more work than start-up."""
+    return min(progress.pieces, int(progress.left_s / max(least_piece_s, progress.restart_s)))
+
+
+def stops_for_idle_slots(
+    job: Job, fleet: Fleet, now: float, policy: Policy
+) -> Iterator[tuple[AttemptId, int]]:
+    """Yield the attempts to stop, longest first, each with the idle slots that its rest is for."""
+    by_stage: dict[StageState, list[tuple[AttemptId, TaskProgress]]] = {}
+    for attempt, running in job.running.worth_dividing.items():
+        by_stage.setdefault(job.task_of(attempt).stage, []).append((attempt, running.progress))
+    for stage, candidates in by_stage.items():
+        idle = room_for(job, stage, fleet) - _promised(job, now)
+        total_s = sum(progress.left_s for _, progress in candidates)
+        even_s = total_s / (len(candidates) + max(idle, 0))
+        for attempt, progress in sorted(candidates, key=lambda pair: -pair[1].left_s):
+            if idle <= 0:
+                break
+            pieces = min(
+                round(progress.left_s / even_s), most_pieces(progress, policy.least_piece_s)
+            )
+            slots = min(max(pieces - 1, 1), idle)
+            idle -= slots
+            yield attempt, slots
+
+
+def divided(
+    job: Job, stage: StageState, rest: Rest, fleet: Fleet, now: float, policy: Policy
+) -> Rest:
+    """Keep a start for each slot that is free for the rest, the stopped attempt's among them."""
+    pieces = min(
+        room_for(job, stage, fleet) - _promised(job, now),
+        max(int(rest.seconds / policy.least_piece_s), 2),
+        len(rest.starts),
+        LIMITS.tasks_per_stage - len(stage.tasks) - len(stage.in_phase[Phase.RUNNING]),
+    )
+    pieces = max(pieces, 1)
+    starts = (rest.starts[len(rest.starts) * piece // pieces] for piece in range(pieces))
+    return replace(rest, starts=tuple(starts))
+
+
+def backlog_of(job: Job) -> Counter[Needs]:
+    """Count the tasks that the job could run now, if those that have much left were divided."""
+    backlog: Counter[Needs] = Counter()
+    for stage in () if job.is_on_hold else job.demand.ready:
+        backlog[stage.spec.needs] += len(stage.tasks) - len(stage.in_phase[Phase.DONE]) or 1
+    for attempt, running in (job.running.worth_dividing | job.running.stopping).items():
+        more = most_pieces(running.progress, _NEW_WORKER_S) - 1
+        backlog[job.task_of(attempt).stage.spec.needs] += max(more, 0)
+    for needs, count in backlog.items():
+        backlog[needs] = min(
+            count, needs.max_tasks or count, job.request.options.max_tasks or count
+        )
+    return backlog or Counter([ONE_SLOT])
+
+
+def _promised(job: Job, now: float) -> int:
+    stopping = job.running.stopping.values()
+    return sum(each.promised_slots for each in stopping if now - each.asked_at < _PROMISE_S)

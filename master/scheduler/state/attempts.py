@@ -1,0 +1,53 @@
+"""A job's running attempts, and what they hold."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from cartwheel.model.execution.results import TaskProgress
+from cartwheel.model.execution.tasks import AttemptId
+from cartwheel.model.job.resources import Reservation
+
+
+@dataclass(slots=True)
+class RunningAttempt:
+    worker: str
+    # A driver has none, and an attempt gives it up while its part is being staged.
+    reservation: Reservation | None
+    # When it began, or last got anywhere
+    moved_at: float
+    progress: TaskProgress = TaskProgress()  # noqa: RUF009 - frozen
+    has_left_slot: bool = False
+    # When it was asked to stop early, and for how many idle slots
+    asked_at: float = 0
+    promised_slots: int = 0
+
+
+class RunningAttempts(dict[AttemptId, RunningAttempt]):
+    def __init__(self) -> None:
+        # What they have reserved in all, and how many belong to each step
+        self.cpus = 0
+        self.of_step: Counter[str] = Counter()
+        # When one last began, as a count of all the attempts that the master has started
+        self.latest_turn = 0
+        # Those that have enough left to share, and those that have been asked to stop early
+        self.worth_dividing: dict[AttemptId, RunningAttempt] = {}
+        self.stopping: dict[AttemptId, RunningAttempt] = {}
+
+    def add(self, attempt: AttemptId, running: RunningAttempt, turn: int) -> None:
+        self[attempt] = running
+        self.latest_turn = turn
+        self._count(running.reservation, 1)
+
+    def give_up_reservation(self, attempt: AttemptId) -> Reservation | None:
+        """Note that the attempt's own work is over, and return what it held."""
+        running = self[attempt]
+        reservation, running.reservation = running.reservation, None
+        self._count(reservation, -1)
+        self.worth_dividing.pop(attempt, None)
+        self.stopping.pop(attempt, None)
+        return reservation
+
+    def _count(self, reservation: Reservation | None, sign: int) -> None:
+        if reservation is not None:
+            self.cpus += sign * reservation.needs.cpus
+            self.of_step[reservation.needs.step] += sign
