@@ -86,7 +86,7 @@ def add_note(error: BaseException, note: str) -> None:
 def note_pair(error: BaseException, key: object, value: object) -> None:
     if key == ():  # which all the rows of a table have
         note_place(error, f"at the row {brief(value)}")
-    note_key(error, key)
+    note_place(error, f"at key {brief(key)}: {brief(value)}")
 
 
 def note_key(error: BaseException, key: object) -> None:

@@ -37,6 +37,10 @@ class InputFormat:
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
         return False
 
+    def value_of(self, record: Any) -> Any:
+        """Return what the user's map gets of a record, to show in a message."""
+        return record
+
     def costly_records(self, files: Sequence[InputFile]) -> int:
         """Return how many records these files have, if their bytes say nothing of the work."""
         return 0
@@ -71,6 +75,7 @@ class ReadContext:
         self._skipper = reader.skipper
         self._crash_marker = reader.crash_marker
         self._unit = reader.format.unit
+        self._value_of = reader.format.value_of
         self._sink = reader.sink
         self._trail = reader.trail
         self._feed = feed
@@ -111,7 +116,10 @@ class ReadContext:
                         break
             except BaseException as error:
                 index = end - length_hint(unread) - 1
-                note_place(error, f"at {self.place(number_of(index))}: {brief(records[index])}")
+                note_place(
+                    error,
+                    f"at {self.place(number_of(index))}: {brief(self._value_of(records[index]))}",
+                )
                 raise
 
         self._feed.offer(records, size, deliver, to_come)
@@ -138,7 +146,7 @@ class ReadContext:
         origin = Origin(functools.partial(self.place, number), on_done=on_done)
         if self._skipper is not None:
             origin.objection = objection_to_skipping(record)
-            text = functools.partial(_text_of, record, number, text_at)
+            text = functools.partial(_text_of, self._value_of(record), number, text_at)
             if self._trail.has_delays:  # by the time that it fails, its format has moved on
                 text = functools.partial(str, text())
             if not origin.objection:

@@ -77,6 +77,9 @@ class StoredItems(InputFormat):
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
         return True
 
+    def value_of(self, record: Any) -> Any:
+        return record[1]
+
     def costly_records(self, files: Sequence[InputFile]) -> int:
         return sum(file.items or 0 for file in files)
 

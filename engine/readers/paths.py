@@ -41,7 +41,8 @@ class Paths(InputFormat):
                 while data := context.raw.read(LIMITS.chunk_bytes):
                     context.meter.read_bytes += copy.write(data)
             path.chmod(stat.S_IRUSR)
-        context.emit([path], int, file.size, on_done=functools.partial(_remove, folder, context))
+        remove = functools.partial(_remove, folder, context)
+        context.emit([path], int, file.size, text_at=lambda _: file.source, on_done=remove)
 
 
 def _name_of(file: InputFile) -> str:

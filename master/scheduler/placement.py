@@ -76,7 +76,8 @@ def _claim(job: Job, stage: StageState, fleet: Fleet, claims: Claims) -> None:
     hopeful = [
         fleet.workers[name]
         for name in job.workers.keys() - claims.keys() - fleet.unschedulable
-        if _suits(job, task, name, fleet)
+        if _is_able(job, task, fleet.workers[name])
+        and _is_welcome(job, task, name, fleet)
         and Room.of(fleet.workers[name].info).tasks_of(needs) > own[name]
     ]
 
@@ -116,14 +117,16 @@ def room_for(job: Job, stage: StageState, fleet: Fleet) -> int:
 
 def may_run(job: Job, task: Task, worker: str, fleet: Fleet) -> bool:
     """Return whether the worker may take the task now."""
-    has_room = fleet.workers[worker].room.tasks_of(task.stage.spec.needs) > 0
-    return has_room and _suits(job, task, worker, fleet)
+    return could_start(job, task, fleet.workers[worker]) and _is_welcome(job, task, worker, fleet)
 
 
-def _suits(job: Job, task: Task, worker: str, fleet: Fleet) -> bool:
+def could_start(job: Job, task: Task, worker: Worker) -> bool:
+    return worker.room.tasks_of(task.stage.spec.needs) > 0 and _is_able(job, task, worker)
+
+
+def _is_welcome(job: Job, task: Task, worker: str, fleet: Fleet) -> bool:
     """A task waits for a worker that has not failed it, since a broken one is always free first."""
-    is_welcome = worker not in task.failed_on or not has_untried_worker(job, task, fleet)
-    return is_welcome and _is_able(job, task, fleet.workers[worker])
+    return worker not in task.failed_on or not has_untried_worker(job, task, fleet)
 
 
 def _is_able(job: Job, task: Task, worker: Worker) -> bool:

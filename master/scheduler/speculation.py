@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cartwheel.master.scheduler.placement import has_turn, may_run
+from cartwheel.master.scheduler.placement import could_start, has_turn
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.stage import Phase, Task
 from cartwheel.master.scheduler.state.workers import Fleet
@@ -22,6 +22,9 @@ def backup_placements(
                 continue
             running = job.running[task.live[0]]
             if now - running.moved_at >= patience_s:
-                fitting = [worker for worker in fleet.free if may_run(job, task, worker, fleet)]
-                if fitting:  # another worker is better, but any will do
-                    yield task, min(fitting, key=running.worker.__eq__)
+                # Any worker will do, since the ones that have not failed it may all be stuck.
+                fitting = [
+                    name for name in fleet.free if could_start(job, task, fleet.workers[name])
+                ]
+                if fitting:
+                    yield task, min(fitting, key=(*task.failed_on, running.worker).count)

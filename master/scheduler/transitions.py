@@ -53,8 +53,8 @@ class JobTransitions:
             job.move_driver_to(worker.name)
         else:
             reservation = self._fleet.reserve(worker, task.stage.spec.needs)
-        self._turns += 1
-        job.running.add(attempt, RunningAttempt(worker.name, reservation, self.now), self._turns)
+            job.running.latest_turn = self._turns = self._turns + 1
+        job.running.add(attempt, RunningAttempt(worker.name, reservation, self.now))
         work = work_of(job, task, worker.name)
         environment = job.request.environment
         assignment = Assignment(

@@ -76,10 +76,11 @@ def test_a_timeout_spares_a_task_that_is_slow_but_moves(local, ten):
 
 
 def test_with_no_timeout_a_backup_finishes_the_job(cluster, write, gates, ten):
-    cluster.start(workers=2, policy={"stuck_s": 2, "straggler_s": 2})
+    cluster.start(workers=2, policy={"stuck_s": 2})
     job = write("job.py", FIRST_TRY.format("time.sleep(600)"))
     summary = cartwheel.submit(job, ten, cluster=cluster.url, maps=1)
     assert_whole(summary)
+    assert [summary.stats["stages"][0][field] for field in ("repeated", "backed_up")] == [1, 1]
     assert "in trouble\n    time.sleep(600)" in Path(summary.log).read_text()
     wait_for(lambda: is_gone(gates.arrivals("first")[0][1]))
 

@@ -214,46 +214,6 @@ def test_a_worker_that_comes_back_brings_its_runs(sim):
     assert redone(sim) == [(1, 0)]
 
 
-@pytest.mark.parametrize("winner", [0, 1])
-def test_a_straggler_gets_a_backup_elsewhere_and_the_first_to_end_wins(sim, winner):
-    sim.join()
-    sim.join()
-    sim.submit(maps=2)
-    sim.run_until(lambda: sim.held)
-    sim.tick(9)
-    assert len(sim.running) == 1
-    sim.tick(2)
-    assert len({worker for worker, _ in sim.running.values()}) == len(sim.running_in(0)) == 2
-    sim.end(sim.running_in(0)[winner])
-    assert sim.running_in(0) == []
-    sim.run_until()
-    assert sim.reports["job"].counters == {"tasks": 4}
-
-
-def test_a_slow_task_that_is_nearly_done_gets_no_backup(sim):
-    sim.join()
-    sim.join()
-    sim.submit(maps=2)
-    sim.run_until(lambda: sim.held)
-    sim.tell(events.AttemptAdvanced(*sim.running, 0.99))
-    sim.tick(20)
-    assert len(sim.running) == 1
-
-
-def test_a_task_is_not_slow_if_its_peers_waited_as_long_for_the_network(sim):
-    sim.join()
-    sim.join()
-    sim.submit(reducers=3)
-    sim.run_until(lambda: sim.running_in(1))
-    sim.tick(20)  # of which their processes take one second
-    for attempt in sim.running_in(1):
-        sim.end(attempt)
-    sim.tick(59)
-    assert len(sim.running) == 1
-    sim.tick(2)
-    assert len(sim.running) == 2
-
-
 def test_a_slot_goes_on_while_a_part_is_staged_but_parts_do_not_pile_up(sim):
     sim.join(slots=1)
     sim.submit(reducers=5)

@@ -16,6 +16,8 @@ SITUATIONS = [
     *(f"{who} finds the output committed" for who in ["a commit", "a successor", "an abort"]),
     *(f"a resume of a job that has {status}" for status in ["failed", "cancelled"]),
     *(f"a flow goes back from round {number}" for number in [1, 2, 3]),
+    *(f"a task over {kind} is divided" for kind in ["splits", "ranges", "runs"]),
+    *(f"a stop races {rival}" for rival in ["a loss", "a twin", "a new master"]),
     "a resume with more bad records allowed",
     "a client declines in CLIENT_COMMITS",
     "an archived job is reopened",

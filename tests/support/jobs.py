@@ -44,3 +44,8 @@ installs_on_clusters = pytest.mark.parametrize(
     ["inline", *(pytest.param(name, marks=pytest.mark.install) for name in ("local", "consul"))],
     indirect=True,
 )
+
+
+def zipped(keys, values):
+    """A map for batches, which changes nothing."""
+    return zip(keys, values, strict=True)

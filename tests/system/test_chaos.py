@@ -19,8 +19,17 @@ from tests.support.commands import with_policy
 from tests.support.processes import started, wait_for
 from tools.consul_agent import agent_command
 
-# Faults are noticed sooner, so that more of them fit in.
-QUICK = with_policy({"silence_s": 3, "leader_s": 2, "first_backoff_s": 1, "straggler_s": 3})
+# Faults are noticed sooner, and tasks stop early more often, so that more of both fit in.
+QUICK = with_policy(
+    {
+        "silence_s": 3,
+        "leader_s": 2,
+        "first_backoff_s": 1,
+        "stuck_s": 3,
+        "unsaved_work_s": 0.5,
+        "unsaved_restarts": 0,
+    }
+)
 FAULTS_PER_JOB = 8
 JOB = """
 import time
@@ -151,7 +160,7 @@ class Site:
     def run_job(self, faults):
         disk = self.hosts["client"].disk
         run = ["run", "job.py", "text", "-o", "out.csv", "--overwrite", "--report=report"]
-        options = ["--maps=6", "--reducers=3", "-p", f"pause={0.03 if faults else 0}"]
+        options = ["-p", f"pause={0.03 if faults else 0}"]
         while True:
             with self.client(*run, *options) as client:
                 if not any(line.startswith("  job ") for line in client.stderr):
@@ -165,10 +174,9 @@ class Site:
                     mend()
                 said = client.stderr.read()
             assert client.returncode == 0, said
-            return done, (
-                (disk / "out.csv").read_text(),
-                json.loads((disk / "report").read_text())["counters"],
-            )
+            report = json.loads((disk / "report").read_text())
+            assert not faults or any(stage["divided"] for stage in report["stats"]["stages"])
+            return done, ((disk / "out.csv").read_text(), report["counters"])
 
 
 @pytest.mark.parametrize(

@@ -27,15 +27,14 @@ class RunningAttempts(dict[AttemptId, RunningAttempt]):
         # What they have reserved in all, and how many belong to each step
         self.cpus = 0
         self.of_step: Counter[str] = Counter()
-        # When one last began, as a count of all the attempts that the master has started
+        # When the job last got a slot, as a count of all that the master has given
         self.latest_turn = 0
         # Those that have enough left to share, and those that have been asked to stop early
         self.worth_dividing: dict[AttemptId, RunningAttempt] = {}
         self.stopping: dict[AttemptId, RunningAttempt] = {}
 
-    def add(self, attempt: AttemptId, running: RunningAttempt, turn: int) -> None:
+    def add(self, attempt: AttemptId, running: RunningAttempt) -> None:
         self[attempt] = running
-        self.latest_turn = turn
         self._count(running.reservation, 1)
 
     def give_up_reservation(self, attempt: AttemptId) -> Reservation | None:

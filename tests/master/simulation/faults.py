@@ -4,18 +4,35 @@ import random
 
 from cartwheel.master.scheduler import commands, events
 from cartwheel.model.execution.failures import Crash, JobError
+from cartwheel.model.job.resources import ONE_SLOT, Capacity, Needs
 from cartwheel.model.limits import Policy
 from tests.master.simulation.flows import CHAIN, DIAMOND, JOIN, LONG_CHAIN
 from tests.master.simulation.harness import Simulation
 
 # No job gives up, however unlucky.
-PATIENT = Policy(crashes_per_task=1000, losses_per_task=1000, no_worker_s=1e9, running_jobs=2)
+PATIENT = Policy(
+    crashes_per_task=1000,
+    losses_per_task=1000,
+    no_worker_s=1e9,
+    running_jobs=2,
+    stuck_s=10,
+    stuck_factor=1,
+)
+
+NEEDS = [
+    ONE_SLOT,
+    Needs(cpus=2, step="wide"),
+    Needs(gpus=0.5, step="half"),
+    Needs(gpus=2, memory=3, step="whole"),
+    Needs(max_tasks=1, step="alone"),
+]
+LARGE = {"slots": 2, "gpus": ("0", "1"), "memory": 4}
 
 # How likely each step is while the jobs run, and once one has come to commit
 WHILE_RUNNING = {
     "end_attempt": 50, "answer_input_check": 14, "do_pending": 10, "client_commits": 3, "tick": 6,
     "join": 3, "come_back": 3, "lose": 2, "cut_off": 2, "drain": 1, "lose_run": 2,
-    "repeat_message": 3, "wake_attempt": 3, "get_stuck": 2, "begin_staging": 10,
+    "repeat_message": 3, "wake_attempt": 3, "advance": 30, "begin_staging": 10,
     "change_master": 2, "fail": 1, "resume": 6, "client_joins": 2,
 }  # fmt: skip
 WHILE_COMMITTING = {
@@ -33,6 +50,7 @@ class Churn:
         self.chance = random.Random(seed)
         # Not by chance, which would change what the seeds that once found faults do.
         self.finds_columns = seed % 3 == 0
+        self.reserves = seed % 4 == 1
         self.sim = Simulation(PATIENT)
         self.committing = self.sim.committing
         self.sent = []
@@ -40,11 +58,11 @@ class Churn:
     def run(self):
         sim = self.sim
         sim.is_prompt = False
-        sim.join(slots=2)
+        sim.join(**LARGE)
         for job in "abc"[: self.chance.randrange(1, 4)]:
             self.submit(job)
-        self.take_steps(WHILE_RUNNING, 160)
-        sim.join()
+        self.take_steps(WHILE_RUNNING, 200)
+        sim.join(**LARGE)
         sim.run_until(sim.jobs_committing)
         self.take_steps(WHILE_COMMITTING, 80)
         self.calm_down()
@@ -68,6 +86,9 @@ class Churn:
             master_reaches_it=choice([True, False]),
             workers_reach_it=choice([True, False]),
             is_detached=choice([False, False, True]),
+            is_divisible=choice([False, True, True]),
+            needs=tuple(self.chance.choices(NEEDS, k=4 * self.reserves)),
+            potential_workers=(Capacity(2, 2, 4),),
         )
 
     def take_steps(self, weights, count):
@@ -78,7 +99,7 @@ class Churn:
         """Bring every job to success, resuming those that have ended otherwise."""
         sim = self.sim
         self.committing.is_store_full = False
-        sim.join()
+        sim.join(**LARGE)
         for _ in range(20):
             for job in sorted(self.committing.unacknowledged):
                 self.committing.report_success(job)
@@ -104,7 +125,8 @@ class Churn:
         assert report.rejected == flow.bad_files
         rejected_files = [reject.source for reject in self.committing.rejects[job]]
         assert rejected_files == [f"f{number}" for number in range(flow.bad_files)]
-        assert report.counters == {"tasks": flow.tasks}
+        counters = {"records": flow.records} if flow.is_divisible else {"tasks": flow.tasks}
+        assert report.counters == counters
 
     def any_of(self, items):
         """Return a list of one of the items, or of none if there are none."""
@@ -123,7 +145,9 @@ class Churn:
             rounds = len(job.collect_results)
             roll = self.chance.random()
             crash = Crash("bad luck", is_of_process=roll < 0.03) if roll < 0.08 else None
-            outcome = self.sim.end(attempt, crash, checksum=self.chance.random() < 0.2)
+            outcome = self.sim.end(
+                attempt, crash, self.chance.random() < 0.2, self.chance.randrange(1, 5)
+            )
             self.sent.append(events.AttemptEnded(attempt, outcome))
             if len(job.collect_results) < rounds:
                 self.sim.seen[f"a flow goes back from round {rounds}"] += 1
@@ -136,9 +160,15 @@ class Churn:
         for attempt in self.any_of(a for a in self.sim.started if a not in self.sim.running):
             self.sim.tell(events.AttemptEnded(attempt, JobError("a zombie")))
 
-    def get_stuck(self):
-        for attempt in self.any_of(self.sim.running):
-            self.sim.tell(events.AttemptAdvanced(attempt, 0.5, is_stuck=True))
+    def advance(self):
+        """Have an attempt report much work left, and sometimes enough done to be worth saving."""
+        for attempt in self.any_of(
+            a for a in self.sim.running if a.stage >= 0 and a not in self.sim.staging
+        ):
+            working_s = self.chance.choice([1, 40])
+            self.sim.advance(
+                attempt, fraction=self.chance.random(), working_s=working_s, pieces=4, left_s=60
+            )
 
     def begin_staging(self):
         for attempt in self.any_of(a for a in self.sim.running if a.stage >= 0):
@@ -155,7 +185,7 @@ class Churn:
             self.sim.answer_input_check(number)
 
     def join(self):
-        self.sim.join(slots=self.chance.randrange(1, 3))
+        self.sim.join(**self.chance.choice([{"slots": 1}, {"slots": 2}, LARGE]))
 
     def come_back(self):
         for worker in self.any_of(sorted(self.sim.infos.keys() - self.sim.scheduler.fleet.workers)):

@@ -8,12 +8,17 @@ from cartwheel.model.job.inputs import InputFile, LocalFiles
 from cartwheel.model.job.options import JobOptions
 from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.request import JobRequest, Origin
+from cartwheel.model.job.resources import ONE_SLOT, Capacity, Needs
 
 # A graph gives each stage's parents. Every stage without any reads all the files.
 CHAIN = ((), (0,))
 LONG_CHAIN = ((), (0,), (1,))
 DIAMOND = ((), (0,), (0,), (1, 2))
 JOIN = ((), (), (0, 1), (2,))
+
+# Each file has this many records, and each shuffle has all of these keys.
+RECORDS = 8
+KEYS = [b"%d%d" % (tens, ones) for tens in range(7) for ones in range(3)]
 
 
 @dataclass
@@ -38,11 +43,22 @@ class Flow:
     platform: str = ANY_PLATFORM
     is_uploaded: bool = True
     is_detached: bool = False
+    is_divisible: bool = False
+    allows_backups: bool = True
+    # What the first stages of the graph reserve
+    needs: tuple[Needs, ...] = ()
+    potential_workers: tuple[Capacity, ...] = ()
 
     @property
     def tasks(self):
         in_graph = sum(self.reducers if parents else self.maps for parents in self.graph)
         return in_graph + (self.collects + self.finds_columns) * self.reducers
+
+    @property
+    def records(self):
+        """How many records and keys all its stages take."""
+        in_graph = sum(len(KEYS) if parents else self.maps * RECORDS for parents in self.graph)
+        return in_graph + (self.collects + self.finds_columns) * len(KEYS)
 
     def files(self):
         return [
@@ -71,6 +87,7 @@ class Flow:
             purpose="run",
             side_files={},
             origin=Origin("", None, {}),
+            potential_workers=self.potential_workers,
         )
 
     def plans(self):
@@ -83,6 +100,9 @@ class Flow:
                 stages.append(Stage(f"s{number}", b"", (), shifted, "ranges"))
             else:
                 stages.append(Stage(f"s{number}", b"", splits))
+            stages[-1] = replace(
+                stages[-1], needs=dict(enumerate(self.needs)).get(number, ONE_SLOT)
+            )
         stages[-1] = replace(stages[-1], output_kind="chunks" if self.finds_columns else "parts")
         stages[1:1] = [Stage("rows", b"", (), (0,), "ranges", "rows")] * self.collects
 
@@ -101,4 +121,9 @@ class Flow:
             first = len(stages)
             stages.append(Stage("write", b"", (), chunks, "runs", "parts"))
         target = Target("", (len(stages) - 1,))
-        return [*plans, Plan(first, tuple(stages[first:]), (target,), True, (), {}, True)]
+        plans.append(Plan(first, tuple(stages[first:]), (target,), True, (), {}, True))
+        settings = {"is_divisible": self.is_divisible, "allows_backups": self.allows_backups}
+        return [
+            replace(plan, stages=tuple(replace(stage, **settings) for stage in plan.stages))
+            for plan in plans
+        ]

@@ -5,6 +5,8 @@ import zlib
 from collections import Counter
 from dataclasses import replace
 
+import pytest
+
 from cartwheel.common.wheels.interpreters import interpreter_for
 from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.core import Scheduler
@@ -14,6 +16,7 @@ from cartwheel.master.scheduler.state.stage import Phase
 from cartwheel.model import wire
 from cartwheel.model.execution.failures import RunsLost
 from cartwheel.model.execution.membership import WorkerInfo
+from cartwheel.model.execution.portions import Rest
 from cartwheel.model.execution.results import (
     Reject,
     Rejects,
@@ -25,10 +28,11 @@ from cartwheel.model.execution.results import (
 from cartwheel.model.execution.tasks import PlanTask, Shuffle
 from cartwheel.model.job.environment import Interpreter
 from cartwheel.model.job.inputs import InputVisibility
+from cartwheel.model.job.resources import thousandths_of_each
 from cartwheel.model.journal import Submitted
 from cartwheel.model.limits import Policy
 from tests.master.simulation.committing import Committing
-from tests.master.simulation.flows import Flow
+from tests.master.simulation.flows import KEYS, RECORDS, Flow
 
 # Among a run's origins, these stand in place of a task: for the cuts that its stage was divided
 # by, and for how often that stage had been edited.
@@ -51,6 +55,8 @@ class Simulation:
         self.started = []
         self.running = {}  # attempt -> (worker, assignment)
         self.staging = set()  # the attempts that have said that they are staging
+        self.asked_to_stop = set()
+        self.contents = {}  # attempt -> the records or keys that it took
         self.held = {}  # attempt -> worker, or "staging"
         self.origins = {}  # attempt -> the (task, checksum) of everything it derives from
         self.infos = {}  # by worker
@@ -63,6 +69,7 @@ class Simulation:
         self._collected = {}  # program -> the origins of the collected rows that it was made with
         self._makers = {}  # rows -> attempt
         self._names = itertools.count()
+        self._steps = itertools.count(1)
 
     def tell(self, event):
         for command in self.scheduler.handle(event):
@@ -88,8 +95,14 @@ class Simulation:
                 assert worker not in self.scheduler.fleet.unschedulable
                 self.running[assignment.attempt] = worker, assignment
                 self.started.append(assignment.attempt)
-            case commands.StopAttempt(attempt):
+            case commands.StopAttempt(attempt, cause):
+                if attempt in self.asked_to_stop:
+                    self.seen[f"a stop races {'a twin' if 'first' in cause else 'a loss'}"] += 1
                 self.running.pop(attempt, None)
+            case commands.AskToStopEarly(worker, attempt):
+                assert self.running[attempt][0] == worker
+                assert attempt not in self.asked_to_stop
+                self.asked_to_stop.add(attempt)
             case commands.DropOutputs(_, attempts):
                 for attempt in attempts:
                     self.held.pop(attempt, None)
@@ -138,9 +151,9 @@ class Simulation:
 
     # Workers
 
-    def join(self, slots=1, python="3.11", platform="x", not_visible=()):
+    def join(self, slots=1, python="3.11", platform="x", not_visible=(), **has):
         name = f"worker{next(self._names)}"
-        self.infos[name] = WorkerInfo(1, slots, (Interpreter(f"{python}.0", platform),))
+        self.infos[name] = WorkerInfo(1, slots, (Interpreter(f"{python}.0", platform),), **has)
         self._not_visible[name] = tuple(not_visible)
         self.come_back(name)
         return name
@@ -202,6 +215,7 @@ class Simulation:
         """Start a new master, as `Committing.lose_master` describes. No client has found it yet."""
         for job in self.scheduler.commits:
             self.note_step("a new master", job)
+        self.seen["a stop races a new master"] += bool(self.asked_to_stop & self.running.keys())
         self.committing.lose_master(**how)
         workers = list(self.scheduler.fleet.workers)
         self.epoch += 1
@@ -224,12 +238,17 @@ class Simulation:
         self.staging.add(attempt)
         self.tell(events.AttemptAdvanced(attempt, TaskProgress(1, is_staging=True)))
 
-    def end(self, attempt, outcome=None, checksum=0):
+    def advance(self, attempt, **progress):
+        """Have the attempt say that it has got further."""
+        progress = TaskProgress(steps=next(self._steps), **progress)
+        self.tell(events.AttemptAdvanced(attempt, progress))
+
+    def end(self, attempt, outcome=None, checksum=0, stops_after=1):
         """Let the attempt end with `outcome`, or as it really would."""
         worker, assignment = self.running.pop(attempt)
         if outcome is None and isinstance(assignment.task, PlanTask):
             outcome = self._plan(attempt, assignment.task)
-        outcome = outcome or self._run(attempt, assignment.task, worker, checksum)
+        outcome = outcome or self._run(attempt, assignment.task, worker, checksum, stops_after)
         self.tell(events.AttemptEnded(attempt, outcome))
         return outcome
 
@@ -249,7 +268,7 @@ class Simulation:
         )
         return replace(plan, stages=tuple(stages))
 
-    def _run(self, attempt, task, worker, checksum):
+    def _run(self, attempt, task, worker, checksum, stops_after):
         runs = task.source.runs if isinstance(task.source, Shuffle) else ()
         if lost := self._lost(runs):
             return lost
@@ -257,7 +276,9 @@ class Simulation:
         origins = frozenset().union(*(self.origins[run.attempt] for run in runs))
         if task.output_kind != "runs":
             origins |= self._collected.get(task.program, frozenset())
-        checksum = hash((origins, checksum))
+        state = self.scheduler.jobs[attempt.job].task_of(attempt)
+        taken, rest = self._take(attempt, task, state, stops_after)
+        checksum = hash((origins, checksum, *taken))
         if runs:
             cuts = self.scheduler.jobs[attempt.job].stages[attempt.stage].ranges
             origins |= {((attempt.stage, CUTS), zlib.crc32(repr(cuts).encode()))}
@@ -269,13 +290,15 @@ class Simulation:
         rows = repr(attempt).encode() if task.output_kind == "rows" and task.sends_rows else b""
         findings = {f"{attempt.task} {checksum}": repr(attempt).encode()}
         self._makers[repr(attempt).encode()] = self._makers[rows] = attempt
-        is_bad = not runs and attempt.task < flow.bad_files
+        is_first = state.portion.start is None
+        is_bad = not runs and is_first and attempt.task < flow.bad_files
         rejects = (Reject(f"f{attempt.task}", "line", 1, 0, "bad", ""),) if is_bad else ()
         return TaskResult(
             size=100,
             checksum=checksum,
             samples=Samples.of([b"%d" % ((checksum + n) % 7) for n in range(3)]),
-            counters={"tasks": 1},
+            counters={"records": len(taken)} if flow.is_divisible else {"tasks": 1},
+            rest=rest,
             records_out=1,
             largest_block=0,
             metrics=TaskMetrics(0, 1, records_in=1),
@@ -284,6 +307,33 @@ class Simulation:
             rejects=Rejects(rejects),
             findings=findings if task.output_kind == "chunks" else {},
         )
+
+    def _take(self, attempt, task, state, stops_after):
+        """Return the records or keys that the attempt takes, and the rest if it stops early."""
+        stage, source = state.stage, task.source
+        if stage.spec.input_kind == "ranges":
+            runs = iter(source.runs)
+            for parent, count in zip(stage.parents, source.runs_per_parent, strict=True):
+                self._check_covers(attempt.job, parent, [next(runs).attempt for _ in range(count)])
+            places = {key: key for key in KEYS if source.keys.low <= key < source.keys.high}
+        else:
+            records = [(state.source, number) for number in range(RECORDS)]
+            if stage.spec.input_kind == "runs":
+                records = self.contents[source.runs[0].attempt]
+            start, stop = task.portion.start or (0, 0), task.portion.stop or (1, 0)
+            places = {(0, n): record for n, record in enumerate(records) if start <= (0, n) < stop}
+        count = stops_after if attempt in self.asked_to_stop else len(places)
+        self.contents[attempt] = list(places.values())[:count]
+        if starts := tuple(places)[count:]:
+            self.seen[f"a task over {stage.spec.input_kind} is divided"] += 1
+            return self.contents[attempt], Rest(starts, len(starts) / len(places), 60)
+        return self.contents[attempt], None
+
+    def _check_covers(self, job, stage, attempts):
+        """Check that these outputs of a stage have each of its records or keys once, in order."""
+        whole = [(file, n) for file in range(self.flows[job].maps) for n in range(RECORDS)]
+        found = [each for attempt in attempts for each in self.contents[attempt]]
+        assert found == (KEYS if stage.parents else whole)
 
     def lost_parts(self, request):
         return self._lost([part.run for part in request.parts()])
@@ -301,7 +351,7 @@ class Simulation:
 
     def check_parts(self, job, request):
         attempts = [part.run.attempt for part in request.parts()]
-        assert [attempt.task for attempt in attempts] == list(range(self.flows[job].reducers))
+        assert [key for attempt in attempts for key in self.contents[attempt]] == KEYS
         origins = frozenset().union(*(self.origins[attempt] for attempt in attempts))
         assert len(dict(origins)) == len(origins), "the parts derive from two versions of one run"
         for (stage, what), count in origins:
@@ -329,7 +379,19 @@ class Simulation:
             there = [a for a, (at, _) in self.running.items() if at == name and a.stage >= 0]
             assert 0 <= worker.staging <= worker.info.slots
             assert not worker.staging or worker.staging <= len(self.staging.intersection(there))
-            assert 0 <= worker.room.slots == worker.info.slots - len(there) + worker.staging
+            running = [self.scheduler.jobs[a.job].running[a] for a in there]
+            assert worker.staging == sum(each.has_left_slot for each in running)
+            held = [
+                self.running[attempt][1].reservation
+                for attempt, each in zip(there, running, strict=True)
+                if not each.has_left_slot
+            ]
+            room, info = worker.room, worker.info
+            assert 0 <= room.slots == info.slots - sum(each.needs.cpus for each in held)
+            assert 0 <= room.memory == info.memory - sum(each.needs.memory for each in held)
+            for gpu in info.gpus:
+                shares = (each.needs.gpus for each in held if gpu in each.gpu_ids)
+                assert 0 <= room.gpus[gpu] == 1000 - sum(map(thousandths_of_each, shares))
             is_free = worker.room.slots > 0 and name not in fleet.unschedulable
             assert (name in fleet.free) == is_free
 
@@ -340,6 +402,11 @@ class Simulation:
             assert (task.phase is Phase.RUNNING) == (len(task.live) in (1, 2)), task.story
         assert live == len(job.running)
         for stage in job.stages:
+            if stage.tasks:
+                assert sum(task.share for task in stage.tasks) == pytest.approx(1)
+                assert stage.tasks == sorted(stage.indexed, key=lambda task: task.place)
+            if most := stage.spec.needs.max_tasks:
+                assert job.running.of_step[stage.spec.needs.step] <= most
             held_by = {}
             for task in stage.in_phase[Phase.DONE].values():
                 assert not task.is_stale, task.story
