@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cartwheel.client.cluster import Cluster, PreparedJob
-from cartwheel.client.console.plan import show_plan, show_shipping
+from cartwheel.client.console.plan import show_plan, show_section, show_shipping
 from cartwheel.client.console.progress import BarProgress, Listener, PlainProgress, Update
 from cartwheel.client.console.summary import show_summary
 from cartwheel.client.console.text import say
@@ -151,7 +151,8 @@ class JobRunner:
         built = build(checked, scratch)
         spool = Spool()
         with cluster.reserve() as reserved:
-            job = with_side_files(prepare(built, reserved.describe()), built, reserved)
+            job = prepare(built, reserved.describe())
+            job = with_side_files(job, built, reserved, self._showing_progress(cluster))
             if is_dry_run:
                 return _dry_run(job, built, reserved)
             with self._showing_progress(cluster) as listener:
@@ -223,6 +224,9 @@ def _dry_run(job: PreparedJob, built: BuiltJob, cluster: Cluster) -> Report:
     environment = job.request.environment
     wheels = environment.user_wheels if isinstance(built.plugin, BuiltPlugin) else ()
     show_shipping(environment, built.builder.files_in(wheels), built.builder.left_out)
+    hide = Secrets(environment.env.values()).hide_in_name
+    if job.request.side_files:
+        show_section("Side files", list(map(hide, job.request.side_files)))
     if not job.request.inputs:
         report = Report.unstarted(job.request.name, "checked", None)
         return replace(report, python=environment.python, packages=environment.versions)

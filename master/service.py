@@ -221,7 +221,7 @@ async def serving_master(
     """Run a master. Leave the block once it is `broken`, which then raises CartwheelError."""
     coordinator = Coordinator(JobStore(store, lease, key, policy), key, policy)
     add_MasterServicer_to_server(MasterService(coordinator), server)
-    add_WheelsServicer_to_server(WheelService(store.wheels), server)
+    add_WheelsServicer_to_server(WheelService(store.wheels, store.keep_wheels), server)
     try:
         await coordinator.open()
         await server.start()

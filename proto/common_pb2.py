@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x63\x61rtwheel/proto/common.proto\x12\tcartwheel\"\x18\n\x08\x45nvelope\x12\x0c\n\x04json\x18\x01 \x01(\x0c\"\x07\n\x05\x45mpty\"-\n\tWheelName\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x10\n\x08\x66ilename\x18\x02 \x01(\t\"1\n\nWheelNames\x12#\n\x05names\x18\x01 \x03(\x0b\x32\x14.cartwheel.WheelName\">\n\nWheelChunk\x12\"\n\x04name\x18\x01 \x01(\x0b\x32\x14.cartwheel.WheelName\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x32\xa9\x01\n\x06Wheels\x12\x37\n\x07Missing\x12\x15.cartwheel.WheelNames\x1a\x15.cartwheel.WheelNames\x12\x30\n\x03Put\x12\x15.cartwheel.WheelChunk\x1a\x10.cartwheel.Empty(\x01\x12\x34\n\x03Get\x12\x14.cartwheel.WheelName\x1a\x15.cartwheel.WheelChunk0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x63\x61rtwheel/proto/common.proto\x12\tcartwheel\"\x18\n\x08\x45nvelope\x12\x0c\n\x04json\x18\x01 \x01(\x0c\"\x07\n\x05\x45mpty\"-\n\tWheelName\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x10\n\x08\x66ilename\x18\x02 \x01(\t\"1\n\nWheelNames\x12#\n\x05names\x18\x01 \x03(\x0b\x32\x14.cartwheel.WheelName\"\x89\x01\n\nWheelChunk\x12\"\n\x04name\x18\x01 \x01(\x0b\x32\x14.cartwheel.WheelName\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x14\n\x0csenders_copy\x18\x04 \x01(\x0c\x12%\n\x06needed\x18\x05 \x01(\x0b\x32\x15.cartwheel.WheelNames2\xa9\x01\n\x06Wheels\x12\x37\n\x07Missing\x12\x15.cartwheel.WheelNames\x1a\x15.cartwheel.WheelNames\x12\x30\n\x03Put\x12\x15.cartwheel.WheelChunk\x1a\x10.cartwheel.Empty(\x01\x12\x34\n\x03Get\x12\x14.cartwheel.WheelName\x1a\x15.cartwheel.WheelChunk0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,8 +39,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WHEELNAME']._serialized_end=123
   _globals['_WHEELNAMES']._serialized_start=125
   _globals['_WHEELNAMES']._serialized_end=174
-  _globals['_WHEELCHUNK']._serialized_start=176
-  _globals['_WHEELCHUNK']._serialized_end=238
-  _globals['_WHEELS']._serialized_start=241
-  _globals['_WHEELS']._serialized_end=410
+  _globals['_WHEELCHUNK']._serialized_start=177
+  _globals['_WHEELCHUNK']._serialized_end=314
+  _globals['_WHEELS']._serialized_start=317
+  _globals['_WHEELS']._serialized_end=486
 # @@protoc_insertion_point(module_scope)

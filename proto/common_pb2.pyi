@@ -104,18 +104,32 @@ class WheelChunk(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    SENDERS_COPY_FIELD_NUMBER: _builtins.int
+    NEEDED_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
+    size: _builtins.int
+    """The rest go with the name."""
+    senders_copy: _builtins.bytes
+    """A path, which a receiver on the same disk can link to"""
     @_builtins.property
     def name(self) -> Global___WheelName: ...
+    @_builtins.property
+    def needed(self) -> Global___WheelNames:
+        """The job's other pieces, which must not be evicted while this one comes"""
+
     def __init__(
         self,
         *,
         name: Global___WheelName | None = ...,
         data: _builtins.bytes = ...,
+        size: _builtins.int = ...,
+        senders_copy: _builtins.bytes = ...,
+        needed: Global___WheelNames | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "needed", b"needed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "name", b"name", "needed", b"needed", "senders_copy", b"senders_copy", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class WheelsStub:
-    """Master and workers both keep wheels, by SHA-256.
+    """Master and workers both keep wheels and the pieces of side files, by SHA-256.
     """
 
     def __init__(self, channel):
@@ -53,7 +53,7 @@ class WheelsStub:
 
 
 class WheelsServicer:
-    """Master and workers both keep wheels, by SHA-256.
+    """Master and workers both keep wheels and the pieces of side files, by SHA-256.
     """
 
     def Missing(self, request, context):
@@ -64,6 +64,7 @@ class WheelsServicer:
 
     def Put(self, request_iterator, context):
         """The first chunk has the name. Fails with DATA_LOSS if the bytes do not match it.
+        A receiver that finds the file on its own disk answers before the end.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -102,7 +103,7 @@ def add_WheelsServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Wheels:
-    """Master and workers both keep wheels, by SHA-256.
+    """Master and workers both keep wheels and the pieces of side files, by SHA-256.
     """
 
     @staticmethod

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class WheelsStub:
-    """Master and workers both keep wheels, by SHA-256."""
+    """Master and workers both keep wheels and the pieces of side files, by SHA-256."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -35,21 +35,25 @@ class WheelsStub:
     def __new__(cls, channel: _aio.Channel) -> WheelsAsyncStub: ...
     Missing: _grpc.UnaryUnaryMultiCallable[_common_pb2.WheelNames, _common_pb2.WheelNames]
     Put: _grpc.StreamUnaryMultiCallable[_common_pb2.WheelChunk, _common_pb2.Empty]
-    """The first chunk has the name. Fails with DATA_LOSS if the bytes do not match it."""
+    """The first chunk has the name. Fails with DATA_LOSS if the bytes do not match it.
+    A receiver that finds the file on its own disk answers before the end.
+    """
     Get: _grpc.UnaryStreamMultiCallable[_common_pb2.WheelName, _common_pb2.WheelChunk]
 
 @_typing.type_check_only
 class WheelsAsyncStub(WheelsStub):
-    """Master and workers both keep wheels, by SHA-256."""
+    """Master and workers both keep wheels and the pieces of side files, by SHA-256."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Missing: _aio.UnaryUnaryMultiCallable[_common_pb2.WheelNames, _common_pb2.WheelNames]  # type: ignore[assignment]
     Put: _aio.StreamUnaryMultiCallable[_common_pb2.WheelChunk, _common_pb2.Empty]  # type: ignore[assignment]
-    """The first chunk has the name. Fails with DATA_LOSS if the bytes do not match it."""
+    """The first chunk has the name. Fails with DATA_LOSS if the bytes do not match it.
+    A receiver that finds the file on its own disk answers before the end.
+    """
     Get: _aio.UnaryStreamMultiCallable[_common_pb2.WheelName, _common_pb2.WheelChunk]  # type: ignore[assignment]
 
 class WheelsServicer(metaclass=_abc_1.ABCMeta):
-    """Master and workers both keep wheels, by SHA-256."""
+    """Master and workers both keep wheels and the pieces of side files, by SHA-256."""
 
     @_abc_1.abstractmethod
     def Missing(
@@ -64,7 +68,9 @@ class WheelsServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_common_pb2.WheelChunk],
         context: _ServicerContext,
     ) -> _typing.Union[_common_pb2.Empty, _abc.Awaitable[_common_pb2.Empty]]:
-        """The first chunk has the name. Fails with DATA_LOSS if the bytes do not match it."""
+        """The first chunk has the name. Fails with DATA_LOSS if the bytes do not match it.
+        A receiver that finds the file on its own disk answers before the end.
+        """
 
     @_abc_1.abstractmethod
     def Get(

@@ -89,9 +89,10 @@ class FilledForm:
         return {option.name: text}
 
     def _side_files(self, option: Option) -> dict[str, str | list[str]]:
-        paths = [os.path.join(self.folder, path) for path in self._files(f"option:{option.name}")]
+        given = self._files(f"option:{option.name}")
+        paths = [path if is_url(path) else os.path.join(self.folder, path) for path in given]
         for path in paths:
-            if not (os.path.isfile(path) or os.path.isdir(path)):
+            if not (is_url(path) or os.path.isfile(path) or os.path.isdir(path)):
                 raise InvalidRequest(f"{path.removeprefix(f'{self.folder}/')} does not exist here")
         if len(paths) > 1 and not option.is_list:
             raise InvalidRequest("Give one file")

@@ -1,1 +1,1 @@
-"""Builds a plugin and its side files into wheels."""
+"""Builds a plugin into a wheel, and divides its side files into pieces."""

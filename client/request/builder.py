@@ -1,21 +1,27 @@
 """Turns a checked job into a request: builds its plugin, and gathers its wheels and side files."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cartwheel.client.cluster import Cluster, PreparedJob
+from cartwheel.client.console.progress import Listener
 from cartwheel.client.console.text import say
 from cartwheel.client.packaging import job_environment, side_files
 from cartwheel.client.packaging.builder import BuiltPlugin, PluginBuilder
+from cartwheel.client.packaging.side_listing import Folder, Original, list_all
+from cartwheel.client.packaging.side_pieces import copy_originals, pieces_of
 from cartwheel.client.request.checks import CheckedJob
+from cartwheel.client.wheels.build_cache import BuildCache
+from cartwheel.common.storage.object_store import reason
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.membership import ClusterInfo
 from cartwheel.model.execution.plan import Description
-from cartwheel.model.job.environment import JobEnvironment
-from cartwheel.model.job.request import JobRequest, new_job_id
+from cartwheel.model.job.environment import JobEnvironment, SidePiece
+from cartwheel.model.job.request import SIDE_FILES, JobRequest, new_job_id
+from cartwheel.model.job.side_files import SIDE_FILES_WHEEL
 from cartwheel.model.reporting.registry import PluginVersion
 
 
@@ -61,8 +67,10 @@ def prepare(built: BuiltJob, cluster: ClusterInfo | None) -> PreparedJob:
     return PreparedJob(request, built.builder.wheels, origins)
 
 
-def with_side_files(job: PreparedJob, built: BuiltJob, cluster: Cluster) -> PreparedJob:
-    """Return the job with the files that its plugin's options name."""
+def with_side_files(
+    job: PreparedJob, built: BuiltJob, cluster: Cluster, progress: AbstractContextManager[Listener]
+) -> PreparedJob:
+    """Return the job with the files that its plugin's options name, once the cluster has them."""
     request = job.request
     plugin = built.plugin
     if request.is_resumed:
@@ -79,14 +87,35 @@ def with_side_files(job: PreparedJob, built: BuiltJob, cluster: Cluster) -> Prep
     else:
         return job
     given = side_files.wanted_by(description.options, request.params, notify=say)
-    paths = side_files.locate(given, request.destination)
-    if cluster.is_inline:
-        request = replace(request, side_files={text: str(path) for text, path in paths.items()})
-    elif paths:
-        wheel, places = side_files.pack(paths, job.wheel_cache)
-        environment = request.environment.with_wheels(wheel)
-        request = replace(request, side_files=places, environment=environment)
+    if not (sources := side_files.locate(given, request.destination)):
+        return job
+    places = side_files.places_of(sources)
+    listed = dict(zip(places.values(), list_all(sources), strict=True))
+    with progress as listener:
+        pieces = _deliver(listed, built.builder.cache, cluster, listener)
+    request = replace(
+        request,
+        side_files={text: f"{SIDE_FILES}/{place}" for text, place in places.items()},
+        environment=replace(request.environment, side_pieces=pieces),
+    )
     return replace(job, request=request)
+
+
+def _deliver(
+    listed: Mapping[str, Original | Folder], cache: BuildCache, cluster: Cluster, listener: Listener
+) -> tuple[SidePiece, ...]:
+    """Put the side files in the master's cache or, for `inline`, in the client's."""
+    try:
+        pieces = pieces_of(listed, cache, listener)
+        with cache.wheels.holding(pieces.contents):
+            if cluster.is_inline:
+                copy_originals(pieces, cache.wheels, listener)
+            else:
+                with cluster.master() as master:
+                    master.upload_pieces(pieces, cache.wheels, listener)
+    except OSError as error:
+        raise InvalidRequest(f"the side files cannot be copied ({reason(error)})") from None
+    return tuple(pieces.placed)
 
 
 def description_of(job: PreparedJob, cluster: Cluster) -> Description:
@@ -136,9 +165,10 @@ def _as_resume_of(earlier: JobRequest, request: JobRequest) -> JobRequest:
     env_edits = earlier.environment.env_edits
     if request.environment.env != earlier.environment.env:
         env_edits += 1
-    environment = replace(request.environment, env_edits=env_edits)
-    if earlier.side_files:  # Their wheel is the last.
-        environment = environment.with_wheels(earlier.environment.user_wheels[-1])
+    pieces = earlier.environment.side_pieces
+    environment = replace(request.environment, env_edits=env_edits, side_pieces=pieces)
+    if (last := earlier.environment.user_wheels[-1]).filename == SIDE_FILES_WHEEL:
+        environment = environment.with_wheels(last)
     return replace(
         request,
         is_resumed=True,

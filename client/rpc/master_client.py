@@ -2,7 +2,7 @@
 
 import codecs
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,11 +14,13 @@ from cartwheel.client.console.progress import Listener
 from cartwheel.client.inputs.upload import upload_chunks, with_upload
 from cartwheel.client.outputs.receiver import Receiver
 from cartwheel.client.outputs.spool import Spool
+from cartwheel.client.packaging.side_pieces import ByteMeter, Pieces
+from cartwheel.client.packaging.side_reader import local_blocks
 from cartwheel.client.rpc.job_follower import JobFollower
 from cartwheel.common.net import rpc
 from cartwheel.common.net.tls import ClusterKey
-from cartwheel.common.wheels.cache import WheelCache
-from cartwheel.common.wheels.service import chunks_of, names_of, wheel_named
+from cartwheel.common.wheels.cache import WheelCache, is_piece
+from cartwheel.common.wheels.service import blocks_of, header_of, names_of, wheel_named
 from cartwheel.model import wire
 from cartwheel.model.clock import AwakeClock
 from cartwheel.model.errors import InvalidRequest
@@ -42,7 +44,7 @@ from cartwheel.model.reporting.queries import (
 )
 from cartwheel.model.reporting.registry import PluginVersion
 from cartwheel.model.reporting.report import Report
-from cartwheel.proto.common_pb2 import Empty
+from cartwheel.proto.common_pb2 import Empty, WheelChunk
 from cartwheel.proto.common_pb2_grpc import WheelsStub
 from cartwheel.proto.master_pb2 import Chunk, ClosureName, Greeting, JobName, PluginName, Span
 from cartwheel.proto.master_pb2_grpc import MasterStub
@@ -94,6 +96,21 @@ class MasterClient:
                 request = self._upload_inputs(request, listener)
             following = Following(request.id, takes_output=True, is_owner=True)
             return self._follower(following, receiver, listener).submit(request)
+
+    def upload_pieces(self, pieces: Pieces, wheel_cache: WheelCache, listener: Listener) -> None:
+        """Send the master the pieces of side files that it lacks."""
+        needed = list(dict.fromkeys(pieces.contents))
+        with self._explaining_errors():
+            missing = {}
+            for piece in self._missing(needed):
+                file = pieces.originals.get(piece)
+                missing[piece] = (
+                    (file.size, local_blocks(file)) if file else _cached(piece, wheel_cache)
+                )
+            total = sum(size for size, _ in missing.values())
+            meter = ByteMeter("sending side files", total, listener)
+            for piece, (size, blocks) in missing.items():
+                self._put(header_of(piece, size, wheel_cache, needed), meter.counting(blocks))
 
     def wait(self, job: str, listener: Listener, spool: Spool, takes_pairs: bool) -> Report:
         """Follow a job that is already submitted, and take its output if its client has gone."""
@@ -190,10 +207,13 @@ class MasterClient:
         self._download(self._stub.ReadClosure(ClosureName(job=job, digest=digest)), path)
 
     def download_wheel(self, wheel: Wheel, wheel_cache: WheelCache) -> None:
-        with wheel_cache.drafts() as drafts:
-            draft = drafts / wheel_cache.path(wheel).name
-            self._download(self._wheels.Get(names_of([wheel]).names[0]), draft)
-            wheel_cache.add(draft)
+        try:
+            with wheel_cache.drafts() as drafts:
+                draft = drafts / wheel_cache.path(wheel).name
+                self._download(self._wheels.Get(names_of([wheel]).names[0]), draft)
+                wheel_cache.add(draft)
+        except OSError as error:
+            raise InvalidRequest(f"the job's files cannot be copied here ({error})") from None
 
     def _open(self, address: str) -> None:
         self._address = address
@@ -214,13 +234,17 @@ class MasterClient:
         return JobFollower(self._stub, self._reconnect, following, receiver, listener, self._policy)
 
     def _upload_wheels(self, request: JobRequest, wheel_cache: WheelCache) -> None:
-        wheels = names_of(request.environment.all_wheels())
-        for name in self._wheels.Missing(wheels, timeout=LIMITS.transfer_s).names:
-            if not wheel_cache.has_intact(wheel_named(name)):
-                raise InvalidRequest(
-                    f"the cached {name.filename} was damaged or is gone. Submit the plugin again"
-                )
-            self._wheels.Put(chunks_of(wheel_cache, name))
+        wheels = request.environment.all_wheels()
+        for wheel in self._missing(wheels):
+            size, blocks = _cached(wheel, wheel_cache)
+            self._put(header_of(wheel, size, wheel_cache, wheels), blocks)
+
+    def _missing(self, wheels: Iterable[Wheel]) -> list[Wheel]:
+        # There is no deadline, since the master may first fetch a large piece from its store.
+        return list(map(wheel_named, self._wheels.Missing(names_of(wheels)).names))
+
+    def _put(self, header: WheelChunk, blocks: Iterable[bytes]) -> None:
+        _stream(self._wheels.Put, header, (WheelChunk(data=data) for data in blocks))
 
     def _upload_inputs(self, request: JobRequest, listener: Listener) -> JobRequest:
         """Upload the inputs that some worker does not see, and return a request that says so."""
@@ -228,26 +252,8 @@ class MasterClient:
         if not visibility.not_visible:
             return request
         request = with_upload(request, visibility)
-        read_errors: list[InvalidRequest] = []
-        started: Future[Any] = Future()
-
-        def chunks() -> Iterator[Chunk]:
-            yield Chunk(job=request.id)
-            try:
-                yield from (Chunk(data=data) for data in upload_chunks(request, listener))
-            except InvalidRequest as error:
-                # If this were raised, gRPC would log it and tell us only that the call failed.
-                read_errors.append(error)
-                started.result().cancel()
-
-        call = self._stub.Upload.future(chunks())
-        started.set_result(call)
-        try:
-            call.result()
-        except grpc.FutureCancelledError:
-            raise read_errors[0] from None
-        finally:
-            call.cancel()
+        chunks = (Chunk(data=data) for data in upload_chunks(request, listener))
+        _stream(self._stub.Upload, Chunk(job=request.id), chunks)
         return request
 
     def _call(
@@ -275,3 +281,38 @@ class MasterClient:
             raise rpc.MasterUnreachable(
                 f"{master} does not answer. Check that it is up and can be reached from here{hint}"
             ) from None
+
+
+def _cached(wheel: Wheel, cache: WheelCache) -> tuple[int, Iterator[bytes]]:
+    """Return the size and the blocks of the client's copy."""
+    if cache.has_intact(wheel):
+        return cache.path(wheel).stat().st_size, blocks_of(cache.path(wheel))
+    if is_piece(wheel):
+        raise InvalidRequest("the job's side files are no longer kept. Submit it anew")
+    raise InvalidRequest(
+        f"the cached {wheel.filename} was damaged or is gone. Submit the plugin again"
+    )
+
+
+def _stream(method: Any, first: T, rest: Iterable[T]) -> None:
+    """Make a call that sends these messages. Reading them may raise InvalidRequest."""
+    read_errors: list[InvalidRequest] = []
+    started: Future[Any] = Future()
+
+    def messages() -> Iterator[T]:
+        yield first
+        try:
+            yield from rest
+        except InvalidRequest as error:
+            # If this were raised, gRPC would log it and tell us only that the call failed.
+            read_errors.append(error)
+            started.result().cancel()
+
+    call = method.future(messages())
+    started.set_result(call)
+    try:
+        call.result()
+    except grpc.FutureCancelledError:
+        raise read_errors[0] from None
+    finally:
+        call.cancel()

@@ -9,7 +9,7 @@ from pathlib import Path
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.disk_cache import DiskCache
 from cartwheel.common.storage.local_files import stamp_of
-from cartwheel.common.wheels.cache import WheelCache
+from cartwheel.common.wheels.cache import WheelCache, is_piece
 from cartwheel.model import wire
 from cartwheel.model.job.environment import Wheel
 
@@ -26,6 +26,8 @@ class BuildResult:
     watched: dict[str, str] = field(default_factory=dict)
     # False if it rests on something that changes unseen, such as a git branch
     is_cacheable: bool = True
+    # The digest of a file that was hashed, and not copied
+    digest: str = ""
 
 
 def stamps(paths: Iterable[Path]) -> dict[str, str]:
@@ -47,7 +49,7 @@ class BuildCache(DiskCache):
         with suppress(OSError, wire.BadMessage):
             result = wire.decode(file.read_bytes(), BuildResult)
             is_current = stamps(map(Path, result.watched)) == result.watched
-            if is_current and self.wheels.keep(result.wheels):
+            if is_current and self._has_all(result.wheels):
                 self._touch([file])
                 return result
         if notice:
@@ -59,3 +61,8 @@ class BuildCache(DiskCache):
                 self._put(drafts / file.name, file)
             self.trim()
         return result
+
+    def _has_all(self, wheels: tuple[Wheel, ...]) -> bool:
+        # A job may have written to a piece, through a link. That is quick to check.
+        pieces = filter(is_piece, wheels)
+        return self.wheels.keep(wheels) and all(map(self.wheels.has_intact, pieces))

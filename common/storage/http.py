@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from typing import IO
@@ -69,8 +69,17 @@ def read(url: str, start: int, end: int, version: str) -> bytes:
 
 
 @retried
-def download(url: str, file: IO[bytes], *, decoded: bool) -> None:
-    """Fill the file with the whole page. Unless `decoded`, its Content-Encoding is not undone."""
+def download(
+    url: str,
+    file: IO[bytes],
+    *,
+    decoded: bool,
+    check_size: Callable[[int], None] = lambda size: None,
+) -> None:
+    """Fill the file with the whole page. Unless `decoded`, its Content-Encoding is not undone.
+
+    `check_size` gets the stated size, and then the size so far. It may raise PermanentError.
+    """
     file.seek(0)
     file.truncate()
     with _get(url) as response:
@@ -79,4 +88,7 @@ def download(url: str, file: IO[bytes], *, decoded: bool) -> None:
                 "its server states no length, so a dropped connection would look like the file's "
                 "end. Download it, check that it is whole, and name the copy"
             )
-        file.writelines(response.raw.stream(LIMITS.chunk_bytes, decode_content=decoded))
+        check_size(response.raw.length_remaining or 0)
+        for data in response.raw.stream(LIMITS.chunk_bytes, decode_content=decoded):
+            file.write(data)
+            check_size(file.tell())

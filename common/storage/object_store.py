@@ -40,6 +40,11 @@ class ObjectInfo(NamedTuple):
     size: int
     version: str
 
+    @property
+    def has_validator(self) -> bool:
+        """Whether its version says more than its size."""
+        return not self.version.endswith(" ")
+
 
 @contextmanager
 def _as_os_errors() -> Iterator[None]:

@@ -2,7 +2,8 @@
 
 Their mode bits stop everyone but root. An audit hook stops Python's own file functions, for root
 too. A read-only mount stops root's subprocesses and C libraries. Where mounts are not allowed, as
-in most containers, such writes are found after the task.
+in most containers, such writes are found after the task. Jobs share one copy, so such a write fails
+the tasks of each job that has it, even of one whose process started later.
 """
 
 import functools
@@ -13,6 +14,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from cartwheel.engine.errors import PluginError
+from cartwheel.model.job.side_files import SEAL_TIMES
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # The audit events that change what a link leads to, and not the link itself
@@ -29,16 +31,16 @@ _MS_BIND = 0x1000
 _MS_REC = 0x4000
 _MS_SLAVE = 0x80000
 
-# What was in each folder at first. None if its mode or its mount stops every write.
-_guarded: dict[str, set[tuple[str, int, int]] | None] = {}
+# What was sealed in each folder at first. None if its mode or its mount stops every write.
+_guarded: dict[str, set[tuple[str, int, float]] | None] = {}
 
 
 class SideFileWritten(PluginError, PermissionError):
     """It is also an OSError, so that a library that only tries to leave a cache carries on."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, writer: str = "the job") -> None:
         super().__init__(
-            f"the job wrote to {path}, but what a Path option names is a read-only copy. "
+            f"{writer} wrote to {path}, but what a Path option names is a read-only copy. "
             "Emit what you want to keep, and use `tempfile` for the rest"
         )
 
@@ -48,7 +50,8 @@ def guarding(side_files: str) -> Iterator[None]:
     """Refuse writes under a folder, which holds a numbered folder for each side file."""
     folder = os.path.realpath(side_files) + os.sep
     _add_audit_hook()
-    _guarded[folder] = set(_stamps_in(folder)) if os.access(folder, os.W_OK) else None
+    sealed = (stamp for stamp in _stamps_in(folder) if stamp[2] < SEAL_TIMES.stop)
+    _guarded[folder] = set(sealed) if os.access(folder, os.W_OK) else None
     try:
         yield
     finally:
@@ -59,7 +62,8 @@ def check_side_files() -> None:
     """Raise SideFileWritten if a write has got past the guard."""
     for folder, stamps in _guarded.items():
         if stamps is not None and (changed := stamps ^ set(_stamps_in(folder))):
-            raise SideFileWritten(_as_named(min(changed)[0], folder))
+            path = _as_named(max(changed)[0], folder)  # a new file, rather than its folder
+            raise SideFileWritten(path, "the job, or another with the same side file,")
 
 
 def mount_read_only(folder: str) -> None:
@@ -103,9 +107,8 @@ def _as_named(path: str, folder: str) -> str:
     return path.removeprefix(folder).split(os.sep, 1)[-1]
 
 
-def _stamps_in(folder: str) -> Iterator[tuple[str, int, int]]:
-    for parent, folders, files in os.walk(folder):
-        yield from ((os.path.join(parent, name), 0, 0) for name in folders)
-        for path in (os.path.join(parent, name) for name in files):
+def _stamps_in(folder: str) -> Iterator[tuple[str, int, float]]:
+    for parent, _, files in os.walk(folder):
+        for path in (parent, *(os.path.join(parent, name) for name in files)):
             status = os.lstat(path)
-            yield path, status.st_size, status.st_mtime_ns
+            yield path, status.st_size, status.st_mtime

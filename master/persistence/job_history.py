@@ -87,6 +87,7 @@ def _redacted(request: JobRequest) -> JobRequest:
         local_files=LocalFiles("", (), (), ()),
         params={name: hide_option(value) for name, value in request.params.items()},
         origin=replace(request.origin, inputs=inputs),
+        side_files={hide(text): hide(place) for text, place in request.side_files.items()},
     )
 
 

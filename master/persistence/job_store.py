@@ -158,6 +158,9 @@ class JobStore:
             )
         if has_succeeded:
             self.store.forget_work(handle.id)
+        elif pieces := handle.request.environment.side_contents():
+            # A resume needs these very files, and the client has no copy.
+            self.store.wheels.keep(pieces, for_s=LIMITS.resumable_s)
         if handle.job.incarnation:
             self.store.files.remove(name_in("faults", handle.id))
         self.lease.unmark(handle.id)

@@ -10,7 +10,7 @@ reports/JOB.json
 histories/JOB.json         its attempts, and how it was submitted
 rejects/JOB.jsonl
 logs/JOB.log               the newest, up to a total size
-wheels/                    a capped cache
+wheels/                    a capped cache, which also has the pieces of side files
 plugins/NAME/VERSION.json  with their published-wheels/
 """
 

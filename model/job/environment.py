@@ -23,8 +23,18 @@ class Interpreter:
 
 @stored_message("Wheel")
 class Wheel:
+    """A file that travels by its content: a wheel, or a piece of a job's side files."""
+
     filename: str
     digest: str
+
+
+@stored_message("SidePiece")
+class SidePiece:
+    """A side file at its `place` among the job's, or a bundle of those in the folder `place`."""
+
+    place: str
+    content: Wheel
 
 
 @stored_message("Plugin")
@@ -40,10 +50,10 @@ class PluginModule:
 
 @stored_message("Software")
 class JobEnvironment:
-    """All that a job's processes start from: a Python, wheels and environment variables."""
+    """All that a job's processes start from: a Python, wheels, variables and side files."""
 
     plugin: PluginModule
-    # The plugin, then its local projects and side files. These change with each edit.
+    # The plugin, then its local projects. These change with each edit.
     user_wheels: tuple[Wheel, ...]
     # The other wheels, by platform. These seldom change.
     dependencies: dict[str, tuple[Wheel, ...]]
@@ -55,6 +65,7 @@ class JobEnvironment:
     env: dict[str, str]
     # How many resumes have changed `env`. A digest of it would let its values be guessed.
     env_edits: int = 0
+    side_pieces: tuple[SidePiece, ...] = ()
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -67,7 +78,12 @@ class JobEnvironment:
         return self.dependencies.get(platform, ())
 
     def wheels_for(self, platform: str) -> tuple[Wheel, ...]:
-        return self.user_wheels + self.dependencies_on(platform)
+        """Return all that a worker of that platform must be sent."""
+        return self.user_wheels + self.dependencies_on(platform) + self.side_contents()
 
     def all_wheels(self) -> tuple[Wheel, ...]:
-        return tuple(dict.fromkeys(sum(self.dependencies.values(), self.user_wheels)))
+        wheels = sum(self.dependencies.values(), self.user_wheels)
+        return tuple(dict.fromkeys(wheels)) + self.side_contents()
+
+    def side_contents(self) -> tuple[Wheel, ...]:
+        return tuple(dict.fromkeys(piece.content for piece in self.side_pieces))

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from cartwheel.common.storage.seals import seal
 from cartwheel.model.clock import short_waits
 from cartwheel.model.execution.failures import Crash, TaskFailureError
 from cartwheel.model.job.side_files import SIDE_FILES_WHEEL, path_of
@@ -74,7 +75,7 @@ def compile_bytecode(python: str, folder: Path) -> None:
 def forbid_writing(folder: Path) -> None:
     for parent, _, files in os.walk(folder):
         for path in (parent, *(os.path.join(parent, name) for name in files)):
-            os.chmod(path, 0o555 if os.stat(path).st_mode & stat.S_IXUSR else 0o444)
+            seal(path, is_executable=bool(os.stat(path).st_mode & stat.S_IXUSR))
 
 
 def _uv(venv: Path, *arguments: str | Path) -> None:

@@ -40,5 +40,11 @@ class JobVenvs:
     def release(self, job: str) -> None:
         if hold := self._holds.pop(job, None):
             hold.venv.add_done_callback(
-                lambda done: None if done.exception() else hold.layers.close()
+                lambda done: None if done.exception() else self._close(hold)
             )
+
+    def _close(self, hold: _Hold) -> None:
+        if hold.environment.side_pieces:  # Unlinking very many would hold up the heartbeats.
+            self._installers.submit(hold.layers.close)
+        else:
+            hold.layers.close()

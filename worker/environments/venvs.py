@@ -19,8 +19,10 @@ from cartwheel.common.wheels.interpreters import interpreter_for
 from cartwheel.model.execution.failures import Crash, TaskFailureError
 from cartwheel.model.job.environment import Interpreter, JobEnvironment, Wheel
 from cartwheel.model.job.request import SIDE_FILES
+from cartwheel.model.job.side_files import SIDE_FILES_WHEEL
 from cartwheel.worker.environments import install
 from cartwheel.worker.environments.layer_cache import BuildLayer, Layer, LayerCache
+from cartwheel.worker.environments.side_files import laid_out
 
 # Not 0.1.0's `venvs`, whose entries would look unfinished and be evicted while in use.
 VENVS_FOLDER = "job-venvs"
@@ -34,14 +36,15 @@ class Venv:
 
     layers: tuple[Layer, ...]  # the plugin's first
     env: dict[str, str]
+    side_files: Path | None = None
 
     @property
     def python(self) -> Path:
         return self.layers[0].folder / "bin" / "python"
 
     def link_side_files(self, working_folder: str) -> None:
-        for side_files in self.layers[0].folder.glob(f"lib/*/site-packages/{SIDE_FILES}"):
-            os.symlink(side_files, os.path.join(working_folder, SIDE_FILES))
+        if self.side_files:
+            os.symlink(self.side_files, os.path.join(working_folder, SIDE_FILES))
 
 
 class Venvs:
@@ -77,7 +80,13 @@ class Venvs:
             beneath = [runtime.folder, *(_site_packages(layer.folder) for layer in libraries)]
             build = partial(self._build_plugin, template, environment.user_wheels, beneath)
             plugin = hold("plugin", (environment.user_wheels, beneath), build)
-            yield Venv((plugin, *libraries, runtime), _task_env([plugin, *libraries], environment))
+            side_files = None
+            if environment.side_pieces:
+                side_files = holding.enter_context(laid_out(environment.side_pieces, self._wheels))
+            elif environment.user_wheels[-1].filename == SIDE_FILES_WHEEL:
+                side_files = _site_packages(plugin.folder) / SIDE_FILES
+            env = _task_env([plugin, *libraries], environment)
+            yield Venv((plugin, *libraries, runtime), env, side_files)
 
     def _build_runtime(self, python: str, folder: Path) -> None:
         for name, data in self._runtime.items():
