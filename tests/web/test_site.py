@@ -17,6 +17,7 @@ from cartwheel import Plugin
 from tests.support.commands import invoke, with_policy
 from tests.support.jobs import WORDCOUNT
 from tests.support.processes import started, wait_for
+from tests.support.servers import web_site
 from tests.web.site import Site
 
 
@@ -79,6 +80,16 @@ def test_each_kind_of_option_arrives_as_its_type(site, write):
     assert result_after(site, page) == "(2, 0.5, True, 'b', [3, 4], '', 'more')\n"
     again = site.post(urlsplit(page.url).path + "/again")
     assert result_after(site, again).endswith("'more')\n")
+
+
+def test_a_side_file_may_be_a_url(site, write):
+    form = {"option:times": "1", "input:": os.path.abspath(write("text", "x")), "format": "txt"}
+    with web_site() as web:
+        web.files["/extra"] = b"far"
+        page = site.post("/launch/kinds", form | {"option:extra": f"{web.url}/extra"})
+        assert result_after(site, page).endswith("'far')\n")
+        page = site.post("/launch/kinds", form | {"option:extra": f"{web.url}/absent"})
+        assert "404 Not Found" in page.text
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 
 from cartwheel.client.wheels.build_cache import BuildCache, BuildResult
 from cartwheel.common.wheels.cache import WheelCache
+from cartwheel.model.job.side_files import PLAIN_FILE
 from cartwheel.worker.environments.layer_cache import LayerCache
 
 
@@ -93,6 +94,53 @@ def test_old_wheels_go_first_and_those_in_use_stay():
     add("d", 0)
     add("e", 0)
     assert present() == ["a", "d", "e"]
+
+
+def add_piece(wheel_cache, content):
+    Path(PLAIN_FILE).write_bytes(content)
+    return wheel_cache.add(Path(PLAIN_FILE))
+
+
+def trim_after(hours, wheel_cache):
+    for entry in Path("wheels").iterdir():
+        os.utime(entry, (entry.stat().st_mtime - hours * 3600,) * 2)
+    wheel_cache.trim()
+
+
+def test_a_piece_over_the_cap_stays_while_it_is_held_and_pushes_out_no_wheel():
+    wheel_cache = WheelCache(Path("wheels"))
+    Path("a.whl").write_text("a")
+    wheel = wheel_cache.add(Path("a.whl"))
+    piece = add_piece(wheel_cache, bytes(9000))
+    with WheelCache(Path("wheels")).holding([piece]):
+        trim_after(2, wheel_cache)
+        assert wheel_cache.path(piece).exists()
+    trim_after(2, wheel_cache)
+    assert not wheel_cache.path(piece).exists()
+    assert wheel_cache.path(wheel).exists()
+
+
+def test_a_full_disk_evicts_the_unused_pieces_and_says_so():
+    wheel_cache = WheelCache(Path("wheels"))
+    unused = add_piece(wheel_cache, b"unused")
+    trim_after(2, wheel_cache)
+    recent = add_piece(wheel_cache, b"recent")
+    assert wheel_cache.path(unused).exists()
+    with pytest.raises(OSError, match="the disk of wheels is full: it needs"):
+        wheel_cache.make_room(1 << 60)
+    assert not wheel_cache.path(unused).exists()
+    assert wheel_cache.path(recent).exists()
+
+
+def test_a_piece_whose_seal_is_broken_is_checked_by_its_content():
+    wheel_cache = WheelCache(Path("wheels"))
+    piece = add_piece(wheel_cache, b"right")
+    wheel_cache.path(piece).touch()
+    assert wheel_cache.has_intact(piece)
+    wheel_cache.path(piece).chmod(0o644)
+    wheel_cache.path(piece).write_bytes(b"wrong")
+    wheel_cache.path(piece).chmod(0o444)
+    assert not wheel_cache.has_intact(piece)
 
 
 def test_the_least_recently_used_build_goes_first(monkeypatch):
