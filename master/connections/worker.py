@@ -13,7 +13,7 @@ from cartwheel.common.net import rpc
 from cartwheel.common.net.fetch_rpc import UNREADABLE, fetching
 from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.common.wheels.interpreters import interpreter_for
-from cartwheel.common.wheels.service import chunks_of, names_of
+from cartwheel.common.wheels.sender import WheelSender
 from cartwheel.master.connections.closures import ClosureStore, HeldClosures
 from cartwheel.master.connections.run_lists import RunListCache, SentRunLists
 from cartwheel.master.scheduler.state.job import Job
@@ -28,7 +28,6 @@ from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.inputs import Block, InputVisibility, LocalFiles
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.proto import worker_pb2 as pb
-from cartwheel.proto.common_pb2_grpc import WheelsStub
 from cartwheel.proto.worker_pb2_grpc import WorkerStub
 
 STALE_EPOCH = grpc.StatusCode.FAILED_PRECONDITION
@@ -49,7 +48,7 @@ class WorkerConnection:
         self.name = f"{self.member.name}@{self.member.address}"
         self.info = WorkerInfo(wire.PROTOCOL, 0, ())
         self._worker = WorkerStub(self._channel)
-        self._their_wheels = WheelsStub(self._channel)
+        self._wheel_sender = WheelSender(self._channel, self._wheels)
         # There is a lock for each job, so that one job's large wheels do not hold up another.
         self._sending_wheels: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._jobs_with_wheels: set[str] = set()
@@ -121,9 +120,7 @@ class WorkerConnection:
                 return
             interpreter = interpreter_for(environment, self.info.interpreters)
             needed = environment.wheels_for(interpreter.platform if interpreter else "")
-            missing = await self._their_wheels.Missing(names_of(needed), timeout=LIMITS.transfer_s)
-            for name in missing.names:
-                await self._their_wheels.Put(chunks_of(self._wheels, name))
+            await self._wheel_sender.send(needed)
             self._jobs_with_wheels.add(job)
 
     async def put_closure(self, job: str, digest: str, pieces: Iterator[bytes]) -> None:

@@ -51,7 +51,9 @@ class Progress:
 class Transfer:
     """The client's own progress, in bytes."""
 
-    verb: Literal["uploading", "downloading"]
+    verb: Literal[
+        "uploading", "downloading", "reading side files", "copying side files", "sending side files"
+    ]
     done: int
     total: int
 

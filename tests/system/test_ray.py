@@ -162,6 +162,19 @@ def held_job(site):
     return site.on_head(*CARTWHEEL, *run, f"--cluster=ray:{site.ray.address}")
 
 
+@pytest.mark.ray
+def test_a_large_side_file_reaches_nodes_that_do_not_see_it(site):
+    (site.disk / "weights").write_bytes(b"w" * 9_000_000)
+    (site.disk / "weigh.py").write_text(
+        "from pathlib import Path\nfrom cartwheel import Sum as Reduce\n"
+        "def Map(source, line, *, model: Path): yield model.read_bytes().count(b'w'), 1"
+    )
+    run = ["run", "weigh.py", "numbers", "--maps=9", "-p", "model=weights"]
+    with site.on_head(*CARTWHEEL, *run, f"--cluster=ray:{site.ray.address}") as client:
+        assert "9000000\t90\n" in client.stdout.read()
+    wait_until_nothing_stays(site)
+
+
 @pytest.mark.timeout(360)
 @pytest.mark.ray
 def test_the_examples_give_locals_rows_from_inside_a_ray_job(site):

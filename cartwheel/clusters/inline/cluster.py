@@ -19,7 +19,6 @@ from cartwheel.client.cluster import Cluster, PreparedJob
 from cartwheel.client.console.progress import Listener
 from cartwheel.client.outputs.receiver import Receiver
 from cartwheel.client.outputs.spool import Spool
-from cartwheel.client.packaging import side_files
 from cartwheel.clusters.inline.importer import PluginModules, importable
 from cartwheel.common.home import client_scratch
 from cartwheel.engine.planning.driver import abandon
@@ -34,10 +33,9 @@ from cartwheel.model.execution.failures import Outcome, TaskFailureError
 from cartwheel.model.execution.task_protocol import LocalAssignment
 from cartwheel.model.execution.tasks import Assignment, AttemptId, PlanTask
 from cartwheel.model.job.formats import PAIRS
-from cartwheel.model.job.request import SIDE_FILES
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.report import Accepted, Progress, Report
-from cartwheel.worker.environments.install import forbid_writing
+from cartwheel.worker.environments.side_files import laid_out
 from cartwheel.worker.host import Runner, TaskHost
 from cartwheel.worker.shuffle.store import ShuffleStore
 
@@ -75,9 +73,7 @@ class InlineCluster(Cluster):
             scratch = stack.enter_context(client_scratch())
             modules = stack.enter_context(importable(job, scratch))
             if request.side_files:
-                request = replace(request, side_files=side_files.copy(request.side_files, scratch))
-                forbid_writing(scratch / SIDE_FILES)
-                stack.enter_context(guarding(str(scratch / SIDE_FILES)))
+                request = replace(request, side_files=_lay_out_side_files(job, until=stack))
             listener(Accepted(request.id, master_commits=False))
             if request.environment.env:
                 _set_environment(request.environment.env, until=stack)
@@ -85,6 +81,16 @@ class InlineCluster(Cluster):
             store = ShuffleStore(scratch / "runs")
             host = _InlineJob(request.id, store, scratch, modules, receiver, listener)
             return run_in_process(request, host, self._policy)
+
+
+def _lay_out_side_files(job: PreparedJob, until: ExitStack) -> dict[str, str]:
+    """Return their absolute paths, since the job runs in the user's working folder."""
+    try:
+        folder = until.enter_context(laid_out(job.request.environment.side_pieces, job.wheel_cache))
+    except OSError as error:
+        raise InvalidRequest(f"the side files cannot be copied ({error})") from None
+    until.enter_context(guarding(str(folder)))
+    return {text: str(folder.parent / place) for text, place in job.request.side_files.items()}
 
 
 def _set_environment(env: dict[str, str], until: ExitStack) -> None:
