@@ -70,8 +70,8 @@ def test_its_failed_job_is_replayed_and_resumed(failed_job, write, is_edited):
     assert done.returncode == 0, done.stderr
     assert done.stdout == SHARES
     assert "rows = 6" in done.stderr
-    assert ("2 of 2 tasks of map," in done.stderr) != is_edited
-    redone = "map" if is_edited else "map 3"  # which read CSV
+    assert ("2 of 2 tasks of amounts," in done.stderr) != is_edited
+    redone = "amounts" if is_edited else "map 2"  # which read CSV
     assert f"tasks of {redone} were done again" in done.stderr
 
 

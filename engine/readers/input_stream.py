@@ -46,7 +46,7 @@ class Opener:
         scratch: str | None = None,
         items: bytes | None = None,
     ) -> None:
-        self._scratch = scratch
+        self.scratch = scratch
         self._items = items
         self._not_visible = frozenset(not_visible)
         # Two are kept, since a search for a line's start may go back and forth between blocks.
@@ -66,9 +66,6 @@ class Opener:
             raise InputError(file.changed) from None
         except (PermissionError, IsADirectoryError, NotADirectoryError) as error:
             raise InputError(f"cannot read {file.source} any more ({error.strerror})") from None
-
-    def paths_folder(self) -> str | None:
-        return self._scratch
 
     def is_on_disk(self, file: InputFile) -> bool:
         return isinstance(locate(file, self._not_visible), OnDisk)

@@ -1,6 +1,5 @@
 """The format that hands the user's code each file itself, for libraries that want a path."""
 
-import functools
 import os
 import shutil
 import stat
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
+from cartwheel.engine.read_only import lend_input
 from cartwheel.engine.readers.base import InputFormat, ReadContext
 from cartwheel.model.job.inputs import InputFile, is_web, path_in
 from cartwheel.model.limits import LIMITS
@@ -32,7 +32,7 @@ class Paths(InputFormat):
 
     def read(self, context: ReadContext) -> None:
         file = context.file
-        folder = Path(tempfile.mkdtemp(dir=context.opener.paths_folder()))
+        folder = Path(tempfile.mkdtemp(dir=context.opener.scratch))
         path = folder / _name_of(file)
         if context.opener.is_on_disk(file) and file.version:
             path.symlink_to(file.path)  # so that deleting or renaming it does no harm
@@ -41,7 +41,14 @@ class Paths(InputFormat):
                 while data := context.raw.read(LIMITS.chunk_bytes):
                     context.meter.read_bytes += copy.write(data)
             path.chmod(stat.S_IRUSR)
-        remove = functools.partial(_remove, folder, context)
+        take_back = lend_input(str(path))
+
+        def remove() -> None:
+            take_back()
+            shutil.rmtree(folder, ignore_errors=True)
+            with context.opener.open(file) as raw:  # a step's call may outlast the format's check
+                context.opener.check(file, raw)
+
         context.emit([path], int, file.size, text_at=lambda _: file.source, on_done=remove)
 
 
@@ -49,10 +56,3 @@ def _name_of(file: InputFile) -> str:
     path = unquote(path_in(file.source)) if is_web(file.source) else file.source
     name = os.fsencode(PurePosixPath(path.replace("\0", "")).name)[-_NAME_BYTES:]
     return "input" if name in (b"", b"..") else os.fsdecode(name)
-
-
-def _remove(folder: Path, context: ReadContext) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if context.opener.is_on_disk(context.file):  # a step's call may end after the format's check
-        with context.opener.open(context.file) as raw:
-            context.opener.check(context.file, raw)

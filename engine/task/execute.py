@@ -13,6 +13,7 @@ from cartwheel.engine.errors import MACHINE_ERRORS, NotStarted, StepError, expla
 from cartwheel.engine.planning.driver import plan_round
 from cartwheel.engine.program import Program
 from cartwheel.engine.progress import Meter
+from cartwheel.engine.read_only import check_side_files, lent_inputs
 from cartwheel.engine.readers.input_stream import Fetch
 from cartwheel.engine.serialization.closure_files import load_program
 from cartwheel.engine.serialization.identity import digest_of
@@ -21,7 +22,6 @@ from cartwheel.engine.serialization.results import pickle_for_client
 from cartwheel.engine.shuffle.run_file import BUFFER_BYTES, DamagedRun, Run
 from cartwheel.engine.steps.pacer import TakeTurns
 from cartwheel.engine.task.map_chain import MapChain
-from cartwheel.engine.task.read_only import check_side_files
 from cartwheel.engine.task.sinks import (
     ChunkOutput,
     Output,
@@ -120,6 +120,7 @@ def _run_task(
         output = stack.enter_context(closing(_open_output(file, program, task, local, stack)))
 
         stack.callback(meter.close)
+        stack.callback(lent_inputs.clear)
         maps = MapChain(program, task, local, output.sink, meter, take_turns, stack)
         reading = read_input(maps, program, task, local, meter, fetch)
         records_in = reading.groups.values if reading.groups else maps.sink.added

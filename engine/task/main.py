@@ -27,9 +27,9 @@ import cartwheel.engine.api.reducers
 import cartwheel.engine.writers.plain  # noqa: F401
 from cartwheel.engine.errors import users_stack
 from cartwheel.engine.progress import Meter
+from cartwheel.engine.read_only import guarding, mount_read_only
 from cartwheel.engine.redaction import hide_in_output, set_secrets
 from cartwheel.engine.task.execute import execute, failure_of, users_exception
-from cartwheel.engine.task.read_only import guarding, mount_read_only
 from cartwheel.engine.task.reserved import variables_for
 from cartwheel.model import wire
 from cartwheel.model.clock import AwakeClock

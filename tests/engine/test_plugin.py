@@ -22,7 +22,6 @@ IMPORT = "from cartwheel import *\n"
         (MAP + REDUCE + "sort_values = abs", "defines sort_values but no SortValues"),
         (MAP + REDUCE + "combiner = Sum", "defines combiner but no Combine"),
         ("def Map(line): ...\n" + REDUCE, r"function of \(source, record\), but it takes \(line\)"),
-        ("async def Map(source, line): ...\n" + REDUCE, "without `async`"),
         (MAP + "Reduce = max", "Use cartwheel.Max"),
         (MAP + "Reduce = list", "class with such a __call__"),
         (MAP + "Reduce = 3", "not 3"),

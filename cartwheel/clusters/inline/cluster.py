@@ -24,10 +24,10 @@ from cartwheel.common.home import client_scratch
 from cartwheel.common.wheels.interpreters import this_interpreter
 from cartwheel.engine.planning.driver import abandon
 from cartwheel.engine.progress import Meter
+from cartwheel.engine.read_only import guarding
 from cartwheel.engine.redaction import hide_in_exception, hide_in_output, set_secrets
 from cartwheel.engine.steps.instances import forget_instances
 from cartwheel.engine.task.execute import execute, failure_of, users_exception
-from cartwheel.engine.task.read_only import guarding
 from cartwheel.engine.task.reserved import VISIBLE_GPUS, variables_for
 from cartwheel.master.in_process import run_in_process
 from cartwheel.model.errors import CartwheelError, InvalidRequest

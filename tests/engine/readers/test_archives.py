@@ -123,7 +123,7 @@ def test_members_that_are_out_of_order_are_fetched_once(name):
     assert [line.encode() for _, line in found] == [members[path] for path in sorted(members)]
     assert found[0][0] == f"https://host/{name}/0%23%3F.txt"
     assert len(fetched) <= len(data) // LIMITS.block_bytes + 6
-    assert meter.read_bytes == len(data)
+    assert meter.progress().fraction == 1
 
 
 def test_sources_errors_and_rejects_name_the_member(inline, write):

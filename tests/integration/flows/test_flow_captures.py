@@ -25,7 +25,7 @@ def test_a_flow_captures_each_function_when_it_is_passed(client, write):
     summary = client.submit(plugin, inputs, params={"rounds": 3}, maps=3, reducers=2)
     assert list(summary.results()) == [((), max(Counter(n // 24 for n in range(100)).values()))]
     names = [stage["name"] for stage in summary.stats["stages"]]
-    assert names == ["map", "reduce", "reduce 2", "reduce 3", "reduce 4"]
+    assert names == ["map", "Sum", "Sum 2", "Sum 3", "Max"]
 
 
 FLOW_WITH_GLOBALS = """

@@ -114,7 +114,7 @@ def test_independent_branches_run_at_once(consul, flow, gates, background):
     job = background(consul.submit, flow(body), "text", maps=1)
     gates.wait("map", 2)
     gates.open()
-    assert [stage["name"] for stage in job.result().stats["stages"]] == ["map", "map 2", "join"]
+    assert [stage["name"] for stage in job.result().stats["stages"]] == ["map", "map 2", "sides"]
 
 
 LOOP = """
@@ -272,7 +272,7 @@ def test_a_dry_run_shows_the_stages_up_to_the_first_collect(flow):
     splits = ["    text [0 to 9]", "    text [9 to 18]"]
     assert done.stdout.partition("Stages, as far as the first collect():\n")[2].splitlines() == [
         *("  map: 2 splits", *splits, "  map 2: follows map", "  map 3: 2 splits", *splits),
-        "  join: shuffles map 2 and map 3",
+        "  sides: shuffles map 2 and map 3",
         "  map 4: follows join, for collect()",
     ]
 

@@ -4,12 +4,15 @@ Their mode bits stop everyone but root. An audit hook stops Python's own file fu
 too. A read-only mount stops root's subprocesses and C libraries. Where mounts are not allowed, as
 in most containers, such writes are found after the task. Jobs share one copy, so such a write fails
 the tasks of each job that has it, even of one whose process started later.
+
+The same hook guards the inputs that `Paths` has lent out.
 """
 
 import functools
 import os
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,6 +36,12 @@ _MS_SLAVE = 0x80000
 
 # What was sealed in each folder at first. None if its mode or its mount stops every write.
 _guarded: dict[str, set[tuple[str, int, float]] | None] = {}
+# How many calls have each input file, by its real path
+lent_inputs: Counter[str] = Counter()
+
+
+class InputWritten(PluginError, PermissionError):
+    pass
 
 
 class SideFileWritten(PluginError, PermissionError):
@@ -56,6 +65,20 @@ def guarding(side_files: str) -> Iterator[None]:
         yield
     finally:
         del _guarded[folder]
+
+
+def lend_input(path: str) -> Callable[[], None]:
+    """Refuse writes to the file, until the function that this returns is called."""
+    real_path = os.path.realpath(path)
+    _add_audit_hook()
+    lent_inputs[real_path] += 1
+
+    def take_back() -> None:
+        lent_inputs[real_path] -= 1
+        if not lent_inputs[real_path]:
+            del lent_inputs[real_path]
+
+    return take_back
 
 
 def check_side_files() -> None:
@@ -89,7 +112,9 @@ def _add_audit_hook() -> None:
 
 
 def _refuse_writes(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _CHANGED or not _guarded or (event == "open" and not arguments[2] & _WRITING):
+    if event not in _CHANGED or not (_guarded or lent_inputs):
+        return
+    if event == "open" and not arguments[2] & _WRITING:
         return
     for given in (arguments[place] for place in _CHANGED[event]):
         if not isinstance(given, int):
@@ -99,6 +124,11 @@ def _refuse_writes(event: str, arguments: tuple[Any, ...]) -> None:
                 path = os.path.realpath(path)
             if event == "os.mkdir" and os.path.exists(path):
                 return
+            if path in lent_inputs:
+                raise InputWritten(
+                    f"the job wrote to its input {os.path.basename(path)}, which Paths gives "
+                    "read-only. Copy it into a `tempfile` folder first"
+                )
             for folder in filter(path.startswith, _guarded):
                 raise SideFileWritten(_as_named(path, folder))
 
