@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from cartwheel.model.errors import CartwheelError, InvalidRequest
+from cartwheel.model.job.formats import FILES
 from cartwheel.model.reporting.report import Report, Status
 
 if TYPE_CHECKING:  # These are slow to import, and a `local` cluster is started first.
@@ -45,12 +46,12 @@ class Summary:
     def results(self, output: str = "") -> Iterator[tuple[Any, Any]]:
         """Return the job's `(key, value)` pairs, in order. Each call starts from the first pair.
 
-        For a flow with several outputs, name one.
+        For a flow with several outputs, name one. The format `files` gives names and bytes.
         """
         from cartwheel.client.outputs.result import KeptPairs
 
         result = self._result(output, "results({})")
-        if not isinstance(result, KeptPairs):
+        if not isinstance(result, KeptPairs) and result.format != FILES.name:
             raise CartwheelError(
                 f"the results were written to {self.output}. "
                 "Submit without `output` to get them from results()"

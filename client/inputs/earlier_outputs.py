@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import unquote
@@ -11,12 +11,14 @@ from cartwheel.client.inputs.bookkeeping import folders_above
 from cartwheel.common.commit.manifest import (
     MANIFEST,
     PART_OF_A_JOB,
+    UNFINISHED,
     Manifest,
     UnusableManifest,
     read_manifest,
 )
 from cartwheel.common.storage import object_store
 from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.job.formats import FILES
 from cartwheel.model.job.inputs import InputFile, is_skipped, is_url
 
 _PART = re.compile(r"part-\d+\b.*")
@@ -102,6 +104,8 @@ class EarlierOutputs:
         size, checksum = manifest.parts[name]
         if file.size != size:
             raise InvalidRequest(file.damaged(f"has {file.size:,} bytes, not the {size:,}"))
+        if manifest.format == FILES.name:  # Only the plugin knows what is in them.
+            return replace(file, checksum=checksum)
         file = replace(file, checksum=checksum, written_as=manifest.format)
         if manifest.format == "tsv" and "=" in file.source:
             # Of several outputs, each has its columns in its own manifest.
@@ -120,6 +124,16 @@ class EarlierOutputs:
             except UnusableManifest as error:
                 raise InvalidRequest(f"{path} {error}, so the parts cannot be checked") from None
         return self._manifests[folder]
+
+
+def refuse_unfinished(top: str, found: Iterable[str], folders: Collection[str]) -> None:
+    """Refuse any of the folders that is getting its files. `found` are the paths below `top`."""
+    for path in (f"{top}/{name}" for name in found if UNFINISHED in name):
+        if (folder := os.path.dirname(path)) in folders:
+            raise InvalidRequest(
+                f"{folder} is not whole, as a job has not yet put all its files there. "
+                "Wait for that job, or resume it"
+            )
 
 
 def _output_above(path: str, outputs: dict[str, Manifest]) -> str | None:

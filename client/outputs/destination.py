@@ -7,8 +7,22 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.job.formats import DEFAULT_FORMAT, OUTPUT_FORMATS, PAIRS, OutputFormat, one_of
-from cartwheel.model.job.inputs import COMPRESSIONS, Compression, is_url, is_web
+from cartwheel.model.job.formats import (
+    DEFAULT_FORMAT,
+    FILES,
+    OUTPUT_FORMATS,
+    PAIRS,
+    OutputFormat,
+    one_of,
+)
+from cartwheel.model.job.inputs import (
+    COMPRESSIONS,
+    SHORT_TARS,
+    Compression,
+    is_url,
+    is_web,
+    suffix_of,
+)
 from cartwheel.model.job.outputs import STAGING_PREFIX, Destination
 
 STDOUT = "-"
@@ -30,6 +44,8 @@ def without_file_scheme(given: str) -> str:
 def choose_output(job: str, output: str | None, named: str | None, overwrite: bool) -> OutputChoice:
     """Decide where and how a job writes, from its `output` and the format that was `named`."""
     format, compression = _parse_format(named) if named is not None else (None, None)
+    if format is FILES:
+        _check_names_a_folder(output)
     if output is None:
         if format:
             raise InvalidRequest(
@@ -57,12 +73,14 @@ def choose_output(job: str, output: str | None, named: str | None, overwrite: bo
 
 
 def _parse_format(named: str) -> tuple[OutputFormat, Compression | None]:
+    if named.lower() == FILES.name:
+        return FILES, None
     format, compression = _by_suffixes(f".{named}")
     if format is None or named.count(".") > (1 if compression else 0):
-        binary = " and ".join(name for name, one in OUTPUT_FORMATS.items() if not one.is_text)
+        text = one_of(name for name, one in OUTPUT_FORMATS.items() if one.is_text)
         raise InvalidRequest(
-            f"there is no output format {named!r}. Choose {one_of(OUTPUT_FORMATS)}; "
-            f"all but {binary} may add .gz, .bz2, .xz or .zst"
+            f"there is no output format {named!r}. Choose {one_of(OUTPUT_FORMATS)}. "
+            f"Only {text} may add .gz, .bz2, .xz or .zst"
         )
     return format, compression
 
@@ -73,6 +91,17 @@ def _by_suffixes(name: str) -> tuple[OutputFormat | None, Compression | None]:
     suffix = suffixes[-2] if compression else suffixes[-1]
     formats = (one for one in OUTPUT_FORMATS.values() if suffix in one.suffixes)
     return next(formats, None), compression
+
+
+def _check_names_a_folder(output: str | None) -> None:
+    if output in (None, STDOUT):
+        raise InvalidRequest("the format files needs a folder to put them in. Name one with -o")
+    name = os.path.basename(output or "")
+    if any(_by_suffixes(name)) or suffix_of(name) in ("zip", "tar", *SHORT_TARS):
+        raise InvalidRequest(
+            f"the format files writes a folder, and {name} is named like one file. "
+            "Choose another name, or end it with /"
+        )
 
 
 def _check_stdout(*, is_text: bool) -> None:

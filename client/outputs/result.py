@@ -70,6 +70,13 @@ class WrittenOutput:
             if file.read(1):
                 raise self.no_longer("it has been changed or replaced")
 
+    def pairs(self) -> Iterator[tuple[str, bytes]]:
+        """Return the name and content of each file of an output in the format `files`."""
+        return (
+            (path.removeprefix(self.path).lstrip("/"), b"".join(self.chunks(path, parts)))
+            for path, parts in self.files().items()
+        )
+
     def no_longer(self, cause: str) -> InvalidRequest:
         return InvalidRequest(
             f"{self.shown} is no longer the output of job {self.job}: {cause}. "

@@ -14,7 +14,7 @@ from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel.text_cells import cell_text
 from cartwheel.engine.writers.arrow_table import table_of
 from cartwheel.model.errors import CartwheelError
-from cartwheel.model.job.formats import output_format
+from cartwheel.model.job.formats import FILES, output_format
 
 
 def arrow_table(result: Result) -> Any:
@@ -25,6 +25,12 @@ def arrow_table(result: Result) -> Any:
             return table_of(result.pairs(), stats.columns, stats.declared, stats.input_schemas)
         except PluginError as error:
             raise CartwheelError(f"the results make no Arrow table, since {error}") from None
+    if result.format == FILES.name:
+        pairs = list(result.pairs())
+        names = arrow.array([name for name, _ in pairs], arrow.string())
+        contents = arrow.array([content for _, content in pairs], arrow.binary())
+        columns = stats.columns if len(stats.columns) == 2 else ("key", "value")
+        return arrow.table([names, contents], names=list(columns))
     if result.format == "parquet":
         parquet = needed("pyarrow.parquet", "A table of results")
         files = (parquet.ParquetFile(arrow.BufferReader(data)) for data in _contents(result))

@@ -38,8 +38,12 @@ def verified(part: Part, read: ReadPart) -> Iterator[bytes]:
         checksum = crc32(data, checksum)
         yield data
     if (size, checksum) != (part.size, part.checksum):
-        message = f"the part of {part.name} cannot be read: it is missing or damaged"
-        raise TaskFailureError(RunsLost(message, (part.run,)))
+        raise damaged(part)
+
+
+def damaged(part: Part) -> TaskFailureError:
+    message = f"the part of {part.name} cannot be read: it is missing or damaged"
+    return TaskFailureError(RunsLost(message, (part.run,)))
 
 
 class Staging(Protocol):
@@ -71,7 +75,7 @@ class OutputCommitter(ABC):
     def check(self, inputs: Iterable[InputFile]) -> tuple[str, ...]:
         """Return the named outputs that are there, or refuse what no job may replace."""
         try:
-            return tuple(sorted(outputs_among(self._existing(tuple(inputs)) or ())))
+            return tuple(sorted(outputs_among(self._existing(tuple(inputs)) or {})))
         except OSError as error:
             raise self._unwritable(error) from None
 
@@ -144,13 +148,13 @@ class OutputCommitter(ABC):
 
     def _check_replacing(
         self, request: CommitRequest, inputs: Sequence[InputFile]
-    ) -> set[str] | None:
+    ) -> dict[str, str] | None:
         """Return the paths that the commit would replace. Raise InvalidRequest if it may not."""
         existing = self._existing(inputs)
-        self._check_keeps_outputs(existing or (), request)
+        self._check_keeps_outputs(existing or {}, request)
         return existing
 
-    def _check_keeps_outputs(self, existing: Iterable[str], request: CommitRequest) -> None:
+    def _check_keeps_outputs(self, existing: dict[str, str], request: CommitRequest) -> None:
         written = (output.name for output in request.outputs)
         if objection := objection_to_replacing(outputs_among(existing), written):
             raise InvalidRequest(objection)
@@ -166,17 +170,24 @@ class OutputCommitter(ABC):
             )
         if not self._destination.overwrite:
             raise self._exists()
-        folder, _, name = self._place.rpartition("/")
+        if not is_folder and self._is_listed_above():
+            raise InvalidRequest(
+                f"{self._place} is part of the output in its folder, which would be damaged. "
+                "Replace that folder, or choose another output"
+            )
+
+    def _is_listed_above(self) -> bool:
+        """Whether the nearest manifest above the destination lists it."""
+        folder = self._place
         with suppress(OSError):
-            if not is_folder and name in listed_among(folder, [MANIFEST]):
-                raise InvalidRequest(
-                    f"{self._place} is part of the output in its folder, which would be damaged. "
-                    "Replace that folder, or choose another output"
-                )
+            while (folder := folder.rpartition("/")[0]) and not folder.endswith(":/"):
+                if listed := listed_among(folder, [MANIFEST]):
+                    return self._place[len(folder) + 1 :] in listed
+        return False
 
     @abstractmethod
-    def _existing(self, inputs: Sequence[InputFile]) -> set[str] | None:
-        """Return the paths inside the destination, or None if it does not exist.
+    def _existing(self, inputs: Sequence[InputFile]) -> dict[str, str] | None:
+        """Return the paths inside the destination, each with its named output, or None if absent.
 
         Raises InvalidRequest if no job may replace it.
         """

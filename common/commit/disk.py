@@ -21,11 +21,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cartwheel.common.commit.committer import ABORTED, DRAFT, OutputCommitter
-from cartwheel.common.commit.manifest import MANIFEST, lay_out, listed_among
+from cartwheel.common.commit.disk_files import unpack_files
+from cartwheel.common.commit.manifest import MANIFEST, lay_out, listed_among, numbered_parts
 from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
 from cartwheel.common.storage.local_files import sync
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, Part
+from cartwheel.model.job.formats import FILES
 from cartwheel.model.job.inputs import InputFile, is_url
 from cartwheel.model.job.outputs import STAGING_PREFIX, Destination
 from cartwheel.model.limits import LIMITS, MiB, Policy
@@ -134,7 +136,9 @@ class DiskCommitter(OutputCommitter):
         unfinished = self.staging.folder / f"unfinished-{draft}"
         unfinished.mkdir()
         (unfinished / _GATE).mkdir()
-        if self._destination.is_folder:
+        if self._suffix == FILES.name:
+            unpack_files(request, self._job, self.staging.folder, unfinished / _NEW)
+        elif self._destination.is_folder:
             self._gather(request, unfinished / _NEW)
         else:
             self._join(list(request.parts()), unfinished / _NEW)
@@ -234,7 +238,7 @@ class DiskCommitter(OutputCommitter):
 
     def _gather(self, request: CommitRequest, new: Path) -> None:
         suffix = self._suffix
-        parts, manifests = lay_out(request, self._job, suffix, lambda n: f"part-{n:05}.{suffix}")
+        parts, manifests = lay_out(request, self._job, suffix, numbered_parts(f".{suffix}"))
         for name in manifests:
             (new / name).parent.mkdir()
         for name, part in parts.items():
@@ -264,7 +268,7 @@ class DiskCommitter(OutputCommitter):
         except OSError:  # a folder, which renames only onto nothing; or a disk without links
             new.rename(self._path)
 
-    def _existing(self, inputs: Sequence[InputFile]) -> set[str] | None:
+    def _existing(self, inputs: Sequence[InputFile]) -> dict[str, str] | None:
         # A rival that replaces the folder meanwhile would make this see some of each.
         while seen := self._identity():
             try:
@@ -280,15 +284,15 @@ class DiskCommitter(OutputCommitter):
             return status.st_ino, status.st_ctime_ns
         return None
 
-    def _replaceable(self, inputs: Sequence[InputFile]) -> set[str]:
+    def _replaceable(self, inputs: Sequence[InputFile]) -> dict[str, str]:
         self._refuse_replacing_inputs(inputs)
         if self._destination.is_folder:
             self._check_may_overwrite(is_same_kind=self._path.is_dir())
             return self._contents_of(self._path)
         self._check_may_overwrite(is_same_kind=self._path.is_file())
-        return set()
+        return {}
 
-    def _contents_of(self, folder: Path) -> set[str]:
+    def _contents_of(self, folder: Path) -> dict[str, str]:
         """Return the paths in a folder. Raises InvalidRequest unless jobs wrote all of them."""
         names: set[str] = set()
         pending = [""]
@@ -306,9 +310,10 @@ class DiskCommitter(OutputCommitter):
             # Checked early, so as not to walk through all of somebody's home
             if names and MANIFEST not in names:
                 raise self._holds_a_foreign_file(min(names).rstrip("/"))
-        if foreign := names - listed_among(str(folder), names):
+        listed = listed_among(str(folder), names)
+        if foreign := names.difference(listed):
             raise self._holds_a_foreign_file(min(foreign).rstrip("/"))
-        return names
+        return {name: listed[name] for name in names}
 
     def _refuse_replacing_inputs(self, inputs: Sequence[InputFile]) -> None:
         # By inode, so that no other spelling of the path gets past.

@@ -1,16 +1,18 @@
 """`_SUCCESS`, the manifest that lists the parts of an output folder."""
 
+import io
 import json
 import posixpath
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from cartwheel.common.storage import object_store
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.execution.commit import CommitRequest, Part
+from cartwheel.model.execution.commit import CommitRequest, OutputParts, Part
 from cartwheel.model.job.inputs import is_url
+from cartwheel.model.job.outputs import STAGING_PREFIX
 from cartwheel.model.job.request import JOB_ID
 from cartwheel.model.redaction import Secrets
 
@@ -18,6 +20,8 @@ MANIFEST = "_SUCCESS"
 MANIFEST_VERSION = 1
 # On an object store, such a part belongs to the output only if the manifest lists it.
 PART_OF_A_JOB = re.compile(rf"(?:.*/)?part-\d+-{JOB_ID}\.[\w.]+")
+# Begins the name of the mark that a folder on an object store has while it gets its files
+UNFINISHED = f"{STAGING_PREFIX}unfinished-"
 _OUR_BEGINNING = re.compile(rb'\{\s*"version":\s*\d+,\s*"job_id"')
 
 
@@ -34,38 +38,70 @@ class Manifest(NamedTuple):
     parts: dict[str, tuple[int, int]]
     columns: tuple[str, ...] = ()
 
-    def paths(self) -> set[str]:
-        """Return all that belongs to the output, with a / after each folder."""
-        inner = (f"{output}/{name}" for output in self.outputs for name in ("", MANIFEST))
-        return {MANIFEST, *inner, *self.parts}
+    def paths(self) -> dict[str, str]:
+        """Return all that belongs to it, each with its named output or "". Folders end in /."""
+        inner = (f"{output}/{MANIFEST}" for output in self.outputs)
+        paths = {MANIFEST: ""}
+        for path in (*inner, *self.parts):
+            paths[path] = path.partition("/")[0] if self.outputs else ""
+        return paths | _folders_of(paths)
+
+
+class _Listed(Protocol):
+    """A file that a manifest lists."""
+
+    @property
+    def rows(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def checksum(self) -> int: ...
+
+
+Listed = TypeVar("Listed", bound=_Listed)
 
 
 def lay_out(
-    request: CommitRequest, job: str, suffix: str, name_of: Callable[[int], str]
-) -> tuple[dict[str, Part], dict[str, bytes]]:
-    """Return the parts and the manifests, by their paths in the folder, the top manifest first.
+    request: CommitRequest,
+    job: str,
+    suffix: str,
+    files_of: Callable[[OutputParts], dict[str, Listed]],
+) -> tuple[dict[str, Listed], dict[str, bytes]]:
+    """Return the files and the manifests, by their paths in the folder, the top manifest first.
 
     Named outputs each get a sub-folder with a manifest, and the top one lists them all.
     """
-    parts: dict[str, Part] = {}
-    bodies: dict[str, dict[str, Any]] = {MANIFEST: {}}
-    for output in request.outputs:
-        own = {name_of(number): part for number, part in enumerate(output.parts)}
-        folder = f"{output.name}/" if output.name else ""
-        bodies[folder + MANIFEST] = {"columns": output.columns, "parts": _entries(own)}
-        parts |= {folder + name: part for name, part in own.items()}
-    if names := [output.name for output in request.outputs if output.name]:
-        bodies[MANIFEST] = {"outputs": names, "parts": _entries(parts)}
     head = {"version": MANIFEST_VERSION, "job_id": job, "format": suffix}
-    texts = {path: json.dumps(head | body, indent=1) + "\n" for path, body in bodies.items()}
-    return parts, {path: text.encode() for path, text in texts.items()}
+    files: dict[str, Listed] = {}
+    manifests = {MANIFEST: b""}
+    for output in request.outputs:
+        own = files_of(output)
+        folder = f"{output.name}/" if output.name else ""
+        manifests[folder + MANIFEST] = _encoded({**head, "columns": output.columns}, own)
+        files.update((folder + name, file) for name, file in own.items())
+    if names := [output.name for output in request.outputs if output.name]:
+        manifests[MANIFEST] = _encoded({**head, "outputs": names}, files)
+    return files, manifests
 
 
-def _entries(parts: dict[str, Part]) -> list[dict[str, object]]:
-    return [
-        {"name": name, "rows": part.rows, "bytes": part.size, "crc32": part.checksum}
-        for name, part in parts.items()
-    ]
+def numbered_parts(ending: str) -> Callable[[OutputParts], dict[str, Part]]:
+    return lambda output: {f"part-{n:05}{ending}": part for n, part in enumerate(output.parts)}
+
+
+def _encoded(head: Mapping[str, object], files: Mapping[str, _Listed]) -> bytes:
+    """Write a line for each file. There may be a million, so they are never all objects at once."""
+    text = io.BytesIO()
+    text.write(json.dumps(head).removesuffix("}").encode() + b', "parts": [')
+    for number, (name, file) in enumerate(files.items()):
+        entry = {"name": name, "rows": file.rows, "bytes": file.size, "crc32": file.checksum}
+        text.write((b",\n " if number else b"\n ") + json.dumps(entry).encode())
+    text.write(b"\n]}\n")
+    return text.getvalue()
+
+
+def unfinished_manifest(job: str) -> bytes:
+    """Return what stands in for a manifest while the job replaces the files that it listed."""
+    return json.dumps({"version": MANIFEST_VERSION, "job_id": job, "unfinished": True}).encode()
 
 
 def parse_manifest(data: bytes) -> Manifest | None:
@@ -73,12 +109,15 @@ def parse_manifest(data: bytes) -> Manifest | None:
     try:
         fields = json.loads(data)
         version, job = fields["version"], str(fields["job_id"])
-        if version == MANIFEST_VERSION:
+        if version != MANIFEST_VERSION:
+            problem = f"has version {version}, and this Cartwheel reads {MANIFEST_VERSION}"
+        elif fields.get("unfinished"):
+            problem = f"says that job {job} is still putting its files there"
+        else:
             parts = {str(p["name"]): (int(p["bytes"]), int(p["crc32"])) for p in fields["parts"]}
             format = fields["format"].partition(".")[0]
             outputs, columns = (tuple(fields.get(name) or ()) for name in ("outputs", "columns"))
             return Manifest(job, format, outputs, parts, columns)
-        problem = f"has version {version}, and this Cartwheel reads {MANIFEST_VERSION}"
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         problem = "is damaged"
     if _OUR_BEGINNING.match(data):
@@ -94,13 +133,13 @@ def read_manifest(path: str) -> Manifest | None:
         return None
 
 
-def listed_among(folder: str, paths: Iterable[str]) -> set[str]:
-    """Return all that the manifests among a folder's paths list, with a / after each sub-folder.
+def listed_among(folder: str, paths: Iterable[str]) -> dict[str, str]:
+    """Return all that the manifests among a folder's paths list, as `Manifest.paths` does.
 
     Each manifest counts, since another job may have replaced or added one of the outputs inside.
     Raises InvalidRequest if one is ours but cannot be used.
     """
-    listed: set[str] = set()
+    listed: dict[str, str] = {}
     for path in paths:
         if posixpath.basename(path) != MANIFEST:
             continue
@@ -113,11 +152,17 @@ def listed_among(folder: str, paths: Iterable[str]) -> set[str]:
                 "replaced. Delete that output, or choose another"
             ) from None
         if manifest:
-            listed.update(inner + own for own in manifest.paths())
-            listed.update(inner[: slash.end()] for slash in re.finditer("/", inner))
+            for own, output in manifest.paths().items():
+                listed[inner + own] = (inner + output).rstrip("/")
+            listed |= _folders_of([path])
     return listed
 
 
-def outputs_among(paths: Iterable[str]) -> set[str]:
-    """Return the sub-folders that have files."""
-    return {posixpath.dirname(path) for path in paths if not path.endswith("/")} - {""}
+def _folders_of(paths: Iterable[str]) -> dict[str, str]:
+    nearest = {path[: path.rfind("/") + 1] for path in paths}
+    return {near[: slash.end()]: "" for near in nearest for slash in re.finditer("/", near)}
+
+
+def outputs_among(listed: Mapping[str, str]) -> set[str]:
+    """Return the named outputs that have files."""
+    return {output for path, output in listed.items() if not path.endswith("/")} - {""}

@@ -3,6 +3,7 @@
 Parts carry their job's id, so the new ones lie beside the old until the manifest is replaced. A
 draft is a note of what is to be done, and a source for the file or for each manifest. Those reach
 the destination by a copy within the store, since that, unlike a write, can be stopped by others.
+The format `files` takes more steps: see object_files.py.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,15 +16,21 @@ from cartwheel.common.commit.committer import ABORTED, DRAFT, OutputCommitter
 from cartwheel.common.commit.manifest import (
     MANIFEST,
     PART_OF_A_JOB,
+    UNFINISHED,
     UnusableManifest,
     lay_out,
     listed_among,
+    numbered_parts,
     read_manifest,
+    unfinished_manifest,
 )
+from cartwheel.common.commit.object_files import DraftFiles, in_batches
 from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
 from cartwheel.common.storage import object_store
 from cartwheel.model import wire
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, Part
+from cartwheel.model.job.formats import FILES
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.job.outputs import STAGING_PREFIX, Destination
 from cartwheel.model.limits import LIMITS, MiB, Policy
@@ -39,6 +46,7 @@ _NOTES = "notes"
 # Begins the name of a note that a draft has been committed
 _COMMITTED = "published-"
 _SLOWEST_COPY_BYTES_PER_S = 20 * MiB
+_SLOWEST_LISTING_FILES_PER_S = 1000
 
 
 @wire.stored_message("Intent")
@@ -52,6 +60,8 @@ class Intent:
     ticket: str | None = None
     replaced: tuple[str, ...] = ()
     replaced_version: str | None = None
+    # In the format `files`, their paths, which are known from the start
+    files: tuple[str, ...] | None = None
 
 
 class ObjectStaging:
@@ -114,6 +124,8 @@ class ObjectCommitter(OutputCommitter):
 
         This is known only while it has the turn, so whoever ends its turn leaves a note.
         """
+        if intent.files is not None:  # only a note says that the last of them is there
+            return False
         found = object_store.stat(self._target(intent)) if intent.ticket else None
         if not found or found.size != intent.size or found.version == intent.replaced_version:
             return False
@@ -122,6 +134,9 @@ class ObjectCommitter(OutputCommitter):
         return object_store.stat(f"{self._turn}/{intent.ticket}") is not None
 
     def _target(self, intent: Intent) -> str:
+        """Return the object whose appearance decides the commit."""
+        if intent.files is not None:
+            return f"{self._place}/{UNFINISHED}{intent.ticket}"
         return f"{self._place}/{MANIFEST}" if intent.manifests else self._place
 
     def _drafts(self) -> list[str]:
@@ -152,7 +167,12 @@ class ObjectCommitter(OutputCommitter):
 
     def _make_draft(self, draft: str, request: CommitRequest) -> None:
         parts = list(request.parts())
-        if self._destination.is_folder:
+        if self._suffix == FILES.name:
+            unpacked = DraftFiles(self.staging.url, draft, self._place)
+            files, names = unpacked.unpack(request, self._job, self._accepts_drafts)
+            self.staging.write(_source(draft, 0), unfinished_manifest(self._job))
+            intent = Intent(manifests=names, files=files)
+        elif self._destination.is_folder:
             manifests = self._lay_out(request)[1]
             sources = [(_source(draft, n), data) for n, data in enumerate(manifests.values())]
             object_store.each(lambda source: self.staging.write(*source), sources)
@@ -164,8 +184,8 @@ class ObjectCommitter(OutputCommitter):
         self.staging.write(f"{_NOTES}/{draft}", wire.encode(intent))
 
     def _lay_out(self, request: CommitRequest) -> tuple[dict[str, Part], dict[str, bytes]]:
-        ending = f"{self._job}.{self._suffix}"
-        return lay_out(request, self._job, self._suffix, lambda n: f"part-{n:05}-{ending}")
+        ending = f"-{self._job}.{self._suffix}"
+        return lay_out(request, self._job, self._suffix, numbered_parts(ending))
 
     def _join(self, parts: Sequence[Part], url: str) -> None:
         if len(parts) == 1:
@@ -183,20 +203,21 @@ class ObjectCommitter(OutputCommitter):
     ) -> None:
         if (intent := self._intent(draft)) is None:
             raise self._lost_its_turn()
-        parts = self._lay_out(request)[0] if intent.manifests else {}
+        parts = self._lay_out(request)[0] if intent.manifests and intent.files is None else {}
         if parts:
             self.staging.write(_COPYING, b"")
         object_store.each(lambda name: self._copy(parts[name].name, name), parts)
         extra_s = intent.size // _SLOWEST_COPY_BYTES_PER_S
+        extra_s += len(intent.files or ()) // _SLOWEST_LISTING_FILES_PER_S
         ticket = wait_for_turn(
             lambda: self._take_turn(draft, extra_s), self._tickets, self._evict, policy
         )
-        replaced = self._check_replacing(request, inputs) or set()
+        replaced = self._check_replacing(request, inputs) or {}
         old = object_store.stat(self._target(intent))
         intent = replace(
             intent,
             ticket=str(ticket),
-            replaced=tuple(replaced - {*parts, *intent.manifests}),
+            replaced=tuple(replaced.keys() - {*parts, *intent.manifests, *(intent.files or ())}),
             replaced_version=old.version if old else None,
         )
         self.staging.write(f"{_NOTES}/{draft}", wire.encode(intent))
@@ -204,7 +225,8 @@ class ObjectCommitter(OutputCommitter):
             object_store.copy(f"{self.staging.url}/{_source(draft, 0)}", self._target(intent))
         except FileNotFoundError:
             raise self._lost_its_turn() from None
-        self.staging.write(_committed_note(draft), b"")
+        if intent.files is None:
+            self.staging.write(_committed_note(draft), b"")
 
     def _copy(self, staged: str, name: str) -> None:
         object_store.copy(f"{self.staging.url}/{staged}", f"{self._place}/{name}")
@@ -227,9 +249,18 @@ class ObjectCommitter(OutputCommitter):
         ObjectCommitter(ticket.job, theirs, self._suffix)._close_draft(ticket.draft)
 
     def _close_draft(self, draft: str) -> None:
-        staging = self.staging.url
-        object_store.remove(f"{staging}/{_source(draft, 0)}")
+        object_store.remove(f"{self.staging.url}/{_source(draft, 0)}")
         intent = self._intent(draft) or Intent()
+        if intent.files is None:
+            self._settle_parts(draft, intent)
+        else:
+            self._settle_files(draft, intent, intent.files)
+        own = [t for t in self._tickets() if (t.job, t.draft) == (self._job, draft)]
+        self._remove(self._turn, map(str, own))
+        # The note goes last, so that all this can be done again after a kill.
+        object_store.remove(f"{self.staging.url}/{_NOTES}/{draft}")
+
+    def _settle_parts(self, draft: str, intent: Intent) -> None:
         inner = {_source(draft, n): name for n, name in enumerate(intent.manifests) if n}
 
         def copy_manifest(source: str) -> None:
@@ -238,23 +269,58 @@ class ObjectCommitter(OutputCommitter):
 
         if not self.staging.has(_committed_note(draft)) and self._is_in_place(intent):
             self.staging.write(_committed_note(draft), b"")
-        is_committed = self.staging.has(_committed_note(draft))
-        if is_committed:
+        if self.staging.has(_committed_note(draft)):
             object_store.each(copy_manifest, inner)
-        self._remove(staging, inner)
-        own = [t for t in self._tickets() if (t.job, t.draft) == (self._job, draft)]
-        self._remove(self._turn, map(str, own))
-        if is_committed:
-            self._remove(self._place, intent.replaced)
-        # The note goes last, so that all this can be done again after a kill.
-        object_store.remove(f"{staging}/{_NOTES}/{draft}")
+            self._remove_replaced(intent)
+        self._remove(self.staging.url, inner)
 
-    def _existing(self, inputs: Sequence[InputFile]) -> set[str] | None:
+    def _settle_files(self, draft: str, intent: Intent, files: Sequence[str]) -> None:
+        unpacked = DraftFiles(self.staging.url, draft, self._place)
+        if intent.ticket and object_store.stat(self._target(intent)):
+            try:
+                if not self.staging.has(_committed_note(draft)):
+                    unpacked.mark(intent.ticket, intent.manifests)
+                    self._remove_replaced(intent)
+                    unpacked.copy_into_place(files, intent.manifests)
+                    self.staging.write(_committed_note(draft), b"")
+            except OSError as error:
+                if not self.staging.has(_committed_note(draft)):  # or else another has finished
+                    raise OSError(
+                        f"not all the files of job {self._job} could be put in {self._place} "
+                        f"({object_store.reason(error)}). Resume that job to complete them"
+                    ) from None
+            unpacked.unmark(intent.ticket, intent.manifests)
+        unpacked.remove()
+
+    def _remove_replaced(self, intent: Intent) -> None:
+        def remove(name: str) -> None:
+            # Once the turn has passed, a name with no job's id in it may be a later job's file.
+            if PART_OF_A_JOB.fullmatch(name) or object_store.stat(f"{self._turn}/{intent.ticket}"):
+                object_store.remove(f"{self._place}/{name}")
+
+        in_batches(remove, intent.replaced)
+
+    def _existing(self, inputs: Sequence[InputFile]) -> dict[str, str] | None:
+        # Files come before manifests, or a rival's commit in between would look like strangers.
+        found = object_store.files_under(self._place)
+        for _ in range(LIMITS.storage_tries):
+            try:
+                return self._replaceable(set(found), inputs)
+            except InvalidRequest:
+                # They still do if the rival writes or replaces the format `files`.
+                seen, found = found, object_store.files_under(self._place)
+                if found == seen:
+                    raise
+        return self._replaceable(set(found), inputs)
+
+    def _replaceable(self, found: set[str], inputs: Sequence[InputFile]) -> dict[str, str] | None:
+        if mark := next((name for name in found if name.startswith(UNFINISHED)), None):
+            self._check_may_follow(mark.removeprefix(UNFINISHED))
+            self._refuse_replacing_inputs(inputs)
+            return {}  # it is checked again when the turn comes
         entry = object_store.stat(self._place)
         # Some tools mark a folder by an empty object of its name.
         is_file = entry is not None and not (self._destination.is_folder and not entry.size)
-        # Files come before manifests, or a rival's commit in between would look like strangers.
-        found = object_store.files_under(self._place)
         listed = listed_among(self._place, found)
         # A part that no manifest lists is of a job that is committing, or was killed at it.
         names = {name for name in found if name in listed or not PART_OF_A_JOB.fullmatch(name)}
@@ -262,15 +328,29 @@ class ObjectCommitter(OutputCommitter):
             names = {name for name in names if not name.startswith(STAGING_PREFIX)}
         if not is_file and not names:
             return None
+        self._refuse_replacing_inputs(inputs)
+        self._check_may_overwrite(is_same_kind=is_file != self._destination.is_folder)
+        foreign = names.difference(listed) if MANIFEST in names else names
+        if foreign and not is_file:
+            raise self._holds_a_foreign_file(min(foreign))
+        return {name: listed.get(name, "") for name in names}
+
+    def _check_may_follow(self, ticket: str) -> None:
+        """Check a destination in which the holder of this ticket is putting its files."""
+        job = Ticket.named(ticket).job
+        if ticket not in map(str, self._tickets()):
+            raise InvalidRequest(
+                f"{self._place} holds an unfinished output of job {job}, so it is not replaced. "
+                "Wait for that job or, if it has ended, delete the folder"
+            )
+        if job != self._job:
+            self._check_may_overwrite(is_same_kind=self._destination.is_folder)
+
+    def _refuse_replacing_inputs(self, inputs: Sequence[InputFile]) -> None:
         inside = f"{object_store.canonical(self._place)}/"
         for file in inputs:
             if f"{object_store.canonical(file.path)}/".startswith(inside):
                 raise self._is_an_input(file)
-        self._check_may_overwrite(is_same_kind=is_file != self._destination.is_folder)
-        foreign = names - listed if MANIFEST in names else names
-        if foreign and not is_file:
-            raise self._holds_a_foreign_file(min(foreign))
-        return names
 
     def _has_our_manifest(self) -> bool:
         try:
@@ -286,7 +366,7 @@ class ObjectCommitter(OutputCommitter):
 
     @staticmethod
     def _remove(folder: str, names: Iterable[str]) -> None:
-        object_store.each(object_store.remove, [f"{folder}/{name}" for name in names])
+        in_batches(object_store.remove, (f"{folder}/{name}" for name in names))
 
 
 def _committed_note(draft: str) -> str:

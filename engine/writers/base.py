@@ -3,7 +3,8 @@
 import importlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, cast
 
 from cartwheel.engine.kernel import Sink
 from cartwheel.engine.tables.padding import LayoutTracker
@@ -51,6 +52,11 @@ class Writer(ABC):
     @staticmethod  # noqa: B027 - the kernel's own writers need no check beforehand
     def check_cell(cell: Any, name: str) -> None:
         """Raise PluginError, naming the column, if a format without types cannot hold it."""
+
+    @classmethod
+    def checking_sink(cls, options: WriterOptions) -> Sink:
+        """Return a sink that fails on a pair that cannot be written, and writes nothing."""
+        return cls(cast(BinaryIO, SimpleNamespace(write=len)), options, False).sink()
 
     @abstractmethod
     def sink(self) -> Sink:

@@ -5,8 +5,7 @@ The kernel brings only the few rows that are unlike earlier ones, while their pl
 
 from collections.abc import Callable
 from itertools import repeat
-from types import SimpleNamespace
-from typing import Any, BinaryIO, cast
+from typing import Any
 
 from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel import Mapper, RowSink, Sink
@@ -128,7 +127,7 @@ def checked_early(options: WriterOptions, then: Sink) -> Sink:
     writer = writer_for(options)
     sinks = [RowChecker(options).sink()] if writer.names_columns or options.declared else []
     if not writer.names_columns and options.format != PAIRS.name:
-        sinks.append(writer(cast(BinaryIO, SimpleNamespace(write=len)), options, False).sink())
+        sinks.append(writer.checking_sink(options))
 
     def check(key: Any, value: Any) -> None:
         for sink in () if is_batch(value) else sinks:  # a batch is too costly to check twice

@@ -21,6 +21,8 @@ class OutputFormat:
     writer_by_schema: str | None = None
     # Only text may go to a terminal, or be compressed.
     is_text: bool = True
+    # Whether an output's name can ask for it, and then make it one file
+    has_suffix: bool = True
     # Whether parts that are put end to end make one valid file. If not, one task writes the file.
     parts_join: bool = True
     # Whether a file begins with a row of column names
@@ -35,7 +37,7 @@ class OutputFormat:
 
     @property
     def suffixes(self) -> tuple[str, ...]:
-        return self.name, *self.other_suffixes
+        return (self.name, *self.other_suffixes) if self.has_suffix else ()
 
 
 OUTPUT_FORMATS = {
@@ -103,9 +105,20 @@ OUTPUT_FORMATS = {
             description="plain text, with no header",
             read_by="Lines()",
         ),
+        OutputFormat(
+            name="files",
+            title="A file for each key",
+            writer="files.FilesWriter",
+            is_text=False,
+            has_suffix=False,
+            parts_join=False,
+            description="a file for each key",
+            read_by="WholeFiles()",
+        ),
     )
 }
 DEFAULT_FORMAT = OUTPUT_FORMATS["tsv"]
+FILES = OUTPUT_FORMATS["files"]
 # The format of a job that has no output. Users cannot name it.
 PAIRS = OutputFormat(
     name="pairs",

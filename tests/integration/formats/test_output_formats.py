@@ -13,9 +13,10 @@ from cartwheel.model.job.formats import OUTPUT_FORMATS
 from tests.support.formats import emitting, records
 
 PAIRS = [("k1", "first"), ("k2", "second")]
+FORMATS = [format for format in OUTPUT_FORMATS.values() if format.has_suffix]
 
 
-@pytest.fixture(params=OUTPUT_FORMATS.values(), ids=lambda format: format.name)
+@pytest.fixture(params=FORMATS, ids=lambda format: format.name)
 def format(request):
     return request.param
 
@@ -75,7 +76,7 @@ def test_the_next_job_is_told_what_the_output_is(inline, format):
 
 
 def test_an_unknown_format_is_refused_with_the_choices(inline):
-    choices = "Choose tsv, csv, jsonl, json, parquet, xlsx or txt; all but parquet and xlsx may"
+    choices = "Choose tsv, csv, jsonl, json, parquet, xlsx, txt or files. Only tsv, .* or txt may"
     with pytest.raises(cartwheel.JobRefused, match=choices):
         run(inline, "out", format="yaml")
 
