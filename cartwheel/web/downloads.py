@@ -17,7 +17,8 @@ from cartwheel.engine.compression import decompressing
 from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel.text_cells import cell_text
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.job.formats import output_format
+from cartwheel.model.job.file_names import problem_with_name
+from cartwheel.model.job.formats import FILES, output_format
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.limits import LIMITS, KiB, MiB
 from cartwheel.model.reporting.queries import JobView
@@ -66,17 +67,20 @@ class Result:
         self._gone = InvalidRequest(
             f"{view.report.output} has been changed or removed, or cannot be seen from this machine"
         )
+        self._folder = os.path.join(destination.path, output).rstrip("/")
         try:
             self._parts = (
-                self._listed(os.path.join(destination.path, output).rstrip("/"))
+                self._listed(self._folder)
                 if destination.is_folder
                 else _joined(destination.path, view.history.parts)
             )
-            ends = {part.place: part.start + part.size for part in self._parts}
+            # A page cannot wait for each of a million files to be looked at.
+            first = self._parts[:PREVIEW_ROWS] if self._format is FILES else self._parts
+            ends = {part.place: part.start + part.size for part in first}
             if list(ends.values()) != object_store.each(_size_of, ends):
                 raise self._gone
-            self.size = sum(ends.values())
-            self._checked = list(self._first_parts())
+            self.size = sum(part.size for part in self._parts)
+            self._checked = list(_early_among(first))
             for part in self._checked:
                 sum(1 for _ in self._read(part))
         except (OSError, ValueError):
@@ -99,6 +103,10 @@ class Result:
                 skip = max(skip - len(data), 0)
 
     def preview(self) -> Preview | None:
+        if self._format is FILES:
+            first = self._parts[:PREVIEW_ROWS]
+            listed = [[_shortened(self._name_of(file)), f"{file.size:,}"] for file in first]
+            return Preview(["File", "Bytes"], listed)
         if not (self._format.is_text or self._format.name in _HEAD_READERS):
             return None
         read_head = _HEAD_READERS.get(self._format.name, _text_head)
@@ -122,23 +130,22 @@ class Result:
 
     @property
     def _needs_archive(self) -> bool:
+        if self._format is FILES:
+            return True
         # A header cannot be cut off a compressed part.
         has_fixed_header = self._format.has_header and self._request.compression is not None
         is_joinable = self._format.parts_join and not has_fixed_header
         return self._is_folder and len(self._parts) > 1 and not is_joinable
 
-    def _first_parts(self) -> Iterator[_StoredPart]:
-        before = 0
-        for part in self._parts:
-            if before > _CHECKED_FIRST_BYTES or part.size > _LARGEST_CHECKED_PART:
-                return
-            before += part.size
-            yield part
+    def _name_of(self, part: _StoredPart) -> str:
+        return part.place[len(self._folder) + 1 :]
 
     def _listed(self, folder: str) -> list[_StoredPart]:
         with _opened(f"{folder}/{MANIFEST}") as file:
             manifest = parse_manifest(file.read(LIMITS.message_bytes))
-        if not manifest or manifest.job != self._request.id or "/" in "".join(manifest.parts):
+        if not manifest or manifest.job != self._request.id:
+            raise self._gone
+        if any(map(problem_with_name, manifest.parts)):  # it might lead out of the folder
             raise self._gone
         return [_StoredPart(f"{folder}/{name}", 0, *part) for name, part in manifest.parts.items()]
 
@@ -165,7 +172,7 @@ class Result:
         pipe = _Pipe()
         with zipfile.ZipFile(pipe, "w") as archive:
             for part in self._parts:
-                with archive.open(os.path.basename(part.place), "w", force_zip64=True) as member:
+                with archive.open(self._name_of(part), "w", force_zip64=True) as member:
                     for data in self._read(part):
                         member.write(data)
                         yield pipe.take()
@@ -241,6 +248,15 @@ class _Pipe(io.RawIOBase):
         taken = b"".join(self._written)
         self._written.clear()
         return taken
+
+
+def _early_among(parts: list[_StoredPart]) -> Iterator[_StoredPart]:
+    before = 0
+    for part in parts:
+        if before > _CHECKED_FIRST_BYTES or part.size > _LARGEST_CHECKED_PART:
+            return
+        before += part.size
+        yield part
 
 
 def _joined(place: str, parts: tuple[tuple[int, int], ...]) -> list[_StoredPart]:

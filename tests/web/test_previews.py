@@ -48,3 +48,30 @@ def test_the_form_makes_one_array_of_several_tasks_and_so_does_running_again(sit
     for job in (lambda: first, lambda: urlsplit(site.post(f"{first}/again").url).path):
         result = wait_for(functools.partial(site.get, f"{job()}/result"))
         assert [row["key"] for row in result.json()] == ["x", "y"]
+
+
+def test_files_from_the_form_are_listed_and_come_as_an_archive_with_their_folders(
+    site, consul, write
+):
+    consul.publish(write("pages.py", "def Map(_, n): yield f'<{n}>/a.txt', n\nReduce = None"))
+    assert '<option value="files"' in site.get("/launch/pages").text
+    numbers = write("numbers", "".join(f"{n}\n" for n in range(30)))
+    form = {"input:": os.path.abspath(numbers), "format": "files", "maps": "2"}
+    job = urlsplit(site.post("/launch/pages", form).url).path
+    result = wait_for(functools.partial(site.get, f"{job}/result"))
+    with zipfile.ZipFile(io.BytesIO(result.content)) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    assert files == {f"<{n}>/a.txt": b"%d" % n for n in range(30)}
+    page = site.get(job).text
+    assert "30 files" in page
+    assert "<td>&lt;19&gt;/a.txt</td><td>2</td>" in page
+    assert "&lt;20&gt;" not in page
+
+
+def test_a_single_file_also_comes_as_an_archive(site, consul, write):
+    plugin = Plugin(lambda _, line: [("a/b", line)], None)
+    job = consul.submit(plugin, write("text", "x"), output="out", format="files").job_id
+    with zipfile.ZipFile(io.BytesIO(site.get(f"/jobs/{job}/result").content)) as archive:
+        assert archive.read("a/b") == b"x"
+    write("out/a/b", "y")
+    assert "has been changed or removed" in site.get(f"/jobs/{job}").text
