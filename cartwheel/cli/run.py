@@ -36,8 +36,8 @@ def _split_at_equals(
     "--output",
     metavar="OUTPUT",
     default="-",
-    help=f"A {one_of('.' + name for name in OUTPUT_FORMATS)} file, or a folder of parts; "
-    "a path or a URL. Default: stdout.",
+    help=f"A {one_of(f'.{name}' for name, one in OUTPUT_FORMATS.items() if one.has_suffix)} file, "
+    "or a folder of parts; a path or a URL. Default: stdout.",
 )
 @click.option(
     "-p",

@@ -10,7 +10,7 @@ from cartwheel.client.inputs.bookkeeping import (
     possible_tables_above,
     refuse_tables,
 )
-from cartwheel.client.inputs.earlier_outputs import EarlierOutputs
+from cartwheel.client.inputs.earlier_outputs import EarlierOutputs, refuse_unfinished
 from cartwheel.client.inputs.globs import has_magic, leads_into, selects
 from cartwheel.common.commit.manifest import MANIFEST
 from cartwheel.common.storage import object_store
@@ -41,6 +41,7 @@ def files_at(url: str, outputs: EarlierOutputs, skipped: list[str]) -> list[Inpu
             files.append(InputFile(path, path, *found[name], depth=len(parts) - 1))
 
     folders = folders_between(top, (file.path for file in files))
+    refuse_unfinished(top, found, folders)
     refuse_tables(folders, _by_folder(top, found).get)
     refuse_tables(possible_tables_above(top), _names_at)
     marked = [posixpath.dirname(name) for name in found if posixpath.basename(name) == MANIFEST]
