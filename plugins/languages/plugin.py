@@ -1,14 +1,12 @@
 """How many lines are in each language: a model loaded once per process, and scored in batches."""
 
-import functools
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cartwheel import Sum
+from cartwheel import Sum, step
 
 BUCKETS = 4096
 
@@ -23,31 +21,20 @@ def features(texts: list[str]) -> NDArray[np.float32]:
     return counts
 
 
-@functools.cache
-def load_model() -> tuple[list[str], NDArray[np.float32]]:
-    """Naive Bayes, from the samples that ship in this folder."""
-    print("loading the model")
-    samples = sorted(Path(__file__).with_name("samples").glob("*.txt"))
-    smoothed = features([path.read_text(encoding="utf-8") for path in samples]) + 0.1
-    return [path.stem for path in samples], np.log(smoothed / smoothed.sum(axis=1, keepdims=True))
-
-
+@step(batch=256)
 class Map:
-    def __init__(self, *, batch_size: int = 256) -> None:
-        self.batch_size = batch_size
-        self.batch: list[str] = []
+    """Naive Bayes, from the samples that ship in this folder."""
 
-    def __call__(self, source: str, line: str) -> Iterator[tuple[str, int]]:
-        if line.strip():
-            self.batch.append(line)
-        if len(self.batch) >= self.batch_size:
-            yield from self.close()
+    def __init__(self) -> None:
+        print("loading the model")
+        samples = sorted(Path(__file__).with_name("samples").glob("*.txt"))
+        smoothed = features([path.read_text(encoding="utf-8") for path in samples]) + 0.1
+        self.languages = [path.stem for path in samples]
+        self.weights = np.log(smoothed / smoothed.sum(axis=1, keepdims=True))
 
-    def close(self) -> Iterator[tuple[str, int]]:
-        languages, weights = load_model()
-        for best in (features(self.batch) @ weights.T).argmax(axis=1):
-            yield languages[best], 1
-        self.batch = []
+    def __call__(self, sources: list[str], lines: list[str]) -> list[tuple[str, int]]:
+        scores = features([line for line in lines if line.strip()]) @ self.weights.T
+        return [(self.languages[best], 1) for best in scores.argmax(axis=1)]
 
 
 Reduce = Sum

@@ -53,9 +53,6 @@ def test_languages_loads_its_model_once_per_process(local, write):
     lines = ["The weather is nothing to write home about", "Ich habe die Nacht nicht geschlafen"]
     lines += ["", "Los perros de la casa no quieren comer", "They would all be going with her"]
     text = write("text", "\n".join(lines * 7))
-    options = {"maps": 4, "max_tasks": 1}
-    summary = local.submit(
-        ROOT / "plugins" / "languages", text, params={"batch_size": 3}, **options
-    )
+    summary = local.submit(ROOT / "plugins" / "languages", text, maps=4, max_tasks=1)
     assert dict(summary.results()) == {"english": 14, "german": 7, "spanish": 7}
     assert Path(summary.log).read_text().count("loading the model") == 1
