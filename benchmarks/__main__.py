@@ -25,6 +25,8 @@ from benchmarks import (
 from benchmarks.records import speed as records
 from benchmarks.records import tenfold
 from benchmarks.records.workloads import NAMES as RECORD_JOBS
+from benchmarks.steps import speed as steps
+from benchmarks.steps.workloads import NAMES as STEP_JOBS
 from cartwheel.common.process import usable_cores
 from cartwheel.engine.kernel import IS_NATIVE
 
@@ -51,15 +53,21 @@ ON_REQUEST: dict[str, Part] = {
 }
 
 
-DEFAULT = (*workloads.NAMES, "records", *USUAL)
+DEFAULT = (*workloads.NAMES, "records", "steps", *USUAL)
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice([*DEFAULT, *RECORD_JOBS, *ON_REQUEST]))
+@click.argument(
+    "parts", nargs=-1, type=click.Choice([*DEFAULT, *RECORD_JOBS, *STEP_JOBS, *ON_REQUEST])
+)
 @click.option(
     "--rounds", default=3, type=click.IntRange(1), help="Timed runs, after one to warm up."
 )
-@click.option("--no-peers", is_flag=True, help="Leave PySpark, Daft and the pool out of `records`.")
+@click.option(
+    "--no-peers",
+    is_flag=True,
+    help="Leave the peers out of `records`, and Ray Data and Daft out of `steps`.",
+)
 def main(parts: tuple[str, ...], rounds: int, no_peers: bool) -> None:
     """Run these parts of the benchmark, or the usual ones. Needs Java 17 and 12 GB of disk."""
     if not IS_NATIVE:
@@ -78,6 +86,8 @@ def main(parts: tuple[str, ...], rounds: int, no_peers: bool) -> None:
         if jobs := [name for name in RECORD_JOBS if name in parts or "records" in parts]:
             missed += records.compare(jobs, rounds, CORES, scratch, with_peers=not no_peers)
             print(flush=True)
+        if jobs := [name for name in STEP_JOBS if name in parts or "steps" in parts]:
+            missed += steps.compare(jobs, rounds, CORES, scratch, with_peers=not no_peers)
         if jobs := [part for part in parts if part in workloads.NAMES]:
             missed += speed.compare(jobs, rounds, CORES, scratch)
     if missed:

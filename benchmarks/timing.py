@@ -4,18 +4,21 @@ import os
 import shutil
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import psutil
 
 _QUIET_PERCENT = 10
+_MOST_SETTLING_S = 10
 
 Name = TypeVar("Name")
+# It writes the output that it is given.
+Work = Callable[[Path], object]
 
 
-def timed(work: Callable[[Path], object], output: Path, most_settling_s: float = 10) -> float:
+def timed(work: Work, output: Path, most_settling_s: float = _MOST_SETTLING_S) -> float:
     """Wait for earlier writes and work to end, then time the call that writes `output`."""
     shutil.rmtree(output, ignore_errors=True)
     os.sync()
@@ -28,10 +31,11 @@ def timed(work: Callable[[Path], object], output: Path, most_settling_s: float =
 
 
 def take_turns(
-    contenders: Mapping[Name, Callable[[Path], object]],
+    contenders: Mapping[Name, Work],
     rounds: int,
     output: Path,
     inspect: Callable[[Name], object],
+    most_settling_s: float = _MOST_SETTLING_S,
 ) -> dict[Name, float]:
     """Return each contender's median seconds, after a round to warm up.
 
@@ -41,7 +45,14 @@ def take_turns(
     seconds: dict[Name, list[float]] = {name: [] for name in contenders}
     for number in range(1 + rounds):
         for name, contender in contenders.items():
-            seconds[name].append(timed(contender, output))
+            seconds[name].append(timed(contender, output, most_settling_s))
             if number == rounds:
                 inspect(name)
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | float]]) -> None:
+    print(f"| {' | '.join(headings)} |\n{'|---' * len(headings)}|")
+    for row in rows:
+        print(f"| {' | '.join(c if isinstance(c, str) else f'{c:.2f} s' for c in row)} |")
+    print(flush=True)

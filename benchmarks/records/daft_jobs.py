@@ -3,15 +3,15 @@
 Python is called through batch functions, which take half the time of row-wise ones.
 """
 
-import sys
 from collections.abc import Callable
-from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import daft
 import pyarrow as pa
 from daft import DataType, col
 
+from benchmarks import offline
 from benchmarks.jobs import table
 from benchmarks.records import batches
 
@@ -72,13 +72,9 @@ def _query(job: str, way: str, path: str) -> Any:
     return revenues.groupby("store", "year").sum("revenue")
 
 
-def main(descriptor: str) -> None:
-    with Connection(int(descriptor)) as requests:
-        while True:
-            job, way, path, output = requests.recv()
-            _query(job, way, path).write_parquet(output)
-            requests.send("done")
+def run(job: str, way: str, path: Path, output: Path) -> None:
+    _query(job, way, str(path)).write_parquet(str(output))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    offline.serve(run)

@@ -1,14 +1,13 @@
 """Daft, warm, in a process that has packages of its own and no network."""
 
-import multiprocessing
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from benchmarks.offline import ONLY_LOOPBACK
+from benchmarks import offline
 from benchmarks.workloads import DATA
 from tools import ROOT
 
@@ -28,29 +27,11 @@ def _installed() -> Path:
     return folder
 
 
-@contextmanager
-def started() -> Iterator[Callable[[str, str, Path, Path], None]]:
-    """Yield a function of the job, the way to run it, the input and the output."""
-    settings = {
+def started(module: str, **settings: str) -> AbstractContextManager[Callable[..., None]]:
+    """Start a module of jobs, as `offline.started` does."""
+    settings |= {
         "DO_NOT_TRACK": "1",
         "DAFT_PROGRESS_BAR": "0",
         "PYTHONPATH": os.pathsep.join(map(str, (_installed(), ROOT))),
     }
-    ours, theirs = multiprocessing.Pipe()
-    with theirs:
-        module = "benchmarks.records.daft_jobs"
-        process = subprocess.Popen(
-            [*ONLY_LOOPBACK, sys.executable, "-m", module, str(theirs.fileno())],
-            env=os.environ | settings,
-            pass_fds=[theirs.fileno()],
-        )
-
-    def run(job: str, way: str, path: Path, output: Path) -> None:
-        ours.send((job, way, str(path), str(output)))
-        ours.recv()
-
-    with process, ours:
-        try:
-            yield run
-        finally:
-            process.terminate()
+    return offline.started(module, settings)

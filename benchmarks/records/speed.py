@@ -15,7 +15,7 @@ from benchmarks import cartwheels
 from benchmarks.records import by_hand, on_daft, on_spark, outputs
 from benchmarks.records.workloads import NAMES, input_of, plugin_of
 from benchmarks.speed import BY_HAND, FLOOR, LOCAL, SPARK
-from benchmarks.timing import take_turns
+from benchmarks.timing import Work, print_table, take_turns
 
 DAFT = "Daft"
 MEAN_TIMES_SPARK = 4
@@ -48,7 +48,6 @@ Columns = {
 }
 """
 
-_Work = Callable[[Path], object]
 _Peer = Callable[[str, str, Path, Path], None]
 
 
@@ -68,14 +67,14 @@ class _Bench:
     cores: int
     scratch: Path
 
-    def ours(self, plugin: Path, path: Path, **options: Any) -> _Work:
+    def ours(self, plugin: Path, path: Path, **options: Any) -> Work:
         options = {"format": "parquet", **options}
         return partial(cartwheels.run, self.client, plugin, [path], **options)
 
-    def by_hand(self, job: str, path: Path) -> _Work:
+    def by_hand(self, job: str, path: Path) -> Work:
         return partial(by_hand.run, job, path, cores=self.cores)
 
-    def measure(self, job: str, entries: Mapping[_Entry, _Work]) -> _Seconds:
+    def measure(self, job: str, entries: Mapping[_Entry, Work]) -> _Seconds:
         """Time the entries, and check each one's output against that of the first."""
         output = self.scratch / "output"
         first: list[pa.Table] = []
@@ -89,7 +88,7 @@ class _Bench:
         return take_turns(entries, self.rounds, output, inspect)
 
 
-def _etl_variants(bench: _Bench) -> dict[_Entry, _Work]:
+def _etl_variants(bench: _Bench) -> dict[_Entry, Work]:
     plugin, path = plugin_of("etl"), input_of("etl")
     source = plugin.read_text()
     (plugins := bench.scratch / "plugins").mkdir()
@@ -110,8 +109,8 @@ def _etl_variants(bench: _Bench) -> dict[_Entry, _Work]:
     return entries | {_Entry(FLOOR): bench.by_hand("floor", path)}
 
 
-def _peer_entries(bench: _Bench, job: str, peers: Mapping[str, _Peer]) -> dict[_Entry, _Work]:
-    entries: dict[_Entry, _Work] = {
+def _peer_entries(bench: _Bench, job: str, peers: Mapping[str, _Peer]) -> dict[_Entry, Work]:
+    entries: dict[_Entry, Work] = {
         _Entry(peer, way): partial(run, job, way, input_of(job))
         for peer, run in peers.items()
         for way in _WAYS[peer][job]
@@ -124,16 +123,9 @@ def _best(seconds: _Seconds, peer: str) -> float:
     return min(s for (name, way), s in seconds.items() if name == peer and way != _EXPRESSIONS)
 
 
-def _print_table(headings: Sequence[str], rows: Sequence[Sequence[str | float]]) -> None:
-    print(f"| {' | '.join(headings)} |\n{'|---' * len(headings)}|")
-    for row in rows:
-        print(f"| {' | '.join(c if isinstance(c, str) else f'{c:.2f} s' for c in row)} |")
-    print(flush=True)
-
-
 def _against_peers(table: dict[str, _Seconds]) -> Iterator[str]:
     over_spark = {job: _best(seconds, SPARK) / seconds[_OURS] for job, seconds in table.items()}
-    _print_table(
+    print_table(
         ["Job", LOCAL, SPARK, f"{DAFT} {on_daft.VERSION}", BY_HAND, f"{SPARK} / {LOCAL}"],
         [
             [job, seconds[_OURS], *(_best(seconds, p) for p in _PEERS), f"{over_spark[job]:.1f}x"]
@@ -141,7 +133,7 @@ def _against_peers(table: dict[str, _Seconds]) -> Iterator[str]:
         ],
     )
     ways = [*dict.fromkeys(e for s in table.values() for e in s if e.contender in (SPARK, DAFT))]
-    _print_table(
+    print_table(
         ["Each way", *table],
         [[", ".join(entry), *(s.get(entry, "") for s in table.values())] for entry in sorted(ways)],
     )
@@ -162,7 +154,7 @@ def _against_peers(table: dict[str, _Seconds]) -> Iterator[str]:
 def _against_floor(seconds: _Seconds) -> Iterator[str]:
     floor = seconds[_Entry(FLOOR)]
     ours = {way: time for (name, way), time in seconds.items() if name == LOCAL}
-    _print_table(
+    print_table(
         ["etl into", LOCAL, FLOOR, f"{LOCAL} / {FLOOR}"],
         [[way, time, floor, f"{time / floor:.2f}x"] for way, time in ours.items()],
     )
@@ -180,7 +172,7 @@ def _against_loop(bench: _Bench) -> Iterator[str]:
         for job in ("table_batches", "add_column")
     }
     extra = {job: seconds[_OURS] - seconds[loop] for job, seconds in table.items()}
-    _print_table(
+    print_table(
         ["Arrow batches", LOCAL, "A plain loop", "Difference"],
         [[job, *seconds.values(), extra[job]] for job, seconds in table.items()],
     )
@@ -198,7 +190,7 @@ def compare(
         peers = {}
         if with_peers:
             peers[SPARK] = stack.enter_context(on_spark.started(cores))
-            peers[DAFT] = stack.enter_context(on_daft.started())
+            peers[DAFT] = stack.enter_context(on_daft.started("benchmarks.records.daft_jobs"))
         table = {}
         for job in jobs:
             entries = {_OURS: bench.ours(plugin_of(job), input_of(job))}
@@ -208,7 +200,7 @@ def compare(
         if peers:
             missed += _against_peers(table)
         else:
-            _print_table(["Job", LOCAL], [[job, seconds[_OURS]] for job, seconds in table.items()])
+            print_table(["Job", LOCAL], [[job, seconds[_OURS]] for job, seconds in table.items()])
         if "etl" in jobs:
             missed += _against_floor(table["etl"])
         if "table" in jobs:
