@@ -11,22 +11,15 @@ import aiohttp
 from cartwheel import Data, Files, step
 
 
-class Fetch:
-    def __init__(self) -> None:
-        self.session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=30))
-
-    async def __call__(self, url: str, _: None) -> AsyncIterator[tuple[str, tuple[int, str]]]:
-        async with self.session.get(url) as response:
-            # To raise is to ask for a retry, which may help with a busy server but not with a 404.
-            if response.status == 429 or response.status >= 500:
-                response.raise_for_status()
-            yield url, (response.status, await response.text(errors="replace"))
-
-    async def close(self) -> None:
-        await self.session.close()
+async def fetch(source: str, url: str) -> AsyncIterator[tuple[str, tuple[int, str]]]:
+    async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(total=30)) as response:
+        # To raise is to ask for a retry, which may help with a busy server but not with a 404.
+        if response.status == 429 or response.status >= 500:
+            response.raise_for_status()
+        yield url, (response.status, await response.text(errors="replace"))
 
 
-def Flow(urls: Files, *, rate: Annotated[float, "The most requests a second"] = 10) -> Data:
-    wanted = urls.read().map(lambda _, line: [(url, None) for url in line.split()])
-    fetch = step(concurrency=50, rate=rate, retries=5)(Fetch)
-    return wanted.map(fetch).columns({"url": str, "status": int, "text": str})
+def Flow(lists: Files, *, rate: Annotated[float, "The most requests a second"] = 10) -> Data:
+    urls = lists.read().map(lambda source, line: [(source, url) for url in line.split()])
+    pages = urls.map(step(concurrency=50, rate=rate, retries=5)(fetch))
+    return pages.columns({"url": str, "status": int, "text": str})

@@ -1,6 +1,5 @@
 """The embeddings example against a pool, Ray Data and Daft."""
 
-import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
@@ -8,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -21,7 +19,6 @@ from benchmarks.speed import BY_HAND, LOCAL
 from benchmarks.steps import by_hand, workloads
 from benchmarks.timing import Work, print_table, take_turns
 from plugins import embeddings
-from tools import ROOT
 
 RAY_DATA = "Ray Data"
 DAFT = f"Daft {on_daft.VERSION}"
@@ -42,6 +39,14 @@ def _ray_data() -> Iterator[Callable[..., None]]:
             yield run
 
 
+def _pinned_plugin(scratch: Path) -> Path:
+    """Copy the example, with its dependencies at the versions that the other contenders have."""
+    source = Path(embeddings.__file__).read_text()
+    pinned = re.sub(r'"(\w+)>=[\d.]+"', lambda found: f'"{found[1]}=={version(found[1])}"', source)
+    (plugin := scratch / "embeddings.py").write_text(pinned)
+    return plugin
+
+
 def _vectors(name: str, output: Path, lines: list[str]) -> NDArray[np.float32]:
     """Return the vectors in the order of their lines' text, since the peers keep no order."""
     table = pq.read_table(output)
@@ -56,9 +61,7 @@ def _vectors(name: str, output: Path, lines: list[str]) -> NDArray[np.float32]:
     return numbers.reshape(len(texts), -1)[np.argsort(texts)]
 
 
-def _check_job(summary: cartwheel.Summary, cores: int) -> None:
-    if (resolved := summary.packages["onnxruntime"]) != version("onnxruntime"):
-        raise AssertionError(f"{LOCAL} had onnxruntime {resolved}, unlike the others")
+def _check_loads(summary: cartwheel.Summary, cores: int) -> None:
     log = Path(str(summary.log)).read_text()
     processes = re.findall(r"loading the model in process (\d+)", log)
     if not 0 < len(processes) == len(set(processes)) <= cores:
@@ -70,11 +73,11 @@ def against_peers(
 ) -> Iterator[str]:
     path, model, output = workloads.sentences(), workloads.model(), scratch / "output"
     lines = path.read_text().splitlines()
+    plugin, params = _pinned_plugin(scratch), {"model": model}
     summaries: list[cartwheel.Summary] = []
     found: dict[str, NDArray[np.float32]] = {}
 
     def ours(output: Path) -> None:
-        plugin, params = Path(embeddings.__file__), {"model": model}
         summaries.append(
             cartwheels.run(client, plugin, [path], output, params=params, format="parquet")
         )
@@ -85,10 +88,6 @@ def against_peers(
             raise AssertionError(f"{name} and {LOCAL} wrote different vectors")
 
     with ExitStack() as stack:
-        # The job is to have the same packages as the others.
-        stack.enter_context(
-            mock.patch.dict(os.environ, UV_CONSTRAINT=str(ROOT / "constraints.txt"))
-        )
         others: dict[str, Callable[..., None]] = {BY_HAND: by_hand.embed}
         if with_peers:
             others[RAY_DATA] = stack.enter_context(_ray_data())
@@ -98,7 +97,7 @@ def against_peers(
         contenders |= {name: partial(run, path, model, cores) for name, run in others.items()}
         seconds = take_turns(contenders, rounds, output, inspect, _SETTLING_S)
     for summary in summaries:
-        _check_job(summary, cores)
+        _check_loads(summary, cores)
 
     speed = seconds[BY_HAND] / seconds[LOCAL]
     print_table(
