@@ -22,12 +22,12 @@ class Traits(NamedTuple):
     # Empty if it would tell nobody anything
     name: str
     step: Step
-    has_close: bool
+    may_hold_records: bool
 
     @classmethod
     def of(cls, function: UserFunction, *, is_named: bool = True) -> "Traits":
         name = function.name if is_named and function.name.isidentifier() else ""
-        return cls(name, function.step, function.has_close)
+        return cls(name, function.step, function.may_hold_records)
 
 
 @dataclass(eq=False)

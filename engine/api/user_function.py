@@ -35,6 +35,14 @@ class UserFunction:
     def has_close(self) -> bool:
         return hasattr(_class_in(self.target), "close")
 
+    @property
+    def may_hold_records(self) -> bool:
+        """Whether it may keep records to emit later. Concurrent calls close only a connection."""
+        close = getattr(_class_in(self.target), "close", None)
+        is_concurrent = self.step.is_async or self.step.calls_at_once > 1
+        yields = inspect.isgeneratorfunction(close) or inspect.isasyncgenfunction(close)
+        return close is not None and (yields or not is_concurrent)
+
 
 def _class_in(target: Any) -> type | None:
     """Return the class that a task makes an instance of. A step's may have arguments bound."""
@@ -76,14 +84,26 @@ def _check_parameters(role: str, target: Any, parameters: tuple[str, ...]) -> No
     if len(parameters) > 1 and (kind := _class_in(target)):
         if not any("__call__" in vars(base) for base in kind.__mro__):
             raise PluginError(f"{wanted}, or a class with such a __call__ method")
+        if not _can_take(target):
+            raise PluginError(
+                f"{kind.__name__} is made with no arguments but the job's options. "
+                "To make its parameters options, write `def __init__(self, *, ...)`"
+            )
         target = kind.__call__
         arguments = ("self", *parameters) if inspect.isfunction(target) else parameters
+    if not _can_take(target, *arguments):
+        signature = inspect.signature(target, follow_wrapped=False)
+        raise PluginError(f"{wanted}, but it takes {signature}")
+
+
+def _can_take(target: Any, *arguments: str) -> bool:
     try:
         signature = inspect.signature(target, follow_wrapped=False)
     except (TypeError, ValueError):
-        return  # some built-ins keep their signature to themselves
+        return True  # some built-ins keep their signature to themselves
     positional = [p for p in signature.parameters.values() if p.kind is not p.KEYWORD_ONLY]
     try:
         signature.replace(parameters=positional).bind(*arguments)
     except TypeError:
-        raise PluginError(f"{wanted}, but it takes {signature}") from None
+        return False
+    return True

@@ -29,7 +29,7 @@ class Branch(NamedTuple):
     maps: _MapList | None = None
     # Whether it reduces, or has a map of the user's
     has_function: bool = False
-    has_close: bool = False
+    may_hold_records: bool = False
     # The names of its first few functions, and the first name that a step has given it
     names: tuple[str, ...] = ()
     given_name: str | None = None
@@ -45,7 +45,7 @@ class Branch(NamedTuple):
     @property
     def may_skip_records(self) -> bool:
         """Whether each of its pairs comes from one record that was read, as `--skip-bad` needs."""
-        return bool(self.stage.splits or self.program.follows_reading) and not self.has_close
+        return bool(self.stage.splits or self.program.follows_reading) and not self.may_hold_records
 
     def called(self, name: str) -> "Branch":
         is_nameless = self.stage.input_kind == "runs"
@@ -86,7 +86,7 @@ class Branch(NamedTuple):
         return self._replace(
             stage=stage,
             has_function=True,
-            has_close=self.has_close or traits.has_close,
+            may_hold_records=self.may_hold_records or traits.may_hold_records,
             names=tuple(names)[:_FUNCTIONS_NAMED],
             given_name=self.given_name or step.name,
         )

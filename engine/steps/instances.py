@@ -20,6 +20,7 @@ class Started(NamedTuple):
     call: Callable[..., Any]
     # Returns the last pairs, at the task's end
     close: Callable[[], Any] | None = None
+    may_hold_records: bool = False
 
 
 class Starter:
@@ -37,7 +38,10 @@ class Starter:
             instance = _make(function, step)
         else:
             instance = self._kept_instance(function, step, loader)
-        return Started(function.name, step, instance.__call__, _closer(instance, step))
+        close = _closer(instance, step)
+        # An instance may get its `close` in `__init__`.
+        holds = function.may_hold_records if function.has_close else close is not None
+        return Started(function.name, step, instance.__call__, close, holds)
 
     def _kept_instance(self, function: UserFunction, step: Step, loader: object) -> Any:
         key = step.id, hashlib.sha256(pickle.dumps(loader)).digest()

@@ -29,6 +29,7 @@ _NO_BAD_RECORD = (
     "Each part of this batch succeeded by itself, so no one record is at fault. "
     "If the batch was too large, lower step's batch. If the fault passes, give the step retries"
 )
+_GETS_LISTS = "A step with batch gets two lists: the sources or keys, and their records"
 _AFTER_A_BATCH = (
     "--skip-bad cannot tell which record of a batch gave this pair. "
     "Catch the error in the step that raised it"
@@ -76,6 +77,7 @@ class StepRunner:
         self._waiting_bytes = 0
         # A call has failed that will fail the job, so more calls would be wasted.
         self._is_doomed = False
+        self._has_succeeded = False
 
     def take(self, key: Any, *values: Any) -> None:
         origin = self._trail.current or Origin()
@@ -171,6 +173,8 @@ class StepRunner:
                     self._release(inputs)
                     return origin.error is not None
         except BaseException as error:
+            if self._step.batch and isinstance(error, TypeError | AttributeError | PluginError):
+                add_note(error, "" if self._has_succeeded else _GETS_LISTS)
             self._note_place(error, inputs)
             raise
         finally:
@@ -182,6 +186,7 @@ class StepRunner:
     def _pass_on(self, call: Call) -> None:
         if call.error is not None:
             raise call.error
+        self._has_succeeded = True
         add_counts(call.counts)
         call.emitted.pass_on(self._downstream)
 

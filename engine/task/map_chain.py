@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from cartwheel.engine.api.user_function import UserFunction
+from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel import Mapper, Sink
 from cartwheel.engine.origins import Trail
 from cartwheel.engine.program import Program
@@ -51,7 +52,7 @@ class MapChain:
         self._link(end)
 
         started = [self._starter.start(load(), load) for load in program.maps]
-        holders = [at for at, function in enumerate(started) if function.close]
+        holders = [at for at, function in enumerate(started) if function.may_hold_records]
         skippable = min(holders, default=len(started))
         if program.limit is not None:
             self._link(Mapper(_first(program.limit), self.sink))
@@ -89,7 +90,7 @@ class MapChain:
     def _wired(self, function: Started, *, reduces: bool = False) -> Callable[..., Any]:
         """Return what the kernel is to call in front of `sink`."""
         if function.close is not None:
-            self._closers.append(functools.partial(self._emit_last, function.close, self.sink))
+            self._closers.append(functools.partial(self._emit_last, function, self.sink))
         if function.step.is_plain:
             return function.call
         from cartwheel.engine.steps.runner import StepRunner, Surroundings  # few jobs need it
@@ -105,9 +106,16 @@ class MapChain:
         self._meter.unfinished.append(lambda: runner.unfinished)
         return runner.take
 
-    def _emit_last(self, close: Callable[[], Any], downstream: Sink) -> None:
+    def _emit_last(self, function: Started, downstream: Sink) -> None:
+        assert function.close is not None
         try:
-            downstream.add_pairs(close())
+            pairs = function.close()
+            if self.skipper is not None and not function.may_hold_records and pairs is not None:
+                raise PluginError(
+                    f"the close() of {function.name} returned pairs, which --skip-bad may have "
+                    "left incomplete. Have it yield them, and then no record is skipped in it"
+                )
+            downstream.add_pairs(pairs)
         except Exception as error:
             if self.skipper is not None:
                 self.skipper.explain(error)

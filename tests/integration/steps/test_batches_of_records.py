@@ -171,3 +171,9 @@ def test_a_class_with_close_gets_its_last_batch_first_and_cannot_be_skipped_in(i
     assert list(inline.submit(Plugin(Total, None), twenty).results()) == [("total", 210)]
     with pytest.raises(AssertionError, match=r"(?s)cannot skip in or after Total.*line 12"):
         inline.submit(Plugin(Total, None), twenty, params={"bad": "12"}, skip_bad=5)
+
+
+def test_a_function_that_expects_one_record_is_told_that_it_gets_lists(inline, twenty):
+    plugin = Plugin(step(batch=4)(lambda source, line: [(line, 1)]), None)
+    with pytest.raises(JobFailed, match=r"(?s)a list cannot be a key.*gets two lists"):
+        inline.submit(plugin, twenty)

@@ -224,3 +224,22 @@ def test_on_inline_a_failure_cancels_the_calls_in_flight_and_starts_no_more(inli
         inline.submit(Plugin(call, None), Items(range(100)))
     wait_for(lambda: seen["cancelled"] == 3)
     assert seen["begun"] == 4
+
+
+def test_a_class_that_only_closes_a_connection_can_skip_bad_records(inline):
+    class Session:
+        def __init__(self, *, returns_pairs: bool = False):
+            self.last = [("closed", 1)] if returns_pairs else None
+
+        async def __call__(self, position, item):
+            yield position, 6 // item
+
+        async def close(self):
+            count("closed")
+            return self.last
+
+    plugin, items = Plugin(Session, None), Items([3, 0, 2])
+    summary = inline.submit(plugin, items, skip_bad=1)
+    assert (list(summary.results()), summary.counters) == ([(0, 2), (2, 3)], {"closed": 1})
+    with pytest.raises(JobFailed, match="Session returned pairs"):
+        inline.submit(plugin, items, skip_bad=1, params={"returns_pairs": True})

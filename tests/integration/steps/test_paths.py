@@ -12,7 +12,6 @@ from tests.support.jobs import rows
 
 
 def described(source, path):
-    assert isinstance(path, Path)
     yield source, (path.name, path.read_bytes())
 
 

@@ -86,6 +86,11 @@ def test_a_setting_out_of_range_is_refused(inline, write, plugin, setting, messa
     assert message in str(refusal.value)
 
 
+class Positional:
+    def __init__(self, model): ...
+    def __call__(self, key, value): ...
+
+
 async def awaited(*arguments):
     return 1
 
@@ -97,6 +102,7 @@ def plain(*arguments):
 @pytest.mark.parametrize(
     ("parts", "message"),
     [
+        ({"map": Positional}, "Positional is made with no arguments but the job's options"),
         ({"reduce": step(batch=2)(plain)}, "batch is only for a map, and Reduce gets one key"),
         ({"combine": step(retries=1)(plain)}, "Combine must be a plain function, without `step`"),
         ({"combine": awaited}, "Combine must be a plain function, without `async`"),
