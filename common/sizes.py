@@ -21,5 +21,6 @@ def task_memory(given: str | None) -> int | None:
     if not (text := given or os.environ.get("CARTWHEEL_TASK_MEMORY")):
         return None
     if not (size := parse_size(text)):
-        raise InvalidRequest(f"a task's memory must be a size such as 4G, not {text!r}")
+        name = "--task-memory" if given else "CARTWHEEL_TASK_MEMORY"
+        raise InvalidRequest(f"{name} must be a size such as 4G, not {text!r}")
     return size

@@ -76,6 +76,9 @@ def master(consul: str, listen: str, metrics: str | None, store: str | None, max
     "--slots", type=click.IntRange(1), metavar="N", help="Tasks at once. Default: one per core."
 )
 @click.option(
+    "--gpus", metavar="ID,...", help="Its GPUs, by index or UUID. Default: all that it may use."
+)
+@click.option(
     "--dir",
     "folder",
     type=click.Path(file_okay=False, path_type=Path),
@@ -85,7 +88,7 @@ def master(consul: str, listen: str, metrics: str | None, store: str | None, max
     "--python", "pythons", metavar="PATH", multiple=True, help="Another Python to offer to jobs."
 )
 @click.option(
-    "--task-memory", metavar="SIZE", help="The most for one task. Default: 80% of the machine's."
+    "--task-memory", metavar="SIZE", help="The most for one task. Default: 80% of what it may use."
 )
 @click.option(
     "--drain",
@@ -99,6 +102,7 @@ def worker(
     listen: str,
     metrics: str | None,
     slots: int | None,
+    gpus: str | None,
     pythons: tuple[str, ...],
     folder: Path | None,
     task_memory: str | None,
@@ -118,7 +122,7 @@ def worker(
     with exit_statuses():
         settings = WorkerSettings(
             own_folder(folder, "worker"),
-            find_resources(slots),
+            find_resources(slots, gpus),
             (*pythons, *named_pythons()),
             sizes.task_memory(task_memory),
             current_policy(),

@@ -44,7 +44,7 @@ async def run_worker(
                 watching_on_loop(discovery, "master", check_keys),
                 discovery.announcing("worker", member, listening),
             ):
-                log.info("worker up", address=str(listening), slots=settings.resources.slots)
+                log.info("worker up", address=str(listening), **vars(settings.resources))
                 await stop.wait()
             await stop_serving()
             stop.clear()  # a second signal ends the draining

@@ -20,12 +20,12 @@ def show_jobs(lines: Sequence[JobLine]) -> None:
 
 def show_status(cluster: str, status: ClusterStatus) -> None:
     print(f"{cluster}: {status.running_jobs:,} running, {status.queued_jobs:,} queued\n")
-    rows = [("WORKER", "HEALTH", "BUSY", "DISK FREE", "PYTHONS", "ADDRESS")]
+    rows = [("WORKER", "HEALTH", "BUSY", "MEMORY", "GPUS", "DISK FREE", "PYTHONS", "ADDRESS")]
     for worker in status.workers:
         busy = f"{worker.busy_slots} of {worker.slots}"
-        free = text.size(worker.disk_free)
+        room = (text.size(worker.memory), str(len(worker.gpus)), text.size(worker.disk_free))
         pythons = ", ".join(worker.pythons)
-        rows.append((worker.name, worker.health, busy, free, pythons, worker.address))
+        rows.append((worker.name, worker.health, busy, *room, pythons, worker.address))
     _show(rows)
     for address, problem in status.problems.items():
         print(printable(f"The worker at {address} cannot be used: {problem}"))

@@ -69,12 +69,15 @@ class LocalCluster(Cluster):
         with self._starting:
             child = self._running_child()
             assert child.stdout is not None
-            self._address = self._address or child.stdout.readline().strip()
-            if not self._address:
+            line = self._address or child.stdout.readline().strip()
+            if not line or line.startswith("refused "):
+                _stop(child)  # so that the next job starts another
                 raise InvalidRequest(
-                    "the local cluster could not start, for the reason given above"
+                    line.removeprefix("refused ")
+                    or "the local cluster could not start, for the reason given above"
                 )
-            return self._address
+            self._address = line
+            return line
 
     def _next_address(self) -> str:
         """Replace a child that has died. The new one runs none of its jobs, but reports on them."""

@@ -1,8 +1,8 @@
 """The child process of `local`: a master and a worker on Unix sockets in a private folder.
 
-Its argument is the policy, as JSON. It prints the master's address when it is ready. When stdin
-closes it cancels its jobs and exits, unless some are detached: then it prints "staying", and exits
-once those have ended.
+Its argument is the policy, as JSON. It prints the master's address when it is ready, or "refused"
+and why, if a variable is wrong. When stdin closes it cancels its jobs and exits, unless some are
+detached: then it prints "staying", and exits once those have ended.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ from cartwheel.master.job_handle import JobHandle
 from cartwheel.master.persistence.lease import LocalLease
 from cartwheel.master.persistence.store import Store
 from cartwheel.master.service import serving_master
-from cartwheel.model.errors import CartwheelError
+from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.worker.resources import find_resources
 from cartwheel.worker.server import WorkerSettings, serving_worker
@@ -37,6 +37,11 @@ _SHORT_PLAIN_PATH = r"[\w/.-]{1,60}"
 
 
 async def serve(policy: Policy) -> None:
+    try:
+        resources, memory = find_resources(), task_memory(None)
+    except InvalidRequest as error:
+        _tell_client(f"refused {error}")
+        return
     stop = stop_signal()
     client_gone = asyncio.Event()
     loop = asyncio.get_running_loop()
@@ -48,7 +53,7 @@ async def serve(policy: Policy) -> None:
     loop.add_reader(sys.stdin, on_end_of_stdin)
     parent = None if re.fullmatch(_SHORT_PLAIN_PATH, tempfile.gettempdir(), re.ASCII) else "/tmp"
     settings = WorkerSettings(
-        own_folder(None, "worker"), find_resources(), named_pythons(), task_memory(None), policy
+        own_folder(None, "worker"), resources, named_pythons(), memory, policy
     )
     async with AsyncExitStack() as stack:
         sockets = stack.enter_context(tempfile.TemporaryDirectory(prefix="cartwheel-", dir=parent))
