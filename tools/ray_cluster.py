@@ -44,12 +44,13 @@ class RayHosts:
         python: str | Path = sys.executable,
         disk: Path | None = None,
         store_bytes: int = 100_000_000,
+        cpus: int = 1,
+        gpus: int = 0,
     ) -> Host:
-        """Start a node that has one CPU."""
+        """Start a node. Ray takes its word for the GPUs, which no device need back."""
         node = self._network.add(name, disk)
-        self._start(
-            node, python, f"--address={self.address}", "--num-cpus=1", store_bytes=store_bytes
-        )
+        options = [f"--address={self.address}", f"--num-cpus={cpus}", f"--num-gpus={gpus}"]
+        self._start(node, python, *options, store_bytes=store_bytes)
         return node
 
     def close(self) -> None:

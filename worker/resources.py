@@ -29,6 +29,8 @@ class Resources:
     gpus: tuple[str, ...] | None = None
     # How much of each of those is this worker's own
     gpu_share: float = 1
+    # Whether it takes only tasks that reserve all of this
+    is_dedicated: bool = False
 
     def announced(self, interpreters: tuple[Interpreter, ...], task_memory: int = 0) -> WorkerInfo:
         return WorkerInfo(
@@ -39,6 +41,7 @@ class Resources:
             gpu_share=self.gpu_share,
             memory=self.memory,
             task_memory=task_memory,
+            is_dedicated=self.is_dedicated,
         )
 
 

@@ -1,6 +1,7 @@
 """`cartwheel worker`: serves until it is told to stop, and then drains."""
 
 import asyncio
+import signal
 
 import structlog
 
@@ -21,6 +22,7 @@ async def run_worker(
     metrics: Address | None,
     settings: WorkerSettings,
     drain_s: float,
+    retire_on: signal.Signals | None = None,
 ) -> None:
     allow_many_files()
     key = load_key()
@@ -38,6 +40,8 @@ async def run_worker(
 
     stop_serving = rpc.add_health_service(server)
     async with serving_worker(server, settings, key) as worker:
+        if retire_on:
+            asyncio.get_running_loop().add_signal_handler(retire_on, worker.retire)
         with serving_metrics(metrics, "worker", worker.metrics):
             member = this_process(listening, key.fingerprint)
             with (

@@ -42,6 +42,5 @@ def cluster_status(coordinator: Coordinator) -> ClusterStatus:
         queued_jobs=len(scheduler.queue),
         workers=tuple(workers),
         problems=dict(coordinator.connections.problems),
-        backlog=backlog.total(),
         backlog_by_needs=tuple(Backlog(*pair) for pair in backlog.items()),
     )

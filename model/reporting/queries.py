@@ -104,17 +104,12 @@ class Backlog:
 
 @message
 class ClusterStatus:
-    """The cluster as it is now.
-
-    `problems` says why the worker at each of these addresses cannot be used. `backlog` is how many
-    tasks the jobs could run now.
-    """
+    """The cluster as it is now. `problems` says why the workers at some addresses are unusable."""
 
     running_jobs: int
     queued_jobs: int
     workers: tuple[WorkerStatus, ...]
     problems: dict[str, str]
-    backlog: int = 0
     backlog_by_needs: tuple[Backlog, ...] = ()
 
 

@@ -13,13 +13,12 @@ import pytest
 from packaging.requirements import Requirement
 
 import cartwheel
-from cartwheel.clusters.autoscaling import MasterWatcher, Scaler
+from cartwheel.clusters.autoscaling import MasterWatcher
 from cartwheel.clusters.ray.supervisor import MASTER_UNREACHABLE
 from cartwheel.common.discovery.interface import Member
 from cartwheel.common.net.tls import new_key
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import Policy
-from cartwheel.model.reporting.queries import ClusterStatus, WorkerStatus
 from tests.support.clusters import network_in
 from tests.support.commands import CARTWHEEL, cartwheel_command
 from tests.support.jobs import WORDCOUNT
@@ -286,19 +285,3 @@ def test_without_the_extra_it_says_so(monkeypatch, write):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(cartwheel.JobRefused, match="ray extra"):
         cartwheel.submit(WORDCOUNT, write("text", "a"), cluster="ray")
-
-
-def test_workers_follow_the_backlog_and_stay_while_their_runs_are_needed():
-    def status(backlog, *needed):
-        workers = (
-            WorkerStatus("", str(n), "healthy", 1, 0, (), 0, 0, (), need)
-            for n, need in enumerate(needed)
-        )
-        return ClusterStatus(1, 0, tuple(workers), {}, backlog)
-
-    scaler = Scaler()
-    assert scaler.change(status(0), 0, 0, True, 2, now=0) == (1, 0, [])
-    assert scaler.change(status(500, True), 1, 1, True, 2, now=0) == (5, 0, [])
-    assert scaler.change(status(1, True, False, False), 6, 3, True, 3, now=1) == (0, 3, [])
-    assert scaler.change(status(1, True, False, False), 3, 3, True, 3, now=11) == (0, 0, ["1", "2"])
-    assert scaler.change(status(0, False), 1, 1, False, 3, now=21) == (0, 0, ["0"])

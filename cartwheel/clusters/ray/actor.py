@@ -108,6 +108,10 @@ class ServerActor:
             self._send(workers)
         return self._member
 
+    def retire(self) -> Any:
+        self._send("retire")
+        return self.exchange(None)
+
     def drain(self) -> None:
         self._send("drain")
         while self._member and self._lines.get():

@@ -12,9 +12,10 @@ from cartwheel.client.cluster import Cluster
 from cartwheel.client.rpc.master_client import MasterClient
 from cartwheel.clusters.ray import actor
 from cartwheel.clusters.ray.connection import connection
-from cartwheel.clusters.ray.supervisor import Supervisor, on_node, total_cpus
+from cartwheel.clusters.ray.nodes import ANY_NODE, on_node
+from cartwheel.clusters.ray.supervisor import Supervisor
 from cartwheel.common.net.addresses import parse_address
-from cartwheel.common.net.tls import new_key
+from cartwheel.common.net.tls import ClusterKey, new_key
 from cartwheel.model.execution.membership import ClusterInfo
 from cartwheel.model.job.inputs import InputVisibility, LocalFiles
 from cartwheel.model.limits import LIMITS, Policy
@@ -34,8 +35,7 @@ class RayCluster(Cluster):
         self._supervisor: Supervisor | None = None
 
     def master(self, job: str | None = None) -> AbstractContextManager[MasterClient]:
-        find = self._started().master_address
-        return closing(_RayMasterClient(find(), self._key, self._policy, find))
+        return closing(_RayMasterClient(self._started(), self._key, self._policy))
 
     @contextmanager
     def reserve(self) -> Iterator[Cluster]:
@@ -61,8 +61,17 @@ class RayCluster(Cluster):
 class _RayMasterClient(MasterClient):
     """Answers for all the nodes that Ray has, and not just for the workers that are up."""
 
+    def __init__(self, supervisor: Supervisor, key: ClusterKey, policy: Policy) -> None:
+        super().__init__(supervisor.master_address(), key, policy, supervisor.master_address)
+        self._supervisor = supervisor
+
     def describe(self) -> ClusterInfo:
-        return replace(super().describe(), potential_slots=total_cpus())
+        nodes = self._supervisor.largest_workers()
+        return replace(
+            super().describe(),
+            potential_slots=sum(node.cpus for node in nodes),
+            potential_workers=(ANY_NODE,) if self._supervisor.may_add_nodes else nodes,
+        )
 
     def check_inputs(self, files: LocalFiles) -> InputVisibility:
         not_visible = self._not_visible_on_other_nodes(files) if files.paths else set()

@@ -1,7 +1,7 @@
 """A master or a worker under a Ray actor, with which it trades lines of JSON.
 
-Its settings come first on stdin. Then come lists of workers, or "drain". It says who it is on
-stdout, and stops when stdin ends.
+Its settings come first on stdin. Then come lists of workers, "retire" or "drain". It says who it
+is on stdout, and stops when stdin ends.
 """
 
 import asyncio
@@ -26,9 +26,12 @@ from cartwheel.common.wheels.interpreters import interpreters, named_pythons
 from cartwheel.daemons.master import run_master
 from cartwheel.daemons.worker import run_worker
 from cartwheel.model.errors import CartwheelError, InvalidRequest
+from cartwheel.model.job.resources import Capacity
 from cartwheel.model.limits import LIMITS, Policy
-from cartwheel.worker.resources import find_resources
+from cartwheel.worker.resources import Resources, memory_for_tasks
 from cartwheel.worker.server import WorkerSettings
+
+_SIGNALS = {"retire": signal.SIGUSR2, "drain": signal.SIGTERM}
 
 
 class ActorDiscovery:
@@ -68,8 +71,8 @@ class ActorDiscovery:
     def _listen(self) -> None:
         for line in sys.stdin:
             message = json.loads(line)
-            if message == "drain":
-                os.kill(os.getpid(), signal.SIGTERM)
+            if isinstance(message, str):
+                os.kill(os.getpid(), _SIGNALS[message])
             elif on_workers := self._on_workers:
                 on_workers([Member(*fields) for fields in message])
         # The actor has gone. The signal is repeated, since a worker drains until its second one.
@@ -84,6 +87,11 @@ def _usable(pythons: list[str]) -> Iterator[str]:
         with suppress(InvalidRequest):
             interpreters([python])
             yield python
+
+
+def _granted(shape: Capacity, gpus: list[str]) -> Resources:
+    share = min(shape.gpus or 1, 1)
+    return Resources(shape.cpus, shape.memory, tuple(gpus), share, bool(gpus or shape.memory))
 
 
 def main() -> None:
@@ -103,9 +111,10 @@ def main() -> None:
             os._exit(1)
     else:
         pythons = list(_usable([*settings["pythons"], *named_pythons()]))
-        worker = WorkerSettings(
-            own_folder(None, "worker"), find_resources(1), pythons, task_memory(None), policy
-        )
-        asyncio.run(run_worker(discovery, listen, None, worker, LIMITS.drain_s))
+        resources = _granted(Capacity(*settings["shape"]), settings["gpus"])
+        # As in Ray itself, a task may use more memory than it has reserved.
+        memory = max(task_memory(None) or memory_for_tasks(), resources.memory)
+        worker = WorkerSettings(own_folder(None, "worker"), resources, pythons, memory, policy)
+        asyncio.run(run_worker(discovery, listen, None, worker, LIMITS.drain_s, _SIGNALS["retire"]))
     sys.stdout.flush()
     os._exit(0)  # the thread that reads stdin would hold up a normal exit

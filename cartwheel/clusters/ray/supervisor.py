@@ -5,21 +5,22 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any, Literal
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cartwheel.client.console.text import say
-from cartwheel.clusters.autoscaling import MasterWatcher, Scaler
+from cartwheel.clusters.autoscaling import MasterWatcher, WorkerRequest, rescale
 from cartwheel.clusters.ray import actor
 from cartwheel.clusters.ray.bundle import archives_for
 from cartwheel.clusters.ray.connection import check_joined
+from cartwheel.clusters.ray.nodes import Place, Reserved, may_add_nodes, node_sizes, on_node
 from cartwheel.common.discovery.interface import Member, Role
 from cartwheel.common.net.tls import ClusterKey
 from cartwheel.common.wheels.interpreters import described_interpreter, named_pythons
 from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.job.resources import Capacity
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.queries import ClusterStatus
 
@@ -31,6 +32,7 @@ MASTER_UNREACHABLE = (
 # On a smaller cluster, the master reserves no CPU, since it would leave most of one idle.
 _CPUS_FOR_A_MASTERS_OWN = 16
 _POLL_S = 0.1
+_NODES_POLL_S = 1
 _STARTS_TRIED = 3
 
 
@@ -39,11 +41,19 @@ class _Server:
     """A master or a worker, and the actor that runs it."""
 
     role: Role
-    handle: Any
-    # The one call to the actor that is under way
+    # The one call that is under way
     call: Any
-    phase: Literal["locating", "up", "draining"] = "locating"
+    phase: Literal["reserving", "locating", "up", "draining"]
+    # None until Ray has granted a worker's reservation
+    handle: Any = None
     member: Member | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False, kw_only=True)
+class _Worker(WorkerRequest):
+    reserved: Reserved
+    server: _Server
 
 
 class Supervisor:
@@ -55,8 +65,9 @@ class Supervisor:
         self._id = secrets.token_hex(8)
         self._changed = threading.Condition()
         self._status = ClusterStatus(0, 0, (), {})
-        self._scaler = Scaler()
-        self._users = self._cpus = self._failed_starts = 0
+        self._nodes: tuple[Capacity, ...] = ()
+        self._nodes_due_at = 0.0
+        self._users = self._failed_starts = 0
         self._failure: str | None = None
         self._is_closing = False
 
@@ -64,17 +75,20 @@ class Supervisor:
         node_id = ray.get_runtime_context().get_node_id()
         here = on_node(node_id, soft=False)
         python = ray.get(ray.remote(actor.describe_python).options(**here).remote())
+        self.may_add_nodes = may_add_nodes(node_id)
         self._archives = ray.put(archives_for(described_interpreter("Ray's Python", python)))
         self._actor_class = _actor_class()
         # This actor keeps the master's store while the master restarts. Both are on this node,
         # which cannot fail without this client.
         self._keeper = self._actor_class.options(**here).remote(self._id)
         self._keeper.hold_folder.remote()
-        node = next(node for node in ray.nodes() if node["NodeID"] == node_id)
-        if total_cpus() >= _CPUS_FOR_A_MASTERS_OWN and node["Resources"].get("CPU", 0) > 1:
-            here["num_cpus"] = 1
-        self._master = self._new_server("master", **here)
-        self._workers: list[_Server] = []
+        sizes = node_sizes()
+        cpus = sum(size.cpus for size in sizes.values())
+        here["num_cpus"] = int(cpus >= _CPUS_FOR_A_MASTERS_OWN and sizes[node_id].cpus > 1)
+        self._masters_cpus = {node_id: here["num_cpus"]}
+        master = self._actor_class.options(**here).remote(self._id)
+        self._master = _Server("master", master.address.remote(), "locating", master)
+        self._workers: list[_Worker] = []
         self._thread = threading.Thread(target=self._supervise, daemon=True)
         self._thread.start()
 
@@ -92,6 +106,14 @@ class Supervisor:
             raise InvalidRequest(self._failure or "the master on Ray is not up")
         return member.address
 
+    def largest_workers(self) -> tuple[Capacity, ...]:
+        """Return the largest worker that each node could hold."""
+        sizes = (
+            replace(size, cpus=size.cpus - self._masters_cpus.get(id, 0))
+            for id, size in node_sizes().items()
+        )
+        return tuple(size for size in sizes if size.cpus)
+
     @contextmanager
     def keeping_a_worker(self) -> Iterator[None]:
         """Wait until a worker is up, and keep at least one until the exit."""
@@ -108,8 +130,11 @@ class Supervisor:
     def close(self) -> None:
         self._is_closing = True
         self._thread.join(LIMITS.stop_s)
-        for handle in [self._keeper, *(server.handle for server in [self._master, *self._workers])]:
+        for worker in list(self._workers):
             with suppress(Exception):  # Ray may be gone already
+                self._remove(worker)
+        for handle in (self._keeper, self._master.handle):
+            with suppress(Exception):
                 ray.kill(handle)
 
     def _wait_for_a_worker(self) -> None:
@@ -123,10 +148,6 @@ class Supervisor:
                 raise InvalidRequest(
                     self._failure or f"Ray has had no free CPU for {LIMITS.autoscaler_s:.0f} s"
                 )
-
-    def _new_server(self, role: Role, **options: Any) -> _Server:
-        handle = self._actor_class.options(**options).remote(self._id)
-        return _Server(role, handle, handle.address.remote())
 
     def _supervise(self) -> None:
         watcher = MasterWatcher(self._key, self._policy, LIMITS.stop_s, MASTER_UNREACHABLE)
@@ -144,35 +165,61 @@ class Supervisor:
 
     def _poll(self, watcher: MasterWatcher) -> None:
         check_joined()
-        servers = {server.call: server for server in [self._master, *self._workers]}
-        for call in ray.wait(list(servers), num_returns=len(servers), timeout=0)[0]:
-            self._advance(servers[call])
+        workers = {worker.server.call: worker for worker in self._workers}
+        calls = [self._master.call, *workers]
+        for call in ray.wait(calls, num_returns=len(calls), timeout=0)[0]:
+            if call in workers:
+                self._advance_worker(workers[call])
+            else:
+                self._advance_master()
         if self._master.member and (status := watcher.status_of(self._master.member)):
             self._status = status
             self._scale()
         with self._changed:
             self._changed.notify_all()
 
-    def _advance(self, server: _Server) -> None:
-        """Take the answer to the server's call, and make its next one."""
+    def _advance_master(self) -> None:
+        answer = None
+        try:
+            answer = ray.get(self._master.call)
+        except ray.exceptions.RayTaskError as error:
+            self._count_failed_start("master", error.cause)
+        except ray.exceptions.RayError:  # its process has gone, and Ray is starting it anew
+            pass
+        members = (worker.server.member for worker in self._workers)
+        self._advance(self._master, answer, [astuple(member) for member in members if member])
+
+    def _advance_worker(self, worker: _Worker) -> None:
+        """Remove a worker whose actor has failed. The next request may get a better node."""
+        server = worker.server
         try:
             answer = ray.get(server.call)
-        except ray.exceptions.RayTaskError as error:
-            self._count_failed_start(server.role, error.cause)
-            if server is not self._master:  # another actor may get a better node
-                self._remove(server)
-                return
-            answer = None
-        except ray.exceptions.RayError:  # its process or node has gone, and Ray is placing it anew
-            answer = None
-        if server.phase == "draining":
-            self._remove(server)
-        elif answer is None:
+        except ray.exceptions.RayError as error:
+            if isinstance(error, ray.exceptions.RayTaskError):
+                self._count_failed_start("worker", error.cause)
+            self._remove(worker)
+            return
+        if server.phase == "draining" or (worker.is_retired and answer is None):
+            self._remove(worker)
+        elif server.phase == "reserving":
+            place = Place(*answer)
+            worker.is_granted = True
+            server.settings = {"shape": astuple(worker.shape), "gpus": place.gpus}
+            options = on_node(place.node_id, soft=False) | {"max_restarts": 0}
+            server.handle = self._actor_class.options(**options).remote(self._id)
+            self._advance(server, None)
+        else:
+            self._advance(server, answer)
+            worker.address = server.member.address if server.member else None
+
+    def _advance(self, server: _Server, answer: Any, workers: list[Any] | None = None) -> None:
+        """Take the answer to the server's call, which is None if it is not up. Make the next."""
+        if answer is None:
             server.member = None
             server.phase = "locating"
             server.call = server.handle.address.remote()
         elif server.phase == "locating":
-            settings = {
+            settings = server.settings | {
                 "role": server.role,
                 "host": answer,
                 "key": self._key.text,
@@ -185,47 +232,42 @@ class Supervisor:
             if server.member is None:
                 self._failed_starts = 0
             server.member = Member(*answer)
-            workers = None
-            if server is self._master:
-                workers = [astuple(worker.member) for worker in self._workers if worker.member]
             server.call = server.handle.exchange.remote(workers)
 
     def _count_failed_start(self, role: Role, cause: object) -> None:
         """Give up after a few failures in a row, unless a worker is up for jobs to go on with."""
-        if role == "master" or not any(worker.member for worker in self._workers):
+        if role == "master" or not any(worker.address for worker in self._workers):
             self._failed_starts += 1
             if self._failed_starts >= _STARTS_TRIED:
                 raise InvalidRequest(f"Cartwheel's {role} cannot start on Ray, {cause}")
 
     def _scale(self) -> None:
-        staying = [worker for worker in self._workers if worker.phase != "draining"]
-        unplaced = [worker for worker in staying if worker.phase == "locating"]
-        if self._status.backlog > len(staying):
-            self._cpus = total_cpus()
-        up = len(staying) - len(unplaced)
-        change = self._scaler.change(
-            self._status, len(staying), up, self._users > 0, self._cpus, time.monotonic()
-        )
-        self._workers += [self._new_server("worker", num_cpus=1) for _ in range(change.to_add)]
-        for worker in unplaced[len(unplaced) - change.to_withdraw :]:
+        now = time.monotonic()
+        if self._status.backlog_by_needs and now >= self._nodes_due_at:
+            self._nodes = self.largest_workers()
+            self._nodes_due_at = now + _NODES_POLL_S
+        staying = [worker for worker in self._workers if worker.server.phase != "draining"]
+        change = rescale(self._status, staying, self._nodes, self._users, now)
+        for worker in change.to_withdraw:
             self._remove(worker)
-        for worker in staying:
-            if worker.member and worker.member.address in change.to_release:
-                worker.phase = "draining"
-                worker.call = worker.handle.drain.remote()
+        for shape in change.to_add:
+            reserved = Reserved(shape)
+            server = _Server("worker", reserved.ask_for_place(), "reserving")
+            self._workers.append(_Worker(shape, now, reserved=reserved, server=server))
+        for worker in change.to_retire:
+            worker.is_retired = True
+            worker.server.call = worker.server.handle.retire.remote()
+        for worker in change.to_unreserve:
+            worker.reserved.give_back()
+        for worker in change.to_release:
+            worker.server.phase = "draining"
+            worker.server.call = worker.server.handle.drain.remote()
 
-    def _remove(self, worker: _Server) -> None:
+    def _remove(self, worker: _Worker) -> None:
         self._workers.remove(worker)
-        ray.kill(worker.handle)
-
-
-def on_node(node_id: str, *, soft: bool) -> dict[str, Any]:
-    """Return the options that put a task or an actor on that node, where it reserves no CPU."""
-    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node_id, soft)}
-
-
-def total_cpus() -> int:
-    return int(ray.cluster_resources().get("CPU", 0))
+        if worker.server.handle is not None:
+            ray.kill(worker.server.handle)
+        worker.reserved.give_back()
 
 
 def _actor_class() -> Any:
