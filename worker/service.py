@@ -97,6 +97,11 @@ class WorkerService(WorkerServicer):
             log.info("draining", jobs=self._attempts.jobs)
             await self._may_go.wait()
 
+    def retire(self) -> None:
+        """Ask for no more tasks, and free what the idle processes hold. Runs are still served."""
+        self._info = replace(self._info, is_retired=True)
+        self._attempts.pool.retire()
+
     async def Dismiss(self, request: Epoch, context: rpc.Context) -> Empty:
         await self._check_epoch(request.epoch, context)
         self._may_go.set()

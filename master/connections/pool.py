@@ -20,7 +20,13 @@ from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.master.connections.closures import ClosureStore
 from cartwheel.master.connections.run_lists import RunListCache
 from cartwheel.master.connections.worker import STALE_EPOCH, WorkerConnection
-from cartwheel.master.scheduler.events import Event, WorkerDraining, WorkerJoined, WorkerLost
+from cartwheel.master.scheduler.events import (
+    Event,
+    WorkerDraining,
+    WorkerJoined,
+    WorkerLost,
+    WorkerRetired,
+)
 from cartwheel.model import wire
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import Part
@@ -145,6 +151,8 @@ class ConnectionPool:
                         self._attach(connection)
                     if info.is_draining:
                         self._dispatch(WorkerDraining(connection.name))
+                    elif info.is_retired:
+                        self._dispatch(WorkerRetired(connection.name))
             except (grpc.aio.AioRpcError, TimeoutError, wire.BadMessage) as error:
                 if isinstance(error, grpc.aio.AioRpcError) and error.code() == STALE_EPOCH:
                     self.superseded.set()

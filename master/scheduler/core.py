@@ -71,6 +71,12 @@ class Scheduler:
                     self._introduce(job, [worker])
             case events.WorkerDraining(name):
                 self.fleet.drain(name)
+            case events.WorkerRetired(name):
+                self.fleet.retire(name)
+                for job in self.jobs.values():
+                    if name in job.workers:
+                        job.slots -= job.workers[name]
+                        job.workers[name] = 0
             case events.WorkerLost(name):
                 self.fleet.leave(name)
                 for job in list(self.jobs.values()):
@@ -158,8 +164,8 @@ class Scheduler:
     def _introduce(self, job: Job, workers: Iterable[Worker]) -> None:
         for worker in workers:
             if self._interpreter_for(job.request.environment, worker.info.interpreters):
-                job.workers[worker.name] = worker.info.slots
-                job.slots += worker.info.slots
+                job.workers[worker.name] = 0 if worker.info.is_retired else worker.info.slots
+                job.slots += job.workers[worker.name]
                 self._emit(commands.CheckInputs(job.id, worker.name))
 
     def _start_drivers(self) -> None:

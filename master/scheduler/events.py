@@ -32,6 +32,11 @@ class WorkerDraining:
 
 
 @dataclass(frozen=True)
+class WorkerRetired:
+    worker: str
+
+
+@dataclass(frozen=True)
 class WorkerLost:
     worker: str
 
@@ -162,6 +167,7 @@ Event = (
     Tick
     | WorkerJoined
     | WorkerDraining
+    | WorkerRetired
     | WorkerLost
     | WorkersGathered
     | JobSubmitted

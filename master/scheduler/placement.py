@@ -106,7 +106,7 @@ def room_for(job: Job, stage: StageState, fleet: Fleet) -> int:
     """Count the tasks of the stage that could start now."""
     needs = stage.spec.needs
     workers = (fleet.workers[name] for name in fleet.free if name in job.not_visible)
-    room = sum(each.room.tasks_of(needs) for each in workers if each.info.capacity.holds(needs))
+    room = sum(each.room.tasks_of(needs) for each in workers if each.info.takes(needs))
     if job_limit := job.request.options.max_tasks:
         room = min(room, job_limit - len(job.running))
     if needs.max_tasks:
@@ -127,10 +127,7 @@ def _suits(job: Job, task: Task, worker: str, fleet: Fleet) -> bool:
 
 
 def _is_able(job: Job, task: Task, worker: Worker) -> bool:
-    needs = task.stage.spec.needs
-    return (not needs.step or worker.info.capacity.holds(needs)) and _can_read(
-        job, task, worker.name
-    )
+    return worker.info.takes(task.stage.spec.needs) and _can_read(job, task, worker.name)
 
 
 def has_untried_worker(job: Job, task: Task, fleet: Fleet) -> bool:
@@ -147,7 +144,7 @@ def what_workers_lack(job: Job, fleet: Fleet) -> str | None:
         return f"with its Python {job.request.environment.python} and platform"
     for stage in job.demand.ready if job.has_invisible_inputs or job.has_reservations else ():
         needs = stage.spec.needs
-        large_enough = [name for name in staying if fleet.workers[name].info.capacity.holds(needs)]
+        large_enough = [name for name in staying if fleet.workers[name].info.takes(needs)]
         if not large_enough:
             return f"with room for {stage.spec.name} ({needs})"
         task = next(iter(stage.in_phase[Phase.IDLE].values()), None)

@@ -3,11 +3,11 @@
 from typing import Literal
 
 from cartwheel.model.job.environment import Interpreter
-from cartwheel.model.job.resources import Capacity
+from cartwheel.model.job.resources import Capacity, Needs
 from cartwheel.model.wire import message
 
 # A resting worker is in a backoff, after too many failures in a row.
-WorkerHealth = Literal["healthy", "resting", "draining"]
+WorkerHealth = Literal["healthy", "resting", "draining", "retired"]
 
 
 @message
@@ -26,11 +26,22 @@ class WorkerInfo:
     # The bytes that all its tasks may reserve, and that one of them may use
     memory: int = 0
     task_memory: int = 0
+    # It was started for tasks of exactly its size. Others would keep its GPUs or memory idle.
+    is_dedicated: bool = False
+    # It is giving up its slots. It still serves its runs, and runs drivers, which need none.
+    is_retired: bool = False
 
     @property
     def capacity(self) -> Capacity:
         gpus = len(self.gpus) * self.gpu_share
         return Capacity(self.slots, gpus, min(self.memory, self.task_memory or self.memory))
+
+    def takes(self, needs: Needs) -> bool:
+        if self.is_retired:
+            return False
+        if self.is_dedicated:
+            return needs.shape == self.capacity
+        return not needs.step or self.capacity.holds(needs)
 
 
 @message

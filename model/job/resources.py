@@ -15,6 +15,11 @@ class Needs:
     # Identifies the step that states any of these. Its stages share its `max_tasks`.
     step: str = ""
 
+    @property
+    def shape(self) -> "Capacity":
+        """The smallest worker that holds such a task."""
+        return Capacity(self.cpus, self.gpus or 0, self.memory)
+
     def __str__(self) -> str:
         return _worded(self.cpus, self.gpus, self.memory)
 

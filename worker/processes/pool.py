@@ -35,6 +35,7 @@ class ProcessPool:
     ) -> None:
         self._has_spares = has_spares
         self._slots = resources.slots
+        self._most_idle = 2 * resources.slots + 1
         self._memory = resources.memory
         self._start = functools.partial(TaskProcess, scratch=scratch, settings=settings)
         # Oldest first. A process that has run nothing yet has no owner.
@@ -63,9 +64,13 @@ class ProcessPool:
             self._close([process])
             raise
         self._idle[process] = owner
-        # Keep a bounded number for tasks. A driver's holds its paused flow, and must stay.
-        for_tasks = [p for p, held in self._idle.items() if not (held and held.is_driver)]
-        self._close(for_tasks[: -2 * self._slots - 1])
+        self._trim()
+
+    def retire(self) -> None:
+        """Keep no process for tasks from now on, since one may hold a GPU."""
+        self._has_spares = False
+        self._most_idle = 0
+        self._trim()
 
     def dismiss(self, owner: Owner) -> None:
         self._close(process for process, held in self._idle.items() if held == owner)
@@ -84,6 +89,11 @@ class ProcessPool:
         self._latest_venv = None
         self._close(self._idle)
         await self._closed()
+
+    def _trim(self) -> None:
+        """Keep a bounded number for tasks. A driver's holds its paused flow, and must stay."""
+        for_tasks = [p for p, held in self._idle.items() if not (held and held.is_driver)]
+        self._close(for_tasks[: max(len(for_tasks) - self._most_idle, 0)])
 
     def _take(self, wanted: Owner | None, venv: Venv) -> TaskProcess | None:
         for process, owner in self._idle.items():

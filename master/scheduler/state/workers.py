@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cartwheel.model.execution.membership import WorkerHealth, WorkerInfo
 from cartwheel.model.job.resources import Needs, Reservation, thousandths_of_each
@@ -73,6 +73,8 @@ class Worker:
     def health(self) -> WorkerHealth:
         if self.is_draining:
             return "draining"
+        if self.info.is_retired:
+            return "retired"
         return "healthy" if self.backoff_until is None else "resting"
 
 
@@ -98,6 +100,11 @@ class Fleet:
     def drain(self, name: str) -> None:
         self.workers[name].is_draining = True
         self._reindex(self.workers[name])
+
+    def retire(self, name: str) -> None:
+        worker = self.workers[name]
+        worker.info = replace(worker.info, is_retired=True)
+        self._reindex(worker)
 
     def reserve(self, worker: Worker, needs: Needs) -> Reservation:
         reservation = worker.room.reserve(needs)
@@ -151,7 +158,7 @@ class Fleet:
             self.unschedulable.add(worker.name)
         else:
             self.unschedulable.discard(worker.name)
-        if worker.room.slots and worker.name not in self.unschedulable:
+        if worker.room.slots and worker.health == "healthy":
             self.free[worker.name] = None
         else:
             self.free.pop(worker.name, None)

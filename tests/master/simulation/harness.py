@@ -331,7 +331,7 @@ class Simulation:
             assert not worker.staging or worker.staging <= len(self.staging.intersection(there))
             assert 0 <= worker.room.slots == worker.info.slots - len(there) + worker.staging
             is_free = worker.room.slots > 0 and name not in fleet.unschedulable
-            assert (name in fleet.free) == is_free
+            assert (name in fleet.free) == (is_free and not worker.info.is_retired)
 
     def _check_tasks(self, job):
         live = 0
