@@ -393,7 +393,7 @@ class Simulation:
                 shares = (each.needs.gpus for each in held if gpu in each.gpu_ids)
                 assert 0 <= room.gpus[gpu] == 1000 - sum(map(thousandths_of_each, shares))
             is_free = worker.room.slots > 0 and name not in fleet.unschedulable
-            assert (name in fleet.free) == is_free
+            assert (name in fleet.free) == (is_free and not worker.info.is_retired)
 
     def _check_tasks(self, job):
         live = 0
