@@ -24,10 +24,10 @@ from cartwheel.clusters import choose_cluster
 from cartwheel.common.home import dev_cluster_file, own_folder
 from cartwheel.common.net.addresses import CONSUL_PORT, Address
 from cartwheel.common.net.tls import create_key
-from cartwheel.common.process import usable_cores
 from cartwheel.common.storage.local_files import is_locked, locked
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.limits import Policy
+from cartwheel.worker.resources import find_resources
 from tools import ROOT
 from tools.consul_agent import agent_command, free_ports
 
@@ -125,9 +125,13 @@ def _start_all(workers: int) -> str:
         marker.flush()
         started = {"consul": _start("consul", agent, marker)}
     started["master"] = _start("master", [*cartwheel, "master", f"--consul={consul}"])
-    slots = max(usable_cores() // workers, 1)
-    for name in (f"worker-{number + 1}" for number in range(workers)):
+    found = find_resources()
+    slots = max(found.slots // workers, 1)
+    for number in range(workers):
+        name = f"worker-{number + 1}"
         settings = [f"--consul={consul}", f"--slots={slots}", f"--dir={_folder() / name}"]
+        if found.gpus:
+            settings.append(f"--gpus={','.join(found.gpus[number::workers])}")
         started[name] = _start(name, [*cartwheel, "worker", *settings])
 
     def are_alive() -> bool:

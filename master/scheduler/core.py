@@ -166,6 +166,7 @@ class Scheduler:
             if self._interpreter_for(job.request.environment, worker.info.interpreters):
                 job.workers[worker.name] = 0 if worker.info.is_retired else worker.info.slots
                 job.slots += job.workers[worker.name]
+                job.capacities[worker.name] = worker.info.capacity
                 self._emit(commands.CheckInputs(job.id, worker.name))
 
     def _start_drivers(self) -> None:

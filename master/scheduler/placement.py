@@ -156,12 +156,13 @@ def what_workers_lack(job: Job, fleet: Fleet) -> str | None:
     return None
 
 
-def too_large_for_workers(job: Job, stages: Iterable[Stage], fleet: Fleet) -> str | None:
-    """Return why the job must be refused, if no worker can hold a task of one of these stages."""
-    reserving = [stage for stage in stages if stage.needs.step]
-    sizes = Counter(fleet.workers[name].info.capacity for name in job.workers if reserving)
-    sizes = Counter(job.request.potential_workers) or sizes
-    for stage in reserving:
+def too_large_for_workers(job: Job, stages: Iterable[Stage]) -> str | None:
+    """Return why the job must end, if no worker can hold a task of one of these stages.
+
+    A worker that has been lost counts too, since it may come back.
+    """
+    for stage in (stage for stage in stages if stage.needs.step):
+        sizes = Counter(job.request.potential_workers or job.capacities.values())
         if not any(size.holds(stage.needs) for size in sizes):
             listed = "; ".join(f"{n} with {size}" for size, n in sizes.most_common(_SIZES_NAMED))
             return (

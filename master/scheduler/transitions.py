@@ -239,8 +239,9 @@ class JobTransitions:
                 "its driver was lost, and Flow took another path when it was run again: "
                 f"{difference}",
             )
-        if job.plan is None and (trouble := too_large_for_workers(job, plan.stages, self._fleet)):
-            raise JobEnds("refused", trouble)
+        new_stages = plan.stages[len(job.stages) - plan.first_stage :]
+        if trouble := too_large_for_workers(job, new_stages):
+            raise JobEnds("refused" if job.plan is None else "failed", trouble)
         job.driver_worker = worker.name
         job.driver_rounds += 1
         redone = outdated_stages(job, plan)

@@ -104,3 +104,11 @@ def test_a_job_fails_in_time_once_its_only_large_worker_is_gone(sim):
     sim.tick(1)
     sim.tick(60)
     assert "no worker with room for s0 (1 CPU, 1 GPU) has been up" in sim.reports["job"].error
+
+
+def test_a_step_in_a_later_round_that_no_worker_can_hold_fails_the_job_at_once(sim):
+    sim.join()
+    sim.submit(collects=1, needs=(ONE_SLOT, Needs(gpus=1, step="s")))
+    sim.run_until()
+    assert sim.reports["job"].status == "failed"
+    assert "which no worker can hold" in sim.reports["job"].error

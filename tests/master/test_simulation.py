@@ -3,7 +3,9 @@ from collections import Counter
 import pytest
 
 from cartwheel.master.scheduler.commit import Step
-from tests.master.simulation.faults import Churn
+from cartwheel.model.execution.failures import Crash
+from tests.master.simulation.faults import PATIENT, Churn
+from tests.master.simulation.harness import Simulation
 
 EVERY_STEP = [step.name for step in Step if step is not Step.ARCHIVED]
 SITUATIONS = [
@@ -39,13 +41,34 @@ def test_jobs_survive_churn_and_the_seeds_reach_every_rare_situation():
     assert [situation for situation in SITUATIONS if not seen[situation]] == []
 
 
-@pytest.mark.parametrize(
-    ("seed", "situation"),
-    [(9583, "a flow goes back from round 2"), (12098, "a client's success in RUNNING")],
-    ids=["no name is used twice after three rewinds", "a late success after a rewind"],
-)
-def test_seeds_that_found_faults(seed, situation):
-    assert situations_in([seed])[situation]
+def test_no_attempts_name_is_used_twice_after_a_flow_has_gone_back_twice():
+    sim = Simulation(PATIENT)
+    sim.join()
+    sim.submit(collects=3)
+
+    job = sim.scheduler.jobs["job"]
+
+    def lose_all_runs_and_make_others(checksum):
+        sim.lose(*sim.scheduler.fleet.workers)
+        sim.join()
+        sim.run_until(lambda: sim.running_in(0))
+        sim.end(*sim.running, checksum=checksum)
+        assert job.collect_results == []
+
+    sim.run_until(lambda: sim.running_in(3))
+    for _ in range(5):
+        sim.end(*sim.running, Crash("bad luck", is_of_process=True))
+    sim.end(*sim.running)
+    lose_all_runs_and_make_others(checksum=1)
+    sim.run_until(lambda: job.collect_results)
+    lose_all_runs_and_make_others(checksum=2)
+    sim.run_until()
+    assert sim.reports["job"].status == "succeeded"
+    assert len(set(sim.started)) == len(sim.started)
+
+
+def test_a_late_success_after_a_flow_has_gone_back():
+    assert situations_in([872])["a client's success in RUNNING"]
 
 
 @pytest.mark.soak

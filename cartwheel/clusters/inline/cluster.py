@@ -85,8 +85,9 @@ class InlineCluster(Cluster):
             stack.callback(abandon, request.id)
             stack.callback(forget_instances)
             store = ShuffleStore(scratch / "runs")
-            host = _InlineJob(request.id, store, scratch, modules, receiver, listener)
-            worker = find_resources().announced((this_interpreter(),))
+            found = find_resources()
+            host = _InlineJob(request.id, store, scratch, modules, receiver, listener, found.gpus)
+            worker = found.announced((this_interpreter(),))
             return run_in_process(request, host, worker, self._policy)
 
 
@@ -126,6 +127,7 @@ class _InlineJob:
     modules: PluginModules
     receiver: Receiver
     listener: Listener
+    gpus: tuple[str, ...] | None
     rates: RateKeeper = field(default_factory=RateKeeper)
 
     def run_attempt(self, assignment: Assignment) -> Outcome:
@@ -133,7 +135,7 @@ class _InlineJob:
         try:
             with ExitStack() as stack:
                 # Thread pools are left alone, since this process is the user's.
-                if (gpus := variables_for(assignment, None).get(VISIBLE_GPUS)) is not None:
+                if (gpus := variables_for(assignment, self.gpus).get(VISIBLE_GPUS)) is not None:
                     stack.callback(_set_variable, VISIBLE_GPUS, os.environ.get(VISIBLE_GPUS))
                     _set_variable(VISIBLE_GPUS, gpus)
                 return _result_of(host.run())

@@ -21,6 +21,7 @@ from cartwheel.model.execution.results import TaskOutput
 from cartwheel.model.execution.tasks import DRIVER_STAGE, AttemptId, CollectResult
 from cartwheel.model.job.formats import output_format
 from cartwheel.model.job.request import JobRequest
+from cartwheel.model.job.resources import Capacity
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.report import Report, Status
 
@@ -76,7 +77,9 @@ class Job:
         # The slots of each worker that can run this job, and their sum
         self.workers: dict[str, int] = {}
         self.slots = 0
-        # For each of those that has checked: the local inputs that it does not see
+        # The size of every worker that it has had
+        self.capacities: dict[str, Capacity] = {}
+        # For each worker that has checked: the local inputs that it does not see
         self.not_visible: dict[str, frozenset[str]] = {}
         self.has_invisible_inputs = self.has_reservations = False
         # After a recovery: those that have yet to say which runs they hold
