@@ -20,6 +20,9 @@ class CrashMarker:
     def mark(self, place: str) -> None:
         if self._has_unfinished():
             place += ", or at an earlier record that was in a batch or a call"
+        self.mark_exactly(place)
+
+    def mark_exactly(self, place: str) -> None:
         text = place.encode(errors="backslashreplace")[: _SIZE - 1] + b"\0"
         self._view[: len(text)] = text
 

@@ -27,6 +27,10 @@ def frozen(value: Any) -> Any:
     return _Pickled(pickler.pickled(value))
 
 
+def size_of(held: Any) -> int:
+    return sys.getsizeof(held.data if type(held) is _Pickled else held)
+
+
 def thawed(held: Any) -> Any:
     """Return a fresh copy of what `frozen` captured."""
     return pickle.loads(held.data) if type(held) is _Pickled else held
@@ -45,7 +49,7 @@ class HeldPairs:
     def add(self, key: Any, value: Any) -> None:
         held = frozen(value)
         self._pairs.append((key, held))
-        self.size += sys.getsizeof(key) + sys.getsizeof(value if held is value else held.data)
+        self.size += sys.getsizeof(key) + size_of(held)
         if self.size - self._spilled_size > _RESIDENT_BYTES:
             self._file = self._file or tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
             pickler.Pickler(self._file).dump(self._pairs)

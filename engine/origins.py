@@ -31,6 +31,10 @@ class Origin:
 class Judge(Protocol):
     """Decides what becomes of a record that has failed, and of what it has emitted."""
 
+    @property
+    def room(self) -> int:
+        """How many more records may be set aside."""
+
     def excuses(self, origin: Origin, error: Exception) -> bool: ...
 
     def settle(self, origin: Origin) -> None: ...
@@ -42,7 +46,17 @@ class Trail:
         self.judge: Judge | None = None
         # Whether a step may finish with a record after the next one has been read
         self.has_delays = False
+        # Says what the task waits for, in case its process dies
+        self.mark: Callable[[str], None] | None = None
+        # The calls that have failed and wait for their turn, and whether each may be excused
+        self.failed_calls: dict[object, bool] = {}
         self._has_failed = False
+
+    @property
+    def is_doomed(self) -> bool:
+        """Whether the task looks sure to fail, so that more calls would be wasted."""
+        excusable = list(self.failed_calls.values())
+        return not all(excusable) or len(excusable) > (self.judge.room if self.judge else 0)
 
     def run(self, origin: Origin, action: Callable[..., object], *arguments: Any) -> None:
         """Call `action` on behalf of `origin`, unless that has been found to be bad."""

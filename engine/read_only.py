@@ -36,6 +36,8 @@ _MS_SLAVE = 0x80000
 
 # What was sealed in each folder at first. None if its mode or its mount stops every write.
 _guarded: dict[str, set[tuple[str, int, float]] | None] = {}
+# How the name begins of each folder in which `Paths` puts an input
+LENT_FOLDER = "lent-input-"
 # How many calls have each input file, by its real path
 lent_inputs: Counter[str] = Counter()
 

@@ -28,7 +28,7 @@ _MOST_CPUS_OR_GPUS = 4096
 class Step:
     """A function's settings. Those of a function that `step` has not marked are the defaults."""
 
-    # Its qualified name, by which all its tasks share a `rate` and `max_tasks`
+    # Its qualified name, and any that it was given. Its uses share an equal `rate` or `max_tasks`.
     id: str
     is_marked: bool
     is_async: bool
@@ -56,7 +56,11 @@ class Step:
     @property
     def needs(self) -> Needs:
         stated = (self.cpus, self.gpus, self.memory, self.max_tasks)
-        return ONE_SLOT if Needs(*stated) == ONE_SLOT else Needs(*stated, self.id)
+        return (
+            ONE_SLOT
+            if Needs(*stated) == ONE_SLOT
+            else Needs(*stated, f"{self.id} {self.max_tasks}")
+        )
 
     @property
     def allows_backups(self) -> bool:
@@ -108,6 +112,8 @@ def step_of(target: Any) -> Step:
     id = f"{getattr(named, '__module__', '')}.{named.__qualname__}"
     if id.endswith("<lambda>"):
         id += f":{core.__code__.co_firstlineno}"
+    if name := settings.get("name"):
+        id += f" {name}"
     is_async = inspect.iscoroutinefunction(called) or inspect.isasyncgenfunction(called)
     return Step(id, bool(marks), is_async, **settings)
 

@@ -1,6 +1,7 @@
 """The checks that both kernels make of what a plugin emits, and their error messages."""
 
 from collections.abc import Iterable
+from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
 from cartwheel.engine.errors import PluginError, brief, type_name
@@ -11,6 +12,10 @@ def pairs_in(returned: Any) -> Any:
     """Return an iterator over what Map returned, unless reading it as pairs would be a mistake."""
     if isinstance(returned, dict):
         fix = "Return its .items()"
+    elif isinstance(returned, CoroutineType | AsyncGeneratorType):
+        if isinstance(returned, CoroutineType):
+            returned.close()  # or Python would also warn that it was never awaited
+        fix = "Whatever wraps an async function must be `async def` too, or a functools.partial"
     elif isinstance(returned, tuple | str | bytes) or not hasattr(returned, "__iter__"):
         fix = "Write `yield key, value`, or return a list of such pairs"
     else:

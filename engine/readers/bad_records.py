@@ -62,8 +62,8 @@ class Skipper:
         trail.judge = self
 
     @property
-    def has_room(self) -> bool:
-        return len(self._rejects) < self._most
+    def room(self) -> int:
+        return self._most - len(self._rejects)
 
     @property
     def overflow_note(self) -> str:
@@ -85,7 +85,7 @@ class Skipper:
             origin.error = _described(error)
         elif origin.reject is None:
             add_note(error, origin.objection or self._objection)
-        elif not self.has_room:
+        elif not self.room:
             add_note(error, self.overflow_note)
         else:
             origin.error = _described(error)

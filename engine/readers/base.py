@@ -102,6 +102,8 @@ class ReadContext:
         reached = max(self._reached, min(at or self.raw.tell(), self.file_range.end))
         size = int(reached * self._scale) - int(self._reached * self._scale)
         self._reached = reached
+        if to_come is None and self.file.compression and reached == self.file_range.end:
+            to_come = 2  # A decompressor reads ahead, so there may still be enough to share.
         is_plain = not (self._skipper or self._crash_marker or self._trail.has_delays or on_done)
 
         def deliver(unread: Iterator[Any], first: int) -> None:
@@ -129,7 +131,7 @@ class ReadContext:
 
         def deliver(unread: Iterator[str], first: int) -> None:
             next(unread)
-            if self._skipper is None or not self._skipper.has_room:
+            if self._skipper is None or not self._skipper.room:
                 note = f"\n{self._skipper.overflow_note}" if self._skipper else ""
                 raise self.error(number, f"{problem}\n  {brief(text)}{note}")
             self._skipper.set_aside(self._reject_of(number, lambda: text, f"It {problem}"))

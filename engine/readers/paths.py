@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from cartwheel.engine.read_only import lend_input
+from cartwheel.engine.read_only import LENT_FOLDER, lend_input
 from cartwheel.engine.readers.base import InputFormat, ReadContext
 from cartwheel.model.job.inputs import InputFile, is_web, path_in
 from cartwheel.model.limits import LIMITS
@@ -32,7 +32,7 @@ class Paths(InputFormat):
 
     def read(self, context: ReadContext) -> None:
         file = context.file
-        folder = Path(tempfile.mkdtemp(dir=context.opener.scratch))
+        folder = Path(tempfile.mkdtemp(prefix=LENT_FOLDER, dir=context.opener.scratch))
         path = folder / _name_of(file)
         if context.opener.is_on_disk(file) and file.version:
             path.symlink_to(file.path)  # so that deleting or renaming it does no harm

@@ -1,6 +1,7 @@
 """The formats that take each file from its start to its end."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from operator import length_hint
 from typing import Any, BinaryIO
@@ -71,10 +72,12 @@ class OwnFormat(InputFormat):
             try:
                 # One at a time, since it may fill the same object again for the next.
                 unread = iter(_records(self.function(stream)))
-                for emitted, record in enumerate(unread, 1):
-                    at = context.file.size if raw.closed else raw.tell()
-                    to_come = _to_come(unread, emitted, has_bytes_left=at < context.file.size)
-                    context.emit([record], emitted.__add__, at, to_come=to_come)
+                # Or the collector would end a generator later, and it would count in other work.
+                with closing(unread) if isinstance(unread, Generator) else nullcontext():
+                    for emitted, record in enumerate(unread, 1):
+                        at = context.file.size if raw.closed else raw.tell()
+                        to_come = _to_come(unread, emitted, has_bytes_left=at < context.file.size)
+                        context.emit([record], emitted.__add__, at, to_come=to_come)
             except BaseException as error:
                 note_place(error, f"while reading {context.place(emitted + 1)}")
                 raise

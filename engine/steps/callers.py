@@ -30,6 +30,8 @@ class Call:
     # Gives fresh copies, since a try that fails may have changed them
     arguments: Callable[[], tuple[Any, ...]]
     emitted: HeldPairs
+    # Called at once, on whichever thread made the call
+    on_failure: Callable[["Call"], None]
     counts: Counts = field(default_factory=new_counts)
     error: BaseException | None = None
     is_done: bool = False
@@ -134,6 +136,8 @@ class Caller:
             count_into(None)
             if self._is_closed.is_set():
                 call.emitted.clear()
+            if call.error is not None:
+                call.on_failure(call)
             self._finished.put(call)
 
     def _emit(self, call: Call, key: Any, result: Any) -> None:

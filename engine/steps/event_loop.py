@@ -4,15 +4,25 @@ So calls go on while the task reads and writes, and the caller of `inline` may h
 """
 
 import asyncio
+import contextvars
 import functools
 import inspect
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from cartwheel.model.limits import LIMITS
+
 T = TypeVar("T")
+
+
+class _Executor(ThreadPoolExecutor):
+    """Runs `run_in_executor`'s work as part of the call that asked, which owns what it counts."""
+
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **named: Any) -> Future[T]:
+        return super().submit(contextvars.copy_context().run, function, *arguments, **named)
 
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
@@ -46,6 +56,7 @@ def stop() -> None:
 @functools.cache
 def _loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
+    loop.set_default_executor(_Executor(LIMITS.concurrent_calls))
 
     def run() -> None:
         # The runner cancels what is left, and closes the loop.

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from cartwheel.engine.api.step import Step
+from cartwheel.engine.api.step import Step, unwrapped
 from cartwheel.engine.api.user_function import UserFunction
 
+_INSTANCES_OF_A_CLASS = 4
 # By the step's id, and the digest of all that its instance was made from
 _kept: dict[tuple[str, bytes], Any] = {}
 
@@ -47,8 +48,11 @@ class Starter:
         key = step.id, hashlib.sha256(pickle.dumps(loader)).digest()
         self._in_use.add(key)
         if key not in _kept:
-            # A loop may define its class anew in each round, and each may hold a model.
-            for outdated in [other for other in _kept.keys() - self._in_use if other[0] == step.id]:
+            # A loop may define its class anew in each round, and each instance may hold a model.
+            others = [other for other in _kept if other[0] == step.id and other not in self._in_use]
+            alike = [other for other in others if type(_kept[other]) is unwrapped(function.target)]
+            spared = [] if step.gpus or step.memory else alike[1 - _INSTANCES_OF_A_CLASS :]
+            for outdated in set(others) - set(spared):
                 del _kept[outdated]
             _kept[key] = _make(function, step)
         return _kept[key]

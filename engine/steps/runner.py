@@ -16,7 +16,7 @@ from cartwheel.engine.errors import (
     note_pair,
     note_place,
 )
-from cartwheel.engine.held_pairs import HeldPairs, frozen, thawed
+from cartwheel.engine.held_pairs import HeldPairs, frozen, size_of, thawed
 from cartwheel.engine.kernel import Sink
 from cartwheel.engine.origins import Origin, Trail
 from cartwheel.engine.steps.callers import Call, Caller, ThreadCaller
@@ -25,6 +25,7 @@ from cartwheel.engine.steps.pacer import TakeTurns
 
 # Finished calls wait for a slow one before them, up to this many for each that may be in flight.
 _RESULTS_PER_CALL = 100
+_UNMEASURED_PER_CALL = 4
 _NO_BAD_RECORD = (
     "Each part of this batch succeeded by itself, so no one record is at fault. "
     "If the batch was too large, lower step's batch. If the fault passes, give the step retries"
@@ -54,11 +55,27 @@ class _Input(NamedTuple):
     values: Any
 
 
+@dataclass(slots=True)
+class _Pending:
+    """A call whose results have yet to be passed on."""
+
+    inputs: list[_Input]
+    # Whether its record would have a call to itself, wherever the task had begun
+    is_apart: bool
+    size: int = 0
+
+
 class StepRunner:
     """Its `take` stands in for the user's function, and `flush` ends the calls in flight."""
 
     def __init__(
-        self, function: Started, downstream: Sink, around: Surroundings, *, reduces: bool = False
+        self,
+        function: Started,
+        downstream: Sink,
+        following: "StepRunner | None",
+        around: Surroundings,
+        *,
+        reduces: bool = False,
     ) -> None:
         self.caller = _caller_for(function)(function, reduces, around.take_turns)
         # How many inputs it has taken and not finished
@@ -67,16 +84,17 @@ class StepRunner:
         self.is_last_to_delay = False
         self._step = function.step
         self._downstream = downstream
+        self._following = following
         self._around = around
         self._trail = around.trail
         self._reduces = reduces
         self._gathered: list[_Input] = []
         # A record whose inputs have filled a batch, and so keeps its next ones apart too
         self._large_origin: Origin | None = None
-        self._calls: deque[tuple[Call, list[_Input]]] = deque()
+        # The calls in input order, and all that are pending, with those made to narrow a batch
+        self._calls: deque[Call] = deque()
+        self._pending: dict[Call, _Pending] = {}
         self._waiting_bytes = 0
-        # A call has failed that will fail the job, so more calls would be wasted.
-        self._is_doomed = False
         self._has_succeeded = False
 
     def take(self, key: Any, *values: Any) -> None:
@@ -93,25 +111,36 @@ class StepRunner:
     def flush(self) -> None:
         while self._gathered:
             self._call_next()
-        while self._calls:
-            self._collect(wait=True)
+        self._drain()
 
     def close(self) -> None:
         self.caller.close()
-        for call, _ in self._calls:
+        for call in self._pending:
             if call.is_done:
                 call.emitted.clear()
 
+    def _drain(self) -> None:
+        while self._calls:
+            self._collect(wait=True)
+
+    def _find_the_failure(self) -> None:
+        """Begin no call until those in flight have ended. A later step has the earlier records."""
+        if self._following is not None:
+            self._following._find_the_failure()
+        self._drain()
+
     def _call_next(self) -> None:
+        if self._trail.is_doomed:
+            self._find_the_failure()
         size = self._size_of_next()
         inputs, self._gathered = self._gathered[:size], self._gathered[size:]
         most = self._step.calls_at_once
         if good := self._without_bad(inputs):
-            self._calls.append((self._started(good), good))
+            is_apart = (self._step.batch or 1) == 1 or good[0].origin is self._large_origin
+            self._calls.append(self._started(good, is_apart))
         self._collect(wait=False)
         while self._calls and (
             self.caller.in_flight >= most
-            or self._is_doomed
             or len(self._calls) >= _RESULTS_PER_CALL * most
             or self._waiting_bytes > self._around.waiting_bytes
         ):
@@ -136,10 +165,26 @@ class StepRunner:
         self._release([each for each in inputs if each.origin.error is not None])
         return [each for each in inputs if each.origin.error is None]
 
-    def _started(self, inputs: list[_Input]) -> Call:
-        call = Call(functools.partial(self._arguments, inputs), HeldPairs(self._around.scratch))
+    def _started(self, inputs: list[_Input], is_apart: bool = False) -> Call:
+        trail = self._trail
+        may_be_skipped = inputs[0].origin.reject is not None
+
+        def note_failure(call: Call) -> None:
+            is_of_record = isinstance(call.error, Exception) and may_be_of_one_record(call.error)
+            trail.failed_calls[call] = may_be_skipped and is_of_record
+
+        arguments = functools.partial(self._arguments, inputs)
+        call = Call(arguments, HeldPairs(self._around.scratch), note_failure)
+        self._pending[call] = _Pending(inputs, is_apart)
+        self._mark(self._calls[0] if self._calls else call)
         self.caller.start(call)
         return call
+
+    def _mark(self, oldest: Call) -> None:
+        if self._trail.mark is not None:
+            inputs = self._pending[oldest].inputs
+            place = self._origin_of_batch(inputs).place()
+            self._trail.mark(f"at {place}" + ", or in a later call" * (self.caller.in_flight > 1))
 
     def _arguments(self, inputs: list[_Input]) -> tuple[Any, ...]:
         if self._step.batch:
@@ -149,23 +194,34 @@ class StepRunner:
 
     def _collect(self, *, wait: bool) -> None:
         """Take in the calls that have finished, and pass on the results that are next in order."""
+        if wait:
+            self._mark(self._calls[0])
         while self._note_finished(wait=wait):
             wait = False
-        while self._calls and self._calls[0][0].is_done:
-            self._deliver(*self._calls.popleft())
+        while self._calls and self._calls[0].is_done:
+            self._deliver(self._calls.popleft())
 
     def _note_finished(self, *, wait: bool) -> bool:
         if call := self.caller.next_finished(wait=wait):
-            self._waiting_bytes += call.emitted.size
-            self._is_doomed |= call.error is not None and self._trail.judge is None
+            pending = self._pending[call]
+            pending.size = call.emitted.size + sum(map(self._size_while_waiting, pending.inputs))
+            self._waiting_bytes += pending.size
         return call is not None
 
-    def _deliver(self, call: Call, inputs: list[_Input]) -> bool:
+    def _size_while_waiting(self, taken: _Input) -> int:
+        """A key's values, or the copy of a file, may be large. Few of those may wait."""
+        if self._reduces or taken.origin.on_done is not None:
+            return self._around.waiting_bytes // (_UNMEASURED_PER_CALL * self._step.calls_at_once)
+        return size_of(taken.values)
+
+    def _deliver(self, call: Call) -> bool:
         """Pass on a call's results, or find its bad records. Return whether it had any."""
-        self._waiting_bytes -= call.emitted.size
+        pending = self._pending.pop(call)
+        inputs = pending.inputs
+        self._waiting_bytes -= pending.size
+        self._trail.failed_calls.pop(call, None)
         parts = _by_origin(inputs) if self._trail.judge else [[each] for each in inputs]
-        is_one = inputs[0].origin is inputs[-1].origin
-        origin = inputs[0].origin if is_one else self._origin_of_batch(inputs)
+        origin = self._origin_of(call, pending)
         try:
             if len(parts) == 1 or not _may_have_a_cause_in(call.error):
                 self._trail.run(origin, self._pass_on, call)
@@ -183,6 +239,14 @@ class StepRunner:
             self._fail(call.error or PluginError(f"a batch's pairs failed: {origin.error}"), inputs)
         return True
 
+    def _origin_of(self, call: Call, pending: _Pending) -> Origin:
+        first, last = pending.inputs[0].origin, pending.inputs[-1].origin
+        # Whether a later step's failure can be skipped must not depend on where batches fall.
+        is_alone_by_chance = self._trail.judge and not (pending.is_apart or self.is_last_to_delay)
+        if first is last and (call.error is not None or not is_alone_by_chance):
+            return first
+        return self._origin_of_batch(pending.inputs)
+
     def _pass_on(self, call: Call) -> None:
         if call.error is not None:
             raise call.error
@@ -199,7 +263,7 @@ class StepRunner:
             call = self._started(inputs)
             while not call.is_done:
                 self._note_finished(wait=True)
-            has_bad |= self._deliver(call, inputs)
+            has_bad |= self._deliver(call)
         return has_bad
 
     def _fail(self, error: BaseException, inputs: list[_Input]) -> NoReturn:
@@ -211,7 +275,7 @@ class StepRunner:
     def _origin_of_batch(self, inputs: list[_Input]) -> Origin:
         first, last = (_namer(each) for each in (inputs[0], inputs[-1]))
         return Origin(
-            lambda: f"the batch from {first()} to {last()}",
+            (lambda: f"the batch from {first()} to {last()}") if len(inputs) > 1 else first,
             objection=_AFTER_A_BATCH,
             can_be_narrowed=self.is_last_to_delay,
         )

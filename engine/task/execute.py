@@ -13,7 +13,7 @@ from cartwheel.engine.errors import MACHINE_ERRORS, NotStarted, StepError, expla
 from cartwheel.engine.planning.driver import plan_round
 from cartwheel.engine.program import Program
 from cartwheel.engine.progress import Meter
-from cartwheel.engine.read_only import check_side_files, lent_inputs
+from cartwheel.engine.read_only import LENT_FOLDER, check_side_files, lent_inputs
 from cartwheel.engine.readers.input_stream import Fetch
 from cartwheel.engine.serialization.closure_files import load_program
 from cartwheel.engine.serialization.identity import digest_of
@@ -59,6 +59,11 @@ _PROJECT_NAMES = {
     "sklearn": "scikit-learn",
     "yaml": "PyYAML",
 }
+_PATH_IS_GONE = (
+    "A path from Paths is alone in its folder, and lasts only while the maps of the stage that "
+    "reads it are at work on it. A step that reserves something begins a new stage unless it "
+    "comes straight after read, so pass such a step the file's contents"
+)
 
 
 def execute(
@@ -90,7 +95,9 @@ def failure_of(error: BaseException, plugin: PluginModule) -> TaskFailure:
         if error.errno == errno.EROFS and SIDE_FILES in str(error):
             return JobError(explain(error))
         return Crash(explain(error))
-    return JobError(explain(error) + _how_to_declare(error, plugin))
+    if LENT_FOLDER in (explained := explain(error)) and isinstance(error, FileNotFoundError):
+        return JobError(f"{explained}\n\n{_PATH_IS_GONE}")
+    return JobError(explained + _how_to_declare(error, plugin))
 
 
 def users_exception(error: BaseException) -> BaseException:

@@ -97,7 +97,8 @@ class MapChain:
 
         waiting_bytes = self._task.options.memory // 4
         around = Surroundings(self.trail, self._take_turns, self._scratch, waiting_bytes)
-        runner = StepRunner(function, self.sink, around, reduces=reduces)
+        following = self._runners[-1] if self._runners else None
+        runner = StepRunner(function, self.sink, following, around, reduces=reduces)
         self.trail.has_delays = True
         self._runners.append(runner)
         self._closers.append(runner.flush)

@@ -53,6 +53,7 @@ def read_input(
     marker = None
     if task.uses_crash_marker:
         marker = CrashMarker(local.crash_marker, lambda: meter.count_unfinished() > 0)
+        maps.trail.mark = marker.mark_exactly
     if (pairs := program.pairs) is not None:
         blocks = read_blocks(io.BytesIO(pairs), 0, len(pairs))
         reading = _stored_pairs(maps, [(len(pairs), blocks)], program, task, meter, marker)

@@ -49,10 +49,13 @@ def stops_for_idle_slots(
     for attempt, running in job.running.worth_dividing.items():
         by_stage.setdefault(job.task_of(attempt).stage, []).append((attempt, running.progress))
     for stage, candidates in by_stage.items():
-        idle = room_for(job, stage, fleet) - _promised(job, now)
+        if stage.in_phase[Phase.IDLE]:  # so those slots are of no use to it
+            continue
+        candidates.sort(key=lambda pair: -pair[1].left_s)
+        idle = room_for(job, job.task_of(candidates[0][0]), fleet) - _promised(job, now)
         total_s = sum(progress.left_s for _, progress in candidates)
         even_s = total_s / (len(candidates) + max(idle, 0))
-        for attempt, progress in sorted(candidates, key=lambda pair: -pair[1].left_s):
+        for attempt, progress in candidates:
             if idle <= 0:
                 break
             pieces = min(
@@ -63,12 +66,11 @@ def stops_for_idle_slots(
             yield attempt, slots
 
 
-def divided(
-    job: Job, stage: StageState, rest: Rest, fleet: Fleet, now: float, policy: Policy
-) -> Rest:
+def divided(job: Job, task: Task, rest: Rest, fleet: Fleet, now: float, policy: Policy) -> Rest:
     """Keep a start for each slot that is free for the rest, the stopped attempt's among them."""
+    stage = task.stage
     pieces = min(
-        room_for(job, stage, fleet) - _promised(job, now),
+        room_for(job, task, fleet) - _promised(job, now),
         max(int(rest.seconds / policy.least_piece_s), 2),
         len(rest.starts),
         LIMITS.tasks_per_stage - len(stage.tasks) - len(stage.in_phase[Phase.RUNNING]),

@@ -103,11 +103,11 @@ def has_turn(job: Job, stage: StageState) -> bool:
     return needs.max_tasks is None or job.running.of_step[needs.step] < needs.max_tasks
 
 
-def room_for(job: Job, stage: StageState, fleet: Fleet) -> int:
-    """Count the tasks of the stage that could start now."""
-    needs = stage.spec.needs
-    workers = (fleet.workers[name] for name in fleet.free if name in job.not_visible)
-    room = sum(each.room.tasks_of(needs) for each in workers if each.info.takes(needs))
+def room_for(job: Job, task: Task, fleet: Fleet) -> int:
+    """Count the pieces of the task that could start now."""
+    needs = task.stage.spec.needs
+    workers = map(fleet.workers.__getitem__, fleet.free)
+    room = sum(worker.room.tasks_of(needs) for worker in workers if _is_able(job, task, worker))
     if job_limit := job.request.options.max_tasks:
         room = min(room, job_limit - len(job.running))
     if needs.max_tasks:

@@ -109,9 +109,7 @@ class JobTransitions:
             case TaskResult():
                 self._note_move(task, running)
                 if rest := outcome.rest:
-                    rest = division.divided(
-                        job, task.stage, rest, self._fleet, self.now, self._policy
-                    )
+                    rest = division.divided(job, task, rest, self._fleet, self.now, self._policy)
                     outcome = replace(outcome, rest=rest)
                 run = RunRef(attempt, worker.address, outcome.largest_block)
                 self._accept(job, task, TaskOutput(run, worker.name, outcome))
@@ -119,8 +117,7 @@ class JobTransitions:
                 # It may have failed only because there were two, as for want of GPU memory.
                 task.failed_on += (worker.name,)
             case failures.JobRejected(message):
-                has_started = job.plan is not None and not job.is_replanning
-                raise JobEnds("failed" if has_started else "refused", message, attempt)
+                raise JobEnds("failed" if job.has_started else "refused", message, attempt)
             case failures.JobError(message):
                 raise JobEnds("failed", f"{task} failed: {message}", attempt)
             case failures.RunsLost():
@@ -239,9 +236,10 @@ class JobTransitions:
                 "its driver was lost, and Flow took another path when it was run again: "
                 f"{difference}",
             )
-        new_stages = plan.stages[len(job.stages) - plan.first_stage :]
+        known = {stage.spec.needs for stage in job.stages} if job.has_reservations else set()
+        new_stages = (stage for stage in plan.stages if stage.needs not in known)
         if trouble := too_large_for_workers(job, new_stages):
-            raise JobEnds("refused" if job.plan is None else "failed", trouble)
+            raise JobEnds("failed" if job.has_started else "refused", trouble)
         job.driver_worker = worker.name
         job.driver_rounds += 1
         redone = outdated_stages(job, plan)

@@ -27,10 +27,11 @@ def gap_between(rate: float) -> float:
 
 class RateKeeper:
     def __init__(self) -> None:
-        self._next_turn: dict[str, float] = {}
+        self._next_turn: dict[tuple[str, float], float] = {}
 
     def give(self, wanted: TurnsWanted) -> TurnsGiven:
         now = time.monotonic()
-        first = max(self._next_turn.get(wanted.step, now), now)
-        self._next_turn[wanted.step] = first + wanted.calls * gap_between(wanted.rate)
+        limit = wanted.step, wanted.rate
+        first = max(self._next_turn.get(limit, now), now)
+        self._next_turn[limit] = first + wanted.calls * gap_between(wanted.rate)
         return TurnsGiven(first - now)

@@ -120,3 +120,10 @@ def test_the_backlog_counts_the_pieces_that_more_workers_could_take():
     assert backlog_of(sim.scheduler.jobs["job"]) == {ONE_SLOT: 1}
     sim.advance(*sim.running, **MUCH_LEFT)
     assert backlog_of(sim.scheduler.jobs["job"]) == {ONE_SLOT: 7}
+
+
+def test_an_idle_worker_that_cannot_read_the_input_stops_no_task():
+    sim = mapping(slots=1, is_uploaded=False)
+    sim.join(not_visible=[0])
+    sim.advance(*sim.running, **MUCH_LEFT)
+    assert not sim.asked_to_stop

@@ -374,6 +374,10 @@ class Job:
         return sorted((s for s in spare if s.number not in kept), key=lambda stage: stage.number)
 
     @property
+    def has_started(self) -> bool:
+        return self.plan is not None and not self.is_replanning
+
+    @property
     def is_on_hold(self) -> bool:
         return self.is_committing or self.is_replanning or bool(self.awaited_workers)
 

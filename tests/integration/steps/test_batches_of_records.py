@@ -177,3 +177,14 @@ def test_a_function_that_expects_one_record_is_told_that_it_gets_lists(inline, t
     plugin = Plugin(step(batch=4)(lambda source, line: [(line, 1)]), None)
     with pytest.raises(JobFailed, match=r"(?s)a list cannot be a key.*gets two lists"):
         inline.submit(plugin, twenty)
+
+
+@pytest.mark.parametrize("records", [4, 5])
+def test_whether_a_later_step_can_skip_does_not_depend_on_where_batches_fall(inline, records):
+    @step(concurrency=2)
+    def refusing_the_last(position, item):
+        assert position < records - 1
+
+    plugin = Plugin(flow=lambda x: x.read().map(step(batch=4)(zipped)).map(refusing_the_last))
+    with pytest.raises(AssertionError, match="cannot tell which record of a batch"):
+        inline.submit(plugin, Items(range(records)), skip_bad=1)

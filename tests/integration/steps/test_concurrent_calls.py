@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from cartwheel import Items, JobFailed, Plugin, Sum, count, step
+from cartwheel.model.execution.rates import RateKeeper, TurnsWanted
 from tests.engine.readers.reading import rejected
+from tests.support.commands import local_client
 from tests.support.processes import is_gone, wait_for
 
 
@@ -243,3 +245,67 @@ def test_a_class_that_only_closes_a_connection_can_skip_bad_records(inline):
     assert (list(summary.results()), summary.counters) == ([(0, 2), (2, 3)], {"closed": 1})
     with pytest.raises(JobFailed, match="Session returned pairs"):
         inline.submit(plugin, items, skip_bad=1, params={"returns_pairs": True})
+
+
+@pytest.mark.parametrize("case", ["one step", "a later step", "too many bad records"])
+def test_few_calls_begin_once_the_job_is_sure_to_fail(inline, monkeypatch, case):
+    """Item 0 is slow, so the failures of the next two wait behind it."""
+    begun = []
+    monkeypatch.setattr(time, "begun", begun, raising=False)
+
+    @step(concurrency=4)
+    async def paid(position, item):
+        time.begun.append(position)
+        assert position not in (1, 2)
+        await asyncio.sleep(0.002 if position else 0.5)
+
+    @step(concurrency=4)
+    async def earlier(position, item):
+        time.begun.append(position)
+        await asyncio.sleep(0.002)
+        return [(position, item)] if position < 3 else None
+
+    def flow(items):
+        return (items.read().map(earlier) if case == "a later step" else items.read()).map(paid)
+
+    with pytest.raises(AssertionError, match="at Items, item"):
+        inline.submit(Plugin(flow=flow), Items(range(1000)), skip_bad=int("bad" in case))
+    assert len(begun) < 50
+
+
+def test_large_records_do_not_pile_up_behind_a_slow_call(inline):
+    @step(concurrency=4)
+    class Counting:
+        begun = 0
+
+        async def __call__(self, position, item):
+            self.begun += 1
+            await asyncio.sleep(0 if position else 0.3)
+            return None if position else [("begun", self.begun)]
+
+    items = Items(bytes(100_000) for _ in range(100))
+    assert dict(inline.submit(Plugin(Counting, None), items, memory="4M").results())["begun"] < 20
+
+
+def test_what_a_failed_call_counted_in_an_executor_is_dropped(inline):
+    async def call(position, item):
+        await asyncio.get_running_loop().run_in_executor(None, count, "calls")
+        yield position, 1 // item
+
+    assert inline.submit(Plugin(call, None), Items([1, 0]), skip_bad=1).counters == {"calls": 1}
+
+
+def test_a_call_that_hangs_is_named_when_its_task_times_out(write):
+    async def call(position, item):
+        await asyncio.sleep(item)
+
+    message = "its --task-timeout, at Items, item 1"
+    with local_client(crashes_per_task=2) as client, pytest.raises(JobFailed, match=message):
+        client.submit(Plugin(call, None), Items([0, 600, 0]), maps=1, task_timeout=1)
+
+
+def test_one_function_at_two_rates_has_two_limits():
+    keeper = RateKeeper()
+    keeper.give(TurnsWanted("fetch", 0.001, 1))
+    assert keeper.give(TurnsWanted("fetch", 100, 1)).wait_s == 0
+    assert keeper.give(TurnsWanted("fetch", 0.001, 1)).wait_s > 900

@@ -1,5 +1,6 @@
-"""Real tasks that the master stops early. Each job can end only if it is divided."""
+"""Real tasks that the master stops early."""
 
+import bz2
 import gzip
 import os
 from pathlib import Path
@@ -19,7 +20,7 @@ from pathlib import Path
 def slow(key, *values):
     arrive("slow")
     if len(list(Path(GATES).glob("slow-*"))) < 2:
-        time.sleep(0.1)
+        time.sleep(0.15)
     cartwheel.count("calls")
     yield key, 1
 
@@ -49,6 +50,16 @@ def test_a_small_input_of_slow_records_is_shared_with_an_idle_worker(
     assert [key for key, _ in summary.results()] == list(range(500))
     assert summary.counters == {"calls": 500}
     assert len({worker for worker, _ in gates.arrivals("slow")}) == 2
+
+
+def test_long_lines_are_shared_though_the_decompressor_has_read_the_whole_file(
+    consul, write, gates
+):
+    lines = "".join(f"{n:<70000}\n" for n in range(100))
+    job = write("job.py", UNTIL_SHARED.format("return text.read().map(keyed).map(slow)"))
+    summary = consul.submit(job, write("lines.bz2", bz2.compress(lines.encode())))
+    assert [key for key, _ in summary.results()] == list(range(100))
+    assert len(gates.arrivals("slow")) == 2
 
 
 def test_slow_keys_are_shared(consul, write, gates):

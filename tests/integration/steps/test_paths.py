@@ -40,7 +40,7 @@ def test_a_file_may_be_larger_than_a_record_and_is_not_copied(inline):
 def test_a_copy_lasts_until_its_batch_has_been_called_and_no_longer(inline, bucket):
     @step(batch=2)
     def listing(sources, paths):
-        others = sorted(path.name for path in paths[0].parents[1].glob("tmp*/?"))
+        others = sorted(path.name for path in paths[0].parents[1].glob("lent*/?"))
         yield "".join(path.read_text() for path in paths), others
 
     for name in "abcd":
@@ -71,3 +71,11 @@ def test_a_bad_file_is_named_and_can_be_skipped(inline, write):
     with pytest.raises(ValueError, match="at bad: "):
         inline.submit(plugin, inputs)
     assert rejected(inline.submit(plugin, inputs, skip_bad=1), "source") == [("bad",)]
+
+
+def test_a_path_that_has_gone_to_a_later_stage_is_explained(local, write):
+    def flow(files):
+        return files.read(Paths()).map(lambda *pair: [pair]).map(step(max_tasks=1)(described))
+
+    with pytest.raises(JobFailed, match="pass such a step the file's contents"):
+        local.submit(Plugin(flow=flow), write("a", ""))

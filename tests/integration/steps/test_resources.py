@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from cartwheel import Items, JobRefused, Plugin, step
+from cartwheel import Items, JobFailed, JobRefused, Plugin, step
 from tests.support.commands import local_client
 from tests.support.jobs import zipped
 
@@ -113,3 +113,31 @@ def test_inline_gives_a_step_its_gpu_for_the_time_of_its_task(inline, monkeypatc
     plugin = Plugin(step(gpus=1)(lambda *_: [(os.environ["CUDA_VISIBLE_DEVICES"], 1)]), None)
     assert list(inline.submit(plugin, Items([1])).results()) == [("4", 1)]
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "as before"
+
+
+def test_two_uses_of_a_class_that_take_turns_are_each_made_once(inline, write):
+    job = """
+        import cartwheel, functools
+
+        @cartwheel.step
+        class Model:
+            def __init__(self, *, language):
+                cartwheel.count(language)
+
+            def __call__(self, position, item): ...
+
+        def Flow(items):
+            for language in ["en", "de"] * 3:
+                items.read().map(functools.partial(Model, language=language)).collect()
+            return []
+    """
+    assert inline.submit(write("job.py", job), Items([1])).counters == {"de": 1, "en": 1}
+
+
+def test_a_resume_that_asks_for_more_than_any_worker_has_is_refused(machine, write):
+    job = "import cartwheel\nMap = cartwheel.step(gpus={})(lambda *_: 1 / 0)\nReduce = None"
+    with pytest.raises(JobFailed) as failure:
+        machine.submit(write("job.py", job.format(1)), Items([1]))
+    write("job.py", job.format(4))
+    with pytest.raises(JobRefused, match="no worker can hold"):
+        machine.resume(failure.value.summary.job_id)

@@ -155,3 +155,8 @@ def test_a_librarys_function_can_be_a_step_and_keeps_its_options(local, write):
     assert list(summary.results()) == [(0, 3)]
     with open("report") as report:
         assert json.load(report)["stats"]["stages"][0]["repeated"] == 0
+
+
+def test_a_plain_function_around_an_async_one_is_told_what_to_do(inline):
+    with pytest.raises(cartwheel.JobFailed, match="must be `async def` too"):
+        inline.submit(Plugin(lambda key, value: awaited(value), None), Items([1]))

@@ -31,10 +31,17 @@ def ticking(key, value):
     yield str(key), str(value)
 
 
+def tickings(keys, values):
+    return [pair for both in zip(keys, values, strict=True) for pair in ticking(*both)]
+
+
 def own_reader(file):
-    for line in file:
-        cartwheel.count("read")
-        yield line
+    try:
+        for line in file:
+            cartwheel.count("read")
+            yield line
+    finally:
+        cartwheel.count("files")
 
 
 def counted_int(cell):
@@ -107,13 +114,19 @@ def compared(inline, monkeypatch, every, plugin, inputs, **options):
     return divided
 
 
-@pytest.mark.parametrize("every", [1, 7])
+@pytest.mark.parametrize(
+    ("every", "function"),
+    [(1, ticking), (4, cartwheel.step(batch=3)(tickings))],
+    ids=["plain", "step"],
+)
 @pytest.mark.parametrize("case", CASES)
-def test_a_map_stops_after_any_record_of_any_format(inline, write, monkeypatch, case, every):
+def test_a_map_stops_after_any_record_of_any_format(
+    inline, write, monkeypatch, case, every, function
+):
     monkeypatch.setattr(text, "CHUNK_BYTES", 32)
     format, files = CASES[case]
     inputs = [write(name, data) for name, data in files.items()]
-    plugin = Plugin(ticking, None, input=format)
+    plugin = Plugin(function, None, input=format)
     summary = compared(inline, monkeypatch, every, plugin, inputs, skip_bad=100)
     stats = summary.stats["stages"][0]
     assert stats["divided"] >= 2
