@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from cartwheel import Items, JobRefused, Plugin, Sum, step
+from cartwheel import Items, JobFailed, JobRefused, Plugin, Sum, step
 from tests.support.jobs import zipped
 
 
@@ -158,5 +158,5 @@ def test_a_librarys_function_can_be_a_step_and_keeps_its_options(local, write):
 
 
 def test_a_plain_function_around_an_async_one_is_told_what_to_do(inline):
-    with pytest.raises(cartwheel.JobFailed, match="must be `async def` too"):
+    with pytest.raises(JobFailed, match="must be `async def` too"):
         inline.submit(Plugin(lambda key, value: awaited(value), None), Items([1]))
