@@ -14,11 +14,11 @@ from cartwheel.client.packaging.builder import BuiltPlugin, PluginBuilder
 from cartwheel.client.packaging.side_listing import Folder, Original, list_all
 from cartwheel.client.packaging.side_pieces import copy_originals, pieces_of
 from cartwheel.client.request.checks import CheckedJob
-from cartwheel.client.wheels.build_cache import BuildCache
+from cartwheel.client.wheels.build_cache import BuildCache, BuildResult
 from cartwheel.common.storage.object_store import reason
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.membership import ClusterInfo
-from cartwheel.model.execution.plan import Description
+from cartwheel.model.execution.plan import Description, Option
 from cartwheel.model.job.environment import JobEnvironment, SidePiece
 from cartwheel.model.job.request import SIDE_FILES, JobRequest, new_job_id
 from cartwheel.model.job.side_files import SIDE_FILES_WHEEL
@@ -79,15 +79,15 @@ def with_side_files(
     if isinstance(plugin, PluginVersion):
         if plugin.side_files:
             return replace(job, request=replace(request, side_files=plugin.side_files))
-        description = plugin.description
+        options = plugin.description.options
     elif side_files.paths_named(request.params) or side_files.may_default_to_paths(
         job.wheel_cache.path(plugin.wheel)
     ):
         # This runs the plugin on the cluster, so it is done only if an option may name a file.
-        description = description_of(job, cluster)
+        options = _file_options(job, built.builder.cache, cluster)
     else:
         return job
-    given = side_files.wanted_by(description.options, request.params, notify=say)
+    given = side_files.wanted_by(options, request.params, notify=say)
     if not (sources := side_files.locate(given, request.destination)):
         return job
     places = side_files.places_of(sources)
@@ -100,6 +100,22 @@ def with_side_files(
         environment=replace(request.environment, side_pieces=pieces),
     )
     return replace(job, request=request)
+
+
+def _file_options(job: PreparedJob, cache: BuildCache, cluster: Cluster) -> tuple[Option, ...]:
+    """Remember these, since asking imports the plugin. A default may change from day to day."""
+    request = job.request
+
+    def ask() -> BuildResult:
+        options = tuple(
+            replace(option, default=None) if option.name in request.params else option
+            for option in description_of(job, cluster).options
+            if option.takes_files
+        )
+        has_defaults = any(option.default not in (None, "none") for option in options)
+        return BuildResult((), file_options=options, is_cacheable=not has_defaults)
+
+    return cache.get((request.environment, sorted(request.params)), ask).file_options
 
 
 def _deliver(

@@ -11,6 +11,7 @@ from cartwheel.common.storage.disk_cache import DiskCache
 from cartwheel.common.storage.local_files import stamp_of
 from cartwheel.common.wheels.cache import WheelCache, is_piece
 from cartwheel.model import wire
+from cartwheel.model.execution.plan import Option
 from cartwheel.model.job.environment import Wheel
 
 # Takes a line for the user. Packaging code prints nothing itself.
@@ -28,6 +29,8 @@ class BuildResult:
     is_cacheable: bool = True
     # The digest of a file that was hashed, and not copied
     digest: str = ""
+    # The options of a plugin that take files, without their defaults
+    file_options: tuple[Option, ...] = ()
 
 
 def stamps(paths: Iterable[Path]) -> dict[str, str]:

@@ -167,3 +167,28 @@ def test_a_default_of_the_working_folder_sends_nothing(local, write, side):
 def test_a_relative_default_is_copied_too(local, write, side):
     plugin = write("job.py", doing("side[0].read_text()", "side=[Path('side/words')]"))
     assert said(local, plugin) == "original"
+
+
+def test_a_plugin_is_asked_for_its_options_again_only_if_a_default_may_have_changed(inline, write):
+    job = """
+        import pathlib
+        with open("imports", "a") as imports:
+            imports.write("x")
+
+        def Map(source, line, *, words: pathlib.Path = pathlib.Path(open("today").read())):
+            yield words.read_text(), 1
+
+        Reduce = None
+    """
+
+    def run(today, **params):
+        write("today", today)
+        write("imports", "")
+        summary = inline.submit(write("job.py", job), write("text", "a"), params=params)
+        return next(iter(summary.results()))[0], len(Path("imports").read_text())
+
+    write("monday", "first")
+    write("tuesday", "second")
+    asked = run("monday", words="tuesday")[1]
+    assert run("monday", words="monday") == ("first", asked - 1)
+    assert [run("monday"), run("tuesday")] == [("first", asked), ("second", asked)]
