@@ -36,7 +36,10 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([\w/.]*)#?([\w-]*)\)", page.read_text()):
         text = Path(page.parent, target or page.name).read_text(errors="replace")
         headings = re.findall(r"(?m)^#+ (.*)", text)
-        assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
+        assert anchor in [
+            "",
+            *(heading.lower().replace(",", "").replace(" ", "-") for heading in headings),
+        ]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

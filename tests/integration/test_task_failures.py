@@ -75,13 +75,19 @@ def test_a_timeout_spares_a_task_that_is_slow_but_moves(local, ten):
     assert summary.stats["stages"][1]["attempts"] == 1
 
 
-def test_with_no_timeout_a_backup_finishes_the_job(cluster, write, gates, ten):
-    cluster.start(workers=2, policy={"stuck_s": 2})
-    job = write("job.py", FIRST_TRY.format("time.sleep(600)"))
-    summary = cartwheel.submit(job, ten, cluster=cluster.url, maps=1)
+def test_with_no_timeout_a_backup_finishes_the_job(cluster, write, gates, ten, background):
+    client = cartwheel.Client(cluster.start(workers=2, policy={"stuck_s": 3}).url)
+    # The backup waits at its end, until the original has said where it stands.
+    source = FIRST_TRY.format("time.sleep(600)").replace("import GATES,", "import GATES, hold,")
+    job = write("job.py", source.replace("    yield", "    line == '9' and hold()\n    yield"))
+    result = background(client.submit, job, ten, maps=1)
+    gates.wait("first")
+    (line,) = client.jobs()
+    wait_for(lambda: "in trouble\n    time.sleep(600)" in "".join(client.logs(line.job_id)))
+    gates.open()
+    summary = result.result()
     assert_whole(summary)
     assert [summary.stats["stages"][0][field] for field in ("repeated", "backed_up")] == [1, 1]
-    assert "in trouble\n    time.sleep(600)" in Path(summary.log).read_text()
     wait_for(lambda: is_gone(gates.arrivals("first")[0][1]))
 
 

@@ -230,7 +230,7 @@ def test_mistakes_in_a_flow_say_what_to_do(inline, flow, body, message):
         ("return list(text.read())", r"call collect\(\)"),
         (
             "d = text.read().map(numbers); d.collect(1); return d.map(lambda k, v: [(1/(v-4), 0)])",
-            "ZeroDivisionError.*\nat key 1$",
+            "ZeroDivisionError.*\nat key 1: 4$",
         ),
     ],
     ids=["driver", "task"],
@@ -273,7 +273,7 @@ def test_a_dry_run_shows_the_stages_up_to_the_first_collect(flow):
     assert done.stdout.partition("Stages, as far as the first collect():\n")[2].splitlines() == [
         *("  map: 2 splits", *splits, "  map 2: follows map", "  map 3: 2 splits", *splits),
         "  sides: shuffles map 2 and map 3",
-        "  map 4: follows join, for collect()",
+        "  map 4: follows sides, for collect()",
     ]
 
 

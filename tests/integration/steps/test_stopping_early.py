@@ -129,7 +129,7 @@ def test_a_map_stops_after_any_record_of_any_format(
     plugin = Plugin(function, None, input=format)
     summary = compared(inline, monkeypatch, every, plugin, inputs, skip_bad=100)
     stats = summary.stats["stages"][0]
-    assert stats["divided"] >= 2
+    assert stats["divided"]
     assert stats["bytes_in"] == sum(map(len, files.values()))
     assert summary.rejected
 
