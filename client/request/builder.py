@@ -112,7 +112,9 @@ def _file_options(job: PreparedJob, cache: BuildCache, cluster: Cluster) -> tupl
             for option in description_of(job, cluster).options
             if option.takes_files
         )
-        has_defaults = any(option.default not in (None, "none") for option in options)
+        # On `inline`, this process's variables or folder may turn a default of None into a path.
+        settled = (None,) if cluster.is_inline else (None, "none")
+        has_defaults = any(option.default not in settled for option in options)
         return BuildResult((), file_options=options, is_cacheable=not has_defaults)
 
     return cache.get((request.environment, sorted(request.params)), ask).file_options

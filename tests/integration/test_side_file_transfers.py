@@ -277,6 +277,15 @@ def test_a_default_may_be_a_url(local, web, write):
     assert said(local, plugin) == checksums({"words": b"far"})
 
 
+def test_a_default_that_was_none_is_copied_once_it_names_a_file(inline, model, write, monkeypatch):
+    default = "side: list[Path] | None = [Path('model')] if 'SIDE' in os.environ else None"
+    source = INODES.replace("side: list[Path]", default).replace("in side ", "in side or () ")
+    plugin = write("job.py", source)
+    assert said(inline, plugin) == {}
+    monkeypatch.setenv("SIDE", "1")
+    assert said(inline, plugin)["model/config"] != os.stat("model/config").st_ino
+
+
 def test_a_url_that_cannot_be_used_is_refused(inline, plugin, web, bucket):
     bucket.put("odd/a//b", b"x")
     for url, problem in [
