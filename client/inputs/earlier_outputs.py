@@ -1,8 +1,9 @@
 """Checks inputs that are a job's output against its manifest. Tasks check the checksums."""
 
+import itertools
 import os
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import unquote
@@ -63,6 +64,32 @@ class EarlierOutputs:
                         f"If it was removed on purpose, remove {MANIFEST} too"
                     )
         return kept
+
+    def checked_below(
+        self,
+        top: str,
+        files: Iterable[InputFile],
+        folders: Collection[str],
+        is_wanted: Callable[[str], bool] | None,
+    ) -> list[InputFile]:
+        """Check the files below `top`, which may be inside an output in the format `files`."""
+        if top in folders or (output := self._output_around(top)) is None:
+            return self.checked(files, folders, is_wanted)
+
+        def is_wanted_here(path: str) -> bool:
+            return path.startswith(f"{top}/") and (is_wanted is None or is_wanted(path))
+
+        return self.checked(files, [output, *folders], is_wanted_here)
+
+    def _output_around(self, top: str) -> str | None:
+        """Return the folder of the nearest manifest above `top`, if it lists files in there."""
+        for folder in _named_above(top):
+            with suppress(OSError, InvalidRequest):  # It may have nothing to do with `top`.
+                if manifest := self._manifest_of(folder):
+                    inside = top.removeprefix(folder).lstrip("/") + "/"
+                    has_files = any(name.startswith(inside) for name in manifest.parts)
+                    return folder if has_files and manifest.format == FILES.name else None
+        return None
 
     def _governing(self, folders: list[str]) -> dict[str, Manifest]:
         """Return the manifests that count, by folder.
@@ -127,13 +154,35 @@ class EarlierOutputs:
 
 
 def refuse_unfinished(top: str, found: Iterable[str], folders: Collection[str]) -> None:
-    """Refuse any of the folders that is getting its files. `found` are the paths below `top`."""
-    for path in (f"{top}/{name}" for name in found if UNFINISHED in name):
-        if (folder := os.path.dirname(path)) in folders:
-            raise InvalidRequest(
-                f"{folder} is not whole, as a job has not yet put all its files there. "
-                "Wait for that job, or resume it"
-            )
+    """Refuse any of the folders, or one above `top`, that is getting its files.
+
+    `found` are the paths below `top`.
+    """
+    marks = (f"{top}/{name}" for name in found if UNFINISHED in name)
+    below = (mark.rpartition(f"/{UNFINISHED}/")[0] for mark in marks)
+    above = filter(_is_unfinished, _named_above(top))
+    for folder in itertools.chain(filter(folders.__contains__, below), above):
+        raise InvalidRequest(
+            f"{folder} is not whole, as a job has not yet put all its files there. "
+            "Wait for that job, or resume it"
+        )
+
+
+def _is_unfinished(url: str) -> bool:
+    with suppress(OSError):  # the user may be allowed only the folder that they named
+        return bool(object_store.files_under(f"{url}/{UNFINISHED}"))
+    return False
+
+
+def _named_above(top: str) -> Iterator[str]:
+    """Yield the folders that the path or URL names on its way, the nearest first."""
+    if is_url(top):
+        yield from itertools.takewhile(is_url, folders_above(top))
+        return
+    for folder in folders_above(top):
+        if is_skipped(top.removeprefix(folder).lstrip("/").partition("/")[0]):
+            return  # such as .., which leads out of it
+        yield folder
 
 
 def _output_above(path: str, outputs: dict[str, Manifest]) -> str | None:

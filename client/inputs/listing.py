@@ -161,7 +161,7 @@ class InputLister:
         self.skipped += found.skipped
         refuse_local_tables(found.top, found.files)
         files = (self._describe(path, found.depth_of(path)) for path in sorted(found.files))
-        return self._outputs.checked(files, found.marked, found.is_wanted)
+        return self._outputs.checked_below(found.top, files, found.marked, found.is_wanted)
 
     def _add_to_count(self, files: int) -> None:
         self._count += files

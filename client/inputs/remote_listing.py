@@ -46,7 +46,8 @@ def files_at(url: str, outputs: EarlierOutputs, skipped: list[str]) -> list[Inpu
     refuse_tables(possible_tables_above(top), _names_at)
     marked = [posixpath.dirname(name) for name in found if posixpath.basename(name) == MANIFEST]
     reached = [name for name in filter(leads_into(pattern), marked) if not _is_hidden(name)]
-    files = outputs.checked(
+    files = outputs.checked_below(
+        top,
         files,
         {f"{top}/{name}".rstrip("/") for name in reached}
         | folders.intersection(f"{top}/{name}" for name in marked),

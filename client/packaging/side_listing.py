@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from cartwheel.client.inputs.earlier_outputs import refuse_unfinished
 from cartwheel.common.storage import object_store
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.inputs import is_url, is_web, version_of
@@ -104,6 +105,7 @@ def _at_url(url: str) -> Iterator[tuple[str, Original]]:
             raise FileNotFoundError(url)
         yield "", _object(url, entry)
     folders = {str(folder) for name in found for folder in PurePosixPath(name).parents}
+    refuse_unfinished(top, found, {top, *(f"{top}/{folder}" for folder in folders)})
     for name, info in found.items():
         if {"", ".", ".."} & set(name.split("/")) or (name in folders and info.size):
             raise OSError(f"no file on a disk can have the name {name!r}")

@@ -13,7 +13,13 @@ from pathlib import Path
 from typing import BinaryIO, Protocol
 from zlib import crc32
 
-from cartwheel.common.commit.manifest import MANIFEST, listed_among, outputs_among
+from cartwheel.common.commit.manifest import (
+    MANIFEST,
+    UnusableManifest,
+    listed_among,
+    outputs_among,
+    read_manifest,
+)
 from cartwheel.common.storage.object_store import reason
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, Part
@@ -111,20 +117,35 @@ class OutputCommitter(ABC):
 
     def abort(self) -> bool:
         """Stop any commit for good, and return whether one had succeeded. Raises OSError."""
-        self._stop_drafts()
-        for draft in self._drafts():
-            self._close_draft(draft)
-        return self.is_committed()
+        self._close_drafts()
+        if self.is_committed():
+            return True
+        # A master's cleanup removes the proof first, and may then take minutes over the old files.
+        with suppress(OSError):
+            return self._destination.is_folder and self._has_our_manifest()
+        return False
 
     def cleanup(self) -> None:
         """Leave the old output or the new, whole, and nothing else. It never raises."""
         with suppress(OSError):
-            self.abort()
+            self._close_drafts()
             self._remove_staging()
 
     @abstractmethod
     def is_committed(self) -> bool:
         """Whether a commit succeeded, even if it was replaced since. `cleanup` forgets this."""
+
+    def _close_drafts(self) -> None:
+        self._stop_drafts()
+        for draft in self._drafts():
+            self._close_draft(draft)
+
+    def _has_our_manifest(self) -> bool:
+        try:
+            manifest = read_manifest(f"{self._place}/{MANIFEST}")
+        except UnusableManifest:
+            return False
+        return manifest is not None and manifest.job == self._job
 
     def _try_commit(
         self, request: CommitRequest, inputs: Sequence[InputFile], policy: Policy

@@ -20,8 +20,9 @@ MANIFEST = "_SUCCESS"
 MANIFEST_VERSION = 1
 # On an object store, such a part belongs to the output only if the manifest lists it.
 PART_OF_A_JOB = re.compile(rf"(?:.*/)?part-\d+-{JOB_ID}\.[\w.]+")
-# Begins the name of the mark that a folder on an object store has while it gets its files
-UNFINISHED = f"{STAGING_PREFIX}unfinished-"
+# Holds the mark that an output on an object store has while it gets its files. It is a folder,
+# so that a reader finds the mark without listing the output.
+UNFINISHED = f"{STAGING_PREFIX}unfinished"
 _OUR_BEGINNING = re.compile(rb'\{\s*"version":\s*\d+,\s*"job_id"')
 
 

@@ -117,7 +117,7 @@ class DraftFiles:
 
 
 def _marks(ticket: str, manifests: Sequence[str]) -> list[str]:
-    return [posixpath.join(posixpath.dirname(name), UNFINISHED + ticket) for name in manifests]
+    return [posixpath.join(posixpath.dirname(name), UNFINISHED, ticket) for name in manifests]
 
 
 def _neighbours(files: Iterable[PackedFile]) -> Iterator[list[PackedFile]]:

@@ -17,11 +17,9 @@ from cartwheel.common.commit.manifest import (
     MANIFEST,
     PART_OF_A_JOB,
     UNFINISHED,
-    UnusableManifest,
     lay_out,
     listed_among,
     numbered_parts,
-    read_manifest,
     unfinished_manifest,
 )
 from cartwheel.common.commit.object_files import DraftFiles, in_batches
@@ -136,7 +134,7 @@ class ObjectCommitter(OutputCommitter):
     def _target(self, intent: Intent) -> str:
         """Return the object whose appearance decides the commit."""
         if intent.files is not None:
-            return f"{self._place}/{UNFINISHED}{intent.ticket}"
+            return f"{self._place}/{UNFINISHED}/{intent.ticket}"
         return f"{self._place}/{MANIFEST}" if intent.manifests else self._place
 
     def _drafts(self) -> list[str]:
@@ -314,8 +312,8 @@ class ObjectCommitter(OutputCommitter):
         return self._replaceable(set(found), inputs)
 
     def _replaceable(self, found: set[str], inputs: Sequence[InputFile]) -> dict[str, str] | None:
-        if mark := next((name for name in found if name.startswith(UNFINISHED)), None):
-            self._check_may_follow(mark.removeprefix(UNFINISHED))
+        if mark := next((name for name in found if name.startswith(f"{UNFINISHED}/")), None):
+            self._check_may_follow(mark.partition("/")[2])
             self._refuse_replacing_inputs(inputs)
             return {}  # it is checked again when the turn comes
         entry = object_store.stat(self._place)
@@ -351,13 +349,6 @@ class ObjectCommitter(OutputCommitter):
         for file in inputs:
             if f"{object_store.canonical(file.path)}/".startswith(inside):
                 raise self._is_an_input(file)
-
-    def _has_our_manifest(self) -> bool:
-        try:
-            manifest = read_manifest(f"{self._place}/{MANIFEST}")
-        except UnusableManifest:
-            return False
-        return manifest is not None and manifest.job == self._job
 
     def _intent(self, draft: str) -> Intent | None:
         with suppress(FileNotFoundError):

@@ -15,6 +15,7 @@ import pytest
 
 from cartwheel.client.inputs.listing import InputLister
 from cartwheel.client.outputs.destination import choose_output
+from cartwheel.client.packaging.side_listing import list_all
 from cartwheel.common.commit import committer_for, object_files, unpacking
 from cartwheel.common.storage import object_store
 from cartwheel.engine.writers.base import WriterOptions
@@ -134,6 +135,49 @@ def test_no_job_reads_half_of_a_first_output_and_its_own_job_completes_it(patter
         job.finish(epoch=2)
         assert output_in(files(), "a") == {"x": b"1", "y": b"2"}
     assert step > 10
+
+
+@pytest.mark.parametrize("old", [{}, {"cats/old": b"0"}])
+def test_no_job_gets_half_of_a_sub_folder_or_of_a_side_file(old):
+    new = {"cats/x": b"1", "cats/y": b"2"}
+    for step in itertools.count():
+        root, _ = empty_bucket()
+        if old:
+            FilesJob(f"{root}/out", old).finish()
+        job = FilesJob(f"{root}/out", new)
+        with pytest.MonkeyPatch.context() as patch, suppress(Killed):
+            before_step(patch, step, die)
+            assert job.commit() is None
+            break
+        for pattern in ("out/cats", "out/cats/*"):
+            assert read_by_a_job(f"{root}/{pattern}") in (None, list(old.values()), [b"1", b"2"])
+        for folder, inside in (("out", "cats/"), ("out/cats", "")):
+            with suppress(InvalidRequest):
+                (listed,) = list_all({"side": f"{root}/{folder}"})
+                names = {name.replace(inside, "cats/", 1) for name in listed if name != "_SUCCESS"}
+                assert names in (set(old), set(new))
+    assert step > 10
+
+
+@on_quick_places
+def test_a_sub_folder_is_checked_against_the_manifest(place):
+    root, _ = place
+    FilesJob(f"{root}/out", {"cats/x": b"1", "cats/y": b"2", "cats-2/z": b"3"}).finish()
+    (object_store.remove if is_url(root) else os.remove)(f"{root}/out/cats/y")
+    assert read_by_a_job(f"{root}/out/cats-2") == [b"3"]
+    assert read_by_a_job(f"{root}/out/cats/x*") == [b"1"]
+    for pattern in ("out/cats", "out/cats/*"):
+        with pytest.raises(InvalidRequest, match="out/cats/y is missing"):
+            InputLister(Path()).files_of([f"{root}/{pattern}"])
+
+
+@on_quick_places
+def test_an_abort_that_comes_during_the_cleanup_knows_of_the_commit(place):
+    root, _ = place
+    job, late = FilesJob(f"{root}/out", NEW), FilesJob(f"{root}/out", RIVAL)
+    job.finish()
+    assert job.committer.abort()
+    assert not late.committer.abort()
 
 
 @on_quick_places
