@@ -48,6 +48,8 @@ class Meter:
         self.tallies: list[Callable[[], int]] = []
         # Each of these counts the records or keys that a step has taken and not finished.
         self.unfinished: list[Callable[[], int]] = []
+        # Each of these gives the seconds that a step has waited for turns under its `rate`.
+        self.held_back: list[Callable[[], float]] = []
         self._source: Source | None = None
         self._is_stopping = False
         self._made_at = time.monotonic()
@@ -75,6 +77,7 @@ class Meter:
         """Let go of the task's sinks, which may hold much memory."""
         self.tallies = []
         self.unfinished = []
+        self.held_back = []
         self._source = None
 
     def count_unfinished(self) -> int:
@@ -90,23 +93,35 @@ class Meter:
         done, left = standing.done, standing.in_hand + standing.waiting
         if done > (self._marks[-1][1] if self._marks else 0):
             self._marks.append((now, done))
+        # More tasks would only share the same turns.
+        is_held_back = sum(seconds() for seconds in self.held_back) > (now - began_at) / 2
+        pace, wait_s = self._pace_and_wait(standing)
         return TaskProgress(
             fraction=done / max(done + left, 1),
             steps=steps,
             records=int(done),
             working_s=now - began_at,
-            pieces=standing.pieces,
-            left_s=left * self.seconds_each(standing),
+            pieces=min(standing.pieces, 1) if is_held_back else standing.pieces,
+            left_s=left * pace + wait_s,
             restart_s=self._setup_s + standing.catch_up_s,
         )
 
     def seconds_each(self, standing: Standing) -> float:
-        """Expect the slowest of the paces so far, lately and now: slow records come together."""
+        """Return the most that each record ahead is likely to take."""
+        pace, wait_s = self._pace_and_wait(standing)
+        return max(pace, wait_s / max(standing.in_hand, 1))
+
+    def _pace_and_wait(self, standing: Standing) -> tuple[float, float]:
+        """Return the seconds for each record, and how long the current one has taken, if long.
+
+        The pace is the slower of that so far and that of late, since slow records come together.
+        """
         now = time.monotonic()
         marks = [(self._began_at or now, 0.0), *self._marks]
         latest_at, done = marks[-1]
+        wait_s = now - latest_at
+        if not done:
+            return wait_s / max(standing.done + standing.in_hand, 1), 0
         earlier = [mark for mark in marks[:-1] if mark[0] <= latest_at - _RECENT_S]
-        paces = [(latest_at - at) / (done - then) for at, then in marks[:-1][:1] + earlier[-1:]]
-        if not done or now - latest_at >= _TELLING_WAIT_S:
-            paces.append((now - latest_at) / max(standing.done + standing.in_hand - done, 1))
-        return max(paces)
+        paces = ((latest_at - at) / (done - then) for at, then in marks[:1] + earlier[-1:])
+        return max(paces), wait_s if wait_s >= _TELLING_WAIT_S else 0

@@ -17,7 +17,7 @@ from cartwheel.model.execution.failures import Crash, Outcome
 from cartwheel.model.execution.plan import Plan
 from cartwheel.model.execution.portions import StopEarly
 from cartwheel.model.execution.rates import TurnsGiven, TurnsWanted
-from cartwheel.model.execution.results import TaskProgress
+from cartwheel.model.execution.results import TaskProgress, TaskResult
 from cartwheel.model.execution.task_protocol import Printed, Slice
 from cartwheel.model.execution.tasks import Assignment, PlanTask, Shuffle
 from cartwheel.model.job.inputs import Block
@@ -49,11 +49,17 @@ class Attempts:
         self._running: dict[str, dict[asyncio.Task[Outcome], _WorkerHost]] = defaultdict(dict)
         # A job's last assignment can arrive after the message that the job has ended.
         self._ended: deque[str] = deque(maxlen=_REMEMBERED_JOBS)
+        # The jobs whose tasks have left outputs here that have not been deleted with their job
+        self._with_work: set[str] = set()
 
     @property
     def jobs(self) -> list[str]:
         """The jobs that have attempts or outputs here, and have not ended."""
         return list(self._running)
+
+    @property
+    def keeps_work(self) -> bool:
+        return bool(self._with_work - self._running.keys())
 
     async def reclaim(self, job: str) -> tuple[str, ...]:
         """Return the outputs that the job left here under an earlier master, or when it failed."""
@@ -70,7 +76,10 @@ class Attempts:
         task = asyncio.create_task(host.run())
         self._running[job][task] = host
         task.add_done_callback(self._running[job].pop)
-        return await task
+        outcome = await task
+        if isinstance(outcome, TaskResult):
+            self._with_work.add(job)
+        return outcome
 
     def supply(self, job: str, attempt: str, number: int, data: bytes) -> None:
         """Hand an attempt the block of the job's upload that it has asked the master for."""
@@ -89,6 +98,8 @@ class Attempts:
         self._ended.append(job)
         await self._cancel(job)
         self.fetcher.run_lists.pop(job, None)
+        if not keep:
+            self._with_work.discard(job)
         dispose = self.store.set_aside if keep else self.store.delete
         await asyncio.gather(self.pool.end_job(job), asyncio.to_thread(dispose, job))
         self.venvs.release(job)

@@ -88,7 +88,9 @@ class WorkerService(WorkerServicer):
 
     def _heartbeat(self) -> WorkerInfo:
         size, _, free = self._store.disk_usage()
-        return replace(self._info, disk_free=free, disk_size=size)
+        return replace(
+            self._info, disk_free=free, disk_size=size, keeps_work=self._attempts.keeps_work
+        )
 
     async def drain(self) -> None:
         """Take no more work, and return once no job needs this worker."""

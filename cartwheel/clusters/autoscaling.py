@@ -1,9 +1,11 @@
 """Follows a master's backlog, and decides which workers to ask a shared cluster for."""
 
+import math
+import operator
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass, field
 from typing import Generic, TypeVar
 
 from cartwheel.client.rpc.master_client import MasterClient
@@ -18,6 +20,10 @@ from cartwheel.model.reporting.queries import ClusterStatus, WorkerStatus
 _LEAST_OVERSHOOT = 4
 # A request that has waited this long may be waiting for what our other workers hold.
 _CROWDED_OUT_S = 2
+# A busy worker makes way for a shape that has none, but only after a turn of this length.
+_TURN_S = 30
+# What it has freed is then kept for that shape, unless others than we have taken it.
+_KEPT_FREE_S = 5
 
 
 @dataclass
@@ -68,6 +74,12 @@ class WorkerRequest:
     is_granted: bool = False
     address: str | None = None
     is_retired: bool = False
+    # Once it is granted: when, and the name and size of its machine
+    granted_at: float = 0
+    machine: tuple[str, Capacity] | None = None
+    # While it waits: the workers that were last retired for it, and when one was last busy
+    displaced: list["WorkerRequest"] = field(default_factory=list)
+    displaced_at: float = -math.inf
 
 
 R = TypeVar("R", bound=WorkerRequest)
@@ -114,7 +126,9 @@ def rescale(
             if request.is_granted and (not worker or _is_of_use(request.shape, worker, backlog)):
                 request.since = now
         elif worker and worker.health == "retired" and not worker.busy_slots:
-            (change.to_unreserve if worker.is_needed else change.to_release).append(request)
+            request.since = now if worker.is_needed else request.since
+            is_kept = _must_stay(request, worker, now)
+            (change.to_unreserve if is_kept else change.to_release).append(request)
 
     surplus: dict[Capacity, int] = {}
     crowded_out = set()
@@ -139,8 +153,58 @@ def rescale(
             if crowded_out or now - request.since >= LIMITS.idle_worker_s
         ]
         for request in sorted(spare, key=lambda request: up[request].is_needed)[:count]:
-            (change.to_retire if up[request].is_needed else change.to_release).append(request)
+            is_kept = _must_stay(request, up[request], now)
+            (change.to_retire if is_kept else change.to_release).append(request)
+
+    starved = [by_shape[s][0] for s in crowded_out if not any(r.is_granted for r in by_shape[s])]
+    if starved:
+        _make_way_for(min(starved, key=lambda request: request.since), requests, up, change, now)
     return change
+
+
+def _make_way_for(
+    starved: R, requests: Sequence[R], up: dict[R, WorkerStatus], change: Change[R], now: float
+) -> None:
+    """Retire busy workers on one machine, and ask for no others until the starved one is there."""
+    if any(worker.busy_slots for request, worker in up.items() if request in starved.displaced):
+        starved.displaced_at = now
+    is_due = now - starved.displaced_at >= _TURN_S and not (change.to_retire or change.to_release)
+    if is_due and (displaced := _in_the_way(starved.shape, up, now)):
+        change.to_retire += displaced
+        starved.displaced = [*displaced]
+        starved.displaced_at = now
+    if now - starved.displaced_at < _KEPT_FREE_S:
+        change.to_add = [shape for shape in change.to_add if shape == starved.shape]
+        rivals = (r for r in requests if not r.is_granted and r.shape != starved.shape)
+        change.to_withdraw = list(dict.fromkeys([*change.to_withdraw, *rivals]))
+
+
+def _in_the_way(shape: Capacity, up: Iterable[R], now: float) -> list[R]:
+    """Return few workers of one machine whose leaving would make room for the shape."""
+    by_machine: defaultdict[tuple[str, Capacity], list[R]] = defaultdict(list)
+    for request in up:
+        if request.machine and not request.is_retired and _count_fitting(shape, request.machine[1]):
+            by_machine[request.machine].append(request)
+    choices = []
+    for (_, size), there in by_machine.items():
+        leaving: list[R] = []
+        # Those that hold what it needs, beside CPUs, go first.
+        there.sort(key=lambda r: (shape.gpus * r.shape.gpus, shape.memory * r.shape.memory))
+        while there and not (leaving and _has_room(size, shape, [r.shape for r in there])):
+            leaving.append(there.pop())
+        if all(now - request.granted_at >= _TURN_S for request in leaving):
+            choices.append(leaving)
+    return min(choices, key=len, default=[])
+
+
+def _has_room(machine: Capacity, shape: Capacity, others: list[Capacity]) -> bool:
+    taken = map(sum, zip(*map(astuple, [shape, *others]), strict=True))
+    return all(map(operator.le, taken, astuple(machine)))
+
+
+def _must_stay(request: WorkerRequest, worker: WorkerStatus, now: float) -> bool:
+    """Work that only a resume could use is kept for a while, since its machine may cost money."""
+    return worker.is_needed or (worker.keeps_work and now - request.since < LIMITS.autoscaler_s)
 
 
 def _is_of_use(shape: Capacity, worker: WorkerStatus, backlog: Counter[Capacity]) -> bool:

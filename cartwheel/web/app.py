@@ -39,6 +39,7 @@ def create_app(cluster: Cluster, host_names: Collection[str] = ()) -> tuple[Flas
         "size": text.size,
         "short": text.short,
         "duration": text.duration,
+        "time_left": text.time_left,
         "moment": text.moment,
         "number": "{:,}".format,
         "percent": "{:.0%}".format,

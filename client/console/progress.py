@@ -35,7 +35,7 @@ class PlainProgress:
         match progress:
             case Transfer("uploading") if not self._has_announced_upload:
                 self._has_announced_upload = True
-                say(f"  uploading {text.size(progress.total)} of input that not every worker sees")
+                say(f"  uploading {text.size(progress.total)} of input to the cluster")
         if time.monotonic() >= self._due:
             self._gap = min(2 * self._gap, _LONGEST_GAP_S)
             self._due = time.monotonic() + self._gap

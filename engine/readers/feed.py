@@ -80,11 +80,11 @@ class Feed:
                 self._stop_if_asked(0)
                 if (number, 0) >= self._stop:
                     return False
-                if self.begins_section:
-                    self.bytes_in += self._sizes[number]
                 read_section(number)
                 has_end = self._settle_counts()
-                self._all_bytes += max(self._sizes[number] - self._bytes, 0)
+                unoffered = self._sizes[number] - self._bytes
+                self._all_bytes += max(unoffered, 0)
+                self.bytes_in += unoffered * has_end
                 self._to_come = 0
                 if self._stop < self._end:
                     return False
@@ -98,18 +98,19 @@ class Feed:
         self, records: list[Any], size: int, deliver: Deliver, to_come: int | None = None
     ) -> None:
         """Take the section's next records, which took `size` bytes, and deliver those of ours."""
+        self.meter.read_bytes += size + len(records)
+        if not records:
+            return
         now = time.perf_counter()
         self._reading_s += now - self._reading_since
         self._reading_since = now
         before = self._records
-        if records:
-            self._stop_if_asked(before)
-            self._settle_counts()
+        self._stop_if_asked(before)
+        self._settle_counts()
         self._records += len(records)
         self._all_records += len(records)
         self._bytes += size
         self._all_bytes += size
-        self.meter.read_bytes += size + len(records)
         self._to_come = to_come
         first = max(self._number_of(self._start), before)
         end = self._number_of(self._stop)
@@ -118,6 +119,10 @@ class Feed:
                 records if end - first == len(records) else records[first - before : end - before]
             )
             self._deliver(ours, first, first - before, deliver)
+            stopped = self._number_of(self._stop) - before
+            self.bytes_in += size * stopped // len(records) - size * (first - before) // len(
+                records
+            )
         reached = self._section, self._records
         if reached >= self._end or (self._stop < self._end and now > self._counts_until):
             raise _Enough

@@ -43,6 +43,8 @@ class Caller:
     def __init__(self, function: Started, reduces: bool, take_turns: TakeTurns) -> None:
         step = function.step
         self.in_flight = 0
+        # How long its calls have waited for their first turns, which they do one at a time
+        self.held_back_s = 0.0
         self._function = function.call
         self._step = step
         self._reduces = reduces
@@ -102,6 +104,8 @@ class Caller:
                 backoff_s = min(2 * backoff_s, LIMITS.longest_retry_s)
             try:
                 while self._pacer and not self._is_closed.is_set() and (s := self._pacer.delay_s()):
+                    if not retry:
+                        self.held_back_s += s
                     yield from self._pausing(s)
             finally:
                 if self._pacer is not None and not retry:

@@ -104,6 +104,7 @@ class MapChain:
         self._closers.append(runner.flush)
         self._stack.callback(runner.close)
         self._meter.tallies.append(runner.caller.moves)
+        self._meter.held_back.append(lambda: runner.caller.held_back_s)
         self._meter.unfinished.append(lambda: runner.unfinished)
         return runner.take
 

@@ -23,6 +23,7 @@ from cartwheel.model.limits import Policy
 
 # Picks the one of a worker's interpreters that can run a job, if there is one
 InterpreterChoice = Callable[[JobEnvironment, Sequence[Interpreter]], Interpreter | None]
+_TAKEN_OVER = "a new master took the job over, so any tasks that were running then ran twice"
 
 
 class Scheduler:
@@ -93,6 +94,8 @@ class Scheduler:
             case events.JobRecovered(job):
                 if event.ended is None:
                     self._recovered[job.id] = job
+                    if job.stages and not event.is_over:
+                        job.redone.append(_TAKEN_OVER)
                 with self._may_end(job):
                     self._track(job).recover(event)
             case _ if event.job in self.commits:

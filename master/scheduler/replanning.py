@@ -10,8 +10,13 @@ def plan_mismatch(job: Job, plan: Plan) -> str | None:
         return None
     for old, new in _known_stages(job, plan):
         if new.shape != old.shape or (job.is_replanning and new.signature != old.signature):
-            return f"the stage {old.name} is not what it was"
+            return f"the stage {old.name} is not what it was{_note_on_reservations(job, plan)}"
     return None if _has_same_ends(job, plan) else "it has other stages than before"
+
+
+def _note_on_reservations(job: Job, plan: Plan) -> str:
+    changed = {s.needs.step for s in plan.stages} - {s.spec.needs.step for s in job.stages}
+    return " (a step that now reserves something has a stage of its own)" if any(changed) else ""
 
 
 def outdated_stages(job: Job, plan: Plan) -> tuple[int, ...]:

@@ -34,6 +34,7 @@ def cluster_status(coordinator: Coordinator) -> ClusterStatus:
             is_needed=name in needed,
             gpus=worker.info.gpus,
             memory=worker.info.memory,
+            keeps_work=connection.info.keeps_work,
         )
         workers.append(status)
     backlog = sum(map(backlog_of, jobs), Counter())

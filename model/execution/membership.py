@@ -18,6 +18,8 @@ class WorkerInfo:
     is_draining: bool = False
     # The jobs that it has runs of. Only its first heartbeat lists them.
     jobs: tuple[str, ...] = ()
+    # Whether it has made runs for a job that has failed, or has lost its master
+    keeps_work: bool = False
     disk_free: int = 0
     disk_size: int = 0
     # The ids of its GPUs, and how much of each is its own

@@ -92,6 +92,8 @@ class WorkerStatus:
     gpus: tuple[str, ...] = ()
     # The bytes that its tasks may reserve
     memory: int = 0
+    # Whether it has finished work of a job that may yet be resumed or recovered
+    keeps_work: bool = False
 
 
 @message

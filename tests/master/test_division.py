@@ -127,3 +127,11 @@ def test_an_idle_worker_that_cannot_read_the_input_stops_no_task():
     sim.join(not_visible=[0])
     sim.advance(*sim.running, **MUCH_LEFT)
     assert not sim.asked_to_stop
+
+
+def test_the_summary_says_that_a_new_master_ran_tasks_again():
+    sim = mapping(slots=1)
+    sim.change_master()
+    sim.committing.join("job", is_owner=True)
+    sim.run_until()
+    assert "ran twice" in sim.reports["job"].warnings[0]

@@ -92,3 +92,33 @@ def test_a_gpu_goes_back_once_the_master_has_no_task_on_its_retired_worker():
     assert cluster.change({}, now=113) == Change(to_unreserve=[worker])
     cluster.note(worker, is_needed=False)
     assert cluster.change({}, now=114) == Change(to_release=[worker])
+
+
+def test_busy_workers_make_way_for_a_shape_that_has_none():
+    plain, with_gpu = Capacity(2), Capacity(2, 1)
+    cluster = SharedCluster(plain, with_gpu)
+    busy = [cluster.up(is_needed=True, busy_slots=1) for _ in range(4)]
+    for number, request in enumerate(busy):
+        request.machine = ("plain", plain) if number < 2 else ("gpu", with_gpu)
+    backlog = {ONE_SLOT: 5, ON_GPU: 1}
+    rival = cluster.waiting(ONE_SLOT)
+    cluster.waiting(ON_GPU)
+    assert cluster.change(backlog, now=29) == Change()
+    assert cluster.change(backlog, now=30) == Change(to_retire=[busy[3]], to_withdraw=[rival])
+    busy[3].is_retired = True
+    cluster.requests.remove(rival)
+    assert cluster.change(backlog, now=100) == Change()
+    cluster.note(busy[3], health="retired", busy_slots=0)
+    assert cluster.change(backlog, now=101) == Change(to_unreserve=[busy[3]])
+    # It is still not granted, so somebody else has the GPU.
+    assert cluster.change(backlog, now=105).to_add == [ONE_SLOT.shape] * 2
+
+
+def test_a_worker_with_a_failed_jobs_work_gives_back_its_gpu_and_stays_a_while():
+    cluster = SharedCluster(Capacity(8, 1))
+    worker = cluster.up(ON_GPU, keeps_work=True)
+    assert cluster.change({}, now=10) == Change(to_retire=[worker])
+    worker.is_retired = True
+    cluster.note(worker, health="retired")
+    assert cluster.change({}, now=599) == Change(to_unreserve=[worker])
+    assert cluster.change({}, now=600) == Change(to_release=[worker])

@@ -40,7 +40,7 @@ class Reserved:
 
         inside = PlacementGroupSchedulingStrategy(self._group)
         options = {"num_cpus": 0, "num_gpus": self._gpus, "scheduling_strategy": inside}
-        return ray.remote(place).options(**options).remote()
+        return ray.remote(max_retries=0)(place).options(**options).remote()
 
     def give_back(self) -> None:
         """Free the resources, or withdraw the request for them. This is safe to repeat."""

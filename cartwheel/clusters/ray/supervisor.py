@@ -204,6 +204,9 @@ class Supervisor:
         elif server.phase == "reserving":
             place = Place(*answer)
             worker.is_granted = True
+            worker.granted_at = time.monotonic()
+            if size := node_sizes().get(place.node_id):
+                worker.machine = place.node_id, size
             server.settings = {"shape": astuple(worker.shape), "gpus": place.gpus}
             options = on_node(place.node_id, soft=False) | {"max_restarts": 0}
             server.handle = self._actor_class.options(**options).remote(self._id)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cartwheel import JobFailed, Plugin
+from cartwheel import JobFailed, Plugin, step
 from tests.support.commands import local_client
 from tests.support.processes import wait_for
 
@@ -132,3 +132,9 @@ def test_a_resume_repeats_only_the_calls_since_the_work_was_last_saved(write):
     calls = [int(line) for line in Path(log).read_text().split()]
     assert calls[0] > 0
     assert calls == list(range(calls[0], 100))
+
+
+def test_a_task_that_waits_for_its_turns_takes_no_more_slots(consul, write):
+    plugin = Plugin(step(rate=10)(lambda *pair: [pair]), None)
+    summary = consul.submit(plugin, write("lines", "x\n" * 15))
+    assert summary.stats["stages"][0]["tasks"] == 1
