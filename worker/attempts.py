@@ -49,17 +49,13 @@ class Attempts:
         self._running: dict[str, dict[asyncio.Task[Outcome], _WorkerHost]] = defaultdict(dict)
         # A job's last assignment can arrive after the message that the job has ended.
         self._ended: deque[str] = deque(maxlen=_REMEMBERED_JOBS)
-        # The jobs whose tasks have left outputs here that have not been deleted with their job
-        self._with_work: set[str] = set()
+        # The latest jobs whose tasks have finished here, until their outputs are deleted
+        self.worked_for: deque[str] = deque(maxlen=_REMEMBERED_JOBS)
 
     @property
     def jobs(self) -> list[str]:
         """The jobs that have attempts or outputs here, and have not ended."""
         return list(self._running)
-
-    @property
-    def keeps_work(self) -> bool:
-        return bool(self._with_work - self._running.keys())
 
     async def reclaim(self, job: str) -> tuple[str, ...]:
         """Return the outputs that the job left here under an earlier master, or when it failed."""
@@ -77,8 +73,8 @@ class Attempts:
         self._running[job][task] = host
         task.add_done_callback(self._running[job].pop)
         outcome = await task
-        if isinstance(outcome, TaskResult):
-            self._with_work.add(job)
+        if isinstance(outcome, TaskResult) and job not in self.worked_for:
+            self.worked_for.append(job)
         return outcome
 
     def supply(self, job: str, attempt: str, number: int, data: bytes) -> None:
@@ -98,8 +94,8 @@ class Attempts:
         self._ended.append(job)
         await self._cancel(job)
         self.fetcher.run_lists.pop(job, None)
-        if not keep:
-            self._with_work.discard(job)
+        if not keep and job in self.worked_for:
+            self.worked_for.remove(job)
         dispose = self.store.set_aside if keep else self.store.delete
         await asyncio.gather(self.pool.end_job(job), asyncio.to_thread(dispose, job))
         self.venvs.release(job)

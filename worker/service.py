@@ -89,7 +89,7 @@ class WorkerService(WorkerServicer):
     def _heartbeat(self) -> WorkerInfo:
         size, _, free = self._store.disk_usage()
         return replace(
-            self._info, disk_free=free, disk_size=size, keeps_work=self._attempts.keeps_work
+            self._info, disk_free=free, disk_size=size, worked_for=tuple(self._attempts.worked_for)
         )
 
     async def drain(self) -> None:

@@ -18,6 +18,8 @@ def cluster_status(coordinator: Coordinator) -> ClusterStatus:
                 RunningTask(job.id, job.request.name, task, running.progress.fraction)
             )
     needed = {name for job in jobs for name in job.holders()} | tasks.keys()
+    # Of any other job, the master cannot tell now which runs are needed.
+    accounted_for = {job.id for job in jobs if not job.awaited_workers}
     workers = []
     for name, worker in sorted(scheduler.fleet.workers.items()):
         connection = coordinator.connections.attached[name]
@@ -34,7 +36,7 @@ def cluster_status(coordinator: Coordinator) -> ClusterStatus:
             is_needed=name in needed,
             gpus=worker.info.gpus,
             memory=worker.info.memory,
-            keeps_work=connection.info.keeps_work,
+            keeps_work=not accounted_for.issuperset(connection.info.worked_for),
         )
         workers.append(status)
     backlog = sum(map(backlog_of, jobs), Counter())

@@ -18,8 +18,8 @@ class WorkerInfo:
     is_draining: bool = False
     # The jobs that it has runs of. Only its first heartbeat lists them.
     jobs: tuple[str, ...] = ()
-    # Whether it has made runs for a job that has failed, or has lost its master
-    keeps_work: bool = False
+    # The jobs whose tasks it has finished, until they succeed
+    worked_for: tuple[str, ...] = ()
     disk_free: int = 0
     disk_size: int = 0
     # The ids of its GPUs, and how much of each is its own
