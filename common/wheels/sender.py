@@ -7,7 +7,7 @@ from contextlib import suppress
 import grpc
 
 from cartwheel.common.wheels.cache import WheelCache
-from cartwheel.common.wheels.service import blocks_of, header_of, names_of, wheel_named
+from cartwheel.common.wheels.service import GO_AHEAD, blocks_of, header_of, names_of, wheel_named
 from cartwheel.model.job.environment import Wheel
 from cartwheel.proto.common_pb2 import WheelChunk
 from cartwheel.proto.common_pb2_grpc import WheelsStub
@@ -44,12 +44,13 @@ class WheelSender:
         blocks = blocks_of(path)
         call = self._theirs.Put()
         try:
-            # The worker may answer before the end. That fails a write, and the call says why.
+            # If the worker goes, a write fails, and the call says why.
             with suppress(asyncio.InvalidStateError, grpc.aio.AioRpcError):
                 await call.write(header_of(wheel, path.stat().st_size, self._cache, among))
-                while data := await asyncio.to_thread(next, blocks, b""):
-                    await call.write(WheelChunk(data=data))
-                await call.done_writing()
+                if (await call.initial_metadata()).get_all(GO_AHEAD):
+                    while data := await asyncio.to_thread(next, blocks, b""):
+                        await call.write(WheelChunk(data=data))
+                    await call.done_writing()
             await call
         finally:
             call.cancel()

@@ -27,6 +27,10 @@ from cartwheel.proto.common_pb2_grpc import WheelsServicer
 
 T = TypeVar("T")
 
+# An answer that meets a write is lost, since grpc.aio then reports INTERNAL in its place. So a Put
+# is answered only before this initial metadata has asked for the bytes, or after the last of them.
+GO_AHEAD = "go-ahead"
+
 
 def names_of(wheels: Iterable[Wheel]) -> WheelNames:
     return WheelNames(names=[WheelName(filename=w.filename, digest=w.digest) for w in wheels])
@@ -78,7 +82,13 @@ class WheelService(WheelsServicer):
                         await asyncio.to_thread(self._cache.trim)
                         return Empty()
                 await asyncio.to_thread(self._cache.make_room, header.size)
-                is_intact = await self._receive(wheel, request_iterator)
+                await context.send_initial_metadata([(GO_AHEAD, "yes")])
+                try:
+                    is_intact = await self._receive(wheel, request_iterator)
+                except OSError:
+                    async for _ in request_iterator:
+                        pass
+                    raise
         except OSError as error:
             what = "a side file" if is_piece(wheel) else wheel.filename
             trouble = f"it cannot store {what} ({reason(error)})"

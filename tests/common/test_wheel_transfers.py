@@ -1,7 +1,11 @@
 import asyncio
+import errno
 import os
 from contextlib import asynccontextmanager
 from pathlib import Path
+
+import grpc
+import pytest
 
 from cartwheel.common.net import rpc
 from cartwheel.common.wheels.cache import WheelCache
@@ -82,3 +86,20 @@ def test_workers_that_share_a_folder_take_one_copy():
     services = [GatedService(), GatedService()]
     asyncio.run(scenario())
     assert sorted(service.received for service in services) == [0, 1]
+
+
+@pytest.mark.parametrize("failing", ["make_room", "drafts"], ids=["at once", "on the way"])
+def test_a_refusal_is_never_lost_among_the_writes(failing):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    async def scenario():
+        async with sending_to(WheelService(cache), "socket") as sender:
+            for _ in range(30):  # since it is a race
+                with pytest.raises(grpc.aio.AioRpcError, match="No space left on device"):
+                    await sender.send([piece])
+
+    piece = new_piece()
+    cache = FarCache(Path("worker"))
+    setattr(cache, failing, refuse)
+    asyncio.run(scenario())

@@ -60,8 +60,10 @@ from cartwheel.common.discovery.consul_api import Agent
 Agent.members = lambda self, role, after=0: 1 / 0
 """
 OUTPUT_OUT_OF_REACH = """
+from cartwheel.common.commit.committer import OutputCommitter
 from cartwheel.common.commit.disk import DiskStaging
 DiskStaging.is_reachable = lambda self: False
+OutputCommitter._has_our_manifest = lambda self: False
 """
 
 
@@ -228,13 +230,14 @@ def test_a_client_that_publishes_after_its_master_has_given_up_on_it(
     cluster.start_worker()
     cluster.wait_for_workers(1)
     moment = "gate/new" if fate == signal.SIGSTOP else "gate/old"
+    # The signal goes to the thread that renames. Sent to the process, it could let that run on.
     script = f"""
-import os, sys
+import signal, sys, threading
 from cartwheel.cli import main
 fates = [{int(fate)}]
 sys.addaudithook(
     lambda event, args: event == "os.rename" and str(args[0]).endswith({moment!r})
-    and fates and os.kill(os.getpid(), fates.pop())
+    and fates and signal.pthread_kill(threading.get_ident(), fates.pop())
 )
 main()
 """
