@@ -93,7 +93,9 @@ def note_key(error: BaseException, key: object) -> None:
     note_place(error, f"at key {brief(key)}")
 
 
-def may_be_of_one_record(error: Exception) -> bool:
+def may_be_of_one_record(error: BaseException | None) -> bool:
+    if not isinstance(error, Exception):
+        return False
     if isinstance(error, CartwheelError | TaskFailureError | MemoryError | ImportError):
         return isinstance(error, RecordError)  # every record would meet the others
     return not (isinstance(error, OSError) and error.errno in MACHINE_ERRORS)

@@ -117,7 +117,7 @@ class Caller:
             call.counts.clear()
             yield 0
             self._moves += 1
-            if not (isinstance(call.error, Exception) and may_be_of_one_record(call.error)):
+            if not may_be_of_one_record(call.error):
                 return
         if self._step.retries and call.error is not None:
             add_note(call.error, f"The call was tried {self._step.retries + 1} times")

@@ -13,6 +13,7 @@ from cartwheel.engine.errors import (
     add_note,
     brief,
     may_be_of_one_record,
+    note_key,
     note_pair,
     note_place,
 )
@@ -170,8 +171,7 @@ class StepRunner:
         may_be_skipped = inputs[0].origin.reject is not None
 
         def note_failure(call: Call) -> None:
-            is_of_record = isinstance(call.error, Exception) and may_be_of_one_record(call.error)
-            trail.failed_calls[call] = may_be_skipped and is_of_record
+            trail.failed_calls[call] = may_be_skipped and may_be_of_one_record(call.error)
 
         arguments = functools.partial(self._arguments, inputs)
         call = Call(arguments, HeldPairs(self._around.scratch), note_failure)
@@ -285,7 +285,7 @@ class StepRunner:
         if len(inputs) > 1:
             note_place(error, f"at {self._origin_of_batch(inputs).place()}")
         elif self._reduces:
-            note_place(error, f"at key {brief(key)}")
+            note_key(error, key)
         elif place := origin.place():
             note_place(error, f"at {place}: {brief(thawed(values))}")
         else:
@@ -316,6 +316,4 @@ def _namer(taken: _Input) -> Callable[[], str]:
 
 def _may_have_a_cause_in(error: BaseException | None) -> bool:
     """Return whether one of a batch's records may have caused the error."""
-    return isinstance(error, PluginError) or (
-        isinstance(error, Exception) and may_be_of_one_record(error)
-    )
+    return isinstance(error, PluginError) or may_be_of_one_record(error)
