@@ -16,7 +16,7 @@ from cartwheel.engine.api.plugin_loader import describe, prepare_flow
 from cartwheel.engine.counters import Counting
 from cartwheel.engine.errors import NotStarted, PluginError, brief
 from cartwheel.engine.kernel import IS_NATIVE, BlockWriter
-from cartwheel.engine.planning.outputs import writing_stages
+from cartwheel.engine.planning.outputs import OutputPlanner
 from cartwheel.engine.planning.stage_planner import Planner
 from cartwheel.engine.serialization.identity import Identities
 from cartwheel.engine.serialization.pickler import dumps
@@ -98,7 +98,8 @@ class _Driver:
             outputs = self._outputs(flow())
             if objection := objection_to_replacing(self._request.earlier_outputs, outputs):
                 raise TaskFailureError(JobRejected(objection))
-            stages = writing_stages(outputs, self._request, self._planner, self._find_columns)
+            writing = OutputPlanner(self._request, self._planner)
+            stages = writing.writing_stages(outputs, self._find_columns)
             targets = list(map(_target, outputs, outputs.values(), stages))
             self._send(targets, is_last=True)
         except BaseException as error:

@@ -3,7 +3,6 @@
 import hashlib
 import weakref
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,6 @@ from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.serialization.closure_files import ProgramWriter
 from cartwheel.engine.serialization.identity import digest_of
 from cartwheel.engine.stable_names import stable_name
-from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.model.execution.failures import JobRejected, TaskFailureError
 from cartwheel.model.execution.plan import OutputKind, Split, Stage
 from cartwheel.model.job.formats import PAIRS, output_format
@@ -36,7 +34,8 @@ class Planner:
         self._names: Counter[str] = Counter()
         # The stages whose number of tasks the user has set
         self._sized: set[int] = set()
-        self._chunked: tuple[int, ...] = ()
+        # The stages whose chunks a later round will write
+        self.chunked: tuple[int, ...] = ()
         self._stored: weakref.WeakSet[PlanNode] = weakref.WeakSet()
 
     def take_stages(self) -> tuple[Stage, ...]:
@@ -51,54 +50,14 @@ class Planner:
     def kept(self) -> tuple[int, ...]:
         """Return the stages whose runs the flow can still use."""
         stages = (stage for node in self._stored for stage in node.stored + node.shuffled)
-        return tuple(sorted((*stages, *self._chunked)))
+        return tuple(sorted((*stages, *self.chunked)))
 
     def collecting(self, node: PlanNode, limit: int | None) -> tuple[int, ...]:
-        (branches,) = self._branches([node], flow_goes_on=True)
+        (branches,) = self.branches([node], flow_goes_on=True)
         limited = (branch.bound_to("limit", str(limit)) for branch in branches)
-        return tuple(self._close(branch, "rows", limit=limit) for branch in limited)
+        return tuple(self.close(branch, "rows", limit=limit) for branch in limited)
 
-    def writing(self, outputs: Sequence[tuple[PlanNode, WriterOptions]]) -> list[tuple[int, ...]]:
-        every = self._branches([node for node, _ in outputs], flow_goes_on=False)
-        return [
-            self._writing(branches, writing)
-            for branches, (_, writing) in zip(every, outputs, strict=True)
-        ]
-
-    def chunking(self, outputs: Sequence[tuple[PlanNode, WriterOptions]]) -> list[tuple[int, ...]]:
-        """Plan the stages that store each output's rows, for `writing_chunks` in the next round."""
-        every = self._branches([node for node, _ in outputs], flow_goes_on=False)
-        stages = []
-        for branches, (_, writing) in zip(every, outputs, strict=True):
-            # Chunks do not hold the names that the job gave, so a resume may change those.
-            identity = digest_of(repr(replace(writing, columns=())), bool(writing.columns))
-            bound = (branch.bound_to("columns", identity) for branch in branches)
-            stages.append(tuple(self._close(one, "chunks", writing=writing) for one in bound))
-        self._chunked = sum(stages, ())
-        return stages
-
-    def writing_chunks(self, parents: tuple[int, ...], writing: WriterOptions) -> tuple[int, ...]:
-        if self._writes_folder or output_format(writing.format).parts_join:
-            stages = [Stage("write", b"", parents=(one,), input_kind="runs") for one in parents]
-        else:
-            stages = [Stage("write", b"", parents=parents, input_kind="all")]
-        return self._writing([Branch(stage) for stage in stages], writing)
-
-    @property
-    def _writes_folder(self) -> bool:
-        return self._request.destination is not None and self._request.destination.is_folder
-
-    def _writing(self, branches: list[Branch], writing: WriterOptions) -> tuple[int, ...]:
-        stages: list[int] = []
-        for branch in branches:
-            headers = LIMITS.tasks_per_stage if self._writes_folder else int(not stages)
-            own = replace(writing, headers=headers)
-            named = branch if branch.steps else branch.called("write")
-            bound = named.bound_to("columns", digest_of(repr(own)), f" {writing.columns}")
-            stages.append(self._close(bound, "parts", writing=own))
-        return tuple(stages)
-
-    def _branches(self, roots: list[PlanNode], *, flow_goes_on: bool) -> list[list[Branch]]:
+    def branches(self, roots: list[PlanNode], *, flow_goes_on: bool) -> list[list[Branch]]:
         nodes = needed_for(roots)
         shared = used_again(nodes, roots, flow_goes_on=flow_goes_on)
         branches: dict[PlanNode, list[Branch]] = {}
@@ -108,7 +67,7 @@ class Planner:
             if not node.stored:
                 branches[node] = self._computing(node, branches)
                 if node in shared and node.kind not in ("read", "pairs", "union"):
-                    node.stored = tuple(self._close(branch, "runs") for branch in branches[node])
+                    node.stored = tuple(self.close(branch, "runs") for branch in branches[node])
                     node.forget_origin()
                     self._stored.add(node)
             if node.stored:
@@ -164,7 +123,7 @@ class Planner:
             return branch
         if not (node.traits.step.needs.step or branch.stage.needs.step):
             return branch
-        parent = self._close(branch, "runs")
+        parent = self.close(branch, "runs")
         name = f"the pairs from {self.stages[-1].name}" if branch.may_skip_records else ""
         return Branch(
             Stage("map", b"", parents=(parent,), input_kind="runs"), Program(follows_reading=name)
@@ -177,7 +136,7 @@ class Planner:
         if is_reusable and node.shuffled:
             return node.shuffled
         stages = tuple(
-            self._close(
+            self.close(
                 branch.bound_to("grouping", reducer.identity, reducer.signature),
                 "runs",
                 outgoing=reducer.load_grouping,
@@ -204,7 +163,7 @@ class Planner:
             node.files, count, lambda file: format.is_splittable(file, request.options.encoding)
         )
 
-    def _close(self, branch: Branch, output_kind: OutputKind, **ending: Any) -> int:
+    def close(self, branch: Branch, output_kind: OutputKind, **ending: Any) -> int:
         _check_stages(len(self.stages) + 1)
         stage = branch.bound_to("number of maps", str(branch.steps)).stage
         program = replace(branch.program, maps=branch.all_maps(), **ending)

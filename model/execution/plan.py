@@ -67,6 +67,8 @@ class Stage:
     # Whether its tasks may be asked to stop early
     is_divisible: bool = False
     allows_backups: bool = True
+    # Whether only a `collect` with a limit reads it, so that it may end at that many pairs
+    may_end_early: bool = False
 
     @property
     def shape(self) -> tuple[object, ...]:

@@ -7,7 +7,8 @@ makes it a flag of `cartwheel run`, a keyword of `submit`, a line on the job's p
 
 import codecs
 import math
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, fields, replace
 from typing import Any, Literal, NamedTuple, Self, TypedDict, TypeVar
 
@@ -55,6 +56,21 @@ def _check_record_count(name: str, value: object) -> int:
     if not (type(value) is int and 0 <= value <= LIMITS.skipped_records):
         raise InvalidRequest(f"{name} must be from 0 to {LIMITS.skipped_records:,}, not {value!r}")
     return value
+
+
+def _check_positive(name: str, value: object) -> int:
+    if not (type(value) is int and 1 <= value < 1 << 63):
+        raise InvalidRequest(f"{name} must be a whole number from 1 up, not {value!r}")
+    return value
+
+
+def _check_column_names(name: str, value: object) -> tuple[str, ...]:
+    if isinstance(value, str):
+        value = [part.strip() for part in value.split(",")]
+    names = tuple(value) if isinstance(value, list | tuple) else (None,)
+    if not all(isinstance(one, str) and one for one in names) or len(set(names)) < len(names):
+        raise InvalidRequest(f"{name} must name different columns, as in year,month, not {value!r}")
+    return names
 
 
 def _check_seconds(name: str, value: object) -> float:
@@ -132,6 +148,43 @@ class JobOptions:
         help=f"{one_of(OUTPUT_FORMATS)}, or one like csv.gz. "
         f"Default: by the output's suffix, else {DEFAULT_FORMAT.name}.",
     )
+    partition_by: tuple[str, ...] = _option(
+        default=(),
+        check=_check_column_names,
+        metavar="A,B",
+        help="Write a table with a folder for each value of these columns.",
+        label="Partitioned by",
+    )
+    part_rows: int | None = _option(
+        default=None,
+        type=int,
+        check=_check_positive,
+        metavar="N",
+        help="The most rows in a part of the output.",
+        label="Rows in a part",
+    )
+    limit: int | None = _option(
+        default=None,
+        type=int,
+        check=_check_positive,
+        metavar="N",
+        help="Read only the first N records of each input.",
+        label="Records of each input",
+    )
+    reuse: bool = _option(
+        default=False,
+        type=bool,
+        check=lambda name, value: bool(value),
+        help="Keep finished work, and take what is kept of the same code and input.",
+        label="Reuses work",
+    )
+    reuse_dir: str | None = _option(
+        default=None,
+        check=lambda name, value: os.fspath(value),
+        metavar="DIR_OR_URL",
+        help="Reuse, and keep the work there, so that it outlives the workers.",
+        label="Work kept in",
+    )
     skip_bad: int = _option(
         default=0,
         type=int,
@@ -187,3 +240,8 @@ class FixedKeywords(TypedDict, total=False):
     memory: int | str | None
     encoding: str | None
     format: str | None
+    partition_by: str | Sequence[str] | None
+    part_rows: int | None
+    limit: int | None
+    reuse: bool | None
+    reuse_dir: str | os.PathLike[str] | None

@@ -1,0 +1,1 @@
+"""The jobs that run every day: reused work, partitioned tables and aggregates."""
