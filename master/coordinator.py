@@ -31,6 +31,7 @@ from cartwheel.model.execution.failures import Crash, RunsLost
 from cartwheel.model.execution.results import TaskProgress
 from cartwheel.model.execution.task_protocol import Printed
 from cartwheel.model.execution.tasks import Assignment, AttemptId
+from cartwheel.model.job.inputs import is_url
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.history import AttemptRecord
@@ -185,6 +186,8 @@ class Coordinator:
         match command:
             case commands.CheckInputs(job, worker):
                 self._spawn(self._check_inputs(self.jobs[job], attached[worker]))
+            case commands.FindKeptWork(workers=workers):
+                self._spawn(self._find_kept_work(command, [attached[name] for name in workers]))
             case commands.StartAttempt(worker, assignment, is_backup):
                 handle = self.jobs[assignment.attempt.job]
                 handle.history.begin(assignment.attempt, worker, is_backup)
@@ -232,6 +235,22 @@ class Coordinator:
             handle.workers.add(connection.name)
         if self.connections.attached.get(connection.name) is connection:
             self._dispatch(events.InputsChecked(handle.id, connection.name, visibility))
+
+    async def _find_kept_work(
+        self, command: commands.FindKeptWork, connections: list[WorkerConnection]
+    ) -> None:
+        query = command.query
+        answers = {}
+        if query.place and is_url(query.place):  # every worker would give the same answer
+            for connection in connections:
+                if answer := await connection.find_kept_work(query):
+                    answers = dict.fromkeys(command.workers, answer)
+                    if not answer.trouble:
+                        break
+        else:
+            found = await asyncio.gather(*(one.find_kept_work(query) for one in connections))
+            answers = {name: one for name, one in zip(command.workers, found, strict=True) if one}
+        self._dispatch(events.KeptWorkFound(command.job, command.stage, answers))
 
     async def _release_ended(self, connection: WorkerConnection, jobs: tuple[str, ...]) -> None:
         """Free the runs that a worker has of jobs that succeeded while it was away."""

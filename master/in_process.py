@@ -38,7 +38,10 @@ def run_in_process(
     request: JobRequest, host: InProcessHost, worker: WorkerInfo, policy: Policy
 ) -> Report:
     """Run the job to its end, one attempt at a time."""
-    job = Job(replace(request, options=replace(request.options, max_tasks=1)))
+    options = replace(request.options, max_tasks=1, reuse=False, reuse_dir=None)
+    job = Job(replace(request, options=options))
+    if request.options.reuses:
+        job.redone.append("`inline` reuses no work, since it cannot tell which packages a job uses")
     scheduler = Scheduler(1, policy, interpreter_for)
     pending = deque[commands.Command]()
 

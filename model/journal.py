@@ -4,7 +4,8 @@ These messages are stored, with all that they hold. A field that is added needs 
 other change needs a new version and a migration. tests/fixtures/store guards that.
 """
 
-from cartwheel.model.execution.plan import Plan
+from cartwheel.model.execution.plan import Plan, Split
+from cartwheel.model.execution.portions import Portion
 from cartwheel.model.execution.results import TaskOutput
 from cartwheel.model.execution.tasks import AttemptId, KeyRange
 from cartwheel.model.job.request import JobRequest
@@ -34,11 +35,16 @@ class Planned:
 
 @stored_message("Divided")
 class StagePartitioned:
-    """A stage that follows others was divided into its tasks."""
+    """A stage that follows others, or that reuses work, was divided into its tasks."""
 
     stage: int
     tasks: int
     ranges: tuple[KeyRange, ...]
+    # Kept work may call for other splits than the plan's, and for several tasks to a split or run.
+    splits: tuple[Split, ...] = ()
+    portions: tuple[tuple[int, Portion], ...] = ()
+    # Why no kept work was found, if that is not because of its input
+    why_run: str = ""
 
 
 @stored_message("Won")

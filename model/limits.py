@@ -48,6 +48,7 @@ class Limits:
     output_files: int = 1_000_000
     default_cache_bytes: int = 20 * GiB
     cache_entries: int = 2000
+    kept_tasks: int = 100_000
     default_memory_bytes: int = 256 * MiB
     least_memory_bytes: int = 1 * MiB
     most_memory_bytes: int = 16 * GiB

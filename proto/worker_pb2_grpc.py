@@ -46,6 +46,11 @@ class WorkerStub:
                 request_serializer=cartwheel_dot_proto_dot_worker__pb2.CheckInputsRequest.SerializeToString,
                 response_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
                 _registered_method=True)
+        self.FindKeptWork = channel.unary_unary(
+                '/cartwheel.Worker/FindKeptWork',
+                request_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
+                response_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
+                _registered_method=True)
         self.Run = channel.unary_stream(
                 '/cartwheel.Worker/Run',
                 request_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
@@ -97,6 +102,13 @@ class WorkerServicer:
 
     def CheckInputs(self, request, context):
         """Gives an InputVisibility.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FindKeptWork(self, request, context):
+        """Takes a KeptQuery, and gives a KeptAnswer.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -162,6 +174,11 @@ def add_WorkerServicer_to_server(servicer, server):
             'CheckInputs': grpc.unary_unary_rpc_method_handler(
                     servicer.CheckInputs,
                     request_deserializer=cartwheel_dot_proto_dot_worker__pb2.CheckInputsRequest.FromString,
+                    response_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
+            ),
+            'FindKeptWork': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindKeptWork,
+                    request_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
                     response_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
             ),
             'Run': grpc.unary_stream_rpc_method_handler(
@@ -254,6 +271,33 @@ class Worker:
             target,
             '/cartwheel.Worker/CheckInputs',
             cartwheel_dot_proto_dot_worker__pb2.CheckInputsRequest.SerializeToString,
+            cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindKeptWork(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/cartwheel.Worker/FindKeptWork',
+            cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
             cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
             options,
             channel_credentials,

@@ -40,6 +40,8 @@ class WorkerStub:
     """
     CheckInputs: _grpc.UnaryUnaryMultiCallable[_worker_pb2.CheckInputsRequest, _common_pb2.Envelope]
     """Gives an InputVisibility."""
+    FindKeptWork: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
+    """Takes a KeptQuery, and gives a KeptAnswer."""
     Run: _grpc.UnaryStreamMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
     """Takes an Assignment. Streams TaskProgress, Printed, TurnsWanted, each Block that it wants of
     the job's upload, and last its outcome. Cancelling the call kills the attempt.
@@ -67,6 +69,8 @@ class WorkerAsyncStub(WorkerStub):
     """
     CheckInputs: _aio.UnaryUnaryMultiCallable[_worker_pb2.CheckInputsRequest, _common_pb2.Envelope]  # type: ignore[assignment]
     """Gives an InputVisibility."""
+    FindKeptWork: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
+    """Takes a KeptQuery, and gives a KeptAnswer."""
     Run: _aio.UnaryStreamMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
     """Takes an Assignment. Streams TaskProgress, Printed, TurnsWanted, each Block that it wants of
     the job's upload, and last its outcome. Cancelling the call kills the attempt.
@@ -103,6 +107,14 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_common_pb2.Envelope, _abc.Awaitable[_common_pb2.Envelope]]:
         """Gives an InputVisibility."""
+
+    @_abc_1.abstractmethod
+    def FindKeptWork(
+        self,
+        request: _common_pb2.Envelope,
+        context: _ServicerContext,
+    ) -> _typing.Union[_common_pb2.Envelope, _abc.Awaitable[_common_pb2.Envelope]]:
+        """Takes a KeptQuery, and gives a KeptAnswer."""
 
     @_abc_1.abstractmethod
     def Run(

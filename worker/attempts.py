@@ -23,6 +23,7 @@ from cartwheel.model.execution.tasks import Assignment, PlanTask, Shuffle
 from cartwheel.model.job.inputs import Block
 from cartwheel.worker.environments.leases import JobVenvs
 from cartwheel.worker.host import Runner, TaskHost
+from cartwheel.worker.kept.keeper import Keeper
 from cartwheel.worker.processes.pool import Owner, ProcessPool
 from cartwheel.worker.shuffle.fetcher import ShuffleFetcher
 from cartwheel.worker.shuffle.store import ShuffleStore
@@ -43,6 +44,7 @@ class Attempts:
     pool: ProcessPool
     store: ShuffleStore
     fetcher: ShuffleFetcher
+    keeper: Keeper
     scratch: Path
 
     def __post_init__(self) -> None:
@@ -137,7 +139,25 @@ class _WorkerHost(TaskHost):
             self.worker.pool.dismiss(self._owner)
         elif isinstance(outcome, Crash):
             await asyncio.to_thread(self.store.make_room)  # the disk may be full
+            await asyncio.to_thread(self.worker.keeper.make_room)
         return outcome
+
+    async def execute(self, output: Path, scratch: Path) -> Outcome:
+        """With `--reuse`, run the task only if its work is not kept, and then keep it."""
+        task, environment = self._task, self.assignment.environment
+        if task is None or task.work is None:
+            return await super().execute(output, scratch)
+        keeper = await self.call_disk(
+            self.worker.keeper.for_task, task, task.work, environment, output, scratch
+        )
+        call = self.call_network if task.options.reuse_dir else self.call_disk
+        if result := await call(keeper.take):
+            return result
+        outcome = await super().execute(output, scratch)
+        if not isinstance(outcome, TaskResult):
+            return outcome
+        await self.send(TaskProgress(1, is_staging=True))
+        return await call(keeper.keep, outcome)
 
     @asynccontextmanager
     async def runner(self) -> AsyncIterator[Runner]:

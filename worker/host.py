@@ -60,7 +60,7 @@ class TaskHost(ABC):
             self.store.make_folder(attempt.job)
             if own_scratch:
                 own_scratch.mkdir()
-            outcome = await self._execute(output, own_scratch or self.scratch_parent)
+            outcome = await self.execute(output, own_scratch or self.scratch_parent)
             if isinstance(outcome, TaskResult) and self._task and self._task.output_kind != "rows":
                 if self._task.staging is not None:
                     is_staged = await self.stage(output, self._task.staging)
@@ -125,7 +125,8 @@ class TaskHost(ABC):
         """Call a function that may take long, and that a cancelled attempt need not wait for."""
         return function(*arguments)
 
-    async def _execute(self, output: Path, scratch: Path) -> Outcome:
+    async def execute(self, output: Path, scratch: Path) -> Outcome:
+        """Have the task's output made, at `output`."""
         async with self.runner() as run:
             slices: tuple[Slice, ...] = ()
             if self._task and isinstance(self._task.source, Shuffle):

@@ -21,6 +21,7 @@ from cartwheel.proto.worker_pb2_grpc import add_WorkerServicer_to_server
 from cartwheel.worker.attempts import Attempts
 from cartwheel.worker.environments.leases import JobVenvs
 from cartwheel.worker.environments.venvs import VENVS_FOLDER, Venvs
+from cartwheel.worker.kept.keeper import Keeper
 from cartwheel.worker.processes.pool import ProcessPool
 from cartwheel.worker.resources import Resources
 from cartwheel.worker.service import WorkerService
@@ -48,11 +49,13 @@ async def serving_worker(
     process_settings = ProcessSettings(settings.policy.stuck_s, task_memory, gpus=resources.gpus)
     with scratch_folder(settings.folder / "scratch") as scratch:
         wheels = WheelCache(settings.folder / "wheels")
-        venvs = JobVenvs(Venvs(settings.folder / VENVS_FOLDER, wheels, pythons))
+        venvs = Venvs(settings.folder / VENVS_FOLDER, wheels, pythons)
+        keeper = Keeper(settings.folder / "kept-work", venvs.surroundings)
         pool = ProcessPool(resources, scratch, process_settings, settings.policy.spare_processes)
         store = ShuffleStore(settings.folder / "runs")
         channels = ChannelPool(key, settings.policy)
-        attempts = Attempts(venvs, pool, store, ShuffleFetcher(store, channels), scratch)
+        fetcher = ShuffleFetcher(store, channels)
+        attempts = Attempts(JobVenvs(venvs), pool, store, fetcher, keeper, scratch)
         service = WorkerService(resources.announced(tuple(pythons), task_memory), attempts)
         add_WorkerServicer_to_server(service, server)
         add_fetch_to_server(service.fetch, server)

@@ -17,6 +17,7 @@ from cartwheel.common.storage.input_access import not_visible_among
 from cartwheel.model.execution.failures import TaskFailure
 from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.plan import closure_file
+from cartwheel.model.execution.reuse import KeptQuery
 from cartwheel.model.execution.tasks import Assignment, Shuffle
 from cartwheel.model.job.inputs import InputVisibility, LocalFiles
 from cartwheel.model.limits import LIMITS
@@ -178,6 +179,10 @@ class WorkerService(WorkerServicer):
         )
         outputs = await self._attempts.reclaim(request.job) if request.job else ()
         return rpc.pack(InputVisibility(not_visible, outputs))
+
+    async def FindKeptWork(self, request: Envelope, context: rpc.Context) -> Envelope:
+        query = rpc.unpack(request, KeptQuery)
+        return rpc.pack(await asyncio.to_thread(self._attempts.keeper.find, query))
 
     async def Release(self, request: ReleaseRequest, context: rpc.Context) -> Empty:
         await self._check_epoch(request.epoch, context)

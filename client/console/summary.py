@@ -5,11 +5,12 @@ import os
 from collections.abc import Iterator
 
 from cartwheel.client.console.text import counted, say
-from cartwheel.model.reporting.report import Report
+from cartwheel.model.reporting.report import Report, StageStats
 
 _COUNTERS_SHOWN = 50
 _SKIPPED_NAMED = 5
 _RANGES_NAMED = 10
+_REUSE_LINES = 8
 
 
 def show_summary(report: Report, skipped: tuple[str, ...]) -> None:
@@ -53,10 +54,31 @@ def _details(report: Report, skipped: tuple[str, ...]) -> Iterator[tuple[str, st
             backups = f", {stage.backed_up:,} of them as a backup" if stage.backed_up else ""
             tasks = counted(stage.repeated, "task")
             yield "twice", f"{tasks} of {stage.name} ran more than once{backups}"
+    for line in _reuse_lines(report.stages):
+        yield "reused", line
     if report.log:
         yield "log", report.log
     if not report.native_kernel:
         yield "notice", "ran on the slow pure-Python kernel. Reinstall with a C compiler"
+
+
+def _reuse_lines(stages: tuple[StageStats, ...]) -> list[str]:
+    """Word what `--reuse` took. Stages that fared alike share a line, as a loop may have many."""
+    alike: dict[tuple[str, bool], list[StageStats]] = {}
+    for stage in stages:
+        if stage.reused or stage.why_not_reused:
+            alike.setdefault((stage.why_not_reused, stage.reused > 0), []).append(stage)
+    lines = []
+    for (why, _), group in alike.items():
+        names = " and ".join(stage.name for stage in group[:2])
+        if len(group) > 2:
+            names = f"{group[0].name} and {len(group) - 1:,} more stages"
+        tasks = counted(sum(stage.tasks for stage in group), "task")
+        line = f"{sum(stage.reused for stage in group):,} of {tasks} of {names}"
+        lines.append(f"{line}: {why}" if why else line)
+    if len(lines) > _REUSE_LINES:
+        lines[_REUSE_LINES:] = ["and more, which --report FILE lists"]
+    return lines
 
 
 def _as_ranges(numbers: tuple[int, ...]) -> str:

@@ -14,6 +14,7 @@ from cartwheel.client.inputs.listing import InputLister
 from cartwheel.client.outputs.destination import choose_output
 from cartwheel.client.packaging.plugin_forms import AnyPlugin, name_of
 from cartwheel.client.request.keywords import Env, Inputs, StrPath, SubmitKeywords
+from cartwheel.client.request.reuse import prepared_for_reuse
 from cartwheel.client.summary import Summary
 from cartwheel.common.commit import committer_for
 from cartwheel.model.errors import InvalidRequest
@@ -87,7 +88,7 @@ def check_new_job(
     )
     return CheckedJob(
         plugin=plugin,
-        arguments=arguments,
+        arguments=prepared_for_reuse(arguments),
         env=env,
         report_path=keywords.get("report"),
         skipped=tuple(dict.fromkeys(lister.skipped)),

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, ParamSpec, TypeVar
 
@@ -21,6 +22,7 @@ U = TypeVar("U")
 _AT_ONCE = 16
 _SAME_SCHEMES = {"s3a": "s3", "gcs": "gs", "az": "abfs"}
 _VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "last_modified", "modify", "created")
+_TIME_FIELDS = ("LastModified", "last_modified", "mtime")
 
 
 class PermanentError(OSError):
@@ -115,9 +117,23 @@ def stat(url: str) -> ObjectInfo | None:
     return None
 
 
-@retried
 def files_under(url: str) -> dict[str, ObjectInfo]:
     """Return the files below a URL, by their paths from there, in order."""
+    return {name: _info_of(info) for name, info in _details_under(url).items()}
+
+
+def sizes_and_times_under(url: str) -> dict[str, tuple[int, float]]:
+    """Return each file's size, and when it was written, or 0 if its store does not say."""
+    return {name: (info["size"], _time_of(info)) for name, info in _details_under(url).items()}
+
+
+def _time_of(info: dict[str, Any]) -> float:
+    time = next((info[field] for field in _TIME_FIELDS if info.get(field)), 0)
+    return time.timestamp() if isinstance(time, datetime) else float(time)
+
+
+@retried
+def _details_under(url: str) -> dict[str, dict[str, Any]]:
     system, path = _system_and_path(url)
     prefix = path.rstrip("/") + "/"
     try:
@@ -125,7 +141,7 @@ def files_under(url: str) -> dict[str, ObjectInfo]:
     except FileNotFoundError:
         return {}
     return {
-        name.removeprefix(prefix): _info_of(info)
+        name.removeprefix(prefix): info
         for name, info in sorted(found.items())
         if name.startswith(prefix) and not name.endswith("/")  # which only marks a folder
     }
@@ -181,6 +197,12 @@ def write(url: str, data: bytes, *, replace: bool = True) -> None:
 def upload(file: Path, url: str) -> None:
     system, path = _for_writing(url)
     system.put_file(str(file), path)
+
+
+@retried
+def download(url: str, file: Path) -> None:
+    system, path = _system_and_path(url)
+    system.get_file(path, str(file))
 
 
 @contextmanager

@@ -1,10 +1,8 @@
 """`Files` and `Data`: what a `Flow` builds its job from."""
 
-import functools
 import hashlib
-import pickle
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from cartwheel.engine.api.columns import NO_COLUMNS, Columns, columns_from
 from cartwheel.engine.api.logical_plan import LogicalPlan, PlanNode, Traits
@@ -17,10 +15,7 @@ from cartwheel.engine.readers.items import StoredItems
 from cartwheel.engine.readers.lines import Lines
 from cartwheel.engine.readers.stored_pairs import StoredPairs, are_stored_pairs, as_pair
 from cartwheel.engine.readers.whole_files import OwnFormat, ReadFunction
-from cartwheel.engine.serialization.flow_closures import capture
 from cartwheel.model.job.inputs import InputFile
-
-T = TypeVar("T")
 
 
 class Data:
@@ -35,7 +30,7 @@ class Data:
     def map(self, fn: Callable[..., Any]) -> "Data":
         """Replace each pair by those that `fn(key, value)` emits."""
         check_step("map's function", fn, "key", "value", takes_batches=True)
-        return self._mapped(_loader(UserFunction(fn)), Traits.of(UserFunction(fn)))
+        return self._mapped(UserFunction(fn), Traits.of(UserFunction(fn)))
 
     def reduce(
         self,
@@ -72,7 +67,7 @@ class Data:
 
     def sort(self) -> "Data":
         """Return the pairs in key order. Those with equal keys keep their order."""
-        wrapped = self._mapped(_loader(UserFunction(_wrapped)))
+        wrapped = self._mapped(UserFunction(_wrapped))
         ordered = wrapped._reduced("sort", Reduction(Grouping(), UserFunction(_unwrapped)), None)
         return Data(self._plan, ordered._node, self._columns)
 
@@ -87,8 +82,14 @@ class Data:
             raise PluginError(f"collect's limit must be a number of pairs, not {brief(limit)}")
         return self._plan.collect(self._node, limit)
 
-    def _mapped(self, load: Callable[[], UserFunction], traits: Traits | None = None) -> "Data":
-        return Data(self._plan, self._plan.add(PlanNode("map", (self._node,), load, traits=traits)))
+    def _mapped(
+        self,
+        function: UserFunction,
+        traits: Traits | None = None,
+        load: Callable[[], UserFunction] | None = None,
+    ) -> "Data":
+        node = PlanNode("map", (self._node,), self._plan.loader(function, load), traits=traits)
+        return Data(self._plan, self._plan.add(node))
 
     def _reduced(
         self,
@@ -99,8 +100,10 @@ class Data:
         load: Callable[[], Reduction] | None = None,
     ) -> "Data":
         parents = tuple(data._node for data in (self, *others))
-        node = PlanNode(name, parents, load or _loader(reduction), signature=reduction.signature)
-        node.load_grouping = load or _loader(Reduction(reduction.grouping, None))
+        node = PlanNode(
+            name, parents, self._plan.loader(reduction, load), signature=reduction.signature
+        )
+        node.load_grouping = self._plan.loader(Reduction(reduction.grouping, None), load)
         node.traits = traits
         node.identity = reduction.identity(self._plan.identities)
         return Data(self._plan, self._plan.add(node))
@@ -149,22 +152,19 @@ class Files:
                     "the input is Items, which no input format reads. "
                     "Leave out the format, to get each position and item"
                 )
-            return self._read(StoredItems())._mapped(_loader(UserFunction(as_pair)))
+            return self._read(StoredItems())._mapped(UserFunction(as_pair))
         if are_stored_pairs(self._files, format):
-            return self._read(StoredPairs())._mapped(_loader(UserFunction(as_pair)))
+            return self._read(StoredPairs())._mapped(UserFunction(as_pair))
         return self._read(format)
 
     def _read(self, format: InputFormat) -> Data:
-        node = PlanNode("read", load=_loader(format), files=self._files, items=self._items)
+        node = PlanNode(
+            "read", load=self._plan.loader(format), files=self._files, items=self._items
+        )
         node.identity = self._plan.identities.of(format)
         if self._items is not None:
             node.identity = hashlib.sha256(self._items).hexdigest()
         return Data(self._plan, self._plan.add(node))
-
-
-def _loader(item: T) -> Callable[[], T]:
-    """Pickle the item now, as the flow may go on to change it. Each task loads a fresh copy."""
-    return functools.partial(pickle.loads, capture(item))
 
 
 def _check_data(method: str, others: Sequence[object]) -> None:

@@ -43,7 +43,8 @@ class Items:
         return self._described(copy(lambda file: file.write(self._packed.data)))
 
     def _described(self, file: InputFile) -> InputFile:
-        return replace(file, items=self._packed.items, pickled_by=self._packed.python)
+        _, items, python, functions = self._packed
+        return replace(file, items=items, pickled_by=python, functions=functions)
 
 
 def _name_after(earlier: int) -> str:

@@ -1,19 +1,26 @@
 """The logical plan: the steps that a flow has asked for, and which of them it can still use."""
 
+import functools
 import itertools
+import pickle
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from cartwheel.engine.api.step import Step
 from cartwheel.engine.api.user_function import UserFunction
 from cartwheel.engine.errors import PluginError
+from cartwheel.engine.serialization.fingerprints import Fingerprint, fingerprint_of
+from cartwheel.engine.serialization.flow_closures import capture
 from cartwheel.engine.serialization.identity import Identities
 from cartwheel.model.job.inputs import InputFile
+from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS
+
+T = TypeVar("T")
 
 
 class Traits(NamedTuple):
@@ -77,13 +84,27 @@ class LogicalPlan:
     def __init__(
         self,
         collect: Callable[[PlanNode, int | None], list[tuple[Any, Any]]],
-        identities: Identities,
+        request: JobRequest,
     ) -> None:
         self.collect = collect
-        self.identities = identities
+        self.identities = Identities(request.environment)
+        # For `--reuse`, that of each loader's item
+        self.fingerprints = weakref.WeakKeyDictionary[Callable[[], Any], Fingerprint | None]()
+        self._request = request
         # Each Items that the flow has read is named apart, for errors and rejects.
         self.items_read = itertools.count()
         self._serials = itertools.count()
+
+    def loader(self, item: T, load: Callable[[], T] | None = None) -> Callable[[], T]:
+        """Return what gives a task its own copy of the item, by `load` if there is one.
+
+        Otherwise the item is pickled now, as the flow may go on to change it.
+        """
+        loader = functools.partial(load) if load else functools.partial(pickle.loads, capture(item))
+        if self._request.options.reuses:
+            packages = self._request.environment.plugin.packages
+            self.fingerprints[loader] = fingerprint_of(item, packages)
+        return loader
 
     def add(self, node: PlanNode) -> PlanNode:
         node.serial = next(self._serials)

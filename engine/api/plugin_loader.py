@@ -97,8 +97,9 @@ def _input_names(module: ModuleType) -> list[str]:
 def _map_reduce(module: ModuleType, files: Files, given: GivenOptions) -> Data:
     # Tasks load the functions by name, so they need not be picklable. Loading here checks them.
     load_map = functools.partial(_load_map, module.__name__, given)
-    traits = Traits.of(load_map(), is_named=False)
-    data = files.read(getattr(module, "Input", Lines()))._mapped(load_map, traits)
+    function = load_map()
+    traits = Traits.of(function, is_named=False)
+    data = files.read(getattr(module, "Input", Lines()))._mapped(function, traits, load_map)
     if module.Reduce is not None:
         load_reduction = functools.partial(_load_reduction, module.__name__, given)
         traits = Traits.of(UserFunction(module.Reduce), is_named=False)

@@ -18,7 +18,6 @@ from cartwheel.engine.errors import NotStarted, PluginError, brief
 from cartwheel.engine.kernel import IS_NATIVE, BlockWriter
 from cartwheel.engine.planning.outputs import OutputPlanner
 from cartwheel.engine.planning.stage_planner import Planner
-from cartwheel.engine.serialization.identity import Identities
 from cartwheel.engine.serialization.pickler import dumps
 from cartwheel.engine.shuffle.run_file import framed, read_pair_blocks
 from cartwheel.model import wire
@@ -70,8 +69,8 @@ class _Driver:
 
     def __init__(self, task: PlanTask, folder: Path) -> None:
         self._request = task.request
-        self._planner = Planner(task.request, task.slots, folder)
-        self._logical_plan = LogicalPlan(self._collect, Identities(task.request.environment))
+        self._logical_plan = LogicalPlan(self._collect, task.request)
+        self._planner = Planner(task.request, task.slots, folder, self._logical_plan)
         self._plans: queue.SimpleQueue[Plan | BaseException] = queue.SimpleQueue()
         self.collect_results: queue.SimpleQueue[CollectResult | None] = queue.SimpleQueue()
         self._counters: Counter[str] = Counter()

@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cartwheel.engine.api.logical_plan import PlanNode, needed_for, used_again, uses_of
+from cartwheel.engine.api.logical_plan import LogicalPlan, PlanNode, needed_for, used_again, uses_of
 from cartwheel.engine.errors import InputError, PluginError
 from cartwheel.engine.planning.branch import Branch
 from cartwheel.engine.planning.input_splits import default_map_count, plan_splits
+from cartwheel.engine.planning.recipes import Recipes
 from cartwheel.engine.program import Program
 from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.serialization.closure_files import ProgramWriter
@@ -24,7 +25,8 @@ from cartwheel.model.limits import LIMITS, MiB
 
 
 class Planner:
-    def __init__(self, request: JobRequest, slots: int, folder: Path) -> None:
+    def __init__(self, request: JobRequest, slots: int, folder: Path, plan: LogicalPlan) -> None:
+        self._recipes = Recipes(request, plan) if request.options.reuses else None
         self._request = request
         self._slots = slots
         self._folder = folder
@@ -177,17 +179,19 @@ class Planner:
         number = self.first_stage + len(self.stages)
         if self._is_sized(stage):
             self._sized.add(number)
-        self.stages.append(
-            replace(
-                stage,
-                name=self._unique(branch.name),
-                kind=stage.name,
-                program=pickled,
-                closures=closures,
-                output_kind=output_kind,
-                is_divisible=branch.has_function and number not in self._sized,
-            )
+        stage = replace(
+            stage,
+            name=self._unique(branch.name),
+            kind=stage.name,
+            program=pickled,
+            closures=closures,
+            output_kind=output_kind,
+            is_divisible=branch.has_function and number not in self._sized,
         )
+        if self._recipes is not None:
+            recipe = self._recipes.add(stage, program, is_fixed=number in self._sized)
+            stage = replace(stage, recipe=recipe)
+        self.stages.append(stage)
         return number
 
     def _is_sized(self, stage: Stage) -> bool:

@@ -7,6 +7,7 @@
 All is little-endian. A range of these bytes stands for that share of the items.
 """
 
+import inspect
 import os
 import pickle
 import struct
@@ -34,15 +35,19 @@ class Packed(NamedTuple):
     items: int
     # The version of Python that they need, if they hold functions or classes
     python: str
+    functions: tuple[str, ...]
 
 
 def pack(items: Iterable[Any]) -> Packed:
     python = ""
+    functions: set[str] = set()
 
     class NoticingCode(Pickler):
         def reducer_override(self, part: Any) -> Any:
             nonlocal python
             python = _PYTHON if type(part) is CodeType else python
+            if inspect.isroutine(part):
+                functions.add(getattr(part, "__name__", ""))
             return super().reducer_override(part)
 
     data, index = bytearray(), bytearray(_OFFSET.pack(0))
@@ -58,7 +63,9 @@ def pack(items: Iterable[Any]) -> Packed:
                 f"Items may have {LIMITS.items:,} items, of {LIMITS.closure_bytes // MiB} MiB in "
                 "all. Make each item a range of the work, or write them to a file"
             )
-    return Packed(bytes(data + index + _OFFSET.pack(count)), count, python)
+    return Packed(
+        bytes(data + index + _OFFSET.pack(count)), count, python, tuple(sorted(functions))
+    )
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,22 @@
 """Finds the parts of a module that can matter to a function, by the names that it mentions."""
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 
 # With any of these, code can get at another module's function without naming it.
 _LOOKUPS_ELSEWHERE = frozenset(
     {"modules", "import_module", "__import__", "getmodule", "__globals__", "f_globals"}
+    | {"resolve_name", "f_locals", "f_back"}
 )
 LOOKUPS = _LOOKUPS_ELSEWHERE | {"globals", "locals", "vars", "eval", "exec"}
+# With these, code sees its own text or its lines' numbers.
+_VIEWS_OF_SOURCE = frozenset(
+    {"getsource", "getsourcelines", "f_lineno", "tb_lineno", "co_firstlineno", "linecache"}
+    | {"format_exc", "format_exception", "format_tb", "extract_tb", "extract_stack"}
+)
+# With these, `__file__` leads to another file than its own.
+_WAYS_TO_SIBLINGS = frozenset({"parent", "parents", "dirname", "with_name", "with_suffix"})
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -30,7 +39,19 @@ def within_reach(module: ast.Module, names: Iterable[str]) -> list[ast.AST]:
 
 
 def looks_up_dynamically(module: ast.Module) -> bool:
-    return not LOOKUPS.isdisjoint(_identifiers_in(module))
+    """Return whether the module could get at its functions or its text without naming them."""
+    for statement in module.body:
+        names = set(_identifiers_in(statement))
+        if not names.isdisjoint(LOOKUPS | _VIEWS_OF_SOURCE):
+            return True
+        if "__file__" in names and names.isdisjoint(_WAYS_TO_SIBLINGS):
+            return True
+    return False
+
+
+def words_in(texts: Iterable[str]) -> Iterator[str]:
+    """Yield what a library might take for a name, as pandas does in `query("@limit(x)")`."""
+    return (word for text in texts for word in re.findall(r"\w+", text))
 
 
 def may_use(module: ast.Module, other: str, *, is_package: bool) -> bool:
@@ -55,7 +76,11 @@ def _computed_defaults(definition: _Definition) -> Iterator[ast.AST]:
 
 
 def _variables_in(trees: Iterable[ast.AST]) -> Iterator[str]:
-    return (node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name))
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    yield from (node.id for node in nodes if isinstance(node, ast.Name))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    constants = (n.value for n in nodes if isinstance(n, ast.Constant) and n not in docstrings)
+    yield from words_in(constant for constant in constants if isinstance(constant, str))
 
 
 def _identifiers_in(tree: ast.AST) -> Iterator[str]:

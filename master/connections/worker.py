@@ -24,6 +24,7 @@ from cartwheel.model.execution.plan import Plan
 from cartwheel.model.execution.portions import StopEarly
 from cartwheel.model.execution.rates import TurnsGiven, TurnsWanted
 from cartwheel.model.execution.results import TaskProgress
+from cartwheel.model.execution.reuse import KeptAnswer, KeptQuery
 from cartwheel.model.execution.task_protocol import Printed
 from cartwheel.model.execution.tasks import Assignment, AttemptId, KeyRange, PlanTask, StageTask
 from cartwheel.model.job.environment import JobEnvironment
@@ -70,6 +71,12 @@ class WorkerConnection:
             reply = await self._worker.CheckInputs(request, timeout=LIMITS.input_check_s)
             return rpc.unpack(reply, InputVisibility)
         return InputVisibility(tuple(range(len(files.paths))))
+
+    async def find_kept_work(self, query: KeptQuery) -> KeptAnswer | None:
+        with suppress(grpc.aio.AioRpcError):
+            reply = await self._worker.FindKeptWork(rpc.pack(query), timeout=LIMITS.transfer_s)
+            return rpc.unpack(reply, KeptAnswer)
+        return None
 
     async def run(
         self,

@@ -1,6 +1,8 @@
 """Divides a stage into tasks, and says what a worker needs to run one. Nothing is changed."""
 
 from cartwheel.master.scheduler import range_partitioner
+from cartwheel.master.scheduler.reuse.lookup import work_for
+from cartwheel.master.scheduler.reuse.partitioning import around_kept_work
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.stage import StageState, Task
 from cartwheel.model.execution.portions import WHOLE
@@ -9,6 +11,15 @@ from cartwheel.model.journal import StagePartitioned
 
 
 def partitioning_of(job: Job, stage: StageState) -> StagePartitioned:
+    fresh = _fresh_partitioning(job, stage)
+    if stage.spec.recipe is None:
+        return fresh
+    return around_kept_work(stage, fresh, stage.kept_work or {}, _usable_slots(job))
+
+
+def _fresh_partitioning(job: Job, stage: StageState) -> StagePartitioned:
+    if stage.spec.input_kind == "splits":
+        return StagePartitioned(stage.number, len(stage.spec.splits), ())
     if stage.spec.input_kind != "ranges":
         tasks = len(stage.parents[0].tasks) if stage.spec.input_kind == "runs" else 1
         return StagePartitioned(stage.number, tasks, ())
@@ -60,4 +71,5 @@ def work_of(job: Job, task: Task, worker: str) -> PlanTask | StageTask:
         options=request.options,
         sends_rows=job.collection.may_need(task),
         portion=WHOLE if stage.spec.input_kind == "ranges" else task.portion,
+        work=work_for(task),
     )

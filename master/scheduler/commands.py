@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from cartwheel.model.execution.commit import CommitRequest
+from cartwheel.model.execution.reuse import KeptQuery
 from cartwheel.model.execution.tasks import Assignment, AttemptId
 from cartwheel.model.journal import Ended, Entry
 
@@ -13,6 +14,14 @@ class CheckInputs:
 
     job: str
     worker: str
+
+
+@dataclass(frozen=True)
+class FindKeptWork:
+    job: str
+    stage: int
+    workers: tuple[str, ...]
+    query: KeptQuery
 
 
 @dataclass(frozen=True)
@@ -140,6 +149,7 @@ CommitCommand = (
 )
 Command = (
     CheckInputs
+    | FindKeptWork
     | StartAttempt
     | StopAttempt
     | AskToStopEarly

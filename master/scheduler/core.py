@@ -66,6 +66,10 @@ class Scheduler:
                 if (job := self.jobs.get(job_id)) and name in job.workers:
                     with self._may_end(job):
                         self._transitions.take_visibility(job, self.fleet.workers[name], visibility)
+            case events.KeptWorkFound(job_id, number, answers):
+                if (job := self.jobs.get(job_id)) and number < len(job.stages):
+                    with self._may_end(job):
+                        self._transitions.take_kept_work(job, job.stages[number], answers)
             case events.WorkerJoined(name, address, info):
                 worker = self.fleet.join(name, address, info)
                 for job in self.jobs.values():

@@ -7,6 +7,7 @@ from cartwheel.model.execution.commit import CommitResult
 from cartwheel.model.execution.failures import Outcome, TaskFailure
 from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.results import TaskProgress
+from cartwheel.model.execution.reuse import KeptAnswer
 from cartwheel.model.execution.tasks import AttemptId
 from cartwheel.model.job.inputs import InputVisibility
 from cartwheel.model.journal import Ended
@@ -75,6 +76,15 @@ class InputsChecked:
     job: str
     worker: str
     visibility: InputVisibility
+
+
+@dataclass(frozen=True)
+class KeptWorkFound:
+    """Answers FindKeptWork, by worker. One that did not answer is left out."""
+
+    job: str
+    stage: int
+    answers: dict[str, KeptAnswer]
 
 
 @dataclass(frozen=True)
@@ -173,6 +183,7 @@ Event = (
     | JobSubmitted
     | JobRecovered
     | InputsChecked
+    | KeptWorkFound
     | AttemptAdvanced
     | AttemptEnded
     | CommitEvent

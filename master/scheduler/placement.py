@@ -52,6 +52,10 @@ def next_placement(job: Job, fleet: Fleet, claims: Claims) -> tuple[Task, str] |
 def _placement_in(
     job: Job, stage: StageState, free: Iterable[str], fleet: Fleet
 ) -> tuple[Task, str] | None:
+    for worker in free if stage.kept_tasks else ():
+        task = _last_idle(stage.kept_tasks.get(worker, []))
+        if task and may_run(job, task, worker, fleet):
+            return task, worker
     if job.has_invisible_inputs and stage.spec.input_kind == "splits":
         for worker in free:
             task = _local_task(job, stage, worker)
@@ -126,7 +130,15 @@ def could_start(job: Job, task: Task, worker: Worker) -> bool:
 
 def _is_welcome(job: Job, task: Task, worker: str, fleet: Fleet) -> bool:
     """A task waits for a worker that has not failed it, since a broken one is always free first."""
+    if task.kept_on and worker not in task.kept_on:
+        return not any(_may_bring_kept(job, task, holder, fleet) for holder in task.kept_on)
     return worker not in task.failed_on or not has_untried_worker(job, task, fleet)
+
+
+def _may_bring_kept(job: Job, task: Task, name: str, fleet: Fleet) -> bool:
+    if name not in job.workers or fleet.workers[name].health != "healthy":
+        return False
+    return name not in job.not_visible or _is_able(job, task, fleet.workers[name])
 
 
 def _is_able(job: Job, task: Task, worker: Worker) -> bool:
@@ -190,7 +202,10 @@ def _local_task(job: Job, stage: StageState, worker: str) -> Task | None:
             for task in reversed(stage.in_phase[Phase.IDLE].values())
             if not any(file.path in not_visible for file in task.files())
         ]
-    tasks = stage.local_tasks[not_visible]
+    return _last_idle(stage.local_tasks[not_visible])
+
+
+def _last_idle(tasks: list[Task]) -> Task | None:
     while tasks and tasks[-1].phase is not Phase.IDLE:
         tasks.pop()
     return tasks[-1] if tasks else None

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from fractions import Fraction
 
+from cartwheel.master.scheduler.reuse.reasons import keeping_warning, reused_tasks, why_not_reused
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.rejects import distinct_rejects
 from cartwheel.master.scheduler.state.stage import StageState
@@ -41,7 +42,12 @@ def current_report(job: Job, status: Status, error: str | None) -> Report:
     targets = job.plan.targets if job.plan and has_succeeded else ()
     stages = job.stages if status != "checked" else []
     secrets = Secrets(job.request.environment.env.values())
-    warnings = (*job.redone, _left_files_warning(job), *map(_join_warning, job.stages))
+    warnings = (
+        *job.redone,
+        secrets.hide(keeping_warning(job) or ""),
+        _left_files_warning(job),
+        *map(_join_warning, job.stages),
+    )
     return Report(
         job_id=job.id,
         name=job.request.name,
@@ -131,6 +137,8 @@ def _stage_stats(job: Job, stage: StageState, secrets: Secrets) -> StageStats:
         divided=sum(task.was_divided for task in stage.tasks),
         repeated=sum(task.attempts - task.earlier_attempts > 1 for task in stage.tasks),
         backed_up=sum(task.backups > 0 for task in stage.tasks),
+        reused=reused_tasks(stage),
+        why_not_reused=secrets.hide(why_not_reused(stage)),
     )
 
 

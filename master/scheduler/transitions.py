@@ -10,6 +10,8 @@ from cartwheel.master.scheduler.assignments import partitioning_of, work_of
 from cartwheel.master.scheduler.placement import has_untried_worker, too_large_for_workers
 from cartwheel.master.scheduler.replanning import outdated_stages, plan_mismatch
 from cartwheel.master.scheduler.report import current_report
+from cartwheel.master.scheduler.reuse.lookup import query_for
+from cartwheel.master.scheduler.reuse.partitioning import send_to_holders
 from cartwheel.master.scheduler.state.attempts import RunningAttempt
 from cartwheel.master.scheduler.state.collection import collected
 from cartwheel.master.scheduler.state.job import Job, JobEnds
@@ -21,6 +23,7 @@ from cartwheel.model.execution.commit import CommitRequest
 from cartwheel.model.execution.layout import joined, width_of
 from cartwheel.model.execution.plan import Counts, Plan
 from cartwheel.model.execution.results import TaskOutput, TaskProgress, TaskResult
+from cartwheel.model.execution.reuse import KeptAnswer
 from cartwheel.model.execution.tasks import Assignment, AttemptId, RunRef
 from cartwheel.model.job.inputs import InputVisibility
 from cartwheel.model.job.resources import Reservation
@@ -48,6 +51,7 @@ class JobTransitions:
         else:
             task.move(Phase.RUNNING, f"{attempt} on {worker.name}")
         task.live += (attempt,)
+        task.kept_on = ()
         reservation = None
         if task is job.driver:
             job.move_driver_to(worker.name)
@@ -153,7 +157,26 @@ class JobTransitions:
 
     def partition_ready_stages(self, job: Job) -> None:
         while unpartitioned := job.demand.unpartitioned:
-            self._record(job, partitioning_of(job, unpartitioned.pop()))
+            stage = unpartitioned.pop()
+            if not stage.is_looked_up and (query := query_for(job, stage)):
+                stage.is_looked_up = True
+                self._emit(commands.FindKeptWork(job.id, stage.number, tuple(job.workers), query))
+            elif not (stage.tasks or (stage.is_looked_up and stage.kept_work is None)):
+                self._record(job, partitioning_of(job, stage))
+                if stage.kept_work is not None:
+                    send_to_holders(stage, stage.kept_work)
+                    stage.kept_work = {}
+
+    def take_kept_work(self, job: Job, stage: StageState, answers: dict[str, KeptAnswer]) -> None:
+        """An answer that is out of date costs only time, since a worker checks what it takes."""
+        place = job.request.options.reuse_dir
+        troubles = [answer.trouble for answer in answers.values()]
+        if place and troubles and all(troubles) and not stage.number:
+            raise JobEnds("failed", f"the workers cannot keep work in {place} ({troubles[0]})")
+        if stage.is_looked_up and not stage.tasks:
+            stage.kept_work = answers
+            if stage in job.demand.ready:
+                job.demand.unpartitioned.append(stage)
 
     def take_visibility(self, job: Job, worker: Worker, visibility: InputVisibility) -> None:
         """Note which inputs the worker sees, and take back the missing outputs that it holds."""

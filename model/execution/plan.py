@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Literal
 
+from cartwheel.model.execution.reuse import Recipe
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.job.resources import ONE_SLOT, Needs
 from cartwheel.model.wire import stored_message
@@ -69,12 +70,17 @@ class Stage:
     allows_backups: bool = True
     # Whether only a `collect` with a limit reads it, so that it may end at that many pairs
     may_end_early: bool = False
+    # Only in a job that reuses work
+    recipe: Recipe | None = None
+
+    def files(self) -> list[InputFile]:
+        file_ranges = (file_range for split in self.splits for file_range in split.file_ranges)
+        return [file_range.file for file_range in file_ranges if not file_range.start]
 
     @property
     def shape(self) -> tuple[object, ...]:
         """The stage's place in the graph, and its files in order."""
-        file_ranges = (file_range for split in self.splits for file_range in split.file_ranges)
-        files = [(part.file.source, part.file.path) for part in file_ranges if not part.start]
+        files = [(file.source, file.path) for file in self.files()]
         kind = self.kind or self.name.partition(" ")[0]  # earlier versions named stages by kind
         return kind, self.parents, self.input_kind, self.output_kind, files
 

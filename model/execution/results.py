@@ -8,6 +8,7 @@ from dataclasses import field
 from cartwheel.model.execution.layout import Spread
 from cartwheel.model.execution.plan import Counts
 from cartwheel.model.execution.portions import Rest
+from cartwheel.model.execution.reuse import Provenance
 from cartwheel.model.execution.tasks import RunRef
 from cartwheel.model.wire import message, stored_message
 
@@ -120,6 +121,7 @@ class TaskResult:
     findings: dict[str, bytes] = field(default_factory=dict)
     # What it has handed back, if it stopped early
     rest: Rest | None = None
+    provenance: Provenance | None = None
 
 
 @stored_message("Output")

@@ -5,6 +5,7 @@ import re
 from cartwheel.model.execution.layout import Layout
 from cartwheel.model.execution.plan import OutputKind, Split
 from cartwheel.model.execution.portions import WHOLE, Portion
+from cartwheel.model.execution.reuse import Work
 from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.options import JobOptions
 from cartwheel.model.job.request import JobRequest
@@ -114,6 +115,8 @@ class StageTask:
     options: JobOptions = JobOptions()
     # The part of its split or run that it maps. A reduce's is in its range of keys.
     portion: Portion = WHOLE
+    # What its output is kept as, if its job reuses work
+    work: Work | None = None
 
 
 @message

@@ -99,8 +99,11 @@ class InputFile:
     pickled_by: str = ""
     # If a TSV part's manifest names its columns: those that are also `name=value` folders above it
     folders_in_rows: tuple[str, ...] | None = None
-    # For a copy of Items, how many it has
+    # For a copy of Items, how many it has, and the names of any functions among them
     items: int | None = None
+    functions: tuple[str, ...] = ()
+    # With `--reuse`, a digest that stays the same only while the file gives the same records
+    identity: str = ""
 
     @property
     def compression(self) -> Compression | None:

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple, Self, TypedDict, TypeVar
 
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.formats import DEFAULT_FORMAT, OUTPUT_FORMATS, one_of
+from cartwheel.model.job.inputs import is_web
 from cartwheel.model.limits import LIMITS, GiB, MiB
 from cartwheel.model.sizes import parse_size
 from cartwheel.model.wire import stored_message
@@ -39,6 +40,8 @@ class OptionSpec(NamedTuple):
     # What the command line and the form turn its text into. A bool is a flag that takes no text.
     type: type = str
     resume_may_change: bool = False
+    # False if a task gives the same whatever it is, or else has it in its stage's program
+    is_in_recipe: bool = True
     # What the job's page calls it
     label: str | None = None
     unit: Literal["bytes", "seconds"] | None = None
@@ -73,6 +76,13 @@ def _check_column_names(name: str, value: object) -> tuple[str, ...]:
     return names
 
 
+def _check_place(name: str, value: object) -> str:
+    place = os.fspath(value) if isinstance(value, str | os.PathLike) else ""
+    if not place or "\0" in place or is_web(place):
+        raise InvalidRequest(f"{name} must be a folder, or a URL on an object store")
+    return place
+
+
 def _check_seconds(name: str, value: object) -> float:
     if not (isinstance(value, int | float) and 1 <= value < math.inf):
         raise InvalidRequest(f"{name} must be a number of seconds, at least 1, not {value!r}")
@@ -103,7 +113,15 @@ def _option(default: T, **spec: Any) -> T:
 
 
 def _task_count(label: str, help: str) -> int | None:
-    return _option(None, type=int, check=_check_task_count, metavar="N", help=help, label=label)
+    return _option(
+        None,
+        type=int,
+        check=_check_task_count,
+        metavar="N",
+        help=help,
+        label=label,
+        is_in_recipe=False,
+    )
 
 
 @stored_message("JobOptions")
@@ -119,6 +137,7 @@ class JobOptions:
         metavar="NAME",
         help="The job's name. Default: the plugin's.",
         form=FormField("Job name"),
+        is_in_recipe=False,
     )
     maps: int | None = _task_count("Maps", "The most map tasks. Default: by input size.")
     reducers: int | None = _task_count(
@@ -132,6 +151,7 @@ class JobOptions:
         help="The engine's buffers in each task. Default: 256M.",
         label="Memory",
         unit="bytes",
+        is_in_recipe=False,
     )
     encoding: str = _option(
         default="utf-8",
@@ -147,6 +167,7 @@ class JobOptions:
         metavar="F",
         help=f"{one_of(OUTPUT_FORMATS)}, or one like csv.gz. "
         f"Default: by the output's suffix, else {DEFAULT_FORMAT.name}.",
+        is_in_recipe=False,
     )
     partition_by: tuple[str, ...] = _option(
         default=(),
@@ -154,6 +175,7 @@ class JobOptions:
         metavar="A,B",
         help="Write a table with a folder for each value of these columns.",
         label="Partitioned by",
+        is_in_recipe=False,
     )
     part_rows: int | None = _option(
         default=None,
@@ -162,6 +184,7 @@ class JobOptions:
         metavar="N",
         help="The most rows in a part of the output.",
         label="Rows in a part",
+        is_in_recipe=False,
     )
     limit: int | None = _option(
         default=None,
@@ -177,13 +200,15 @@ class JobOptions:
         check=lambda name, value: bool(value),
         help="Keep finished work, and take what is kept of the same code and input.",
         label="Reuses work",
+        is_in_recipe=False,
     )
     reuse_dir: str | None = _option(
         default=None,
-        check=lambda name, value: os.fspath(value),
+        check=_check_place,
         metavar="DIR_OR_URL",
         help="Reuse, and keep the work there, so that it outlives the workers.",
         label="Work kept in",
+        is_in_recipe=False,
     )
     skip_bad: int = _option(
         default=0,
@@ -208,7 +233,12 @@ class JobOptions:
         resume_may_change=True,
         label="Task timeout",
         unit="seconds",
+        is_in_recipe=False,
     )
+
+    @property
+    def reuses(self) -> bool:
+        return self.reuse or self.reuse_dir is not None
 
     def updated(self, given: Mapping[str, object]) -> Self:
         """Check each option that `given` has a value for, and return a copy with those values."""

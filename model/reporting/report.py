@@ -96,6 +96,9 @@ class StageStats:
     # How many tasks were started more than once, and how many of those as a backup
     repeated: int = 0
     backed_up: int = 0
+    # With `--reuse`: how many tasks were not run, and why the others were
+    reused: int = 0
+    why_not_reused: str = ""
 
 
 @stored_message("OutputStats")

@@ -39,7 +39,7 @@ def test_an_attempt_cleans_up_however_often_it_is_cancelled(tmp_path, cancellati
         venvs = EndlessInstall()
         loop.set_default_executor(ThreadPoolExecutor(1))
         loop.run_in_executor(None, go_on.wait)
-        attempts = Attempts(venvs, None, ShuffleStore(tmp_path / "runs"), None, scratch)
+        attempts = Attempts(venvs, None, ShuffleStore(tmp_path / "runs"), None, None, scratch)
         running = asyncio.create_task(attempts.run(ASSIGNMENT, send=None))
         await venvs.has_begun.wait()
         assert len(list(scratch.iterdir())) == 1

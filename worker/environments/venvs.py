@@ -8,7 +8,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -17,6 +17,7 @@ from pathlib import Path
 from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.common.wheels.interpreters import interpreter_for
 from cartwheel.model.execution.failures import Crash, TaskFailureError
+from cartwheel.model.execution.reuse import key_of
 from cartwheel.model.job.environment import Interpreter, JobEnvironment, Wheel
 from cartwheel.model.job.request import SIDE_FILES
 from cartwheel.model.job.side_files import SIDE_FILES_WHEEL
@@ -88,6 +89,22 @@ class Venvs:
             env = _task_env([plugin, *libraries], environment)
             yield Venv((plugin, *libraries, runtime), env, side_files)
 
+    def surroundings(self, environment: JobEnvironment) -> dict[str, str]:
+        """Return digests of what the job's tasks start from, apart from its code and `--env`."""
+        interpreter = interpreter_for(environment, self._pythons)
+        packages = environment.dependencies_on(interpreter.platform if interpreter else "")
+        inherited = install.inherited_env()
+        return {
+            "Python or Cartwheel has changed": key_of(
+                interpreter, environment.client_python, self._runtime_key
+            ),
+            "the worker's time zone or language has changed": key_of(
+                inherited.get("TZ") or _system_time_zone(), inherited.get("LANG")
+            ),
+            "the packages have changed": key_of(packages, environment.user_wheels[1:]),
+            "the side files have changed": key_of(environment.side_pieces),
+        }
+
     def _build_runtime(self, python: str, folder: Path) -> None:
         for name, data in self._runtime.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -136,6 +153,12 @@ def _task_env(layers: list[Layer], environment: JobEnvironment) -> dict[str, str
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
     }
+
+
+def _system_time_zone() -> bytes:
+    with suppress(OSError):
+        return Path("/etc/localtime").read_bytes()
+    return b""
 
 
 def _key(*contents: object) -> str:

@@ -112,9 +112,8 @@ class Job:
                 self._resume(request)
             case journal.Planned(plan, redone):
                 self._adopt(plan, redone)
-            case journal.StagePartitioned(number, tasks, ranges):
-                self.stages[number].ranges = ranges
-                self.stages[number].add_tasks(tasks, self._attempts_before)
+            case journal.StagePartitioned():
+                self._partition(self.stages[entry.stage], entry)
             case journal.TaskCompleted(output):
                 self._accept(output)
             case journal.Collected():
@@ -173,10 +172,18 @@ class Job:
     def _new_stage(self, number: int, spec: Stage) -> StageState:
         parents = [self.stages[parent] for parent in spec.parents]
         stage = StageState(number, spec, parents, self._moved)
-        stage.add_tasks(len(spec.splits), self._attempts_before)
+        if spec.recipe is None:  # otherwise its tasks depend on what is kept
+            stage.add_tasks(len(spec.splits), self._attempts_before)
         for parent in parents:
             parent.children.append(stage)
         return stage
+
+    def _partition(self, stage: StageState, entry: journal.StagePartitioned) -> None:
+        if entry.splits:
+            stage.spec = replace(stage.spec, splits=entry.splits)
+        stage.ranges = entry.ranges
+        stage.why_run = entry.why_run
+        stage.add_tasks(entry.tasks, self._attempts_before, entry.portions)
 
     def _drop_stages_after(self, plan: Plan) -> None:
         while len(self.stages) > plan.first_stage + len(plan.stages):

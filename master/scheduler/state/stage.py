@@ -3,7 +3,7 @@
 import itertools
 from bisect import bisect_right
 from collections import Counter, OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -12,6 +12,7 @@ from cartwheel.model.execution.layout import Layout
 from cartwheel.model.execution.plan import FileRange, Split, Stage
 from cartwheel.model.execution.portions import WHOLE, Portion, Position, Rest
 from cartwheel.model.execution.results import TaskOutput
+from cartwheel.model.execution.reuse import KeptAnswer, key_of
 from cartwheel.model.execution.tasks import (
     ALL_KEYS,
     DRIVER_STAGE,
@@ -67,6 +68,8 @@ class Task:
     output: TaskOutput | None = None
     # Whether that output was made from a run that has been replaced by a different one
     is_stale: bool = False
+    # Until it first starts: the workers that have kept its work
+    kept_on: tuple[str, ...] = ()
     # Its latest moves, with their causes, for debugging
     story: tuple[str, ...] = ()
 
@@ -162,6 +165,13 @@ class StageState:
     done: Totals = field(default_factory=Totals)
     # The longest that an attempt has stood still and then gone on, under this master
     longest_pause_s: float = 0
+    # With `--reuse`: whether the workers have been asked for its kept work, and their answers
+    is_looked_up: bool = False
+    kept_work: dict[str, KeptAnswer] | None = None
+    why_run: str = ""
+    # The tasks whose work each worker has, last first
+    kept_tasks: dict[str, list[Task]] = field(default_factory=dict)
+    _input_ids: tuple[str, ...] | None = None
     _runs: tuple[RunRef, ...] | None = None
     # One tuple for all its tasks, or time and memory would grow with maps times reducers
     _inputs: tuple[RunRef, ...] | None = None
@@ -170,10 +180,14 @@ class StageState:
     def is_complete(self) -> bool:
         return bool(self.tasks) and len(self.in_phase[Phase.DONE]) == len(self.tasks)
 
-    def add_tasks(self, count: int, attempts: int = 0) -> None:
+    def add_tasks(
+        self, count: int, attempts: int = 0, portions: Sequence[tuple[int, Portion]] = ()
+    ) -> None:
+        """Add a task for each split, run or range, or else for each of these portions of them."""
+        inputs = portions or [(source, WHOLE) for source in range(count)]
         self.tasks = [
-            Task(self, index, index, share=1 / count, attempts=attempts, earlier_attempts=attempts)
-            for index in range(count)
+            Task(self, index, *input, share=1 / count, attempts=attempts, earlier_attempts=attempts)
+            for index, input in enumerate(inputs)
         ]
         self.indexed = list(self.tasks)
         self.in_phase[Phase.IDLE].update(enumerate(self.tasks))
@@ -237,10 +251,24 @@ class StageState:
         )
         return Shuffle(self._inputs, tuple(len(parent.tasks) for parent in self.parents), keys)
 
+    def input_ids(self) -> tuple[str, ...]:
+        """Return the id of each run that its tasks read apart, or one id for all of them.
+
+        An id is empty for an output that has no provenance.
+        """
+        if self._input_ids is None:
+            found = [[o.result.provenance for o in parent.outputs()] for parent in self.parents]
+            ids = [[one.id if one else "" for one in own] for own in found]
+            if self.spec.input_kind == "runs":
+                self._input_ids = tuple(ids[0])
+            else:
+                self._input_ids = (key_of(ids) if all(map(all, ids)) else "",)
+        return self._input_ids
+
     def forget_runs(self) -> None:
         self._runs = None
         for child in self.children:
-            child._inputs = None
+            child._inputs = child._input_ids = None
 
     def descendants(self) -> list["StageState"]:
         found: dict[StageState, None] = {}

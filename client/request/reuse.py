@@ -1,0 +1,103 @@
+"""Prepares a job for `--reuse`: gives each input file an identity, and checks the place."""
+
+import hashlib
+import os
+import re
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from cartwheel.client.outputs.destination import without_file_scheme
+from cartwheel.common.storage import object_store
+from cartwheel.common.storage.input_access import check_unchanged, read_block
+from cartwheel.common.storage.local_files import digest_of, stamp_of
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.execution.failures import TaskFailureError
+from cartwheel.model.execution.reuse import key_of
+from cartwheel.model.job.inputs import InputFile, is_url
+from cartwheel.model.job.outputs import Destination
+from cartwheel.model.job.request import Arguments
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.redaction import Secrets
+
+# Stores whose ETag or generation differs after every write
+_EXACT_STORES = ("s3://", "gs://", "abfs://")
+# On the web, only an ETag that is not weak says so, and not if it is made of the time and the size,
+# as nginx and Apache make theirs.
+_EXACT_ETAG = re.compile(r'\d+ "[0-9a-fA-F]{32,}(-\d+)?"')
+# A disk whose times are all multiples of this, as on FAT, Lustre or sshfs, has a coarse clock.
+_COARSE_NS = 10**7
+_COARSEST_TICK_S = 2
+
+
+def prepared_for_reuse(arguments: Arguments) -> Arguments:
+    options = arguments.options
+    if not options.reuses:
+        return arguments
+    if options.reuse_dir is not None:
+        place = _absolute(options.reuse_dir, arguments.origin.folder)
+        _check_place(place, arguments.destination)
+        options = replace(options, reuse_dir=place)
+    inputs = {name: tuple(map(_identified, files)) for name, files in arguments.inputs.items()}
+    return replace(arguments, options=options, inputs=inputs)
+
+
+def _absolute(place: str, folder: str) -> str:
+    place = without_file_scheme(place)
+    if is_url(place):
+        return place.rstrip("/")
+    return os.path.realpath(os.path.join(folder, os.path.expanduser(place)))
+
+
+def _check_place(place: str, destination: Destination | None) -> None:
+    if Secrets.hide_in_urls(place) != place:
+        raise InvalidRequest(
+            "reuse_dir may hold no password or query. Workers use their own credentials"
+        )
+    if destination is not None:
+        inner, outer = (object_store.canonical(one) + "/" for one in (place, destination.path))
+        if f"{place}/".startswith(f"{destination.path}/") or inner.startswith(outer):
+            raise InvalidRequest(f"reuse_dir {place} is within the output. Choose another place")
+
+
+def _identified(file: InputFile) -> InputFile:
+    """Its name counts too, since its records come with that."""
+    known = file if _has_exact_version(file) else replace(file, path="", version=_content_of(file))
+    return replace(file, identity=key_of(known))
+
+
+def _has_exact_version(file: InputFile) -> bool:
+    if is_url(file.path):
+        is_exact = object_store.canonical(file.path).startswith(_EXACT_STORES)
+        return is_exact or _EXACT_ETAG.fullmatch(file.version) is not None
+    return bool(file.version) and _changed_at_ns(file) % _COARSE_NS != 0
+
+
+def _changed_at_ns(file: InputFile) -> int:
+    return int(file.version.split()[-1])
+
+
+def _content_of(file: InputFile) -> str:
+    if is_url(file.path):
+        return _content_at_url(file)
+    if file.version:  # Until its disk's clock moves on, a change would go unnoticed by the tasks.
+        settled_in_s = _changed_at_ns(file) / 1e9 + _COARSEST_TICK_S - time.time()
+        time.sleep(min(max(settled_in_s, 0), _COARSEST_TICK_S))
+    try:
+        digest = digest_of(Path(file.path))
+    except OSError as error:
+        raise InvalidRequest(f"cannot read the input {file.source} ({error.strerror})") from None
+    if file.version not in ("", stamp_of(Path(file.path))):
+        raise InvalidRequest(file.changed)
+    return digest
+
+
+def _content_at_url(file: InputFile) -> str:
+    digest = hashlib.sha256()
+    try:
+        for number in range(-(-file.size // LIMITS.block_bytes)):
+            digest.update(read_block(file, number))
+        check_unchanged(file)
+    except TaskFailureError as error:
+        raise InvalidRequest(Secrets.hide_in_urls(error.failure.message)) from None
+    return digest.hexdigest()

@@ -1,0 +1,101 @@
+"""Tells `--reuse` whether a function is the same as in an earlier job.
+
+A task gets a pickle and a wheel, so its behaviour follows from those. A fingerprint covers the
+pickle, and has the names from which the wheel's source is reached. It also covers what the user's
+modules have computed on import, such as today's date, as far as that can be pickled.
+"""
+
+import hashlib
+import inspect
+from contextlib import suppress
+from types import CodeType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from cartwheel.engine import own_cloudpickle as cloudpickle
+from cartwheel.engine.serialization import reachability
+from cartwheel.engine.serialization.hashing import HashingPickler
+from cartwheel.engine.serialization.pickler import Pickler, package_of
+
+
+class Fingerprint(NamedTuple):
+    # The code alone is only for saying what has changed.
+    code: str
+    whole: str
+    names: frozenset[str]
+
+
+def fingerprint_of(item: object, packages: tuple[str, ...]) -> Fingerprint | None:
+    """Return None if in doubt. `packages` are the top-level names of the user's code."""
+    with suppress(Exception):
+        return _FingerprintPickler(packages).fingerprint(item)
+    return None
+
+
+class _FingerprintPickler(HashingPickler):
+    """Also goes into the user's classes and modules, which a pickle only names."""
+
+    def __init__(self, packages: tuple[str, ...]) -> None:
+        super().__init__(packages)
+        self._code = hashlib.sha256()
+        self._modules: list[ModuleType] = []
+
+    def fingerprint(self, item: object) -> Fingerprint:
+        whole = self.digest(item)
+        seen: set[tuple[str, str]] = set()
+        while variables := {
+            (module.__name__, name): vars(module)[name]
+            for module in self._modules
+            for name in sorted(self.names & vars(module).keys())
+            if (module.__name__, name) not in seen and not name.startswith("__")
+        }:
+            seen.update(variables)
+            whole = self.digest({place: _if_picklable(one) for place, one in variables.items()})
+        return Fingerprint(self._code.hexdigest(), whole, frozenset(self.names))
+
+    def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, CodeType):
+            texts = [constant for constant in item.co_consts if isinstance(constant, str)]
+            self._code.update(item.co_code + ascii(item.co_names).encode())
+            # A function's first constant is its docstring, if it has one.
+            self.names.update(reachability.words_in(t for t in texts if t is not item.co_consts[0]))
+        elif package_of(item) in self._packages and (parts := self._inside(item)) is not None:
+            self.names.add(name := getattr(item, "__qualname__", item.__name__))
+            return object, (), (getattr(item, "__module__", ""), name, parts)
+        return super().reducer_override(item)
+
+    def _inside(self, item: Any) -> list[object] | None:
+        """Return what a module, class or wrapped function holds, if a pickle would only name it."""
+        if isinstance(item, ModuleType):
+            self._modules.append(item)
+            return []
+        if inspect.isfunction(item) or not (isinstance(item, type) or inspect.isroutine(item)):
+            return None
+        if inspect.ismethod(item) or not cloudpickle._lookup_module_and_qualname(item):
+            return None
+        held = {
+            name: _if_picklable(part)
+            for name, part in getattr(item, "__dict__", {}).items()
+            # Libraries keep their own data under such names, and some of it has addresses in it.
+            if not name.startswith("__") or inspect.isroutine(part)
+        }
+        return [getattr(item, "__bases__", ()), held]
+
+    def _contents_of(self, function: Any) -> list[Any]:
+        contents = super()._contents_of(function)
+        # What goes by value has been pickled already.
+        if cloudpickle._lookup_module_and_qualname(function):
+            contents = [
+                {name: _if_picklable(one) for name, one in part.items()}
+                if isinstance(part, dict)
+                else _if_picklable(part)
+                for part in contents
+            ]
+        return [function.__qualname__, *contents]
+
+
+def _if_picklable(value: object) -> object:
+    """Leave out a lock or a connection. A task makes its own, from source that does count."""
+    with suppress(Exception):
+        Pickler(SimpleNamespace(write=id), protocol=5).dump(value)
+        return value
+    return None

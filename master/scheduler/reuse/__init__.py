@@ -1,0 +1,1 @@
+"""Plans a stage around the work that `--reuse` has kept."""

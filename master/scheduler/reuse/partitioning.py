@@ -1,0 +1,102 @@
+"""Divides a stage so that its kept work is whole tasks, and says why the rest must run."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from cartwheel.master.scheduler.reuse.covering import InputFiles, covering_portions, covering_ranges
+from cartwheel.master.scheduler.reuse.lookup import coverage_of, sections_of
+from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
+from cartwheel.model.execution.plan import Split
+from cartwheel.model.execution.portions import WHOLE, Portion
+from cartwheel.model.execution.reuse import Coverage, KeptAnswer, Section
+from cartwheel.model.journal import StagePartitioned
+from cartwheel.model.limits import LIMITS
+
+_KEPT_WEIGHT = 0.001
+
+# By worker
+Answers = Mapping[str, KeptAnswer]
+_Kept = Mapping[tuple[Section, ...], Sequence[Portion]]
+
+
+def around_kept_work(
+    stage: StageState, fresh: StagePartitioned, answers: Answers, slots: int
+) -> StagePartitioned:
+    """Return the stage's tasks, given those that a fresh run would have."""
+    spec = stage.spec
+    assert spec.recipe is not None
+    kept = defaultdict(list)
+    for coverage in {coverage for answer in answers.values() for coverage in answer.coverages}:
+        kept[coverage.sections].append(coverage.portion)
+    fresh = replace(fresh, why_run=spec.recipe.doubt or _why_run(answers, bool(kept)))
+    if spec.recipe.doubt or spec.recipe.is_fixed or spec.input_kind == "all":
+        return fresh
+    if spec.input_kind == "ranges":
+        ranges = covering_ranges(fresh.ranges, kept[((stage.input_ids()[0], 0, 0),)])
+        planned = replace(fresh, tasks=len(ranges), ranges=tuple(ranges))
+    elif spec.input_kind == "runs":
+        planned = _with_portions(fresh, [((id, 0, 0),) for id in stage.input_ids()], kept)
+    else:
+        splits = _splits_around(stage, kept, slots) or spec.splits
+        planned = _with_portions(replace(fresh, splits=splits), [*map(sections_of, splits)], kept)
+    return planned if planned.tasks <= LIMITS.tasks_per_stage else fresh
+
+
+def send_to_holders(stage: StageState, answers: Answers) -> None:
+    """Have each task wait for a worker that has its work. The others go largest first."""
+    holders: defaultdict[Coverage | None, list[str]] = defaultdict(list)
+    for worker, answer in answers.items():
+        for coverage in set(answer.coverages):
+            holders[coverage].append(worker)
+    for task in reversed(stage.tasks) if holders else ():
+        task.kept_on = tuple(holders[coverage_of(task)])
+        for worker in task.kept_on:
+            stage.kept_tasks.setdefault(worker, []).append(task)
+    # For the progress, kept work counts for little.
+    weights = [_KEPT_WEIGHT if task.kept_on else 1 for task in stage.tasks]
+    total = sum(weights)
+    for task, weight in zip(stage.tasks, weights, strict=True):
+        task.share = weight / total
+    is_fixed = stage.spec.recipe is None or stage.spec.recipe.is_fixed
+
+    def turn(task: Task) -> tuple[bool, int]:
+        source = stage.spec.splits[task.source] if stage.spec.splits and not is_fixed else None
+        return bool(task.kept_on), -source.size if source else 0
+
+    for task in sorted(stage.tasks, key=turn):
+        stage.in_phase[Phase.IDLE].move_to_end(task.index)
+
+
+def _splits_around(stage: StageState, kept: _Kept, slots: int) -> tuple[Split, ...]:
+    spec = stage.spec
+    assert spec.recipe is not None
+    files = InputFiles(spec.files(), spec.recipe.splittable)
+    found = files.stretches(kept)
+    rest = sum(one.end - one.start for one in files.unkept(found))
+    whole = max(sum(split.size for split in spec.splits), 1)
+    # No split is larger than a fresh run's, and they fill whole waves of the slots.
+    needed = max(math.ceil(len(spec.splits) * rest / whole), 1)
+    count = min(math.ceil(needed / slots) * slots, max(rest // LIMITS.least_split_bytes, needed))
+    return tuple(files.splits(found, count))
+
+
+def _with_portions(
+    planned: StagePartitioned, sources: Sequence[tuple[Section, ...]], kept: _Kept
+) -> StagePartitioned:
+    portions = tuple(
+        (source, portion)
+        for source, sections in enumerate(sources)
+        for portion in covering_portions(len(sections), kept.get(sections, ()))
+    )
+    is_divided = any(portion != WHOLE for _, portion in portions)
+    return replace(planned, tasks=len(portions), portions=portions if is_divided else ())
+
+
+def _why_run(answers: Answers, has_kept_work: bool) -> str:
+    """Return why tasks must run, or nothing if that is only because of their input."""
+    known = [answer.changes for answer in answers.values() if answer.changes is not None]
+    if has_kept_work or () in known:
+        return ""
+    return min(known, key=len)[0] if known else "nothing was kept of it before"
