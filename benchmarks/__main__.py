@@ -22,6 +22,7 @@ from benchmarks import (
     ui,
     workloads,
 )
+from benchmarks.daily import reuse
 from benchmarks.records import speed as records
 from benchmarks.records import tenfold
 from benchmarks.records.workloads import NAMES as RECORD_JOBS
@@ -40,6 +41,7 @@ USUAL: dict[str, Part] = {
     "flows": lambda rounds, scratch: flows.compare(rounds, CORES, scratch),
     "files": lambda rounds, scratch: files.compare(rounds, CORES, scratch),
     "records-tenfold": tenfold.measure,
+    "reuse": reuse.compare,
     "ui": ui.measure,
     "ray": on_ray.compare,
 }

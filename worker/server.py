@@ -37,6 +37,8 @@ class WorkerSettings:
     pythons: Iterable[str]
     task_memory: int | None
     policy: Policy
+    # Where `--reuse` keeps work, if `folder` does not last
+    lasting_folder: Path | None = None
 
 
 @asynccontextmanager
@@ -50,7 +52,8 @@ async def serving_worker(
     with scratch_folder(settings.folder / "scratch") as scratch:
         wheels = WheelCache(settings.folder / "wheels")
         venvs = Venvs(settings.folder / VENVS_FOLDER, wheels, pythons)
-        keeper = Keeper(settings.folder / "kept-work", venvs.surroundings)
+        kept_work = (settings.lasting_folder or settings.folder) / "kept-work"
+        keeper = Keeper(kept_work, venvs.surroundings)
         pool = ProcessPool(resources, scratch, process_settings, settings.policy.spare_processes)
         store = ShuffleStore(settings.folder / "runs")
         channels = ChannelPool(key, settings.policy)

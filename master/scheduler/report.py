@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from fractions import Fraction
 
-from cartwheel.master.scheduler.reuse.reasons import keeping_warning, reused_tasks, why_not_reused
+from cartwheel.master.scheduler.reuse.reasons import keeping_warning, reused_results, why_not_reused
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.rejects import distinct_rejects
 from cartwheel.master.scheduler.state.stage import StageState
@@ -115,6 +115,7 @@ def _stage_stats(job: Job, stage: StageState, secrets: Secrets) -> StageStats:
     metrics = [output.result.metrics for output in outputs]
     seconds = [task.seconds for task in metrics] or [0.0]
     bytes_in = sum(task.bytes_in for task in metrics)
+    reused = reused_results(stage)
     return StageStats(
         name=stage.spec.name,
         tasks=len(stage.tasks),
@@ -137,7 +138,8 @@ def _stage_stats(job: Job, stage: StageState, secrets: Secrets) -> StageStats:
         divided=sum(task.was_divided for task in stage.tasks),
         repeated=sum(task.attempts - task.earlier_attempts > 1 for task in stage.tasks),
         backed_up=sum(task.backups > 0 for task in stage.tasks),
-        reused=reused_tasks(stage),
+        reused=len(reused),
+        bytes_reused=sum(result.metrics.bytes_in for result in reused),
         why_not_reused=secrets.hide(why_not_reused(stage)),
     )
 

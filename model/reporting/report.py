@@ -96,8 +96,9 @@ class StageStats:
     # How many tasks were started more than once, and how many of those as a backup
     repeated: int = 0
     backed_up: int = 0
-    # With `--reuse`: how many tasks were not run, and why the others were
+    # With `--reuse`: the tasks that did not run, their share of `bytes_in`, and why others did
     reused: int = 0
+    bytes_reused: int = 0
     why_not_reused: str = ""
 
 

@@ -1,6 +1,7 @@
 """A real Ray cluster of a head and two nodes, which have Ray and nothing of Cartwheel's."""
 
 import json
+import re
 import subprocess
 import sys
 from contextlib import closing, suppress
@@ -24,6 +25,7 @@ from tests.support.commands import CARTWHEEL, cartwheel_command
 from tests.support.jobs import WORDCOUNT
 from tests.support.processes import started, wait_for
 from tests.support.pythons import other_python
+from tests.support.reusing import kept_files
 from tools import ROOT
 from tools.consul_agent import free_ports
 from tools.ray_cluster import RayHosts
@@ -172,6 +174,20 @@ def test_a_large_side_file_reaches_nodes_that_do_not_see_it(site):
     with site.on_head(*CARTWHEEL, *run, f"--cluster=ray:{site.ray.address}") as client:
         assert "9000000\t90\n" in client.stdout.read()
     wait_until_nothing_stays(site)
+
+
+@pytest.mark.ray
+def test_a_later_client_reuses_the_work_that_an_earlier_one_left(site, tmp_path):
+    run = ["run", WORDCOUNT, "numbers", f"--cluster=ray:{site.ray.address}"]
+    said = []
+    for reusing in (f"--reuse-dir={tmp_path}", f"--reuse-dir={tmp_path}", "--reuse"):
+        with site.on_head(*CARTWHEEL, *run, reusing, "--env=A=b") as client:
+            said.append(client.stdout.read())
+        wait_until_nothing_stays(site)
+    assert "reused  0 of " in said[0]
+    assert re.search(r"reused  (\d+) of \1 tasks of map and reduce\n", said[1])
+    assert all(text.count("\t1\n") == 90 for text in said)
+    assert any(kept_files(node.disk, "*.output") for node in site.nodes.values())
 
 
 @pytest.mark.timeout(360)

@@ -17,7 +17,7 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 from cartwheel.common.discovery.interface import Member, Reannounce, Role
-from cartwheel.common.home import own_folder
+from cartwheel.common.home import home, own_folder
 from cartwheel.common.log_setup import configure_logging
 from cartwheel.common.net.addresses import Address
 from cartwheel.common.sizes import task_memory
@@ -96,6 +96,7 @@ def _granted(shape: Capacity, gpus: list[str]) -> Resources:
 
 def main() -> None:
     settings = json.loads(sys.stdin.readline())
+    nodes_home = home()  # Kept work is for later clients, and our own home goes with this one.
     os.environ["CARTWHEEL_HOME"] = settings["home"]
     write_whole(Path(settings["home"], "cluster.key"), settings["key"].encode())
     configure_logging()
@@ -114,7 +115,9 @@ def main() -> None:
         resources = _granted(Capacity(*settings["shape"]), settings["gpus"])
         # As in Ray itself, a task may use more memory than it has reserved.
         memory = max(task_memory(None) or memory_for_tasks(), resources.memory)
-        worker = WorkerSettings(own_folder(None, "worker"), resources, pythons, memory, policy)
+        worker = WorkerSettings(
+            own_folder(None, "worker"), resources, pythons, memory, policy, nodes_home / "worker"
+        )
         asyncio.run(run_worker(discovery, listen, None, worker, LIMITS.drain_s, _SIGNALS["retire"]))
     sys.stdout.flush()
     os._exit(0)  # the thread that reads stdin would hold up a normal exit

@@ -2,11 +2,13 @@
 
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.stage import StageState, Task
+from cartwheel.model.execution.results import TaskResult
 from cartwheel.model.execution.reuse import Provenance
 
 
-def reused_tasks(stage: StageState) -> int:
-    return sum(_provenance_of(task).is_reused for task in stage.tasks)
+def reused_results(stage: StageState) -> list[TaskResult]:
+    results = (output.result for output in stage.outputs())
+    return [result for result in results if result.provenance and result.provenance.is_reused]
 
 
 def why_not_reused(stage: StageState) -> str:
@@ -21,7 +23,7 @@ def why_not_reused(stage: StageState) -> str:
     if sources := list(dict.fromkeys(file.source for task in ran for file in task.files())):
         others = f" and {len(sources) - 1:,} more" if len(sources) > 1 else ""
         return f"nothing was kept of {sources[0]}{others} as it is now"
-    if any(reused_tasks(parent) < len(parent.tasks) for parent in stage.parents):
+    if any(len(reused_results(parent)) < len(parent.tasks) for parent in stage.parents):
         return "an earlier stage ran"
     return "nothing was kept of it for this input"
 
