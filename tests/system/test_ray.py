@@ -177,9 +177,10 @@ def test_a_large_side_file_reaches_nodes_that_do_not_see_it(site):
 
 
 @pytest.mark.ray
-def test_a_later_client_reuses_the_work_that_an_earlier_one_left(site, tmp_path):
+def test_a_later_client_reuses_the_work_that_an_earlier_one_left(site, tmp_path, home):
     run = ["run", WORDCOUNT, "numbers", f"--cluster=ray:{site.ray.address}"]
     said = []
+    on_nodes = set(kept_files(home))  # They have our CARTWHEEL_HOME.
     for reusing in (f"--reuse-dir={tmp_path}", f"--reuse-dir={tmp_path}", "--reuse"):
         with site.on_head(*CARTWHEEL, *run, reusing, "--env=A=b") as client:
             said.append(client.stdout.read())
@@ -187,7 +188,7 @@ def test_a_later_client_reuses_the_work_that_an_earlier_one_left(site, tmp_path)
     assert "reused  0 of " in said[0]
     assert re.search(r"reused  (\d+) of \1 tasks of map and reduce\n", said[1])
     assert all(text.count("\t1\n") == 90 for text in said)
-    assert any(kept_files(node.disk, "*.output") for node in site.nodes.values())
+    assert set(kept_files(home, "*.output")) - on_nodes
 
 
 @pytest.mark.timeout(360)
