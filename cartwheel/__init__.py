@@ -14,13 +14,16 @@ if TYPE_CHECKING:
     from cartwheel.client.summary import JobFailed as JobFailed
     from cartwheel.client.summary import JobRefused as JobRefused
     from cartwheel.client.summary import Summary as Summary
+    from cartwheel.engine.api.aggregate import Aggregate as Aggregate
     from cartwheel.engine.api.flow import Data as Data
     from cartwheel.engine.api.flow import Files as Files
     from cartwheel.engine.api.items import Items as Items
     from cartwheel.engine.api.reducers import Count as Count
+    from cartwheel.engine.api.reducers import CountDistinct as CountDistinct
     from cartwheel.engine.api.reducers import Max as Max
     from cartwheel.engine.api.reducers import Mean as Mean
     from cartwheel.engine.api.reducers import Min as Min
+    from cartwheel.engine.api.reducers import Quantile as Quantile
     from cartwheel.engine.api.reducers import Sum as Sum
     from cartwheel.engine.api.reducers import Top as Top
     from cartwheel.engine.api.step import step as step
@@ -39,9 +42,19 @@ if TYPE_CHECKING:
 _NAMES_BY_MODULE = {
     "api": ("Client", "submit"),
     "client.summary": ("JobFailed", "JobRefused", "Summary"),
+    "engine.api.aggregate": ("Aggregate",),
     "engine.api.flow": ("Data", "Files"),
     "engine.api.items": ("Items",),
-    "engine.api.reducers": ("Count", "Max", "Mean", "Min", "Sum", "Top"),
+    "engine.api.reducers": (
+        "Count",
+        "CountDistinct",
+        "Max",
+        "Mean",
+        "Min",
+        "Quantile",
+        "Sum",
+        "Top",
+    ),
     "engine.api.step": ("step",),
     "engine.counters": ("count",),
     "engine.readers.csv.reader": ("Csv",),

@@ -17,12 +17,18 @@ from typing import Any
 from cartwheel.engine import own_cloudpickle
 
 PLACES = {
+    "CheckedRows": "cartwheel.engine.api.joins:CheckedRows",
     "Column": "cartwheel.engine.readers.columns:Column",
     "ColumnType": "cartwheel.engine.tables.column_types:ColumnType",
+    "Filter": "cartwheel.engine.api.filters:Filter",
     "Findings": "cartwheel.engine.tables.findings:Findings",
     "Function": "cartwheel.engine.api.user_function:UserFunction",
     "Given": "cartwheel.engine.api.plugin_options:GivenOptions",
     "Grouping": "cartwheel.engine.kernel.grouping:Grouping",
+    "Join": "cartwheel.engine.api.joins:Join",
+    "Keying": "cartwheel.engine.api.joins:Keying",
+    "NewFields": "cartwheel.engine.api.joins:NewFields",
+    "NoneKeys": "cartwheel.engine.api.joins:NoneKeys",
     "Observed": "cartwheel.engine.tables.observed:Observed",
     "OwnFormat": "cartwheel.engine.readers.whole_files:OwnFormat",
     "Program": "cartwheel.engine.program:Program",
@@ -36,6 +42,7 @@ PLACES = {
     "class_of": "cartwheel.engine.serialization.results:_class_of",
     "cloudpickle": "cartwheel.engine:own_cloudpickle",
     "code_from": "cartwheel.engine.serialization.pickler:_code_from",
+    "first_of_each": "cartwheel.engine.api.joins:first_of_each",
     "itself": "cartwheel.engine.api.shuffle_spec:_itself",
     "load": "cartwheel.engine.serialization.notebook:load",
     "load_map": "cartwheel.engine.api.plugin_loader:_load_map",

@@ -6,7 +6,9 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
+from cartwheel.engine.api import joins
 from cartwheel.engine.api.columns import NO_COLUMNS, Columns, columns_from
+from cartwheel.engine.api.filters import filter_of
 from cartwheel.engine.api.logical_plan import LogicalPlan, PlanNode, Traits
 from cartwheel.engine.api.shuffle_spec import Reduction, reduction_of
 from cartwheel.engine.api.user_function import UserFunction, check_callable, check_step
@@ -37,6 +39,12 @@ class Data:
         check_step("map's function", fn, "key", "value", takes_batches=True)
         return self._mapped(_loader(UserFunction(fn)), Traits.of(UserFunction(fn)))
 
+    def filter(self, fn: Callable[..., Any]) -> "Data":
+        """Keep the pairs for which `fn(key, value)` is true."""
+        function = filter_of(fn)
+        kept = self._mapped(_loader(function), Traits.of(function))
+        return Data(self._plan, kept._node, self._columns)
+
     def reduce(
         self,
         fn: Callable[..., Any],
@@ -54,9 +62,24 @@ class Data:
         )
         return self._reduced("reduce", reduction, Traits.of(UserFunction(fn)))
 
-    def join(self, *others: "Data", reduce: Callable[..., Any]) -> "Data":
-        """Call `reduce(key, values, other_values, ...)` for each key that any side has."""
+    def join(
+        self,
+        *others: "Data",
+        how: joins.How | None = None,
+        on: str | Sequence[str] | None = None,
+        reduce: Callable[..., Any] | None = None,
+    ) -> "Data":
+        """Join as SQL does, by key or `on` fields of the values. `how` is "inner" by default.
+
+        Or else call `reduce(key, values, other_values, ...)` for each key that any side has.
+        """
         _check_data("join", others)
+        if reduce is None:
+            if len(others) > 1:
+                raise PluginError("join takes one other Data at a time, unless it has reduce=")
+            return self._joined(others[0], joins.join_of(how, on))
+        if how is not None or on is not None:
+            raise PluginError("join takes either reduce=, or how= and on=. Leave one out")
         if isinstance(reduce, Aggregator):
             raise PluginError(f"{reduce!r} takes one side. To reduce several as one, use union")
         sides = [f"values_{number + 1}" for number in range(1 + len(others))]
@@ -72,7 +95,7 @@ class Data:
 
     def sort(self) -> "Data":
         """Return the pairs in key order. Those with equal keys keep their order."""
-        wrapped = self._mapped(_loader(UserFunction(_wrapped)))
+        wrapped = self._through(_wrapped)
         ordered = wrapped._reduced("sort", Reduction(Grouping(), UserFunction(_unwrapped)), None)
         return Data(self._plan, ordered._node, self._columns)
 
@@ -89,6 +112,28 @@ class Data:
 
     def _mapped(self, load: Callable[[], UserFunction], traits: Traits | None = None) -> "Data":
         return Data(self._plan, self._plan.add(PlanNode("map", (self._node,), load, traits=traits)))
+
+    def _through(self, function: Callable[..., Any]) -> "Data":
+        """Map by a function of our own."""
+        return self._mapped(_loader(UserFunction(function)))
+
+    def _joined(self, right: "Data", join: joins.Join) -> "Data":
+        sides = [self, right]
+        for used_twice in range(2) if join.merges_rows else join.sides_kept:
+            # Any other Data is stored when it is used twice, but a file would be read again.
+            if sides[used_twice]._node.kind in ("read", "union"):
+                sides[used_twice] = sides[used_twice]._through(joins.CheckedRows(join.on))
+        if join.merges_rows:
+            join = join.with_fields(*_field_names(sides))
+        first, second = (side._through(join.keying(n)) for n, side in enumerate(sides))
+        reduction = Reduction(Grouping(), UserFunction(join))
+        joined = first._reduced("join", reduction, None, [second])
+        joined._node.signature = join.signature
+        # What can match nothing goes around the shuffle, where it would be one huge group.
+        apart = [sides[n]._through(joins.NoneKeys(join, n)) for n in join.sides_kept]
+        whole = apart[0].union(*apart[1:], joined) if apart else joined
+        keeps_pairs = join.only_filters and not join.on
+        return Data(self._plan, whole._node, self._columns if keeps_pairs else NO_COLUMNS)
 
     def _reduced(
         self,
@@ -149,9 +194,9 @@ class Files:
                     "the input is Items, which no input format reads. "
                     "Leave out the format, to get each position and item"
                 )
-            return self._read(StoredItems())._mapped(_loader(UserFunction(as_pair)))
+            return self._read(StoredItems())._through(as_pair)
         if are_stored_pairs(self._files, format):
-            return self._read(StoredPairs())._mapped(_loader(UserFunction(as_pair)))
+            return self._read(StoredPairs())._through(as_pair)
         return self._read(format)
 
     def _read(self, format: InputFormat) -> Data:
@@ -167,12 +212,21 @@ def _loader(item: T) -> Callable[[], T]:
     return functools.partial(pickle.loads, capture(item))
 
 
+def _field_names(sides: Sequence[Data]) -> list[tuple[Any, ...]]:
+    """Find each side's fields now, in the order in which they first come."""
+    finders = (UserFunction(joins.NewFields, {"side": side}) for side in range(len(sides)))
+    first, *others = (side._mapped(_loader(fn)) for side, fn in zip(sides, finders, strict=True))
+    once_each = Reduction(Grouping(), UserFunction(joins.first_of_each))
+    found = dict(first.union(*others)._reduced("fields", once_each, None).collect())
+    return [found.get(side, ()) for side in range(len(sides))]
+
+
 def _check_data(method: str, others: Sequence[object]) -> None:
     for other in others:
         if not isinstance(other, Data):
             raise PluginError(f"{method} takes Data, such as files.read(), not {brief(other)}")
     if method == "join" and not others:
-        raise PluginError("join needs another Data, as in left.join(right, reduce=fn)")
+        raise PluginError("join needs another Data, as in left.join(right)")
 
 
 def _wrapped(key: Any, value: Any) -> list[tuple[Any, Any]]:

@@ -6,14 +6,16 @@ Only those that the native kernel implements in C set `fold`.
 """
 
 import heapq
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
 from operator import itemgetter
 from typing import Any
 
-from cartwheel.engine.errors import PluginError
-from cartwheel.engine.kernel import keys, sums
-from cartwheel.engine.kernel.grouping import Aggregator, Fold, Ranked
+from cartwheel.engine.errors import PluginError, brief
+from cartwheel.engine.kernel import keys, quantiles, sums
+from cartwheel.engine.kernel.grouping import Aggregator, Fold, Ranked, Tally
 
 _rank = itemgetter(0)
 
@@ -29,6 +31,9 @@ class _Count(Aggregator):
 
     def finish(self, states: Iterable[Any], count: int) -> int:
         return count
+
+    def finish_empty(self) -> int:
+        return 0
 
 
 class _Sum(Aggregator):
@@ -102,9 +107,64 @@ class Top(Aggregator):
     def finish(self, states: Iterable[Ranked], count: int) -> list[Any]:
         return [value for _, value in self.merge(states)]
 
+    def finish_empty(self) -> list[Any]:
+        return []
+
+
+class _Tallying(Aggregator):
+    """In a job, the shuffle merges its tallies. Only a direct call holds them all in memory."""
+
+    def merge(self, states: Iterable[Tally]) -> list[Tally]:
+        tallies: dict[bytes, Tally] = {}
+        for value, times in states:
+            key = keys.encode_plain(value)
+            first, earlier_times = tallies.get(key, (value, 0))
+            tallies[key] = first, earlier_times + times
+        return [tallies[key] for key in sorted(tallies)]
+
+    def finish(self, states: Iterable[Tally], count: int) -> Any:
+        return self.finish_tallies(self.merge(states), count) if count else self.finish_empty()
+
+
+class _CountDistinct(_Tallying):
+    fold = Fold.DISTINCT
+
+    def create(self, value: Any) -> Tally:
+        return keys.plain_key(value), 1
+
+    def finish_tallies(self, tallies: Sequence[Tally], count: int) -> int:
+        return len(tallies)
+
+    def finish_empty(self) -> int:
+        return 0
+
+
+@dataclass(frozen=True, repr=False)
+class Quantile(_Tallying):
+    """Gives the value that a share `q` of the values lie below, as `numpy.quantile` does."""
+
+    fold = Fold.QUANTILE
+    usage = "a number from 0 to 1, as in Quantile(0.95)"
+
+    q: float
+
+    def __post_init__(self) -> None:
+        is_number = isinstance(self.q, Real | Decimal) and not isinstance(self.q, bool)
+        if not (is_number and self.q == self.q and 0 <= self.q <= 1):
+            raise PluginError(f"Quantile needs {self.usage}, not {brief(self.q)}")
+        object.__setattr__(self, "q", float(self.q))
+
+    def create(self, value: Any) -> Tally:
+        return quantiles.measure(value), 1
+
+    def finish_tallies(self, tallies: Sequence[Tally], count: int) -> Any:
+        return quantiles.quantile(self.q, tallies, count)
+
 
 Count = _Count()
 """Gives the number of values."""
+CountDistinct = _CountDistinct()
+"""Gives the number of different values. They are told apart as keys are."""
 Sum = _Sum()
 """Gives the values' total. Decimals are added exactly; so are floats, which are rounded once."""
 Mean = _Mean()

@@ -14,7 +14,7 @@ from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel.grouping import Aggregator, Grouping
 from cartwheel.engine.serialization.identity import Identities
 
-_PYTHON_REDUCERS = {"sum": "Sum", "len": "Count", "min": "Min", "max": "Max"}
+PYTHON_REDUCERS = {"sum": "Sum", "len": "Count", "min": "Min", "max": "Max"}
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,10 @@ class Reduction:
         how = self.grouping
         if how == Grouping():
             return ""
-        settings = vars(how.aggregator).values() if how.aggregator else ()
+        settings = how.aggregator.settings if how.aggregator else ()
         # A function may be edited, so it counts here only by being there.
-        kinds = [callable(s) or s for s in (how.combine, how.partition, how.value_order, *settings)]
-        return repr((how.aggregator, *kinds))
+        kinds = [callable(s) or s for s in (how.combine, how.partition, how.value_order)]
+        return repr((how.aggregator, *kinds, *settings))
 
     def identity(self, identities: Identities) -> str:
         """Return a digest that must be equal for runs to be merged."""
@@ -55,6 +55,7 @@ def reduction_of(
         check_callable("Partition", partition.target, "key")
     if order is not None:
         check_callable("SortValues", order.target, "value")
+        _check_takes_order(reduce.target)
     if combine is not None:
         _check_combiner(combine.target, reduce.target, order is not None)
 
@@ -75,12 +76,20 @@ def _itself(value: Any) -> Any:
 def _check_reducer(role: str, target: Any) -> None:
     if isinstance(target, type) and issubclass(target, Aggregator):
         raise PluginError(f"{role} = {target.__name__} needs {target.usage}")
-    if inspect.isbuiltin(target) and (ours := _PYTHON_REDUCERS.get(target.__name__)):
+    if inspect.isbuiltin(target) and (ours := PYTHON_REDUCERS.get(target.__name__)):
         raise PluginError(
             f"{role} is called with (key, values), which Python's {target.__name__} would misread. "
             f"Use cartwheel.{ours}"
         )
     check_step(role, target, "key", "values")
+
+
+def _check_takes_order(reduce: Any) -> None:
+    """After SortValues it would be called directly, and hold a whole group in memory."""
+    if isinstance(reduce, Aggregator):
+        for each in (reduce, *(member.aggregator for member in reduce.members)):
+            if each.fold.is_tallied:
+                raise PluginError(f"{each!r} sorts the values by itself. Remove SortValues")
 
 
 def _check_combiner(combine: Any, reduce: Any, sorts_values: bool) -> None:

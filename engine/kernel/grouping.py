@@ -1,10 +1,10 @@
 """What both kernels are told about a shuffle: how to order its pairs, and how to shrink them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import islice
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from cartwheel.model.limits import KiB
 
@@ -17,6 +17,8 @@ _VALUES_PER_MERGE = 4096
 
 # The state of MIN, MAX and TOP: a rank and a value. The best value has the least rank.
 Ranked = tuple[bytes, Any]
+# The state of DISTINCT and QUANTILE: a value, and how many times it came
+Tally = tuple[Any, int]
 
 
 class Fold(IntEnum):
@@ -29,6 +31,14 @@ class Fold(IntEnum):
     MIN = 5
     MAX = 6
     TOP = 7
+    DISTINCT = 8
+    QUANTILE = 9
+    MEMBERS = 10
+
+    @property
+    def is_tallied(self) -> bool:
+        """Whether it needs each different value, so that its states have no bound."""
+        return self in (Fold.DISTINCT, Fold.QUANTILE)
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,24 @@ class Aggregator:
         """Return the result for states that stand for `count` values. They may be unmerged."""
         raise NotImplementedError
 
+    def finish_tallies(self, tallies: Sequence[Tally], count: int) -> Any:
+        """Return a tallied fold's result. It gets one tally for each value, in key order."""
+        raise NotImplementedError
+
+    def finish_empty(self) -> Any:
+        """Return the result of a member that has had nothing but None."""
+        return None
+
+    @property
+    def members(self) -> tuple["Member", ...]:
+        """The aggregators whose results make up this one's, if its fold is MEMBERS."""
+        return ()
+
+    @property
+    def settings(self) -> tuple[Any, ...]:
+        """Its arguments as plain values. A function may be edited, so it is only True."""
+        return tuple(callable(setting) or setting for setting in vars(self).values())
+
     def __call__(self, key: object, values: Iterable[Any]) -> Any:
         """Reduce the values here and now, with the same result as in a job."""
         states: list[Any] = []
@@ -75,6 +103,18 @@ class Aggregator:
 
     def __repr__(self) -> str:
         return type(self).__name__.removeprefix("_")
+
+
+class Member(NamedTuple):
+    """One result of an `Aggregate`."""
+
+    name: str
+    # None for the whole value
+    field: str | None
+    aggregator: Aggregator
+    # The number of the member whose states it is made from, which is its own unless an earlier one
+    # has the same. It is None for a count of all the values, which needs no states.
+    source: int | None
 
 
 @dataclass(frozen=True)

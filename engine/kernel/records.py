@@ -3,6 +3,15 @@
 A block is a series of records. A record is the sort key, the key's spelling (empty if the sort key
 decodes to the very key), how many values it stands for, and those values or an aggregator's states
 for them. Records with the same sort key are one group.
+
+The states of an `Aggregate` are parts. A part is a member's number, how many values it stands for,
+and that member's states for them.
+
+A tallied fold keeps no states there. Each of its different values has a record of its own, so that
+the shuffle sorts and combines them within its memory. The sort key of such a tally is the group's,
+then the member's number (0 outside an `Aggregate`) and the value, as keys. So it follows the
+group's other records. Its spelling is the value if the fold needs that, its weight is 0, and its
+one value is how many times the value came.
 """
 
 import struct
@@ -63,6 +72,19 @@ def _read_ranked(data: bytes) -> Iterator[Ranked]:
         rank, at = read_sized(data, at)
         value, at = read_sized(data, at)
         yield rank, read_value(value)[0]
+
+
+def encode_part(number: int, weight: int, states: bytes) -> bytes:
+    return varint(number) + varint(weight) + sized(states)
+
+
+def read_parts(data: bytes) -> Iterator[tuple[int, int, bytes]]:
+    at = 0
+    while at < len(data):
+        number, at = read_varint(data, at)
+        weight, at = read_varint(data, at)
+        states, at = read_sized(data, at)
+        yield number, weight, states
 
 
 def read_records(block: bytes) -> Iterator[tuple[Record, int]]:

@@ -5,21 +5,21 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby, repeat
 from types import GeneratorType
-from typing import Any, BinaryIO
+from typing import Any
 from zlib import crc32 as crc32
 
 from cartwheel.engine.errors import note_key
 from cartwheel.engine.kernel import checks, keys
 from cartwheel.engine.kernel.from_arrow import arrow_rows as arrow_rows
 from cartwheel.engine.kernel.from_arrow import arrow_values as arrow_values
-from cartwheel.engine.kernel.grouping import BLOCK_BYTES, Aggregator, Grouping
+from cartwheel.engine.kernel.grouping import BLOCK_BYTES, Grouping
+from cartwheel.engine.kernel.groups import Group, OpenScratch, group_of, records_for, shrunk
+from cartwheel.engine.kernel.groups import Values as Values
 from cartwheel.engine.kernel.json_values import JsonParser as JsonParser
 from cartwheel.engine.kernel.keys import encode_key as encode_key
 from cartwheel.engine.kernel.records import (
     Record,
-    encode_states,
     read_records,
-    read_states,
     spelling_of,
 )
 from cartwheel.engine.kernel.records import joined_blocks as joined_blocks
@@ -33,37 +33,16 @@ from cartwheel.engine.kernel.sinks import Sink as Sink
 from cartwheel.engine.kernel.text_rows import TextWriter as TextWriter
 from cartwheel.engine.kernel.text_rows import csv_lines as csv_lines
 from cartwheel.engine.kernel.text_rows import json_lines as json_lines
-from cartwheel.engine.kernel.value_sequence import SpilledValues, ValueSequence
 from cartwheel.engine.kernel.values import encode_value as encode_value
-from cartwheel.engine.kernel.values import read_value, read_values
 from cartwheel.model.limits import LIMITS
 
 Write = Callable[[bytes], object]
-OpenScratch = Callable[[], BinaryIO]
 
 _PAIR_OVERHEAD_BYTES = 200
 
 
 def split_lines(text: str) -> list[str]:
     return text.split("\n")
-
-
-class Values(ValueSequence):
-    def __init__(self, data: bytes, count: int) -> None:
-        self._data = data
-        self._count = count
-        self._starts = [0]
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __iter__(self) -> Iterator[Any]:
-        return read_values(self._data)
-
-    def _at(self, index: int) -> Any:
-        while len(self._starts) <= index:
-            self._starts.append(read_value(self._data, self._starts[-1])[1])
-        return read_value(self._data, self._starts[index])[0]
 
 
 class BlockWriter(Sink):
@@ -92,57 +71,6 @@ class BlockWriter(Sink):
             self._block.clear()
 
 
-class _Group:
-    """One key's records, which are merged or moved to disk whenever they outgrow memory."""
-
-    def __init__(self, first: Record, grouping: Grouping, open_scratch: OpenScratch) -> None:
-        self.first = first
-        self._grouping = grouping
-        self._open_scratch = open_scratch
-        self._data = bytearray()
-        self._weight = 0
-        self._room = LIMITS.resident_group_bytes
-        self._spilled: SpilledValues | None = None
-        self.size = 0
-        self.extend(first)
-
-    def key(self) -> Any:
-        return self.first.decoded_key(routed=self._grouping.partition is not None)
-
-    def extend(self, record: Record) -> None:
-        self._data += record.values
-        self._weight += record.weight
-        self.size += record.weight
-        if len(self._data) < self._room:
-            return
-        if aggregator := self._grouping.aggregator:
-            self._data = bytearray(self.merged(aggregator).values)
-            self._room = max(self._room, 2 * len(self._data))
-        else:
-            self._spill()
-
-    def _spill(self) -> None:
-        if self._spilled is None:
-            self._spilled = SpilledValues(self._open_scratch(), Values)
-        self._spilled._add_chunk(bytes(self._data), self._weight)
-        self._data = bytearray()
-        self._weight = 0
-
-    def values(self) -> ValueSequence:
-        if self._spilled is None:
-            return Values(bytes(self._data), self._weight)
-        self._spill()
-        return self._spilled
-
-    def merged(self, aggregator: Aggregator) -> Record:
-        states = aggregator.merge(read_states(aggregator.fold, bytes(self._data)))
-        values = encode_states(aggregator.fold, states)
-        return self.first._replace(weight=self._weight, values=values)
-
-    def result(self, aggregator: Aggregator) -> Any:
-        return aggregator.finish(read_states(aggregator.fold, bytes(self._data)), self._weight)
-
-
 def _routing_key(key: bytes) -> bytes:
     return key[: keys.key_end(key)]
 
@@ -151,16 +79,6 @@ def _group_name(key: bytes, grouping: Grouping) -> bytes:
     """Return a record's key without its value's order."""
     end = 0 if grouping.partition is None else keys.key_end(key)
     return key[: keys.key_end(key, end)]
-
-
-def _groups(
-    records: Iterable[Record], grouping: Grouping, scratch: OpenScratch
-) -> Iterator[_Group]:
-    for _, members in groupby(records, lambda record: _group_name(record.key, grouping)):
-        group = _Group(next(members), grouping, scratch)
-        for record in members:  # noqa: B031 - only the first member has been taken
-            group.extend(record)
-        yield group
 
 
 @dataclass
@@ -177,21 +95,19 @@ class Grouper(Sink):
     def _accept(self, key: Any, value: Any) -> None:
         how = self._grouping
         route = b"" if how.partition is None else encode_key(how.partition(key))
-        record = Record(route + keys.encode_plain(key), spelling_of(key), 1, self._encoded(value))
-        if how.value_order is not None:
+        empty = Record(route + keys.encode_plain(key), spelling_of(key), 0, b"")
+        if how.aggregator:
+            records = records_for(how.aggregator, empty, value)
+        elif how.value_order is None:
+            records = [empty._replace(weight=1, values=encode_value(value))]
+        else:
             # An empty record sorts ahead of the values and keeps the key's first spelling.
-            self._records.append(record._replace(weight=0, values=b""))
             order = encode_key(how.value_order(value))
-            record = record._replace(key=record.key + order, spelling=b"")
-        self._records.append(record)
-        self._used += len(record.key) + len(record.values) + _PAIR_OVERHEAD_BYTES
+            records = [empty, Record(empty.key + order, b"", 1, encode_value(value))]
+        self._records += records
+        self._used += sum(len(r.key) + len(r.values) + _PAIR_OVERHEAD_BYTES for r in records)
         if self._used >= self._memory:
             self._on_full()
-
-    def _encoded(self, value: Any) -> bytes:
-        if aggregator := self._grouping.aggregator:
-            return encode_states(aggregator.fold, [aggregator.create(value)])
-        return encode_value(value)
 
     def drain(self, writer: BlockWriter) -> None:
         """Write all that was gathered, sorted and shrunk, and start afresh."""
@@ -199,16 +115,17 @@ class Grouper(Sink):
         records: Iterable[Record] = sorted(self._records, key=lambda record: record.key)
         self._records = []
         self._used = 0
-        groups = _groups(records, how, self._open_scratch)
         if how.aggregator:
-            records = (group.merged(how.aggregator) for group in groups)
+            records = shrunk(records, how, self._open_scratch)
         elif how.combine is not None:
+            by_key = groupby(records, lambda record: record.key)
+            groups = (group_of(same, how, self._open_scratch) for _, same in by_key)
             records = (_combined(group, how.combine) for group in groups)
         for record in records:
             writer._put(record)
 
 
-def _combined(group: _Group, combine: Callable[[Any, Any], Any]) -> Record:
+def _combined(group: Group, combine: Callable[[Any, Any], Any]) -> Record:
     values = group.values()
     if len(values) == 1:
         return group.first
@@ -293,9 +210,8 @@ class Merger:
 
     def copy_to(self, writer: BlockWriter) -> None:
         records: Iterable[Record] = self._records()
-        if aggregator := self._grouping.aggregator:
-            groups = _groups(records, self._grouping, self._open_scratch)
-            records = (group.merged(aggregator) for group in groups)
+        if self._grouping.aggregator:
+            records = shrunk(records, self._grouping, self._open_scratch)
         for record in records:
             writer._put(record)
 
@@ -303,10 +219,8 @@ class Merger:
         """Reduce each group. After an aggregator, `function` gets its result as the one value."""
         aggregator = self._grouping.aggregator
         for members in self._members_of_each_group():
-            (group,) = _groups(
-                (record for record, _ in members), self._grouping, self._open_scratch
-            )
-            key = self._tally(group.key(), group.size)
+            group = group_of((record for record, _ in members), self._grouping, self._open_scratch)
+            key = self._count_group(group.key(), group.size)
             try:
                 if function is None:
                     assert aggregator is not None
@@ -328,14 +242,14 @@ class Merger:
         matches = 0
         first_keys: list[list[Any]] = [[] for _ in runs_per_side]
         for members in self._members_of_each_group():
-            groups: list[_Group] = []
+            groups: list[Group] = []
             for record, run in members:
                 empty = record._replace(weight=0, values=b"")
                 groups = groups or [
-                    _Group(empty, self._grouping, self._open_scratch) for _ in first_keys
+                    Group(empty, self._grouping, self._open_scratch) for _ in first_keys
                 ]
                 groups[side_of[run]].extend(record)
-            key = self._tally(groups[0].key(), sum(group.size for group in groups))
+            key = self._count_group(groups[0].key(), sum(group.size for group in groups))
             matches += sum(bool(group.size) for group in groups) > 1
             for group, first in zip(groups, first_keys, strict=True):
                 if group.size and not first:
@@ -347,7 +261,7 @@ class Merger:
                 raise
         return matches, first_keys
 
-    def _tally(self, key: Any, values: int) -> Any:
+    def _count_group(self, key: Any, values: int) -> Any:
         self.keys += 1
         self.values += values
         self.latest_values = values

@@ -1,6 +1,7 @@
 """Sums that are exact until one final rounding, so that the order of adding cannot matter."""
 
 import decimal
+import functools
 import math
 from collections.abc import Iterable
 from datetime import timedelta
@@ -13,13 +14,14 @@ from cartwheel.engine.kernel.scalars import plain_scalar
 from cartwheel.model.limits import LIMITS
 
 
+@functools.lru_cache(64)
 def _context(digits: int) -> decimal.Context:
     """State every setting, since a plugin may change the thread's context and the default one."""
     exponents = (decimal.MIN_EMIN, decimal.MAX_EMAX)
     return decimal.Context(digits, decimal.ROUND_HALF_EVEN, *exponents, clamp=0, traps=[])
 
 
-_EXACT = _context(decimal.MAX_PREC)
+EXACT = _context(decimal.MAX_PREC)
 _LEAST_MEAN_DIGITS = 28  # as in Python's default context
 _OTHER_NUMBERS = (Fraction, decimal.Decimal, timedelta)
 _FLOAT_SCALE = 1074  # every float is a whole multiple of 2**-1074
@@ -55,8 +57,8 @@ class _Total:
                     top, bottom = number.as_integer_ratio()
                     scaled_floats += top << _FLOAT_SCALE + 1 - bottom.bit_length()
             elif isinstance(number, decimal.Decimal):
-                _check_range(number)
-                self.decimal = number if self.decimal is None else _EXACT.add(self.decimal, number)
+                check_range(number)
+                self.decimal = number if self.decimal is None else EXACT.add(self.decimal, number)
             elif isinstance(number, timedelta):
                 self.time = number + (self.time or timedelta())
             elif array_sums.is_array(number):
@@ -67,7 +69,7 @@ class _Total:
             self.rational += Fraction(scaled_floats, 1 << _FLOAT_SCALE)
 
 
-def _check_range(number: decimal.Decimal) -> None:
+def check_range(number: decimal.Decimal) -> None:
     if abs(number.adjusted()) > LIMITS.decimal_sum_digits:
         raise PluginError(
             f"Sum and Mean add Decimals exactly, so their exponents may be at most "
@@ -98,13 +100,16 @@ def finish(numbers: Iterable[Any], divisor: int | None = None) -> Any:
     elif total.decimal is not None:
         if total.odd_float is not None or isinstance(exact, Fraction):
             raise PluginError("Decimals cannot be added to floats or Fractions. Emit one kind")
-        exact = _EXACT.add(total.decimal, exact) if exact else total.decimal
+        exact = EXACT.add(total.decimal, exact) if exact else total.decimal
         if divisor is not None:
-            digits = max(_LEAST_MEAN_DIGITS, len(exact.as_tuple().digits))
-            return _context(digits).divide(exact, divisor)
+            return decimal_mean(exact, divisor)
     elif total.odd_float is not None:
         return total.odd_float or _rounded(Fraction(exact, divisor or 1))
     return exact if divisor is None else exact / divisor
+
+
+def decimal_mean(total: decimal.Decimal, divisor: int) -> decimal.Decimal:
+    return _context(max(_LEAST_MEAN_DIGITS, len(total.as_tuple().digits))).divide(total, divisor)
 
 
 def _rounded(exact: Fraction) -> float:

@@ -25,12 +25,12 @@ cdef struct Pending:  # offsets into the batch's bytes
 
 @cython.final
 cdef class Grouper(Sink):
-    cdef object partition, value_order, combine, aggregator, rank, on_full
+    cdef object partition, value_order, combine, on_full
     cdef Fold fold
     cdef size_t memory
     cdef Group group
     cdef Table table
-    cdef Buffer batch, spare
+    cdef Buffer batch, spare, part
     cdef Pending[BATCH_PAIRS + 1] pending  # a pair with a value order takes two
     cdef size_t waiting
 
@@ -38,10 +38,8 @@ cdef class Grouper(Sink):
         self.partition = grouping.partition
         self.value_order = grouping.value_order
         self.combine = grouping.combine
-        self.aggregator = grouping.aggregator
         self.group = Group(grouping, scratch)
         self.fold = self.group.fold
-        self.rank = self.aggregator.key if self.fold == TOP else None
         self.memory = memory
         self.on_full = on_full
 
@@ -49,6 +47,7 @@ cdef class Grouper(Sink):
         close_table(&self.table)
         free(self.batch.data)
         free(self.spare.data)
+        free(self.part.data)
 
     cdef int accept(self, key, value) except -1:
         cdef Buffer* batch = &self.batch
@@ -67,23 +66,85 @@ cdef class Grouper(Sink):
 
         if self.fold == NO_FOLD:
             put_value(batch, value)
-        elif self.fold >= MIN:
-            self.put_ranked(value)
-        elif self.fold == PYTHON:
-            put_value(batch, self.aggregator.create(value))
-        elif self.fold != COUNT and not read_int64(value, &pair.addend):
+        elif self.fold >= DISTINCT:
+            return self.accept_in_parts(pair, value)
+        elif self.fold != COUNT and not (
+            (self.fold == SUM or self.fold == MEAN) and read_int64(value, &pair.addend)
+        ):
             pair.addend = 0
-            if PyFloat_CheckExact(value):
-                put_float_value(batch, PyFloat_AsDouble(value))
-            else:
-                put_value(batch, value if Py_TYPE(value) == DECIMAL_TYPE else sums.summand(value))
+            self.put_state(batch, self.group, value)
         self.enqueue(pair, 1)
 
-        if self.waiting >= BATCH_PAIRS or batch.size >= BATCH_BYTES:
+        if self.batch_is_full():
             self.insert_batch()
             if table_bytes(&self.table) >= self.memory:
                 self.on_full()
         return 0
+
+    cdef inline bint batch_is_full(self) noexcept:
+        return self.waiting >= BATCH_PAIRS or self.batch.size >= BATCH_BYTES
+
+    cdef inline int put_state(self, Buffer* out, Group group, value) except -1:
+        cdef int64_t whole
+        if group.fold == SUM or group.fold == MEAN:
+            if PyFloat_CheckExact(value):
+                return put_float_value(out, PyFloat_AsDouble(value))
+            if read_int64(value, &whole):
+                return put_int_value(out, whole)
+            return put_value(out, value if Py_TYPE(value) == DECIMAL_TYPE else sums.summand(value))
+        if is_ranked(group.fold):
+            return self.put_ranked(out, group, value)
+        return 0 if group.fold == COUNT else put_value(out, group.aggregator.create(value))
+
+    cdef int accept_in_parts(self, Pending* pair, value) except -1:
+        """Take a pair that may have tallies. No spill comes between them and their key's record."""
+        cdef Member member = None
+        try:
+            if self.fold == MEMBERS:
+                for member in self.group.members.folded:
+                    cell = member.cell_in(value)
+                    if cell is not None:
+                        self.part.size = 0
+                        self.put_state(&self.part, member.states, cell)
+                        put_part_of(&self.batch, member.number, 1, contents(&self.part))
+                member = None
+            self.enqueue(pair, 1)
+            self.part.size = 0
+            put(&self.part, span(self.batch.data + pair.start, pair.key_end - pair.start))
+            if self.fold != MEMBERS:
+                self.enqueue_tally(contents(&self.part), 0, self.group, value)
+            else:
+                for member in self.group.members.tallied:
+                    cell = member.cell_in(value)
+                    if cell is not None:
+                        self.enqueue_tally(contents(&self.part), member.number, member.states, cell)
+        except Exception as error:
+            if member is not None:
+                fields.note_member(error, member.name)
+            raise
+        if self.batch_is_full():
+            self.insert_batch()
+        if table_bytes(&self.table) >= self.memory:
+            self.on_full()
+        return 0
+
+    cdef int enqueue_tally(self, Span key, size_t number, Group group, value) except -1:
+        cdef Buffer* batch = &self.batch
+        if group.fold == QUANTILE and not is_plain_number(value):
+            value = group.aggregator.create(value)[0]
+        if self.batch_is_full():
+            self.insert_batch()
+        cdef Pending* pair = &self.pending[self.waiting]
+        pair.start = batch.size
+        put(batch, key)
+        put_int_key(batch, number)
+        put_key(batch, value, 0)
+        pair.key_end = batch.size
+        if group.fold == QUANTILE:
+            put_value(batch, value)
+        pair.spelling_end = batch.size
+        pair.addend = 1
+        return self.enqueue(pair, 0)
 
     cdef inline int enqueue(self, Pending* pair, uint32_t weight) except -1:
         pair.end = self.batch.size
@@ -124,18 +185,18 @@ cdef class Grouper(Sink):
         pair.addend = 0
         return pair
 
-    cdef int put_ranked(self, value) except -1:
+    cdef int put_ranked(self, Buffer* out, Group group, value) except -1:
         cdef size_t index
         self.spare.size = 0
-        put_key(&self.spare, value if self.rank is None else self.rank(value), 0)
+        put_key(&self.spare, value if group.rank is None else group.rank(value), 0)
         put_byte(&self.spare, KEY_END)
-        if self.fold != MIN:
+        if group.fold != MIN:
             for index in range(self.spare.size):
                 self.spare.data[index] ^= 0xFF
-        put_sized(&self.batch, contents(&self.spare))
+        put_sized(out, contents(&self.spare))
         self.spare.size = 0
         put_value(&self.spare, value)
-        return put_sized(&self.batch, contents(&self.spare))
+        return put_sized(out, contents(&self.spare))
 
     cdef int insert_batch(self) except -1:
         cdef Table* table = &self.table
@@ -210,6 +271,8 @@ cdef class Grouper(Sink):
             put_int_value(&self.spare, entry.total)
         if entry.tail == 0:
             record.values = contents(&self.spare)
+        elif self.fold == MEMBERS and record.weight == 1:
+            record.values = values_of(tail)
         elif self.fold != NO_FOLD:
             self.gather(entry)
             self.group.extend(contents(&self.spare), 0)

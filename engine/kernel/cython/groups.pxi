@@ -5,7 +5,7 @@ cdef class Group:
     cdef Fold fold
     cdef size_t keep
     cdef bint routed
-    cdef object aggregator, open_scratch
+    cdef object aggregator, rank, open_scratch
     cdef Adder adder
 
     cdef Buffer name  # the sort key, then the spelling
@@ -16,14 +16,24 @@ cdef class Group:
     cdef size_t room
     cdef object spilled, latest
     cdef Buffer ranked, items
+    cdef size_t first_room
+    cdef Members members
+    cdef Group tallies  # of QUANTILE, as plain values
+    cdef uint64_t different, tallied  # how many tallies it has had, and their total
 
-    def __init__(self, grouping, open_scratch):
+    def __init__(self, grouping, open_scratch, Adder adder=None, size_t room=GROUP_BYTES):
         self.aggregator = grouping.aggregator
         self.fold = NO_FOLD if self.aggregator is None else self.aggregator.fold
         self.keep = self.aggregator.n if self.fold == TOP else 1
+        self.rank = self.aggregator.key if self.fold == TOP else None
         self.routed = grouping.partition is not None
         self.open_scratch = open_scratch
-        self.adder = Adder()
+        self.adder = adder or Adder()
+        self.first_room = room
+        if self.fold == MEMBERS:
+            self.members = Members(self.aggregator.members, open_scratch, self.adder)
+        elif self.fold == QUANTILE:
+            self.tallies = Group(Grouping(), open_scratch, self.adder)
 
     def __dealloc__(self):
         free(self.name.data)
@@ -32,13 +42,26 @@ cdef class Group:
         free(self.items.data)
 
     cdef inline int begin(self, Span key, Span spelling) except -1:
-        self.name.size = self.data.size = self.weight = self.size = 0
+        self.name.size = 0
         put(&self.name, key)
         put(&self.name, spelling)
         self.key_size = key.size
-        self.room = GROUP_BYTES
-        self.spilled = None
+        self.clear()
         return 0
+
+    cdef inline void clear(self) noexcept:
+        self.data.size = self.weight = self.size = 0
+        self.room = self.first_room
+        self.spilled = None
+        if self.fold >= DISTINCT:
+            self.clear_parts()
+
+    cdef void clear_parts(self) noexcept:
+        self.different = self.tallied = 0
+        if self.fold == MEMBERS:
+            self.members.clear()
+        elif self.fold == QUANTILE:
+            self.tallies.clear()
 
     cdef inline Record record(self) noexcept:
         return Record(
@@ -53,15 +76,31 @@ cdef class Group:
         return decoded_key(&record, self.routed)
 
     cdef inline int extend(self, Span values, uint64_t weight) except -1:
-        put(&self.data, values)
         self.weight += weight
         self.size += weight
+        if self.fold == MEMBERS:
+            return self.members.extend(values)
+        put(&self.data, values)
         if self.data.size < self.room:
             return 0
         if self.fold == NO_FOLD:
             return self.spill()
         self.shrink()
         self.room = max(self.room, 2 * self.data.size)
+        return 0
+
+    cdef int add_tally(self, Span suffix, Span spelling, int64_t times) except -1:
+        """`suffix` is what follows the group's key in the tally's."""
+        if self.fold == MEMBERS:
+            return self.members.states_of(take_key(&suffix, 0)).add_tally(suffix, spelling, times)
+        self.different += 1
+        self.tallied += times
+        if self.fold == QUANTILE:
+            put_byte(&self.tallies.data, VALUE_TUPLE)
+            put_varint(&self.tallies.data, 2)
+            put(&self.tallies.data, spelling)
+            put_int_value(&self.tallies.data, times)
+            self.tallies.extend(span(NULL, 0), 1)
         return 0
 
     cdef int spill(self) except -1:
@@ -82,14 +121,17 @@ cdef class Group:
         return iterate_values(as_bytes(contents(&self.data)))
 
     cdef int shrink(self) except -1:
-        if self.fold >= MIN:
+        if is_ranked(self.fold):
             return self.keep_best()
-        if self.fold == PYTHON:
+        if self.fold == MEMBERS:
+            self.data.size = 0
+            self.members.store(&self.data)
+        elif self.fold == PYTHON:
             states = self.aggregator.merge(self.states())
             self.data.size = 0
             for state in states:
                 put_value(&self.data, state)
-        elif self.fold != COUNT:
+        elif self.fold == SUM or self.fold == MEAN:
             self.adder.load(contents(&self.data))
             self.data.size = 0
             self.adder.store(&self.data)
@@ -128,15 +170,25 @@ cdef class Group:
             put_sized(&self.data, value_after(rank, end))
         return 0
 
-    cdef object result(self):
+    cdef inline object result(self):
+        return self.result_by(self.fold, self.aggregator)
+
+    cdef object result_by(self, Fold fold, aggregator):
+        """Finish as this aggregator does, which has the same states as the group's own."""
         cdef Span rest, rank, value
-        if self.fold == COUNT:
+        if fold == COUNT:
             return self.weight
-        if self.fold == PYTHON:
-            return self.aggregator.finish(self.states(), self.weight)
-        if self.fold < MIN:
+        if fold == SUM or fold == MEAN:
             self.adder.load(contents(&self.data))
-            return self.adder.finish(<object>self.weight if self.fold == MEAN else None)
+            return self.adder.finish(self.weight, fold == MEAN)
+        if fold == MEMBERS:
+            return self.members.result(self.weight)
+        if fold == DISTINCT:
+            return self.different
+        if fold == QUANTILE:
+            return aggregator.finish_tallies(self.tallies.values(), self.tallied)
+        if fold == PYTHON:
+            return aggregator.finish(self.states(), self.weight)
         self.keep_best()
         rest = contents(&self.data)
         best = []

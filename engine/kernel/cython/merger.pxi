@@ -41,6 +41,7 @@ cdef class Merger:
     cdef uint64_t upper_prefix
     cdef bint ordered_values
     cdef Group group
+    cdef Buffer tally_name  # the latest tally's sort key, then its spelling
     cdef Buffer cursors, losers  # match n is between the winners of 2n and 2n + 1
     cdef size_t count, winner
     cdef Record* least  # NULL once there is none
@@ -67,6 +68,7 @@ cdef class Merger:
     def __dealloc__(self):
         free(self.cursors.data)
         free(self.losers.data)
+        free(self.tally_name.data)
 
     @property
     def has_more(self):
@@ -167,6 +169,42 @@ cdef class Merger:
             if not (self.least and self.joins_group(self.least.key)):
                 return 0
 
+    cdef inline bint is_at_tally(self) noexcept:
+        return self.group.fold >= DISTINCT and self.least != NULL and self.least.weight == 0
+
+    cdef int64_t take_tally(self, Record* tally) except -1:
+        """Take all the tallies of one value. Give the first's key and spelling, and their total."""
+        cdef int64_t times, total = 0
+        self.tally_name.size = 0
+        put(&self.tally_name, self.least.key)
+        put(&self.tally_name, self.least.spelling)
+        tally.key = span(self.tally_name.data, self.least.key.size)
+        tally.spelling = span(self.tally_name.data + tally.key.size, self.least.spelling.size)
+        while self.least and equal(self.least.key, tally.key):
+            take_byte(&self.least.values)
+            take_int(&self.least.values, &times)
+            total += times
+            self.drop_least()
+        return total
+
+    cdef int gather_tallies(self) except -1:
+        cdef Record tally
+        cdef Span group_key
+        cdef int64_t times
+        while self.is_at_tally():
+            times = self.take_tally(&tally)
+            take(&tally.key, self.group.key_size, &group_key)
+            self.group.add_tally(tally.key, tally.spelling, times)
+        return 0
+
+    cdef int copy_tally(self, BlockWriter writer) except -1:
+        cdef Record tally
+        cdef Buffer* times = &self.group.data  # which has been written, and is free
+        times.size = tally.weight = 0
+        put_int_value(times, self.take_tally(&tally))
+        tally.values = contents(times)
+        return writer.put_record(&tally)
+
     def copy_to(self, BlockWriter writer not None):
         cdef Record record
         self.start()
@@ -174,6 +212,8 @@ cdef class Merger:
             if self.group.fold == NO_FOLD:
                 writer.put_record(self.least)
                 self.drop_least()
+            elif self.is_at_tally():
+                self.copy_tally(writer)
             else:
                 self.gather()
                 self.group.shrink()
@@ -189,10 +229,12 @@ cdef class Merger:
         try:  # around the loop, since entering it costs as much as merging a record
             while self.least:
                 self.gather()
+                if self.is_at_tally():
+                    self.gather_tallies()
                 is_at_key = True
                 if tsv is None or not self.write_without_decoding(tsv):
                     key = self.group.key()
-                    self.tally(key, self.group.size)
+                    self.count_group(key, self.group.size)
                     self.reduce_group(function, key, sink)
                 is_at_key = False
                 if self.is_stopping:
@@ -248,7 +290,7 @@ cdef class Merger:
                 if group.size and not first_keys[side]:
                     first_keys[side].append(key)
             matches += present > 1
-            self.tally(key, values)
+            self.count_group(key, values)
             try:
                 emit(key, function(*arguments), sink)
             except BaseException as error:
@@ -268,7 +310,7 @@ cdef class Merger:
             if not (self.least and self.joins_group(self.least.key)):
                 return 0
 
-    cdef inline void tally(self, key, uint64_t values) noexcept:
+    cdef inline void count_group(self, key, uint64_t values) noexcept:
         self.keys += 1
         self.values += values
         self.latest_values = values

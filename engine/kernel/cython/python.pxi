@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.object cimport PyObject
-from libc.math cimport fabs, floor, fma, nextafter
+from libc.math cimport fabs, floor, fma, frexp, ldexp, nextafter
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memchr, memcmp, memcpy, memset
@@ -14,8 +14,9 @@ from pickle import loads
 from types import GeneratorType
 
 from cartwheel.engine.errors import note_key
-from cartwheel.engine.kernel import checks, classes, grouping, keys, named_tuples, sums
+from cartwheel.engine.kernel import checks, classes, fields, grouping, keys, named_tuples, sums
 from cartwheel.engine.kernel.array_values import array_bytes, read_array
+from cartwheel.engine.kernel.grouping import Grouping
 from cartwheel.engine.kernel.text_cells import cell_bytes
 from cartwheel.engine.kernel.value_sequence import SpilledValues, ValueSequence
 from cartwheel.engine.kernel.values import (
@@ -55,6 +56,7 @@ cdef extern from "Python.h":
     PyObject* PyTuple_GetItem(object, Py_ssize_t)
     int PyTuple_SetItem(object, Py_ssize_t, object)
     PyObject* PyList_GetItem(object, Py_ssize_t) except NULL
+    PyObject* PyDict_GetItemWithError(object, object) except? NULL
     bint PyDict_Next(object, Py_ssize_t*, PyObject**, PyObject**)
     int PyIter_Send(object, object, PyObject**) except -1
     enum: PYGEN_RETURN
@@ -84,6 +86,7 @@ cdef extern from *:
     uint64_t folded_product(uint64_t, uint64_t)
     uint64_t swap_bytes "__builtin_bswap64"(uint64_t)
     int leading_zeros "__builtin_clzll"(uint64_t)
+    int trailing_zeros "__builtin_ctzll"(uint64_t)
     bint add_overflows "__builtin_add_overflow"(int64_t, int64_t, int64_t*)
     void prefetch "__builtin_prefetch"(const void*)
 
@@ -100,7 +103,15 @@ cdef int VALUE_DEPTH = MAX_DEPTH
 cdef int SHALLOW_VALUE_DEPTH = SHALLOW_DEPTH
 
 cdef enum Fold:  # grouping.Fold, and NO_FOLD for a shuffle with no aggregator
-    NO_FOLD, PYTHON, COUNT, SUM, MEAN, MIN, MAX, TOP
+    NO_FOLD, PYTHON, COUNT, SUM, MEAN, MIN, MAX, TOP, DISTINCT, QUANTILE, MEMBERS
+
+
+cdef inline bint is_ranked(Fold fold) noexcept:
+    return MIN <= fold <= TOP
+
+
+cdef inline bint is_tallied(Fold fold) noexcept:
+    return fold == DISTINCT or fold == QUANTILE
 
 
 cdef inline object call(function, first, second):

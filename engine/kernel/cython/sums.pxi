@@ -6,9 +6,12 @@
 cdef enum:
     MAX_PARTIALS = 2100  # each covers at least one of a float's 2,098 bit positions
     LARGEST_EXPONENT = 1000
+    FLOAT_BITS = 53
+    WIDE_BITS = 125  # leaves room in 128 for a sign and for carries
 
 cdef double LARGEST_PARTIAL = 1e280  # 2**63 of these cannot overflow
 cdef int64_t EXACT_IN_FLOAT = 1LL << 53
+cdef double LEAST_QUOTIENT = 1e-300  # below it, a float has fewer bits, and would be rounded twice
 
 cdef extern from *:
     bint wide_add_overflows "__builtin_add_overflow"(int128_t, int128_t, int128_t*)
@@ -125,18 +128,50 @@ cdef class Adder:
                 put_value(out, number)
         return 0
 
-    cdef object finish(self, divisor):
+    cdef object finish(self, uint64_t count, bint is_mean):
         cdef int index
-        if self.has_decimal:
-            if self.others is None and self.length == 0 and self.whole == 0 and divisor is None:
-                return self.decimal()
-            self.add_other(self.decimal())
-        if self.others is None and self.length == 0:
-            return self.whole if divisor is None else <object>self.whole / divisor
+        cdef double quotient
+        if self.others is None and not self.has_decimal:
+            if self.length == 0:
+                return <object>self.whole / <object>count if is_mean else self.whole
+            if self.divide(count if is_mean else 1, &quotient):
+                return quotient
+        elif self.others is None and self.length == 0 and self.whole == 0:
+            return sums.decimal_mean(self.decimal(), count) if is_mean else self.decimal()
         cdef list numbers = [self.partials[index] for index in range(self.length)]
         numbers.append(self.whole)
-        if self.others is not None:
-            return sums.finish(numbers + self.others, divisor)
-        if divisor is None and -EXACT_IN_FLOAT <= self.whole <= EXACT_IN_FLOAT:
+        if self.has_decimal:
+            self.add_other(self.decimal())
+        if self.others is None and not is_mean and -EXACT_IN_FLOAT <= self.whole <= EXACT_IN_FLOAT:
             return fsum(numbers) + 0.0  # which turns -0.0 into 0.0
-        return sums.finish(numbers, divisor)
+        return sums.finish(numbers + (self.others or []), <object>count if is_mean else None)
+
+    cdef bint divide(self, uint64_t divisor, double* quotient) noexcept:
+        """Divide the floats and ints, rounding once. Return whether their bits fit in 128."""
+        cdef int index, exponent, unit
+        cdef double largest = fabs(<double>self.whole)
+        for index in range(self.length):
+            largest = max(largest, fabs(self.partials[index]))
+        frexp(largest, &unit)
+        unit -= WIDE_BITS
+        if self.whole and unit > 0:
+            return False
+        cdef int128_t total = <int128_t>(<uint128_t>self.whole << -unit) if self.whole else 0
+        cdef int64_t digits
+        for index in range(self.length):
+            digits = <int64_t>(frexp(self.partials[index], &exponent) * (1LL << FLOAT_BITS))
+            if digits:
+                exponent += trailing_zeros(digits) - FLOAT_BITS
+                digits >>= trailing_zeros(digits)
+                if exponent < unit:
+                    return False
+                total += <int128_t>(<uint128_t>digits << exponent - unit)
+        cdef uint128_t size = <uint128_t>(-total if total < 0 else total)
+        cdef uint128_t rounded_down = size // divisor
+        if size and rounded_down >> FLOAT_BITS + 2 == 0:
+            return False
+        # A last bit that stands for the remainder makes the conversion round as the quotient would.
+        quotient[0] = ldexp(<double>(rounded_down | (rounded_down * divisor != size)), unit)
+        if total < 0:
+            quotient[0] = -quotient[0]
+        return size == 0 or fabs(quotient[0]) > LEAST_QUOTIENT
