@@ -5,7 +5,7 @@ import random
 import pytest
 
 import cartwheel
-from cartwheel import Count, Max, Mean, Min, Sum, Top
+from cartwheel import Aggregate, Count, CountDistinct, Max, Mean, Min, Sum, Top
 from cartwheel.engine.kernel import native, reference
 from cartwheel.engine.kernel.grouping import Aggregator, Grouping
 from cartwheel.engine.kernel.records import read_records
@@ -88,6 +88,12 @@ def test_it_reduces_a_side_of_a_join_and_is_called_in_one(inline, write):
     [
         (lambda data: data.reduce(Ends), "Reduce = Ends needs its arguments"),
         (lambda data: data.reduce(lambda *_: 0, combine=Ends(1)), "Ends cannot be Combine"),
+        (lambda data: data.reduce(Aggregate), "Reduce = Aggregate needs its results by name"),
+        (lambda data: data.reduce(Sum, combine=CountDistinct), "CountDistinct cannot be Combine"),
+        (
+            lambda data: data.reduce(Aggregate(n=CountDistinct), sort_values=True),
+            "CountDistinct sorts the values by itself",
+        ),
         (lambda data: data.join(data, reduce=Ends(1)), "Ends takes one side"),
     ],
 )

@@ -153,6 +153,20 @@ def test_programs_name_only_stable_names(inline, programs):
     assert our_modules_in(programs) <= STABLE_MODULES
 
 
+def test_aggregates_filters_and_joins_name_only_stable_names(inline, programs, write):
+    source = """
+        from cartwheel import Aggregate, CountDistinct, JsonLines, Quantile
+
+        def Flow(text):
+            rows = text.read(JsonLines())
+            joined = rows.join(rows.filter(lambda *_: True), how="outer", on="a")
+            return joined.reduce(Aggregate(n=("a", CountDistinct), p=("a", Quantile(1))))
+        """
+    summary = inline.submit(write("job.py", source), write("rows", '{"a": 2}'))
+    assert list(summary.results()) == [((), {"n": 1, "p": 2})]
+    assert our_modules_in(programs) <= STABLE_MODULES
+
+
 def test_values_name_only_stable_names(inline, monkeypatch):
     rows = []
     monkeypatch.setattr(native, "loads", lambda data: rows.append(data) or pickle.loads(data))
@@ -189,6 +203,10 @@ def test_each_stable_name_is_pickled_as_itself(name):
 @pytest.mark.parametrize(
     ("name", "attributes"),
     [
+        ("Aggregate", {"results"}),
+        ("Join", {"how", "on", "fields"}),
+        ("Keying", {"on", "sends"}),
+        ("Quantile", {"q"}),
         ("Grouping", {"partition", "value_order", "combine", "aggregator"}),
         ("Spread", {"widest", "is_shifted"}),
         ("Top", {"n", "key"}),

@@ -45,6 +45,49 @@ def test_a_huge_group_does_not_have_to_fit_in_memory(local, write):
 
 
 @pytest.mark.usefixtures("memory")
+def test_millions_of_different_values_under_one_key_stay_within_memory(local, write):
+    plugin = write(
+        "job.py",
+        """
+        from cartwheel import Aggregate, CountDistinct, Quantile, Sum
+        from memory import peak
+
+        def Flow(text):
+            prime = 2_000_003
+            numbers = text.read().map(lambda *_: ((0, n * 7919 % prime) for n in range(prime)))
+            totals = numbers.reduce(Aggregate(n=CountDistinct, median=Quantile(0.5), total=Sum))
+            return totals.map(lambda _, row: [(peak(), row)])
+        """,
+    )
+    ((peak, row),) = rows(local, plugin, files(write, "x"), memory="8M", max_tasks=1)
+    assert row == {"n": 2_000_003, "median": 1_000_001, "total": 2_000_003 * 1_000_001}
+    assert peak < 80e6
+
+
+@pytest.mark.usefixtures("memory")
+def test_a_join_with_a_huge_group_on_either_side_stays_within_memory(local, write):
+    plugin = write(
+        "job.py",
+        """
+        from cartwheel import Count
+        from memory import peak
+
+        def Flow(text):
+            def side(huge):
+                sizes = {key: 30_000 if key == huge else 2 for key in "ab"}
+                pairs = lambda *_: ((k, f"{n:4096}") for k in sizes for n in range(sizes[k]))
+                return text.read().map(pairs)
+
+            joined = side("a").join(side("b")).map(lambda key, _: [(key, 1)]).reduce(Count)
+            return joined.map(lambda key, count: [(count, peak())])
+        """,
+    )
+    results = rows(local, plugin, files(write, "x"), memory="8M", max_tasks=1)
+    assert [count for count, _ in results] == [60_000, 60_000]
+    assert max(peak for _, peak in results) < 80e6
+
+
+@pytest.mark.usefixtures("memory")
 def test_a_merge_of_large_values_stays_within_memory(local, write):
     plugin = write(
         "job.py",
