@@ -1,8 +1,8 @@
 """Who reaches whom in two hops, and by how many ways. A line is a link: `from to`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from cartwheel import Data, Files, Sum
+from cartwheel import Count, Data, Files
 
 
 def link(source: str, line: str) -> Iterator[tuple[str, str]]:
@@ -11,14 +11,8 @@ def link(source: str, line: str) -> Iterator[tuple[str, str]]:
         yield start, end
 
 
-def through(
-    middle: str, starts: Sequence[str], ends: Sequence[str]
-) -> Iterator[tuple[tuple[str, str], int]]:
-    for start in starts:
-        yield from (((start, end), 1) for end in ends if end != start)
-
-
 def Flow(links: Files) -> Data:
     outgoing = links.read().map(link)
     incoming = outgoing.map(lambda start, end: [(end, start)])
-    return incoming.join(outgoing, reduce=through).reduce(Sum)
+    paths = incoming.join(outgoing).filter(lambda middle, ends: ends[0] != ends[1])
+    return paths.map(lambda middle, ends: [(ends, middle)]).reduce(Count)

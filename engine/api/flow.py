@@ -119,12 +119,12 @@ class Data:
 
     def _joined(self, right: "Data", join: joins.Join) -> "Data":
         sides = [self, right]
-        for used_twice in range(2) if join.merges_rows else join.sides_kept:
+        for used_twice in sorted({*join.sides_surveyed, *join.sides_kept}):
             # Any other Data is stored when it is used twice, but a file would be read again.
             if sides[used_twice]._node.kind in ("read", "union"):
                 sides[used_twice] = sides[used_twice]._through(joins.CheckedRows(join.on))
-        if join.merges_rows:
-            join = join.with_fields(*_field_names(sides))
+        if join.sides_surveyed:
+            join = join.with_fields(_field_names({n: sides[n] for n in join.sides_surveyed}))
         first, second = (side._through(join.keying(n)) for n, side in enumerate(sides))
         reduction = Reduction(Grouping(), UserFunction(join))
         joined = first._reduced("join", reduction, None, [second])
@@ -212,13 +212,14 @@ def _loader(item: T) -> Callable[[], T]:
     return functools.partial(pickle.loads, capture(item))
 
 
-def _field_names(sides: Sequence[Data]) -> list[tuple[Any, ...]]:
+def _field_names(sides: dict[int, Data]) -> dict[int, tuple[Any, ...]]:
     """Find each side's fields now, in the order in which they first come."""
-    finders = (UserFunction(joins.NewFields, {"side": side}) for side in range(len(sides)))
-    first, *others = (side._mapped(_loader(fn)) for side, fn in zip(sides, finders, strict=True))
+    first, *others = (
+        data._mapped(_loader(UserFunction(joins.NewFields, {"side": side})))
+        for side, data in sides.items()
+    )
     once_each = Reduction(Grouping(), UserFunction(joins.first_of_each))
-    found = dict(first.union(*others)._reduced("fields", once_each, None).collect())
-    return [found.get(side, ()) for side in range(len(sides))]
+    return dict(first.union(*others)._reduced("fields", once_each, None).collect())
 
 
 def _check_data(method: str, others: Sequence[object]) -> None:

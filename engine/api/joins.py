@@ -24,7 +24,7 @@ class Join:
     how: How
     # Empty to join by the pairs' keys
     on: tuple[str, ...]
-    # If it merges rows, all the fields that each side's rows have
+    # All the fields that each side's rows have, if it is among `sides_surveyed`
     fields: tuple[tuple[Any, ...], tuple[Any, ...]] = ((), ())
 
     @property
@@ -37,30 +37,27 @@ class Join:
         return self.how in ("semi", "anti")
 
     @property
-    def merges_rows(self) -> bool:
-        return bool(self.on) and not self.only_filters
+    def sides_surveyed(self) -> tuple[int, ...]:
+        """The sides whose fields must be known first, to pad rows and to refuse a shared field."""
+        if not self.on or self.only_filters:
+            return ()
+        return (LEFT, RIGHT) if self.how == "outer" else (RIGHT,)
 
     @property
     def sides_kept(self) -> tuple[int, ...]:
         """The sides whose unmatched values it gives."""
         return _SIDES_KEPT.get(self.how, ())
 
-    def with_fields(self, left: tuple[Any, ...], right: tuple[Any, ...]) -> "Join":
-        rivals = set(right) - set(self.on)
-        if shared := [name for name in left if name in rivals]:
-            names = ", ".join(map(brief, shared[:_FIELDS_NAMED]))
-            names += f" and {len(shared) - _FIELDS_NAMED:,} more" * (len(shared) > _FIELDS_NAMED)
-            raise PluginError(
-                f"both sides of the join have the field{'s' * (len(shared) > 1)} {names}. "
-                "Rename or drop one side's in a map, or join on that too"
-            )
-        return replace(self, fields=(left, right))
+    def with_fields(self, found: dict[int, tuple[Any, ...]]) -> "Join":
+        return replace(self, fields=(found.get(LEFT, ()), found.get(RIGHT, ())))
 
     def keying(self, side: int) -> "Keying":
-        if self.only_filters and side == RIGHT:
-            return Keying(self.on, "nothing")
+        if side == RIGHT:
+            return Keying(self.on, "nothing" if self.only_filters else "value")
         # A group has one key, but the left pairs must keep their own, such as 1 and 1.0.
-        return Keying(self.on, "pair" if self.only_filters and not self.on else "value")
+        if self.only_filters and not self.on:
+            return Keying(self.on, "pair")
+        return Keying(self.on, "value", tuple(f for f in self.fields[RIGHT] if f not in self.on))
 
     def __call__(self, key: Any, lefts: Sequence[Any], rights: Sequence[Any]) -> Iterator[Pair]:
         if self.only_filters:
@@ -108,10 +105,14 @@ class Keying:
 
     on: tuple[str, ...]
     sends: Literal["value", "pair", "nothing"]
+    # The other side's fields. It is no set, whose pickle would differ from process to process.
+    taken: tuple[Any, ...] = ()
 
     def __call__(self, key: Any, value: Any) -> list[Pair] | None:
         if self.on:
             key, value = _keyed(self.on, value)
+            if not value.keys().isdisjoint(self.taken):
+                raise _on_both_sides([name for name in self.taken if name in value])
         if _holds_none(key):
             return None
         if self.sends == "value":
@@ -169,6 +170,14 @@ def _keyed(on: tuple[str, ...], value: Any) -> tuple[Any, dict[Any, Any]]:
     except KeyError as error:
         raise fields.lacks(row, error.args[0], _READER) from None
     return plain_key(key), row
+
+
+def _on_both_sides(shared: list[Any]) -> PluginError:
+    names = ", ".join(map(brief, shared[:_FIELDS_NAMED])) + ", ..." * (len(shared) > _FIELDS_NAMED)
+    return PluginError(
+        f"both sides of the join have the field{'s' * (len(shared) > 1)} {names}. "
+        "Rename or drop one side's in a map, or join on that too"
+    )
 
 
 def _holds_none(plain: Any) -> bool:

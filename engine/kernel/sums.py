@@ -1,7 +1,6 @@
 """Sums that are exact until one final rounding, so that the order of adding cannot matter."""
 
 import decimal
-import functools
 import math
 from collections.abc import Iterable
 from datetime import timedelta
@@ -14,7 +13,6 @@ from cartwheel.engine.kernel.scalars import plain_scalar
 from cartwheel.model.limits import LIMITS
 
 
-@functools.lru_cache(64)
 def _context(digits: int) -> decimal.Context:
     """State every setting, since a plugin may change the thread's context and the default one."""
     exponents = (decimal.MIN_EMIN, decimal.MAX_EMAX)
@@ -23,6 +21,8 @@ def _context(digits: int) -> decimal.Context:
 
 EXACT = _context(decimal.MAX_PREC)
 _LEAST_MEAN_DIGITS = 28  # as in Python's default context
+# For the native kernel, where it knows that a total has no more digits than that
+short_mean = _context(_LEAST_MEAN_DIGITS).divide
 _OTHER_NUMBERS = (Fraction, decimal.Decimal, timedelta)
 _FLOAT_SCALE = 1074  # every float is a whole multiple of 2**-1074
 
@@ -102,14 +102,11 @@ def finish(numbers: Iterable[Any], divisor: int | None = None) -> Any:
             raise PluginError("Decimals cannot be added to floats or Fractions. Emit one kind")
         exact = EXACT.add(total.decimal, exact) if exact else total.decimal
         if divisor is not None:
-            return decimal_mean(exact, divisor)
+            digits = max(_LEAST_MEAN_DIGITS, len(exact.as_tuple().digits))
+            return _context(digits).divide(exact, divisor)
     elif total.odd_float is not None:
         return total.odd_float or _rounded(Fraction(exact, divisor or 1))
     return exact if divisor is None else exact / divisor
-
-
-def decimal_mean(total: decimal.Decimal, divisor: int) -> decimal.Decimal:
-    return _context(max(_LEAST_MEAN_DIGITS, len(total.as_tuple().digits))).divide(total, divisor)
 
 
 def _rounded(exact: Fraction) -> float:

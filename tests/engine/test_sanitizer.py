@@ -40,7 +40,7 @@ def test_the_kernels_tests_under_the_address_sanitizer(tmp_path):
         "PYTHONMALLOC": "malloc",
     }
     names = ("encodings", "typed_encodings", "shuffle", "runs", "text", "json_parser")
-    names += ("from_arrow", "rows")
+    names += ("from_arrow", "rows", "aggregate")
     tests = [f"tests/engine/test_{name}.py" for name in names]
     command = [
         sys.executable,

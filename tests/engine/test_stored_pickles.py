@@ -205,7 +205,7 @@ def test_each_stable_name_is_pickled_as_itself(name):
     [
         ("Aggregate", {"results"}),
         ("Join", {"how", "on", "fields"}),
-        ("Keying", {"on", "sends"}),
+        ("Keying", {"on", "sends", "taken"}),
         ("Quantile", {"q"}),
         ("Grouping", {"partition", "value_order", "combine", "aggregator"}),
         ("Spread", {"widest", "is_shifted"}),

@@ -137,7 +137,10 @@ cdef class Adder:
             if self.divide(count if is_mean else 1, &quotient):
                 return quotient
         elif self.others is None and self.length == 0 and self.whole == 0:
-            return sums.decimal_mean(self.decimal(), count) if is_mean else self.decimal()
+            if not is_mean:
+                return self.decimal()
+            if self.units == <int64_t>self.units:
+                return sums.short_mean(self.decimal(), count)
         cdef list numbers = [self.partials[index] for index in range(self.length)]
         numbers.append(self.whole)
         if self.has_decimal:

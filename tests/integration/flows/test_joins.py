@@ -86,10 +86,15 @@ def test_a_side_may_be_empty(inline):
 
 
 @pytest.mark.parametrize("how", ["inner", "left", "outer"])
-def test_a_field_of_both_sides_is_refused_even_if_those_rows_never_meet(inline, how):
-    lefts, rights = [{"id": 1}, {"id": 2, "name": "a"}], [{"id": 1, "name": "b"}]
+@pytest.mark.parametrize("id", [2, None])
+def test_a_field_of_both_sides_is_refused_even_if_those_rows_never_meet(inline, how, id):
+    lefts, rights = [{"id": 1}, {"id": id, "name": "a"}], [{"id": 1, "name": "b"}]
     with pytest.raises(cartwheel.JobFailed, match="both sides of the join have the field 'name'"):
-        joined_rows(inline, lefts, rights, how=how, on="id")
+        run(
+            inline,
+            lambda: Items(lefts).read().join(Items(rights).read(), how=how, on="id"),
+            skip_bad=5,
+        )
     assert joined_rows(inline, lefts, rights, how="semi", on="id") == [{"id": 1}]
 
 
