@@ -17,7 +17,6 @@ from typing import Any
 from cartwheel.engine import own_cloudpickle
 
 PLACES = {
-    "CheckedRows": "cartwheel.engine.api.joins:CheckedRows",
     "Column": "cartwheel.engine.readers.columns:Column",
     "ColumnType": "cartwheel.engine.tables.column_types:ColumnType",
     "Filter": "cartwheel.engine.api.filters:Filter",

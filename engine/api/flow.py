@@ -119,12 +119,8 @@ class Data:
 
     def _joined(self, right: "Data", join: joins.Join) -> "Data":
         sides = [self, right]
-        for used_twice in sorted({*join.sides_surveyed, *join.sides_kept}):
-            # Any other Data is stored when it is used twice, but a file would be read again.
-            if sides[used_twice]._node.kind in ("read", "union"):
-                sides[used_twice] = sides[used_twice]._through(joins.CheckedRows(join.on))
         if join.sides_surveyed:
-            join = join.with_fields(_field_names({n: sides[n] for n in join.sides_surveyed}))
+            join = join.with_fields(_field_names(sides, join))
         first, second = (side._through(join.keying(n)) for n, side in enumerate(sides))
         reduction = Reduction(Grouping(), UserFunction(join))
         joined = first._reduced("join", reduction, None, [second])
@@ -212,11 +208,11 @@ def _loader(item: T) -> Callable[[], T]:
     return functools.partial(pickle.loads, capture(item))
 
 
-def _field_names(sides: dict[int, Data]) -> dict[int, tuple[Any, ...]]:
-    """Find each side's fields now, in the order in which they first come."""
+def _field_names(sides: Sequence[Data], join: joins.Join) -> dict[int, tuple[Any, ...]]:
+    """Find the fields of the sides that it surveys, now, in the order in which they first come."""
     first, *others = (
-        data._mapped(_loader(UserFunction(joins.NewFields, {"side": side})))
-        for side, data in sides.items()
+        sides[side]._mapped(_loader(UserFunction(joins.NewFields, {"on": join.on, "side": side})))
+        for side in join.sides_surveyed
     )
     once_each = Reduction(Grouping(), UserFunction(joins.first_of_each))
     return dict(first.union(*others)._reduced("fields", once_each, None).collect())

@@ -133,25 +133,16 @@ class NoneKeys:
         return [self.join.unmatched(self.side, key, value)] if _holds_none(key) else None
 
 
-@dataclass(frozen=True)
-class CheckedRows:
-    """Refuses a row that lacks a field while its place in the input is known."""
-
-    on: tuple[str, ...]
-
-    def __call__(self, key: Any, value: Any) -> list[Pair]:
-        return [((), _keyed(self.on, value)[1]) if self.on else (key, value)]
-
-
 class NewFields:
     """Emits the name of each field when the task first meets it."""
 
-    def __init__(self, *, side: int) -> None:
+    def __init__(self, *, on: tuple[str, ...], side: int) -> None:
+        self._on = on
         self._side = side
         self._met: set[Any] = set()
 
     def __call__(self, key: Any, value: Any) -> list[Pair] | None:
-        row = fields.as_dict(value, _READER)
+        _, row = _keyed(self._on, value)  # so that a row that `--skip-bad` drops adds no field
         if self._met.issuperset(row):
             return None
         new = [(self._side, name) for name in row if name not in self._met]

@@ -17,11 +17,7 @@ from cartwheel.engine.kernel.groups import Group, OpenScratch, group_of, records
 from cartwheel.engine.kernel.groups import Values as Values
 from cartwheel.engine.kernel.json_values import JsonParser as JsonParser
 from cartwheel.engine.kernel.keys import encode_key as encode_key
-from cartwheel.engine.kernel.records import (
-    Record,
-    read_records,
-    spelling_of,
-)
+from cartwheel.engine.kernel.records import Record, read_records, spelling_of
 from cartwheel.engine.kernel.records import joined_blocks as joined_blocks
 from cartwheel.engine.kernel.records import read_pairs as read_pairs
 from cartwheel.engine.kernel.records import routing_key_at as routing_key_at

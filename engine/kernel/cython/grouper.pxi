@@ -108,9 +108,11 @@ cdef class Grouper(Sink):
                         self.put_state(&self.part, member.states, cell)
                         put_part_of(&self.batch, member.number, 1, contents(&self.part))
                 member = None
-            self.enqueue(pair, 1)
-            self.part.size = 0
+            self.part.size = 0  # from here it keeps the key, which may leave with its batch
             put(&self.part, span(self.batch.data + pair.start, pair.key_end - pair.start))
+            self.enqueue(pair, 1)
+            if self.batch_is_full():
+                self.insert_batch()
             if self.fold != MEMBERS:
                 self.enqueue_tally(contents(&self.part), 0, self.group, value)
             else:
@@ -122,8 +124,6 @@ cdef class Grouper(Sink):
             if member is not None:
                 fields.note_member(error, member.name)
             raise
-        if self.batch_is_full():
-            self.insert_batch()
         if table_bytes(&self.table) >= self.memory:
             self.on_full()
         return 0
@@ -132,8 +132,6 @@ cdef class Grouper(Sink):
         cdef Buffer* batch = &self.batch
         if group.fold == QUANTILE and not is_plain_number(value):
             value = group.aggregator.create(value)[0]
-        if self.batch_is_full():
-            self.insert_batch()
         cdef Pending* pair = &self.pending[self.waiting]
         pair.start = batch.size
         put(batch, key)
@@ -144,7 +142,8 @@ cdef class Grouper(Sink):
             put_value(batch, value)
         pair.spelling_end = batch.size
         pair.addend = 1
-        return self.enqueue(pair, 0)
+        self.enqueue(pair, 0)
+        return self.insert_batch() if self.batch_is_full() else 0
 
     cdef inline int enqueue(self, Pending* pair, uint32_t weight) except -1:
         pair.end = self.batch.size

@@ -25,7 +25,7 @@ cdef class Member:
         cdef PyObject* found
         if self.field is not None and PyDict_CheckExact(value):
             found = PyDict_GetItemWithError(value, self.field)
-            if found != NULL and (is_plain_number(<object>found) or is_plain(<object>found, 0)):
+            if found != NULL and is_plain(<object>found, 0):
                 return <object>found
         elif self.field is None and is_plain(value, 0):
             return value

@@ -103,12 +103,15 @@ def test_a_row_that_lacks_the_field_fails_or_is_skipped_once(inline, write, how)
     plugin = cartwheel.Plugin(
         flow=lambda a, b: a.read(JsonLines()).join(b.read(JsonLines()), how=how, on="id")
     )
-    inputs = {"a": write("a", '{"id": 1}\n{"ID": 2}\nnot json\n'), "b": write("b", '{"id": 1}')}
-    with pytest.raises(cartwheel.JobFailed, match=r"'id', but a row has only 'ID'.*\nat a, line 2"):
+    text = '{"id": 1}\n{"ID": 2}\nnot json\n'
+    inputs = {"a": write("a", text), "b": write("b", text)}
+    with pytest.raises(
+        cartwheel.JobFailed, match=r"'id', but a row has only 'ID'.*\nat [ab], line 2"
+    ):
         inline.submit(plugin, inputs)
-    summary = inline.submit(plugin, inputs, skip_bad=5)
+    summary = inline.submit(plugin, inputs, skip_bad=4)
     assert list(summary.results()) == [((), {"id": 1})] * (how != "anti")
-    assert summary.rejected == 2
+    assert summary.rejected == 4
 
 
 def test_each_side_is_computed_once(inline):
