@@ -22,7 +22,7 @@ from benchmarks import (
     ui,
     workloads,
 )
-from benchmarks.daily import reuse
+from benchmarks.daily import aggregates, reuse
 from benchmarks.records import speed as records
 from benchmarks.records import tenfold
 from benchmarks.records.workloads import NAMES as RECORD_JOBS
@@ -42,6 +42,7 @@ USUAL: dict[str, Part] = {
     "files": lambda rounds, scratch: files.compare(rounds, CORES, scratch),
     "records-tenfold": tenfold.measure,
     "reuse": reuse.compare,
+    "aggregates": aggregates.compare,
     "ui": ui.measure,
     "ray": on_ray.compare,
 }

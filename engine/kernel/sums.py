@@ -19,8 +19,10 @@ def _context(digits: int) -> decimal.Context:
     return decimal.Context(digits, decimal.ROUND_HALF_EVEN, *exponents, clamp=0, traps=[])
 
 
-_EXACT = _context(decimal.MAX_PREC)
+EXACT = _context(decimal.MAX_PREC)
 _LEAST_MEAN_DIGITS = 28  # as in Python's default context
+# For the native kernel, where it knows that a total has no more digits than that
+short_mean = _context(_LEAST_MEAN_DIGITS).divide
 _OTHER_NUMBERS = (Fraction, decimal.Decimal, timedelta)
 _FLOAT_SCALE = 1074  # every float is a whole multiple of 2**-1074
 
@@ -55,8 +57,8 @@ class _Total:
                     top, bottom = number.as_integer_ratio()
                     scaled_floats += top << _FLOAT_SCALE + 1 - bottom.bit_length()
             elif isinstance(number, decimal.Decimal):
-                _check_range(number)
-                self.decimal = number if self.decimal is None else _EXACT.add(self.decimal, number)
+                check_range(number)
+                self.decimal = number if self.decimal is None else EXACT.add(self.decimal, number)
             elif isinstance(number, timedelta):
                 self.time = number + (self.time or timedelta())
             elif array_sums.is_array(number):
@@ -67,7 +69,7 @@ class _Total:
             self.rational += Fraction(scaled_floats, 1 << _FLOAT_SCALE)
 
 
-def _check_range(number: decimal.Decimal) -> None:
+def check_range(number: decimal.Decimal) -> None:
     if abs(number.adjusted()) > LIMITS.decimal_sum_digits:
         raise PluginError(
             f"Sum and Mean add Decimals exactly, so their exponents may be at most "
@@ -98,7 +100,7 @@ def finish(numbers: Iterable[Any], divisor: int | None = None) -> Any:
     elif total.decimal is not None:
         if total.odd_float is not None or isinstance(exact, Fraction):
             raise PluginError("Decimals cannot be added to floats or Fractions. Emit one kind")
-        exact = _EXACT.add(total.decimal, exact) if exact else total.decimal
+        exact = EXACT.add(total.decimal, exact) if exact else total.decimal
         if divisor is not None:
             digits = max(_LEAST_MEAN_DIGITS, len(exact.as_tuple().digits))
             return _context(digits).divide(exact, divisor)

@@ -85,7 +85,7 @@ class SortedOutput(Output):
         run, records = write_blocks(self._file, fill)
         self._finish_run(run)
         if grouping.aggregator or grouping.combine:
-            self.records_combined = self.sink.added - records
+            self.records_combined = max(self.sink.added - records, 0)  # tallies add records
 
 
 class StoredOutput(Output):
