@@ -3,7 +3,6 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -14,6 +13,7 @@ from cartwheel.client.console.text import printable
 from cartwheel.client.inputs.listing import InputLister
 from cartwheel.client.outputs.destination import without_file_scheme
 from cartwheel.client.request.keywords import SubmitKeywords
+from cartwheel.engine.api.plugin_options import TEXT_TYPES
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.plan import Description, Option
 from cartwheel.model.job.formats import OUTPUT_FORMATS
@@ -23,10 +23,6 @@ from cartwheel.model.job.options import OPTIONS
 FORMATS = {name: format.title for name, format in OUTPUT_FORMATS.items()}
 PRESELECTED_FORMAT = "csv"
 JOB_FIELDS = {name: spec for name, spec in OPTIONS.items() if spec.form}
-_NUMBERS: dict[str, tuple[Callable[[str], object], str]] = {
-    "int": (int, "a whole number"),
-    "float": (float, "a number, such as 2.5"),
-}
 
 
 @dataclass
@@ -77,7 +73,9 @@ class FilledForm:
         text = self.values.get(f"option:{option.name}", prefilled(option))
         if option.default is None and not text:
             raise InvalidRequest("This is required")
-        if text == prefilled(option):
+        # A default such as date.today() is no longer what it was when the plugin was published.
+        is_a_moment = option.scalar in ("date", "datetime") and not _problem_with(text, option)
+        if text == prefilled(option) and not is_a_moment:
             return {}
         if option.is_optional and (not text or (text == "none" and option.choices)):
             return {option.name: None}
@@ -124,6 +122,12 @@ def prefilled(option: Option) -> str:
     return "" if option.default is None or (is_none and not is_menu) else _shown(option.default)
 
 
+def hint_for(option: Option) -> str:
+    """Say how to write the option's value, if its field does not show that."""
+    is_typed = option.scalar == "datetime" or (option.scalar == "date" and option.is_list)
+    return f"Write {TEXT_TYPES[option.scalar].description}." if is_typed else ""
+
+
 def choices_of(option: Option) -> dict[str, str]:
     """Return the entries of the option's menu, each with its label."""
     choices = list(option.choices)
@@ -151,8 +155,8 @@ def _problem_with(text: str, option: Option) -> str | None:
     for item in [part.strip() for part in text.split(",")] if option.is_list else [text]:
         if option.choices and item not in option.choices:
             return f"Choose from {', '.join(option.choices)}"
-        if option.scalar in _NUMBERS:
-            convert, wanted = _NUMBERS[option.scalar]
+        if option.scalar in TEXT_TYPES:
+            convert, wanted = TEXT_TYPES[option.scalar]
             try:
                 convert(item)
             except ValueError:

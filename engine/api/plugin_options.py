@@ -4,18 +4,51 @@ import enum
 import inspect
 import types
 import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from cartwheel.engine.errors import PluginError
+from cartwheel.engine.readers.cell_parsers import ODD_FRACTION
 from cartwheel.model.execution.plan import Option
 from cartwheel.model.job.request import OptionValue
 
 _BOOLS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_SCALARS = (bool, int, float, str)
+_SCALARS = (bool, int, float, str, Decimal, date, datetime)
+
+
+class TextType(NamedTuple):
+    """A type whose options are given as text. `parse` raises ValueError."""
+
+    parse: Callable[[str], object]
+    description: str
+
+
+def _decimal(text: str) -> Decimal:
+    with suppress(ArithmeticError):
+        if not (number := Decimal(text)).is_nan():
+            return number
+    raise ValueError
+
+
+def _datetime(text: str) -> datetime:
+    if ODD_FRACTION.search(text):
+        raise ValueError
+    return datetime.fromisoformat(text)
+
+
+# By the name of the type, which is an Option's `scalar`
+TEXT_TYPES = {
+    "int": TextType(int, "a whole number"),
+    "float": TextType(float, "a number, such as 2.5"),
+    "Decimal": TextType(_decimal, "a number, such as 19.99"),
+    "date": TextType(date.fromisoformat, "a date, such as 2024-05-31"),
+    "datetime": TextType(_datetime, "a time, such as 2024-05-31T14:30 or 2024-05-31T14:30+02:00"),
+}
 
 
 @dataclass(frozen=True)
@@ -74,7 +107,10 @@ def options_for(target: Any, given: GivenOptions) -> dict[str, Any]:
                 options[name] = _convert(value, hint, given)
             except _Mismatch:
                 wanted = f"{_kind(hint)} that exists" if _takes_files(hint) else _kind(hint)
-                raise PluginError(f"the option {name!r} takes {wanted}, not {value!r}") from None
+                problem = f"the option {name!r} takes {wanted}, not {value!r}"
+                if (scalar := _for_a_form(hint)[0]) in ("Decimal", "date", "datetime"):
+                    problem += f". Write {TEXT_TYPES[scalar].description}"
+                raise PluginError(problem) from None
         elif parameter.default is parameter.empty:
             raise PluginError(f"the option {name!r} has no default. Give it with -p {name}=VALUE")
         elif given.side_files and _takes_files(_hint_and_help(target, parameter)[0]):
@@ -147,7 +183,7 @@ def _for_a_form(hint: Any) -> tuple[str, tuple[str, ...], bool, bool]:
     sole = real[0] if len(real) == 1 else str
     inner = _item_hint(sole) or sole
     choices = tuple(map(_as_text, [True, False] if inner is bool else _choices(inner)))
-    scalar = inner.__name__ if inner in (int, float) else "str"
+    scalar = inner.__name__ if inner in _SCALARS and inner is not bool else "str"
     return scalar, choices, inner is not sole, is_optional
 
 
@@ -168,6 +204,8 @@ def _as_text(value: Any) -> str:
         return ",".join(map(_as_text, value))
     if isinstance(value, enum.Enum):
         return value.value if isinstance(value.value, str) else value.name
+    if isinstance(value, date):
+        return value.isoformat()
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
@@ -195,8 +233,8 @@ def _convert(value: Any, hint: Any, given: GivenOptions) -> Any:
     if hint in (*_SCALARS, type(None)) or _takes_files(hint):
         return _scalar(value, hint)
     raise PluginError(
-        f"an option cannot be a {_kind(hint)}. Declare it as str, int, float, bool, Path, "
-        "a Literal, an enum, or a list of these"
+        f"an option cannot be a {_kind(hint)}. Declare it as str, int, float, Decimal, bool, "
+        "date, datetime, Path, a Literal, an enum, or a list of these"
     )
 
 
@@ -216,12 +254,14 @@ def _choose(value: Any, choices: list[Any]) -> Any:
 def _scalar(value: Any, hint: Any) -> Any:
     if type(value) is hint or (type(value) is int and hint is float):
         return hint(value) if value is not None else None
+    if hint is Decimal and type(value) in (int, float):
+        value = repr(value)  # so that 0.1 is what was written
     if isinstance(value, str):
         with suppress(ValueError, KeyError):
             if hint is bool:
                 return _BOOLS[value.lower()]
-            if hint in (int, float):
-                return hint(value)
+            if hint in _SCALARS:
+                return TEXT_TYPES[hint.__name__].parse(value)
             if hint is type(None) and value.lower() in ("", "none"):
                 return None
     raise _Mismatch
