@@ -70,20 +70,32 @@ class Client:
         _check_keywords("resume", options, ResumeKeywords)
         return self._runner(cast(SubmitKeywords, options)).resume(job, plugin, takes_pairs=results)
 
-    def wait(self, job: str, *, report: StrPath | None = None, results: bool = True) -> Summary:
+    def wait(
+        self,
+        job: str,
+        *,
+        timeout: float | None = None,
+        report: StrPath | None = None,
+        results: bool = True,
+        quiet: bool = False,
+    ) -> Summary:
         """Wait for the job. Raises JobFailed unless it succeeds; Ctrl-C leaves it running.
 
+        After `timeout` seconds, it raises TimeoutError and leaves the job running too.
         With `results`, this takes the pairs of a job that has no output and has lost its client.
         """
-        return self._runner({"report": report}).wait(job, takes_pairs=results)
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+            raise InvalidRequest(f"timeout must be a number of seconds, from 0 up, not {timeout!r}")
+        runner = self._runner({"report": report, "quiet": quiet})
+        return runner.wait(job, takes_pairs=results, timeout=timeout)
 
-    def cancel(self, job: str) -> Summary:
+    def cancel(self, job: str, *, quiet: bool = False) -> Summary:
         """Cancel the job, and wait for it to end. One that is being committed still succeeds."""
         with self._chosen_cluster().master(job) as master:
             master.inspect(job)
             master.cancel(job, "it was cancelled")
         try:
-            return self.wait(job, results=False)
+            return self.wait(job, results=False, quiet=quiet)
         except JobFailed as ended:
             with self._chosen_cluster().master(job) as master:
                 if master.inspect(job).report is None:

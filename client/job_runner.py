@@ -10,9 +10,15 @@ from pathlib import Path
 
 from cartwheel.client.cluster import Cluster, PreparedJob
 from cartwheel.client.console.plan import show_plan, show_section, show_shipping
-from cartwheel.client.console.progress import BarProgress, Listener, PlainProgress, Update
+from cartwheel.client.console.progress import (
+    BarProgress,
+    Listener,
+    NoProgress,
+    PlainProgress,
+    Update,
+)
 from cartwheel.client.console.summary import show_summary
-from cartwheel.client.console.text import say
+from cartwheel.client.console.text import quiet_if, say_progress
 from cartwheel.client.errors import Interrupted, MasterLost
 from cartwheel.client.outputs.receiver import clean_up_abandoned_outputs
 from cartwheel.client.outputs.report_file import ReportFile, bring_up_to_date
@@ -28,7 +34,7 @@ from cartwheel.client.request.resume import check_resumed_job, plugin_of, resuma
 from cartwheel.client.summary import JobFailed, JobRefused, Summary
 from cartwheel.common.home import client_scratch, own_folder
 from cartwheel.common.storage.local_files import private_folder, write_whole
-from cartwheel.model.errors import CartwheelError, InvalidRequest
+from cartwheel.model.errors import CartwheelError, InvalidRequest, WaitTimedOut
 from cartwheel.model.job.formats import PAIRS
 from cartwheel.model.job.request import JobRequest, new_job_id
 from cartwheel.model.redaction import Secrets
@@ -86,7 +92,7 @@ class JobRunner:
 
         return self._run_and_report(work)
 
-    def wait(self, job: str, *, takes_pairs: bool) -> Summary:
+    def wait(self, job: str, *, takes_pairs: bool, timeout: float | None = None) -> Summary:
         self._job_id = job
         self._only_waits = True
 
@@ -94,7 +100,9 @@ class JobRunner:
             spool = Spool()
             with cluster.master(job) as master, self._showing_progress(cluster) as listener:
                 request = master.inspect(job).request
-                report = master.wait(job, listener, spool, takes_pairs)
+                self._name = request.name if request else self._name
+                deadline = None if timeout is None else self._started + timeout
+                report = master.wait(job, listener, spool, takes_pairs, deadline)
                 if report.status == "succeeded" and report.output:
                     with suppress(InvalidRequest):  # Without its history, it has still succeeded.
                         history = master.view(job).history
@@ -110,11 +118,15 @@ class JobRunner:
             self._report_file = _report_file_for(self._keywords)
             cluster = self._choose_cluster()
             clean_up_abandoned_outputs(self._job_id, lambda job: _report_committed(job, cluster))
-            with client_scratch() as scratch:
+            with client_scratch() as scratch, quiet_if(bool(self._keywords.get("quiet"))):
                 report = work(cluster, scratch)
             # Only the client that submitted the job knew what was skipped. Its report file says.
             self._skipped = bring_up_to_date(report) or self._skipped
             job_may_go_on = report.status == "running"
+        except WaitTimedOut:
+            if self._report_file is not None and not self._report_file.is_of(self._job_id):
+                self._report_file.write(self._own_report("running", None), ())
+            raise
         except CartwheelError as error:
             status: Status = "refused" if isinstance(error, InvalidRequest) else "failed"
             report = self._own_report(status, str(error))
@@ -147,7 +159,7 @@ class JobRunner:
                 "Use `local` or Consul"
             )
         is_dry_run = self._keywords.get("dry_run")
-        say(f"{'Checking' if is_dry_run else 'Running'} {self._name} on {cluster.name}")
+        say_progress(f"{'Checking' if is_dry_run else 'Running'} {self._name} on {cluster.name}")
         built = build(checked, scratch)
         spool = Spool()
         with cluster.reserve() as reserved:
@@ -175,7 +187,8 @@ class JobRunner:
 
         # On `inline`, bars would draw over a debugger's prompt.
         has_bars = sys.stderr.isatty() and not cluster.is_inline
-        with closing(BarProgress() if has_bars else PlainProgress()) as display:
+        kind = BarProgress if has_bars else PlainProgress
+        with closing(NoProgress() if self._keywords.get("quiet") else kind()) as display:
             yield listen
 
     def _take_rows(self, report: Report, request: JobRequest | None, spool: Spool) -> None:
@@ -185,7 +198,7 @@ class JobRunner:
             if spool.starts and request.format != PAIRS.name:
                 spool.print()
 
-    def _own_report(self, status: Status, error: str) -> Report:
+    def _own_report(self, status: Status, error: str | None) -> Report:
         return replace(Report.unstarted(self._name, status, error), job_id=self._job_id)
 
     def _conclude(self, report: Report, *, job_may_go_on: bool = False) -> Summary:

@@ -9,6 +9,10 @@ class InvalidRequest(CartwheelError):
     """Nothing was started. The message says what to change."""
 
 
+class WaitTimedOut(CartwheelError, TimeoutError):
+    """A client has waited as long as it was told to, and the job goes on."""
+
+
 def too_new(what: str, version: int, known: int) -> InvalidRequest:
     return InvalidRequest(
         f"{what} has format version {version}, and this Cartwheel reads only up to {known}. "

@@ -20,6 +20,7 @@ env = click.option(
 )
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier job's output.")
 detach = click.option("--detach", is_flag=True, help="Print the job's id, and leave it running.")
+quiet = click.option("-q", "--quiet", is_flag=True, help="Show the summary, but no progress.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cartwheel.client.console.text import say
-from cartwheel.model.errors import CartwheelError, InvalidRequest
+from cartwheel.model.errors import CartwheelError, InvalidRequest, WaitTimedOut
 from cartwheel.model.limits import Policy
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _EXIT_FAILED = 1
 _EXIT_REFUSED = 2
+_EXIT_TIMED_OUT = 124  # as for the `timeout` command
 _EXIT_INTERRUPTED = 130
 
 
@@ -35,6 +36,9 @@ def exit_statuses() -> Iterator[None]:
     """Turn an error that is meant for the user into its message and an exit status."""
     try:
         yield
+    except WaitTimedOut as error:
+        say(f"Error: {error}")
+        sys.exit(_EXIT_TIMED_OUT)
     except CartwheelError as error:
         from cartwheel.client.summary import JobRefused
 

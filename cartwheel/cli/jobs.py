@@ -33,12 +33,19 @@ def jobs(search: str, limit: int, as_json: bool, cluster: str | None) -> None:
 
 @click.command()
 @click.argument("job")
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=float,
+    help="Exit with 124 after so long, and leave the job running.",
+)
 @flags.report
+@flags.quiet
 @flags.cluster
-def wait(job: str, report: str | None, cluster: str | None) -> None:
+def wait(job: str, cluster: str | None, **options: Any) -> None:
     """Wait for JOB, and exit as `run` would. Ctrl-C leaves it running."""
     with open_client(cluster) as client:
-        client.wait(job, report=report, results=False)
+        client.wait(job, results=False, **options)
 
 
 @click.command()
@@ -54,11 +61,12 @@ def logs(job: str, follow: bool, cluster: str | None) -> None:
 
 @click.command()
 @click.argument("job")
+@flags.quiet
 @flags.cluster
-def cancel(job: str, cluster: str | None) -> None:
+def cancel(job: str, quiet: bool, cluster: str | None) -> None:
     """Cancel JOB. It can be resumed for a day."""
     with open_client(cluster) as client:
-        client.cancel(job)
+        client.cancel(job, quiet=quiet)
 
 
 @click.command()
@@ -69,6 +77,7 @@ def cancel(job: str, cluster: str | None) -> None:
 @flags.overwrite
 @flags.detach
 @flags.report
+@flags.quiet
 @flags.cluster
 def resume(job: str, plugin: str | None, cluster: str | None, **options: Any) -> None:
     """Go on with a failed or cancelled JOB, keeping its finished tasks."""

@@ -54,6 +54,7 @@ def _split_at_equals(
 @flags.detach
 @flags.cluster
 @flags.report
+@flags.quiet
 @click.option("--dry-run", is_flag=True, help="List what would ship, and the stages. Runs no task.")
 def run(
     plugin: str,

@@ -64,7 +64,9 @@ def _source_of(stage: Stage, plan: Plan) -> str:
 def _files_of(split: Split) -> str:
     first, *others = split.file_ranges
     text = f"{first.file.source} [{first.start:,} to {first.end:,}]"
-    return f"{text} and {len(others):,} more files" if others else text
+    text = f"{text} and {len(others):,} more files" if others else text
+    sample = split.sample
+    return f"records {sample.start + 1:,} to {sample.stop:,} of {text}" if sample else text
 
 
 def show_section(heading: str, items: Sequence[str]) -> None:

@@ -20,6 +20,17 @@ _LONGEST_GAP_S = 30
 _STAGES_SHOWN = 8
 
 
+class NoProgress:
+    def begin(self, job: str) -> None:
+        pass
+
+    def show(self, progress: Progress | Transfer) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
 class PlainProgress:
     """Prints a line now and then. The gaps double, so that a long job does not fill a log."""
 

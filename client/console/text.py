@@ -3,8 +3,12 @@
 import re
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_is_quiet = ContextVar("is quiet", default=False)
 
 
 def size(count: float) -> str:
@@ -51,6 +55,20 @@ def moment(at: float) -> str:
 def printable(text: str) -> str:
     """Escape control characters, so that a user's names and keys cannot drive the terminal."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+@contextmanager
+def quiet_if(is_quiet: bool) -> Iterator[None]:
+    token = _is_quiet.set(is_quiet)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
+def say_progress(line: str) -> None:
+    if not _is_quiet.get():
+        say(line)
 
 
 def say(text: str) -> None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from cartwheel.client.console.progress import Listener
-from cartwheel.client.console.text import say
+from cartwheel.client.console.text import say_progress
 from cartwheel.client.packaging.side_listing import TOO_LARGE, Folder, Original
 from cartwheel.client.packaging.side_reader import contents_of, local_blocks, reading
 from cartwheel.client.wheels.build_cache import BuildCache, BuildResult
@@ -168,7 +168,7 @@ class _Maker:
             if self.meter.total + size > LIMITS.side_files_bytes:
                 raise PermanentError(TOO_LARGE)
 
-        say("  downloading a side file, which its server gives only whole")
+        say_progress("  downloading a side file, which its server gives only whole")
         with wheels.drafts() as drafts:
             with reading(file), (drafts / PLAIN_FILE).open("wb") as draft:
                 decoded = suffix_of(file.source) not in COMPRESSIONS

@@ -21,6 +21,7 @@ class ResumeKeywords(ResumableKeywords, total=False):
     overwrite: bool
     detach: bool
     report: StrPath | None
+    quiet: bool
 
 
 class SubmitKeywords(ResumeKeywords, FixedKeywords, total=False):

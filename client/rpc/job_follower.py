@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,7 +15,7 @@ from cartwheel.client.errors import Interrupted, MasterLost
 from cartwheel.client.outputs.receiver import Receiver
 from cartwheel.common.net import rpc
 from cartwheel.model.clock import AwakeClock
-from cartwheel.model.errors import CartwheelError, InvalidRequest
+from cartwheel.model.errors import CartwheelError, InvalidRequest, WaitTimedOut
 from cartwheel.model.execution.commit import CommitRequest, CommitResult, Part, Unrecorded
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS, Policy
@@ -23,6 +23,9 @@ from cartwheel.model.reporting.queries import Following
 from cartwheel.model.reporting.report import Accepted, Progress, Report
 from cartwheel.proto.master_pb2 import JobName
 from cartwheel.proto.master_pb2_grpc import MasterStub
+
+# How often a wait looks at its deadline
+_LOOK_S = 0.05
 
 
 @dataclass
@@ -41,6 +44,9 @@ class JobFollower:
     _is_abandoned: bool = False
     # Whether the master could not store the job's end, so that another may yet run the job
     _is_end_unstored: bool = False
+    _has_heard: bool = False
+    # Whether the job is done but for what this client takes, which no timeout cuts short
+    _is_taking_output: bool = False
 
     def submit(self, request: JobRequest) -> Report:
         """Submit the job and follow it. Ctrl-C cancels the job."""
@@ -63,12 +69,19 @@ class JobFollower:
         finally:
             self._abandon()
 
-    def wait(self) -> Report:
-        """Follow a job that is under way. Ctrl-C leaves it running."""
+    def wait(self, deadline: float | None) -> Report:
+        """Follow a job that is under way. Ctrl-C, or `time.monotonic`'s deadline, leaves it so."""
         self._accepted.set_result(Accepted(self._following.job, master_commits=False))
         self._call = self._master.Follow(rpc.pack(self._following))
         try:
-            return self._in_a_thread(self._follow).result()
+            ended = self._in_a_thread(self._follow)
+            while deadline is not None and not wait([ended], _LOOK_S).done:
+                is_due = time.monotonic() >= deadline + (0 if self._has_heard else LIMITS.connect_s)
+                if is_due and not self._is_taking_output:
+                    raise WaitTimedOut(
+                        f"job {self._following.job} has not ended within the timeout, and goes on"
+                    )
+            return ended.result()
         finally:
             self._abandon()
 
@@ -123,6 +136,12 @@ class JobFollower:
         for envelope in self._call:
             self._since_master_lost = None
             update = rpc.unpack(envelope, object)
+            phase = update.phase if isinstance(update, Progress) else ""
+            if isinstance(update, CommitRequest) or phase == "waiting for its client":
+                self._is_taking_output = True
+            elif phase not in ("", "committing"):
+                self._is_taking_output = False
+            self._has_heard = True
             match update:
                 case Report():
                     self._receiver.job_is_over = not self._is_end_unstored
@@ -156,6 +175,7 @@ class JobFollower:
 
     def _find_next_master(self) -> None:
         job = self._following.job
+        self._is_taking_output = False
         self._since_master_lost = self._since_master_lost or AwakeClock(LIMITS.stop_s)
         while not self._is_abandoned and self._since_master_lost.now() < self._policy.no_master_s:
             self._listener(Progress("waiting for a master", ()))

@@ -112,7 +112,9 @@ class MasterClient:
             for piece, (size, blocks) in missing.items():
                 self._put(header_of(piece, size, wheel_cache, needed), meter.counting(blocks))
 
-    def wait(self, job: str, listener: Listener, spool: Spool, takes_pairs: bool) -> Report:
+    def wait(
+        self, job: str, listener: Listener, spool: Spool, takes_pairs: bool, deadline: float | None
+    ) -> Report:
         """Follow a job that is already submitted, and take its output if its client has gone."""
         details = self.inspect(job)
         if details.report is not None:
@@ -123,7 +125,7 @@ class MasterClient:
         with self._explaining_errors(), receiver:
             takes_output = receiver.can_take() and (takes_pairs or request.format != PAIRS.name)
             following = Following(job, takes_output, is_owner=False)
-            return self._follower(following, receiver, listener).wait()
+            return self._follower(following, receiver, listener).wait(deadline)
 
     def cancel(self, job: str, reason: str) -> None:
         with self._explaining_errors():

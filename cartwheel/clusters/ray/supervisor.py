@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import ray
 
-from cartwheel.client.console.text import say
+from cartwheel.client.console.text import say_progress
 from cartwheel.clusters.autoscaling import MasterWatcher, WorkerRequest, rescale
 from cartwheel.clusters.ray import actor
 from cartwheel.clusters.ray.bundle import archives_for
@@ -143,7 +143,7 @@ class Supervisor:
 
         with self._changed:
             if not self._changed.wait_for(is_ready, LIMITS.stop_s):
-                say("  waiting for Ray to give a CPU")
+                say_progress("  waiting for Ray to give a CPU")
             if not self._changed.wait_for(is_ready, LIMITS.autoscaler_s) or self._failure:
                 raise InvalidRequest(
                     self._failure or f"Ray has had no free CPU for {LIMITS.autoscaler_s:.0f} s"
