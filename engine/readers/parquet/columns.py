@@ -2,7 +2,7 @@
 
 import array
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import time, tzinfo
 from decimal import Decimal
@@ -46,7 +46,7 @@ class Projection:
         arrow = pyarrow()
         self._file = file
         self._own = set(stored.names)
-        self._indexes = _indexes_in(stored, rows)
+        self._indexes = indexes_in(stored, rows)
         self._partition = partition_of(file)
         self._folder_values: dict[str, Any] = {}
         others = [name for name in self._partition | self._indexes if name not in self._own]
@@ -61,16 +61,16 @@ class Projection:
         )
         if not rows:
             self._wanted = dict(self._fitting(empty))
-        self.schema = self.of(empty, 0).schema.remove_metadata()
+        self.schema = self.of(empty, ()).schema.remove_metadata()
 
-    def of(self, batch: Any, start: int) -> Any:
-        """Project a batch of the stored columns, which has `start` rows before it."""
+    def of(self, batch: Any, numbers: Sequence[int]) -> Any:
+        """Project a batch of the stored columns, whose rows have these `numbers`, from 0."""
         result = batch if self._keeps_all else batch.select([])
         if not self._wanted:
             return result
         fields, columns = list(result.schema), result.columns
         for name, declared in self._wanted.items():
-            columns.append(self._column(name, declared, batch, start))
+            columns.append(self._column(name, declared, batch, numbers))
             is_as_stored = declared is None and name in self._own
             fields.append(batch.field(name) if is_as_stored else (name, columns[-1].type))
         schema = pyarrow().schema(fields, batch.schema.metadata)
@@ -80,11 +80,13 @@ class Projection:
         """Pass over the columns that a file with no rows lacks, or has in another type."""
         for name, declared in self._wanted.items():
             with suppress(InputError):
-                self._column(name, declared, empty, 0)
+                self._column(name, declared, empty, ())
                 yield name, declared
 
-    def _column(self, name: str, declared: ColumnType | None, batch: Any, start: int) -> Any:
-        column = self._as_found(name, declared, batch, start)
+    def _column(
+        self, name: str, declared: ColumnType | None, batch: Any, numbers: Sequence[int]
+    ) -> Any:
+        column = self._as_found(name, declared, batch, numbers)
         try:
             return column if declared is None else conformed(column, declared)
         except Misfit as misfit:
@@ -93,13 +95,15 @@ class Projection:
                 f"but {misfit}"
             ) from None
 
-    def _as_found(self, name: str, declared: ColumnType | None, batch: Any, start: int) -> Any:
+    def _as_found(
+        self, name: str, declared: ColumnType | None, batch: Any, numbers: Sequence[int]
+    ) -> Any:
         if name in self._own:
-            if len(numbers := batch.schema.get_all_field_indices(name)) > 1:
+            if len(places := batch.schema.get_all_field_indices(name)) > 1:
                 raise InputError(f"{self._file.source} has more than one column {name!r}")
-            return batch.column(numbers[0])
+            return batch.column(places[0])
         if name in self._indexes:
-            return _ints(self._indexes[name][start : start + len(batch)])
+            return _ints(map(self._indexes[name].__getitem__, numbers))
         if name in self._partition:
             if name not in self._folder_values:
                 self._folder_values[name] = self._folder_value(name, declared or ColumnType("str"))
@@ -161,7 +165,7 @@ def _ints(values: Iterable[int]) -> Any:
     return arrow.Array.from_buffers(arrow.int64(), len(packed), [None, arrow.py_buffer(packed)])
 
 
-def _indexes_in(schema: Any, rows: int) -> dict[str, range]:
+def indexes_in(schema: Any, rows: int) -> dict[str, range]:
     """Return pandas' named range indexes, of which it stores only the ends and the step."""
     ranges: dict[str, range] = {}
     for index in (schema.pandas_metadata or {}).get("index_columns", ()):

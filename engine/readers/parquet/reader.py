@@ -1,6 +1,7 @@
 """Reads Parquet, by pyarrow. A range of the file's bytes stands for that share of its rows."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,8 @@ from cartwheel.engine.readers.enums import Maker, member_maker
 from cartwheel.engine.readers.file_kinds import check_written_as, remedy_if_not_parquet
 from cartwheel.engine.readers.parquet.batches import BatchReader
 from cartwheel.engine.readers.parquet.columns import Projection, wanted_columns
+from cartwheel.engine.readers.parquet.filters import checked_filters
+from cartwheel.engine.readers.parquet.row_filter import FilterTests, RowFilter
 from cartwheel.engine.tables.arrow_types import pyarrow
 from cartwheel.model.execution.plan import FileRange
 from cartwheel.model.job.inputs import InputFile
@@ -31,30 +34,65 @@ class Parquet(InputFormat):
 
     `columns` is a list of names, or a schema such as `{"year": int, "coupon": str | None}`.
     With `batches`, each record is instead a `pyarrow.RecordBatch` of up to 65,536 rows.
+    `filters` pick rows as in pyarrow: `[("year", "=", 1995), ("state", "in", ["CA", "NY"])]`.
     """
 
     unit = "row"
     columns: Any = None
     batches: bool = False
+    filters: Any = None
 
     def __post_init__(self) -> None:
         wanted_columns(self.columns)
+        if self.filters is not None:
+            object.__setattr__(self, "filters", checked_filters(self.filters))
 
     def check(self, file: InputFile) -> None:
         check_written_as(file, "Parquet()", "parquet")
+
+    def worth_reading(self, files: Sequence[InputFile]) -> Sequence[InputFile]:
+        return files if self.filters is None else list(filter(self._tests.may_match, files))
 
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
         return True
 
     def read(self, context: ReadContext) -> None:
         with_members = member_maker(self.columns)
-        for start, at, batch in self._batches(context):
-            records = [batch] if self.batches else _dicts(batch, with_members, context.file)
-            context.emit(records, (start + 1).__add__, at)
-            del records  # so that the next rows take the memory of these, while it is in cache
+        file = context.file
 
-    def _batches(self, context: ReadContext) -> Iterator[tuple[int, int, Any]]:
-        """Yield each batch after the number of rows before it, and the byte that it reaches."""
+        def emit(projection: Projection, stored: Any, numbers: Sequence[int], at: int) -> None:
+            try:
+                with _as_input_errors(file):
+                    batch = projection.of(stored, numbers)
+                records = [batch] if self.batches else _dicts(batch, with_members, file)
+            except InputError:
+                if self.batches or len(numbers) == 1:
+                    raise
+            else:
+                context.emit(records, lambda index: numbers[index] + 1, at)
+                return
+            # The rows before the bad one may be all that the job wants.
+            for half in (slice(len(numbers) // 2), slice(len(numbers) // 2, None)):
+                emit(projection, stored[half], numbers[half], at)
+
+        for projection, stored, numbers, at in self._batches(context):
+            if not numbers:
+                context.emit([], int, at)  # which shows that the task is getting on
+                continue
+            wanted = context.claim_rows(len(numbers)) if self.batches else len(numbers)
+            emit(projection, stored[:wanted], numbers[:wanted], at)
+
+    @functools.cached_property
+    def _tests(self) -> FilterTests:
+        return FilterTests(self.filters, wanted_columns(self.columns))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_tests"}
+
+    def _batches(
+        self, context: ReadContext
+    ) -> Iterator[tuple[Projection, Any, Sequence[int], int]]:
+        """Yield the matching rows as stored, their numbers, and the byte that they reach."""
         most_rows, most_bytes = _ARROW_BATCH if self.batches else _DICT_BATCH
         file = context.file
         with _as_input_errors(file):
@@ -64,6 +102,11 @@ class Parquet(InputFormat):
             total = sum(group.num_rows for group in groups)
             projection = Projection(wanted_columns(self.columns), file, table.schema, total)
             context.meter.input_schemas.setdefault(projection.schema.serialize().to_pybytes())
+            names, row_filter = projection.stored_names, None
+            if self.filters is not None and total:
+                row_filter = RowFilter(self._tests, file, table, total)
+                if names is not None:
+                    names = list(dict.fromkeys(names + row_filter.stored_names))
             rows = range(0)
             for number, group in enumerate(groups):
                 rows = range(rows.stop, rows.stop + group.num_rows)
@@ -71,10 +114,12 @@ class Parquet(InputFormat):
                 size = min(max(fitting, 1), most_rows)
                 piece = self._piece_rows(len(rows), size, file)
                 share = _share_of(rows, piece, total, context.file_range)
-                stored = table.batches(size, number, projection.stored_names)
-                for start, batch in _within(share, stored, rows.start):
-                    at = (start + len(batch)) * file.size // total
-                    yield start, at, projection.of(batch, start)
+                if share and row_filter and not row_filter.may_match(group):
+                    continue
+                for start, batch in _within(share, table.batches(size, number, names), rows.start):
+                    numbers = range(start, start + len(batch))
+                    found = row_filter.matching(batch, numbers) if row_filter else (batch, numbers)
+                    yield projection, *found, numbers.stop * file.size // total
 
     def _piece_rows(self, group_rows: int, batch_rows: int, file: InputFile) -> int:
         """Return the size of the pieces in which tasks share a row group."""
