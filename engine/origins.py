@@ -21,6 +21,8 @@ class Origin:
     objection: str = ""
     # A batch that fails can be tried again in parts.
     can_be_narrowed: bool = False
+    # So is one that has gone past the last pair that a `collect` wants.
+    has_surplus: bool = False
     on_done: Callable[[], None] | None = None
     # How many calls and steps are still working for it
     holds: int = 0
@@ -50,6 +52,8 @@ class Trail:
         self.mark: Callable[[str], None] | None = None
         # The calls that have failed and wait for their turn, and whether each may be excused
         self.failed_calls: dict[object, bool] = {}
+        # Finishes the records in flight, if those may bring a `collect` all that it wants
+        self.finish_earlier: Callable[[], None] | None = None
         self._has_failed = False
 
     @property
@@ -69,6 +73,7 @@ class Trail:
                 with Counting(origin.counts):
                     action(*arguments)
         except Exception as error:
+            self.catch_up(error)
             # An earlier record's failure passes through the calls that were made for later ones.
             if self._has_failed or not (self.judge and self.judge.excuses(origin, error)):
                 self._has_failed = True
@@ -76,6 +81,17 @@ class Trail:
         finally:
             self.current = outer
         self.release(origin)
+
+    def catch_up(self, error: Exception | None = None) -> None:
+        """Call this before a record fails or is set aside, since the task may end before it."""
+        if self.finish_earlier is None or self._has_failed:
+            return
+        try:
+            self.finish_earlier()
+        except Exception as earlier:
+            if earlier.__context__ is error:
+                object.__setattr__(earlier, "__suppress_context__", True)  # it may be frozen
+            raise
 
     def release(self, origin: Origin) -> None:
         origin.holds -= 1

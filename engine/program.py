@@ -16,7 +16,7 @@ class Program:
 
     It takes `pairs`, or reads its split in `format`, or its runs, or reduces by `incoming`, where
     `sides` says which side each parent stage is. It passes the pairs through `maps`. Then it groups
-    them for `outgoing`, or writes at most `limit` of them.
+    them for `outgoing`, or writes them.
     """
 
     pairs: bytes | None = None
@@ -27,7 +27,6 @@ class Program:
     encoding: str = "utf-8"
     format: Callable[[], InputFormat] = Lines
     writing: WriterOptions = field(default_factory=WriterOptions)
-    limit: int | None = None
     # Whether the output's columns may take the types of the input's
     reports_input_types: bool = False
     # The input of a flow's own `Items`

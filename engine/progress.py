@@ -50,6 +50,8 @@ class Meter:
         self.unfinished: list[Callable[[], int]] = []
         # Each of these gives the seconds that a step has waited for turns under its `rate`.
         self.held_back: list[Callable[[], float]] = []
+        # Whether a `collect` has all that it wants of the task, which then hands nothing back
+        self.has_enough = False
         self._source: Source | None = None
         self._is_stopping = False
         self._made_at = time.monotonic()

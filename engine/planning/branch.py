@@ -30,6 +30,10 @@ class Branch(NamedTuple):
     # Whether it reduces, or has a map of the user's
     has_function: bool = False
     may_hold_records: bool = False
+    # Whether a step may finish with a record after the next is read, and if so, with a batch
+    has_delays: bool = False
+    has_batches: bool = False
+    delays_batches: bool = False
     # The names of its first few functions, and the first name that a step has given it
     names: tuple[str, ...] = ()
     given_name: str | None = None
@@ -46,6 +50,11 @@ class Branch(NamedTuple):
     def may_skip_records(self) -> bool:
         """Whether each of its pairs comes from one record that was read, as `--skip-bad` needs."""
         return bool(self.stage.splits or self.program.follows_reading) and not self.may_hold_records
+
+    @property
+    def may_end_early(self) -> bool:
+        """Whether a task can tell which records came before a pair, though it reads ahead."""
+        return not (self.delays_batches or (self.has_delays and self.may_hold_records))
 
     def called(self, name: str) -> "Branch":
         is_nameless = self.stage.input_kind == "runs"
@@ -87,6 +96,9 @@ class Branch(NamedTuple):
             stage=stage,
             has_function=True,
             may_hold_records=self.may_hold_records or traits.may_hold_records,
+            has_delays=self.has_delays or not step.is_plain,
+            has_batches=self.has_batches or bool(step.batch),
+            delays_batches=self.delays_batches or (self.has_batches and not step.is_plain),
             names=tuple(names)[:_FUNCTIONS_NAMED],
             given_name=self.given_name or step.name,
         )

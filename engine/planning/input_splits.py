@@ -1,12 +1,18 @@
 """Divides input files among map tasks."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from cartwheel.model.execution.plan import FileRange, Split
+from cartwheel.model.execution.portions import Sample
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS
+
+# Each task of a sample lists all its files, and reads past the records before its own.
+_SAMPLE_SPLITS = 64
+_SAMPLE_FILES_LISTED = 250_000
 
 
 def default_map_count(total_bytes: int, slots: int, memory: int) -> int:
@@ -43,3 +49,19 @@ def plan_splits(
             start = end
         before += file.size
     return tuple(Split(tuple(group)) for group in file_ranges.values()) or (Split(()),)
+
+
+def plan_sample(
+    files: Sequence[InputFile], limit: int, count: int, records: int
+) -> tuple[Split, ...]:
+    """Divide the first `limit` records among up to `count` splits. `records` is 0 if unknown.
+
+    Only reading tells where a record is, so they are divided by number and not by bytes.
+    """
+    whole = tuple(FileRange(file, 0, file.size) for file in files)
+    expected = min(records or limit, limit)
+    most = min(_SAMPLE_SPLITS, _SAMPLE_FILES_LISTED // max(len(files), 1), expected)
+    count = max(min(count, most), 1)
+    starts = (expected * number // count for number in range(count))
+    shares = itertools.pairwise([*starts, limit])
+    return tuple(Split(whole, Sample(limit, start, stop)) for start, stop in shares)

@@ -10,7 +10,7 @@ from typing import Any
 from cartwheel.engine.api.logical_plan import PlanNode, needed_for, used_again, uses_of
 from cartwheel.engine.errors import InputError, PluginError
 from cartwheel.engine.planning.branch import Branch
-from cartwheel.engine.planning.input_splits import default_map_count, plan_splits
+from cartwheel.engine.planning.input_splits import default_map_count, plan_sample, plan_splits
 from cartwheel.engine.program import Program
 from cartwheel.engine.readers.base import InputFormat
 from cartwheel.engine.serialization.closure_files import ProgramWriter
@@ -54,8 +54,15 @@ class Planner:
 
     def collecting(self, node: PlanNode, limit: int | None) -> tuple[int, ...]:
         (branches,) = self.branches([node], flow_goes_on=True)
-        limited = (branch.bound_to("limit", str(limit)) for branch in branches)
-        return tuple(self.close(branch, "rows", limit=limit) for branch in limited)
+        if limit is not None:
+            branches = list(map(self._ending_early, branches))
+        return tuple(self.close(each.bound_to("limit", str(limit)), "rows") for each in branches)
+
+    def _ending_early(self, branch: Branch) -> Branch:
+        if not branch.may_end_early:
+            parent = self.close(branch, "runs")
+            branch = Branch(Stage("map", b"", parents=(parent,), input_kind="runs"))
+        return branch._replace(stage=replace(branch.stage, may_end_early=True))
 
     def branches(self, roots: list[PlanNode], *, flow_goes_on: bool) -> list[list[Branch]]:
         nodes = needed_for(roots)
@@ -151,16 +158,23 @@ class Planner:
         try:
             for file in node.files:
                 format.check(file)
+            files = format.worth_reading(node.files)
         except InputError as error:
             raise TaskFailureError(JobRejected(str(error))) from None
         request = self._request
-        total_bytes = sum(file.size for file in node.files)
+        if limit := request.options.limit:
+            if not format.has_one_record_a_file:
+                records = format.costly_records(files)
+                count = request.options.maps or min(records, self._slots)
+                return plan_sample(files, limit, count, records)
+            files = files[:limit]
+        total_bytes = sum(file.size for file in files)
         count = request.options.maps or max(
             default_map_count(total_bytes, self._slots, request.options.memory),
-            min(format.costly_records(node.files), self._slots),
+            min(format.costly_records(files), self._slots),
         )
         return plan_splits(
-            node.files, count, lambda file: format.is_splittable(file, request.options.encoding)
+            files, count, lambda file: format.is_splittable(file, request.options.encoding)
         )
 
     def close(self, branch: Branch, output_kind: OutputKind, **ending: Any) -> int:

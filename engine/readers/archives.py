@@ -5,6 +5,7 @@ read them in the order of their paths, and as often as a format likes, with each
 """
 
 import errno
+import functools
 import io
 import itertools
 import shutil
@@ -12,8 +13,8 @@ import stat
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import IO, Any, BinaryIO, Self
 
@@ -21,7 +22,7 @@ from cartwheel.engine.compression import damage_in, decompressing, is_available
 from cartwheel.engine.errors import InputError
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.readers.file_kinds import UNPACK, archive_kind, blaming
-from cartwheel.engine.readers.input_stream import Member
+from cartwheel.engine.readers.input_stream import Member, RandomAccess
 from cartwheel.model.execution.plan import FileRange
 from cartwheel.model.job.inputs import InputFile, is_skipped, is_url, is_web, path_in
 from cartwheel.model.job.table_logs import table_problem
@@ -41,27 +42,54 @@ def unpack(
     copies: IO[bytes],
     check: Callable[[InputFile], None],
     meter: Meter,
+    *,
+    is_lazy: bool = False,
 ) -> list[Member]:
     """Return the range's members, sorted by path. `check` refuses those of the wrong kind.
 
-    They can be read while `raw` and the temporary file `copies` are open.
+    They can be read while `raw` and the temporary file `copies` are open. If it `is_lazy`, a zip's
+    members are unpacked only as far as they are read.
     """
     file = file_range.file
-    kind = archive_kind(file)
-    damage = _DAMAGE + damage_in(file.packed_with or "xz")  # a zip's members may be in LZMA
     unpacker = _Unpacker(file, copies, check, meter)
+    with _explaining_damage(file):
+        if archive_kind(file) == "zip":
+            members = unpacker.from_zip(raw, file_range, is_lazy)
+        else:
+            members = unpacker.from_tar(raw)
+    copies.flush()
+    return sorted(members, key=lambda member: member.name)
+
+
+@contextmanager
+def _explaining_damage(file: InputFile) -> Iterator[None]:
+    damage = _DAMAGE + damage_in(file.packed_with or "xz")  # a zip's members may be in LZMA
     try:
-        members = unpacker.from_zip(raw, file_range) if kind == "zip" else unpacker.from_tar(raw)
+        yield
     except damage as error:
         # A zip's damaged offset may be negative, which is an invalid argument to seek.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise  # the disk's fault
         raise InputError(
-            f"{file.source} is damaged or cut short, or is not a {kind} archive ({error}). "
-            "Get a whole copy, or give it its true suffix"
+            f"{file.source} is damaged or cut short, or is not a {archive_kind(file)} archive "
+            f"({error}). Get a whole copy, or give it its true suffix"
         ) from None
-    copies.flush()
-    return sorted(members, key=lambda member: member.name)
+
+
+class _Zipped(RandomAccess):
+    """Reads a member of a zip in place. To go back, it unpacks from the start again."""
+
+    def __init__(self, file: InputFile, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> None:
+        super().__init__(info.file_size)
+        self._file = file
+        with _explaining_damage(file):
+            self._stream = archive.open(info)
+
+    def _read_at(self, position: int, most: int) -> bytes:
+        with _explaining_damage(self._file):
+            if position != self._stream.tell():
+                self._stream.seek(position)
+            return self._stream.read(most)
 
 
 class _Unpacker:
@@ -77,23 +105,27 @@ class _Unpacker:
         self._tar_on_disk: int | None = None
         self._names: set[str] = set()
 
-    def from_zip(self, raw: BinaryIO, file_range: FileRange) -> list[Member]:
-        with zipfile.ZipFile(raw) as archive:
-            found = {}
-            for info in archive.infolist():
-                if _ENTRY_SIGNATURE in info.comment:  # a wrong length has swallowed later entries
-                    raise zipfile.BadZipFile("its list of members is broken")
-                path = _path_of(info)
-                if member := self._member(path, is_folder=path.endswith("/")):
-                    _check_zipped(info, member)
-                    found[info] = member
-            self._check_has_members()
-            copied = []
-            share = _share_of(sorted(found, key=lambda info: found[info].name), file_range)
-            for info in sorted(share, key=lambda info: info.header_offset):
+    def from_zip(self, raw: BinaryIO, file_range: FileRange, is_lazy: bool) -> list[Member]:
+        archive = zipfile.ZipFile(raw)  # which holds nothing of its own to close
+        found = {}
+        for info in archive.infolist():
+            if _ENTRY_SIGNATURE in info.comment:  # a wrong length has swallowed later entries
+                raise zipfile.BadZipFile("its list of members is broken")
+            path = _path_of(info)
+            if member := self._member(path, is_folder=path.endswith("/")):
+                _check_zipped(info, member)
+                found[info] = member
+        self._check_has_members()
+        members = []
+        share = _share_of(sorted(found, key=lambda info: found[info].name), file_range)
+        for info in sorted(share, key=lambda info: info.header_offset):
+            if is_lazy:
+                opener = functools.partial(_Zipped, self._file, archive, info)
+                members.append(replace(found[info], size=info.file_size, open=opener))
+            else:
                 with archive.open(info) as stream:
-                    copied.append(self._copy(found[info], stream, info.file_size))
-        return copied
+                    members.append(self._copy(found[info], stream, info.file_size))
+        return members
 
     def from_tar(self, raw: BinaryIO) -> list[Member]:
         compression = self._file.packed_with

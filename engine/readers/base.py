@@ -13,11 +13,12 @@ from cartwheel.engine.kernel import Sink, crc32
 from cartwheel.engine.origins import Origin, Trail
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.readers.bad_records import Skipper, objection_to_skipping
-from cartwheel.engine.readers.feed import Feed
+from cartwheel.engine.readers.feed import Enough, Feed
 from cartwheel.engine.readers.file_kinds import blaming
 from cartwheel.engine.readers.input_stream import Opener
+from cartwheel.engine.readers.sample import SampleFeed
 from cartwheel.model.execution.plan import FileRange
-from cartwheel.model.execution.portions import WHOLE, Portion
+from cartwheel.model.execution.portions import WHOLE, Portion, Sample
 from cartwheel.model.execution.results import Reject
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS, MiB
@@ -33,6 +34,10 @@ class InputFormat:
 
     def check(self, file: InputFile) -> None:
         """Raise InputError if the file's suffix or manifest says that it is not in this format."""
+
+    def worth_reading(self, files: Sequence[InputFile]) -> Sequence[InputFile]:
+        """Leave out the files whose paths show that they have no record for the job."""
+        return files
 
     def is_splittable(self, file: InputFile, encoding: str) -> bool:
         return False
@@ -72,6 +77,7 @@ class ReadContext:
         self.opener = reader.opener
         self.origin = self.last_line = 0
         self.meter = reader.meter
+        self.claim_rows = feed.claim_rows
         self._skipper = reader.skipper
         self._crash_marker = reader.crash_marker
         self._unit = reader.format.unit
@@ -131,6 +137,7 @@ class ReadContext:
 
         def deliver(unread: Iterator[str], first: int) -> None:
             next(unread)
+            self._trail.catch_up()
             if self._skipper is None or not self._skipper.room:
                 note = f"\n{self._skipper.overflow_note}" if self._skipper else ""
                 raise self.error(number, f"{problem}\n  {brief(text)}{note}")
@@ -204,14 +211,22 @@ class Reader:
     trail: Trail = field(default_factory=Trail)
     skipper: Skipper | None = None
     crash_marker: CrashMarker | None = None
+    # Whether it may well end long before its ranges do, and so should read nothing ahead
+    is_lazy: bool = False
 
     def read(
-        self, file_ranges: Sequence[FileRange], portion: Portion = WHOLE
+        self,
+        file_ranges: Sequence[FileRange],
+        portion: Portion = WHOLE,
+        sample: Sample | None = None,
     ) -> tuple[Feed, int, int]:
         """Return the feed, and the last range's `last_line` and `origin` if its end was ours."""
         sizes = [file_range.end - file_range.start for file_range in file_ranges]
-        has_one_each = self.format.has_one_record_a_file
-        feed = Feed(self.sink, self.meter, sizes, portion, has_one_each=has_one_each)
+        if sample is None:
+            has_one_each = self.format.has_one_record_a_file
+            feed = Feed(self.sink, self.meter, sizes, portion, has_one_each=has_one_each)
+        else:
+            feed = SampleFeed(self.sink, self.meter, sum(sizes), sample, portion)
         last = 0, 0
 
         def read_range(number: int) -> None:
@@ -230,19 +245,30 @@ class Reader:
                         self._read_members(file_range, raw, feed)
                     else:
                         self.format.read(context)
+                except Exception as error:
+                    if feed.has_stopped:  # The task that has that record will meet it, if any does.
+                        raise Enough from None
+                    self.trail.catch_up(error)
+                    raise
                 finally:
                     # A change explains whatever else went wrong, so it is reported first.
                     self.opener.check(file, raw)
             last = context.last_line, context.origin
 
-        has_end = feed.read(read_range)
+        def read_all(section: int) -> None:
+            for number in range(len(file_ranges)):
+                read_range(number)
+
+        has_end = feed.read(read_all if sample else read_range) and not sample
         return (feed, *last) if has_end else (feed, 0, 0)
 
     def _read_members(self, file_range: FileRange, raw: BinaryIO, feed: Feed) -> None:
         from cartwheel.engine.readers.archives import unpack  # tarfile is slow to import
 
         with tempfile.TemporaryFile() as copies:
-            members = unpack(file_range, raw, copies, self.format.check, self.meter)
+            members = unpack(
+                file_range, raw, copies, self.format.check, self.meter, is_lazy=self.is_lazy
+            )
             size = file_range.end - file_range.start
             scale = size / max(sum(member.size for member in members), 1)
             for member in members:

@@ -26,8 +26,8 @@ _COUNTING_S = 0.02
 _COUNTING_SHARE = 0.02
 
 
-class _Enough(BaseException):
-    """Unwinds a format whose later records are not wanted."""
+class Enough(BaseException):
+    """Unwinds a task whose later records are not wanted."""
 
 
 class Feed:
@@ -70,6 +70,15 @@ class Feed:
         """Whether the start of the section that is being read is this task's."""
         return (self._section, 0) >= self._start
 
+    @property
+    def has_stopped(self) -> bool:
+        """Whether it has stopped early, and reads on only to divide the rest."""
+        return self._stop < self._end
+
+    def claim_rows(self, rows: int) -> int:
+        """Return how many rows are wanted of a batch that is about to be offered as one record."""
+        return rows
+
     def read(self, read_section: Callable[[int], None]) -> bool:
         """Have each section offer its records. Return whether the input's end is this task's."""
         has_end = False
@@ -86,9 +95,9 @@ class Feed:
                 self._all_bytes += max(unoffered, 0)
                 self.bytes_in += unoffered * has_end
                 self._to_come = 0
-                if self._stop < self._end:
+                if self.has_stopped:
                     return False
-        except _Enough:
+        except Enough:
             return False
         finally:
             count_into(None)
@@ -124,8 +133,9 @@ class Feed:
                 records
             )
         reached = self._section, self._records
-        if reached >= self._end or (self._stop < self._end and now > self._counts_until):
-            raise _Enough
+        is_counted = self.has_stopped and now > self._counts_until
+        if reached >= self._end or is_counted or self.meter.has_enough:
+            raise Enough
 
     def stop_early(self) -> None:
         self.sink.is_stopping = True
@@ -135,7 +145,7 @@ class Feed:
         if batch := self._batch:
             unread = length_hint(batch[0])
             number, taken, in_hand = batch[1] - unread, batch[2] - unread, 1
-        if self._stop < self._end:
+        if self.has_stopped:
             number = self._stop[1]
         in_hand = min(max(self.meter.count_unfinished(), in_hand), taken)
         here = max(self._expected_here() - number, 0)
@@ -147,7 +157,7 @@ class Feed:
 
     def rest(self) -> Rest | None:
         """Return what is left of the portion, if the task has stopped early."""
-        if self._stop == self._end:
+        if self.meter.has_enough or not self.has_stopped:
             return None
         section, number = self._stop
         spans = {section: range(number, max(self._expected_here(), number + 1))}

@@ -25,12 +25,16 @@ Fetch = Callable[[Block], bytes]
 
 @dataclass(frozen=True, kw_only=True)
 class Member(InputFile):
-    """The file `name` of an archive. It is unpacked at `offset` in the open file `holder`."""
+    """The file `name` of an archive. It is unpacked at `offset` in the open file `holder`.
+
+    One that is unpacked only as it is read has instead a function that opens it.
+    """
 
     archive: InputFile
     name: str
     holder: int = -1
     offset: int = 0
+    open: Callable[[], io.RawIOBase] | None = None
 
 
 class Opener:
@@ -54,7 +58,7 @@ class Opener:
 
     def open(self, file: InputFile) -> BinaryIO:
         if isinstance(file, Member):
-            return io.BufferedReader(_Unpacked(file))
+            return io.BufferedReader(file.open() if file.open else _Unpacked(file))
         if self._items is not None:
             return io.BytesIO(self._items)
         location = locate(file, self._not_visible)
@@ -77,7 +81,7 @@ class Opener:
             raise InputError(file.changed) from None
 
 
-class _RandomAccess(SeekableStream):
+class RandomAccess(SeekableStream):
     def __init__(self, size: int) -> None:
         self._size = size
         self._position = 0
@@ -99,7 +103,7 @@ class _RandomAccess(SeekableStream):
         raise NotImplementedError
 
 
-class _Fetched(_RandomAccess):
+class _Fetched(RandomAccess):
     def __init__(self, fetch: Fetch, location: InBlocks, size: int) -> None:
         super().__init__(size)
         self._fetch = fetch
@@ -110,7 +114,7 @@ class _Fetched(_RandomAccess):
         return memoryview(self._fetch(block))[index : index + most]
 
 
-class _Unpacked(_RandomAccess):
+class _Unpacked(RandomAccess):
     def __init__(self, member: Member) -> None:
         super().__init__(member.size)
         self._member = member

@@ -100,6 +100,8 @@ class StoredItems(InputFormat):
             try:
                 batch.append((position, pickle.loads(raw.read(stop - start))))
             except Exception as error:
+                if batch:  # which may be all that the job wants
+                    context.emit(batch, batch[0][0].__add__, to_come=end - position)
                 note_place(error, f"while loading {context.place(position)}")
                 raise
             if stop - batch_at >= _BATCH_BYTES or position + 1 == end:

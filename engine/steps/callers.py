@@ -78,6 +78,12 @@ class Caller:
         """Make no more calls or retries, and cancel those that can be cancelled."""
         self._is_closed.set()
 
+    def wind_down(self) -> None:
+        """Make no more calls or retries, and wait for those in flight."""
+        self._is_closed.set()
+        while self.in_flight:
+            self.next_finished(wait=True)
+
     def _dispatch(self, call: Call) -> None:
         self._run(call)
         if isinstance(call.error, KeyboardInterrupt):

@@ -83,6 +83,7 @@ class StepRunner:
         self.unfinished = 0
         # Whether a failure downstream comes before `pass_on` returns, and can still be undone
         self.is_last_to_delay = False
+        self.is_passing_on = False
         self._step = function.step
         self._downstream = downstream
         self._following = following
@@ -224,8 +225,10 @@ class StepRunner:
         origin = self._origin_of(call, pending)
         try:
             if len(parts) == 1 or not _may_have_a_cause_in(call.error):
+                self.is_passing_on = True
                 self._trail.run(origin, self._pass_on, call)
-                if len(parts) == 1 or origin.error is None or not origin.can_be_narrowed:
+                is_settled = origin.error is None and not origin.has_surplus
+                if len(parts) == 1 or is_settled or not origin.can_be_narrowed:
                     self._release(inputs)
                     return origin.error is not None
         except BaseException as error:
@@ -234,8 +237,9 @@ class StepRunner:
             self._note_place(error, inputs)
             raise
         finally:
+            self.is_passing_on = False
             call.emitted.clear()
-        if not self._narrow(parts):
+        if not (self._narrow(parts) or origin.has_surplus):
             self._fail(call.error or PluginError(f"a batch's pairs failed: {origin.error}"), inputs)
         return True
 

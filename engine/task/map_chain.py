@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 from cartwheel.engine.api.user_function import UserFunction
@@ -12,8 +12,10 @@ from cartwheel.engine.origins import Trail
 from cartwheel.engine.program import Program
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.readers.bad_records import Skipper
+from cartwheel.engine.readers.feed import Enough
 from cartwheel.engine.steps.instances import Started, Starter
 from cartwheel.engine.steps.pacer import TakeTurns
+from cartwheel.engine.task.quota import Ledger, Quota
 from cartwheel.model.execution.plan import Split
 from cartwheel.model.execution.task_protocol import LocalAssignment
 from cartwheel.model.execution.tasks import StageTask
@@ -39,6 +41,8 @@ class MapChain:
     ) -> None:
         self.trail = Trail()
         self.skipper: Skipper | None = None
+        self._quota: Quota | None = None
+        self._ledger: Ledger | None = None
         self._task = task
         self._scratch = local.scratch
         self._meter = meter
@@ -54,8 +58,9 @@ class MapChain:
         started = [self._starter.start(load(), load) for load in program.maps]
         holders = [at for at, function in enumerate(started) if function.may_hold_records]
         skippable = min(holders, default=len(started))
-        if program.limit is not None:
-            self._link(Mapper(_first(program.limit), self.sink))
+        if task.quota is not None:
+            self._quota = Quota(task.quota, self.sink, meter)
+            self._link(self._quota.sink)
         for function in reversed(started[skippable:]):
             self._link(Mapper(self._wired(function), self.sink))
         after_the_skipper = len(self._runners)
@@ -79,9 +84,18 @@ class MapChain:
         """Start a reduce whose pairs go into `sink`, and return what to call for each key."""
         return self._wired(self._starter.start(function, loader), reduces=True)
 
+    def open_ledger(self) -> Ledger | None:
+        """Return what must admit each record, if any. Call this once all functions are started."""
+        if self._quota is not None and self._runners:
+            self._ledger = Ledger(self._quota, self._runners, self.skipper, self.trail, self._meter)
+        return self._ledger
+
     def close(self) -> None:
         for close in reversed(self._closers):
-            close()
+            with suppress(Enough):
+                close()
+        if self._ledger is not None:
+            self._ledger.close()
 
     def _link(self, sink: Sink) -> None:
         self.sink = sink
@@ -101,15 +115,25 @@ class MapChain:
         runner = StepRunner(function, self.sink, following, around, reduces=reduces)
         self.trail.has_delays = True
         self._runners.append(runner)
-        self._closers.append(runner.flush)
+        self._closers.append(functools.partial(self._flush, runner, function))
         self._stack.callback(runner.close)
         self._meter.tallies.append(runner.caller.moves)
         self._meter.held_back.append(lambda: runner.caller.held_back_s)
         self._meter.unfinished.append(lambda: runner.unfinished)
         return runner.take
 
+    def _flush(self, runner: "StepRunner", function: Started) -> None:
+        try:
+            if not self._meter.has_enough:
+                runner.flush()
+        finally:
+            if self._meter.has_enough and function.close is not None:
+                runner.caller.wind_down()  # before what those calls use is closed
+
     def _emit_last(self, function: Started, downstream: Sink) -> None:
         assert function.close is not None
+        if self._meter.has_enough:
+            downstream = Mapper(lambda key, value: None, Sink())
         try:
             pairs = function.close()
             if self.skipper is not None and not function.may_hold_records and pairs is not None:
@@ -122,8 +146,3 @@ class MapChain:
             if self.skipper is not None:
                 self.skipper.explain(error)
             raise
-
-
-def _first(limit: int) -> Callable[[Any, Any], list[tuple[Any, Any]] | None]:
-    places = iter(range(limit))
-    return lambda key, value: None if next(places, None) is None else [(key, value)]

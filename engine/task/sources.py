@@ -3,7 +3,7 @@
 import functools
 import io
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from operator import length_hint
 from typing import Any, NamedTuple
 
@@ -14,11 +14,12 @@ from cartwheel.engine.origins import Origin
 from cartwheel.engine.program import Program
 from cartwheel.engine.progress import Meter
 from cartwheel.engine.readers.base import Reader
-from cartwheel.engine.readers.feed import Feed
+from cartwheel.engine.readers.feed import Enough, Feed
 from cartwheel.engine.readers.input_stream import Fetch, Opener
 from cartwheel.engine.shuffle.run_file import read_blocks
 from cartwheel.engine.task.groups import GroupFeed
 from cartwheel.engine.task.map_chain import MapChain
+from cartwheel.engine.task.quota import Ledger
 from cartwheel.engine.task.slices import blocks_of
 from cartwheel.model.execution.plan import Split
 from cartwheel.model.execution.portions import Rest
@@ -58,18 +59,20 @@ def read_input(
         blocks = read_blocks(io.BytesIO(pairs), 0, len(pairs))
         reading = _stored_pairs(maps, [(len(pairs), blocks)], program, task, meter, marker)
     elif isinstance(task.source, Split):
+        sample = task.source.sample
         opener = Opener(fetch, task.not_visible, local.scratch, program.items)
         reader = Reader(
             program.format(),
             program.encoding,
             opener,
-            maps.sink,
+            _admitting(maps, maps.open_ledger()),
             meter,
             maps.trail,
             maps.skipper,
             marker,
+            is_lazy=task.quota is not None or sample is not None,
         )
-        feed, last_line, last_origin = reader.read(task.source.file_ranges, task.portion)
+        feed, last_line, last_origin = reader.read(task.source.file_ranges, task.portion, sample)
         reading = Reading(feed.bytes_in, feed.rest(), None, last_line, last_origin)
     elif program.incoming is None:
         runs = [(part.end - part.start, blocks_of(part)) for part in local.slices]
@@ -79,6 +82,11 @@ def read_input(
     if marker is not None:
         marker.mark("after its last record")
     return reading
+
+
+def _admitting(maps: MapChain, ledger: Ledger | None) -> Sink:
+    """Return the sink that the task's input goes into."""
+    return Mapper(functools.partial(ledger.admit, maps.sink.add), Sink()) if ledger else maps.sink
 
 
 def _marking(sink: Sink, marker: CrashMarker | None) -> Sink:
@@ -94,7 +102,7 @@ def _stored_pairs(
     marker: CrashMarker | None,
 ) -> Reading:
     """`runs` has the size and the blocks of each."""
-    sink = _marking(maps.sink, marker)
+    sink = _marking(_admitting(maps, maps.open_ledger()), marker)
     if maps.skipper is not None:
         sink = Mapper(_skipping(maps, sink, program.follows_reading), Sink())
     feed = Feed(sink, meter, [size for size, _ in runs], task.portion)
@@ -137,13 +145,21 @@ def _reduce(
     assert program.incoming is not None
     assert isinstance(task.source, Shuffle)
     reduction = program.incoming()
-    function, sink = None, _marking(maps.sink, marker)
-    if reduction.function is not None:
+    if reduction.function is None:
+        function, sink = None, _marking(_admitting(maps, maps.open_ledger()), marker)
+    else:
         function, sink = maps.reducing_by(reduction.function, program.incoming), maps.sink
+        if ledger := maps.open_ledger():
+            function = ledger.admitting_keys(function, sink)
         function = marker.marking_keys(function) if marker else function
     feed = GroupFeed(
         task.source, program.sides, reduction.grouping, task.options.memory, local, meter
     )
-    with closing(feed):
-        rest = feed.reduce(function, sink)
+    rest = None
+    with closing(feed), suppress(Enough):
+        try:
+            rest = feed.reduce(function, sink)
+        except Exception as error:
+            maps.trail.catch_up(error)
+            raise
     return Reading(feed.bytes_in, rest, feed.stats())

@@ -58,6 +58,6 @@ def work_of(job: Job, task: Task, worker: str) -> PlanTask | StageTask:
         layout=stage.layout,
         closures=stage.spec.closures,
         options=request.options,
-        sends_rows=job.collection.may_need(task),
+        quota=job.collection.quota(task),
         portion=WHOLE if stage.spec.input_kind == "ranges" else task.portion,
     )

@@ -20,12 +20,13 @@ _PROMISE_S = 2
 _NEW_WORKER_S = 5
 
 
-def may_divide(task: Task) -> bool:
+def may_divide(job: Job, task: Task) -> bool:
     """Once a task has had an output, or its stage has readers, a redo must cover the same."""
     stage = task.stage
     has_room = len(stage.tasks) + 2 * len(stage.in_phase[Phase.RUNNING]) < LIMITS.tasks_per_stage
     is_read = any(child.tasks for child in stage.children)
-    return stage.spec.is_divisible and task.output is None and has_room and not is_read
+    is_due = task.output is None and not job.collection.is_speculative(task)
+    return stage.spec.is_divisible and is_due and has_room and not is_read
 
 
 def is_due_to_save(progress: TaskProgress, policy: Policy) -> bool:
@@ -49,7 +50,7 @@ def stops_for_idle_slots(
     for attempt, running in job.running.worth_dividing.items():
         by_stage.setdefault(job.task_of(attempt).stage, []).append((attempt, running.progress))
     for stage, candidates in by_stage.items():
-        if stage.in_phase[Phase.IDLE]:  # so those slots are of no use to it
+        if job.collection.idle_tasks(stage):  # so those slots are of no use to it
             continue
         candidates.sort(key=lambda pair: -pair[1].left_s)
         idle = room_for(job, job.task_of(candidates[0][0]), fleet) - _promised(job, now)

@@ -36,7 +36,7 @@ def next_placement(job: Job, fleet: Fleet, claims: Claims) -> tuple[Task, str] |
     if job.has_reservations:  # so that a GPU is not idle while small tasks have the slots
         stages = sorted(stages, key=lambda stage: stage.spec.needs == ONE_SLOT)
     for stage in stages:
-        if not (stage.in_phase[Phase.IDLE] and has_turn(job, stage)):
+        if not (job.collection.idle_tasks(stage) and has_turn(job, stage)):
             continue
         needs = stage.spec.needs
         free: Iterable[str] = fleet.free
@@ -52,12 +52,16 @@ def next_placement(job: Job, fleet: Fleet, claims: Claims) -> tuple[Task, str] |
 def _placement_in(
     job: Job, stage: StageState, free: Iterable[str], fleet: Fleet
 ) -> tuple[Task, str] | None:
-    if job.has_invisible_inputs and stage.spec.input_kind == "splits":
+    if (
+        job.has_invisible_inputs
+        and stage.spec.input_kind == "splits"
+        and not stage.spec.may_end_early
+    ):
         for worker in free:
             task = _local_task(job, stage, worker)
             if task and may_run(job, task, worker, fleet):
                 return task, worker
-    for task in itertools.islice(stage.in_phase[Phase.IDLE].values(), _LOOK_AHEAD):
+    for task in itertools.islice(job.collection.idle_tasks(stage), _LOOK_AHEAD):
         for worker in free:
             if may_run(job, task, worker, fleet):
                 return task, worker
@@ -150,7 +154,7 @@ def what_workers_lack(job: Job, fleet: Fleet) -> str | None:
         large_enough = [name for name in staying if fleet.workers[name].info.takes(needs)]
         if not large_enough:
             return f"with room for {stage.spec.name} ({needs})"
-        task = next(iter(stage.in_phase[Phase.IDLE].values()), None)
+        task = next(iter(job.collection.idle_tasks(stage)), None)
         if task and not any(_can_read(job, task, worker) for worker in large_enough):
             return f"that sees its input{task.input_note} as it was submitted"
     return None

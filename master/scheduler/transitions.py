@@ -11,7 +11,7 @@ from cartwheel.master.scheduler.placement import has_untried_worker, too_large_f
 from cartwheel.master.scheduler.replanning import outdated_stages, plan_mismatch
 from cartwheel.master.scheduler.report import current_report
 from cartwheel.master.scheduler.state.attempts import RunningAttempt
-from cartwheel.master.scheduler.state.collection import collected
+from cartwheel.master.scheduler.state.first_pairs import FirstPairs, Held
 from cartwheel.master.scheduler.state.job import Job, JobEnds
 from cartwheel.master.scheduler.state.rejects import nothing_but_rejects, too_many_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
@@ -54,7 +54,8 @@ class JobTransitions:
         else:
             reservation = self._fleet.reserve(worker, task.stage.spec.needs)
             job.running.latest_turn = self._turns = self._turns + 1
-        job.running.add(attempt, RunningAttempt(worker.name, reservation, self.now))
+        quota = job.collection.quota(task)
+        job.running.add(attempt, RunningAttempt(worker.name, reservation, self.now, quota))
         work = work_of(job, task, worker.name)
         environment = job.request.environment
         assignment = Assignment(
@@ -84,7 +85,11 @@ class JobTransitions:
                 self.stop(job, behind, f"{attempt} has gone on")
         running.progress = progress
         job.running.worth_dividing.pop(attempt, None)
-        if attempt not in job.running.stopping and progress.pieces and division.may_divide(task):
+        if (
+            attempt not in job.running.stopping
+            and progress.pieces
+            and division.may_divide(job, task)
+        ):
             if division.is_due_to_save(progress, self._policy):
                 self.stop_early(job, attempt, 0)
             elif division.most_pieces(progress, self._policy.least_piece_s) > 1:
@@ -102,6 +107,8 @@ class JobTransitions:
         task = job.task_of(attempt)
         worker = self._fleet.workers[running.worker]
         is_backup = attempt != task.live[0]
+        quota = job.collection.quota(task)
+        may_be_past_the_end = job.collection.is_speculative(task) or running.quota != quota
         self._remove_attempt(job, attempt, type(outcome).__name__)
         match outcome:
             case Plan():
@@ -112,10 +119,16 @@ class JobTransitions:
                     rest = division.divided(job, task, rest, self._fleet, self.now, self._policy)
                     outcome = replace(outcome, rest=rest)
                 run = RunRef(attempt, worker.address, outcome.largest_block)
-                self._accept(job, task, TaskOutput(run, worker.name, outcome))
+                output = TaskOutput(run, worker.name, outcome)
+                if task.stage.spec.may_end_early:
+                    self._hold(job, task, Held(running.quota or 0, output))
+                else:
+                    self._accept(job, task, output)
             case failures.JobRejected() | failures.JobError() | failures.Crash() if is_backup:
                 # It may have failed only because there were two, as for want of GPU memory.
                 task.failed_on += (worker.name,)
+            case failures.JobError() | failures.Crash(is_of_process=True) if may_be_past_the_end:
+                self._hold(job, task, Held(running.quota or 0, None))
             case failures.JobRejected(message):
                 raise JobEnds("failed" if job.has_started else "refused", message, attempt)
             case failures.JobError(message):
@@ -149,7 +162,8 @@ class JobTransitions:
             outputs = tuple(map(job.parts_of, job.plan.targets))
             self._begin_commit(job, CommitRequest(outputs, self._epoch))
         else:
-            self._end_round(job)
+            self._record(job, Collected())
+            job.driver.move(Phase.IDLE, "its pairs have been collected")
 
     def partition_ready_stages(self, job: Job) -> None:
         while unpartitioned := job.demand.unpartitioned:
@@ -205,17 +219,6 @@ class JobTransitions:
     def _record(self, job: Job, entry: Entry) -> None:
         self._emit(commands.RecordEntry(job.id, entry))
         job.apply(entry)
-
-    def _end_round(self, job: Job) -> None:
-        needed = collected(job.targets, job.limit)
-        if sum(result.size for _, result in needed[:-1]) > LIMITS.collected_bytes:
-            raise JobEnds("failed", failures.TOO_MUCH_TO_COLLECT)
-        without_rows = [task for task, result in needed if result.records_out and not result.rows]
-        for task in without_rows:
-            task.move(Phase.IDLE, "an earlier task has brought fewer rows than it did before")
-        if not without_rows:
-            self._record(job, Collected())
-            job.driver.move(Phase.IDLE, "its pairs have been collected")
 
     def _check_rejects(self, job: Job) -> None:
         if trouble := too_many_rejects(job.stages_with_rejects, job.request.options.skip_bad):
@@ -273,16 +276,26 @@ class JobTransitions:
             job.driver_worker = None
             if job.driver.phase is Phase.IDLE:
                 job.driver.move(Phase.DONE, "it has planned this round before")
-        job.apply(TaskCompleted(output))
-        # The job's own copy is recorded, since it lacks any rows that will not be needed.
-        self._emit(commands.RecordEntry(job.id, TaskCompleted(task.output or output)))
+        self._record(job, TaskCompleted(output))
         self._done(job, task, f"{winner} won")
         if job.rejected_in[task.stage] > job.request.options.skip_bad:
             self._check_rejects(job)
-        if job.limit is None and job.collection.size > LIMITS.collected_bytes:
+        if job.collection.is_too_large:
             raise JobEnds("failed", failures.TOO_MUCH_TO_COLLECT)
-        if task.stage.is_complete:
+        if task.stage.is_complete and not task.stage.spec.may_end_early:
             self.advance(job)
+
+    def _hold(self, job: Job, task: Task, held: Held) -> None:
+        """Hold the end of an early `collect`'s task, and let those win whose turn has come."""
+        first = job.collection
+        assert isinstance(first, FirstPairs)
+        self.stop(job, task.live, "another attempt has ended first")
+        first.hold(task, held)
+        while output := first.take_winner():
+            self._accept(job, job.task_of(output.run.attempt), output)
+        useless = [attempt for attempt in job.running if first.is_useless(job.task_of(attempt))]
+        self.stop(job, useless, "the collect ends before it")
+        self.advance(job)
 
     def _done(self, job: Job, task: Task, cause: str) -> None:
         task.move(Phase.DONE, cause)

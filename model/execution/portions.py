@@ -7,8 +7,18 @@ keeps what it has done, and new tasks take the rest of that same input.
 from cartwheel.model.wire import message, stored_message
 
 # For a map: the number of a file range or run in the input, and how many of its records come
-# before. For a reduce: an encoded routing key.
-Position = tuple[int, int] | bytes
+# before. In a sample: how many records of all its files come before. For a reduce: an encoded
+# routing key.
+Position = tuple[int, int] | int | bytes
+
+
+@stored_message("Sample")
+class Sample:
+    """The records in [start, stop) of an input of which only the first `limit` are read."""
+
+    limit: int
+    start: int
+    stop: int
 
 
 @stored_message("Portion")

@@ -109,8 +109,8 @@ class StageTask:
     # The whole output's layout, if its rows have been found to need padding
     layout: Layout = 0
     closures: tuple[str, ...] = ()
-    # False if the tasks before it have brought a `collect` all that it wants
-    sends_rows: bool = True
+    # For a `collect` with a limit: it ends with the record or key that brings it this many pairs
+    quota: int | None = None
     options: JobOptions = JobOptions()
     # The part of its split or run that it maps. A reduce's is in its range of keys.
     portion: Portion = WHOLE

@@ -317,7 +317,7 @@ def test_a_master_loses_the_entries_of_a_round_that_was_done_again(sim):
     sim.run_until(lambda: sim.running_in(2))
     sim.change_master(entries_lost=100)
     sim.run_until()
-    assert sim.reports["job"].counters == {"tasks": 5}
+    assert sim.reports["job"].counters == {"tasks": 3, "collected": 21}
 
 
 def test_a_bad_record_counts_once_however_many_stages_read_it(sim):

@@ -20,6 +20,8 @@ SITUATIONS = [
     *(f"a flow goes back from round {number}" for number in [1, 2, 3]),
     *(f"a task over {kind} is divided" for kind in ["splits", "ranges", "runs"]),
     *(f"a stop races {rival}" for rival in ["a loss", "a twin", "a new master"]),
+    "a task goes past a collect's last pair",
+    "a task of an early collect is divided",
     "a resume with more bad records allowed",
     "a client declines in CLIENT_COMMITS",
     "an archived job is reopened",

@@ -118,13 +118,16 @@ class RecordReader:
             self._context.emit(records, lambda at: rows.line_numbers[at], text_at=rows.text_at)
             return
         lines = zip(rows.line_numbers, rows.cells, strict=False)
-        filled = [(line, row) for line, row in lines if self._is_a_record(row, line, rows)]
-        self._context.meter.empty_rows += len(rows.cells) - len(filled)
-        for problem, group in itertools.groupby(filled, lambda item: self._problem_of(item[1])):
-            self._emit_batch(list(group), problem, rows)
+        for is_filled, run in itertools.groupby(lines, lambda at: self._is_a_record(at, rows)):
+            if not is_filled:  # counted in their place, since the job may end before them
+                self._context.meter.empty_rows += sum(1 for _ in run)
+                continue
+            for problem, group in itertools.groupby(run, lambda item: self._problem_of(item[1])):
+                self._emit_batch(list(group), problem, rows)
 
-    def _is_a_record(self, row: Row, line: int, rows: Rows) -> bool:
+    def _is_a_record(self, numbered: tuple[int, Row], rows: Rows) -> bool:
         """Whether a row counts. An empty one does if it is whole, and quoted or a job's output."""
+        line, row = numbered
         if "".join(row).strip():
             return True
         is_bare = not rows.text_at(line).strip(f"{self._layout.delimiter} \t")

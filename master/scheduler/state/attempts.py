@@ -15,6 +15,8 @@ class RunningAttempt:
     reservation: Reservation | None
     # When it began, or last got anywhere
     moved_at: float
+    # The most pairs that it was to bring a `collect`
+    quota: int | None = None
     progress: TaskProgress = TaskProgress()  # noqa: RUF009 - frozen
     has_left_slot: bool = False
     # When it was asked to stop early, and for how many idle slots

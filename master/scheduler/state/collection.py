@@ -1,74 +1,54 @@
-"""What the master holds for the driver when a round ends.
+"""Which tasks a round needs, and what the master holds for the driver when it ends."""
 
-For a `collect` with a limit, each task brings up to the limit, and they end in any order. Once the
-earlier ones that have ended hold enough, a later one's rows can never be needed.
-"""
-
-from bisect import insort
-from collections.abc import Iterable
+from collections import abc
 from dataclasses import replace
 
-from cartwheel.master.scheduler.state.stage import StageState, Task
-from cartwheel.model.execution.results import TaskOutput, TaskResult
+from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
+from cartwheel.model.execution.results import TaskOutput
 from cartwheel.model.execution.tasks import CollectResult
+from cartwheel.model.limits import LIMITS
 
 
 class Collection:
-    def __init__(self, limit: int | None, most_bytes: int, tasks: Iterable[Task]) -> None:
+    """A round that needs every task of its target stages."""
+
+    def __init__(self, targets: list[StageState], limit: int | None = None) -> None:
+        self._targets = targets
         self._limit = limit
-        self._most_bytes = most_bytes
-        # The tasks whose rows are held, in order
-        self._held: list[Task] = []
-        self._pairs = self.size = 0
-        for task in tasks:
-            self.add(task)
+        # The targets that are to be worked on now
+        self.wanted = targets
+        self._size = sum(len(out.result.rows) for stage in targets for out in stage.outputs())
+
+    @property
+    def is_too_large(self) -> bool:
+        return self._size > LIMITS.collected_bytes
+
+    @property
+    def may_want_more(self) -> bool:
+        """Whether a target that is not wanted now may be wanted later."""
+        return False
 
     def add(self, task: Task) -> None:
-        if task.output is None or task.is_stale or not task.output.result.rows:
-            return
-        insort(self._held, task, key=lambda held: held.place)
-        self._count(task.output, 1)
-        while self._limit is not None and self._held:
-            last = self._held[-1]
-            if last.output is None:
-                return
-            other_pairs = self._pairs - last.output.result.records_out
-            other_bytes = self.size - len(last.output.result.rows)
-            if other_pairs < self._limit and other_bytes <= self._most_bytes:
-                return
-            self._held.pop()
-            self._count(last.output, -1)
-            last.output = without_rows(last.output)
+        """Take in that the task has a new output."""
+        self._size += len(task.output.result.rows) if task.output else 0
 
-    def may_need(self, task: Task) -> bool:
-        if self._limit is None or self._pairs < self._limit or not self._held:
-            return True
-        return task.place < self._held[-1].place
+    def idle_tasks(self, stage: StageState) -> abc.Collection[Task]:
+        """Return the stage's tasks that may start, in the order in which they should."""
+        return stage.in_phase[Phase.IDLE].values()
 
-    def _count(self, output: TaskOutput, sign: int) -> None:
-        self._pairs += sign * output.result.records_out
-        self.size += sign * len(output.result.rows)
+    def quota(self, task: Task) -> int | None:
+        """Return the most pairs that can be needed of the task."""
+        return self._limit if task.stage.spec.output_kind == "rows" else None
+
+    def is_speculative(self, task: Task) -> bool:
+        """Whether the task may turn out not to be needed."""
+        return False
+
+    def result(self, stages: list[StageState]) -> CollectResult:
+        if any(stage.spec.output_kind == "chunks" for stage in self._targets):
+            return tuple(stage.findings() for stage in stages)
+        return tuple(out.result.rows for stage in self._targets for out in stage.outputs())
 
 
 def without_rows(output: TaskOutput) -> TaskOutput:
     return replace(output, result=replace(output.result, rows=b""))
-
-
-def collected(targets: Iterable[StageState], limit: int | None) -> list[tuple[Task, TaskResult]]:
-    """Return the tasks whose rows a `collect` needs."""
-    needed = []
-    pairs = 0
-    for stage in (stage for stage in targets if stage.spec.output_kind == "rows"):
-        for task in stage.tasks:
-            if task.output is not None and (limit is None or pairs < limit):
-                needed.append((task, task.output.result))
-                pairs += task.output.result.records_out
-    return needed
-
-
-def round_result(
-    stages: list[StageState], targets: list[StageState], limit: int | None
-) -> CollectResult:
-    if any(stage.spec.output_kind == "chunks" for stage in targets):
-        return tuple(stage.findings() for stage in stages)
-    return tuple(result.rows for _, result in collected(targets, limit))

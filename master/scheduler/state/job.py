@@ -10,8 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from cartwheel.master.scheduler.state.attempts import RunningAttempts
-from cartwheel.master.scheduler.state.collection import Collection, round_result, without_rows
+from cartwheel.master.scheduler.state.collection import Collection, without_rows
 from cartwheel.master.scheduler.state.demand import Demand
+from cartwheel.master.scheduler.state.first_pairs import FirstPairs
 from cartwheel.master.scheduler.state.rejects import distinct_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
 from cartwheel.model import journal
@@ -22,7 +23,6 @@ from cartwheel.model.execution.tasks import DRIVER_STAGE, AttemptId, CollectResu
 from cartwheel.model.job.formats import output_format
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.job.resources import Capacity
-from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.report import Report, Status
 
 
@@ -51,7 +51,7 @@ class Job:
         self._earlier_plans: list[Plan] = []
         # A stage that is planned anew after a rewind must not use its old attempts' names.
         self._attempts_before = 0
-        self.collection = self._new_collection()
+        self.collection = Collection([])
         self.rejected_in: Counter[StageState] = Counter()
         # How many outputs have each counter
         self.counter_names: Counter[str] = Counter()
@@ -138,7 +138,7 @@ class Job:
                     if task.output is not None and task.output.result.rejects.records:
                         self._count(task, -1)
                         task.output = None
-        self.collection = self._new_collection()
+        self._collect_anew()
         for task in self.tasks():
             if (output := task.output) is not None:  # the staging folder is a new one
                 self.inherited.add(output.run.attempt)
@@ -199,12 +199,24 @@ class Job:
 
     def _set_targets(self, targets: Iterable[int]) -> None:
         self.targets = [self.stages[number] for number in targets]
-        self._demand = None
-        self.collection = self._new_collection()
+        self._collect_anew()
 
-    def _new_collection(self) -> Collection:
-        tasks = (task for stage in self.targets for task in stage.tasks)
-        return Collection(self.limit, LIMITS.collected_bytes, tasks)
+    def _collect_anew(self) -> None:
+        self._demand = None
+        limit = self.plan.targets[0].limit if self.plan and self.targets else None
+        if limit is None or not self.targets[0].spec.may_end_early:
+            self.collection = Collection(self.targets, limit)
+            return
+        most = self.request.options.max_tasks
+        self.collection = FirstPairs(
+            self.targets, limit, lambda: min(self.slots, most or self.slots)
+        )
+        # Whether these count depends on what the tasks before them bring this time.
+        for task in self.collection.undecided():
+            if task.phase is Phase.DONE:
+                task.move(Phase.IDLE, "a task before it is redone")
+            self._count(task, -1)
+            task.output = None
 
     def _round_from(self, first_stage: int) -> int | None:
         """Return the round that begins with that stage, if it is over."""
@@ -255,9 +267,12 @@ class Job:
         if round is not None:
             self._rewind(round)
         elif invalidated:
-            self.collection = self._new_collection()
+            self._collect_anew()
         else:
+            wanted = self.collection.wanted
             self.collection.add(task)
+            if self.collection.wanted is not wanted:
+                self._demand = None
 
     def _rewind(self, round: int) -> None:
         most_attempts = max(task.attempts for task in self.tasks())
@@ -294,16 +309,12 @@ class Job:
         return len(distinct_rejects(self.stages_with_rejects))
 
     @property
-    def limit(self) -> int | None:
-        return self.plan.targets[0].limit if self.plan and self.plan.targets else None
-
-    @property
     def is_of_first_release(self) -> bool:
         return bool(self.stages) and not self.stages[0].spec.identity
 
     def _end_round(self) -> None:
         assert self.plan is not None
-        self.collect_results.append(round_result(self.stages, self.targets, self.limit))
+        self.collect_results.append(self.collection.result(self.stages))
         self._earlier_plans.append(self.plan)
         for task in (task for stage in self.targets for task in stage.tasks):
             task.output = task.output and without_rows(task.output)
@@ -359,12 +370,14 @@ class Job:
                 self._maybe_unneeded.update(stage.parents)
         self._moved.clear()
         if self._demand is None:
-            self._demand = Demand(self.targets)
+            self._demand = Demand(self.collection.wanted)
             self._maybe_unneeded.update(self.stages_with_runs)
         return self._demand
 
     def take_unneeded_stages(self) -> list[StageState]:
         """Return, each only once, the stages whose runs neither this round nor the flow reads."""
+        if self.collection.may_want_more:
+            return []
         demand = self.demand
         kept = self.plan.kept if self.plan else ()
         spare = [

@@ -130,8 +130,8 @@ class Fleet:
             worker.staging -= 1
 
     def note_success(self, name: str) -> None:
-        worker = self.workers[name]
-        worker.consecutive_failures = worker.backoffs = 0
+        if worker := self.workers.get(name):
+            worker.consecutive_failures = worker.backoffs = 0
 
     def note_failure(self, name: str, now: float) -> None:
         """Count a failure. Too many begin a backoff, which is twice as long as the last."""

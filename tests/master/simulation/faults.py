@@ -50,6 +50,8 @@ class Churn:
         self.chance = random.Random(seed)
         # Not by chance, which would change what the seeds that once found faults do.
         self.finds_columns = seed % 3 == 0
+        self.limit = 1 + seed * 7 % 80
+        self.collects_a_union = seed % 5 < 2
         self.reserves = seed % 4 == 1
         self.sim = Simulation(PATIENT)
         self.committing = self.sim.committing
@@ -78,7 +80,8 @@ class Churn:
             graph=choice([CHAIN, LONG_CHAIN, DIAMOND, JOIN]),
             max_tasks=choice([None, 2]),
             collects=choice([0, 0, 0, 1, 2, 3]),
-            limit=choice([None, None, 1]),
+            limit=choice([None, self.limit, 1 + self.limit % 20]),
+            collects_a_union=self.collects_a_union,
             finds_columns=self.finds_columns,
             bad_files=bad_files,
             skip_bad=min(bad_files, choice([1, 2])),
@@ -126,6 +129,8 @@ class Churn:
         rejected_files = [reject.source for reject in self.committing.rejects[job]]
         assert rejected_files == [f"f{number}" for number in range(flow.bad_files)]
         counters = {"records": flow.records} if flow.is_divisible else {"tasks": flow.tasks}
+        if flow.collects:
+            counters["collected"] = sum(map(len, flow.collected))
         assert report.counters == counters
 
     def any_of(self, items):

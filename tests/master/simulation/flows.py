@@ -1,6 +1,7 @@
 """Pretend jobs: their requests, and the plans that their drivers give."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from cartwheel.model.execution.plan import FileRange, Plan, Split, Stage, Target
 from cartwheel.model.job.environment import ANY_PLATFORM, JobEnvironment, PluginModule
@@ -30,6 +31,8 @@ class Flow:
     # How often it collects from its first stage before it goes on, and with what limit
     collects: int = 0
     limit: int | None = None
+    # Whether those are one collect of a union, in which every other side reads the files
+    collects_a_union: bool = False
     # Whether its last stage stores chunks, which one more round writes
     finds_columns: bool = False
     # The first few files have a bad record each.
@@ -50,15 +53,28 @@ class Flow:
     potential_workers: tuple[Capacity, ...] = ()
 
     @property
+    def sides(self):
+        """The records or keys of each stage that collects. Each gives a pair."""
+        records = [(file, n) for file in range(self.maps) for n in range(RECORDS)]
+        return [records if self.collects_a_union and n % 2 else KEYS for n in range(self.collects)]
+
+    @property
+    def collected(self):
+        """For each collect, the (stage, record or key) of the pairs that it must bring."""
+        sides = [[(stage, each) for each in side] for stage, side in enumerate(self.sides, 1)]
+        rounds = [list(chain(*sides))] if self.collects_a_union and sides else sides
+        return [pairs[: self.limit] for pairs in rounds]
+
+    @property
     def tasks(self):
         in_graph = sum(self.reducers if parents else self.maps for parents in self.graph)
-        return in_graph + (self.collects + self.finds_columns) * self.reducers
+        return in_graph + self.finds_columns * self.reducers
 
     @property
     def records(self):
-        """How many records and keys all its stages take."""
+        """How many records and keys its stages take, apart from those that collect."""
         in_graph = sum(len(KEYS) if parents else self.maps * RECORDS for parents in self.graph)
-        return in_graph + (self.collects + self.finds_columns) * len(KEYS)
+        return in_graph + self.finds_columns * len(KEYS)
 
     def files(self):
         return [
@@ -104,12 +120,18 @@ class Flow:
                 stages[-1], needs=dict(enumerate(self.needs)).get(number, ONE_SLOT)
             )
         stages[-1] = replace(stages[-1], output_kind="chunks" if self.finds_columns else "parts")
-        stages[1:1] = [Stage("rows", b"", (), (0,), "ranges", "rows")] * self.collects
+        rows = Stage("rows", b"", output_kind="rows", may_end_early=self.limit is not None)
+        stages[1:1] = [
+            replace(rows, parents=(0,), input_kind="ranges")
+            if side is KEYS
+            else replace(rows, splits=splits)
+            for side in self.sides
+        ]
 
         plans = []
         first = 0
-        for last in range(1, self.collects + 1):
-            target = Target("", (last,), limit=self.limit)
+        for last in range(1, self.collects + 1)[-1 if self.collects_a_union else 0 :]:
+            target = Target("", tuple(range(max(first, 1), last + 1)), limit=self.limit)
             plans.append(
                 Plan(first, tuple(stages[first : last + 1]), (target,), False, (0,), {}, True)
             )

@@ -14,7 +14,7 @@ from cartwheel.master.scheduler.state.demand import Demand
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.stage import Phase
 from cartwheel.model import wire
-from cartwheel.model.execution.failures import RunsLost
+from cartwheel.model.execution.failures import JobError, RunsLost
 from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.portions import Rest
 from cartwheel.model.execution.results import (
@@ -38,6 +38,7 @@ from tests.master.simulation.flows import KEYS, RECORDS, Flow
 # by, and for how often that stage had been edited.
 CUTS = -1
 EDITS = -2
+PAST_THE_END = "a record after a collect's last pair is bad"
 
 
 class Simulation:
@@ -257,8 +258,13 @@ class Simulation:
         if task.collect_results:
             # This goes with the programs, so that a journal that loses the plan loses it too.
             told = task.collect_results[-1]
-            if task.round > self.flows[attempt.job].collects:
+            expected = self.flows[attempt.job].collected
+            if task.round > len(expected):
                 told = [finding for found in told for finding in wire.decode(found, list)]
+            else:
+                makers = map(self._makers.get, told)
+                pairs = [(maker.stage, each) for maker in makers for each in self.contents[maker]]
+                assert pairs == expected[task.round - 1]
             makers = (self._makers[rows] for rows in told)
             self._collected[program] = frozenset().union(*map(self.origins.get, makers))
         plan = self._plans[attempt.job][task.round]
@@ -278,6 +284,14 @@ class Simulation:
             origins |= self._collected.get(task.program, frozenset())
         state = self.scheduler.jobs[attempt.job].task_of(attempt)
         taken, rest = self._take(attempt, task, state, stops_after)
+        counters = {"records": len(taken)} if flow.is_divisible else {"tasks": 1}
+        if task.output_kind == "rows":
+            counters = {"collected": len(taken)}
+            wanted = {pair for pairs in flow.collected for pair in pairs}
+            if any((attempt.stage, each) not in wanted for each in taken):
+                self.seen["a task goes past a collect's last pair"] += 1
+                if attempt.number % 2:
+                    return JobError(PAST_THE_END)
         checksum = hash((origins, checksum, *taken))
         if runs:
             cuts = self.scheduler.jobs[attempt.job].stages[attempt.stage].ranges
@@ -287,7 +301,7 @@ class Simulation:
 
         is_staged = bool(task.staging) and flow.workers_reach_it
         self.held[attempt] = "staging" if is_staged else worker
-        rows = repr(attempt).encode() if task.output_kind == "rows" and task.sends_rows else b""
+        rows = repr(attempt).encode() if task.output_kind == "rows" else b""
         findings = {f"{attempt.task} {checksum}": repr(attempt).encode()}
         self._makers[repr(attempt).encode()] = self._makers[rows] = attempt
         is_first = state.portion.start is None
@@ -297,9 +311,9 @@ class Simulation:
             size=100,
             checksum=checksum,
             samples=Samples.of([b"%d" % ((checksum + n) % 7) for n in range(3)]),
-            counters={"records": len(taken)} if flow.is_divisible else {"tasks": 1},
+            counters=counters,
             rest=rest,
-            records_out=1,
+            records_out=len(taken) if task.output_kind == "rows" else 1,
             largest_block=0,
             metrics=TaskMetrics(0, 1, records_in=1),
             rows=rows,
@@ -323,9 +337,13 @@ class Simulation:
             start, stop = task.portion.start or (0, 0), task.portion.stop or (1, 0)
             places = {(0, n): record for n, record in enumerate(records) if start <= (0, n) < stop}
         count = stops_after if attempt in self.asked_to_stop else len(places)
+        if task.quota is not None and task.quota <= count:
+            self.contents[attempt] = list(places.values())[: task.quota]
+            return self.contents[attempt], None
         self.contents[attempt] = list(places.values())[:count]
         if starts := tuple(places)[count:]:
             self.seen[f"a task over {stage.spec.input_kind} is divided"] += 1
+            self.seen["a task of an early collect is divided"] += stage.spec.may_end_early
             return self.contents[attempt], Rest(starts, len(starts) / len(places), 60)
         return self.contents[attempt], None
 
@@ -359,6 +377,7 @@ class Simulation:
 
     def check_invariants(self):
         self.committing.check_invariants()
+        assert not any(PAST_THE_END in (report.error or "") for report in self.reports.values())
         jobs = self.scheduler.jobs.values()
         assert set(self.running) == {attempt for job in jobs for attempt in job.running}
         self._check_slots()
@@ -367,7 +386,7 @@ class Simulation:
             assert not (job.is_committing and job.running)
             assert job.is_committing == (self.step_of(job.id) != "RUNNING")
             self._check_tasks(job)
-            fresh = Demand(job.targets)
+            fresh = Demand(job.collection.wanted)
             demand = job.demand
             assert demand.wanted == fresh.wanted
             assert demand.ready.keys() == fresh.ready.keys()
