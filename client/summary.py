@@ -40,6 +40,7 @@ class Summary:
         self.rejected: int = report.rejected
         self.rejects: str | None = report.rejects
         self.empty_rows: int = report.empty_rows
+        self.limit: int | None = report.limit
         self.skipped: tuple[str, ...] = skipped
         self._results = results
 

@@ -44,6 +44,7 @@ class TaskHost(ABC):
     rates: RateKeeper = field(default_factory=RateKeeper, kw_only=True)
     # Set by the process that runs the task, for as long as it does
     stop_early: Callable[[], None] | None = field(default=None, init=False)
+    _urls_read: set[str] = field(default_factory=set, init=False)
     # Attempts that run one at a time can share that folder, which saves much of a tiny task's time.
     has_own_scratch: ClassVar[bool] = True
 
@@ -79,6 +80,7 @@ class TaskHost(ABC):
     async def read_block(self, block: Block) -> bytes:
         if block.holder == UPLOAD:
             return await self.read_upload(block)
+        self._urls_read.add(block.holder)
         return await self.call_network(read_block, self._at_urls[block.holder], block.number)
 
     def expected_blocks(self) -> list[Block]:
@@ -133,8 +135,10 @@ class TaskHost(ABC):
                 slices = await self.gather(self._task.source, scratch)
             outcome = await run(LocalAssignment(self.assignment, slices, str(output), str(scratch)))
         # A changed input explains whatever else went wrong, so it replaces the outcome.
-        if self._at_urls:
-            await self.call_network(object_store.each, check_unchanged, self._at_urls.values())
+        # A task that ends early may never reach most of its files.
+        at_urls = self._at_urls.items()
+        if used := [file for url, file in at_urls if url in self._urls_read or not file.size]:
+            await self.call_network(object_store.each, check_unchanged, used)
         return outcome
 
     @property

@@ -31,6 +31,11 @@ def _details(report: Report, skipped: tuple[str, ...]) -> Iterator[tuple[str, st
             rows = counted(output.rows, "row")
             place = os.path.join(report.output or "", output.name).rstrip("/")
             yield "output", f"{place} ({rows})" if place else rows
+    if report.limit:
+        yield (
+            "sample",
+            f"at most the first {counted(report.limit, 'record')} of each input (--limit)",
+        )
     for warning in report.warnings:
         yield "warning", warning
     for name, value in itertools.islice(report.counters.items(), _COUNTERS_SHOWN):

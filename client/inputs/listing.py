@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, NoReturn
 
-from cartwheel.client.console.text import say
+from cartwheel.client.console.text import say_progress
 from cartwheel.client.inputs.bookkeeping import folders_above
 from cartwheel.client.inputs.earlier_outputs import EarlierOutputs
 from cartwheel.client.inputs.globs import has_magic
@@ -153,7 +153,7 @@ class InputLister:
 
         if entry := http.stat(url):
             return InputFile(url, url, *entry)
-        say(f"Downloading {Secrets.hide_in_urls(url)}, which its server gives only whole")
+        say_progress(f"Downloading {Secrets.hide_in_urls(url)}, which its server gives only whole")
         decoded = suffix_of(url) not in COMPRESSIONS
         return self.copy(url, lambda copy: http.download(url, copy, decoded=decoded))
 

@@ -40,6 +40,12 @@ class ReportFile:
         except (OSError, ValueError, AttributeError, RecursionError):
             return False
 
+    def is_of(self, job: str | None) -> bool:
+        """Whether it holds a report of that job already."""
+        with suppress(OSError, ValueError, KeyError):
+            return not self._is_stream and json.loads(self._path.read_bytes())["job_id"] == job
+        return False
+
     def write(self, report: Report, skipped: tuple[str, ...], *, is_final: bool = True) -> None:
         """Write the report. Unless it is final, `bring_up_to_date` will write it again."""
         text = json.dumps(report.as_json() | {"skipped": skipped}, indent=1) + "\n"

@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 from types import ModuleType
 
@@ -193,9 +195,11 @@ def _as_scalar(name: str, value: object) -> Scalar:
         return os.fsdecode(value)
     if getattr(value, "shape", None) == ():  # a NumPy scalar
         value = value.item()  # type: ignore[attr-defined]
+    if isinstance(value, date | Decimal):
+        return value.isoformat() if isinstance(value, date) else str(value)
     if not isinstance(value, Scalar):
         raise InvalidRequest(
-            f"the option {name!r} must be a str, number, bool, enum or path, "
+            f"the option {name!r} must be a str, number, bool, date, datetime, enum or path, "
             f"or a list of these, not a {type(value).__name__}"
         )
     return value

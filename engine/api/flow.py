@@ -103,7 +103,10 @@ class Data:
         """Run the stages now, and return the pairs, or the first `limit` of them."""
         if limit is not None and (not isinstance(limit, int) or limit < 0):
             raise PluginError(f"collect's limit must be a number of pairs, not {brief(limit)}")
-        return self._plan.collect(self._node, limit)
+        plan, node = self._plan, self._node
+        if limit is not None:
+            del self  # If only this call holds it, its work has no other use, and may end early.
+        return plan.collect(node, limit)
 
     def _mapped(
         self,

@@ -26,11 +26,11 @@ class Recipes:
         self._options = digest_of([pair for pair in options if OPTIONS[pair[0]].is_in_recipe])
         self._earlier: list[Recipe] = []
 
-    def add(self, stage: Stage, program: Program, *, is_fixed: bool) -> Recipe:
-        self._earlier.append(recipe := self._recipe_of(stage, program, is_fixed))
+    def add(self, stage: Stage, program: Program, *, is_sized: bool) -> Recipe:
+        self._earlier.append(recipe := self._recipe_of(stage, program, is_sized))
         return recipe
 
-    def _recipe_of(self, stage: Stage, program: Program, is_fixed: bool) -> Recipe:
+    def _recipe_of(self, stage: Stage, program: Program, is_sized: bool) -> Recipe:
         parents = [self._earlier[parent] for parent in stage.parents]
         if any(parent.doubt for parent in parents):
             return Recipe(doubt="an earlier stage cannot be reused")
@@ -61,7 +61,7 @@ class Recipes:
             ),
             options=self._options,
             earlier_stages=digest_of([parent.digests() for parent in parents]),
-            is_fixed=is_fixed,
+            is_fixed=is_sized or any(split.sample for split in stage.splits),
             splittable=tuple(format.is_splittable(file, program.encoding) for file in files),
             has_header=writing.headers == 1 and output_format(writing.format).has_header,
         )

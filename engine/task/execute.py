@@ -165,7 +165,7 @@ def _run_task(
             spread=output.spread,
             column_types=output.column_types,
             findings=_findings_of(output, program, meter),
-            rows=bytes(output.rows) if isinstance(output, RowsOutput) and task.sends_rows else b"",
+            rows=bytes(output.rows) if isinstance(output, RowsOutput) else b"",
         )
 
 

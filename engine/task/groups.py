@@ -72,7 +72,7 @@ class GroupFeed:
                 matches, found = merger.join(function, self._runs_per_side, sink)
                 self._matches += matches
                 self._first_keys = [a or b for a, b in zip(self._first_keys, found, strict=True)]
-            if not merger.has_more:
+            if not merger.has_more or self._meter.has_enough:
                 return None
             merger.is_stopping = False
             if self._is_stopping:

@@ -36,7 +36,7 @@ def next_placement(job: Job, fleet: Fleet, claims: Claims) -> tuple[Task, str] |
     if job.has_reservations:  # so that a GPU is not idle while small tasks have the slots
         stages = sorted(stages, key=lambda stage: stage.spec.needs == ONE_SLOT)
     for stage in stages:
-        if not (stage.in_phase[Phase.IDLE] and has_turn(job, stage)):
+        if not (job.collection.idle_tasks(stage) and has_turn(job, stage)):
             continue
         needs = stage.spec.needs
         free: Iterable[str] = fleet.free
@@ -52,16 +52,13 @@ def next_placement(job: Job, fleet: Fleet, claims: Claims) -> tuple[Task, str] |
 def _placement_in(
     job: Job, stage: StageState, free: Iterable[str], fleet: Fleet
 ) -> tuple[Task, str] | None:
-    for worker in free if stage.kept_tasks else ():
-        task = _last_idle(stage.kept_tasks.get(worker, []))
+    # The tasks of a `collect` that ends early must start in order.
+    has_favourites = stage.kept_tasks or job.has_invisible_inputs
+    for worker in free if has_favourites and not stage.spec.may_end_early else ():
+        task = _last_idle(stage.kept_tasks.get(worker, [])) or _local_task(job, stage, worker)
         if task and may_run(job, task, worker, fleet):
             return task, worker
-    if job.has_invisible_inputs and stage.spec.input_kind == "splits":
-        for worker in free:
-            task = _local_task(job, stage, worker)
-            if task and may_run(job, task, worker, fleet):
-                return task, worker
-    for task in itertools.islice(stage.in_phase[Phase.IDLE].values(), _LOOK_AHEAD):
+    for task in itertools.islice(job.collection.idle_tasks(stage), _LOOK_AHEAD):
         for worker in free:
             if may_run(job, task, worker, fleet):
                 return task, worker
@@ -162,7 +159,7 @@ def what_workers_lack(job: Job, fleet: Fleet) -> str | None:
         large_enough = [name for name in staying if fleet.workers[name].info.takes(needs)]
         if not large_enough:
             return f"with room for {stage.spec.name} ({needs})"
-        task = next(iter(stage.in_phase[Phase.IDLE].values()), None)
+        task = next(iter(job.collection.idle_tasks(stage)), None)
         if task and not any(_can_read(job, task, worker) for worker in large_enough):
             return f"that sees its input{task.input_note} as it was submitted"
     return None
@@ -194,7 +191,8 @@ def _can_read(job: Job, task: Task, worker: str) -> bool:
 
 def _local_task(job: Job, stage: StageState, worker: str) -> Task | None:
     """Return an idle task whose whole split is on the worker's disk."""
-    if (not_visible := job.not_visible.get(worker)) is None:
+    not_visible = job.not_visible.get(worker)
+    if not_visible is None or not (job.has_invisible_inputs and stage.spec.splits):
         return None
     if not_visible not in stage.local_tasks:
         stage.local_tasks[not_visible] = [

@@ -61,6 +61,7 @@ def current_report(job: Job, status: Status, error: str | None) -> Report:
         warnings=tuple(filter(None, warnings))[:_MOST_WARNINGS],
         plan=job.plan if status == "checked" else None,
         rejected=job.rejected,
+        limit=job.request.options.limit,
         empty_rows=_total_empty_rows(job),
         python=job.request.environment.python,
         packages=job.request.environment.versions,
@@ -200,7 +201,7 @@ def _left_files_warning(job: Job) -> str | None:
 
 
 def _join_warning(stage: StageState) -> str | None:
-    groups = _groups(stage)
+    groups = [] if stage.spec.may_end_early else _groups(stage)  # it may not have seen every key
     by_side = zip(*(task.key_types for task in groups), strict=True)
     types = [" or ".join(sorted(set(side) - {""})) for side in by_side]
     if len(groups) < len(stage.tasks) or not types or any(task.matches for task in groups):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Literal
 
+from cartwheel.model.execution.portions import Sample
 from cartwheel.model.execution.reuse import Recipe
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.job.resources import ONE_SLOT, Needs
@@ -37,6 +38,8 @@ class Split:
     """The input of one map task."""
 
     file_ranges: tuple[FileRange, ...]
+    # With `--limit`, each split has all the files, and a share of their first records.
+    sample: Sample | None = None
 
     @property
     def size(self) -> int:
@@ -74,7 +77,8 @@ class Stage:
     recipe: Recipe | None = None
 
     def files(self) -> list[InputFile]:
-        file_ranges = (file_range for split in self.splits for file_range in split.file_ranges)
+        splits = (split for split in self.splits if not (split.sample and split.sample.start))
+        file_ranges = (file_range for split in splits for file_range in split.file_ranges)
         return [file_range.file for file_range in file_ranges if not file_range.start]
 
     @property
@@ -106,7 +110,7 @@ class Option:
     default: str | None
     help: str
     takes_files: bool
-    # For a form. `scalar` is the type of the value, or of each item: int, float or str.
+    # For a form. `scalar` names the type of the value, or of each item, such as int, date or str.
     scalar: str = "str"
     choices: tuple[str, ...] = ()
     is_list: bool = False

@@ -37,7 +37,7 @@ class Recipe:
     earlier_stages: str = ""
     # Why its work can be neither kept nor taken, if so
     doubt: str = ""
-    # Whether its tasks must be just those of a fresh run
+    # Whether its splits or ranges must be just those of a fresh run
     is_fixed: bool = False
     # For each of its files, whether a task may begin midway
     splittable: tuple[bool, ...] = ()

@@ -146,6 +146,8 @@ class Report:
     plan: Plan | None = None
     # Whether a detached job's output is out of the cluster's reach, so that a client must commit it
     needs_client: bool = False
+    # If the job was run on a sample: how many records of each input it was to read
+    limit: int | None = None
 
     @classmethod
     def unstarted(cls, name: str, status: Status, error: str | None) -> "Report":

@@ -99,20 +99,18 @@ class TaskKeeper:
 
     def take(self) -> TaskResult | None:
         """Put the task's kept output in place and return its result, or None if there is none."""
-        name = self._name_for(self._work.coverage)
-        try:
-            record = self._shelf.take(name, self._output, self._scratch, may_link=self._may_link)
-        except OSError as error:
-            self._was_damaged = isinstance(error, Damaged)
+        for quota in dict.fromkeys([self._task.quota, None]):
+            name = self._name_for(self._work.coverage, quota)
+            try:
+                record = self._shelf.take(
+                    name, self._output, self._scratch, may_link=self._may_link
+                )
+                if self._quota_met_by(record.result) == quota:
+                    return self._result_of(name, record)
+            except OSError as error:
+                self._was_damaged |= isinstance(error, Damaged)
             self._output.unlink(missing_ok=True)
-            return None
-        now = time.time()
-        return replace(
-            record.result,
-            rows=self._output.read_bytes() if self._task.output_kind == "rows" else b"",
-            metrics=replace(record.result.metrics, started=now, ended=now),
-            provenance=Provenance(self._id_of(name, record), is_reused=True),
-        )
+        return None
 
     def keep(self, result: TaskResult) -> TaskResult:
         """Keep the output that the task has made, and return its result with its provenance."""
@@ -122,7 +120,7 @@ class TaskKeeper:
             coverage = replace(coverage, portion=portion)
         if result.rows:
             self._output.write_bytes(result.rows)
-        name = self._name_for(coverage)
+        name = self._name_for(coverage, self._quota_met_by(result))
         record = Record(coverage, replace(result, rows=b"", rest=None), contents_of(self._output))
         trouble = ""
         try:
@@ -132,12 +130,26 @@ class TaskKeeper:
         provenance = Provenance(self._id_of(name, record), False, self._was_damaged, trouble)
         return replace(result, provenance=provenance)
 
+    def _result_of(self, name: str, record: Record) -> TaskResult:
+        now = time.time()
+        return replace(
+            record.result,
+            rows=self._output.read_bytes() if self._task.output_kind == "rows" else b"",
+            metrics=replace(record.result.metrics, started=now, ended=now),
+            provenance=Provenance(self._id_of(name, record), is_reused=True),
+        )
+
+    def _quota_met_by(self, result: TaskResult) -> int | None:
+        """A task that ends short of its quota has done just what it would without one."""
+        quota = self._task.quota
+        return quota if quota is not None and result.records_out >= quota else None
+
     @property
     def _may_link(self) -> bool:
         """A part may become the user's own file, which they are free to change."""
         return self._task.output_kind != "parts"
 
-    def _name_for(self, coverage: Coverage) -> str:
+    def _name_for(self, coverage: Coverage, quota: int | None) -> str:
         # A field that is added to StageTask counts, unless it is left out here.
         rest_of_task = replace(
             self._task,
@@ -147,6 +159,7 @@ class TaskKeeper:
             source=Split(()),
             portion=coverage.portion,
             work=replace(self._work, coverage=coverage),
+            quota=quota,
             samples=0,
             staging=None,
             not_visible=(),

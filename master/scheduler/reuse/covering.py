@@ -56,14 +56,14 @@ def covering_ranges(fresh: Sequence[KeyRange], kept: Iterable[Portion]) -> list[
     return [KeyRange(*ends) for ends in itertools.pairwise([*cuts, ALL_KEYS.high])]
 
 
-def covering_portions(sections: int, kept: Iterable[Portion]) -> list[Portion]:
+def covering_portions(kept: Iterable[Portion]) -> list[Portion]:
     """Return the portions of a split or run, whose tasks may have been divided by time."""
-    start, end = (0, 0), (sections, 0)
-    found = stretches(start, end, ((one.start or start, one.stop or end) for one in kept))
-    return [
-        Portion(None if low == start else low, None if high == end else high)
-        for low, high, _ in found
-    ]
+    start, end = (0, None), (2, None)  # which sort around every (1, position)
+    spans = (
+        (start if one.start is None else (1, one.start), end if one.stop is None else (1, one.stop))
+        for one in kept
+    )
+    return [Portion(low[1], high[1]) for low, high, _ in stretches(start, end, spans)]
 
 
 class InputFiles:

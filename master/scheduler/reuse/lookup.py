@@ -7,9 +7,6 @@ from cartwheel.model.execution.portions import Portion
 from cartwheel.model.execution.reuse import Coverage, KeptQuery, Section, Work, id_of, key_of
 from cartwheel.model.execution.tasks import Shuffle
 
-# The section of a task that reads no file, such as one that has a flow's list of pairs
-_NOTHING = key_of(), 0, 0
-
 
 def query_for(job: Job, stage: StageState) -> KeptQuery | None:
     """Return what to ask the workers about a stage that is ready, unless it reuses nothing."""
@@ -51,4 +48,7 @@ def coverage_of(task: Task) -> Coverage | None:
 
 
 def sections_of(split: Split) -> tuple[Section, ...]:
-    return tuple((id_of(one.file), one.start, one.end) for one in split.file_ranges) or (_NOTHING,)
+    sections = tuple((id_of(one.file), one.start, one.end) for one in split.file_ranges)
+    if split.sample or not sections:  # such a split is only ever taken as it is
+        return ((key_of(sections, split.sample), 0, 0),)
+    return sections

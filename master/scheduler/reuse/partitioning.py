@@ -31,16 +31,17 @@ def around_kept_work(
     for coverage in {coverage for answer in answers.values() for coverage in answer.coverages}:
         kept[coverage.sections].append(coverage.portion)
     fresh = replace(fresh, why_run=spec.recipe.doubt or _why_run(answers, bool(kept)))
-    if spec.recipe.doubt or spec.recipe.is_fixed or spec.input_kind == "all":
-        return fresh
-    if spec.input_kind == "ranges":
+    is_fixed = spec.recipe.is_fixed or spec.recipe.doubt
+    planned = fresh
+    if spec.input_kind == "splits":
+        splits = () if is_fixed else _splits_around(stage, kept, slots)
+        sources = list(map(sections_of, splits or spec.splits))
+        planned = _with_portions(replace(fresh, splits=splits), stage, sources, kept)
+    elif spec.input_kind == "runs":
+        planned = _with_portions(fresh, stage, [((id, 0, 0),) for id in stage.input_ids()], kept)
+    elif spec.input_kind == "ranges" and not is_fixed:
         ranges = covering_ranges(fresh.ranges, kept[((stage.input_ids()[0], 0, 0),)])
         planned = replace(fresh, tasks=len(ranges), ranges=tuple(ranges))
-    elif spec.input_kind == "runs":
-        planned = _with_portions(fresh, [((id, 0, 0),) for id in stage.input_ids()], kept)
-    else:
-        splits = _splits_around(stage, kept, slots) or spec.splits
-        planned = _with_portions(replace(fresh, splits=splits), [*map(sections_of, splits)], kept)
     return planned if planned.tasks <= LIMITS.tasks_per_stage else fresh
 
 
@@ -83,12 +84,15 @@ def _splits_around(stage: StageState, kept: _Kept, slots: int) -> tuple[Split, .
 
 
 def _with_portions(
-    planned: StagePartitioned, sources: Sequence[tuple[Section, ...]], kept: _Kept
+    planned: StagePartitioned,
+    stage: StageState,
+    sources: Sequence[tuple[Section, ...]],
+    kept: _Kept,
 ) -> StagePartitioned:
     portions = tuple(
         (source, portion)
         for source, sections in enumerate(sources)
-        for portion in covering_portions(len(sections), kept.get(sections, ()))
+        for portion in covering_portions(kept.get(sections, ()) if stage.spec.is_divisible else ())
     )
     is_divided = any(portion != WHOLE for _, portion in portions)
     return replace(planned, tasks=len(portions), portions=portions if is_divided else ())

@@ -143,7 +143,8 @@ def test_tasks_that_a_resume_kept_across_an_edit_never_stand_for_the_new_code(da
     assert list(summary.results()) != mixed
 
 
-def test_tasks_that_were_divided_by_time_are_reused(write):
+@pytest.mark.parametrize("limit", [None, 50])
+def test_tasks_that_were_divided_by_time_are_reused(limit, write):
     slow = """
     import time
     def slow(key, *values):
@@ -154,8 +155,8 @@ def test_tasks_that_were_divided_by_time_are_reused(write):
     """
     job, lines = write("job.py", slow), write("lines", "".join(f"{n}\n" for n in range(50)))
     with local_client(unsaved_work_s=0.1, unsaved_restarts=0, least_piece_s=0.05) as client:
-        first = client.submit(job, lines, reuse=True)
-        second = client.submit(job, lines, reuse=True)
+        first = client.submit(job, lines, reuse=True, limit=limit)
+        second = client.submit(job, lines, reuse=True, limit=limit)
     assert all(stage["divided"] for stage in first.stats["stages"])
     assert reused(second) == ["all", "all"]
     assert list(second.results()) == [(n, 1) for n in range(50)]
@@ -265,3 +266,42 @@ def test_the_summary_of_a_long_loop_is_short_and_the_report_has_each_stage(write
     assert all(
         stage["reused"] for stage in json.loads(Path("report").read_text())["stats"]["stages"]
     )
+
+
+def test_a_sample_is_reused_and_never_stands_for_another(daily, write):
+    assert daily(limit=3).mapped == ["1", "2"]
+    assert daily(limit=3).mapped == []
+    assert daily(limit=4).mapped == ["1", "2"]
+    assert daily().mapped == ["1", "2", "4"]
+    assert daily(limit=3).mapped == []
+
+
+def test_an_early_collect_is_reused_with_the_counters_of_its_own_limit(daily, write):
+    flow = """
+def Flow(logs, *, calls: str, first: int):
+    mapped = lambda: logs.read().map(lambda *record: parse(*record, calls=calls))
+    return mapped().union(mapped()).collect(limit=first)
+"""
+    write("job.py", JOB.replace("Map", "parse").replace("Reduce", "unused") + flow)
+    for first in (3, 1, 8, 2, 99):
+        daily(params={"first": first}, max_tasks=1)
+        assert daily(params={"first": first}, max_tasks=1).mapped == []
+        assert daily(params={"first": first}).counters == {"lines": min(first, 12)}
+
+
+def test_aggregates_filters_and_joins_count_by_their_arguments(local, write):
+    flow = """
+    from cartwheel import Aggregate, Items, Quantile
+    def Flow():
+        left = Items([{"id": n, "a": n} for n in range(5)]).read().filter(lambda n, _: n < 4)
+        right = Items([{"id": 1, "b": 1}, {"id": 2, "b": 3}]).read()
+        rows = left.join(right, how="left", on="id")
+        return rows.reduce(Aggregate(middle=("a", Quantile(0.5))))
+    """
+    edits = [("", ""), ("0.5", "1.0"), ('"left"', '"semi"'), ("< 4", "< 2"), ('("a"', '("b"')]
+    answers = []
+    for edit in edits:
+        summary = local.submit(write("job.py", flow.replace(*edit)), reuse=True)
+        answers += [row["middle"] for _, row in summary.results()]
+    assert answers == [1.5, 3, 1.5, 0.5, 2]
+    assert set(reused(local.submit(write("job.py", flow), reuse=True))) == {"all"}
