@@ -28,12 +28,14 @@ class Stretch(NamedTuple):
 
 
 def stretches(start: Any, end: Any, kept: Iterable[tuple[Any, Any]]) -> Iterator[Stretch]:
-    """Go from `start` to `end`, taking the longest kept stretch wherever one begins.
-
-    The next job then goes the same way, since new work only fills the gaps.
-    """
+    """Go from `start` to `end`. Where kept stretches begin, take that which leads furthest."""
+    # For each start: how far kept work goes from there with no gap, and the first step's end
+    best: dict[Any, tuple[Any, Any]] = {}
+    for low, high in sorted(kept, reverse=True):
+        way = best[high][0] if high in best else high, high
+        best[low] = max(best.get(low, way), way)
     at = start
-    for low, high in sorted(dict(sorted(kept)).items()):
+    for low, (_, high) in reversed(best.items()):
         if at <= low < high <= end:
             if at < low:
                 yield Stretch(at, low, False)

@@ -53,6 +53,7 @@ class Churn:
         self.limit = 1 + seed * 7 % 80
         self.collects_a_union = seed % 5 < 2
         self.reserves = seed % 4 == 1
+        self.reuses = seed % 7 in (3, 5)
         self.sim = Simulation(PATIENT)
         self.committing = self.sim.committing
         self.sent = []
@@ -82,6 +83,7 @@ class Churn:
             collects=choice([0, 0, 0, 1, 2, 3]),
             limit=choice([None, self.limit, 1 + self.limit % 20]),
             collects_a_union=self.collects_a_union,
+            reuses=self.reuses,
             finds_columns=self.finds_columns,
             bad_files=bad_files,
             skip_bad=min(bad_files, choice([1, 2])),
@@ -188,6 +190,8 @@ class Churn:
     def answer_input_check(self):
         for number in self.any_of(range(len(self.sim.input_checks))):
             self.sim.answer_input_check(number)
+        for number in self.any_of(range(len(self.sim.lookups))):
+            self.sim.answer_lookup(number)
 
     def join(self):
         self.sim.join(**self.chance.choice([{"slots": 1}, {"slots": 2}, LARGE]))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from cartwheel.model.execution.plan import FileRange, Plan, Split, Stage, Target
+from cartwheel.model.execution.reuse import Recipe
 from cartwheel.model.job.environment import ANY_PLATFORM, JobEnvironment, PluginModule
 from cartwheel.model.job.inputs import InputFile, LocalFiles
 from cartwheel.model.job.options import JobOptions
@@ -48,6 +49,7 @@ class Flow:
     is_detached: bool = False
     is_divisible: bool = False
     allows_backups: bool = True
+    reuses: bool = False
     # What the first stages of the graph reserve
     needs: tuple[Needs, ...] = ()
     potential_workers: tuple[Capacity, ...] = ()
@@ -145,6 +147,9 @@ class Flow:
         target = Target("", (len(stages) - 1,))
         plans.append(Plan(first, tuple(stages[first:]), (target,), True, (), {}, True))
         settings = {"is_divisible": self.is_divisible, "allows_backups": self.allows_backups}
+        if self.reuses:
+            splittable = (False,) * self.maps
+            settings["recipe"] = Recipe(is_fixed=not self.is_divisible, splittable=splittable)
         return [
             replace(plan, stages=tuple(replace(stage, **settings) for stage in plan.stages))
             for plan in plans

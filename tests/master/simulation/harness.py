@@ -2,7 +2,7 @@
 
 import itertools
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 import pytest
@@ -25,6 +25,7 @@ from cartwheel.model.execution.results import (
     TaskProgress,
     TaskResult,
 )
+from cartwheel.model.execution.reuse import KeptAnswer, Provenance, key_of
 from cartwheel.model.execution.tasks import PlanTask, Shuffle
 from cartwheel.model.job.environment import Interpreter
 from cartwheel.model.job.inputs import InputVisibility
@@ -52,6 +53,8 @@ class Simulation:
         # Whether input checks, and all of committing but the commit itself, are answered at once
         self.is_prompt = True
         self.input_checks = []
+        self.lookups = []
+        self.kept = defaultdict(set)  # by worker: what its tasks have covered, in any job
         self.seen = Counter()  # the rare situations that have come up
         self.started = []
         self.running = {}  # attempt -> (worker, assignment)
@@ -109,6 +112,8 @@ class Simulation:
                     self.held.pop(attempt, None)
             case commands.CheckInputs():
                 self.input_checks.append(command)
+            case commands.FindKeptWork():
+                self.lookups.append(command)
             case commands.Dismiss(worker):
                 self.dismissed.add(worker)
             case commands.RecordEntry(job, entry):
@@ -140,6 +145,8 @@ class Simulation:
                 return
             if self.input_checks:
                 self.answer_input_check(0)
+            elif self.lookups:
+                self.answer_lookup(0)
             elif self.running:
                 self.end(next(iter(self.running)))
             elif self.committing.pending:
@@ -176,6 +183,11 @@ class Simulation:
         held = [a for a, at in self.held.items() if at == check.worker and a.job == check.job]
         visibility = InputVisibility(self._not_visible[check.worker], tuple(map(str, held)))
         self.tell(events.InputsChecked(check.job, check.worker, visibility))
+
+    def answer_lookup(self, number):
+        lookup = self.lookups.pop(number)
+        answers = {worker: KeptAnswer(tuple(self.kept[worker])) for worker in lookup.workers}
+        self.tell(events.KeptWorkFound(lookup.job, lookup.stage, answers))
 
     # Jobs and masters
 
@@ -223,6 +235,7 @@ class Simulation:
         self.scheduler = Scheduler(self.epoch, self.policy, interpreter_for)
         self.running = {}
         self.input_checks = []
+        self.lookups = []
         self.tick(0)
         for job in sorted(self.committing.marked):
             self.tell(self.committing.recovered(job, obstacle=obstacle))
@@ -305,8 +318,8 @@ class Simulation:
         findings = {f"{attempt.task} {checksum}": repr(attempt).encode()}
         self._makers[repr(attempt).encode()] = self._makers[rows] = attempt
         is_first = state.portion.start is None
-        is_bad = not runs and is_first and attempt.task < flow.bad_files
-        rejects = (Reject(f"f{attempt.task}", "line", 1, 0, "bad", ""),) if is_bad else ()
+        is_bad = not runs and is_first and state.source < flow.bad_files
+        rejects = (Reject(f"f{state.source}", "line", 1, 0, "bad", ""),) if is_bad else ()
         return TaskResult(
             size=100,
             checksum=checksum,
@@ -320,7 +333,17 @@ class Simulation:
             is_staged=is_staged,
             rejects=Rejects(rejects),
             findings=findings if task.output_kind == "chunks" else {},
+            provenance=task.work and self._keep(task.work.coverage, rest, worker),
         )
+
+    def _keep(self, coverage, rest, worker):
+        """Every task still runs. What is tested is how stages are divided around kept work."""
+        if coverage in self.kept[worker] and coverage.portion.start and coverage.portion.stop:
+            self.seen["a piece of a divided task is kept"] += 1
+        if rest:
+            coverage = replace(coverage, portion=replace(coverage.portion, stop=rest.starts[0]))
+        self.kept[worker].add(coverage)
+        return Provenance(key_of(coverage))
 
     def _take(self, attempt, task, state, stops_after):
         """Return the records or keys that the attempt takes, and the rest if it stops early."""
