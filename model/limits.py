@@ -46,6 +46,8 @@ class Limits:
     plugin_bytes: int = 512 * MiB
     side_files_bytes: int = 100 * GiB
     output_files: int = 1_000_000
+    output_parts: int = 250_000
+    partitions: int = 50_000
     default_cache_bytes: int = 20 * GiB
     cache_entries: int = 2000
     default_memory_bytes: int = 256 * MiB
@@ -56,6 +58,8 @@ class Limits:
     least_split_bytes: int = 16 * KiB
     most_split_bytes: int = 64 * MiB
     range_bytes: int = 64 * MiB
+    # With --part-rows, a task's last part is a smaller one, so it has about this many to write.
+    parts_per_task: int = 10
     sample_key_bytes: int = 4 * KiB
     pieces_per_rest: int = 256
     merge_runs: int = 128

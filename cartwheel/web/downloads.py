@@ -16,6 +16,7 @@ from cartwheel.common.storage import object_store
 from cartwheel.engine.compression import decompressing
 from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel.text_cells import cell_text
+from cartwheel.engine.readers.partitions import partition_in
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.file_names import problem_with_name
 from cartwheel.model.job.formats import FILES, output_format
@@ -64,6 +65,7 @@ class Result:
             )
         self._columns = list(named[output].columns)
         self._is_folder = destination.is_folder
+        self._partitions = named[output].partitions
         self._gone = InvalidRequest(
             f"{view.report.output} has been changed or removed, or cannot be seen from this machine"
         )
@@ -75,7 +77,7 @@ class Result:
                 else _joined(destination.path, view.history.parts)
             )
             # A page cannot wait for each of a million files to be looked at.
-            first = self._parts[:PREVIEW_ROWS] if self._format is FILES else self._parts
+            first = self._parts[:PREVIEW_ROWS] if self._has_own_names else self._parts
             ends = {part.place: part.start + part.size for part in first}
             if list(ends.values()) != object_store.each(_size_of, ends):
                 raise self._gone
@@ -112,6 +114,7 @@ class Result:
         read_head = _HEAD_READERS.get(self._format.name, _text_head)
         rows: list[list[Any]] = []
         columns = self._columns
+        folders: dict[str, str | None] = {}
         compression = self._request.compression
         for place in itertools.islice(dict.fromkeys(s.place for s in self._checked if s.size), 100):
             try:
@@ -122,15 +125,23 @@ class Result:
             except Exception:  # no library for it, or a value that Python cannot hold
                 return None
             columns = names or columns
-            rows += more
+            folders = partition_in(place[len(self._folder) :].split("/")[:-1])
+            rows += [[*folders.values(), *row] for row in more]
             if len(rows) >= PREVIEW_ROWS:
                 break
         cut = [[_shortened(cell) for cell in row[:_PREVIEW_COLUMNS]] for row in rows[:PREVIEW_ROWS]]
+        if folders:
+            columns = [*folders, *(["row"] if self._format.name == "jsonl" else columns)]
         return Preview(columns[:_PREVIEW_COLUMNS], cut)
 
     @property
+    def _has_own_names(self) -> bool:
+        """Whether the paths of its files are part of the result."""
+        return self._format is FILES or self._partitions is not None
+
+    @property
     def _needs_archive(self) -> bool:
-        if self._format is FILES:
+        if self._has_own_names:
             return True
         # A header cannot be cut off a compressed part.
         has_fixed_header = self._format.has_header and self._request.compression is not None
@@ -143,11 +154,14 @@ class Result:
     def _listed(self, folder: str) -> list[_StoredPart]:
         with _opened(f"{folder}/{MANIFEST}") as file:
             manifest = parse_manifest(file.read(LIMITS.message_bytes))
-        if not manifest or manifest.job != self._request.id:
+        if not manifest or not manifest.has_all_of(self._request.id, self._partitions):
             raise self._gone
-        if any(map(problem_with_name, manifest.parts)):  # it might lead out of the folder
+        parts = manifest.parts_of(self._request.id)
+        if any(map(problem_with_name, parts)):  # it might lead out of the folder
             raise self._gone
-        return [_StoredPart(f"{folder}/{name}", 0, *part) for name, part in manifest.parts.items()]
+        if manifest.partition_by:
+            self._columns = list(manifest.columns)
+        return [_StoredPart(f"{folder}/{name}", 0, *part) for name, part in parts.items()]
 
     def _read(self, part: _StoredPart) -> Iterator[bytes]:
         checksum = 0

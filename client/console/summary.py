@@ -28,6 +28,10 @@ def _details(report: Report, skipped: tuple[str, ...]) -> Iterator[tuple[str, st
     if report.status == "succeeded":
         for output in report.outputs:
             rows = counted(output.rows, "row")
+            if output.partitions is not None:
+                rows += f" in {counted(output.partitions, 'partition')}"
+            if output.kept_partitions:
+                rows += f"; {counted(output.kept_partitions, 'other partition')} kept"
             place = os.path.join(report.output or "", output.name).rstrip("/")
             yield "output", f"{place} ({rows})" if place else rows
     for warning in report.warnings:

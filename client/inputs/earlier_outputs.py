@@ -1,6 +1,7 @@
 """Checks inputs that are a job's output against its manifest. Tasks check the checksums."""
 
 import itertools
+import json
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -39,6 +40,10 @@ class EarlierOutputs:
             manifest = self._manifest_of(folder) if _PART.fullmatch(name) else None
             if manifest and name in manifest.parts:
                 return self._as_listed(file, name, manifest)
+            if PART_OF_A_JOB.fullmatch(name) and (table := self._output_around(folder)):
+                name = file.source.removeprefix(table).lstrip("/")
+                if (manifest := self._manifest_of(table)) and name in manifest.parts:
+                    return self._as_listed(file, name, manifest)
         return file
 
     def checked(
@@ -72,7 +77,7 @@ class EarlierOutputs:
         folders: Collection[str],
         is_wanted: Callable[[str], bool] | None,
     ) -> list[InputFile]:
-        """Check the files below `top`, which may be inside an output in the format `files`."""
+        """Check the files below `top`, which may be inside a table, or an output of `files`."""
         if top in folders or (output := self._output_around(top)) is None:
             return self.checked(files, folders, is_wanted)
 
@@ -88,7 +93,8 @@ class EarlierOutputs:
                 if manifest := self._manifest_of(folder):
                     inside = top.removeprefix(folder).lstrip("/") + "/"
                     has_files = any(name.startswith(inside) for name in manifest.parts)
-                    return folder if has_files and manifest.format == FILES.name else None
+                    has_folders = manifest.format == FILES.name or manifest.partition_by
+                    return folder if has_files and has_folders else None
         return None
 
     def _governing(self, folders: list[str]) -> dict[str, Manifest]:
@@ -119,7 +125,8 @@ class EarlierOutputs:
             return self._as_listed(file, name, manifest)
         if any(map(is_skipped, name.split("/"))):  # a pattern has asked for it
             return file
-        if needs_manifest and os.path.dirname(name) in ("", *manifest.outputs):
+        is_in_a_table = manifest.partition_by and PART_OF_A_JOB.fullmatch(name)
+        if is_in_a_table or (needs_manifest and os.path.dirname(name) in ("", *manifest.outputs)):
             self._skipped.append(file.source)  # not committed yet, or replaced
             return None
         raise InvalidRequest(
@@ -134,13 +141,13 @@ class EarlierOutputs:
         if manifest.format == FILES.name:  # Only the plugin knows what is in them.
             return replace(file, checksum=checksum)
         file = replace(file, checksum=checksum, written_as=manifest.format)
+        if manifest.partition_by:
+            return _in_a_table(file, name, manifest)
         if manifest.format == "tsv" and "=" in file.source:
             # Of several outputs, each has its columns in its own manifest.
             own = self._manifest_of(os.path.dirname(file.source))
             if own and own.job == manifest.job and own.columns:
-                folders = set(re.findall(r"([^/=]+)=[^/]*/", file.source))
-                names = folders.union(map(unquote, folders)).intersection(own.columns)
-                return replace(file, folders_in_rows=tuple(sorted(names)))
+                return _with_folders_in_rows(file, own.columns)
         return file
 
     def _manifest_of(self, folder: str) -> Manifest | None:
@@ -151,6 +158,21 @@ class EarlierOutputs:
             except UnusableManifest as error:
                 raise InvalidRequest(f"{path} {error}, so the parts cannot be checked") from None
         return self._manifests[folder]
+
+
+def _in_a_table(file: InputFile, name: str, manifest: Manifest) -> InputFile:
+    schema = manifest.schemas.get(name.partition("/")[0] if manifest.outputs else "", [])
+    in_folders = [column for column in schema if column[0] in manifest.partition_by]
+    file = replace(file, folder_types=json.dumps(in_folders))
+    if manifest.format != "tsv":
+        return file
+    return _with_folders_in_rows(file, (n for n, _ in schema if n not in manifest.partition_by))
+
+
+def _with_folders_in_rows(file: InputFile, columns: Iterable[str]) -> InputFile:
+    folders = set(re.findall(r"([^/=]+)=[^/]*/", file.source))
+    names = folders.union(map(unquote, folders)).intersection(columns)
+    return replace(file, folders_in_rows=tuple(sorted(names)))
 
 
 def refuse_unfinished(top: str, found: Iterable[str], folders: Collection[str]) -> None:
@@ -191,4 +213,7 @@ def _output_above(path: str, outputs: dict[str, Manifest]) -> str | None:
 
 def _is_newer(inner: Manifest, outer: Manifest, folder: str) -> bool:
     # An object store gets the inner manifests last, so for a moment they are an earlier job's.
-    return inner.job > outer.job if is_url(folder) else inner.job != outer.job
+    # A table's is never too old to follow, and jobs add to it in any order.
+    if is_url(folder) and not inner.partition_by:
+        return inner.job > outer.job
+    return inner.job != outer.job

@@ -1,6 +1,7 @@
 """Lists inputs among which are the results of earlier jobs, given as summaries, and `Items`."""
 
 import functools
+import glob
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from cartwheel.client.inputs.items import NamedItems
 from cartwheel.client.inputs.listing import InputLister
 from cartwheel.client.outputs.result import KeptPairs, Result, WrittenOutput
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.job.inputs import InputFile
+from cartwheel.model.job.inputs import InputFile, is_url
 
 Given = str | Result | NamedItems
 
@@ -19,6 +20,10 @@ def input_name(given: Given) -> str:
     if isinstance(given, KeptPairs):
         output = repr(given.stats.name) if given.stats.name else ""
         return f"results({output}) of job {given.job}"
+    if isinstance(given, WrittenOutput) and given.stats.partitions is not None:
+        # It stands only for the job's own partitions.
+        table = given.path if is_url(given.path) else glob.escape(given.path)
+        return f"{table}/**/part-*-{given.job}.*"
     return given if isinstance(given, str) else given.path
 
 
@@ -69,7 +74,10 @@ class ResultLister:
                 pass
             files = self._lister.files_of([output.path])
             return [replace(file, written_as=output.format) for file in files]
-        files = self._lister.files_of([output.path])
+        if output.stats.partitions is None:
+            files = self._lister.files_of([output.path])
+        else:
+            files = self._lister.files_of([input_name(output)] if written else [])
         if {file.source: ((file.size, file.checksum),) for file in files} != written:
             raise output.no_longer("another job has written into it")
         return files

@@ -1,7 +1,9 @@
 """What `-o` and `--format` mean."""
 
 import os
+import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -14,6 +16,7 @@ from cartwheel.model.job.formats import (
     PAIRS,
     OutputFormat,
     one_of,
+    output_format,
 )
 from cartwheel.model.job.inputs import (
     COMPRESSIONS,
@@ -23,6 +26,7 @@ from cartwheel.model.job.inputs import (
     is_web,
     suffix_of,
 )
+from cartwheel.model.job.options import JobOptions
 from cartwheel.model.job.outputs import STAGING_PREFIX, Destination
 
 STDOUT = "-"
@@ -70,6 +74,36 @@ def choose_output(job: str, output: str | None, named: str | None, overwrite: bo
     if compression and not format.is_text:
         raise InvalidRequest(f"{format.title} is compressed already. Leave out the .{compression}")
     return OutputChoice(destination, format.name, compression)
+
+
+def divided_output(choice: OutputChoice, options: JobOptions) -> OutputChoice:
+    """Check `--partition-by` and `--part-rows` against the output, and note the first in it."""
+    destination, format = choice.destination, output_format(choice.format)
+    if not (options.partition_by or options.part_rows):
+        return choice
+    flag = "--partition-by" if options.partition_by else "--part-rows"
+    if destination is None or not destination.is_folder:
+        raise InvalidRequest(f"{flag} writes a folder of parts. Name one with -o, ending in /")
+    if not options.partition_by:
+        if format is FILES:
+            raise InvalidRequest("the format files has no parts. Leave out --part-rows")
+        return choice
+    if not format.has_partitions:
+        formats = one_of(name for name, one in OUTPUT_FORMATS.items() if one.has_partitions)
+        raise InvalidRequest(f"--partition-by writes {formats}, not {format.name}. Change --format")
+    if options.limit:
+        raise InvalidRequest(
+            "with --limit, a sample would pass for whole partitions of the table. "
+            "To try the job, leave out --partition-by, and choose another output"
+        )
+    for name in options.partition_by:
+        if not re.fullmatch(r"[^\W_][\w .-]*", name):
+            raise InvalidRequest(
+                f"other tools would pass over or misread folders that are named after {name!r}. "
+                "A partition's column must begin with a letter or digit, and have only those, "
+                "spaces, and _ . or -"
+            )
+    return choice._replace(destination=replace(destination, partition_by=options.partition_by))
 
 
 def _parse_format(named: str) -> tuple[OutputFormat, Compression | None]:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from zlib import crc32
 
 from cartwheel.client.outputs.spool import Spool
-from cartwheel.common.commit.manifest import MANIFEST, UnusableManifest, read_manifest
+from cartwheel.common.commit.manifest import MANIFEST, Manifest, UnusableManifest, read_manifest
 from cartwheel.common.storage import object_store
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.formats import PAIRS
@@ -48,13 +48,19 @@ class WrittenOutput:
         """Return the size and checksum of the parts in each of its files, by path and in order."""
         if not self.is_folder:
             return {self.path: self.stats.parts}
+        parts = self.manifest().parts_of(self.job)
+        return {os.path.join(self.path, name): (part,) for name, part in parts.items()}
+
+    def manifest(self) -> Manifest:
+        """Return its folder's manifest. That of a table may also list other jobs' partitions."""
         with self._reading():
             manifest = read_manifest(os.path.join(self.path, MANIFEST))
         if manifest is None:
             raise self.no_longer("it has been removed, or its _SUCCESS has")
-        if manifest.job != self.job:
-            raise self.no_longer(f"job {manifest.job} has replaced it")
-        return {os.path.join(self.path, name): (part,) for name, part in manifest.parts.items()}
+        if not manifest.has_all_of(self.job, self.stats.partitions):
+            what = "it" if self.stats.partitions is None else "partitions that this one wrote"
+            raise self.no_longer(f"job {manifest.job} has replaced {what}")
+        return manifest
 
     def chunks(self, path: str, parts: tuple[tuple[int, int], ...]) -> Iterator[bytes]:
         """Yield one of its `files`. Unless that is as the job wrote it, this ends in an error."""

@@ -11,11 +11,12 @@ from types import ModuleType
 from cartwheel.client.inputs.items import AnyItems, NamedItems
 from cartwheel.client.inputs.job_results import Given, ResultLister, input_name
 from cartwheel.client.inputs.listing import InputLister
-from cartwheel.client.outputs.destination import choose_output
+from cartwheel.client.outputs.destination import choose_output, divided_output
 from cartwheel.client.packaging.plugin_forms import AnyPlugin, name_of
 from cartwheel.client.request.keywords import Env, Inputs, StrPath, SubmitKeywords
 from cartwheel.client.summary import Summary
 from cartwheel.common.commit import committer_for
+from cartwheel.common.commit.committer import DestinationState
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.options import JobOptions
 from cartwheel.model.job.outputs import Destination
@@ -43,8 +44,8 @@ class CheckedJob:
     report_path: StrPath | None
     # The files in its input folders that are not read
     skipped: tuple[str, ...]
-    # The named outputs that its destination already holds
-    earlier_outputs: tuple[str, ...]
+    # What its destination already holds
+    earlier_outputs: DestinationState
     # For a resume, the request that the job had before
     earlier: JobRequest | None = None
 
@@ -67,6 +68,7 @@ def check_new_job(
         options.format,
         bool(keywords.get("overwrite")),
     )
+    written = divided_output(written, options)
     named = _by_name(inputs)
     names = {name: tuple(map(input_name, given)) for name, given in named.items()}
     origin = origin_of(plugin, folder or os.getcwd(), names)
@@ -106,10 +108,10 @@ def origin_of(
     return Origin(folder, getattr(plugin, "__file__", None) if is_script else None, inputs)
 
 
-def check_destination(arguments: Arguments) -> tuple[str, ...]:
-    """Check that the job may write its output, and return the named outputs that are there."""
+def check_destination(arguments: Arguments) -> DestinationState:
+    """Check that the job may write its output, and return what is there."""
     committer = committer_for(arguments.id, arguments.destination, arguments.suffix)
-    return committer.check(arguments.files()) if committer else ()
+    return committer.check(arguments.files()) if committer else DestinationState()
 
 
 def check_detach(keywords: SubmitKeywords, destination: Destination | None) -> bool:

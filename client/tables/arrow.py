@@ -8,6 +8,7 @@ from typing import Any
 from cartwheel.client.outputs.result import KeptPairs, Result, WrittenOutput
 from cartwheel.client.tables.cells import values_of
 from cartwheel.client.tables.packages import needed
+from cartwheel.client.tables.partitions import TableColumns
 from cartwheel.client.tables.text_outputs import TEXT_FORMATS, lines_of
 from cartwheel.engine.compression import decompressing
 from cartwheel.engine.errors import PluginError
@@ -32,11 +33,9 @@ def arrow_table(result: Result) -> Any:
         columns = stats.columns if len(stats.columns) == 2 else ("key", "value")
         return arrow.table([names, contents], names=list(columns))
     if result.format == "parquet":
-        parquet = needed("pyarrow.parquet", "A table of results")
-        files = (parquet.ParquetFile(arrow.BufferReader(data)) for data in _contents(result))
-        return arrow.concat_tables(file.read() for file in files)
+        return _from_parquet(result, arrow)
     if result.format == "txt":
-        lines = [line for data in _contents(result) for line in lines_of(data)]
+        lines = [line for _, data in _contents(result) for line in lines_of(data)]
         return arrow.table({"value": arrow.array(lines, arrow.string())})
     if result.format not in TEXT_FORMATS or (stats.rows and not stats.types):
         raise CartwheelError(
@@ -58,34 +57,53 @@ def _why_untyped(output: WrittenOutput) -> str:
     return f"{output_format(output.format).title} does not keep them exactly"
 
 
-def _contents(output: WrittenOutput) -> Iterator[bytes]:
-    """Yield each file whole, once it is known to be as the job wrote it."""
+def _contents(output: WrittenOutput) -> Iterator[tuple[str, bytes]]:
+    """Yield each file's path and all its bytes, once it is known to be as the job wrote it."""
     for path, parts in output.files().items():
         data = b"".join(output.chunks(path, parts))
         if data and output.compression:
             data = decompressing(io.BytesIO(data), output.compression).read()
         if data:
-            yield data
+            yield path, data
+
+
+def _from_parquet(output: WrittenOutput, arrow: Any) -> Any:
+    parquet = needed("pyarrow.parquet", "A table of results")
+    files = ((p, parquet.ParquetFile(arrow.BufferReader(d)).read()) for p, d in _contents(output))
+    if output.stats.partitions is None:
+        return arrow.concat_tables(table for _, table in files)
+    columns = TableColumns(output)
+    tables = [columns.added_to(table, path) for path, table in files]
+    return arrow.concat_tables(tables) if tables else columns.empty_table()
 
 
 def _from_text(output: WrittenOutput, arrow: Any) -> Any:
     stats = output.stats
-    contents = list(_contents(output))
+    contents = list(_contents(output))[::-1]
     if not stats.rows:
         return table_of((), stats.columns, stats.declared)
     cut, is_json = TEXT_FORMATS[output.format]
     names = list(stats.types)
     cells: dict[str, list[Any]] = {name: [] for name in names}
+    table = None if stats.partitions is None else TableColumns(output)
+    in_folders = table.in_folders if table else {}
+    in_files = [name for name in names if name not in in_folders]
     while contents:
-        for name, more in zip(names, cut(contents.pop(0), names), strict=True):
+        path, data = contents.pop()
+        for name, more in zip(in_files, cut(data, in_files), strict=True):
             cells[name] += more
+        for name, value in table.values_at(path).items() if table else ():
+            cells[name] += [value] * (len(cells[in_files[0]]) - len(cells[name]))
 
     declared = pickle.loads(stats.declared).fields if stats.declared else {}
 
     def parsed(name: str) -> list[Any]:
+        if name in in_folders:
+            return cells[name]
         return values_of(cells[name], stats.types[name], declared.get(name), is_json=is_json)
 
     if stats.declared:
+        names = [name for name in names if name in declared]  # a table may have more
         rows = zip(*map(parsed, names), strict=True)
         pairs = (((), dict(zip(names, row, strict=True))) for row in rows)
         return table_of(pairs, stats.columns, stats.declared)

@@ -7,25 +7,35 @@ what it has begun. Anybody may do so at any time, and its committer can do nothi
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, NamedTuple, Protocol
 from zlib import crc32
 
 from cartwheel.common.commit.manifest import (
     MANIFEST,
+    NOTHING,
+    Contents,
+    Listed,
+    ListedPart,
+    Manifest,
     UnusableManifest,
+    by_path,
     listed_among,
+    manifests_for,
     outputs_among,
     read_manifest,
 )
+from cartwheel.common.commit.tables import check_partitioning, kept_parts, tables_in
+from cartwheel.common.commit.unpacking import PackedFile, damaged, parts_of
 from cartwheel.common.storage.object_store import reason
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, Part
-from cartwheel.model.execution.failures import JobError, RunsLost, TaskFailure, TaskFailureError
-from cartwheel.model.job.inputs import InputFile
+from cartwheel.model.execution.failures import JobError, TaskFailure, TaskFailureError
+from cartwheel.model.job.inputs import InputFile, is_url
 from cartwheel.model.job.outputs import STAGING_PREFIX, Destination, objection_to_replacing
+from cartwheel.model.job.tables import Table
 from cartwheel.model.limits import Policy
 
 # Gives a part from the worker that holds it, or raises TaskFailureError.
@@ -47,9 +57,23 @@ def verified(part: Part, read: ReadPart) -> Iterator[bytes]:
         raise damaged(part)
 
 
-def damaged(part: Part) -> TaskFailureError:
-    message = f"the part of {part.name} cannot be read: it is missing or damaged"
-    return TaskFailureError(RunsLost(message, (part.run,)))
+class DestinationState(NamedTuple):
+    """The named outputs and the partitioned tables that a destination holds."""
+
+    names: tuple[str, ...] = ()
+    tables: tuple[Table, ...] = ()
+
+
+class FolderPlan(NamedTuple):
+    """What a commit puts in an output folder, and the earlier parts that stay, by their paths."""
+
+    parts: dict[str, PackedFile]
+    manifests: dict[str, bytes]
+    kept: Collection[str]
+
+    def replaced_among(self, existing: Contents) -> list[str]:
+        gone = existing.paths.keys() - {*self.parts, *self.manifests, *self.kept}
+        return sorted(name for name in gone if not name.endswith("/"))
 
 
 class Staging(Protocol):
@@ -78,12 +102,14 @@ class OutputCommitter(ABC):
         self._place = destination.path
         self._suffix = suffix
 
-    def check(self, inputs: Iterable[InputFile]) -> tuple[str, ...]:
-        """Return the named outputs that are there, or refuse what no job may replace."""
+    def check(self, inputs: Iterable[InputFile]) -> DestinationState:
+        """Return what is there, or refuse what this job may not replace, whatever it writes."""
         try:
-            return tuple(sorted(outputs_among(self._existing(tuple(inputs)) or {})))
+            existing = self._checked_contents(tuple(inputs)) or NOTHING
         except OSError as error:
             raise self._unwritable(error) from None
+        tables = tuple(listed.table for listed in tables_in(existing, self._job).values())
+        return DestinationState(tuple(sorted(outputs_among(existing.paths))), tables)
 
     def prepare(self) -> None:
         try:
@@ -141,11 +167,9 @@ class OutputCommitter(ABC):
             self._close_draft(draft)
 
     def _has_our_manifest(self) -> bool:
-        try:
-            manifest = read_manifest(f"{self._place}/{MANIFEST}")
-        except UnusableManifest:
-            return False
-        return manifest is not None and manifest.job == self._job
+        """Whether the manifest is this job's or, in a table, has kept some of its parts."""
+        manifest = _manifest_in(self._place)
+        return bool(manifest and (manifest.job == self._job or manifest.parts_of(self._job)))
 
     def _try_commit(
         self, request: CommitRequest, inputs: Sequence[InputFile], policy: Policy
@@ -169,16 +193,50 @@ class OutputCommitter(ABC):
 
     def _check_replacing(
         self, request: CommitRequest, inputs: Sequence[InputFile]
-    ) -> dict[str, str] | None:
-        """Return the paths that the commit would replace. Raise InvalidRequest if it may not."""
-        existing = self._existing(inputs)
-        self._check_keeps_outputs(existing or {}, request)
+    ) -> Contents | None:
+        """Return what the destination holds. Raise InvalidRequest if the commit may not go on."""
+        existing = self._checked_contents(inputs)
+        self._check_keeps_outputs(existing or NOTHING, request)
+        self._kept_parts(request, existing)
         return existing
 
-    def _check_keeps_outputs(self, existing: dict[str, str], request: CommitRequest) -> None:
+    def _checked_contents(self, inputs: Sequence[InputFile]) -> Contents | None:
+        self._refuse_writing_a_partition()
+        if existing := self._existing(inputs):
+            check_partitioning(self._place, existing, self._destination.partition_by)
+        return existing
+
+    def _refuse_writing_a_partition(self) -> None:
+        folder, _, name = self._place.rpartition("/")
+        while "=" in name + folder.rpartition("/")[2]:
+            with suppress(OSError):
+                if (manifest := _manifest_in(folder)) and "" in manifest.schemas:
+                    raise InvalidRequest(
+                        f"{self._place} is inside a partitioned table. To write a partition, name "
+                        f"{folder} and add --partition-by {','.join(manifest.partition_by)}"
+                    )
+            folder, _, name = folder.rpartition("/")
+
+    def _check_keeps_outputs(self, existing: Contents, request: CommitRequest) -> None:
         written = (output.name for output in request.outputs)
-        if objection := objection_to_replacing(outputs_among(existing), written):
+        if objection := objection_to_replacing(outputs_among(existing.paths), written):
             raise InvalidRequest(objection)
+
+    def _kept_parts(
+        self, request: CommitRequest, existing: Contents | None
+    ) -> dict[str, dict[str, ListedPart]]:
+        tables = tables_in(existing, self._job)
+        return kept_parts(request, self._suffix, tables, overwrite=self._destination.overwrite)
+
+    def _plan_folder(self, request: CommitRequest, existing: Contents | None = None) -> FolderPlan:
+        partition_by = self._destination.partition_by
+        has_job_id = partition_by or is_url(self._place)
+        ending = f"-{self._job}.{self._suffix}" if has_job_id else f".{self._suffix}"
+        own = {output.name: parts_of(output, ending) for output in request.outputs}
+        kept = self._kept_parts(request, existing)
+        listed: dict[str, dict[str, Listed]] = {n: {**kept.get(n, {}), **own[n]} for n in own}
+        manifests = manifests_for(listed, request, self._job, self._suffix, partition_by)
+        return FolderPlan(by_path(own), manifests, by_path(kept))
 
     def _check_may_overwrite(self, *, is_same_kind: bool) -> None:
         """Check a destination that exists, as a file or a folder."""
@@ -189,7 +247,7 @@ class OutputCommitter(ABC):
                 f"{self._place} exists and is not one. Choose another output; a name with a "
                 "format's suffix, such as .tsv, makes one file"
             )
-        if not self._destination.overwrite:
+        if not (self._destination.overwrite or (is_folder and self._is_a_table())):
             raise self._exists()
         if not is_folder and self._is_listed_above():
             raise InvalidRequest(
@@ -197,18 +255,22 @@ class OutputCommitter(ABC):
                 "Replace that folder, or choose another output"
             )
 
+    def _is_a_table(self) -> bool:
+        manifest = _manifest_in(self._place)
+        return bool(manifest and manifest.partition_by)
+
     def _is_listed_above(self) -> bool:
         """Whether the nearest manifest above the destination lists it."""
         folder = self._place
         with suppress(OSError):
             while (folder := folder.rpartition("/")[0]) and not folder.endswith(":/"):
-                if listed := listed_among(folder, [MANIFEST]):
+                if listed := listed_among(folder, [MANIFEST]).paths:
                     return self._place[len(folder) + 1 :] in listed
         return False
 
     @abstractmethod
-    def _existing(self, inputs: Sequence[InputFile]) -> dict[str, str] | None:
-        """Return the paths inside the destination, each with its named output, or None if absent.
+    def _existing(self, inputs: Sequence[InputFile]) -> Contents | None:
+        """Return what the destination holds, or None if it is absent.
 
         Raises InvalidRequest if no job may replace it.
         """
@@ -270,3 +332,9 @@ class OutputCommitter(ABC):
             f"{self._place} holds {name}, which no job wrote as part of this output, "
             "so it is not replaced. Move that away, or choose another output"
         )
+
+
+def _manifest_in(folder: str) -> Manifest | None:
+    with suppress(UnusableManifest):
+        return read_manifest(f"{folder}/{MANIFEST}")
+    return None

@@ -8,6 +8,9 @@ A draft is a folder that has:
     unused      the new output, if the draft was closed first
     replaced    the old output, if it was not
 
+If a table keeps some of its partitions, the rename that decides the commit is from `gate/new` to
+`gate/merging`. Whoever closes the draft then moves its files into the table: see disk_merge.py.
+
 The destination is renamed only to and from `gate`, which closing removes.
 """
 
@@ -20,11 +23,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from cartwheel.common.commit.committer import ABORTED, DRAFT, OutputCommitter
-from cartwheel.common.commit.disk_files import unpack_files
-from cartwheel.common.commit.manifest import MANIFEST, lay_out, listed_among, numbered_parts
+from cartwheel.common.commit.committer import ABORTED, DRAFT, FolderPlan, OutputCommitter
+from cartwheel.common.commit.disk_files import link_or_copy, reader_of, sync_all, unpack
+from cartwheel.common.commit.disk_merge import merge, note_merge
+from cartwheel.common.commit.manifest import (
+    MANIFEST,
+    NOTHING,
+    PART_OF_A_JOB,
+    Contents,
+    listed_among,
+)
 from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
+from cartwheel.common.commit.unpacking import lay_out_files
 from cartwheel.common.storage.local_files import sync
+from cartwheel.common.storage.object_store import reason
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, Part
 from cartwheel.model.job.formats import FILES
@@ -36,6 +48,9 @@ _GATE = "gate"
 _NEW = "gate/new"
 _OLD = "gate/old"
 _OFFER = "gate/turn"
+_MERGING = "gate/merging"
+_MERGE_NOTE = "merge.json"
+_MERGED = "merged"
 _UNUSED = "unused"
 _REPLACED = "replaced"
 _NOT_EMPTY = (errno.ENOTEMPTY, errno.EEXIST)
@@ -56,7 +71,7 @@ class DiskStaging:
         return False
 
     def add(self, file: Path) -> None:
-        _link_or_copy(file, self.folder / file.name)
+        link_or_copy(file, self.folder / file.name)
         sync(self.folder / file.name)
 
     def sizes(self) -> dict[str, int]:
@@ -95,7 +110,7 @@ class DiskCommitter(OutputCommitter):
         return any(self._has_committed(self.staging.folder / draft) for draft in self._drafts())
 
     def _has_committed(self, draft: Path) -> bool:
-        for new in (draft / _NEW, draft / _UNUSED):
+        for new in (draft / _NEW, draft / _MERGING, draft / _UNUSED):
             with suppress(FileNotFoundError):
                 return self._is_linked(new.lstat())
         return draft.exists()
@@ -137,9 +152,11 @@ class DiskCommitter(OutputCommitter):
         unfinished.mkdir()
         (unfinished / _GATE).mkdir()
         if self._suffix == FILES.name:
-            unpack_files(request, self._job, self.staging.folder, unfinished / _NEW)
+            files, manifests = lay_out_files(request, self._job, reader_of(self.staging.folder))
+            unpack(files, manifests, self.staging.folder, unfinished / _NEW)
         elif self._destination.is_folder:
-            self._gather(request, unfinished / _NEW)
+            plan = self._plan_folder(request)
+            unpack(plan.parts, plan.manifests, self.staging.folder, unfinished / _NEW)
         else:
             self._join(list(request.parts()), unfinished / _NEW)
         sync(unfinished / _GATE)  # without `new`, the draft would pass for committed
@@ -153,20 +170,51 @@ class DiskCommitter(OutputCommitter):
         self._path.parent.mkdir(parents=True, exist_ok=True)
         try:
             wait_for_turn(lambda: self._take_turn(draft), self._tickets, self._evict, policy)
-            if self._check_replacing(request, inputs) is None:
+            if (existing := self._check_replacing(request, inputs)) is None:
                 self._create(new)
+            elif existing.has_table and (plan := self._plan_folder(request, existing)).kept:
+                self._refuse_strays(existing)
+                self._decide_to_merge(self.staging.folder / draft, plan, existing)
             else:
                 shutil.copymode(self._path, new)  # a private output stays private
                 if self._destination.is_folder:
                     self._path.rename(old)
                     # Checked again, since only now can nothing more be added to it
-                    self._check_keeps_outputs(self._contents_of(old), request)
+                    self._check_keeps_outputs(moved := self._contents_of(old), request)
+                    self._refuse_strays(moved)
                 new.replace(self._path)
         except FileNotFoundError:
             if not new.exists():
                 raise self._lost_its_turn() from None
             raise
         sync(self._path.parent)
+
+    def _decide_to_merge(self, draft: Path, plan: FolderPlan, existing: Contents) -> None:
+        for name, data in plan.manifests.items():
+            (draft / _NEW / name).write_bytes(data)
+        sync_all(draft / _NEW, list(plan.manifests))
+        # What could not be moved must be found now, while nothing has changed.
+        for folder in {"", *map(os.path.dirname, plan.parts)}:
+            if (self._path / folder).exists() and not os.access(self._path / folder, os.W_OK):
+                raise PermissionError(errno.EACCES, "Permission denied", str(self._path / folder))
+        if self._path.stat().st_dev != draft.stat().st_dev:
+            raise InvalidRequest(f"{self._place} is a mount point. Name a folder inside it")
+        note_merge(draft / _MERGE_NOTE, plan.parts, plan.manifests, plan.replaced_among(existing))
+        (draft / _NEW).rename(draft / _MERGING)
+        sync_all(draft, [_GATE])
+
+    def _finish_merging(self, draft: Path) -> None:
+        if not (draft / _MERGING).exists():
+            return
+        try:
+            merge(draft / _MERGE_NOTE, draft / _MERGING, self._path)
+            (draft / _MERGING).rename(draft / _MERGED)
+        except OSError as error:
+            if (draft / _MERGING).exists():  # or else another has finished
+                raise OSError(
+                    f"not all the partitions of job {self._job} could be put in {self._place} "
+                    f"({reason(error)}). Resume that job to complete them"
+                ) from None
 
     def _take_turn(self, draft: str) -> Ticket | None:
         """Try for the turn. A folder can be renamed onto another only if that is empty."""
@@ -210,6 +258,7 @@ class DiskCommitter(OutputCommitter):
         with suppress(FileNotFoundError):
             if self._is_linked((draft / _UNUSED).lstat()):
                 (draft / _UNUSED).unlink()
+        self._finish_merging(draft)
         # Until the gate has gone, its committer may still move the old output in, or take the turn.
         for tries_left in reversed(range(LIMITS.storage_tries)):
             if not (draft / _GATE).exists():
@@ -236,21 +285,9 @@ class DiskCommitter(OutputCommitter):
             # Another program has made something there meanwhile, and neither may be lost.
             old.rename(f"{self._path}.replaced-by-{self._job}")
 
-    def _gather(self, request: CommitRequest, new: Path) -> None:
-        suffix = self._suffix
-        parts, manifests = lay_out(request, self._job, suffix, numbered_parts(f".{suffix}"))
-        for name in manifests:
-            (new / name).parent.mkdir()
-        for name, part in parts.items():
-            _link_or_copy(self.staging.folder / part.name, new / name)
-        for name, data in manifests.items():
-            (new / name).write_bytes(data)
-            sync(new / name)
-            sync((new / name).parent)
-
     def _join(self, parts: Sequence[Part], new: Path) -> None:
         """Append the other parts to the first. It writes by offset, so a repeat does no harm."""
-        _link_or_copy(self.staging.folder / parts[0].name, new)
+        link_or_copy(self.staging.folder / parts[0].name, new)
         with new.open("r+b") as whole:
             whole.seek(parts[0].size)
             for part in parts[1:]:
@@ -268,7 +305,7 @@ class DiskCommitter(OutputCommitter):
         except OSError:  # a folder, which renames only onto nothing; or a disk without links
             new.rename(self._path)
 
-    def _existing(self, inputs: Sequence[InputFile]) -> dict[str, str] | None:
+    def _existing(self, inputs: Sequence[InputFile]) -> Contents | None:
         # A rival that replaces the folder meanwhile would make this see some of each.
         while seen := self._identity():
             try:
@@ -284,16 +321,18 @@ class DiskCommitter(OutputCommitter):
             return status.st_ino, status.st_ctime_ns
         return None
 
-    def _replaceable(self, inputs: Sequence[InputFile]) -> dict[str, str]:
+    def _replaceable(self, inputs: Sequence[InputFile]) -> Contents:
         self._refuse_replacing_inputs(inputs)
+        if self._destination.partition_by and self._path.is_dir() and not os.listdir(self._path):
+            return NOTHING
         if self._destination.is_folder:
             self._check_may_overwrite(is_same_kind=self._path.is_dir())
             return self._contents_of(self._path)
         self._check_may_overwrite(is_same_kind=self._path.is_file())
-        return {}
+        return NOTHING
 
-    def _contents_of(self, folder: Path) -> dict[str, str]:
-        """Return the paths in a folder. Raises InvalidRequest unless jobs wrote all of them."""
+    def _contents_of(self, folder: Path) -> Contents:
+        """Return what a folder holds. Raises InvalidRequest unless jobs wrote all of them."""
         names: set[str] = set()
         pending = [""]
         while pending:
@@ -311,9 +350,18 @@ class DiskCommitter(OutputCommitter):
             if names and MANIFEST not in names:
                 raise self._holds_a_foreign_file(min(names).rstrip("/"))
         listed = listed_among(str(folder), names)
-        if foreign := names.difference(listed):
+        foreign = names.difference(listed.paths)
+        if listed.has_table:  # A rival may be merging, and a deleted partition may leave a folder.
+            foreign = {n for n in foreign if not (n.endswith("/") or PART_OF_A_JOB.fullmatch(n))}
+        if foreign:
             raise self._holds_a_foreign_file(min(foreign).rstrip("/"))
-        return {name: listed[name] for name in names}
+        return listed.among(names)
+
+    def _refuse_strays(self, existing: Contents) -> None:
+        """With the turn taken, a part that no manifest lists is not a rival's."""
+        listed = {inner + n for inner, one in existing.manifests.items() for n in one.parts}
+        if strays := list(filter(PART_OF_A_JOB.fullmatch, existing.paths.keys() - listed)):
+            raise self._holds_a_foreign_file(min(strays))
 
     def _refuse_replacing_inputs(self, inputs: Sequence[InputFile]) -> None:
         # By inode, so that no other spelling of the path gets past.
@@ -333,13 +381,3 @@ def _remove_if_ours(folder: Path) -> None:
     with suppress(OSError):
         if DiskStaging(str(folder)).is_reachable():
             shutil.rmtree(folder)
-
-
-def _link_or_copy(source: Path, target: Path) -> None:
-    try:
-        os.link(source, target)
-    except FileNotFoundError:
-        raise
-    except OSError:
-        shutil.copyfile(source, target)
-        sync(target)

@@ -4,21 +4,23 @@ import io
 import json
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from cartwheel.common.storage import object_store
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.execution.commit import CommitRequest, OutputParts, Part
+from cartwheel.model.execution.commit import CommitRequest
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.job.outputs import STAGING_PREFIX
 from cartwheel.model.job.request import JOB_ID
 from cartwheel.model.redaction import Secrets
 
+T = TypeVar("T")
+
 MANIFEST = "_SUCCESS"
 MANIFEST_VERSION = 1
-# On an object store, such a part belongs to the output only if the manifest lists it.
+# On an object store or in a table, such a part belongs to the output only if the manifest lists it.
 PART_OF_A_JOB = re.compile(rf"(?:.*/)?part-\d+-{JOB_ID}\.[\w.]+")
 # Holds the mark that an output on an object store has while it gets its files. It is a folder,
 # so that a reader finds the mark without listing the output.
@@ -30,14 +32,52 @@ class UnusableManifest(ValueError):
     """Cartwheel wrote the manifest, but it cannot be used. The message follows its path."""
 
 
+class ListedPart(NamedTuple):
+    size: int
+    checksum: int
+    rows: int
+
+
 class Manifest(NamedTuple):
-    """`format` is without its compression. `parts` has the size and checksum for each path."""
+    """`parts` has the size and checksum for each path.
+
+    That of a partitioned table also has each part's `rows`, and each output's schema, as the JSON
+    of engine/tables/stored_schema.py gives it. `job` is the last one that wrote to the table.
+    """
 
     job: str
-    format: str
+    suffix: str
     outputs: tuple[str, ...]
     parts: dict[str, tuple[int, int]]
-    columns: tuple[str, ...] = ()
+    columns: tuple[str, ...]
+    partition_by: tuple[str, ...]
+    schemas: dict[str, list[Any]]
+    rows: dict[str, int]
+
+    @property
+    def format(self) -> str:
+        return self.suffix.partition(".")[0]
+
+    def parts_of(self, job: str) -> dict[str, tuple[int, int]]:
+        """Return the parts that this job wrote."""
+        if not self.partition_by:
+            return self.parts if job == self.job else {}
+        return {name: part for name, part in self.parts.items() if is_part_of(name, job)}
+
+    def has_all_of(self, job: str, partitions: int | None) -> bool:
+        """Whether it still lists all that the job wrote: in a table, that many partitions."""
+        if partitions is None or not self.partition_by:
+            return job == self.job
+        return len(set(map(posixpath.dirname, self.parts_of(job)))) == partitions
+
+    def parts_below(self, output: str) -> dict[str, ListedPart]:
+        """Return the parts of one of its tables, by their paths in that."""
+        start = f"{output}/" if output else ""
+        return {
+            name[len(start) :]: ListedPart(*part, self.rows[name])
+            for name, part in self.parts.items()
+            if name.startswith(start)
+        }
 
     def paths(self) -> dict[str, str]:
         """Return all that belongs to it, each with its named output or "". Folders end in /."""
@@ -48,7 +88,24 @@ class Manifest(NamedTuple):
         return paths | _folders_of(paths)
 
 
-class _Listed(Protocol):
+class Contents(NamedTuple):
+    """What a folder holds: its paths, as in `Manifest.paths`, and its manifests, by folder."""
+
+    paths: dict[str, str]
+    manifests: dict[str, Manifest]
+
+    def among(self, names: Iterable[str]) -> "Contents":
+        return self._replace(paths={name: self.paths.get(name, "") for name in names})
+
+    @property
+    def has_table(self) -> bool:
+        return any(manifest.partition_by for manifest in self.manifests.values())
+
+
+NOTHING = Contents({}, {})
+
+
+class Listed(Protocol):
     """A file that a manifest lists."""
 
     @property
@@ -59,37 +116,49 @@ class _Listed(Protocol):
     def checksum(self) -> int: ...
 
 
-Listed = TypeVar("Listed", bound=_Listed)
+def is_part_of(name: str, job: str) -> bool:
+    """Whether it is named as that job's part, as it is on an object store or in a table."""
+    return f"-{job}." in name.rpartition("/")[2]
 
 
-def lay_out(
+def manifests_for(
+    outputs: Mapping[str, Mapping[str, Listed]],
     request: CommitRequest,
     job: str,
     suffix: str,
-    files_of: Callable[[OutputParts], dict[str, Listed]],
-) -> tuple[dict[str, Listed], dict[str, bytes]]:
-    """Return the files and the manifests, by their paths in the folder, the top manifest first.
+    partition_by: tuple[str, ...] = (),
+) -> dict[str, bytes]:
+    """Return the manifests of these files, by their paths in the folder, the top one first.
 
     Named outputs each get a sub-folder with a manifest, and the top one lists them all.
     """
-    head = {"version": MANIFEST_VERSION, "job_id": job, "format": suffix}
-    files: dict[str, Listed] = {}
+    head: dict[str, object] = {"version": MANIFEST_VERSION, "job_id": job, "format": suffix}
+    schemas = {one.name: json.loads(one.schema) for one in request.outputs if partition_by}
+    if partition_by:
+        head["partition_by"] = partition_by
     manifests = {MANIFEST: b""}
     for output in request.outputs:
-        own = files_of(output)
-        folder = f"{output.name}/" if output.name else ""
-        manifests[folder + MANIFEST] = _encoded({**head, "columns": output.columns}, own)
-        files.update((folder + name, file) for name, file in own.items())
+        own: dict[str, object] = {"columns": output.columns}
+        if (schema := schemas.get(output.name)) is not None:
+            own = {"columns": [n for n, _ in schema if n not in partition_by], "schema": schema}
+        path = posixpath.join(output.name, MANIFEST)
+        manifests[path] = _encoded(head | own, outputs[output.name])
     if names := [output.name for output in request.outputs if output.name]:
-        manifests[MANIFEST] = _encoded({**head, "outputs": names}, files)
-    return files, manifests
+        top = head | {"outputs": names} | ({"schemas": schemas} if schemas else {})
+        manifests[MANIFEST] = _encoded(top, by_path(outputs))
+    return manifests
 
 
-def numbered_parts(ending: str) -> Callable[[OutputParts], dict[str, Part]]:
-    return lambda output: {f"part-{n:05}{ending}": part for n, part in enumerate(output.parts)}
+def by_path(outputs: Mapping[str, Mapping[str, T]]) -> dict[str, T]:
+    """Return the files of all the outputs, by their paths in the job's folder."""
+    return {
+        f"{output}/{name}" if output else name: file
+        for output, files in outputs.items()
+        for name, file in files.items()
+    }
 
 
-def _encoded(head: Mapping[str, object], files: Mapping[str, _Listed]) -> bytes:
+def _encoded(head: Mapping[str, object], files: Mapping[str, Listed]) -> bytes:
     """Write a line for each file. There may be a million, so they are never all objects at once."""
     text = io.BytesIO()
     text.write(json.dumps(head).removesuffix("}").encode() + b', "parts": [')
@@ -115,15 +184,27 @@ def parse_manifest(data: bytes) -> Manifest | None:
         elif fields.get("unfinished"):
             problem = f"says that job {job} is still putting its files there"
         else:
-            parts = {str(p["name"]): (int(p["bytes"]), int(p["crc32"])) for p in fields["parts"]}
-            format = fields["format"].partition(".")[0]
-            outputs, columns = (tuple(fields.get(name) or ()) for name in ("outputs", "columns"))
-            return Manifest(job, format, outputs, parts, columns)
+            return _manifest_of(job, fields)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         problem = "is damaged"
     if _OUR_BEGINNING.match(data):
         raise UnusableManifest(problem)
     return None
+
+
+def _manifest_of(job: str, fields: dict[str, Any]) -> Manifest:
+    parts = {str(p["name"]): (int(p["bytes"]), int(p["crc32"])) for p in fields["parts"]}
+    outputs, columns, partition_by = (
+        tuple(fields.get(name) or ()) for name in ("outputs", "columns", "partition_by")
+    )
+    schemas, rows = {}, {}
+    if partition_by:
+        given = {name: fields["schemas"][name] for name in outputs} or {"": fields["schema"]}
+        schemas = {name: [[str(n), dict(kind)] for n, kind in one] for name, one in given.items()}
+        rows = {str(p["name"]): int(p["rows"]) for p in fields["parts"]}
+    return Manifest(
+        job, str(fields["format"]), outputs, parts, columns, partition_by, schemas, rows
+    )
 
 
 def read_manifest(path: str) -> Manifest | None:
@@ -134,13 +215,14 @@ def read_manifest(path: str) -> Manifest | None:
         return None
 
 
-def listed_among(folder: str, paths: Iterable[str]) -> dict[str, str]:
-    """Return all that the manifests among a folder's paths list, as `Manifest.paths` does.
+def listed_among(folder: str, paths: Iterable[str]) -> Contents:
+    """Return all that the manifests among a folder's paths list.
 
     Each manifest counts, since another job may have replaced or added one of the outputs inside.
     Raises InvalidRequest if one is ours but cannot be used.
     """
     listed: dict[str, str] = {}
+    manifests: dict[str, Manifest] = {}
     for path in paths:
         if posixpath.basename(path) != MANIFEST:
             continue
@@ -153,10 +235,11 @@ def listed_among(folder: str, paths: Iterable[str]) -> dict[str, str]:
                 "replaced. Delete that output, or choose another"
             ) from None
         if manifest:
+            manifests[inner] = manifest
             for own, output in manifest.paths().items():
                 listed[inner + own] = (inner + output).rstrip("/")
             listed |= _folders_of([path])
-    return listed
+    return Contents(listed, manifests)
 
 
 def _folders_of(paths: Iterable[str]) -> dict[str, str]:

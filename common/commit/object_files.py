@@ -20,6 +20,7 @@ from cartwheel.model.execution.commit import CommitRequest, Part
 from cartwheel.model.job.file_names import PATH_BYTES
 
 T = TypeVar("T")
+NamedFile = tuple[str, PackedFile]
 
 _BATCH_FILES = 1000
 # The source of the marks in named outputs, and of what stands in for the old manifests
@@ -45,16 +46,14 @@ class DraftFiles:
         self, request: CommitRequest, job: str, is_wanted: Callable[[], bool]
     ) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Write the sources, and return the paths of the files and of the manifests."""
-        files, manifests = lay_out_files(request, job, self._read)
+        files, manifests = lay_out_files(request, job, partial(_read, self._staging))
         for name in files:  # since a failure after the mark could not be undone
             self._check_fits(name)
         object_store.write(f"{self._sources}/{_NOTICE}", unfinished_manifest(job))
         for number, data in enumerate(manifests.values(), len(files)):
             object_store.write(f"{self._sources}/{number}", data)
-        numbers = itertools.count()
-        for batch in _neighbours(files.values()):
-            write = partial(self._write, self._reader_of(batch))
-            object_store.each(write, zip(batch, numbers, strict=False))
+        numbered = zip(map(str, itertools.count()), files.values(), strict=False)
+        for _ in unpack_to(self._staging, self._sources, numbered):
             if not is_wanted():
                 self.remove()
                 raise InvalidRequest("the job has ended")
@@ -93,25 +92,6 @@ class DraftFiles:
                 f"the key {name!r} cannot name a file, since ?versionId= has a meaning in a URL"
             )
 
-    def _read(self, part: Part, start: int, end: int) -> bytes:
-        return object_store.read(f"{self._staging}/{part.name}", start, end)
-
-    def _reader_of(self, batch: Sequence[PackedFile]) -> ReadRange:
-        """Get all its files by one request, unless it is one large file."""
-        first, last = batch[0], batch[-1]
-        if not 0 < last.end - first.start <= STEP_BYTES:
-            return self._read
-        data = self._read(first.part, first.start, last.end)
-        return lambda _, start, end: data[start - first.start : end - first.start]
-
-    def _write(self, read: ReadRange, numbered: tuple[PackedFile, int]) -> None:
-        file, number = numbered
-        if file.size <= STEP_BYTES:
-            object_store.write(f"{self._sources}/{number}", b"".join(file.chunks(read)))
-            return
-        with object_store.writing(f"{self._sources}/{number}") as stream:
-            stream.writelines(file.chunks(read))
-
     def _copy(self, source: int | str, name: str) -> None:
         object_store.copy(f"{self._sources}/{source}", f"{self._place}/{name}")
 
@@ -120,17 +100,46 @@ def _marks(ticket: str, manifests: Sequence[str]) -> list[str]:
     return [posixpath.join(posixpath.dirname(name), UNFINISHED, ticket) for name in manifests]
 
 
-def _neighbours(files: Iterable[PackedFile]) -> Iterator[list[PackedFile]]:
+def unpack_to(staging: str, folder: str, files: Iterable[NamedFile]) -> Iterator[None]:
+    """Write each file in the folder. It pauses after each batch, so that it can be given up."""
+    for batch in _neighbours(files):
+        object_store.each(partial(_write, folder, _reader_of(staging, batch)), batch)
+        yield
+
+
+def _read(staging: str, part: Part, start: int, end: int) -> bytes:
+    return object_store.read(f"{staging}/{part.name}", start, end)
+
+
+def _reader_of(staging: str, batch: Sequence[NamedFile]) -> ReadRange:
+    """Get all its files by one request, unless it is one large file."""
+    first, last = batch[0][1], batch[-1][1]
+    if not 0 < last.end - first.start <= STEP_BYTES:
+        return partial(_read, staging)
+    data = _read(staging, first.part, first.start, last.end)
+    return lambda _, start, end: data[start - first.start : end - first.start]
+
+
+def _write(folder: str, read: ReadRange, named: NamedFile) -> None:
+    name, file = named
+    if file.size <= STEP_BYTES:
+        object_store.write(f"{folder}/{name}", b"".join(file.chunks(read)))
+        return
+    with object_store.writing(f"{folder}/{name}") as stream:
+        stream.writelines(file.chunks(read))
+
+
+def _neighbours(files: Iterable[NamedFile]) -> Iterator[list[NamedFile]]:
     """Group files that lie side by side in a part."""
-    batch: list[PackedFile] = []
-    for file in files:
+    batch: list[NamedFile] = []
+    for name, file in files:
         if batch and (
-            file.part is not batch[0].part
-            or file.end - batch[0].start > STEP_BYTES
+            file.part is not batch[0][1].part
+            or file.end - batch[0][1].start > STEP_BYTES
             or len(batch) == _BATCH_FILES
         ):
             yield batch
             batch = []
-        batch.append(file)
+        batch.append((name, file))
     if batch:
         yield batch

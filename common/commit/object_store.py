@@ -4,6 +4,9 @@ Parts carry their job's id, so the new ones lie beside the old until the manifes
 draft is a note of what is to be done, and a source for the file or for each manifest. Those reach
 the destination by a copy within the store, since that, unlike a write, can be stopped by others.
 The format `files` takes more steps: see object_files.py.
+
+A table's manifests list the partitions that stay, so their sources are written only during the
+turn. They count only if the draft's permit is still there afterwards, which closing removes first.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,15 +18,17 @@ from typing import BinaryIO
 from cartwheel.common.commit.committer import ABORTED, DRAFT, OutputCommitter
 from cartwheel.common.commit.manifest import (
     MANIFEST,
+    NOTHING,
     PART_OF_A_JOB,
     UNFINISHED,
-    lay_out,
+    Contents,
+    is_part_of,
     listed_among,
-    numbered_parts,
     unfinished_manifest,
 )
-from cartwheel.common.commit.object_files import DraftFiles, in_batches
+from cartwheel.common.commit.object_files import DraftFiles, in_batches, unpack_to
 from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
+from cartwheel.common.commit.unpacking import PackedFile
 from cartwheel.common.storage import object_store
 from cartwheel.model import wire
 from cartwheel.model.errors import InvalidRequest
@@ -160,8 +165,20 @@ class ObjectCommitter(OutputCommitter):
         if marks:
             if not self._has_our_manifest():
                 found = filter(PART_OF_A_JOB.fullmatch, object_store.files_under(self._place))
-                self._remove(self._place, (name for name in found if f"-{self._job}." in name))
+                self._remove(self._place, self._unlisted_among(found))
             self._remove(self.staging.url, marks)
+
+    def _unlisted_among(self, parts: Iterable[str]) -> list[str]:
+        """Return this job's parts, unless they are in a table that a later job has added to."""
+        own = [name for name in parts if is_part_of(name, self._job)]
+        if not (own and self._destination.partition_by):
+            return own
+        manifests = {MANIFEST, *(f"{name.partition('/')[0]}/{MANIFEST}" for name in own)}
+        try:
+            listed = listed_among(self._place, manifests).paths
+        except InvalidRequest:  # so nothing is known to be unlisted
+            return []
+        return [name for name in own if name not in listed]
 
     def _make_draft(self, draft: str, request: CommitRequest) -> None:
         parts = list(request.parts())
@@ -171,19 +188,30 @@ class ObjectCommitter(OutputCommitter):
             self.staging.write(_source(draft, 0), unfinished_manifest(self._job))
             intent = Intent(manifests=names, files=files)
         elif self._destination.is_folder:
-            manifests = self._lay_out(request)[1]
-            sources = [(_source(draft, n), data) for n, data in enumerate(manifests.values())]
-            object_store.each(lambda source: self.staging.write(*source), sources)
-            intent = Intent(len(manifests[MANIFEST]), tuple(manifests))
+            plan = self._plan_folder(request)
+            self._unpack(plan.parts.values())
+            if self._destination.partition_by:
+                self.staging.write(_permit(draft), b"")
+            else:
+                self._write_sources(draft, plan.manifests)
+            intent = Intent(len(plan.manifests[MANIFEST]), tuple(plan.manifests))
         else:
             with self.staging.adding(_source(draft, 0)) as url:
                 self._join(parts, url)
             intent = Intent(sum(part.size for part in parts))
         self.staging.write(f"{_NOTES}/{draft}", wire.encode(intent))
 
-    def _lay_out(self, request: CommitRequest) -> tuple[dict[str, Part], dict[str, bytes]]:
-        ending = f"-{self._job}.{self._suffix}"
-        return lay_out(request, self._job, self._suffix, numbered_parts(ending))
+    def _unpack(self, parts: Iterable[PackedFile]) -> None:
+        """Give each part an object in the staging folder, which it can be copied from."""
+        packed = {_staged_name(part): part for part in parts if not part.is_whole_part}
+        for _ in unpack_to(self.staging.url, self.staging.url, packed.items()):
+            if not self.staging.has(_CLAIM):
+                self._remove(self.staging.url, packed)
+                raise InvalidRequest("the job has ended")
+
+    def _write_sources(self, draft: str, manifests: dict[str, bytes]) -> None:
+        sources = [(_source(draft, n), data) for n, data in enumerate(manifests.values())]
+        object_store.each(lambda source: self.staging.write(*source), sources)
 
     def _join(self, parts: Sequence[Part], url: str) -> None:
         if len(parts) == 1:
@@ -201,21 +229,30 @@ class ObjectCommitter(OutputCommitter):
     ) -> None:
         if (intent := self._intent(draft)) is None:
             raise self._lost_its_turn()
-        parts = self._lay_out(request)[0] if intent.manifests and intent.files is None else {}
+        has_parts = intent.manifests and intent.files is None
+        parts = self._plan_folder(request).parts if has_parts else {}
         if parts:
             self.staging.write(_COPYING, b"")
-        object_store.each(lambda name: self._copy(parts[name].name, name), parts)
+        in_batches(lambda name: self._copy(_staged_name(parts[name]), name), parts)
         extra_s = intent.size // _SLOWEST_COPY_BYTES_PER_S
-        extra_s += len(intent.files or ()) // _SLOWEST_LISTING_FILES_PER_S
+        extra_s += len(intent.files or parts) // _SLOWEST_LISTING_FILES_PER_S
         ticket = wait_for_turn(
             lambda: self._take_turn(draft, extra_s), self._tickets, self._evict, policy
         )
-        replaced = self._check_replacing(request, inputs) or {}
+        existing = self._check_replacing(request, inputs) or NOTHING
+        replaced = existing.paths.keys() - {*parts, *intent.manifests, *(intent.files or ())}
+        if self._destination.partition_by:
+            plan = self._plan_folder(request, existing)
+            self._write_sources(draft, plan.manifests)
+            if not self.staging.has(_permit(draft)):
+                raise self._lost_its_turn()
+            replaced.difference_update(plan.kept)
+            intent = replace(intent, size=len(plan.manifests[MANIFEST]))
         old = object_store.stat(self._target(intent))
         intent = replace(
             intent,
             ticket=str(ticket),
-            replaced=tuple(replaced.keys() - {*parts, *intent.manifests, *(intent.files or ())}),
+            replaced=tuple(replaced),
             replaced_version=old.version if old else None,
         )
         self.staging.write(f"{_NOTES}/{draft}", wire.encode(intent))
@@ -247,6 +284,7 @@ class ObjectCommitter(OutputCommitter):
         ObjectCommitter(ticket.job, theirs, self._suffix)._close_draft(ticket.draft)
 
     def _close_draft(self, draft: str) -> None:
+        object_store.remove(f"{self.staging.url}/{_permit(draft)}")
         object_store.remove(f"{self.staging.url}/{_source(draft, 0)}")
         intent = self._intent(draft) or Intent()
         if intent.files is None:
@@ -298,7 +336,7 @@ class ObjectCommitter(OutputCommitter):
 
         in_batches(remove, intent.replaced)
 
-    def _existing(self, inputs: Sequence[InputFile]) -> dict[str, str] | None:
+    def _existing(self, inputs: Sequence[InputFile]) -> Contents | None:
         # Files come before manifests, or a rival's commit in between would look like strangers.
         found = object_store.files_under(self._place)
         for _ in range(LIMITS.storage_tries):
@@ -311,15 +349,16 @@ class ObjectCommitter(OutputCommitter):
                     raise
         return self._replaceable(set(found), inputs)
 
-    def _replaceable(self, found: set[str], inputs: Sequence[InputFile]) -> dict[str, str] | None:
+    def _replaceable(self, found: set[str], inputs: Sequence[InputFile]) -> Contents | None:
         if mark := next((name for name in found if name.startswith(f"{UNFINISHED}/")), None):
             self._check_may_follow(mark.partition("/")[2])
             self._refuse_replacing_inputs(inputs)
-            return {}  # it is checked again when the turn comes
+            return NOTHING  # it is checked again when the turn comes
         entry = object_store.stat(self._place)
         # Some tools mark a folder by an empty object of its name.
         is_file = entry is not None and not (self._destination.is_folder and not entry.size)
-        listed = listed_among(self._place, found)
+        contents = listed_among(self._place, found)
+        listed = contents.paths
         # A part that no manifest lists is of a job that is committing, or was killed at it.
         names = {name for name in found if name in listed or not PART_OF_A_JOB.fullmatch(name)}
         if self._place == self._beside:  # a whole bucket
@@ -331,7 +370,7 @@ class ObjectCommitter(OutputCommitter):
         foreign = names.difference(listed) if MANIFEST in names else names
         if foreign and not is_file:
             raise self._holds_a_foreign_file(min(foreign))
-        return {name: listed.get(name, "") for name in names}
+        return contents.among(names)
 
     def _check_may_follow(self, ticket: str) -> None:
         """Check a destination in which the holder of this ticket is putting its files."""
@@ -362,6 +401,14 @@ class ObjectCommitter(OutputCommitter):
 
 def _committed_note(draft: str) -> str:
     return f"{_NOTES}/{_COMMITTED}{draft}"
+
+
+def _staged_name(file: PackedFile) -> str:
+    return file.part.name if file.is_whole_part else f"{file.part.name}-from-{file.start}"
+
+
+def _permit(draft: str) -> str:
+    return f"permit-of-{draft}"
 
 
 def _source(draft: str, number: int) -> str:

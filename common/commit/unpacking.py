@@ -1,14 +1,19 @@
-"""Finds and reads the files that the parts of an output in the format `files` hold."""
+"""Finds and reads the files of an output folder in what its tasks have left.
 
+A task's file is one part as it is, unless it has packed several parts or the format `files`.
+"""
+
+import itertools
+import posixpath
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import NamedTuple
 from zlib import crc32
 
-from cartwheel.common.commit.committer import damaged
-from cartwheel.common.commit.manifest import lay_out
+from cartwheel.common.commit.manifest import by_path, manifests_for
 from cartwheel.model.errors import InvalidRequest
-from cartwheel.model.execution.commit import CommitRequest, OutputParts, Part
+from cartwheel.model.execution.commit import TOO_MANY_PARTS, CommitRequest, OutputParts, Part
+from cartwheel.model.execution.failures import RunsLost, TaskFailureError
 from cartwheel.model.execution.packed_files import FOOTER, entries_in
 from cartwheel.model.job.file_names import TOO_MANY_FILES, FileNames, problem_with_name
 from cartwheel.model.job.formats import FILES
@@ -18,6 +23,12 @@ from cartwheel.model.limits import LIMITS
 ReadRange = Callable[[Part, int, int], bytes]
 
 STEP_BYTES = LIMITS.blocks_ahead * LIMITS.block_bytes
+_LEAST_DIGITS = 5
+
+
+def damaged(part: Part) -> TaskFailureError:
+    message = f"the part of {part.name} cannot be read: it is missing or damaged"
+    return TaskFailureError(RunsLost(message, (part.run,)))
 
 
 class PackedFile(NamedTuple):
@@ -25,10 +36,11 @@ class PackedFile(NamedTuple):
     start: int
     size: int
     checksum: int
+    rows: int = 1
 
     @property
-    def rows(self) -> int:
-        return 1
+    def is_whole_part(self) -> bool:
+        return (self.size, self.checksum) == (self.part.size, self.part.checksum)
 
     @property
     def end(self) -> int:
@@ -51,7 +63,36 @@ def lay_out_files(
     """Return the files and the manifests, by their paths. Raises InvalidRequest if names clash."""
     if sum(part.rows for part in request.parts()) > LIMITS.output_files:
         raise InvalidRequest(TOO_MANY_FILES)
-    return lay_out(request, job, FILES.name, partial(_files_of, read=read))
+    outputs = {output.name: _files_of(output, read) for output in request.outputs}
+    return by_path(outputs), manifests_for(outputs, request, job, FILES.name)
+
+
+def parts_of(output: OutputParts, ending: str) -> dict[str, PackedFile]:
+    """Return an output's parts by their paths in it. Those in each folder are numbered in order."""
+    found = [one for part in output.parts for one in _parts_in(part)]
+    if any(part.packed for part in output.parts):  # An empty one is of use only if it is alone.
+        found = [(folder, file) for folder, file in found if file.rows] or found[:1]
+    if len(found) > LIMITS.output_parts:
+        raise InvalidRequest(TOO_MANY_PARTS)
+    counts = Counter(folder for folder, _ in found)
+    numbers: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
+    parts = {}
+    for folder, file in found:
+        digits = max(len(str(counts[folder] - 1)), _LEAST_DIGITS)  # so that the names sort
+        name = posixpath.join(folder, f"part-{next(numbers[folder]):0{digits}}{ending}")
+        # A task has named the folder, but in a process that also ran the plugin.
+        if problem := folder and problem_with_name(name):
+            raise InvalidRequest(f"{folder!r} cannot name a partition, since {problem}")
+        parts[name] = file
+    return parts
+
+
+def _parts_in(part: Part) -> Iterator[tuple[str, PackedFile]]:
+    whole = [("", part.rows, part.size, part.checksum)]
+    start = 0
+    for folder, rows, size, checksum in whole if part.packed is None else part.packed:
+        yield folder, PackedFile(part, start, size, checksum, rows)
+        start += size
 
 
 def _files_of(output: OutputParts, read: ReadRange) -> dict[str, PackedFile]:

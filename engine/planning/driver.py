@@ -19,7 +19,6 @@ from cartwheel.engine.kernel import IS_NATIVE, BlockWriter
 from cartwheel.engine.planning.outputs import OutputPlanner
 from cartwheel.engine.planning.stage_planner import Planner
 from cartwheel.engine.serialization.identity import Identities
-from cartwheel.engine.serialization.pickler import dumps
 from cartwheel.engine.shuffle.run_file import framed, read_pair_blocks
 from cartwheel.model import wire
 from cartwheel.model.execution.failures import Crash, JobRejected, TaskFailureError
@@ -99,9 +98,7 @@ class _Driver:
             if objection := objection_to_replacing(self._request.earlier_outputs, outputs):
                 raise TaskFailureError(JobRejected(objection))
             writing = OutputPlanner(self._request, self._planner)
-            stages = writing.writing_stages(outputs, self._find_columns)
-            targets = list(map(_target, outputs, outputs.values(), stages))
-            self._send(targets, is_last=True)
+            self._send(writing.targets(outputs, self._find_columns), is_last=True)
         except BaseException as error:
             self._plans.put(error)
 
@@ -166,8 +163,3 @@ class _Driver:
         return Data(
             self._logical_plan, self._logical_plan.add(PlanNode("pairs", pairs=b"".join(blocks)))
         )
-
-
-def _target(name: str, data: Data, stages: tuple[int, ...]) -> Target:
-    names, declared = data._columns
-    return Target(name, stages, names, declared=dumps(declared) if declared else b"")

@@ -23,6 +23,7 @@ from cartwheel.engine.shuffle.run_file import BUFFER_BYTES, DamagedRun, Run
 from cartwheel.engine.steps.pacer import TakeTurns
 from cartwheel.engine.task.map_chain import MapChain
 from cartwheel.engine.task.sinks import (
+    CheckedOutput,
     ChunkOutput,
     Output,
     PartOutput,
@@ -31,6 +32,7 @@ from cartwheel.engine.task.sinks import (
     StoredOutput,
 )
 from cartwheel.engine.task.sources import read_input
+from cartwheel.engine.writers.base import writer_for
 from cartwheel.model.execution.failures import (
     Crash,
     JobError,
@@ -164,6 +166,7 @@ def _run_task(
             rest=reading.rest,
             spread=output.spread,
             column_types=output.column_types,
+            packed=None if output.packed is None else tuple(output.packed),
             findings=_findings_of(output, program, meter),
             rows=bytes(output.rows) if isinstance(output, RowsOutput) and task.sends_rows else b"",
         )
@@ -175,8 +178,7 @@ def _findings_of(output: Output, program: Program, meter: Meter) -> dict[str, by
         from cartwheel.engine.tables.arrow_types import input_schema
 
         found = {repr(schema): schema for schema in map(input_schema, meter.input_schemas)}
-    if isinstance(output, ChunkOutput):
-        found[output.chunks.findings.identity()] = output.chunks.findings
+    found |= output.findings()
     return {digest_of(identity): dumps(finding) for identity, finding in found.items()}
 
 
@@ -184,13 +186,22 @@ def _open_output(
     file: BinaryIO, program: Program, task: StageTask, local: LocalAssignment, stack: ExitStack
 ) -> Output:
     if program.outgoing is not None:
-        return SortedOutput(file, program.outgoing().grouping, task.options.memory, local.scratch)
+        run = SortedOutput(file, program.outgoing().grouping, task.options.memory, local.scratch)
+        return ChunkOutput(run, program.writing) if task.output_kind == "chunks" else run
     if task.output_kind == "chunks":
-        return ChunkOutput(file, program.writing)
+        if writer_for(program.writing).names_columns:
+            return ChunkOutput(StoredOutput(file), program.writing)
+        return CheckedOutput(file, program.writing)
     if task.output_kind != "parts":
         return StoredOutput(file) if task.output_kind == "runs" else RowsOutput()
     if program.writing.format == PAIRS.name:
         pickle_for_client(local.assignment.environment, until=stack)
     number = local.assignment.attempt.task
     writing = replace(program.writing, layout=task.layout or program.writing.layout)
-    return PartOutput(file, writing, number, durable=task.staging is not None)
+    durable = task.staging is not None
+    if writing.partition_by or writing.part_rows:
+        from cartwheel.engine.task.packed_parts import PackedChunks, PackedPairs
+
+        packing = PackedPairs if writing.chunk_names is None else PackedChunks
+        return packing(file, writing, durable)
+    return PartOutput(file, writing, number, durable)

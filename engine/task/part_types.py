@@ -33,10 +33,12 @@ def types_in_part(writer: Writer) -> bytes:
         return packed({n: {_NAMES.get(kind, kind): {} for kind in kinds} for n, kinds in columns})
     if not hasattr(writer, "column_types"):
         return b""
-    found: dict[str, ColumnType] = writer.column_types()
-    declared = writer.options.declared.fields if writer.options.declared else {}
+    return types_of(writer.column_types(), writer.options.declared)
+
+
+def types_of(found: dict[str, "ColumnType"], declared: "ColumnType | None") -> bytes:
     # Declared columns are written in their own order, whichever the rows had.
-    absent: dict[str, Held] = {name: {"None": {}} for name in declared}
+    absent: dict[str, Held] = {name: {"None": {}} for name in (declared.fields if declared else ())}
     return packed(absent | {name: _column(column) for name, column in found.items()})
 
 

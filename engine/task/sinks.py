@@ -3,10 +3,10 @@
 The code for named columns is imported where it is used, so that other tasks start sooner.
 """
 
-import functools
 import io
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any, BinaryIO, cast
 
 from cartwheel.engine.compression import compressing
@@ -26,6 +26,7 @@ from cartwheel.engine.task.part_types import types_in_part
 from cartwheel.engine.writers.base import WriterOptions, writer_for
 from cartwheel.model.execution.failures import TOO_MUCH_TO_COLLECT
 from cartwheel.model.execution.layout import Spread
+from cartwheel.model.execution.results import PackedPart
 from cartwheel.model.execution.tasks import ALL_KEYS
 from cartwheel.model.limits import LIMITS, MiB
 
@@ -39,6 +40,7 @@ class Output:
     size = checksum = largest_block = records_combined = spills = bytes_spilled = 0
     spread = Spread()
     column_types = b""
+    packed: Sequence[PackedPart] | None = None
 
     @property
     def records(self) -> int:
@@ -50,6 +52,10 @@ class Output:
     def close(self) -> None:
         """Free the sink now. It refers back to this object, so it would wait for the collector."""
         del self.sink
+
+    def findings(self) -> dict[str, object]:
+        """Return what the driver needs to know of its rows, by a text that is equal for repeats."""
+        return {}
 
     def _finish_run(self, run: RunWriter) -> None:
         run.finish()
@@ -91,39 +97,58 @@ class SortedOutput(Output):
 class StoredOutput(Output):
     """Writes a run of pairs in the order they come, for a Data that is used again."""
 
-    sink: BlockWriter
-
     def __init__(self, file: BinaryIO) -> None:
         self._run = RunWriter(file)
-        self.sink = BlockWriter(self._run.write_block)
+        self.sink = self._blocks = BlockWriter(self._run.write_block)
 
     def finish(self) -> None:
-        self.sink.flush()
-        self._finish_run(self._run)
-
-
-class ChunkOutput(Output):
-    """Stores an output's rows for the next round to write, and finds their columns."""
-
-    def __init__(self, file: BinaryIO, options: WriterOptions) -> None:
-        from cartwheel.engine.writers.chunks import ChunkMaker
-
-        self._run = RunWriter(file)
-        self._blocks = BlockWriter(self._run.write_block)
-        self.chunks = ChunkMaker(options, functools.partial(self._blocks.add, ()))
-        self.sink = self.chunks.sink()
-
-    @property
-    def records(self) -> int:
-        return self.chunks.rows
-
-    def finish(self) -> None:
-        self.chunks.row_sink.flush()
         self._blocks.flush()
         self._finish_run(self._run)
 
 
-class _ChecksummedFile(io.RawIOBase):
+class ChunkOutput(Output):
+    """Puts an output's rows in a run for the next round to write, and finds their columns."""
+
+    def __init__(self, run: Output, options: WriterOptions) -> None:
+        from cartwheel.engine.writers.chunks import ChunkMaker
+        from cartwheel.engine.writers.partitioned_chunks import PartitionedChunkMaker
+
+        self._run = run
+        maker = PartitionedChunkMaker if options.partition_by else ChunkMaker
+        self._chunks = maker(options, run.sink.add)
+        self.sink = self._chunks.sink()
+
+    @property
+    def records(self) -> int:
+        return self._chunks.rows
+
+    def finish(self) -> None:
+        self._chunks.flush()
+        run = self._run
+        run.finish()
+        self.size, self.checksum, self.largest_block = run.size, run.checksum, run.largest_block
+        self.spills, self.bytes_spilled = run.spills, run.bytes_spilled
+
+    def findings(self) -> dict[str, object]:
+        return self._chunks.for_driver()
+
+    def close(self) -> None:
+        super().close()
+        self._run.close()
+        del self._chunks
+
+
+class CheckedOutput(StoredOutput):
+    """Stores the pairs of an output whose columns have no names, once it is sure to take them."""
+
+    def __init__(self, file: BinaryIO, options: WriterOptions) -> None:
+        from cartwheel.engine.writers.checking import checked_early
+
+        super().__init__(file)
+        self.sink = checked_early(options, self.sink)
+
+
+class ChecksummedFile(io.RawIOBase):
     """Keeps the size and checksum of what goes into a file."""
 
     def __init__(self, file: BinaryIO, durable: bool) -> None:
@@ -156,7 +181,7 @@ class PartOutput(Output):
     """Writes a part of the job's output, with its rows in the order they come."""
 
     def __init__(self, file: BinaryIO, options: WriterOptions, number: int, durable: bool) -> None:
-        self._file = _ChecksummedFile(file, durable)
+        self._file = ChecksummedFile(file, durable)
         stream = cast(BinaryIO, self._file)
         if options.compression:
             stream = compressing(stream, options.compression)

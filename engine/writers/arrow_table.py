@@ -22,13 +22,13 @@ def table_of(
     input_types = types_by_name(map(pickle.loads, input_schemas))
     schema = pickle.loads(declared) if declared else None
     options = WriterOptions("parquet", columns=columns, declared=schema)
-    chunks: list[tuple[int, Any]] = []
-    maker = ChunkMaker(options, chunks.append)
+    chunks: list[tuple[Any, ...]] = []
+    maker = ChunkMaker(options, lambda *pair: chunks.append(pair))
     maker.sink().add_pairs(iter(pairs))
-    maker.row_sink.flush()
+    maker.flush()
 
     options = options_for_chunks(options, maker.findings, input_types)
     writer = ArrowWriter(io.BytesIO(), options, True)
-    writer.sink().add_pairs([((), chunk) for chunk in chunks])
+    writer.sink().add_pairs(chunks)
     writer.finish()
     return pyarrow().Table.from_batches(writer.batches, writer.arrow_schema)

@@ -34,6 +34,10 @@ class WriterOptions:
     declared: "ColumnType | None" = None
     # If the stage reads chunks that an earlier one stored: the name for each of their column ids
     chunk_names: dict[Any, str] | None = None
+    partition_by: tuple[str, ...] = ()
+    # Once a partitioned table's columns are found: all of them, as `schema` has only its files'
+    table_schema: dict[str, "ColumnType"] = field(default_factory=dict)
+    part_rows: int | None = None
 
 
 class Writer(ABC):
@@ -70,7 +74,9 @@ class Writer(ABC):
 def writer_for(options: WriterOptions) -> type[Writer]:
     """Import a format's writer. A task pays only for the one that it uses."""
     format = output_format(options.format)
-    place = (options.declared and format.writer_by_schema) or format.writer
+    place = (
+        (options.declared or options.partition_by) and format.writer_by_schema
+    ) or format.writer
     module, _, name = place.partition(".")
     writer: type[Writer] = getattr(importlib.import_module(f"{__package__}.{module}"), name)
     return writer

@@ -72,7 +72,7 @@ class RowChecker:
         if self.declared and is_named and (found := misfit(seen, self.declared)):
             raise BadValue(f"a row does not fit the schema: {found}")
         for name, cell in seen.fields.items():
-            if output_format(self.options.format).schema:
+            if output_format(self.options.format).schema or self.options.partition_by:
                 encodable(name)
             if self.is_typed:
                 inferred_type(cell, name)

@@ -22,14 +22,14 @@ from cartwheel.engine.tables.naming import ColumnId, pair_layout, places_of
 from cartwheel.engine.tables.observed import Observed, observed_row
 from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.engine.writers.checking import RowChecker
-from cartwheel.engine.writers.rows import RowWriter, in_slices
+from cartwheel.engine.writers.rows import RowWriter, StoredChunk, in_slices
 from cartwheel.model.job.formats import output_format
 
 
 class ChunkMaker(RowChecker):
-    """Gives `store` each chunk's length and contents. Its columns go by id until all are known."""
+    """Gives `store` each chunk, under the key (). Its columns go by id until all are known."""
 
-    def __init__(self, options: WriterOptions, store: Callable[[tuple[int, Any]], object]) -> None:
+    def __init__(self, options: WriterOptions, store: Callable[[Any, StoredChunk], object]) -> None:
         super().__init__(options)
         self._store = store
         self._batch_schema = None
@@ -60,16 +60,29 @@ class ChunkMaker(RowChecker):
             inferred_type(self.findings.rows.fields[id], name_of[id], only=added)
 
     def write(self, rows: list[Row]) -> None:
-        writer = cast(RowWriter, self.writer_class)
         self.rows += len(rows)
-        writer.check_row_count(self.rows)
+        in_one_file = min(self.rows, self.options.part_rows or self.rows)
+        cast(RowWriter, self.writer_class).check_row_count(in_one_file)
+        self._store_rows((), rows)
+
+    def flush(self) -> None:
+        self.row_sink.flush()
+
+    def for_driver(self) -> dict[str, object]:
+        """Return what it has found, by a text that is equal for repeats."""
+        return {self.findings.identity(): self.findings}
+
+    def _store_rows(self, key: Any, rows: list[Row]) -> None:
+        columns = self._columns()
+        for some in in_slices(rows, len(columns) if self.findings.needs_all else 1):
+            self._store(key, (len(some), cast(RowWriter, self.writer_class).packed(some, columns)))
+
+    def _columns(self) -> dict[ColumnId, Observed]:
         seen = self.findings.rows.fields
         # In the order that the output is likely to have, a chunk needs the least work later.
         places = {name: number for number, name in enumerate(self.options.columns)}
         ids = sorted(seen, key=lambda id: places.get(id, len(places)) if type(id) is str else -1)
-        columns = {id: seen[id] for id in ids} if places else seen
-        for some in in_slices(rows, len(seen) if self.findings.needs_all else 1):
-            self._store((len(some), writer.packed(some, columns)))
+        return {id: seen[id] for id in ids} if places else seen
 
     def takes_whole(self, batch: Any) -> bool:
         if not len(batch):
@@ -82,19 +95,25 @@ class ChunkMaker(RowChecker):
         if not self.is_typed or batch is None:
             return False
         if batch.schema != self._batch_schema:
-            from cartwheel.engine.writers.parquet import observed_columns
-
-            # Under a schema, its nulls have been checked.
-            cells = observed_columns(batch.schema, may_be_null=not self.declared)
+            cells = self._observed_columns(batch.schema)
             self._note(observed_row(cells), {name: name for name in cells})
             self._batch_schema = batch.schema
-        self._store((len(batch), serialized(batch)))
         self.rows += len(batch)
+        self._store_batch(batch)
         return True
+
+    def _observed_columns(self, schema: Any) -> dict[str, Observed]:
+        from cartwheel.engine.writers.parquet import observed_columns
+
+        # Under a schema, its nulls have been checked.
+        return observed_columns(schema, may_be_null=not self.declared)
+
+    def _store_batch(self, batch: Any) -> None:
+        self._store((), (len(batch), serialized(batch)))
 
 
 def findings_for(options: WriterOptions) -> Findings:
-    return Findings(needs_all=output_format(options.format).schema is not None)
+    return Findings(needs_all=bool(output_format(options.format).schema or options.partition_by))
 
 
 def options_for_chunks(

@@ -28,14 +28,26 @@ class CsvWriter(RowWriter):
         ids = list(columns)
         return ids, csv_lines(columns_of(rows, ids)) if ids else b""
 
+    @classmethod
+    def divided(cls, chunk: Any, spans: list[tuple[int, int]]) -> list[Any]:
+        ids, text = chunk
+        columns = _columns_in(text)
+        return [
+            (ids, csv_lines([cells[a:b] for cells in columns]) if ids else b"") for a, b in spans
+        ]
+
     def write_packed(self, chunk: Any, length: int) -> None:
         ids, text = chunk
         names = self.options.chunk_names or {}
         if list(map(names.get, ids)) == self._names:
             self.file.write(text)
             return
-        csv.field_size_limit(max(csv.field_size_limit(), LIMITS.encoded_pair_bytes))
-        rows = csv.reader(io.StringIO(text.decode(), newline=""))
-        named = by_name(ids, list(map(list, zip(*rows, strict=True))), names, empty="")
+        named = by_name(ids, _columns_in(text), names, empty="")
         empty = [None] * length
         self.file.write(csv_lines([named.get(name, empty) for name in self._names]))
+
+
+def _columns_in(text: bytes) -> list[list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), LIMITS.encoded_pair_bytes))
+    rows = csv.reader(io.StringIO(text.decode(), newline=""))
+    return list(map(list, zip(*rows, strict=True)))

@@ -1,4 +1,4 @@
-"""Writes TSV under a declared schema, which gives a record's fields an order to spread in."""
+"""Writes TSV under a schema, which gives a record's fields an order to spread in."""
 
 from itertools import repeat
 from typing import BinaryIO

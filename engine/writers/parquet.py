@@ -1,5 +1,6 @@
 """Writes Parquet, by pyarrow. A chunk is stored as Arrow arrays, in the types known so far."""
 
+import functools
 import importlib
 from dataclasses import replace
 from typing import Any, BinaryIO
@@ -57,6 +58,17 @@ class ArrowWriter(RowWriter):
         }
         batch = pyarrow().record_batch(list(arrays.values()), names=[""] * len(arrays))
         return list(arrays), arrow_columns.serialized(batch), lists
+
+    @classmethod
+    def divided(cls, chunk: Any, spans: list[tuple[int, int]]) -> list[Any]:
+        if isinstance(chunk, bytes):
+            batch = arrow_columns.deserialized(chunk)
+            return [arrow_columns.serialized(batch[start:end]) for start, end in spans]
+        ids, data, lists = chunk
+        return [
+            (ids, arrays, {id: cells[start:end] for id, cells in lists.items()})
+            for arrays, (start, end) in zip(cls.divided(data, spans), spans, strict=True)
+        ]
 
     def write_packed(self, chunk: Any, length: int) -> None:
         if isinstance(chunk, bytes):
@@ -119,6 +131,7 @@ def observed_columns(schema: Any, *, may_be_null: bool) -> dict[str, Observed]:
     return {field.name: observe_type(from_arrow(field), may_be_null) for field in schema}
 
 
+@functools.lru_cache(1)  # a task may write thousands of parts
 def _check_types(schema: Any) -> None:
     arrow = pyarrow()
     for field in schema:

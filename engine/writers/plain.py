@@ -28,7 +28,7 @@ class PairWriter(_KernelWriter):
 
 class TxtWriter(_KernelWriter):
     def sink(self) -> Sink:
-        self._writer = TextWriter(self.file.write, False, pairs_in_batch=_pairs_in_batch)
+        self._writer = TextWriter(self.file.write, False, pairs_in_batch=pairs_in_batch)
         return self._writer
 
 
@@ -46,11 +46,11 @@ class TsvWriter(_KernelWriter):
             _note_types(types, padded(pair, layouts.known) if layouts.known else flattened(pair))
 
         places = places_in(layouts.known)
-        self._writer = TextWriter(self.file.write, True, note_shape, places, _pairs_in_batch)
+        self._writer = TextWriter(self.file.write, True, note_shape, places, pairs_in_batch)
         return self._writer
 
 
-def _pairs_in_batch(emitted: Any) -> Iterator[tuple[Any, Any]]:
+def pairs_in_batch(emitted: Any) -> Iterator[tuple[Any, Any]]:
     from cartwheel.engine.tables.arrow_columns import batches_in, rows_in
 
     rows = chain.from_iterable(map(rows_in, batches_in(emitted)))

@@ -21,6 +21,9 @@ from cartwheel.engine.writers.base import Writer, WriterOptions
 from cartwheel.engine.writers.checking import RowChecker
 from cartwheel.model.execution.layout import Layout
 
+# A chunk's length and contents: a list of rows, or what a writer has packed them into
+StoredChunk = tuple[int, Any]
+
 _CELLS_AT_ONCE = 1 << 20
 
 
@@ -60,7 +63,15 @@ class RowWriter(Writer):
         return rows
 
     def write_packed(self, chunk: Any, length: int) -> None:
-        """Write what `packed` returned for `length` rows."""
+        """Write what `packed` returned for `length` rows, if that is no list."""
+        raise NotImplementedError
+
+    @classmethod
+    def divided(cls, chunk: Any, spans: list[tuple[int, int]]) -> list[Any]:
+        """Divide what `write_packed` takes into the rows from each start to each end."""
+        raise NotImplementedError
+
+    def _write_stored_rows(self, chunk: list[Row]) -> None:
         names = self.options.chunk_names or {}
         if self.options.columns or any(id != name for id, name in names.items()):
             first = dict.fromkeys(self.options.columns)
@@ -70,13 +81,16 @@ class RowWriter(Writer):
     def sink(self) -> Sink:
         if self.options.chunk_names is None:
             return self.named_rows.sink()
-        return Mapper(self._write_chunk, Sink())
+        return Mapper(lambda _, stored: self.write_chunk(stored), Sink())
 
-    def _write_chunk(self, _: object, stored: tuple[int, Any]) -> None:
+    def write_chunk(self, stored: StoredChunk) -> None:
         length, chunk = stored
         before = self.rows
         try:
-            self.write_packed(chunk, length)
+            if isinstance(chunk, list):
+                self._write_stored_rows(chunk)
+            else:
+                self.write_packed(chunk, length)
             self.named_rows.row_sink.flush()
         except BaseException as error:
             note_place(error, f"among the rows {before + 1:,} to {before + length:,} of the part")

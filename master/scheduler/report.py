@@ -140,11 +140,14 @@ def _output_stats(job: Job, target: Target) -> OutputStats:
     is_one_file = destination is not None and not destination.is_folder
     held = (part.column_types for part in parts if part.records_out)
     types = merged(held, by_position=job.request.format == "tsv")
+    folders = {folder for part in parts for folder, *_ in part.packed or ()}
     return OutputStats(
         name=target.name,
         rows=sum(part.records_out for part in parts),
         columns=target.columns,
         types=masked(types, job.request.environment.env),
+        partitions=len(folders) if target.schema else None,
+        kept_partitions=target.kept_partitions if target.schema else None,
         parts=tuple((part.size, part.checksum) for part in parts if is_one_file),
         declared=target.declared,
         input_schemas=() if target.declared else _input_schemas(job),

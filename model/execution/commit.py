@@ -3,8 +3,14 @@
 from collections.abc import Iterator
 
 from cartwheel.model.execution.failures import TaskFailure
+from cartwheel.model.execution.results import PackedPart, TaskOutput
 from cartwheel.model.execution.tasks import RunRef
+from cartwheel.model.limits import LIMITS
 from cartwheel.model.wire import message
+
+TOO_MANY_PARTS = (
+    f"an output may have at most {LIMITS.output_parts:,} parts. Give a larger --part-rows"
+)
 
 
 @message
@@ -13,6 +19,13 @@ class Part:
     size: int
     checksum: int
     rows: int
+    # What the committer is to unpack from it, unless it is one part as it is
+    packed: tuple[PackedPart, ...] | None = None
+
+    @classmethod
+    def of(cls, output: TaskOutput) -> "Part":
+        result = output.result
+        return cls(output.run, result.size, result.checksum, result.records_out, result.packed)
 
     @property
     def name(self) -> str:
@@ -27,6 +40,8 @@ class OutputParts:
     name: str
     columns: tuple[str, ...]
     parts: tuple[Part, ...]
+    # For a partitioned table, as in `Table`
+    schema: str = ""
 
 
 @message

@@ -11,8 +11,8 @@ from cartwheel.model.wire import stored_message
 # Floats are counted as fractions, so that a total does not depend on how tasks were divided.
 Counts = dict[str, int | Fraction]
 # A stage has a task for each of its splits, each key range of its parents' runs, or each such run.
-# With "all", one task reads all the runs.
-InputKind = Literal["splits", "ranges", "runs", "all"]
+# With "all", one task reads all the runs, and with "spans", each of a few reads neighbouring ones.
+InputKind = Literal["splits", "ranges", "runs", "all", "spans"]
 # Runs are for other stages, rows for the driver, and parts for the job's output. Chunks are runs of
 # an output's rows, which the next round writes once the driver knows their columns.
 OutputKind = Literal["runs", "rows", "parts", "chunks"]
@@ -89,6 +89,9 @@ class Target:
     limit: int | None = None
     # An output's declared schema, pickled
     declared: bytes = b""
+    # For a partitioned table: its schema as in `Table`, and how many earlier partitions stay
+    schema: str = ""
+    kept_partitions: int = 0
 
 
 @stored_message("Option")

@@ -13,6 +13,9 @@ from cartwheel.model.wire import message, stored_message
 
 LEFT_FILES_NAMED = 5
 
+# The folder, rows, size and checksum of one of the parts that lie end to end in a task's file
+PackedPart = tuple[str, int, int, int]
+
 
 @stored_message("Groups")
 class GroupStats:
@@ -120,6 +123,8 @@ class TaskResult:
     findings: dict[str, bytes] = field(default_factory=dict)
     # What it has handed back, if it stopped early
     rest: Rest | None = None
+    # The parts in its file, with `--partition-by` or `--part-rows`
+    packed: tuple[PackedPart, ...] | None = None
 
 
 @stored_message("Output")

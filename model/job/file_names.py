@@ -13,7 +13,7 @@ TOO_MANY_FILES = (
 )
 # What common disks and object stores can hold
 PATH_BYTES = 1024
-_NAME_BYTES = 255
+NAME_BYTES = 255
 _FOLDERS = 100
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
@@ -40,8 +40,8 @@ def _problem_with_part(part: str) -> str | None:
         return "its .. could lead out of the output folder"
     if part in ("", "."):
         return "a part of it is empty, or only a dot"
-    if len(part.encode()) > _NAME_BYTES:
-        return f"a part of it has over {_NAME_BYTES} bytes"
+    if len(part.encode()) > NAME_BYTES:
+        return f"a part of it has over {NAME_BYTES} bytes"
     if is_skipped(part) or part == DELTA_LOG:
         return "a part of it begins with a dot or is bookkeeping, which the next job would not read"
     return None

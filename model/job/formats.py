@@ -17,7 +17,7 @@ class OutputFormat:
     title: str
     # Its Writer, as MODULE.CLASS in engine/writers/
     writer: str
-    # Its Writer under a declared schema, if that is another
+    # Its Writer under a declared schema or a table's, if that is another
     writer_by_schema: str | None = None
     # Only text may go to a terminal, or be compressed.
     is_text: bool = True
@@ -29,6 +29,8 @@ class OutputFormat:
     has_header: bool = False
     # What must be known of all the output's columns before its first row is written
     schema: Literal["names", "types"] | None = None
+    # Whether tools read a table of its files in `name=value` folders
+    has_partitions: bool = False
     # What the writer imports, by its name on a package index
     packages: tuple[str, ...] = ()
     # For the error of a job that reads this output in another format: what it is, what reads it
@@ -48,6 +50,7 @@ OUTPUT_FORMATS = {
             title="TSV",
             writer="plain.TsvWriter",
             writer_by_schema="declared_tsv.DeclaredTsvWriter",
+            has_partitions=True,
             description="TSV, with no header and with backslash escapes",
             read_by="Tsv()",
         ),
@@ -57,6 +60,7 @@ OUTPUT_FORMATS = {
             writer="csv.CsvWriter",
             has_header=True,
             schema="names",
+            has_partitions=True,
             description="CSV, with a header",
             read_by="Csv()",
         ),
@@ -65,6 +69,7 @@ OUTPUT_FORMATS = {
             other_suffixes=("ndjson",),
             title="JSON Lines",
             writer="jsonl.JsonLinesWriter",
+            has_partitions=True,
             description="JSON Lines",
             read_by="JsonLines()",
         ),
@@ -83,6 +88,7 @@ OUTPUT_FORMATS = {
             is_text=False,
             parts_join=False,
             schema="types",
+            has_partitions=True,
             packages=("pyarrow",),
             description="Parquet",
             read_by="Parquet()",

@@ -101,6 +101,8 @@ class InputFile:
     folders_in_rows: tuple[str, ...] | None = None
     # For a copy of Items, how many it has
     items: int | None = None
+    # For a part of a partitioned table: the schema of its folders' columns, as in `Table`
+    folder_types: str = ""
 
     @property
     def compression(self) -> Compression | None:

@@ -19,6 +19,8 @@ class Destination:
     is_folder: bool
     overwrite: bool
     staging: str
+    # The columns that name its folders, if it is a partitioned table
+    partition_by: tuple[str, ...] = ()
 
 
 def objection_to_replacing(earlier: Iterable[str], written: Iterable[str]) -> str | None:

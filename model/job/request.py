@@ -10,6 +10,7 @@ from cartwheel.model.job.inputs import Compression, InputFile, LocalFiles
 from cartwheel.model.job.options import JobOptions
 from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.resources import Capacity
+from cartwheel.model.job.tables import Table
 from cartwheel.model.wire import message, stored_message
 
 Scalar = str | int | float | bool | None
@@ -85,3 +86,5 @@ class JobRequest(Arguments):
     earlier_outputs: tuple[str, ...] = ()
     # The largest workers that a cluster which starts them on demand could start
     potential_workers: tuple[Capacity, ...] = ()
+    # The partitioned tables that its destination held when it was submitted
+    earlier_tables: tuple[Table, ...] = ()

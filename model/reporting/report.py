@@ -107,6 +107,9 @@ class OutputStats:
     columns: tuple[str, ...]
     # Every column's name and type, if it was written as a table: see column_types.py
     types: dict[str, str] = field(default_factory=dict)
+    # For a partitioned table: how many partitions the job wrote, and how many others it kept
+    partitions: int | None = None
+    kept_partitions: int | None = None
     # The report's JSON has none of these.
     # The size and checksum of each part, if they were joined into one file
     parts: tuple[tuple[int, int], ...] = ()
@@ -153,6 +156,8 @@ class Report:
         del fields["plan"], fields["needs_client"]
         for output in fields["outputs"]:
             del output["parts"], output["declared"], output["input_schemas"]
+            if output["partitions"] is None:
+                del output["partitions"], output["kept_partitions"]
         stats = {"stages": list(fields.pop("stages")), "native_kernel": fields.pop("native_kernel")}
         return {"version": REPORT_VERSION, **fields, "stats": stats}
 

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 from cartwheel.client.outputs.destination import choose_output
@@ -67,6 +68,39 @@ class Job:
     def finish(self, epoch=1):
         assert self.commit(epoch) is None
         self.committer.cleanup()
+
+
+class TableJob(Job):
+    """Writes its text as the one part of each of these days, which one task has packed."""
+
+    def __init__(self, output, text, days, *, overwrite=True, outputs=("",), policy=Policy()):
+        self.policy = policy
+        self.id = new_job_id()
+        self.text = text * len(days)
+        self.partitions = {
+            f"{name}/day={day}".lstrip("/"): text for name in outputs for day in days
+        }
+        destination = choose_output(self.id, output, None, overwrite).destination
+        self.committer = committer_for(self.id, replace(destination, partition_by=("day",)), "tsv")
+        packed = tuple((f"day={day}", 1, len(text), zlib.crc32(text)) for day in days)
+        run = RunRef(AttemptId(self.id, 0, 0, 1), "", 0)
+        part = Part(run, len(self.text), zlib.crc32(self.text), len(days), packed)
+        schema = json.dumps([["day", {"kind": "int"}], ["text", {"kind": "str"}]])
+        self.outputs = tuple(OutputParts(name, (), (part,), schema) for name in outputs)
+        self.committer.prepare()
+
+
+def partitions_of(files, name):
+    """Return the bytes of each partition, and check that there is nothing else among the files."""
+    manifest = json.loads(files.pop(f"{name}/_SUCCESS"))
+    paths = [part["name"] for part in manifest["parts"]]
+    for output in manifest.get("outputs", ()):
+        own = json.loads(files.pop(f"{name}/{output}/_SUCCESS"))["parts"]
+        assert [f"{output}/{p['name']}" for p in own] == [p for p in paths if p.startswith(output)]
+    partitions = {os.path.dirname(path): files.pop(f"{name}/{path}") for path in paths}
+    assert len(partitions) == len(paths)
+    assert files == {}
+    return partitions
 
 
 def rows_of(files, name):

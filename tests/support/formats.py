@@ -39,3 +39,9 @@ def records(client, given, format=LINES, **options):
 def sources(*inputs):
     """Return the files that a job with these inputs would read."""
     return [file.source for file in InputLister(Path()).files_of(inputs)]
+
+
+def passing_on(columns=None):
+    """Return a plugin that emits each of its Items: a tuple as a pair, and any other as a row."""
+    named = {"columns": columns} if columns else {}
+    return Plugin(lambda _, item: [item if type(item) is tuple else ((), item)], None, **named)

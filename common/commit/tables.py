@@ -1,0 +1,85 @@
+"""What a commit does to the partitioned tables that its destination holds.
+
+A table's parts carry the id of the job that wrote them, on a disk too. So a job adds its own beside
+the old ones, replaces the manifest, and only then deletes the parts of the partitions it rewrote.
+"""
+
+import json
+import posixpath
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cartwheel.common.commit.manifest import Contents, ListedPart, is_part_of
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.execution.commit import CommitRequest, OutputParts
+from cartwheel.model.job.tables import Table, objection_to_dropping, objection_to_writing
+
+
+class ListedTable(NamedTuple):
+    """A table that is there. Its `parts` go by their paths in it."""
+
+    table: Table
+    parts: dict[str, ListedPart]
+
+
+def check_partitioning(place: str, existing: Contents, partition_by: tuple[str, ...]) -> None:
+    """Refuse to replace a table by anything but its own kind of partitions."""
+    manifests = existing.manifests.items()
+    tables = [(inner, one.partition_by) for inner, one in manifests if one.partition_by]
+    for inner, theirs in tables:
+        if theirs != partition_by:
+            raise InvalidRequest(
+                f"{posixpath.join(place, inner).rstrip('/')} is a table that is partitioned by "
+                f"{','.join(theirs)}, so only a job with --partition-by {','.join(theirs)} may "
+                "write to it. Choose another output, or delete the table"
+            )
+    if tables and (len(tables) < len(manifests) or "" not in existing.manifests):
+        raise InvalidRequest(
+            f"{place} holds both a partitioned table and another kind of output, so it is not "
+            "changed. Move one away, or choose another output"
+        )
+
+
+def tables_in(existing: Contents | None, job: str) -> dict[str, ListedTable]:
+    """Return the tables by output, without the job's own parts, which an earlier try may have put.
+
+    A partition whose files have all been deleted is no longer part of its table.
+    """
+    return {one.table.output: one for one in _tables(existing, job)} if existing else {}
+
+
+def _tables(existing: Contents, job: str) -> Iterator[ListedTable]:
+    for inner, manifest in sorted(existing.manifests.items()):  # an output's own comes last
+        for name, schema in manifest.schemas.items():
+            output = (inner + name).rstrip("/")
+            listed = manifest.parts_below(name)
+            present = (path for path in listed if posixpath.join(output, path) in existing.paths)
+            folders = dict.fromkeys(posixpath.dirname(p) for p in present if not is_part_of(p, job))
+            parts = {p: part for p, part in listed.items() if posixpath.dirname(p) in folders}
+            yield ListedTable(
+                Table(output, manifest.suffix, json.dumps(schema), tuple(folders)), parts
+            )
+
+
+def kept_parts(
+    request: CommitRequest, suffix: str, tables: dict[str, ListedTable], *, overwrite: bool
+) -> dict[str, dict[str, ListedPart]]:
+    """Return, by output, the earlier parts that stay. Raise InvalidRequest if it may not commit."""
+    names = [output.name for output in request.outputs]
+    if objection := objection_to_dropping((listed.table for listed in tables.values()), names):
+        raise InvalidRequest(objection)
+    kept = {}
+    for output in request.outputs:
+        if (earlier := tables.get(output.name)) is None:
+            continue
+        table = Table(output.name, suffix, output.schema, _partitions_of(output))
+        if objection := objection_to_writing(table, earlier.table, overwrite=overwrite):
+            raise InvalidRequest(f"in {output.name}, {objection}" if output.name else objection)
+        if folders := earlier.table.kept_by(table.partitions):
+            parts = earlier.parts.items()
+            kept[output.name] = {p: part for p, part in parts if posixpath.dirname(p) in folders}
+    return kept
+
+
+def _partitions_of(output: OutputParts) -> tuple[str, ...]:
+    return tuple({packed[0]: None for part in output.parts for packed in part.packed or ()})

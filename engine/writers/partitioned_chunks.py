@@ -1,0 +1,224 @@
+"""Stores a partitioned table's rows in chunks of one partition each.
+
+The chunks are shuffled by the partition's values, so one task writes each partition, a file at a
+time. Nothing here depends on the table that is there, or on what other tasks find.
+"""
+
+import importlib
+import pickle
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import repeat
+from typing import Any
+
+from cartwheel.engine.api.shuffle_spec import Reduction
+from cartwheel.engine.api.user_function import UserFunction
+from cartwheel.engine.errors import PluginError, note_place
+from cartwheel.engine.kernel import arrow_values
+from cartwheel.engine.kernel.grouping import Grouping
+from cartwheel.engine.kernel.rows import Row
+from cartwheel.engine.tables.arrow_columns import serialized
+from cartwheel.engine.tables.arrow_types import pyarrow
+from cartwheel.engine.tables.fitting import described
+from cartwheel.engine.tables.naming import ColumnId
+from cartwheel.engine.tables.observed import AWARE, Observed
+from cartwheel.engine.tables.partition_folders import FOLDER_KINDS, partition_folder
+from cartwheel.engine.writers.base import WriterOptions
+from cartwheel.engine.writers.chunks import ChunkMaker
+from cartwheel.engine.writers.rows import StoredChunk
+from cartwheel.model.job.tables import TOO_MANY_PARTITIONS
+from cartwheel.model.limits import LIMITS
+
+# A partition's value in each of the columns that the table is partitioned by
+Values = tuple[Any, ...]
+
+# A partition's rows wait until they are this many, as each chunk has a cost.
+_CHUNK_ROWS = 1024
+# All stop waiting after this many of the kernel's lists, each of which has about 1 MiB.
+_LISTS_HELD = 32
+# Fewer rows than this are not worth packing. If they fill a list, they are too large to hold.
+_FEW_ROWS = 32
+
+
+@dataclass(frozen=True)
+class PartitionsFound:
+    """The partitions that a task had rows for."""
+
+    # Each id that it met, and the partition column that it took that for, or ""
+    columns: tuple[tuple[ColumnId, str], ...]
+    # The journal has these for every task.
+    compressed: bytes
+
+    def values(self) -> list[Values]:
+        values: list[Values] = pickle.loads(zlib.decompress(self.compressed))
+        return values
+
+
+def by_partition() -> Reduction:
+    """Return the shuffle that brings each partition's chunks together, in order."""
+    return Reduction(Grouping(), UserFunction(_each_chunk))
+
+
+def _each_chunk(values: Values, chunks: Iterable[StoredChunk]) -> Iterator[tuple[Values, Any]]:
+    yield from zip(repeat(values), chunks)
+
+
+class PartitionedChunkMaker(ChunkMaker):
+    """Its chunks lack the partition's columns, whose values are their key."""
+
+    def __init__(self, options: WriterOptions, store: Callable[[Any, StoredChunk], object]) -> None:
+        super().__init__(options, store)
+        self._taken_for: dict[tuple[ColumnId, str], None] = {}
+        self._ids: dict[str, dict[ColumnId, None]] = {name: {} for name in options.partition_by}
+        self._partitions: dict[Values, None] = {}
+        self._held: defaultdict[Values, list[Row]] = defaultdict(list)
+        self._lists_held = 0
+
+    def for_driver(self) -> dict[str, object]:
+        columns, values = tuple(self._taken_for), list(self._partitions)
+        found = PartitionsFound(columns, zlib.compress(pickle.dumps(values)))
+        return super().for_driver() | {repr((columns, values)): found}
+
+    def _note(self, row: Observed, name_of: dict[Any, str]) -> None:
+        for id, name in name_of.items():
+            if name in self._ids:
+                self._ids[name][id] = None
+                _check_kinds(row.fields.get(id) or Observed(), name)
+            self._taken_for[id, name if name in self._ids else ""] = None
+        super()._note(row, name_of)
+
+    def _columns(self) -> dict[ColumnId, Observed]:
+        in_folders = {id for ids in self._ids.values() for id in ids}
+        return {id: seen for id, seen in super()._columns().items() if id not in in_folders}
+
+    def write(self, rows: list[Row]) -> None:
+        self.rows += len(rows)
+        cells = (self._take_cells(rows, ids) for ids in self._ids.values())
+        of_each = list(zip(*cells, strict=True))
+        held = self._held
+        for values, row in zip(of_each, rows, strict=True):
+            held[values].append(row)
+        for values in dict.fromkeys(of_each):
+            self._note_partition(values)
+            if len(held[values]) >= _CHUNK_ROWS:
+                self._store_held(values)
+        self._lists_held += 1
+        if self._lists_held >= _LISTS_HELD or len(rows) < _FEW_ROWS:
+            self._store_all_held()
+
+    def flush(self) -> None:
+        super().flush()
+        self._store_all_held()
+
+    def _take_cells(self, rows: list[Row], ids: Iterable[ColumnId]) -> list[Any]:
+        """Remove a column from the rows, and return it. A row has at most one of its ids."""
+        cells: list[Any] = [None] * len(rows)
+        for number, id in enumerate(ids):
+            own = list(map(dict.pop, rows, repeat(id), repeat(None)))
+            if AWARE in self.findings.rows.fields[id].kinds:
+                own = list(map(_in_utc, own))
+            cells = (
+                [b if a is None else a for a, b in zip(cells, own, strict=True)] if number else own
+            )
+        return cells
+
+    def _note_partition(self, values: Values) -> None:
+        if values in self._partitions:
+            return
+        try:
+            if len(self._partitions) == LIMITS.partitions:
+                raise PluginError(TOO_MANY_PARTITIONS)
+            partition_folder(self.options.partition_by, values, {})
+        except PluginError as error:
+            # The record that is being mapped is a later one.
+            note_place(error, f"among the task's first {self.rows:,} rows")
+            raise
+        self._partitions[values] = None
+
+    def _store_all_held(self) -> None:
+        for values in list(self._held):
+            self._store_held(values)
+        self._lists_held = 0
+
+    def _store_held(self, values: Values) -> None:
+        rows = self._held.pop(values)
+        if len(rows) < _FEW_ROWS:
+            self._store(values, (len(rows), rows))
+        else:
+            self._store_rows(values, rows)
+
+    def takes_whole(self, batch: Any) -> bool:
+        has_only_folders = len(batch) and self._ids.keys() >= set(batch.schema.names)
+        return not has_only_folders and super().takes_whole(batch)
+
+    def _store_batch(self, batch: Any) -> None:
+        self._store_all_held()
+        self._note_nulls(batch)
+        given = dict(zip(batch.schema.names, batch.columns, strict=True))
+        nulls = pyarrow().nulls(len(batch), "bool")
+        columns = [_plain(given[name]) if name in given else nulls for name in self._ids]
+        order, ends = _grouped(columns)
+        firsts = order.take([0, *ends[:-1]])
+        partitions = zip(*(arrow_values(column.take(firsts)) for column in columns), strict=True)
+        rest = batch.select([name for name in given if name not in self._ids])
+        for cells, start, end in zip(partitions, [0, *ends], ends, strict=False):
+            values = tuple(map(_in_utc, cells))
+            self._note_partition(values)
+            own = rest if len(ends) == 1 else rest.take(order[start:end])
+            self._store(values, (end - start, serialized(own)))
+
+    def _observed_columns(self, schema: Any) -> dict[str, Observed]:
+        """Only a null that is there may keep a batch out of a table that allows none."""
+        columns = super()._observed_columns(schema)
+        for seen in columns.values():
+            seen.has_none = False
+        return columns
+
+    def _note_nulls(self, batch: Any) -> None:
+        for name, array in zip(batch.schema.names, batch.columns, strict=True):
+            self.findings.rows.fields[name].has_none |= array.null_count > 0
+
+
+def _check_kinds(seen: Observed, name: str) -> None:
+    for kind in seen.kinds:
+        if kind not in FOLDER_KINDS:
+            raise PluginError(
+                f"the column {name!r} holds the {described(seen, kind)}, which cannot name a "
+                "partition. Convert it to a str, number, bool, date, time or UUID"
+            )
+
+
+def _in_utc(cell: Any) -> Any:
+    """In their own zone, the two times of an hour that repeats would be equal."""
+    return cell.astimezone(UTC) if isinstance(cell, datetime) and cell.tzinfo else cell
+
+
+def _plain(array: Any) -> Any:
+    """Return the array in a type that Arrow can find the distinct values of."""
+    types = pyarrow().types
+    if types.is_dictionary(array.type):
+        return array.dictionary_decode()
+    if types.is_decimal(array.type) and array.type.bit_width < 128:
+        return array.cast(pyarrow().decimal128(array.type.precision, array.type.scale))
+    if types.is_float16(array.type):
+        return array.cast("float32")
+    if types.is_null(array.type):
+        return array.cast("bool")
+    return getattr(array, "storage", array)
+
+
+def _grouped(columns: list[Any]) -> tuple[Any, list[int]]:
+    """Return the rows' numbers with equal rows together, and where each such group ends."""
+    compute = importlib.import_module("pyarrow.compute")
+
+    def numbered(array: Any) -> Any:
+        return array.dictionary_encode(null_encoding="encode").indices.cast("int64")
+
+    groups, *others = map(numbered, columns)
+    for other in others:
+        groups = numbered(compute.add(compute.multiply(groups, len(groups)), other))
+    order = compute.sort_indices(groups)
+    return order, compute.run_end_encode(groups.take(order)).run_ends.to_pylist()

@@ -1,0 +1,191 @@
+"""A table has all of a job's partitions or none, whoever dies, freezes or commits meanwhile."""
+
+import itertools
+import os
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from cartwheel.client.inputs.listing import InputLister
+from cartwheel.common.storage import object_store
+from cartwheel.model.job.inputs import is_url
+from cartwheel.model.limits import Policy
+from tests.common.committing import (
+    STEPS,
+    Killed,
+    TableJob,
+    before_step,
+    die,
+    files_here,
+    partitions_of,
+)
+
+IMPATIENT = Policy(commit_turn_s=0)
+# S3 would take the same steps as the store in memory, and a request for each.
+quick_places = pytest.mark.parametrize("place", ["disk", "memory"], indirect=True)
+
+
+def of(output, partitions):
+    return {folder: data for folder, data in partitions.items() if folder.startswith(output)}
+
+
+def as_a_reader_sees(table, scratch):
+    files = InputLister(scratch).files_of([table])
+    read = object_store.read if is_url(table) else lambda path: Path(path).read_bytes()
+    return {os.path.dirname(file.source)[len(table) + 1 :]: read(file.path) for file in files}
+
+
+@quick_places
+@pytest.mark.parametrize(
+    ("recovery", "outputs"), [("abort", ("a", "b")), ("successor", ("",)), ("rival", ("",))]
+)
+def test_killed_at_each_step(place, tmp_path, outputs, recovery):
+    root, files = place
+    lake = f"{root}/lake"
+    first = TableJob(lake, b"old", [1, 2], outputs=outputs)
+    first.finish()
+    expected = first.partitions
+    outcomes = set()
+    for step in itertools.count():
+        job = TableJob(lake, b"new %02d" % step, [2, 10 + step], outputs=outputs)
+        with pytest.MonkeyPatch.context() as patch:
+            before_step(patch, step, die)
+            try:
+                assert job.commit() is None
+                break
+            except Killed:
+                pass
+        seen = as_a_reader_sees(lake, tmp_path)
+        for name in outputs:
+            assert of(name, seen) in (of(name, expected), of(name, expected | job.partitions))
+        if recovery == "successor":
+            assert job.commit(epoch=2) is None
+        elif recovery == "rival":
+            rival = TableJob(lake, b"rival %02d" % step, [3], outputs=outputs, policy=IMPATIENT)
+            rival.finish()
+            expected |= rival.partitions
+        is_committed = job.committer.abort()
+        job.committer.cleanup()
+        expected |= job.partitions if is_committed else {}
+        assert partitions_of(files(), "lake") == expected
+        outcomes.add(is_committed)
+    assert outcomes == {True, recovery == "successor"}
+
+
+@quick_places
+def test_a_cleanup_that_comes_after_a_later_job_keeps_the_parts(place):
+    root, files = place
+    slow = TableJob(f"{root}/lake", b"slow", [1, 2])
+    assert slow.commit() is None
+    TableJob(f"{root}/lake", b"later", [2, 3]).finish()
+    slow.committer.cleanup()
+    assert partitions_of(files(), "lake") == {
+        "day=1": b"slow",
+        "day=2": b"later",
+        "day=3": b"later",
+    }
+    assert slow.committer.abort()
+
+
+@pytest.mark.parametrize(
+    ("place", "exists"),
+    [
+        *itertools.product(["disk", "memory"], [True, False]),
+        pytest.param("s3", True, marks=pytest.mark.failover),
+    ],
+    indirect=["place"],
+)
+def test_four_add_partitions_at_once(place, exists):
+    root, files = place
+    if exists:
+        TableJob(f"{root}/lake", b"old", [9]).finish()
+    days = [[0, 10], [1, 11], [2, 12], [2, 13]]
+    jobs = [TableJob(f"{root}/lake", b"%d" % n, days[n], overwrite=False) for n in range(4)]
+    start = threading.Barrier(len(jobs))
+
+    def race(job):
+        start.wait()
+        failure = job.commit()
+        job.committer.cleanup()
+        return failure
+
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        failures = list(pool.map(race, jobs))
+    assert failures[:2] == [None, None]
+    (loser,) = filter(None, failures)
+    assert "already has day=2" in loser.message
+    expected = {"day=9": b"old"} if exists else {}
+    for job, failure in zip(jobs, failures, strict=True):
+        expected |= {} if failure else job.partitions
+    assert partitions_of(files(), "lake") == expected
+
+
+@quick_places
+def test_a_committer_that_froze_never_undoes_a_rival(place):
+    root, files = place
+    lake = f"{root}/lake"
+    # The store's other steps are taken in threads, which the rival would have to wait for.
+    watching = {object_store: ["copy", "write"]} if is_url(root) else STEPS
+    TableJob(lake, b"old", [1]).finish()
+    expected = {"day=1": b"old"}
+    endings = set()
+    for step in itertools.count():
+        job = TableJob(lake, b"frozen %02d" % step, [2, 3])
+        rival = TableJob(lake, b"rival %02d" % step, [3, 10 + step], policy=IMPATIENT)
+        came = []
+        with pytest.MonkeyPatch.context() as patch:
+            before_step(patch, step, lambda r=rival, c=came: c.append(r.finish()), True, watching)
+            failure = job.commit()
+        job.committer.cleanup()
+        if not came:
+            break
+        found = partitions_of(files(), "lake")
+        orders = [job.partitions | rival.partitions, rival.partitions | job.partitions]
+        assert found in [expected | new for new in ([rival.partitions] if failure else orders)]
+        expected = found
+        endings.add((failure is None, found["day=3"].split()[0]))
+    assert endings == {(True, b"frozen"), (False, b"rival"), (True, b"rival")}
+
+
+@quick_places
+def test_a_job_whose_schema_is_no_longer_the_tables_changes_nothing(place):
+    root, files = place
+    late = TableJob(f"{root}/lake", b"late", [2])
+    late.outputs = (replace(late.outputs[0], schema='[["day", {"kind": "str"}]]'),)
+    TableJob(f"{root}/lake", b"first", [1]).finish()
+    assert "another schema meanwhile" in late.commit().message
+    late.committer.cleanup()
+    assert partitions_of(files(), "lake") == {"day=1": b"first"}
+
+
+@pytest.mark.parametrize("days", [[1], [1, 2]], ids=["some", "all"])
+def test_a_part_that_was_copied_in_is_never_lost(days):
+    TableJob("lake", b"old", [1, 2]).finish()
+    TableJob("other", b"precious", [1]).finish()
+    shutil.copytree("other/day=1", "lake/day=1", dirs_exist_ok=True)
+    before = files_here()
+    job = TableJob("lake", b"new", days)
+    assert "which no job wrote as part of this output" in job.commit().message
+    job.committer.cleanup()
+    assert files_here() == before
+
+
+def test_a_merge_that_fails_midway_is_completed_later(monkeypatch):
+    def fail(source, target):
+        raise OSError(28, "No space left on device")
+
+    TableJob("lake", b"old", [1, 2]).finish()
+    job = TableJob("lake", b"new", [2, 3])
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Path, "replace", lambda s, t: fail(s, t) if "day=3" in str(t) else os.replace(s, t)
+        )
+        assert "Resume that job to complete them" in job.commit().message
+        job.committer.cleanup()
+    job.committer.prepare()
+    job.finish(epoch=2)
+    assert partitions_of(files_here(), "lake") == {"day=1": b"old"} | job.partitions
