@@ -7,7 +7,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any, BinaryIO, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from cartwheel.engine.compression import compressing
 from cartwheel.engine.errors import PluginError
@@ -28,7 +28,11 @@ from cartwheel.model.execution.failures import TOO_MUCH_TO_COLLECT
 from cartwheel.model.execution.layout import Spread
 from cartwheel.model.execution.results import PackedPart
 from cartwheel.model.execution.tasks import ALL_KEYS
+from cartwheel.model.job.formats import output_format
 from cartwheel.model.limits import LIMITS, MiB
+
+if TYPE_CHECKING:
+    from cartwheel.engine.writers.chunks import ChunkMaker
 
 _WRITE_BACK_BYTES = 8 * MiB
 
@@ -110,12 +114,8 @@ class ChunkOutput(Output):
     """Puts an output's rows in a run for the next round to write, and finds their columns."""
 
     def __init__(self, run: Output, options: WriterOptions) -> None:
-        from cartwheel.engine.writers.chunks import ChunkMaker
-        from cartwheel.engine.writers.partitioned_chunks import PartitionedChunkMaker
-
         self._run = run
-        maker = PartitionedChunkMaker if options.partition_by else ChunkMaker
-        self._chunks = maker(options, run.sink.add)
+        self._chunks = _chunk_maker_for(options)(options, run.sink.add)
         self.sink = self._chunks.sink()
 
     @property
@@ -136,6 +136,18 @@ class ChunkOutput(Output):
         super().close()
         self._run.close()
         del self._chunks
+
+
+def _chunk_maker_for(options: WriterOptions) -> type["ChunkMaker"]:
+    from cartwheel.engine.writers.chunks import ChunkMaker
+
+    if not options.partition_by:
+        return ChunkMaker
+    from cartwheel.engine.writers.partitioned_arrays import PartitionedArrays
+    from cartwheel.engine.writers.partitioned_chunks import PartitionedChunkMaker
+
+    is_typed = output_format(options.format).schema == "types"
+    return PartitionedArrays if is_typed else PartitionedChunkMaker
 
 
 class CheckedOutput(StoredOutput):

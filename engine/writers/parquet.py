@@ -48,16 +48,8 @@ class ArrowWriter(RowWriter):
 
     @classmethod
     def packed(cls, rows: list[Row], columns: dict[ColumnId, Observed]) -> Any:
-        """Dicts stay as they are, since only the output's type says if they are structs or maps."""
-        ids = [id for id, seen in columns.items() if seen.kinds]
-        lists = dict(zip(ids, columns_of(rows, ids), strict=True))
-        arrays = {
-            id: arrow_columns.array_of(lists.pop(id), inferred_type(columns[id], "").or_none())
-            for id in ids
-            if not _has_dicts(columns[id])
-        }
-        batch = pyarrow().record_batch(list(arrays.values()), names=[""] * len(arrays))
-        return list(arrays), arrow_columns.serialized(batch), lists
+        ids, batch, lists = arrays_of(rows, columns)
+        return ids, arrow_columns.serialized(batch), lists
 
     @classmethod
     def divided(cls, chunk: Any, spans: list[tuple[int, int]]) -> list[Any]:
@@ -121,8 +113,26 @@ def _parquet() -> Any:
     return importlib.import_module("pyarrow.parquet")
 
 
-def _has_dicts(seen: Observed) -> bool:
-    return "dict" in seen.kinds or any(map(_has_dicts, seen.parts.values()))
+def arrays_of(
+    rows: list[Row], columns: dict[ColumnId, Observed]
+) -> tuple[list[ColumnId], Any, dict[ColumnId, list[Any]]]:
+    """Return a batch's ids and the batch, in the types known so far, and the columns of dicts.
+
+    Those stay as they are, since only the output's type says if they are structs or maps.
+    """
+    ids = [id for id, seen in columns.items() if seen.kinds]
+    lists = dict(zip(ids, columns_of(rows, ids), strict=True))
+    arrays = {
+        id: arrow_columns.array_of(lists.pop(id), inferred_type(columns[id], "").or_none())
+        for id in ids
+        if not has_dicts(columns[id])
+    }
+    batch = pyarrow().record_batch(list(arrays.values()), names=[""] * len(arrays))
+    return list(arrays), batch, lists
+
+
+def has_dicts(seen: Observed) -> bool:
+    return "dict" in seen.kinds or any(map(has_dicts, seen.parts.values()))
 
 
 def observed_columns(schema: Any, *, may_be_null: bool) -> dict[str, Observed]:

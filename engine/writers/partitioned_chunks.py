@@ -4,7 +4,6 @@ The chunks are shuffled by the partition's values, so one task writes each parti
 time. Nothing here depends on the table that is there, or on what other tasks find.
 """
 
-import importlib
 import pickle
 import zlib
 from collections import defaultdict
@@ -17,11 +16,8 @@ from typing import Any
 from cartwheel.engine.api.shuffle_spec import Reduction
 from cartwheel.engine.api.user_function import UserFunction
 from cartwheel.engine.errors import PluginError, note_place
-from cartwheel.engine.kernel import arrow_values
 from cartwheel.engine.kernel.grouping import Grouping
 from cartwheel.engine.kernel.rows import Row
-from cartwheel.engine.tables.arrow_columns import serialized
-from cartwheel.engine.tables.arrow_types import pyarrow
 from cartwheel.engine.tables.fitting import described
 from cartwheel.engine.tables.naming import ColumnId
 from cartwheel.engine.tables.observed import AWARE, Observed
@@ -101,17 +97,17 @@ class PartitionedChunkMaker(ChunkMaker):
         held = self._held
         for values, row in zip(of_each, rows, strict=True):
             held[values].append(row)
-        for values in dict.fromkeys(of_each):
+        for values in list(held) if len(held) < len(rows) else dict.fromkeys(of_each):
             self._note_partition(values)
             if len(held[values]) >= _CHUNK_ROWS:
-                self._store_held(values)
+                self._store_partition(values)
         self._lists_held += 1
         if self._lists_held >= _LISTS_HELD or len(rows) < _FEW_ROWS:
-            self._store_all_held()
+            self._store_held_rows()
 
     def flush(self) -> None:
         super().flush()
-        self._store_all_held()
+        self._store_held_rows()
 
     def _take_cells(self, rows: list[Row], ids: Iterable[ColumnId]) -> list[Any]:
         """Remove a column from the rows, and return it. A row has at most one of its ids."""
@@ -119,7 +115,7 @@ class PartitionedChunkMaker(ChunkMaker):
         for number, id in enumerate(ids):
             own = list(map(dict.pop, rows, repeat(id), repeat(None)))
             if AWARE in self.findings.rows.fields[id].kinds:
-                own = list(map(_in_utc, own))
+                own = list(map(in_utc, own))
             cells = (
                 [b if a is None else a for a, b in zip(cells, own, strict=True)] if number else own
             )
@@ -138,48 +134,17 @@ class PartitionedChunkMaker(ChunkMaker):
             raise
         self._partitions[values] = None
 
-    def _store_all_held(self) -> None:
+    def _store_held_rows(self) -> None:
         for values in list(self._held):
-            self._store_held(values)
+            self._store_partition(values)
         self._lists_held = 0
 
-    def _store_held(self, values: Values) -> None:
+    def _store_partition(self, values: Values) -> None:
         rows = self._held.pop(values)
         if len(rows) < _FEW_ROWS:
             self._store(values, (len(rows), rows))
         else:
             self._store_rows(values, rows)
-
-    def takes_whole(self, batch: Any) -> bool:
-        has_only_folders = len(batch) and self._ids.keys() >= set(batch.schema.names)
-        return not has_only_folders and super().takes_whole(batch)
-
-    def _store_batch(self, batch: Any) -> None:
-        self._store_all_held()
-        self._note_nulls(batch)
-        given = dict(zip(batch.schema.names, batch.columns, strict=True))
-        nulls = pyarrow().nulls(len(batch), "bool")
-        columns = [_plain(given[name]) if name in given else nulls for name in self._ids]
-        order, ends = _grouped(columns)
-        firsts = order.take([0, *ends[:-1]])
-        partitions = zip(*(arrow_values(column.take(firsts)) for column in columns), strict=True)
-        rest = batch.select([name for name in given if name not in self._ids])
-        for cells, start, end in zip(partitions, [0, *ends], ends, strict=False):
-            values = tuple(map(_in_utc, cells))
-            self._note_partition(values)
-            own = rest if len(ends) == 1 else rest.take(order[start:end])
-            self._store(values, (end - start, serialized(own)))
-
-    def _observed_columns(self, schema: Any) -> dict[str, Observed]:
-        """Only a null that is there may keep a batch out of a table that allows none."""
-        columns = super()._observed_columns(schema)
-        for seen in columns.values():
-            seen.has_none = False
-        return columns
-
-    def _note_nulls(self, batch: Any) -> None:
-        for name, array in zip(batch.schema.names, batch.columns, strict=True):
-            self.findings.rows.fields[name].has_none |= array.null_count > 0
 
 
 def _check_kinds(seen: Observed, name: str) -> None:
@@ -191,34 +156,6 @@ def _check_kinds(seen: Observed, name: str) -> None:
             )
 
 
-def _in_utc(cell: Any) -> Any:
+def in_utc(cell: Any) -> Any:
     """In their own zone, the two times of an hour that repeats would be equal."""
     return cell.astimezone(UTC) if isinstance(cell, datetime) and cell.tzinfo else cell
-
-
-def _plain(array: Any) -> Any:
-    """Return the array in a type that Arrow can find the distinct values of."""
-    types = pyarrow().types
-    if types.is_dictionary(array.type):
-        return array.dictionary_decode()
-    if types.is_decimal(array.type) and array.type.bit_width < 128:
-        return array.cast(pyarrow().decimal128(array.type.precision, array.type.scale))
-    if types.is_float16(array.type):
-        return array.cast("float32")
-    if types.is_null(array.type):
-        return array.cast("bool")
-    return getattr(array, "storage", array)
-
-
-def _grouped(columns: list[Any]) -> tuple[Any, list[int]]:
-    """Return the rows' numbers with equal rows together, and where each such group ends."""
-    compute = importlib.import_module("pyarrow.compute")
-
-    def numbered(array: Any) -> Any:
-        return array.dictionary_encode(null_encoding="encode").indices.cast("int64")
-
-    groups, *others = map(numbered, columns)
-    for other in others:
-        groups = numbered(compute.add(compute.multiply(groups, len(groups)), other))
-    order = compute.sort_indices(groups)
-    return order, compute.run_end_encode(groups.take(order)).run_ends.to_pylist()

@@ -396,6 +396,14 @@ def test_the_files_do_not_depend_on_the_tasks(put, format):
         assert summary.to_arrow().to_pylist() == sorted(rows, key=lambda row: row["day"])
 
 
+def test_rows_keep_their_order_as_their_shapes_change(put):
+    rows = [{}, pa.table({"day": [0.0, -0.0, 0.0], "n": [0, 1, 2]}), {"day": 0, "n": 3}]
+    rows += [pa.table({"day": [1]}), {"day": 0, "n": 4, "more": {"x": 1}}, pa.table({"n": [9]})]
+    table = put(rows, maps=1).to_arrow()
+    assert table["n"].to_pylist() == [None, 9, 0, 1, 2, 3, 4, None]
+    assert table["day"].to_pylist() == [None, None, 0, 0, 0, 0, 0, 1]
+
+
 def test_too_many_partitions_are_refused(put, monkeypatch):
     for module in (partitioned_chunks, table_schema, cartwheel.model.job.tables):
         monkeypatch.setattr(module, "LIMITS", replace(LIMITS, partitions=3))
