@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -32,6 +33,7 @@ class EarlierOutputs:
     def __init__(self, skipped: list[str]) -> None:
         self._skipped = skipped
         self._manifests: dict[str, Manifest | None] = {}
+        self._sorted_parts: dict[str, list[str]] = {}
 
     def checked_alone(self, file: InputFile) -> InputFile:
         """Check a file that was named by itself, so that the other parts need not be there."""
@@ -51,16 +53,19 @@ class EarlierOutputs:
         files: Iterable[InputFile],
         folders: Iterable[str],
         is_wanted: Callable[[str], bool] | None = None,
+        top: str = "",
     ) -> list[InputFile]:
         """Return the files to read, or refuse them if a part is missing, unlisted or damaged.
 
-        `folders` are those that have a `_SUCCESS`, which may be another tool's.
+        `folders` are those that have a `_SUCCESS`, which may be another tool's. Of one above
+        `top`, only the parts below that must be there.
         """
         outputs = self._governing(sorted(folders))
         kept = list(filter(None, (self._checked(file, outputs) for file in files)))
         present = {file.source for file in kept}
         for folder, manifest in outputs.items():
-            for path in (os.path.join(folder, name) for name in manifest.parts):
+            names = self._parts_below(top, folder) if len(folder) < len(top) else manifest.parts
+            for path in (os.path.join(folder, name) for name in names):
                 is_gone = path not in present and _output_above(path, outputs) == folder
                 if is_gone and (is_wanted is None or is_wanted(path)):
                     raise InvalidRequest(
@@ -80,21 +85,25 @@ class EarlierOutputs:
         """Check the files below `top`, which may be inside a table, or an output of `files`."""
         if top in folders or (output := self._output_around(top)) is None:
             return self.checked(files, folders, is_wanted)
+        return self.checked(files, [output, *folders], is_wanted, top)
 
-        def is_wanted_here(path: str) -> bool:
-            return path.startswith(f"{top}/") and (is_wanted is None or is_wanted(path))
-
-        return self.checked(files, [output, *folders], is_wanted_here)
+    def _parts_below(self, top: str, output: str) -> list[str]:
+        """Search for them, since a shell may have named each of thousands of partitions."""
+        if output not in self._sorted_parts:
+            manifest = self._manifest_of(output)
+            self._sorted_parts[output] = sorted(manifest.parts if manifest else ())
+        names = self._sorted_parts[output]
+        inside = top.removeprefix(output).lstrip("/")
+        # "0" is the character after "/".
+        return names[bisect_left(names, f"{inside}/") : bisect_left(names, f"{inside}0")]
 
     def _output_around(self, top: str) -> str | None:
         """Return the folder of the nearest manifest above `top`, if it lists files in there."""
         for folder in _named_above(top):
             with suppress(OSError, InvalidRequest):  # It may have nothing to do with `top`.
                 if manifest := self._manifest_of(folder):
-                    inside = top.removeprefix(folder).lstrip("/") + "/"
-                    has_files = any(name.startswith(inside) for name in manifest.parts)
                     has_folders = manifest.format == FILES.name or manifest.partition_by
-                    return folder if has_files and has_folders else None
+                    return folder if has_folders and self._parts_below(top, folder) else None
         return None
 
     def _governing(self, folders: list[str]) -> dict[str, Manifest]:
@@ -212,8 +221,7 @@ def _output_above(path: str, outputs: dict[str, Manifest]) -> str | None:
 
 
 def _is_newer(inner: Manifest, outer: Manifest, folder: str) -> bool:
+    if inner.partition_by and outer.partition_by:  # A flow's tables change only together.
+        return False
     # An object store gets the inner manifests last, so for a moment they are an earlier job's.
-    # A table's is never too old to follow, and jobs add to it in any order.
-    if is_url(folder) and not inner.partition_by:
-        return inner.job > outer.job
-    return inner.job != outer.job
+    return inner.job > outer.job if is_url(folder) else inner.job != outer.job

@@ -101,6 +101,8 @@ class OutputCommitter(ABC):
         self._destination = destination
         self._place = destination.path
         self._suffix = suffix
+        # How many the destination had before the turn, which must last while they are listed again
+        self._paths_found = 0
 
     def check(self, inputs: Iterable[InputFile]) -> DestinationState:
         """Return what is there, or refuse what this job may not replace, whatever it writes."""
@@ -174,7 +176,9 @@ class OutputCommitter(ABC):
     def _try_commit(
         self, request: CommitRequest, inputs: Sequence[InputFile], policy: Policy
     ) -> None:
-        self._check_replacing(request, inputs)  # a job that will fail must not disturb a rival
+        # A job that will fail must not disturb a rival.
+        existing = self._check_replacing(request, inputs) or NOTHING
+        self._paths_found = len(existing.paths)
         draft = f"{DRAFT}{request.epoch}-{os.urandom(4).hex()}"
         try:
             self._make_draft(draft, request)
@@ -201,21 +205,24 @@ class OutputCommitter(ABC):
         return existing
 
     def _checked_contents(self, inputs: Sequence[InputFile]) -> Contents | None:
-        self._refuse_writing_a_partition()
+        self._refuse_writing_inside_a_table()
         if existing := self._existing(inputs):
             check_partitioning(self._place, existing, self._destination.partition_by)
         return existing
 
-    def _refuse_writing_a_partition(self) -> None:
+    def _refuse_writing_inside_a_table(self) -> None:
+        """Such a job would not take turns with those that write to the table."""
         folder, _, name = self._place.rpartition("/")
-        while "=" in name + folder.rpartition("/")[2]:
+        may_be_inside = bool(self._destination.partition_by) and not folder.endswith(":/")
+        while may_be_inside or "=" in name + folder.rpartition("/")[2]:
             with suppress(OSError):
-                if (manifest := _manifest_in(folder)) and "" in manifest.schemas:
+                if (manifest := _manifest_in(folder)) and manifest.partition_by:
                     raise InvalidRequest(
-                        f"{self._place} is inside a partitioned table. To write a partition, name "
+                        f"{self._place} is inside a partitioned table. To write to that, name "
                         f"{folder} and add --partition-by {','.join(manifest.partition_by)}"
                     )
             folder, _, name = folder.rpartition("/")
+            may_be_inside = False
 
     def _check_keeps_outputs(self, existing: Contents, request: CommitRequest) -> None:
         written = (output.name for output in request.outputs)

@@ -54,6 +54,7 @@ _MERGED = "merged"
 _UNUSED = "unused"
 _REPLACED = "replaced"
 _NOT_EMPTY = (errno.ENOTEMPTY, errno.EEXIST)
+_SLOWEST_LISTING_PATHS_PER_S = 10_000
 
 
 class DiskStaging:
@@ -218,7 +219,7 @@ class DiskCommitter(OutputCommitter):
 
     def _take_turn(self, draft: str) -> Ticket | None:
         """Try for the turn. A folder can be renamed onto another only if that is empty."""
-        ticket = Ticket.new(self._job, draft)
+        ticket = Ticket.new(self._job, draft, self._paths_found // _SLOWEST_LISTING_PATHS_PER_S)
         offer = self.staging.folder / draft / _OFFER
         offer.mkdir()
         (offer / str(ticket)).touch()

@@ -235,7 +235,9 @@ class ObjectCommitter(OutputCommitter):
             self.staging.write(_COPYING, b"")
         in_batches(lambda name: self._copy(_staged_name(parts[name]), name), parts)
         extra_s = intent.size // _SLOWEST_COPY_BYTES_PER_S
-        extra_s += len(intent.files or parts) // _SLOWEST_LISTING_FILES_PER_S
+        extra_s += (
+            max(len(intent.files or parts), self._paths_found) // _SLOWEST_LISTING_FILES_PER_S
+        )
         ticket = wait_for_turn(
             lambda: self._take_turn(draft, extra_s), self._tickets, self._evict, policy
         )

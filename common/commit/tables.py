@@ -6,7 +6,6 @@ the old ones, replaces the manifest, and only then deletes the parts of the part
 
 import json
 import posixpath
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from cartwheel.common.commit.manifest import Contents, ListedPart, is_part_of
@@ -33,9 +32,11 @@ def check_partitioning(place: str, existing: Contents, partition_by: tuple[str, 
                 f"{','.join(theirs)}, so only a job with --partition-by {','.join(theirs)} may "
                 "write to it. Choose another output, or delete the table"
             )
-    if tables and (len(tables) < len(manifests) or "" not in existing.manifests):
+    top = existing.manifests.get("")
+    own = {"", *(f"{output}/" for output in top.outputs)} if top and top.partition_by else set()
+    if tables and (len(tables) < len(manifests) or not own.issuperset(existing.manifests)):
         raise InvalidRequest(
-            f"{place} holds both a partitioned table and another kind of output, so it is not "
+            f"{place} holds both a partitioned table and another job's output, so it is not "
             "changed. Move one away, or choose another output"
         )
 
@@ -45,20 +46,17 @@ def tables_in(existing: Contents | None, job: str) -> dict[str, ListedTable]:
 
     A partition whose files have all been deleted is no longer part of its table.
     """
-    return {one.table.output: one for one in _tables(existing, job)} if existing else {}
-
-
-def _tables(existing: Contents, job: str) -> Iterator[ListedTable]:
-    for inner, manifest in sorted(existing.manifests.items()):  # an output's own comes last
-        for name, schema in manifest.schemas.items():
-            output = (inner + name).rstrip("/")
-            listed = manifest.parts_below(name)
-            present = (path for path in listed if posixpath.join(output, path) in existing.paths)
-            folders = dict.fromkeys(posixpath.dirname(p) for p in present if not is_part_of(p, job))
-            parts = {p: part for p, part in listed.items() if posixpath.dirname(p) in folders}
-            yield ListedTable(
-                Table(output, manifest.suffix, json.dumps(schema), tuple(folders)), parts
-            )
+    if existing is None or (manifest := existing.manifests.get("")) is None:
+        return {}
+    tables = {}
+    for output, schema in manifest.schemas.items():
+        listed = manifest.parts_below(output)
+        present = (path for path in listed if posixpath.join(output, path) in existing.paths)
+        folders = dict.fromkeys(posixpath.dirname(p) for p in present if not is_part_of(p, job))
+        parts = {p: part for p, part in listed.items() if posixpath.dirname(p) in folders}
+        table = Table(output, manifest.suffix, json.dumps(schema), tuple(folders))
+        tables[output] = ListedTable(table, parts)
+    return tables
 
 
 def kept_parts(

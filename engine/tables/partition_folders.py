@@ -69,12 +69,13 @@ def _folder(name: str, value: Any) -> str:
         raise refusal("it is not equal to itself. Replace it by None")
     if isinstance(value, str) and _NOT_UNICODE.search(value):
         raise refusal("it is not valid Unicode. Replace it")
-    text = _escaped(_text(value))
+    text = _UNSAFE.sub(lambda found: _escape(found[0]), _text(value))
     if text.upper() == "NULL":  # DuckDB would take it for None
         text = _escape(text[0]) + text[1:]
     if is_bookkeeping(f"{name}={text}"):
         text = text.replace(".", _escape("."))
-    folder = f"{_escaped(name)}={text}"
+    # DuckDB would not unescape a name, so the client has refused any that needs it.
+    folder = f"{name}={text}"
     if len(folder.encode()) > NAME_BYTES:
         raise refusal(f"it is too long: a folder's name may have {NAME_BYTES} bytes. Shorten it")
     return folder
@@ -93,10 +94,6 @@ def _text(value: Any) -> str:
         case datetime():  # Spark wants the space
             return (value.astimezone(UTC) if value.tzinfo else value).isoformat(" ")
     return cell_text(value)
-
-
-def _escaped(text: str) -> str:
-    return _UNSAFE.sub(lambda found: _escape(found[0]), text)
 
 
 def _escape(character: str) -> str:

@@ -84,8 +84,8 @@ class PackedChunks(_PackedOutput):
         if values != self._values:
             self._end_part()
             self._values = values
-            options = self._options
-            self._folder = partition_folder(options.partition_by, values, options.table_schema)
+            types = self._options.table_schema or {}
+            self._folder = partition_folder(self._options.partition_by, values, types)
         length, chunk = stored
         starts = [0, *range(self._most_rows - self._rows, length, self._most_rows)]
         spans = list(zip(starts, [*starts[1:], length], strict=True))

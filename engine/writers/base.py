@@ -36,7 +36,7 @@ class WriterOptions:
     chunk_names: dict[Any, str] | None = None
     partition_by: tuple[str, ...] = ()
     # Once a partitioned table's columns are found: all of them, as `schema` has only its files'
-    table_schema: dict[str, "ColumnType"] = field(default_factory=dict)
+    table_schema: dict[str, "ColumnType"] | None = None
     part_rows: int | None = None
 
 

@@ -34,7 +34,7 @@ Values = tuple[Any, ...]
 # A partition's rows wait until they are this many, as each chunk has a cost.
 _CHUNK_ROWS = 1024
 # All stop waiting after this many of the kernel's lists, each of which has about 1 MiB.
-_LISTS_HELD = 32
+_LISTS_HELD = 8
 # Fewer rows than this are not worth packing. If they fill a list, they are too large to hold.
 _FEW_ROWS = 32
 

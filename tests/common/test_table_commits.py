@@ -29,10 +29,6 @@ IMPATIENT = Policy(commit_turn_s=0)
 quick_places = pytest.mark.parametrize("place", ["disk", "memory"], indirect=True)
 
 
-def of(output, partitions):
-    return {folder: data for folder, data in partitions.items() if folder.startswith(output)}
-
-
 def as_a_reader_sees(table, scratch):
     files = InputLister(scratch).files_of([table])
     read = object_store.read if is_url(table) else lambda path: Path(path).read_bytes()
@@ -59,9 +55,7 @@ def test_killed_at_each_step(place, tmp_path, outputs, recovery):
                 break
             except Killed:
                 pass
-        seen = as_a_reader_sees(lake, tmp_path)
-        for name in outputs:
-            assert of(name, seen) in (of(name, expected), of(name, expected | job.partitions))
+        assert as_a_reader_sees(lake, tmp_path) in (expected, expected | job.partitions)
         if recovery == "successor":
             assert job.commit(epoch=2) is None
         elif recovery == "rival":

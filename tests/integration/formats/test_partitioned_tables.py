@@ -376,11 +376,12 @@ def test_a_column_whose_place_varies_is_refused(put):
     ],
     ids=lambda column: str(column.type),
 )
-def test_batches_are_divided_and_keep_their_types(put, column):
+def test_batches_are_divided_and_keep_their_types(put, read, column):
     batch = pa.table({"n": pa.array(range(4), pa.int8()), "day": column, "odd": [0, 1, 0, 0]})
     table = put([batch, batch], partition_by="day,odd").to_arrow()
     assert table.schema == batch.schema
     assert len(partitions()) == 3
+    assert sorted(read(Parquet()), key=lambda row: row["n"])[::2] == batch.to_pylist()
     assert table.to_pylist() == batch.take([1, 1, 2, 2, 0, 3, 0, 3]).to_pylist()
 
 
@@ -413,7 +414,7 @@ def test_too_many_partitions_are_refused(put, monkeypatch):
     refused("at most 50,000 partitions", put, days(4))
 
 
-def test_each_named_output_is_a_table(inline, write, read):
+def test_each_named_output_is_a_table(inline, write, put, read):
     flow = """
     def Flow(text, *, names: list[str]):
         rows = text.read().map(lambda _, day: [((), {"day": int(day), "n": 1})])
@@ -436,7 +437,13 @@ def test_each_named_output_is_a_table(inline, write, read):
         run("4", ["a"], overwrite=True)
     with pytest.raises(cartwheel.CartwheelError, match="in totals, there is no column 'day'"):
         run("4", ["a", "b", "totals"])
+    refused("inside a partitioned table", put, days(4, n=1), output="lake/a")
+    refused("holds a, b, which this job does not write", put, days(4, n=1))
     assert len(read(Parquet())) == 6
+    shutil.rmtree("lake")
+    put(days(1))
+    with pytest.raises(cartwheel.JobRefused, match="is one table, and Flow has named outputs"):
+        run("1", overwrite=True)
 
 
 def test_a_table_on_an_object_store(put, read, bucket):
@@ -461,6 +468,25 @@ def test_the_command_line_counts_the_partitions(write):
     assert "(2 rows in 2 partitions)" in invoke(*command).stderr
     write("log", "2024-01-03 3\n")
     assert "(1 row in 1 partition; 2 other partitions kept)" in invoke(*command).stderr
+
+
+def test_a_resume_may_overwrite_without_mapping_again(local, write):
+    options = {"output": "lake", "format": "csv", "partition_by": "day"}
+    local.submit(write("etl.py", ETL), write("log", "2024-01-01 1\n2024-01-02 1\n"), **options)
+    with pytest.raises(cartwheel.JobFailed, match=r"^the table already has") as failed:
+        local.submit("etl.py", write("log", "2024-01-02 2\n"), **options)
+    resumed = local.resume(failed.value.summary.job_id, overwrite=True)
+    assert resumed.stats["stages"][0]["kept"] == (0,)
+    assert resumed.to_arrow().to_pylist() == days(date(2024, 1, 2), number=2)
+
+    failing = (
+        "from cartwheel import Csv\nInput = Csv()\nReduce = None\ndef Map(_, row): yield 1 / 0"
+    )
+    with pytest.raises(cartwheel.JobFailed) as failed:
+        local.submit(write("next.py", failing), resumed)
+    write("next.py", failing.replace("1 / 0", "(), row"))
+    rows = local.resume(failed.value.summary.job_id).results()
+    assert list(rows) == [((), {"number": "2", "day": "2024-01-02"})]
 
 
 def test_two_jobs_add_partitions_at_once(local, write, background):
