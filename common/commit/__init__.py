@@ -9,7 +9,8 @@ followed by another. Those of different jobs take turns.
 
 from cartwheel.common.commit.committer import OutputCommitter, Staging
 from cartwheel.common.commit.disk import DiskCommitter, DiskStaging
-from cartwheel.common.commit.object_store import ObjectCommitter, ObjectStaging
+from cartwheel.common.commit.object_staging import ObjectStaging
+from cartwheel.common.commit.object_store import ObjectCommitter
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.job.outputs import Destination
 

@@ -169,9 +169,8 @@ class OutputCommitter(ABC):
             self._close_draft(draft)
 
     def _has_our_manifest(self) -> bool:
-        """Whether the manifest is this job's or, in a table, has kept some of its parts."""
         manifest = _manifest_in(self._place)
-        return bool(manifest and (manifest.job == self._job or manifest.parts_of(self._job)))
+        return manifest is not None and manifest.tells_of(self._job)
 
     def _try_commit(
         self, request: CommitRequest, inputs: Sequence[InputFile], policy: Policy

@@ -64,6 +64,10 @@ class Manifest(NamedTuple):
             return self.parts if job == self.job else {}
         return {name: part for name, part in self.parts.items() if is_part_of(name, job)}
 
+    def tells_of(self, job: str) -> bool:
+        """Whether it is that job's or, in a table, has kept some of its parts."""
+        return job == self.job or bool(self.parts_of(job))
+
     def has_all_of(self, job: str, partitions: int | None) -> bool:
         """Whether it still lists all that the job wrote: in a table, that many partitions."""
         if partitions is None or not self.partition_by:

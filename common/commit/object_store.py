@@ -9,11 +9,9 @@ A table's manifests list the partitions that stay, so their sources are written 
 turn. They count only if the draft's permit is still there afterwards, which closing removes first.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-from typing import BinaryIO
 
 from cartwheel.common.commit.committer import ABORTED, DRAFT, OutputCommitter
 from cartwheel.common.commit.manifest import (
@@ -22,11 +20,14 @@ from cartwheel.common.commit.manifest import (
     PART_OF_A_JOB,
     UNFINISHED,
     Contents,
+    UnusableManifest,
     is_part_of,
     listed_among,
+    read_manifest,
     unfinished_manifest,
 )
 from cartwheel.common.commit.object_files import DraftFiles, in_batches, unpack_to
+from cartwheel.common.commit.object_staging import CLAIM, ObjectStaging
 from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
 from cartwheel.common.commit.unpacking import PackedFile
 from cartwheel.common.storage import object_store
@@ -39,8 +40,7 @@ from cartwheel.model.job.outputs import STAGING_PREFIX, Destination
 from cartwheel.model.limits import LIMITS, MiB, Policy
 from cartwheel.model.migrations import decode_stored
 
-# In the staging folder: the mark that it exists, and the mark that parts may be at the destination
-_CLAIM = "claim"
+# In the staging folder: the mark that parts may be at the destination
 _COPYING = "copying"
 # What version 0.1.0 wrote in place of that mark
 _FIRST_RELEASE_COPYING = "intent"
@@ -65,47 +65,6 @@ class Intent:
     replaced_version: str | None = None
     # In the format `files`, their paths, which are known from the start
     files: tuple[str, ...] | None = None
-
-
-class ObjectStaging:
-    def __init__(self, place: str) -> None:
-        self.url = place
-
-    def make(self) -> None:
-        object_store.write(f"{self.url}/{_CLAIM}", b"")
-        object_store.remove(f"{self.url}/{ABORTED}")  # for a resume
-
-    def is_reachable(self) -> bool:
-        with suppress(OSError):
-            return self.has(_CLAIM)
-        return False
-
-    def add(self, file: Path) -> None:
-        with self.adding(file.name) as url:
-            object_store.upload(file, url)
-
-    def sizes(self) -> dict[str, int]:
-        return {name: entry.size for name, entry in object_store.files_under(self.url).items()}
-
-    @contextmanager
-    def receiving(self, name: str) -> Iterator[BinaryIO]:
-        with self.adding(name) as url, object_store.writing(url) as file:
-            yield file
-
-    @contextmanager
-    def adding(self, name: str) -> Iterator[str]:
-        """Yield the URL to write to. What is written is removed if the job has ended meanwhile."""
-        url = f"{self.url}/{name}"
-        yield url
-        if not self.has(_CLAIM):
-            object_store.remove(url)
-
-    def write(self, name: str, data: bytes) -> None:
-        with self.adding(name) as url:
-            object_store.write(url, data)
-
-    def has(self, name: str) -> bool:
-        return object_store.stat(f"{self.url}/{name}") is not None
 
 
 class ObjectCommitter(OutputCommitter):
@@ -150,35 +109,31 @@ class ObjectCommitter(OutputCommitter):
         return [name for name in names if name.startswith(beginning)]
 
     def _stop_drafts(self) -> None:
-        if self.staging.has(_CLAIM):
+        if self.staging.has(CLAIM):
             self.staging.write(ABORTED, b"")
 
     def _accepts_drafts(self) -> bool:
-        return not self.staging.has(ABORTED) and self.staging.has(_CLAIM)
+        return not self.staging.has(ABORTED) and self.staging.has(CLAIM)
 
     def _remove_staging(self) -> None:
         # Without its claim nothing is added to it, and without its parts nothing is copied from it.
-        object_store.remove(f"{self.staging.url}/{_CLAIM}")
+        object_store.remove(f"{self.staging.url}/{CLAIM}")
         names = self.staging.sizes().keys()
         marks = names & {_COPYING, _FIRST_RELEASE_COPYING}
         self._remove(self.staging.url, names - marks)
         if marks:
-            if not self._has_our_manifest():
+            if not self._may_be_listed():
                 found = filter(PART_OF_A_JOB.fullmatch, object_store.files_under(self._place))
-                self._remove(self._place, self._unlisted_among(found))
+                self._remove(self._place, (name for name in found if is_part_of(name, self._job)))
             self._remove(self.staging.url, marks)
 
-    def _unlisted_among(self, parts: Iterable[str]) -> list[str]:
-        """Return this job's parts, unless they are in a table that a later job has added to."""
-        own = [name for name in parts if is_part_of(name, self._job)]
-        if not (own and self._destination.partition_by):
-            return own
-        manifests = {MANIFEST, *(f"{name.partition('/')[0]}/{MANIFEST}" for name in own)}
+    def _may_be_listed(self) -> bool:
+        """Whether the output may have the job's parts, as a table may after a later commit."""
         try:
-            listed = listed_among(self._place, manifests).paths
-        except InvalidRequest:  # so nothing is known to be unlisted
-            return []
-        return [name for name in own if name not in listed]
+            manifest = read_manifest(f"{self._place}/{MANIFEST}")
+        except UnusableManifest:
+            return bool(self._destination.partition_by)
+        return manifest is not None and manifest.tells_of(self._job)
 
     def _make_draft(self, draft: str, request: CommitRequest) -> None:
         parts = list(request.parts())
@@ -205,7 +160,7 @@ class ObjectCommitter(OutputCommitter):
         """Give each part an object in the staging folder, which it can be copied from."""
         packed = {_staged_name(part): part for part in parts if not part.is_whole_part}
         for _ in unpack_to(self.staging.url, self.staging.url, packed.items()):
-            if not self.staging.has(_CLAIM):
+            if not self.staging.has(CLAIM):
                 self._remove(self.staging.url, packed)
                 raise InvalidRequest("the job has ended")
 
@@ -235,9 +190,8 @@ class ObjectCommitter(OutputCommitter):
             self.staging.write(_COPYING, b"")
         in_batches(lambda name: self._copy(_staged_name(parts[name]), name), parts)
         extra_s = intent.size // _SLOWEST_COPY_BYTES_PER_S
-        extra_s += (
-            max(len(intent.files or parts), self._paths_found) // _SLOWEST_LISTING_FILES_PER_S
-        )
+        to_list = max(len(intent.files or parts), self._paths_found)
+        extra_s += to_list // _SLOWEST_LISTING_FILES_PER_S
         ticket = wait_for_turn(
             lambda: self._take_turn(draft, extra_s), self._tickets, self._evict, policy
         )

@@ -68,15 +68,15 @@ def table_plan(
         return Table(output, request.suffix, schema_as_json(schema), tuple(dict.fromkeys(folders)))
 
     schema = _own_schema(options, rows, is_typed) if partitions or options.declared else {}
-    if earlier and earlier.kept_by(table_in(schema).partitions):
-        if earlier.suffix == request.suffix and (bad := _misfit(rows, schema, earlier_schema)):
+    if not (earlier and earlier.kept_by(table_in(schema).partitions)):
+        schema = _without_unknown_types(schema, rows, earlier_schema) if partitions else schema
+    elif earlier.suffix == request.suffix:  # or else there is an objection
+        if bad := _misfit(rows, schema, earlier_schema):
             raise PluginError(
                 f"the rows do not fit the table's schema: {bad}. "
                 f"Or is the schema to change? {ONLY_BY_REPLACING_ALL}"
             )
         schema = earlier_schema
-    elif partitions:
-        schema = _without_unknown_types(schema, rows, earlier_schema)
     table = table_in(schema)
     if objection := objection_to_writing(table, earlier, overwrite=request.destination.overwrite):
         raise PluginError(objection)

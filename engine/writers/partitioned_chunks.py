@@ -97,6 +97,7 @@ class PartitionedChunkMaker(ChunkMaker):
         held = self._held
         for values, row in zip(of_each, rows, strict=True):
             held[values].append(row)
+        # Those that have got rows are among both. Hashing the values again takes a while.
         for values in list(held) if len(held) < len(rows) else dict.fromkeys(of_each):
             self._note_partition(values)
             if len(held[values]) >= _CHUNK_ROWS:
@@ -116,9 +117,9 @@ class PartitionedChunkMaker(ChunkMaker):
             own = list(map(dict.pop, rows, repeat(id), repeat(None)))
             if AWARE in self.findings.rows.fields[id].kinds:
                 own = list(map(in_utc, own))
-            cells = (
-                [b if a is None else a for a, b in zip(cells, own, strict=True)] if number else own
-            )
+            if number:
+                own = [b if a is None else a for a, b in zip(cells, own, strict=True)]
+            cells = own
         return cells
 
     def _note_partition(self, values: Values) -> None:

@@ -283,7 +283,7 @@ def test_a_declared_table_holds_later_jobs_to_its_schema(put):
 
 def test_only_replacing_all_partitions_changes_the_schema_or_format(put, read):
     put(days(1, 2, n=1, note="a"))
-    refused("format from parquet to csv", put, days(1, n=1), format="csv", overwrite=True)
+    refused("format from parquet to csv", put, days("a", n=1), format="csv", overwrite=True)
     put(days(1, 2, 3, n="one", note=None), overwrite=True)
     put(days(4, n="four", note="b"))
     assert read(Parquet())[-2:] == [*days(3, n="one", note=None), *days(4, n="four", note="b")]
