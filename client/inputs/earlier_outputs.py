@@ -1,8 +1,10 @@
 """Checks inputs that are a job's output against its manifest. Tasks check the checksums."""
 
 import itertools
+import json
 import os
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -31,6 +33,7 @@ class EarlierOutputs:
     def __init__(self, skipped: list[str]) -> None:
         self._skipped = skipped
         self._manifests: dict[str, Manifest | None] = {}
+        self._sorted_parts: dict[str, list[str]] = {}
 
     def checked_alone(self, file: InputFile) -> InputFile:
         """Check a file that was named by itself, so that the other parts need not be there."""
@@ -39,6 +42,10 @@ class EarlierOutputs:
             manifest = self._manifest_of(folder) if _PART.fullmatch(name) else None
             if manifest and name in manifest.parts:
                 return self._as_listed(file, name, manifest)
+            if PART_OF_A_JOB.fullmatch(name) and (table := self._output_around(folder)):
+                name = file.source.removeprefix(table).lstrip("/")
+                if (manifest := self._manifest_of(table)) and name in manifest.parts:
+                    return self._as_listed(file, name, manifest)
         return file
 
     def checked(
@@ -46,16 +53,19 @@ class EarlierOutputs:
         files: Iterable[InputFile],
         folders: Iterable[str],
         is_wanted: Callable[[str], bool] | None = None,
+        top: str = "",
     ) -> list[InputFile]:
         """Return the files to read, or refuse them if a part is missing, unlisted or damaged.
 
-        `folders` are those that have a `_SUCCESS`, which may be another tool's.
+        `folders` are those that have a `_SUCCESS`, which may be another tool's. Of one above
+        `top`, only the parts below that must be there.
         """
         outputs = self._governing(sorted(folders))
         kept = list(filter(None, (self._checked(file, outputs) for file in files)))
         present = {file.source for file in kept}
         for folder, manifest in outputs.items():
-            for path in (os.path.join(folder, name) for name in manifest.parts):
+            names = self._parts_below(top, folder) if len(folder) < len(top) else manifest.parts
+            for path in (os.path.join(folder, name) for name in names):
                 is_gone = path not in present and _output_above(path, outputs) == folder
                 if is_gone and (is_wanted is None or is_wanted(path)):
                     raise InvalidRequest(
@@ -72,23 +82,28 @@ class EarlierOutputs:
         folders: Collection[str],
         is_wanted: Callable[[str], bool] | None,
     ) -> list[InputFile]:
-        """Check the files below `top`, which may be inside an output in the format `files`."""
+        """Check the files below `top`, which may be inside a table, or an output of `files`."""
         if top in folders or (output := self._output_around(top)) is None:
             return self.checked(files, folders, is_wanted)
+        return self.checked(files, [output, *folders], is_wanted, top)
 
-        def is_wanted_here(path: str) -> bool:
-            return path.startswith(f"{top}/") and (is_wanted is None or is_wanted(path))
-
-        return self.checked(files, [output, *folders], is_wanted_here)
+    def _parts_below(self, top: str, output: str) -> list[str]:
+        """Search for them, since a shell may have named each of thousands of partitions."""
+        if output not in self._sorted_parts:
+            manifest = self._manifest_of(output)
+            self._sorted_parts[output] = sorted(manifest.parts if manifest else ())
+        names = self._sorted_parts[output]
+        inside = top.removeprefix(output).lstrip("/")
+        # "0" is the character after "/".
+        return names[bisect_left(names, f"{inside}/") : bisect_left(names, f"{inside}0")]
 
     def _output_around(self, top: str) -> str | None:
         """Return the folder of the nearest manifest above `top`, if it lists files in there."""
         for folder in _named_above(top):
             with suppress(OSError, InvalidRequest):  # It may have nothing to do with `top`.
                 if manifest := self._manifest_of(folder):
-                    inside = top.removeprefix(folder).lstrip("/") + "/"
-                    has_files = any(name.startswith(inside) for name in manifest.parts)
-                    return folder if has_files and manifest.format == FILES.name else None
+                    has_folders = manifest.format == FILES.name or manifest.partition_by
+                    return folder if has_folders and self._parts_below(top, folder) else None
         return None
 
     def _governing(self, folders: list[str]) -> dict[str, Manifest]:
@@ -119,7 +134,8 @@ class EarlierOutputs:
             return self._as_listed(file, name, manifest)
         if any(map(is_skipped, name.split("/"))):  # a pattern has asked for it
             return file
-        if needs_manifest and os.path.dirname(name) in ("", *manifest.outputs):
+        is_in_a_table = manifest.partition_by and PART_OF_A_JOB.fullmatch(name)
+        if is_in_a_table or (needs_manifest and os.path.dirname(name) in ("", *manifest.outputs)):
             self._skipped.append(file.source)  # not committed yet, or replaced
             return None
         raise InvalidRequest(
@@ -134,13 +150,13 @@ class EarlierOutputs:
         if manifest.format == FILES.name:  # Only the plugin knows what is in them.
             return replace(file, checksum=checksum)
         file = replace(file, checksum=checksum, written_as=manifest.format)
+        if manifest.partition_by:
+            return _in_a_table(file, name, manifest)
         if manifest.format == "tsv" and "=" in file.source:
             # Of several outputs, each has its columns in its own manifest.
             own = self._manifest_of(os.path.dirname(file.source))
             if own and own.job == manifest.job and own.columns:
-                folders = set(re.findall(r"([^/=]+)=[^/]*/", file.source))
-                names = folders.union(map(unquote, folders)).intersection(own.columns)
-                return replace(file, folders_in_rows=tuple(sorted(names)))
+                return _with_folders_in_rows(file, own.columns)
         return file
 
     def _manifest_of(self, folder: str) -> Manifest | None:
@@ -151,6 +167,21 @@ class EarlierOutputs:
             except UnusableManifest as error:
                 raise InvalidRequest(f"{path} {error}, so the parts cannot be checked") from None
         return self._manifests[folder]
+
+
+def _in_a_table(file: InputFile, name: str, manifest: Manifest) -> InputFile:
+    schema = manifest.schemas.get(name.partition("/")[0] if manifest.outputs else "", [])
+    in_folders = [column for column in schema if column[0] in manifest.partition_by]
+    file = replace(file, folder_types=json.dumps(in_folders))
+    if manifest.format != "tsv":
+        return file
+    return _with_folders_in_rows(file, (n for n, _ in schema if n not in manifest.partition_by))
+
+
+def _with_folders_in_rows(file: InputFile, columns: Iterable[str]) -> InputFile:
+    folders = set(re.findall(r"([^/=]+)=[^/]*/", file.source))
+    names = folders.union(map(unquote, folders)).intersection(columns)
+    return replace(file, folders_in_rows=tuple(sorted(names)))
 
 
 def refuse_unfinished(top: str, found: Iterable[str], folders: Collection[str]) -> None:
@@ -190,5 +221,7 @@ def _output_above(path: str, outputs: dict[str, Manifest]) -> str | None:
 
 
 def _is_newer(inner: Manifest, outer: Manifest, folder: str) -> bool:
+    if inner.partition_by and outer.partition_by:  # A flow's tables change only together.
+        return False
     # An object store gets the inner manifests last, so for a moment they are an earlier job's.
     return inner.job > outer.job if is_url(folder) else inner.job != outer.job

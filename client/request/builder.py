@@ -60,7 +60,8 @@ def prepare(built: BuiltJob, cluster: ClusterInfo | None) -> PreparedJob:
         side_files={},
         potential_slots=cluster.potential_slots if cluster else 0,
         potential_workers=cluster.potential_workers if cluster else (),
-        earlier_outputs=checked.earlier_outputs,
+        earlier_outputs=checked.earlier_outputs.names,
+        earlier_tables=checked.earlier_outputs.tables,
     )
     if checked.earlier is not None:
         request = _as_resume_of(checked.earlier, request)

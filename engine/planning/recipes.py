@@ -1,11 +1,12 @@
 """Writes each stage's recipe, by which `--reuse` knows its work."""
 
+import functools
 from dataclasses import replace
 
 from cartwheel.engine.api.logical_plan import LogicalPlan
 from cartwheel.engine.program import Program
 from cartwheel.engine.readers.lines import Lines
-from cartwheel.engine.serialization.fingerprints import fingerprint_of
+from cartwheel.engine.serialization.fingerprints import Fingerprint, fingerprint_of
 from cartwheel.engine.serialization.identity import digest_of
 from cartwheel.model.execution.plan import Stage
 from cartwheel.model.execution.reuse import Recipe
@@ -36,10 +37,9 @@ class Recipes:
             return Recipe(doubt="an earlier stage cannot be reused")
         environment = self._request.environment
         loaders = program.format, program.incoming, *program.maps, program.outgoing
-        found = [self._plan.fingerprints[one] for one in loaders if one not in (None, Lines)]
         # A field that is added to Program counts, unless it is left out here.
         rest = replace(program, format=Lines, incoming=None, maps=(), outgoing=None)
-        found.append(fingerprint_of(rest, environment.plugin.packages))
+        found = list(map(self._fingerprint_of, (*loaders, rest)))
         fingerprints = list(filter(None, found))
         if len(fingerprints) < len(found):
             return Recipe(doubt=_NO_FINGERPRINT)
@@ -56,7 +56,6 @@ class Recipes:
             code=digest_of(environment.plugin.module, source, [one.code for one in fingerprints]),
             values=digest_of(
                 [one.whole for one in fingerprints],
-                [one is None for one in loaders],
                 (stage.input_kind, stage.output_kind, stage.needs.gpus),
             ),
             options=self._options,
@@ -65,3 +64,9 @@ class Recipes:
             splittable=tuple(format.is_splittable(file, program.encoding) for file in files),
             has_header=writing.headers == 1 and output_format(writing.format).has_header,
         )
+
+    def _fingerprint_of(self, part: object) -> Fingerprint | None:
+        """What a loader gives is not loaded here, which could change the flow's own classes."""
+        if isinstance(part, functools.partial):
+            return self._plan.fingerprints[part]
+        return fingerprint_of(part, self._request.environment.plugin.packages)

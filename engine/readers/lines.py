@@ -11,7 +11,7 @@ from cartwheel.engine.errors import PluginError, brief, may_be_of_one_record
 from cartwheel.engine.kernel import JsonParser
 from cartwheel.engine.readers.base import ReadContext
 from cartwheel.engine.readers.file_kinds import check_written_as
-from cartwheel.engine.readers.partitions import add_partition, partition_below_input
+from cartwheel.engine.readers.partitions import add_partition, partition_as_json
 from cartwheel.engine.readers.text import TextFormat, numbered_lines
 from cartwheel.model.job.inputs import InputFile
 
@@ -54,7 +54,7 @@ class JsonLines(TextFormat):
         check_written_as(file, "JsonLines()", "jsonl", "txt")
 
     def read(self, context: ReadContext) -> None:
-        partition = partition_below_input(context.file)
+        partition = partition_as_json(context.file, self.parse_float)
         parser = JsonParser(self.parse_float)
         for first, lines in numbered_lines(context):
             text_at = _by_number(lines, first)

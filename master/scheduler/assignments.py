@@ -8,6 +8,7 @@ from cartwheel.master.scheduler.state.stage import StageState, Task
 from cartwheel.model.execution.portions import WHOLE
 from cartwheel.model.execution.tasks import AttemptId, PlanTask, StageTask
 from cartwheel.model.journal import StagePartitioned
+from cartwheel.model.limits import LIMITS
 
 
 def partitioning_of(job: Job, stage: StageState) -> StagePartitioned:
@@ -20,11 +21,15 @@ def partitioning_of(job: Job, stage: StageState) -> StagePartitioned:
 def _fresh_partitioning(job: Job, stage: StageState) -> StagePartitioned:
     if stage.spec.input_kind == "splits":
         return StagePartitioned(stage.number, len(stage.spec.splits), ())
-    if stage.spec.input_kind != "ranges":
+    if stage.spec.input_kind in ("runs", "all"):
         tasks = len(stage.parents[0].tasks) if stage.spec.input_kind == "runs" else 1
         return StagePartitioned(stage.number, tasks, ())
     results = [output.result for parent in stage.parents for output in parent.outputs()]
     total_bytes = sum(result.size for result in results)
+    if stage.spec.input_kind == "spans":
+        parts = sum(r.records_out for r in results) // (job.request.options.part_rows or 1)
+        most = min(len(results), parts // LIMITS.parts_per_task, total_bytes // LIMITS.range_bytes)
+        return StagePartitioned(stage.number, max(most, 1), ())
     asked = job.request.options.reducers
     count = asked or range_partitioner.default_range_count(total_bytes, _usable_slots(job))
     ranges = range_partitioner.pick_ranges(results, count, pad=asked is not None)

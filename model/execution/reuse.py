@@ -12,7 +12,7 @@ from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.wire import message, stored_message
 
-# The id of a file or of earlier work, and for a file, the start and end of a range of its bytes
+# The id of a file or of earlier work, and which part of it: a range of bytes, or span 2 of 5
 Section = tuple[str, int, int]
 
 

@@ -104,6 +104,8 @@ class InputFile:
     functions: tuple[str, ...] = ()
     # With `--reuse`, a digest that stays the same only while the file gives the same records
     identity: str = ""
+    # For a part of a partitioned table: the schema of its folders' columns, as in `Table`
+    folder_types: str = ""
 
     @property
     def compression(self) -> Compression | None:

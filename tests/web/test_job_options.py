@@ -20,6 +20,11 @@ EXAMPLES = {
     "memory": 3 << 20,
     "encoding": "cp1252",
     "format": "jsonl.gz",
+    "partition_by": ("key",),
+    "part_rows": 5,
+    "limit": 6,
+    "reuse": True,
+    "reuse_dir": "kept",
     "skip_bad": 4,
     "task_timeout": 50.0,
 }

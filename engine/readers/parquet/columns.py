@@ -13,7 +13,7 @@ from cartwheel.engine.errors import InputError, PluginError, brief
 from cartwheel.engine.readers.cell_parsers import SCALARS
 from cartwheel.engine.readers.columns import Column
 from cartwheel.engine.readers.parquet.casting import Misfit, conformed
-from cartwheel.engine.readers.partitions import converted, partition_of
+from cartwheel.engine.readers.partitions import converted, folder_types, partition_of
 from cartwheel.engine.tables.arrow_types import arrow_type, pyarrow
 from cartwheel.engine.tables.column_types import DECIMAL128_DIGITS, ColumnType
 from cartwheel.engine.tables.declared import fields_of
@@ -52,6 +52,8 @@ class Projection:
         others = [name for name in self._partition | self._indexes if name not in self._own]
         self._keeps_all = wanted is None
         self._wanted: Wanted = dict.fromkeys(others) if wanted is None else wanted
+        of_table = {n: kind for n, kind in folder_types(file).items() if n in others}
+        self._wanted = {n: kind or of_table.get(n) for n, kind in self._wanted.items()}
         self._names = [*stored.names, *others]
         self.stored_names = None if wanted is None else [n for n in wanted if n in self._own]
 

@@ -14,7 +14,7 @@ from cartwheel.engine.readers.parquet.batches import BatchReader
 from cartwheel.engine.readers.parquet.columns import Projection, Wanted, indexes_in
 from cartwheel.engine.readers.parquet.conditions import ColumnTest, Incomparable, compute
 from cartwheel.engine.readers.parquet.filters import MEMBERSHIPS, Condition, Filters
-from cartwheel.engine.readers.partitions import partition_below_input, partition_of
+from cartwheel.engine.readers.partitions import folder_types, partition_below_input, partition_of
 from cartwheel.engine.tables.arrow_types import pyarrow, storable
 from cartwheel.model.job.inputs import InputFile
 
@@ -29,7 +29,7 @@ class FilterTests:
         numbers = iter(range(len(self.conditions)))
         self.alternatives = [[next(numbers) for _ in conditions] for conditions in filters]
         self.on_column = functools.cache(self._on_column)
-        self.folder_matches = functools.cache(self._folder_matches)
+        self._text_matches = functools.cache(self._matches_as)
 
     def may_match(self, file: InputFile) -> bool:
         """Judge by the folders below the input. One above it may only look like a partition."""
@@ -38,7 +38,9 @@ class FilterTests:
         def may_hold(number: int) -> bool:
             column = self.conditions[number][0]
             with suppress(Incomparable):  # The file may have a column of that name itself.
-                return column not in partition or self.folder_matches(number, partition[column])
+                return column not in partition or self.folder_matches(
+                    number, file, partition[column]
+                )
             return True
 
         return any(all(map(may_hold, numbers)) for numbers in self.alternatives)
@@ -46,12 +48,15 @@ class FilterTests:
     def _on_column(self, number: int, stored: Any) -> ColumnTest:
         return ColumnTest(self.conditions[number], stored)
 
-    def _folder_matches(self, number: int, text: str | None) -> bool:
-        """Read a folder's text as its column is declared, or else as the condition's value is."""
+    def folder_matches(self, number: int, file: InputFile, text: str | None) -> bool:
+        """Read a folder's text as its column's type if that is known, or else as the value's."""
         name = self.conditions[number][0]
-        declared = self.wanted.get(name)
+        declared = self.wanted.get(name) or folder_types(file).get(name)
         kind = SCALARS.get(declared.kind) if declared else None
-        kind = kind or _kind_for(self.conditions[number])
+        return self._text_matches(number, text, kind or _kind_for(self.conditions[number]))
+
+    def _matches_as(self, number: int, text: str | None, kind: Any) -> bool:
+        name = self.conditions[number][0]
         try:
             column = Column(name, str if kind is bytes else kind, is_optional=kind is not str)
             value: Any = None if text is None else column.values([text])[0]
@@ -130,9 +135,9 @@ class RowFilter:
             if name in self._own:
                 return tests.on_column(number, self._columns.schema.field(name).type)
             if name in self._partition:
-                return tests.folder_matches(number, self._partition[name])
+                return tests.folder_matches(number, self._file, self._partition[name])
             if (declared := tests.wanted.get(name)) and declared.nullable:
-                return tests.folder_matches(number, None)
+                return tests.folder_matches(number, self._file, None)
             known = list(dict.fromkeys([*self._own, *self._partition]))
             raise Incomparable(
                 f"it has no column {name!r}. It has {brief(known)}. "

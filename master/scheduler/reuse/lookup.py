@@ -44,6 +44,8 @@ def coverage_of(task: Task) -> Coverage | None:
         return None
     if stage.spec.input_kind == "ranges":
         return Coverage(((id, 0, 0),), Portion(source.keys.low, source.keys.high))
+    if stage.spec.input_kind == "spans":
+        return Coverage(((id, task.source, len(stage.tasks)),), task.portion)
     return Coverage(((id, 0, 0),), task.portion)
 
 

@@ -361,11 +361,9 @@ class Job:
 
     def parts_of(self, target: Target) -> OutputParts:
         parts = (
-            Part(output.run, output.result.size, output.result.checksum, output.result.records_out)
-            for stage in target.stages
-            for output in self.stages[stage].outputs()
+            Part.of(output) for stage in target.stages for output in self.stages[stage].outputs()
         )
-        return OutputParts(target.name, target.columns, tuple(parts))
+        return OutputParts(target.name, target.columns, tuple(parts), target.schema)
 
     @property
     def demand(self) -> Demand:

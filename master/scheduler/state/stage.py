@@ -243,6 +243,9 @@ class StageState:
             return Shuffle((self.parents[0].runs()[index],), (1,), ALL_KEYS)
         if self._inputs is None:
             self._inputs = tuple(run for parent in self.parents for run in parent.runs())
+        if self.spec.input_kind == "spans":
+            first, end = (n * len(self._inputs) // len(self.tasks) for n in (index, index + 1))
+            return Shuffle(self._inputs[first:end], (end - first,), ALL_KEYS)
         keys = ALL_KEYS if self.spec.input_kind == "all" else self.ranges[index]
         start, stop = task.portion.start, task.portion.stop
         keys = KeyRange(
