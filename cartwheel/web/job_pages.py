@@ -22,7 +22,8 @@ _JOBS_PER_PAGE = 50
 _LOG_BYTES_SHOWN = 32 * KiB
 _OUTPUTS_SHOWN = 10
 _WORDING_BY_UNIT: dict[str | None, Callable[[Any], str]] = {
-    None: str,
+    None: lambda value: "yes" if value is True else str(value),
+    "names": ", ".join,
     "bytes": lambda size: f"{size // MiB} MiB",
     "seconds": duration,
 }

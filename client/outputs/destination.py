@@ -91,11 +91,6 @@ def divided_output(choice: OutputChoice, options: JobOptions) -> OutputChoice:
     if not format.has_partitions:
         formats = one_of(name for name, one in OUTPUT_FORMATS.items() if one.has_partitions)
         raise InvalidRequest(f"--partition-by writes {formats}, not {format.name}. Change --format")
-    if options.limit:
-        raise InvalidRequest(
-            "with --limit, a sample would pass for whole partitions of the table. "
-            "To try the job, leave out --partition-by, and choose another output"
-        )
     for name in options.partition_by:
         if not re.fullmatch(r"[^\W_][\w .-]*", name):
             raise InvalidRequest(
@@ -103,7 +98,8 @@ def divided_output(choice: OutputChoice, options: JobOptions) -> OutputChoice:
                 "A partition's column must begin with a letter or digit, and have only those, "
                 "spaces, and _ . or -"
             )
-    return choice._replace(destination=replace(destination, partition_by=options.partition_by))
+    table = replace(destination, partition_by=options.partition_by, is_sample=bool(options.limit))
+    return choice._replace(destination=table)
 
 
 def _parse_format(named: str) -> tuple[OutputFormat, Compression | None]:

@@ -92,11 +92,11 @@ def check_new_job(
     )
     return CheckedJob(
         plugin=plugin,
-        arguments=prepared_for_reuse(arguments),
         env=env,
         report_path=keywords.get("report"),
         skipped=tuple(dict.fromkeys(lister.skipped)),
         earlier_outputs=check_destination(arguments),
+        arguments=prepared_for_reuse(arguments),  # last, since it may have to read the inputs
     )
 
 

@@ -206,7 +206,7 @@ class OutputCommitter(ABC):
     def _checked_contents(self, inputs: Sequence[InputFile]) -> Contents | None:
         self._refuse_writing_inside_a_table()
         if existing := self._existing(inputs):
-            check_partitioning(self._place, existing, self._destination.partition_by)
+            check_partitioning(self._destination, existing, self._job)
         return existing
 
     def _refuse_writing_inside_a_table(self) -> None:

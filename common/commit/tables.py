@@ -11,6 +11,7 @@ from typing import NamedTuple
 from cartwheel.common.commit.manifest import Contents, ListedPart, is_part_of
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, OutputParts
+from cartwheel.model.job.outputs import Destination
 from cartwheel.model.job.tables import Table, objection_to_dropping, objection_to_writing
 
 
@@ -21,8 +22,9 @@ class ListedTable(NamedTuple):
     parts: dict[str, ListedPart]
 
 
-def check_partitioning(place: str, existing: Contents, partition_by: tuple[str, ...]) -> None:
+def check_partitioning(destination: Destination, existing: Contents, job: str) -> None:
     """Refuse to replace a table by anything but its own kind of partitions."""
+    place, partition_by = destination.path, destination.partition_by
     manifests = existing.manifests.items()
     tables = [(inner, one.partition_by) for inner, one in manifests if one.partition_by]
     for inner, theirs in tables:
@@ -33,6 +35,11 @@ def check_partitioning(place: str, existing: Contents, partition_by: tuple[str, 
                 "write to it. Choose another output, or delete the table"
             )
     top = existing.manifests.get("")
+    if destination.is_sample and top and top.partition_by and not top.tells_of(job):
+        raise InvalidRequest(
+            f"{place} is a table, in which a sample would pass for whole partitions. "
+            "With --limit, choose a new output"
+        )
     own = {"", *(f"{output}/" for output in top.outputs)} if top and top.partition_by else set()
     if tables and (len(tables) < len(manifests) or not own.issuperset(existing.manifests)):
         raise InvalidRequest(

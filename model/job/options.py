@@ -44,7 +44,7 @@ class OptionSpec(NamedTuple):
     is_in_recipe: bool = True
     # What the job's page calls it
     label: str | None = None
-    unit: Literal["bytes", "seconds"] | None = None
+    unit: Literal["bytes", "seconds", "names"] | None = None
     form: FormField | None = None
 
 
@@ -175,6 +175,7 @@ class JobOptions:
         metavar="A,B",
         help="Write a table with a folder for each value of these columns.",
         label="Partitioned by",
+        unit="names",
         is_in_recipe=False,
     )
     part_rows: int | None = _option(

@@ -21,6 +21,8 @@ class Destination:
     staging: str
     # The columns that name its folders, if it is a partitioned table
     partition_by: tuple[str, ...] = ()
+    # Whether its partitions are made of a sample, and so may only begin a new table
+    is_sample: bool = False
 
 
 def objection_to_replacing(earlier: Iterable[str], written: Iterable[str]) -> str | None:

@@ -24,7 +24,7 @@ EXAMPLES = {
     "part_rows": 5,
     "limit": 6,
     "reuse": True,
-    "reuse_dir": "kept",
+    "reuse_dir": "memory://kept",
     "skip_bad": 4,
     "task_timeout": 50.0,
 }
@@ -33,6 +33,7 @@ RESUMABLE = {name for name, spec in OPTIONS.items() if spec.resume_may_change}
 
 def flag(name, value):
     name = f"--{name.replace('_', '-')}"
+    value = ",".join(value) if isinstance(value, tuple) else value
     return name if value is True else f"{name}={value}"
 
 
@@ -81,6 +82,7 @@ def test_each_keyword_reaches_the_job_its_page_and_run_again(site, consul, optio
     page = html.unescape(site.get(f"/jobs/{job}").text)
     assert "<title>example: " in page
     assert "<dt>Format</dt><dd>jsonl.gz</dd>" in page
+    assert "<dt>Partitioned by</dt><dd>key</dd>" in page
     assert "<dt>Memory</dt><dd>3 MiB</dd>" in page
     for name in OPTIONS.keys() - {"name", "format"}:
         assert f"<dt>{OPTIONS[name].label}</dt>" in page

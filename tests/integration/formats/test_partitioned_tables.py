@@ -194,7 +194,6 @@ def test_a_value_may_not_collide_with_an_existing_partition(put):
         ({"output": None, "format": None}, "writes a folder"),
         *(({"format": name}, "writes tsv, csv, jsonl or parquet") for name in ("txt", "xlsx")),
         *(({"format": name}, "writes tsv, csv, jsonl or parquet") for name in ("json", "files")),
-        ({"limit": 1}, "a sample would pass for whole partitions"),
         ({"partition_by": "_day"}, "must begin with a letter"),
         ({"partition_by": "dya"}, r"no column 'dya' to partition by. The rows have \['day', 'n'\]"),
         ({"partition_by": "dya", "columns": {"day": int, "n": int}}, "no column 'dya'"),
@@ -499,3 +498,8 @@ def test_two_jobs_add_partitions_at_once(local, write, background):
     for job in [background(add, day) for day in (1, 2)]:
         job.result()
     assert len(partitions()) == len(json.loads(Path("lake/_SUCCESS").read_text())["parts"]) == 4
+
+
+def test_a_sample_may_begin_a_table_and_never_changes_one(put):
+    assert put(days(1, 2, n=1), limit=1).outputs[0]["partitions"] == 1
+    refused("a sample would pass for whole", put, days(1, 2, n=2), limit=1, overwrite=True)
