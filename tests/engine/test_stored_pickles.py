@@ -22,7 +22,8 @@ from cartwheel.engine.kernel import native
 from cartwheel.engine.kernel.grouping import Grouping
 from cartwheel.engine.serialization import first_release
 from cartwheel.engine.serialization.closure_files import ProgramWriter
-from cartwheel.engine.serialization.identity import _HashingPickler, digest_of
+from cartwheel.engine.serialization.hashing import HashingPickler
+from cartwheel.engine.serialization.identity import digest_of
 from cartwheel.engine.serialization.pickler import dumps, pickling_by_value
 from cartwheel.engine.shuffle.run_file import read_pair_blocks
 from cartwheel.engine.stable_names import PLACES, resolve
@@ -219,9 +220,9 @@ def test_stored_attributes_that_no_sample_has_keep_their_names(name, attributes)
 
 def test_moving_a_class_changes_no_pickle_and_no_identity(inline, programs, monkeypatch):
     identities = []
-    digest = _HashingPickler.digest
+    digest = HashingPickler.digest
     monkeypatch.setattr(
-        _HashingPickler,
+        HashingPickler,
         "digest",
         lambda self, item: identities.append(digest(self, item)) or identities[-1],
     )

@@ -111,7 +111,6 @@ def test_rows_match_as_in_python_whatever_the_statistics(type, values, others):
         [("at", ">", pd.Timestamp("2024-01-01"))],
         [("price", "<=", 0.07)],
     ],
-    ids=str,
 )
 def test_filters_mean_what_they_do_in_pyarrow(filters):
     chance = random.Random(1)
