@@ -3,6 +3,7 @@
 import io
 import pickle
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from cartwheel.client.outputs.result import KeptPairs, Result, WrittenOutput
@@ -13,19 +14,24 @@ from cartwheel.client.tables.text_outputs import TEXT_FORMATS, lines_of
 from cartwheel.engine.compression import decompressing
 from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel.text_cells import cell_text
+from cartwheel.engine.tables.column_types import ColumnType, struct_of
 from cartwheel.engine.writers.arrow_table import table_of
 from cartwheel.model.errors import CartwheelError
 from cartwheel.model.job.formats import FILES, output_format
 
 
 def arrow_table(result: Result) -> Any:
+    try:
+        return _table(result)
+    except PluginError as error:
+        raise CartwheelError(f"the results make no Arrow table, since {error}") from None
+
+
+def _table(result: Result) -> Any:
     arrow = needed("pyarrow", "A table of results")
     stats = result.stats
     if isinstance(result, KeptPairs):
-        try:
-            return table_of(result.pairs(), stats.columns, stats.declared, stats.input_schemas)
-        except PluginError as error:
-            raise CartwheelError(f"the results make no Arrow table, since {error}") from None
+        return table_of(result.pairs(), stats.columns, stats.declared, stats.input_schemas)
     if result.format == FILES.name:
         pairs = list(result.pairs())
         names = arrow.array([name for name, _ in pairs], arrow.string())
@@ -102,22 +108,30 @@ def _from_text(output: WrittenOutput, arrow: Any) -> Any:
             return cells[name]
         return values_of(cells[name], stats.types[name], declared.get(name), is_json=is_json)
 
-    if stats.declared:
-        names = [name for name in names if name in declared]  # a table may have more
-        rows = zip(*map(parsed, names), strict=True)
-        pairs = (((), dict(zip(names, row, strict=True))) for row in rows)
-        return table_of(pairs, stats.columns, stats.declared)
-    return arrow.table({name: _array(parsed(name), cells[name], arrow) for name in names})
+    length = len(cells[names[0]])
+    fields, arrays = [], []
+    for name in declared or names:  # A table may have more than the job declares.
+        values = parsed(name) if name in cells else [None] * length
+        column = _column(name, values, cells.get(name, values), declared.get(name), arrow)
+        fields.append(column.field(0))
+        arrays.append(column[0])
+    return arrow.table(arrays, schema=arrow.schema(fields))
 
 
-def _array(values: list[Any], cells: list[Any], arrow: Any) -> Any:
-    """Return the values as a column or, if no one Arrow type holds them all, their text."""
-    try:
-        return table_of((((), {"value": value}) for value in values), (), b"")["value"]
-    except PluginError:
-        both = zip(values, cells, strict=True)
-        texts = [None if value is None else cell_text(cell) for value, cell in both]
-        return arrow.array(texts, arrow.string())
+def _column(
+    name: str, values: list[Any], cells: list[Any], declared: ColumnType | None, arrow: Any
+) -> Any:
+    """Return a table of one column: in the declared type, or else in any that fits, or as text.
+
+    Text holds more than Arrow does, such as ints of any size and times with a zone.
+    """
+    schemas = [pickle.dumps(struct_of({name: declared}))] if declared else []
+    for schema in (*schemas, b""):
+        with suppress(PluginError):
+            return table_of((((), {name: value}) for value in values), (), schema)
+    both = zip(values, cells, strict=True)
+    texts = [None if value is None else cell_text(cell) for value, cell in both]
+    return arrow.table({name: arrow.array(texts, arrow.string())})
 
 
 def _series(column: Any, pandas: Any) -> Any:

@@ -136,6 +136,20 @@ def test_declared_types_are_kept(run, output, pairs):
     assert table.to_pylist() == [{"n": 1, "price": Decimal("1.50"), "note": None}][: len(pairs)]
 
 
+@pytest.mark.parametrize("format", ["csv", "jsonl"])
+def test_a_column_that_its_declared_type_cannot_hold_in_arrow_takes_another(run, format):
+    row = (2**70, time(1, tzinfo=UTC), Decimal("1e-20"), 1)
+    columns = "{'big': int, 'clock': datetime.time, 'fine': Decimal, 'n': pa.int8()}"
+    table = run([((), row)], columns, output=f"out.{format}").to_arrow()
+    assert table.to_pylist() == [{"big": 2**70, "clock": "01:00:00+00:00", "fine": row[2], "n": 1}]
+    assert table["n"].type == pa.int8()
+
+
+def test_text_that_arrow_cannot_hold_is_refused(run):
+    with pytest.raises(cartwheel.CartwheelError, match=r"make no Arrow table, .* lone surrogate"):
+        run([("\ud800", 1)], output="out.jsonl").to_arrow()
+
+
 @pytest.mark.parametrize("format", TEXT_FORMATS)
 def test_a_null_where_no_none_may_be_is_nan(run, format):
     pairs = "[((), {'v': (nan := float('nan')), 'all': [nan], 'sale': {'x': nan, 'any': 1}})]"
