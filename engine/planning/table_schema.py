@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cartwheel.engine.errors import PluginError, brief
-from cartwheel.engine.tables.column_types import ColumnType, struct_of
+from cartwheel.engine.tables.column_types import ColumnType, map_of, struct_of
 from cartwheel.engine.tables.findings import Findings
 from cartwheel.engine.tables.fitting import Misfit, described, misfit
+from cartwheel.engine.tables.inference import EMPTY_DICT
 from cartwheel.engine.tables.naming import ColumnId
 from cartwheel.engine.tables.observed import Observed
 from cartwheel.engine.tables.partition_folders import partition_folder
@@ -25,6 +26,8 @@ from cartwheel.model.job.tables import (
 from cartwheel.model.limits import LIMITS
 
 Schema = dict[str, ColumnType]
+
+_ANY = ColumnType("any")
 
 
 class TablePlan(NamedTuple):
@@ -69,7 +72,8 @@ def table_plan(
 
     schema = _own_schema(options, rows, is_typed) if partitions or options.declared else {}
     if not (earlier and earlier.kept_by(table_in(schema).partitions)):
-        schema = _without_unknown_types(schema, rows, earlier_schema) if partitions else schema
+        if partitions:
+            schema = _without_unknown_types(schema, rows, earlier_schema, options, is_typed)
     elif earlier.suffix == request.suffix:  # or else there is an objection
         if bad := _misfit(rows, schema, earlier_schema):
             raise PluginError(
@@ -124,27 +128,57 @@ def _own_schema(options: WriterOptions, rows: Observed, is_typed: bool) -> Schem
 
 
 def _as_text(found: ColumnType, *, is_inner: bool = False) -> ColumnType:
-    """Text has no bounds on its numbers, and need not know what an empty list would hold."""
+    """Text has no bounds on its numbers, and need not know what an empty list or dict holds."""
+    if found.parts == EMPTY_DICT.parts:
+        return map_of(_ANY, _ANY)
     kind = "any" if is_inner and found.kind == "null" else found.kind
     parts = tuple((name, _as_text(part, is_inner=True)) for name, part in found.parts)
     return ColumnType(kind, parts=parts, zone=found.zone)
 
 
-def _without_unknown_types(schema: Schema, rows: Observed, earlier: Schema) -> Schema:
-    """Refuse a column that no later value could fit, unless the table has had a type for it."""
+def _without_unknown_types(
+    schema: Schema, rows: Observed, earlier: Schema, options: WriterOptions, is_typed: bool
+) -> Schema:
+    """Refuse a column that later values may not fit, unless the table has had a type for it."""
+    declared = options.declared.fields if options.declared else {}
     known = dict(schema)
     for name, column in schema.items():
-        if all(part.kind != "null" for part in column.all_within()):
+        seen = rows.fields.get(name) or Observed()
+        is_null = any(part.kind == "null" for part in column.all_within())
+        guess = _guess_in(column, declared.get(name, _ANY), seen) if is_typed else None
+        if not (is_null or guess):
             continue
-        seen = rows.fields[name]
         if name not in earlier or misfit(seen, earlier[name].or_none(), narrows_floats=False):
-            what = "a part that is always None or empty" if column.parts else "nothing but None"
+            what = "a part that is always None or empty" if seen.kinds else "nothing but None"
+            remedy = f"Declare it, as in Columns = {{{brief(name)}: str | None, ...}}"
+            if guess and guess.kind == "datetime":
+                remedy = (
+                    "Say whether its datetimes have a time zone: declare them as "
+                    "Annotated[datetime, UTC], or as Annotated[datetime, pyarrow.timestamp('us')]"
+                )
             raise PluginError(
                 f"the column {brief(name)} has {what}, so the type that later partitions must "
-                f"have is not known. Declare it, as in Columns = {{{brief(name)}: str | None, ...}}"
+                f"have is not known. {remedy}"
             )
         known[name] = earlier[name].or_none()
     return known
+
+
+def _guess_in(column: ColumnType, declared: ColumnType, seen: Observed) -> ColumnType | None:
+    """Return a part of a Parquet type that neither the declaration nor any value has shown."""
+    if column.arrow or not declared.is_open:
+        return None
+    if declared.kind == "datetime":
+        return None if seen.kinds else column
+    inner = {"struct": seen.fields, "list": seen.parts}.get(column.kind)
+    inner = seen.as_map() if inner is None else inner
+    if column.parts == EMPTY_DICT.parts and not inner["key"].kinds:
+        return column
+    for name, part in column.parts:
+        own = declared.fields.get(name, _ANY)
+        if guess := _guess_in(part, own, inner.get(name) or Observed()):
+            return guess
+    return None
 
 
 def _misfit(rows: Observed, own: Schema, table: Schema) -> Misfit | None:

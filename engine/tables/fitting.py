@@ -85,7 +85,7 @@ def _misfit_of_fields(seen: Observed, column: ColumnType, narrows_floats: bool) 
         return Misfit((), f"has the fields {brief(list(fields))}, but holds other keys")
     for name, cells in seen.fields.items():
         if name not in fields:
-            return Misfit((name,), f"is not declared. The schema has {brief(list(fields))}")
+            return Misfit((name,), f"is not in the schema, which has {brief(list(fields))}")
         if found := misfit(cells, fields[name], narrows_floats=narrows_floats):
             return found.within(name)
     for name, part in column.parts:

@@ -23,7 +23,8 @@ from cartwheel.engine.tables.column_types import (
 from cartwheel.engine.tables.fitting import described, misfit
 from cartwheel.engine.tables.observed import AWARE, Observed
 
-_STR = ColumnType("str")
+# The type of dicts that are all empty, since Parquet has no struct without fields
+EMPTY_DICT = map_of(ColumnType("str"), ColumnType("str"))
 # What a declared Python type leaves open, as Parquet has it. Spark gives a Decimal the same.
 _USUAL_BOUNDS = {
     "int": ColumnType("int", bits=64),
@@ -87,8 +88,8 @@ def _type_of_dicts(seen: Observed, name: str, only: Observed | None) -> ColumnTy
                 "map cannot. Convert its keys to str"
             )
         return map_of(key, inferred_type(seen.part("value"), f"{name}.value"))
-    if not seen.fields:  # Parquet has no struct without fields
-        return map_of(_STR, _STR)
+    if not seen.fields:
+        return EMPTY_DICT
     fields = {}
     for field in (only or seen).fields:
         inner = only and only.fields[field]

@@ -174,7 +174,7 @@ def _sizes_of(cell: Any) -> dict[str, int]:
         return {"bits": bits, "negative": int(cell < 0), "digits": digits}
     if kind is float and math.isfinite(cell):
         holding = [bits for bits, largest in _LARGEST_FLOATS.items() if abs(cell) <= largest]
-        exact = next(bits for bits in holding if _narrowed(cell, bits) == cell)
+        exact = next(bits for bits in holding if narrowed(cell, bits) == cell)
         return {"float range": holding[0], "float bits": exact}
     if kind is Decimal and cell.is_finite():
         return _sizes_of_decimal(cell)
@@ -212,7 +212,7 @@ def _sizes_of_decimal(number: Decimal) -> dict[str, int]:
     }
 
 
-def _narrowed(number: float, bits: int) -> float:
+def narrowed(number: float, bits: int) -> float:
     code = _FLOAT_CODES[bits]
     return float(struct.unpack(code, struct.pack(code, number))[0])
 

@@ -11,7 +11,7 @@ from uuid import UUID
 from cartwheel.engine.errors import PluginError, brief
 from cartwheel.engine.kernel.text_cells import cell_text
 from cartwheel.engine.tables.column_types import ColumnType
-from cartwheel.engine.tables.observed import AWARE
+from cartwheel.engine.tables.observed import AWARE, narrowed
 from cartwheel.model.job.file_names import NAME_BYTES
 from cartwheel.model.job.inputs import is_bookkeeping
 from cartwheel.model.job.tables import HIVE_NULL
@@ -50,7 +50,9 @@ def partition_folder(
     folders = []
     for name, value in zip(names, values, strict=True):
         is_float = value is not None and name in types and types[name].kind == "float"
-        folders.append(_folder(name, float(value) if is_float else value))
+        folders.append(
+            _folder(name, narrowed(value, types[name].bits or 64) if is_float else value)
+        )
     path = "/".join(folders)
     if len(path.encode()) > _PATH_BYTES:
         raise PluginError(

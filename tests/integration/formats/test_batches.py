@@ -106,7 +106,7 @@ def test_a_batch_is_converted_to_the_schema(inline, output):
         ([2049], pa.float16(), "2049 is too large"),
         ([1, None], int, "is None or missing"),
         ([[1e39]], list[np.float32], r"1e\+39 is out of its range"),
-        ([{"a": 1, "b": 2}], {"a": int}, "'x.b' is not declared"),
+        ([{"a": 1, "b": 2}], {"a": int}, "'x.b' is not in the schema"),
     ],
 )
 def test_a_batch_that_does_not_fit_names_the_value(inline, output, cells, declared, message):

@@ -165,7 +165,7 @@ def test_every_output_is_held_to_the_schema(inline, output):
         (pa.binary(2), b"ab", b"abc", "has another length"),
         (list[int], [], [1, None], "'x.item' is int64, but is None"),
         (dict[str, int], {"a": 1}, {"b": "c"}, "'x.value' is int64, but holds the str 'c'"),
-        ({"a": int}, {"a": 1}, {"a": 1, "b": 2}, "'x.b' is not declared"),
+        ({"a": int}, {"a": 1}, {"a": 1, "b": 2}, "'x.b' is not in the schema"),
         ({"a": int, "b": int | None}, {"a": 1}, {"b": 2}, "'x.a' is int64, but is None or missing"),
     ],
 )
