@@ -46,7 +46,17 @@ class EarlierOutputs:
                 name = file.source.removeprefix(table).lstrip("/")
                 if (manifest := self._manifest_of(table)) and name in manifest.parts:
                     return self._as_listed(file, name, manifest)
+                if manifest and manifest.partition_by:  # as a shell may find it during a commit
+                    raise InvalidRequest(
+                        f"{file.source} is not part of its table: it has been replaced, or is not "
+                        "committed yet. Name the table's folders, or put the pattern in quotes"
+                    )
         return file
+
+    def is_empty(self, folder: str) -> bool:
+        """Whether it is an output with no files, as a table is until it gets its first rows."""
+        manifest = self._manifest_of(folder)
+        return manifest is not None and not manifest.parts
 
     def checked(
         self,
@@ -68,11 +78,7 @@ class EarlierOutputs:
             for path in (os.path.join(folder, name) for name in names):
                 is_gone = path not in present and _output_above(path, outputs) == folder
                 if is_gone and (is_wanted is None or is_wanted(path)):
-                    raise InvalidRequest(
-                        f"{path} is missing, though {os.path.join(folder, MANIFEST)} lists it. "
-                        "Get a whole copy, or run its job again. "
-                        f"If it was removed on purpose, remove {MANIFEST} too"
-                    )
+                    raise _missing(path, folder, manifest)
         return kept
 
     def checked_below(
@@ -98,10 +104,12 @@ class EarlierOutputs:
         return names[bisect_left(names, f"{inside}/") : bisect_left(names, f"{inside}0")]
 
     def _output_around(self, top: str) -> str | None:
-        """Return the folder of the nearest manifest above `top`, if it lists files in there."""
+        """Return the folder of the nearest manifest above `top`, if it decides what is in there."""
         for folder in _named_above(top):
             with suppress(OSError, InvalidRequest):  # It may have nothing to do with `top`.
                 if manifest := self._manifest_of(folder):
+                    if manifest.partition_by and "=" in top.removeprefix(folder):
+                        return folder  # even if the partition is not committed yet
                     has_folders = manifest.format == FILES.name or manifest.partition_by
                     return folder if has_folders and self._parts_below(top, folder) else None
         return None
@@ -138,9 +146,11 @@ class EarlierOutputs:
         if is_in_a_table or (needs_manifest and os.path.dirname(name) in ("", *manifest.outputs)):
             self._skipped.append(file.source)  # not committed yet, or replaced
             return None
+        # No job could add to a table that had lost its manifest.
+        other = "" if manifest.partition_by else f", or remove {MANIFEST} to read all that is there"
         raise InvalidRequest(
             f"{file.source} is in a job's output, but {os.path.join(folder, MANIFEST)} does not "
-            f"list it. Move it away, or remove {MANIFEST} to read all that is there"
+            f"list it. Move it away{other}"
         )
 
     def _as_listed(self, file: InputFile, name: str, manifest: Manifest) -> InputFile:
@@ -167,6 +177,19 @@ class EarlierOutputs:
             except UnusableManifest as error:
                 raise InvalidRequest(f"{path} {error}, so the parts cannot be checked") from None
         return self._manifests[folder]
+
+
+def _missing(path: str, folder: str, manifest: Manifest) -> InvalidRequest:
+    remedy = f"If it was removed on purpose, remove {MANIFEST} too"
+    if manifest.partition_by:  # which no job could add to without it
+        remedy = (
+            "If its partition was deleted on purpose, the next job that writes to the table drops "
+            f"it. Until then, name the partitions to read, and keep {MANIFEST}"
+        )
+    return InvalidRequest(
+        f"{path} is missing, though {os.path.join(folder, MANIFEST)} lists it. "
+        f"Get a whole copy, or run its job again. {remedy}"
+    )
 
 
 def _in_a_table(file: InputFile, name: str, manifest: Manifest) -> InputFile:

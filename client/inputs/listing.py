@@ -117,9 +117,10 @@ class InputLister:
         if os.path.isfile(path):
             return [self._outputs.checked_alone(self._describe(path))]
         if os.path.isdir(path):
-            return self._checked(in_folder(path)) or _refuse(
-                f"the folder {given} has no input files"
-            )
+            files = self._checked(found := in_folder(path))
+            if not (files or self._outputs.is_empty(found.top)):
+                _refuse(f"the folder {given} has no input files")
+            return files
         if os.path.lexists(path):
             with open(path, "rb") as stream:
                 return [self.copy(given, _copying(stream))]

@@ -53,7 +53,7 @@ def files_at(url: str, outputs: EarlierOutputs, skipped: list[str]) -> list[Inpu
         | folders.intersection(f"{top}/{name}" for name in marked),
         lambda path: is_selected(path[len(top) + 1 :]),
     )
-    if not files:
+    if not (files or (top == url.rstrip("/") and outputs.is_empty(top))):
         raise InvalidRequest(f"there is no input file at {url}. Check the URL")
     return files
 

@@ -8,7 +8,7 @@ A draft is a folder that has:
     unused      the new output, if the draft was closed first
     replaced    the old output, if it was not
 
-If a table keeps some of its partitions, the rename that decides the commit is from `gate/new` to
+If a table keeps some of its files, the rename that decides the commit is from `gate/new` to
 `gate/merging`. Whoever closes the draft then moves its files into the table: see disk_merge.py.
 
 The destination is renamed only to and from `gate`, which closing removes.
@@ -33,6 +33,7 @@ from cartwheel.common.commit.manifest import (
     Contents,
     listed_among,
 )
+from cartwheel.common.commit.tables import is_hidden
 from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
 from cartwheel.common.commit.unpacking import lay_out_files
 from cartwheel.common.storage.local_files import sync
@@ -173,8 +174,9 @@ class DiskCommitter(OutputCommitter):
             wait_for_turn(lambda: self._take_turn(draft), self._tickets, self._evict, policy)
             if (existing := self._check_replacing(request, inputs)) is None:
                 self._create(new)
-            elif existing.has_table and (plan := self._plan_folder(request, existing)).kept:
+            elif existing.has_hidden or self._kept_parts(request, existing):
                 self._refuse_strays(existing)
+                plan = self._plan_folder(request, existing)
                 self._decide_to_merge(self.staging.folder / draft, plan, existing)
             else:
                 shutil.copymode(self._path, new)  # a private output stays private
@@ -328,19 +330,23 @@ class DiskCommitter(OutputCommitter):
             return NOTHING
         if self._destination.is_folder:
             self._check_may_overwrite(is_same_kind=self._path.is_dir())
-            return self._contents_of(self._path)
+            return self._contents_of(self._path, may_have_hidden=self._is_a_table())
         self._check_may_overwrite(is_same_kind=self._path.is_file())
         return NOTHING
 
-    def _contents_of(self, folder: Path) -> Contents:
+    def _contents_of(self, folder: Path, *, may_have_hidden: bool = False) -> Contents:
         """Return what a folder holds. Raises InvalidRequest unless jobs wrote all of them."""
         names: set[str] = set()
+        has_hidden = False
         pending = [""]
         while pending:
             inner = pending.pop()
             with os.scandir(folder / inner) as entries:
                 for entry in entries:
                     name = inner + entry.name
+                    if may_have_hidden and is_hidden(name):
+                        has_hidden = True
+                        continue
                     if entry.is_symlink() or entry.name.startswith(STAGING_PREFIX):
                         raise self._holds_a_foreign_file(name)
                     if entry.is_dir():
@@ -356,7 +362,7 @@ class DiskCommitter(OutputCommitter):
             foreign = {n for n in foreign if not (n.endswith("/") or PART_OF_A_JOB.fullmatch(n))}
         if foreign:
             raise self._holds_a_foreign_file(min(foreign).rstrip("/"))
-        return listed.among(names)
+        return listed.among(names)._replace(has_hidden=has_hidden)
 
     def _refuse_strays(self, existing: Contents) -> None:
         """With the turn taken, a part that no manifest lists is not a rival's."""

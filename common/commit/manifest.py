@@ -21,7 +21,7 @@ T = TypeVar("T")
 MANIFEST = "_SUCCESS"
 MANIFEST_VERSION = 1
 # On an object store or in a table, such a part belongs to the output only if the manifest lists it.
-PART_OF_A_JOB = re.compile(rf"(?:.*/)?part-\d+-{JOB_ID}\.[\w.]+")
+PART_OF_A_JOB = re.compile(rf"(?:.*/)?part-\d+-({JOB_ID})\.[\w.]+")
 # Holds the mark that an output on an object store has while it gets its files. It is a folder,
 # so that a reader finds the mark without listing the output.
 UNFINISHED = f"{STAGING_PREFIX}unfinished"
@@ -97,6 +97,8 @@ class Contents(NamedTuple):
 
     paths: dict[str, str]
     manifests: dict[str, Manifest]
+    # Whether it is a table that also has other programs' hidden files, which must stay
+    has_hidden: bool = False
 
     def among(self, names: Iterable[str]) -> "Contents":
         return self._replace(paths={name: self.paths.get(name, "") for name in names})
@@ -123,6 +125,10 @@ class Listed(Protocol):
 def is_part_of(name: str, job: str) -> bool:
     """Whether it is named as that job's part, as it is on an object store or in a table."""
     return f"-{job}." in name.rpartition("/")[2]
+
+
+def job_of_part(name: str) -> str:
+    return PART_OF_A_JOB.sub(r"\1", name)
 
 
 def manifests_for(

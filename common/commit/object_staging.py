@@ -10,6 +10,8 @@ from cartwheel.common.storage import object_store
 
 # The mark that the folder exists
 CLAIM = "claim"
+# The mark that parts may be at the destination
+COPYING = "copying"
 
 
 class ObjectStaging:

@@ -27,7 +27,9 @@ from cartwheel.common.commit.manifest import (
     unfinished_manifest,
 )
 from cartwheel.common.commit.object_files import DraftFiles, in_batches, unpack_to
-from cartwheel.common.commit.object_staging import CLAIM, ObjectStaging
+from cartwheel.common.commit.object_staging import CLAIM, COPYING, ObjectStaging
+from cartwheel.common.commit.object_strays import strays_among
+from cartwheel.common.commit.tables import is_hidden
 from cartwheel.common.commit.turns import Ticket, turn_folder, wait_for_turn
 from cartwheel.common.commit.unpacking import PackedFile
 from cartwheel.common.storage import object_store
@@ -40,9 +42,7 @@ from cartwheel.model.job.outputs import STAGING_PREFIX, Destination
 from cartwheel.model.limits import LIMITS, MiB, Policy
 from cartwheel.model.migrations import decode_stored
 
-# In the staging folder: the mark that parts may be at the destination
-_COPYING = "copying"
-# What version 0.1.0 wrote in place of that mark
+# What version 0.1.0 wrote in place of the mark COPYING
 _FIRST_RELEASE_COPYING = "intent"
 # The drafts' notes have a folder of their own, which is quick to list.
 _NOTES = "notes"
@@ -119,7 +119,7 @@ class ObjectCommitter(OutputCommitter):
         # Without its claim nothing is added to it, and without its parts nothing is copied from it.
         object_store.remove(f"{self.staging.url}/{CLAIM}")
         names = self.staging.sizes().keys()
-        marks = names & {_COPYING, _FIRST_RELEASE_COPYING}
+        marks = names & {COPYING, _FIRST_RELEASE_COPYING}
         self._remove(self.staging.url, names - marks)
         if marks:
             if not self._may_be_listed():
@@ -187,10 +187,12 @@ class ObjectCommitter(OutputCommitter):
         has_parts = intent.manifests and intent.files is None
         parts = self._plan_folder(request).parts if has_parts else {}
         if parts:
-            self.staging.write(_COPYING, b"")
+            self.staging.write(COPYING, b"")
         in_batches(lambda name: self._copy(_staged_name(parts[name]), name), parts)
         extra_s = intent.size // _SLOWEST_COPY_BYTES_PER_S
         to_list = max(len(intent.files or parts), self._paths_found)
+        if self._destination.partition_by:
+            to_list *= 2  # once more, for strays
         extra_s += to_list // _SLOWEST_LISTING_FILES_PER_S
         ticket = wait_for_turn(
             lambda: self._take_turn(draft, extra_s), self._tickets, self._evict, policy
@@ -199,6 +201,7 @@ class ObjectCommitter(OutputCommitter):
         replaced = existing.paths.keys() - {*parts, *intent.manifests, *(intent.files or ())}
         if self._destination.partition_by:
             plan = self._plan_folder(request, existing)
+            self._settle_strays(draft, ticket, existing, parts)
             self._write_sources(draft, plan.manifests)
             if not self.staging.has(_permit(draft)):
                 raise self._lost_its_turn()
@@ -218,6 +221,27 @@ class ObjectCommitter(OutputCommitter):
             raise self._lost_its_turn() from None
         if intent.files is None:
             self.staging.write(_committed_note(draft), b"")
+
+    def _settle_strays(
+        self, draft: str, ticket: Ticket, existing: Contents, parts: dict[str, PackedFile]
+    ) -> None:
+        """Remove the parts that others have abandoned, and copy again any that others removed."""
+
+        def remove(name: str) -> None:
+            if not self.staging.has(_permit(draft)):  # its job may have committed it since
+                raise self._lost_its_turn()
+            object_store.remove(f"{self._place}/{name}")
+
+        found = object_store.sizes_and_times_under(self._place)
+        _, now = object_store.sizes_and_times_under(self._turn).get(str(ticket), (0, 0))
+        ages_s = {name: now - time for name, (_, time) in found.items()}
+        strays = strays_among(ages_s, existing, parts, self._place, self._beside)
+        if not self.staging.has(_permit(draft)):
+            raise self._lost_its_turn()
+        if strays.foreign:
+            raise self._holds_a_foreign_file(strays.foreign)
+        in_batches(remove, strays.abandoned)
+        in_batches(lambda name: self._copy(_staged_name(parts[name]), name), parts.keys() - found)
 
     def _copy(self, staged: str, name: str) -> None:
         object_store.copy(f"{self.staging.url}/{staged}", f"{self._place}/{name}")
@@ -310,6 +334,8 @@ class ObjectCommitter(OutputCommitter):
             self._check_may_follow(mark.partition("/")[2])
             self._refuse_replacing_inputs(inputs)
             return NOTHING  # it is checked again when the turn comes
+        if (hidden := set(filter(is_hidden, found))) and self._is_a_table():
+            found = found - hidden
         entry = object_store.stat(self._place)
         # Some tools mark a folder by an empty object of its name.
         is_file = entry is not None and not (self._destination.is_folder and not entry.size)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cartwheel.common.commit.manifest import Contents, ListedPart, is_part_of
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, OutputParts
-from cartwheel.model.job.outputs import Destination
+from cartwheel.model.job.outputs import STAGING_PREFIX, Destination
 from cartwheel.model.job.tables import Table, objection_to_dropping, objection_to_writing
 
 
@@ -20,6 +20,13 @@ class ListedTable(NamedTuple):
 
     table: Table
     parts: dict[str, ListedPart]
+
+
+def is_hidden(path: str) -> bool:
+    """Whether it is a file that readers pass over, such as Finder's .DS_Store or Hadoop's .crc."""
+    if not (path.startswith(".") or "/." in path):
+        return False
+    return not any(name.startswith(STAGING_PREFIX) for name in path.split("/"))
 
 
 def check_partitioning(destination: Destination, existing: Contents, job: str) -> None:

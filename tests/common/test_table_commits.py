@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 
 from cartwheel.client.inputs.listing import InputLister
+from cartwheel.common.commit import ObjectCommitter
 from cartwheel.common.storage import object_store
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.limits import Policy
 from tests.common.committing import (
@@ -23,6 +25,7 @@ from tests.common.committing import (
     files_here,
     partitions_of,
 )
+from tests.support.memory_store import empty_bucket
 
 IMPATIENT = Policy(commit_turn_s=0)
 # S3 would take the same steps as the store in memory, and a request for each.
@@ -183,3 +186,98 @@ def test_a_merge_that_fails_midway_is_completed_later(monkeypatch):
     job.committer.prepare()
     job.finish(epoch=2)
     assert partitions_of(files_here(), "lake") == {"day=1": b"old"} | job.partitions
+
+
+def put_file(path, data):
+    if is_url(path):
+        object_store.write(path, data)
+    else:
+        Path(path).parent.mkdir(exist_ok=True)
+        Path(path).write_bytes(data)
+
+
+def killed_before_its_turn(job):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ObjectCommitter, "_take_turn", lambda *_: die())
+        with pytest.raises(Killed):
+            job.commit()
+
+
+def in_the_lake(files):
+    return {name: data for name, data in files().items() if name.startswith("lake/")}
+
+
+@quick_places
+@pytest.mark.parametrize("days", [[2, 3], [1, 2]], ids=["some", "all"])
+def test_hidden_files_of_other_programs_stay_and_stop_no_job(place, days):
+    root, files = place
+    TableJob(f"{root}/lake", b"old", [1, 2]).finish()
+    hidden = [".DS_Store", "day=2/.part-00000.tsv.crc", ".trash/_SUCCESS"]
+    for name in hidden:
+        put_file(f"{root}/lake/{name}", b"theirs")
+    job = TableJob(f"{root}/lake", b"new", days)
+    job.finish()
+    found = files()
+    assert [found.pop(f"lake/{name}") for name in hidden] == [b"theirs"] * 3
+    assert partitions_of(found, "lake") == {"day=1": b"old"} | job.partitions
+
+
+@pytest.mark.parametrize(
+    "place", ["memory", pytest.param("s3", marks=pytest.mark.failover)], indirect=True
+)
+def test_a_rerun_removes_the_parts_of_a_job_that_nobody_cleaned_up(place):
+    root, files = place
+    TableJob(f"{root}/lake", b"old", [1, 2]).finish()
+    killed_before_its_turn(TableJob(f"{root}/lake", b"killed", [2, 3]))
+    rerun = TableJob(f"{root}/lake", b"rerun", [2, 3])
+    rerun.finish()
+    assert partitions_of(in_the_lake(files), "lake") == {"day=1": b"old"} | rerun.partitions
+
+
+def test_abandoned_parts_of_other_partitions_are_removed_once_they_are_old(monkeypatch):
+    root, files = empty_bucket()
+    TableJob(f"{root}/lake", b"old", [1]).finish()
+    killed_before_its_turn(TableJob(f"{root}/lake", b"killed", [1, 2]))
+    TableJob(f"{root}/lake", b"soon", [3]).finish()
+    assert list(in_the_lake(files).values()).count(b"killed") == 2
+    # Only a ticket is empty, and its time stands for now.
+    monkeypatch.setattr(object_store, "_time_of", lambda info: 1 if info["size"] else 86400)
+    TableJob(f"{root}/lake", b"next day", [4]).finish()
+    expected = {"day=1": b"old", "day=3": b"soon", "day=4": b"next day"}
+    assert partitions_of(in_the_lake(files), "lake") == expected
+
+
+def test_a_slow_job_copies_again_the_parts_that_a_rival_removed(monkeypatch):
+    root, files = empty_bucket()
+    slow = TableJob(f"{root}/lake", b"slow", [1, 2])
+
+    def let_a_rival_go_first(*arguments):
+        monkeypatch.undo()
+        TableJob(f"{root}/lake", b"rival", [2, 3]).finish()
+        assert list(in_the_lake(files).values()).count(b"slow") == 1
+        return ObjectCommitter._take_turn(*arguments)
+
+    monkeypatch.setattr(ObjectCommitter, "_take_turn", let_a_rival_go_first)
+    slow.finish()
+    assert partitions_of(files(), "lake") == slow.partitions | {"day=3": b"rival"}
+
+
+def test_a_table_that_has_lost_its_manifest_is_not_begun_again():
+    root, files = empty_bucket()
+    TableJob(f"{root}/lake", b"old", [1]).finish()
+    object_store.remove(f"{root}/lake/_SUCCESS")
+    before = files()
+    job = TableJob(f"{root}/lake", b"new", [2])
+    assert "holds day=1/part-" in job.commit().message
+    job.committer.cleanup()
+    assert files() == before
+
+
+def test_a_part_that_is_not_committed_is_not_read_by_its_own_name_or_folder(tmp_path):
+    TableJob("lake", b"old", [1]).finish()
+    TableJob("other", b"half", [2]).finish()
+    shutil.copytree("other/day=2", "lake/day=2")  # as a merge leaves it when it is killed
+    with pytest.raises(InvalidRequest, match="has no input files"):
+        InputLister(tmp_path).files_of(["lake/day=2"])
+    with pytest.raises(InvalidRequest, match="is not part of its table"):
+        InputLister(tmp_path).files_of(map(str, Path("lake").glob("*/*.tsv")))

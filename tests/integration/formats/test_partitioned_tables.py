@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
+from typing import Annotated, Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -263,7 +264,7 @@ def test_later_text_has_the_columns_of_the_table_in_its_order(put, format):
         (days(3, n="3"), "'n' is int.*, but holds the str '3'"),
         (days(3, n=3.5), "'n' is int.*, but holds the float 3.5"),
         (days("3", n=3), "'day' is int.*, but holds the str '3'"),
-        (days(1, n=1, extra=2), "'extra' is not declared"),
+        (days(1, n=1, extra=2), "'extra' is not in the schema"),
     ],
 )
 def test_rows_that_do_not_fit_change_nothing(put, format, rows, message):
@@ -297,6 +298,45 @@ def test_a_column_of_nothing_but_none_must_be_declared(put):
     put(days(1, note=None), {"day": int, "note": str | None})
     put(days(2, note="b"))
     assert in_duckdb("select note from TABLE order by day") == [(None,), ("b",)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "empty", "full"),
+    [
+        (datetime | None, None, datetime(2024, 1, 1, tzinfo=UTC)),
+        (list[datetime], [], [datetime(2024, 1, 1, tzinfo=UTC)]),
+        (dict[str, Any], {}, {"a": 1}),
+        (Any, {"inner": {}}, {"inner": {"a": 1}}),
+    ],
+    ids=str,
+)
+def test_a_type_that_no_value_has_shown_is_not_guessed(put, read, kind, empty, full):
+    columns = {"day": int, "v": kind}
+    refused("the type that later partitions must have is not", put, days(1, v=empty), columns)
+    put(days(1, v=full), columns)
+    put(days(1, v=empty), columns, overwrite=True)
+    put(days(2, v=full), columns)
+    assert read(Parquet())[1]["v"] == full
+
+
+def test_an_empty_column_may_be_declared_in_full_or_be_text(put):
+    naive = Annotated[datetime, pa.timestamp("us")] | None
+    columns = {"day": int, "a": Annotated[datetime, UTC] | None, "b": naive, "c": dict[str, str]}
+    put(days(1, a=None, b=None, c={}), columns)
+    put(days(1, v={}), output="text", format="jsonl")
+    put(days(2, v={"a": 1}), output="text", format="jsonl")
+
+
+def test_a_narrow_float_has_one_folder_however_it_is_given(put):
+    put(days(0.1, 0.5), {"day": pa.float32(), "n": float})
+    batch = pa.table({"day": pa.array([0.1], pa.float32()), "n": [1.0]})
+    refused("already has day=0.1", put, [batch])
+
+
+@pytest.mark.parametrize("table", ["lake", "memory://empty-table/lake"])
+def test_a_table_with_no_partitions_is_read_as_empty(put, read, table):
+    put([], output=table)
+    assert read(Parquet(), table) == []
 
 
 @pytest.mark.parametrize("overwrite", [True, False])
@@ -336,7 +376,7 @@ def test_a_partition_that_was_deleted_leaves_the_table_at_the_next_job(put, read
     put(days(1, 2, 3))
     shutil.rmtree("lake/day=1")
     next(Path("lake/day=2").iterdir()).unlink()
-    refused("is missing", read, Parquet())
+    refused("is missing.* the next job .* keep _SUCCESS", read, Parquet())
     assert put(days(4)).outputs[0]["kept_partitions"] == 1
     put(days(2))
     assert read(Parquet()) == days(2, 3, 4)
