@@ -127,6 +127,14 @@ def test_more_members_than_a_batch_holds(reduced):
     assert list(reduced(reducer, rows).values()) == [1, 2, 3] * 50
 
 
+def test_many_sums_of_numbers_of_every_size(reduced):
+    numbers = [0.5, -(2**63), 2**63, True, 3, None]
+    names = [f"f{number}" for number in range(150)]
+    reducer = Aggregate(**{name: (name, Sum) for name in names})
+    rows = [dict.fromkeys(names, number) for number in numbers]
+    assert reduced(reducer, rows) == dict.fromkeys(names, 4.5)
+
+
 @pytest.mark.parametrize("missing", [None, pd.NA, pd.NaT], ids=repr)
 def test_a_group_of_nothing_but_none(reduced, missing):
     rows = [dict.fromkeys(["number", "money", "any", "ms"], missing)] * 2

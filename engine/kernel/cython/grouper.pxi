@@ -98,34 +98,48 @@ cdef class Grouper(Sink):
 
     cdef int accept_in_parts(self, Pending* pair, value) except -1:
         """Take a pair that may have tallies. No spill comes between them and their key's record."""
-        cdef Member member = None
-        try:
-            if self.fold == MEMBERS:
-                for member in self.group.members.folded:
-                    cell = member.cell_in(value)
-                    if cell is not None:
-                        self.part.size = 0
-                        self.put_state(&self.part, member.states, cell)
-                        put_part_of(&self.batch, member.number, 1, contents(&self.part))
-                member = None
-            self.part.size = 0  # from here it keeps the key, which may leave with its batch
+        cdef Member member = self.group.members.first_folded if self.fold == MEMBERS else None
+        while member is not None:
+            if not member.put_plain_summand(&self.batch, value):
+                self.put_part(member, value)
+            member = member.next_folded
+        cdef bint has_tallies = self.fold != MEMBERS or self.group.members.tallied
+        if has_tallies:  # they need the key, which may leave with its batch
+            self.part.size = 0
             put(&self.part, span(self.batch.data + pair.start, pair.key_end - pair.start))
-            self.enqueue(pair, 1)
-            if self.batch_is_full():
-                self.insert_batch()
-            if self.fold != MEMBERS:
-                self.enqueue_tally(contents(&self.part), 0, self.group, value)
-            else:
-                for member in self.group.members.tallied:
-                    cell = member.cell_in(value)
-                    if cell is not None:
-                        self.enqueue_tally(contents(&self.part), member.number, member.states, cell)
-        except Exception as error:
-            if member is not None:
-                fields.note_member(error, member.name)
-            raise
+        self.enqueue(pair, 1)
+        if self.batch_is_full():
+            self.insert_batch()
+        if self.fold != MEMBERS:
+            self.enqueue_tally(contents(&self.part), 0, self.group, value)
+        elif has_tallies:
+            self.enqueue_tallies(contents(&self.part), value)
         if table_bytes(&self.table) >= self.memory:
             self.on_full()
+        return 0
+
+    cdef int put_part(self, Member member, value) except -1:
+        try:
+            cell = member.cell_in(value)
+            if cell is None:
+                return 0
+            self.part.size = 0
+            self.put_state(&self.part, member.states, cell)
+        except Exception as error:
+            fields.note_member(error, member.name)
+            raise
+        return put_part_of(&self.batch, member.number, 1, contents(&self.part))
+
+    cdef int enqueue_tallies(self, Span key, value) except -1:
+        cdef Member member = None
+        try:
+            for member in self.group.members.tallied:
+                cell = member.cell_in(value)
+                if cell is not None:
+                    self.enqueue_tally(key, member.number, member.states, cell)
+        except Exception as error:
+            fields.note_member(error, member.name)
+            raise
         return 0
 
     cdef int enqueue_tally(self, Span key, size_t number, Group group, value) except -1:
@@ -254,11 +268,18 @@ cdef class Grouper(Sink):
                     ahead = items[index + PREFETCH_ITEMS].string - sizeof(Entry)
                     prefetch(ahead)
                     prefetch(ahead + 64)
-                    if self.fold == NO_FOLD:
+                    if self.fold == NO_FOLD or self.fold == MEMBERS:
                         prefetch(ahead + 128)
+                    if self.fold == MEMBERS:
+                        self.prefetch_tail(<Entry*>items[index + PREFETCH_ITEMS // 2].string - 1)
                 self.write_entry(<Entry*>items[index].string - 1, writer)
         finally:
             close_table(&self.table)
+
+    cdef inline void prefetch_tail(self, Entry* entry) noexcept:
+        cdef Bytes tail = <Bytes>resolve(&self.table, entry.tail)
+        prefetch(tail)
+        prefetch(tail + 64)
 
     cdef int write_entry(self, Entry* entry, BlockWriter writer) except -1:
         cdef Record record = Record(
