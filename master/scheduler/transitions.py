@@ -323,7 +323,7 @@ class JobTransitions:
     def _done(self, job: Job, task: Task, cause: str) -> None:
         task.move(Phase.DONE, cause)
         if task.stage.spec.output_kind in ("runs", "chunks"):
-            job.stages_with_runs.add(task.stage)
+            job.demand_cache.stages_with_runs.add(task.stage)
 
     def _crash(
         self, job: Job, task: Task, attempt: AttemptId, worker: Worker, crash: failures.Crash
@@ -390,7 +390,7 @@ class JobTransitions:
         """Stop the stage's attempts, and delete its outputs."""
         running = stage.in_phase[Phase.RUNNING].values()
         self.stop(job, [attempt for task in running for attempt in task.live], cause)
-        job.stages_with_runs.discard(stage)
+        job.demand_cache.stages_with_runs.discard(stage)
         held = defaultdict(list)
         for task in list(stage.in_phase[Phase.DONE].values()):
             task.move(Phase.IDLE, cause)

@@ -4,7 +4,7 @@ Work is pulled backwards from the round's end, so a lost run that nobody will re
 """
 
 from collections import Counter, OrderedDict, deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from cartwheel.master.scheduler.state.stage import Phase, StageState
 
@@ -50,3 +50,40 @@ class Demand:
                     if not child.tasks:
                         self.unpartitioned.append(child)
         return True
+
+
+class DemandCache:
+    """Keeps a job's `Demand`, which catches up when it is read, and finds the runs to let go of."""
+
+    def __init__(self) -> None:
+        self.stages_with_runs: set[StageState] = set()
+        # Each stage adds itself when one of its tasks moves.
+        self.moved: dict[StageState, None] = {}
+        self._demand: Demand | None = None
+        self._maybe_unneeded: set[StageState] = set()
+
+    def forget(self) -> None:
+        """Take in that the targets have changed."""
+        self._demand = None
+
+    def current(self, targets: Iterable[StageState]) -> Demand:
+        for stage in self.moved:
+            self._maybe_unneeded.add(stage)
+            if self._demand is not None and not self._demand.follow(stage):
+                self._demand = None
+            elif stage.is_complete:
+                self._maybe_unneeded.update(stage.parents)
+        self.moved.clear()
+        if self._demand is None:
+            self._demand = Demand(targets)
+            self._maybe_unneeded.update(self.stages_with_runs)
+        return self._demand
+
+    def take_unneeded(
+        self, targets: Iterable[StageState], kept: Container[int]
+    ) -> list[StageState]:
+        demand = self.current(targets)
+        with_runs = self._maybe_unneeded & self.stages_with_runs
+        self._maybe_unneeded.clear()
+        spare = (s for s in with_runs if not demand.needs(s) and s.number not in kept)
+        return sorted(spare, key=lambda stage: stage.number)

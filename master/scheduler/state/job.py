@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from cartwheel.master.scheduler.state.attempts import RunningAttempts
 from cartwheel.master.scheduler.state.collection import Collection, without_rows
-from cartwheel.master.scheduler.state.demand import Demand
+from cartwheel.master.scheduler.state.demand import Demand, DemandCache
 from cartwheel.master.scheduler.state.first_pairs import FirstPairs
 from cartwheel.master.scheduler.state.rejects import distinct_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
@@ -65,10 +65,7 @@ class Job:
         self.report_at_commit: Report | None = None
 
         # The rest is not journalled.
-        self.stages_with_runs: set[StageState] = set()
-        self._demand: Demand | None = None
-        self._moved: dict[StageState, None] = {}
-        self._maybe_unneeded: set[StageState] = set()
+        self.demand_cache = DemandCache()
         # Where its driver is paused between two rounds
         self.driver_worker: str | None = None
         # How many rounds that worker's driver has planned, and the stages of those it only replayed
@@ -171,7 +168,7 @@ class Job:
 
     def _new_stage(self, number: int, spec: Stage) -> StageState:
         parents = [self.stages[parent] for parent in spec.parents]
-        stage = StageState(number, spec, parents, self._moved)
+        stage = StageState(number, spec, parents, self.demand_cache.moved)
         if spec.recipe is None:  # otherwise its tasks depend on what is kept
             stage.add_tasks(len(spec.splits), self._attempts_before)
         for parent in parents:
@@ -210,7 +207,7 @@ class Job:
         self._collect_anew()
 
     def _collect_anew(self) -> None:
-        self._demand = None
+        self.demand_cache.forget()
         limit = self.plan.targets[0].limit if self.plan and self.targets else None
         if limit is None or not self.targets[0].spec.may_end_early:
             self.collection = Collection(self.targets, limit)
@@ -280,7 +277,7 @@ class Job:
             wanted = self.collection.wanted
             self.collection.add(task)
             if self.collection.wanted is not wanted:
-                self._demand = None
+                self.demand_cache.forget()
 
     def _rewind(self, round: int) -> None:
         most_attempts = max(task.attempts for task in self.tasks())
@@ -367,30 +364,15 @@ class Job:
 
     @property
     def demand(self) -> Demand:
-        """The stages that have work left. This is a cache, which catches up when it is read."""
-        for stage in self._moved:
-            self._maybe_unneeded.add(stage)
-            if self._demand is not None and not self._demand.follow(stage):
-                self._demand = None
-            elif stage.is_complete:
-                self._maybe_unneeded.update(stage.parents)
-        self._moved.clear()
-        if self._demand is None:
-            self._demand = Demand(self.collection.wanted)
-            self._maybe_unneeded.update(self.stages_with_runs)
-        return self._demand
+        return self.demand_cache.current(self.collection.wanted)
 
     def take_unneeded_stages(self) -> list[StageState]:
         """Return, each only once, the stages whose runs neither this round nor the flow reads."""
         if self.collection.may_want_more:
             return []
-        demand = self.demand
-        kept = self.plan.kept if self.plan else ()
-        spare = [
-            s for s in self._maybe_unneeded if s in self.stages_with_runs and not demand.needs(s)
-        ]
-        self._maybe_unneeded.clear()
-        return sorted((s for s in spare if s.number not in kept), key=lambda stage: stage.number)
+        return self.demand_cache.take_unneeded(
+            self.collection.wanted, self.plan.kept if self.plan else ()
+        )
 
     @property
     def has_started(self) -> bool:
