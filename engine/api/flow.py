@@ -124,7 +124,7 @@ class Data:
     def _joined(self, right: "Data", join: joins.Join) -> "Data":
         sides = [self, right]
         if join.sides_surveyed:
-            join = join.with_fields(_field_names(sides, join))
+            join = join.with_fields(dict(self._plan.collect(_fields_of(sides, join), None)))
         first, second = (side._through(join.keying(n)) for n, side in enumerate(sides))
         reduction = Reduction(Grouping(), UserFunction(join))
         joined = first._reduced("join", reduction, None, [second])
@@ -211,14 +211,17 @@ class Files:
         return Data(self._plan, self._plan.add(node))
 
 
-def _field_names(sides: Sequence[Data], join: joins.Join) -> dict[int, tuple[Any, ...]]:
-    """Find the fields of the sides that it surveys, now, in the order in which they first come."""
+def _fields_of(sides: Sequence[Data], join: joins.Join) -> PlanNode:
+    """Plan to find the fields of the sides that it surveys, in the order in which they first come.
+
+    A step that still had a `Data` at the collect would be stored, by a stage of its own.
+    """
     first, *others = (
         sides[side]._mapped(UserFunction(joins.NewFields, {"on": join.on, "side": side}))
         for side in join.sides_surveyed
     )
     once_each = Reduction(Grouping(), UserFunction(joins.first_of_each))
-    return dict(first.union(*others)._reduced("fields", once_each, None).collect())
+    return first.union(*others)._reduced("fields", once_each, None)._node
 
 
 def _check_data(method: str, others: Sequence[object]) -> None:

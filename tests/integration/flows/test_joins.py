@@ -126,6 +126,13 @@ def test_each_side_is_computed_once(inline):
     assert run(inline, flow).counters == {"rows": 4}
 
 
+def test_learning_the_fields_takes_one_map_and_one_reduce(inline, write):
+    plugin = cartwheel.Plugin(flow=lambda a: a.read(JsonLines()).join(a.read(JsonLines()), on="id"))
+    summary = inline.submit(plugin, write("a", '{"id": 1}'))
+    names = [stage["name"] for stage in summary.stats["stages"]]
+    assert names == ["map", "fields", "map 2", "map 3", "join"]
+
+
 def test_a_later_map_may_change_the_values_it_gets(inline):
     def taken(key, both):
         yield key, (both[0].pop(), both[1].pop())
