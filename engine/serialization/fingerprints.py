@@ -7,14 +7,21 @@ modules have computed on import, such as today's date, as far as that can be pic
 
 import hashlib
 import inspect
+import os
+import random
+from collections.abc import Iterable
 from contextlib import suppress
 from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from cartwheel.engine import own_cloudpickle as cloudpickle
-from cartwheel.engine.serialization import reachability
+from cartwheel.engine.serialization import notebook, reachability
 from cartwheel.engine.serialization.hashing import HashingPickler
 from cartwheel.engine.serialization.pickler import Pickler, package_of
+
+# How far to look into a value that cannot be pickled whole
+_DEEPEST_SEARCH = 6
+_RANDOM_FUNCTIONS = {id(getattr(random, name)): name for name in random.__all__}
 
 
 class Fingerprint(NamedTuple):
@@ -38,6 +45,12 @@ class _FingerprintPickler(HashingPickler):
         super().__init__(packages)
         self._code = hashlib.sha256()
         self._modules: list[ModuleType] = []
+        self._classes: set[str] = set()
+        # The order of a notebook's sets differs with each start of its process.
+        self._set_types = (set, frozenset) if notebook.MODULE in packages else ()
+        self._sorted_sets: dict[int, object] = {}
+        # So that no other set gets the id of one of those
+        self._held: list[object] = []
 
     def fingerprint(self, item: object) -> Fingerprint:
         whole = self.digest(item)
@@ -49,10 +62,27 @@ class _FingerprintPickler(HashingPickler):
             if (module.__name__, name) not in seen and not name.startswith("__")
         }:
             seen.update(variables)
-            whole = self.digest({place: _if_picklable(one) for place, one in variables.items()})
+            whole = self.digest(
+                {place: self._picklable_part(one) for place, one in variables.items()}
+            )
         return Fingerprint(self._code.hexdigest(), whole, frozenset(self.names))
 
+    def persistent_id(self, item: Any) -> object:
+        kind = type(item)
+        if kind in self._set_types:
+            if id(item) not in self._sorted_sets:
+                self._sorted_sets[id(item)] = kind, sorted(item, key=repr)
+                self._held.append(item)
+            return self._sorted_sets[id(item)]
+        if kind is str and ":" in item:  # pydantic refers to a class by its name and address
+            name, _, address = item.partition(":")
+            if name in self._classes and address.isdigit():
+                return name
+        return super().persistent_id(item)
+
     def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, type) and hasattr(item, "__pydantic_core_schema__"):
+            self._classes.add(f"{item.__module__}.{item.__qualname__}")
         if isinstance(item, CodeType):
             texts = [constant for constant in item.co_consts if isinstance(constant, str)]
             self._code.update(item.co_code + ascii(item.co_names).encode())
@@ -73,7 +103,7 @@ class _FingerprintPickler(HashingPickler):
         if inspect.ismethod(item) or not cloudpickle._lookup_module_and_qualname(item):
             return None
         held = {
-            name: _if_picklable(part)
+            name: self._picklable_part(part)
             for name, part in getattr(item, "__dict__", {}).items()
             # Libraries keep their own data under such names, and some of it has addresses in it.
             if not name.startswith("__") or inspect.isroutine(part)
@@ -85,17 +115,36 @@ class _FingerprintPickler(HashingPickler):
         # What goes by value has been pickled already.
         if cloudpickle._lookup_module_and_qualname(function):
             contents = [
-                {name: _if_picklable(one) for name, one in part.items()}
+                {name: self._picklable_part(one) for name, one in part.items()}
                 if isinstance(part, dict)
-                else _if_picklable(part)
+                else self._picklable_part(part)
                 for part in contents
             ]
         return [function.__qualname__, *contents]
 
+    def _picklable_part(self, value: Any, depth: int = _DEEPEST_SEARCH) -> object:
+        """Leave out a lock or a connection. A task makes its own, from source that does count.
 
-def _if_picklable(value: object) -> object:
-    """Leave out a lock or a connection. A task makes its own, from source that does count."""
-    with suppress(Exception):
-        Pickler(SimpleNamespace(write=id), protocol=5).dump(value)
-        return value
-    return None
+        It also has its own environment and its own state of `random`.
+        """
+        if value is os.environ:
+            return None
+        if id(value) in _RANDOM_FUNCTIONS:
+            return _RANDOM_FUNCTIONS[id(value)]
+        with suppress(Exception):
+            Pickler(SimpleNamespace(write=id), protocol=5).dump(value)
+            return value
+        with suppress(Exception):
+            if depth:
+                return [self._picklable_part(part, depth - 1) for part in self._parts_of(value)]
+        return None
+
+    def _parts_of(self, value: Any) -> Iterable[object]:
+        """A library's own objects are not entered, since a connection differs each time."""
+        if isinstance(value, dict):
+            return [*value, *value.values()]
+        if isinstance(value, list | tuple):
+            return value
+        if package_of(type(value)) in (*self._packages, "builtins", "functools", "types"):
+            return tuple(value.__reduce_ex__(5)[1:3])
+        return ()

@@ -19,6 +19,7 @@ _BEHAVIOUR = (
     *("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_cellvars"),
     *("co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_flags", "co_exceptiontable"),
 )
+_PATHS = (str, PurePath)
 
 
 class HashingPickler(Pickler):
@@ -31,6 +32,7 @@ class HashingPickler(Pickler):
         self.has_functions = self.has_users_code = False
         self.names: set[str] = set()
         self._names_users_code = False
+        self._venv = sys.prefix + os.sep
 
     @property
     def covers_all_user_code(self) -> bool:
@@ -41,9 +43,9 @@ class HashingPickler(Pickler):
         self.dump(item)
         return self._hash.hexdigest()[:32]
 
-    def persistent_id(self, item: object) -> str | None:
+    def persistent_id(self, item: Any) -> object:
         """Make a path in the venv relative, since `__file__` differs from venv to venv."""
-        if isinstance(item, str | PurePath) and str(item).startswith(sys.prefix + os.sep):
+        if isinstance(item, _PATHS) and str(item).startswith(self._venv):
             self.has_users_code = self._names_users_code = True
             return str(item).removeprefix(sys.prefix)
         return None

@@ -14,7 +14,7 @@ import importlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cartwheel.engine.serialization import notebook, reachability
 from cartwheel.engine.serialization.hashing import HashingPickler
@@ -22,6 +22,14 @@ from cartwheel.model.job.environment import JobEnvironment
 from cartwheel.model.job.request import SIDE_FILES
 
 _METADATA = ("METADATA", "entry_points.txt")
+
+
+class _JobModule(NamedTuple):
+    tree: ast.Module
+    is_package: bool
+    # A digest of the other shipped files
+    other_files: str
+    others_load_by_name: bool
 
 
 class Identities:
@@ -54,14 +62,31 @@ class Identities:
             return digest_of(self._environment.user_wheels)
 
     def _reachable_source(self, names: frozenset[str]) -> str:
-        if self._module is None or not reachability.LOOKUPS.isdisjoint(names):
+        module = self._module
+        if module and (
+            module.others_load_by_name
+            or any(map(reachability.loads_by_name, reachability.within_reach(module.tree, names)))
+        ):
+            names |= reachability.loadable_functions(module.tree)
+        if module is None or self._is_open(module, names):
             return digest_of(self._environment.user_wheels)
-        others, tree = self._module
-        return digest_of(others, [*map(ast.dump, reachability.within_reach(tree, names))])
+        reached = reachability.within_reach(module.tree, names)
+        return digest_of(module.other_files, [*map(ast.dump, reached)])
+
+    def _is_open(self, module: _JobModule, names: frozenset[str]) -> bool:
+        """Return whether these names may lead to any of the module's functions."""
+        name = self._environment.plugin.module
+        if name == notebook.MODULE:
+            return not reachability.LOOKUPS.isdisjoint(names)
+        # Flow may hand on what it has looked up.
+        used = reachability.within_reach(module.tree, names | {"Flow"})
+        return reachability.looks_up_dynamically(used) or any(
+            reachability.may_use(part, name, is_package=module.is_package) for part in used
+        )
 
     @functools.cached_property
-    def _module(self) -> tuple[str, ast.Module] | None:
-        """A digest of the other shipped files and the job's parsed module, or None if in doubt."""
+    def _module(self) -> _JobModule | None:
+        """None if in doubt, as when another file may use the module's functions."""
         name = self._environment.plugin.module
         path = Path(str(importlib.import_module(name).__file__))
         is_package = path.stem == "__init__"
@@ -71,12 +96,14 @@ class Identities:
             return None
         if name == notebook.MODULE:  # its functions are values, and have no source
             others[notebook.PICKLE] = digest_of(notebook.settings_in(root / notebook.PICKLE))
-        tree = ast.parse(path.read_bytes() if name != notebook.MODULE else "")
-        code = (ast.parse((root / file).read_bytes()) for file in others if file.endswith(".py"))
-        is_open = reachability.looks_up_dynamically(tree) or any(
-            reachability.may_use(module, name, is_package=is_package) for module in (tree, *code)
-        )
-        return None if is_open else (digest_of(sorted(others.items())), tree)
+        tree = reachability.as_imported(path.read_bytes() if name != notebook.MODULE else b"")
+        load_by_name = False
+        for file in (root / file for file in others if file.endswith(".py")):
+            code = reachability.as_imported(file.read_bytes())
+            if reachability.may_use(code, name, is_package=is_package):
+                return None
+            load_by_name |= reachability.loads_by_name(code)
+        return _JobModule(tree, is_package, digest_of(sorted(others.items())), load_by_name)
 
 
 def digest_of(*parts: object) -> str:

@@ -17,8 +17,25 @@ _VIEWS_OF_SOURCE = frozenset(
 )
 # With these, `__file__` leads to another file than its own.
 _WAYS_TO_SIBLINGS = frozenset({"parent", "parents", "dirname", "with_name", "with_suffix"})
+# With these, data may name a function, as a pickled model names its tokenizer.
+_LOADERS = frozenset(
+    {"pickle", "cloudpickle", "dill", "joblib", "read_pickle", "allow_pickle", "locate"}
+)
+_MAIN_GUARD = ast.dump(ast.parse("__name__ == '__main__'", mode="eval").body)
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def as_imported(source: bytes) -> ast.Module:
+    """Parse a module, without what only runs when it is a script."""
+    body: list[ast.stmt] = []
+    for statement in ast.parse(source).body:
+        match statement:
+            case ast.If(test, orelse=otherwise) if ast.dump(test) == _MAIN_GUARD:
+                body += otherwise
+            case _:
+                body.append(statement)
+    return ast.Module(body, [])
 
 
 def within_reach(module: ast.Module, names: Iterable[str]) -> list[ast.AST]:
@@ -38,9 +55,9 @@ def within_reach(module: ast.Module, names: Iterable[str]) -> list[ast.AST]:
     return [statement for statement in module.body if statement not in left_out] + defaults
 
 
-def looks_up_dynamically(module: ast.Module) -> bool:
-    """Return whether the module could get at its functions or its text without naming them."""
-    for statement in module.body:
+def looks_up_dynamically(statements: Iterable[ast.AST]) -> bool:
+    """Return whether these could get at their module's functions or text without naming them."""
+    for statement in statements:
         names = set(_identifiers_in(statement))
         if not names.isdisjoint(LOOKUPS | _VIEWS_OF_SOURCE):
             return True
@@ -49,12 +66,22 @@ def looks_up_dynamically(module: ast.Module) -> bool:
     return False
 
 
+def loads_by_name(code: ast.AST) -> bool:
+    """Return whether it may load data that names a function."""
+    return not _LOADERS.isdisjoint(_identifiers_in(code))
+
+
+def loadable_functions(module: ast.Module) -> set[str]:
+    """Return the functions that data may name. None would name the job's own entry points."""
+    return {s.name for s in module.body if isinstance(s, _Definition)} - {"Flow", "Reduce"}
+
+
 def words_in(texts: Iterable[str]) -> Iterator[str]:
     """Yield what a library might take for a name, as pandas does in `query("@limit(x)")`."""
     return (word for text in texts for word in re.findall(r"\w+", text))
 
 
-def may_use(module: ast.Module, other: str, *, is_package: bool) -> bool:
+def may_use(module: ast.AST, other: str, *, is_package: bool) -> bool:
     """Return whether the module could call a function of the module named `other`."""
     name = other.rpartition(".")[2]
     for node in ast.walk(module):
@@ -84,7 +111,17 @@ def _variables_in(trees: Iterable[ast.AST]) -> Iterator[str]:
 
 
 def _identifiers_in(tree: ast.AST) -> Iterator[str]:
-    for node in ast.walk(tree):
+    harmless: set[ast.AST] = set()
+    for node in ast.walk(tree):  # which comes to a call before its function
         match node:
-            case ast.Name(name) | ast.Attribute(attr=name) | ast.alias(name):
+            # Those of a PyTorch model, and the `vars` of an object
+            case ast.Call(ast.Attribute(attr="eval" | "modules") as function, [], []):
+                harmless.add(function)
+            case ast.Call(ast.Name("vars") as function, [_]):
+                harmless.add(function)
+            case ast.Name(name) | ast.Attribute(attr=name) if node not in harmless:
+                yield name
+            case ast.alias(name):
+                yield name
+            case ast.ImportFrom(str(name)) if name in _LOADERS:
                 yield name

@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import grpc
@@ -37,6 +37,17 @@ STALE_EPOCH = grpc.StatusCode.FAILED_PRECONDITION
 _CONNECTION_IS_DOWN = {grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, STALE_EPOCH}
 
 
+@contextmanager
+def _unless_unanswered() -> Iterator[None]:
+    """Pass over a call that fails. A lost worker's channel cancels its calls, and refuses more."""
+    try:
+        with suppress(grpc.aio.AioRpcError, grpc.aio.UsageError):
+            yield
+    except asyncio.CancelledError:
+        if (caller := asyncio.current_task()) and caller.cancelling():
+            raise
+
+
 @dataclass(eq=False, repr=False)
 class WorkerConnection:
     member: Member
@@ -66,14 +77,14 @@ class WorkerConnection:
 
     async def check_inputs(self, files: LocalFiles, job: str = "") -> InputVisibility:
         """Ask which of the files the worker sees. One that does not answer sees none."""
-        with suppress(grpc.aio.AioRpcError):
+        with _unless_unanswered():
             request = pb.CheckInputsRequest(job=job, files=rpc.pack(files))
             reply = await self._worker.CheckInputs(request, timeout=LIMITS.input_check_s)
             return rpc.unpack(reply, InputVisibility)
         return InputVisibility(tuple(range(len(files.paths))))
 
     async def find_kept_work(self, query: KeptQuery) -> KeptAnswer | None:
-        with suppress(grpc.aio.AioRpcError):
+        with _unless_unanswered():
             reply = await self._worker.FindKeptWork(rpc.pack(query), timeout=LIMITS.transfer_s)
             return rpc.unpack(reply, KeptAnswer)
         return None
@@ -169,11 +180,11 @@ class WorkerConnection:
     async def _release(self, request: pb.ReleaseRequest) -> None:
         """Send the request. A worker that misses it says what it holds when it is back."""
         request.epoch = self._epoch
-        with suppress(grpc.aio.AioRpcError):
+        with _unless_unanswered():
             await self._worker.Release(request, timeout=LIMITS.stop_s)
 
     async def dismiss(self) -> None:
-        with suppress(grpc.aio.AioRpcError):
+        with _unless_unanswered():
             await self._worker.Dismiss(pb.Epoch(epoch=self._epoch), timeout=LIMITS.stop_s)
 
     async def read_file(

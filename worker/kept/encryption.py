@@ -19,7 +19,7 @@ _NONCE_BYTES = 16
 
 @dataclass(frozen=True)
 class EnvKey:
-    # Tells these values from others
+    # Tells these values from others. It is never stored.
     id: str
     _secret: bytes
 

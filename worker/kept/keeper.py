@@ -4,7 +4,7 @@ import functools
 import json
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -62,9 +62,10 @@ class Keeper:
         return TaskKeeper(shelf, task, work, output, scratch)
 
     def _digests(self, recipe: dict[str, str], environment: JobEnvironment) -> dict[str, str]:
+        """A recipe may hold an `--env` value, so no digest is stored without the slow key."""
         key = key_for(environment.env)
-        env = {"the --env values have changed": key.id if key else ""}
-        return env | self._surroundings(environment) | recipe
+        digests = {"the --env values have changed": ""} | self._surroundings(environment) | recipe
+        return {change: key_of(key and key.id, digest) for change, digest in digests.items()}
 
     def _shelf(self, place: str | None, digests: dict[str, str], job: JobEnvironment) -> Shelf:
         return Shelf(*self._open(place), key_of(*digests.values()), key_for(job.env))
@@ -81,7 +82,8 @@ class Keeper:
         with suppress(FileNotFoundError, ValueError):
             last = json.loads(place.read(name))
         note = json.dumps(digests).encode()
-        with suppress(TooLarge), evictor.adding(len(note)):
+        # Replacing a note takes no room, so a job that keeps nothing new never lists the place.
+        with suppress(TooLarge), nullcontext() if last else evictor.adding(len(note)):
             place.write(name, note)
         if not isinstance(last, dict):
             return None

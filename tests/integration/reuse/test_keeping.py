@@ -1,12 +1,15 @@
 """Where work is kept, how much of it, and what happens when it is lost."""
 
+import json
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
 
 import cartwheel
+from cartwheel.worker.kept.encryption import key_for
 from tests.support.commands import local_client
 from tests.support.reusing import kept_files, reasons, reused
 
@@ -88,6 +91,17 @@ def test_kept_work_gives_no_env_value_away(job, local):
     assert not [file for file in kept_files("kept") if b"hunter2" in file.read_bytes()]
 
 
+def test_no_digest_in_the_place_lets_a_guess_at_an_env_value_be_checked(job, local):
+    """A function may hold the value, so the digests of its stage depend on the slow key too."""
+    env, noted = {"TOKEN": "hunter2"}, []
+    for place, values in (("plain", {}), ("secret", env)):
+        local.submit(job, "text", reuse_dir=place, env=values)
+        notes = [json.loads(file.read_text()) for file in kept_files(place, "*.json")]
+        noted.append({digest for note in notes for digest in note.values()})
+    assert noted[1]
+    assert noted[1].isdisjoint({*noted[0], key_for(env).id})
+
+
 def test_a_place_among_the_inputs_or_the_plugins_files_is_neither_read_nor_shipped(local, write):
     write("project/plugin.py", ECHO), write("project/logs/1", "abc")
     for taken in ("none", "all"):
@@ -109,3 +123,25 @@ def test_a_place_that_cannot_be_used_is_named(place, cause, job, local):
     with pytest.raises(cartwheel.JobFailed, match=cause):
         local.submit(job, "text", output="out/", reuse_dir=place)
     assert not Path("out").exists()
+
+
+@pytest.mark.failover
+def test_a_worker_that_is_lost_while_it_is_asked_does_not_hold_up_the_job(
+    cluster, write, background
+):
+    flow = """
+    import os, signal
+    def Flow(text, *, first: int, second: int):
+        (other,) = {first, second} - {os.getppid()}
+        os.kill(other, signal.SIGSTOP)
+        return text.read().map(lambda _, line: [(line, 1)])
+    """
+    cluster.start(workers=2, policy={"silence_s": 4})
+    pids = {"first": cluster.workers[0].pid, "second": cluster.workers[1].pid}
+    arguments = write("job.py", flow), write("text", "a")
+    try:
+        job = background(cartwheel.submit, *arguments, cluster=cluster.url, params=pids, reuse=True)
+        assert list(job.result(timeout=40).results()) == [("a", 1)]
+    finally:
+        for pid in pids.values():
+            os.kill(pid, signal.SIGCONT)

@@ -5,6 +5,7 @@ import textwrap
 import pytest
 
 import cartwheel
+from cartwheel.engine.serialization.fingerprints import fingerprint_of
 from tests.support.reusing import reused
 
 MAP_ONLY = "\ndef Map(source, line): yield line, {}\nReduce = None\n"
@@ -18,6 +19,16 @@ EDITED = {
     "a name in a text": "import pydoc\n"
     + FUNCTION
     + MAP_ONLY.format("pydoc.locate(__name__ + '.digit')()"),
+    "a function that a pickle names": "from pickle import loads\n"
+    + FUNCTION
+    + MAP_ONLY.format("loads(b'cjob\\ndigit\\n.')()"),
+    "a lookup that Flow hands on": FUNCTION
+    + """
+import sys
+def Flow(text):
+    here = sys.modules[__name__]
+    return text.read().map(lambda _, line: [(line, getattr(here, "dig" + "it".lower())())])
+""",
     "its own text": "# DIGIT" + MAP_ONLY.format("int(open(__file__).read()[2])"),
     "a setting made on import": "import decimal\ndecimal.getcontext().prec = DIGIT\n"
     + MAP_ONLY.format("len(str(1 / decimal.Decimal(3))) - 2"),
@@ -66,6 +77,19 @@ IMPORTED = {
     "helper": "import helper" + MAP_ONLY.format("helper.DIGIT"),
     "beside a lock": f"import threading\nLOCK = threading.Lock()\n{READ}"
     + MAP_ONLY.format("LOCK and DIGIT"),
+    "in an object that has a lock": f"""import threading
+{READ}
+class Settings:
+    def __init__(self, digit): self.all = {{"lock": threading.Lock(), "digit": digit}}
+SETTINGS = Settings(DIGIT)
+del DIGIT"""
+    + MAP_ONLY.format("SETTINGS.all['digit']"),
+    "cached property": f"""import functools
+{READ}
+class Settings:
+    @functools.cached_property
+    def digit(self): return DIGIT"""
+    + MAP_ONLY.format("Settings().digit"),
 }
 
 
@@ -95,7 +119,9 @@ def test_ordinary_things_in_a_module_do_not_stand_in_the_way(local, write):
     job = """
     "Counts lines. Reduce gives the total."
     import abc, dataclasses, enum, functools, logging, random, re, threading, typing
+    from os import environ
     from pathlib import Path
+    from random import choice
     import cartwheel
 
     HERE = Path(__file__).parent
@@ -111,15 +137,24 @@ def test_ordinary_things_in_a_module_do_not_stand_in_the_way(local, write):
         tags: list = dataclasses.field(default_factory=list)
         size = property(lambda self: len(self.tags))
 
+    class Model:
+        def eval(self): return self
+
     @functools.lru_cache(5)
     def known(word): return word in STOP and HERE and LOCAL
 
     @cartwheel.step(retries=1)
     def Map(source, line):
         LOG.debug("%s", (Kind.SHORT, Point(1), Row().size, known(line), random.random()))
+        LOG.debug("eval %s", (vars(Row()), environ.get("A"), choice("a"), Model().eval()))
         yield WORD.sub("b", line), 1
 
     def Reduce(key, values): return sum(values)
+
+    def main(): cartwheel.submit(__file__, cartwheel.Items([Reduce]))
+
+    if __name__ == "__main__":
+        main()
     """
     local.submit(write("job.py", job), write("text", "a"), reuse=True)
     summary = local.submit(write("job.py", job.replace("sum(", "max(")), "text", reuse=True)
@@ -164,6 +199,33 @@ def test_functions_from_a_notebook(local, write):
     assert run(cell.replace("sum(", "-sum(")) == (-3, ["all", "none"])
     assert run(cell.replace("factor = 1", "factor = 2")) == (6, ["none", "none"])
     assert run(cell.replace("size = 3", "size = 4")) == (4, ["none", "none"])
+
+
+@pytest.mark.parametrize("module", ["job", "cartwheel_functions"])
+def test_a_fingerprint_is_the_same_in_another_process(module):
+    """A pydantic schema has its class's address, and a notebook's sets are in its own order."""
+    cell = """
+    import pydantic
+    class Row(pydantic.BaseModel):
+        size: int = 1
+    ROWS = pydantic.TypeAdapter(list[Row])
+    STOP = set(ORDER)
+    def f(): return ROWS, STOP, Row
+    """
+
+    def fingerprint(cell, order):
+        names = {"__name__": module, "ORDER": order}
+        exec(textwrap.dedent(cell), names)
+        held.append(names)
+        return fingerprint_of(names["f"], (module,)).whole
+
+    held = []
+    first = fingerprint(cell, [0, 8])
+    assert fingerprint(cell, [0, 8]) == first
+    assert fingerprint(cell, [0, 16]) != first
+    assert fingerprint(cell.replace("= 1", "= 2"), [0, 8]) != first
+    assert fingerprint(cell.replace(": int", ": float"), [0, 8]) != first
+    assert (fingerprint(cell, [8, 0]) == first) == (module != "job")
 
 
 def test_items_count_by_their_content(local, write):
