@@ -8,11 +8,10 @@ modules have computed on import, such as today's date, as far as that can be pic
 import hashlib
 import inspect
 import os
-import random
 from collections.abc import Iterable
 from contextlib import suppress
 from types import CodeType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from cartwheel.engine import own_cloudpickle as cloudpickle
 from cartwheel.engine.serialization import notebook, reachability
@@ -21,7 +20,7 @@ from cartwheel.engine.serialization.pickler import Pickler, package_of
 
 # How far to look into a value that cannot be pickled whole
 _DEEPEST_SEARCH = 6
-_RANDOM_FUNCTIONS = {id(getattr(random, name)): name for name in random.__all__}
+_OWN_VARIABLES = ("PATH", "TMPDIR")
 
 
 class Fingerprint(NamedTuple):
@@ -83,6 +82,8 @@ class _FingerprintPickler(HashingPickler):
     def reducer_override(self, item: Any) -> Any:
         if isinstance(item, type) and hasattr(item, "__pydantic_core_schema__"):
             self._classes.add(f"{item.__module__}.{item.__qualname__}")
+        if isinstance(item, TypeVar):  # whose pickle has a random id
+            return object, (), (item.__name__, item.__bound__, item.__constraints__)
         if isinstance(item, CodeType):
             texts = [constant for constant in item.co_consts if isinstance(constant, str)]
             self._code.update(item.co_code + ascii(item.co_names).encode())
@@ -120,17 +121,14 @@ class _FingerprintPickler(HashingPickler):
                 else self._picklable_part(part)
                 for part in contents
             ]
+        else:  # it may have no source that counts
+            contents.append(self._picklable_part(function.__annotations__))
         return [function.__qualname__, *contents]
 
     def _picklable_part(self, value: Any, depth: int = _DEEPEST_SEARCH) -> object:
-        """Leave out a lock or a connection. A task makes its own, from source that does count.
-
-        It also has its own environment and its own state of `random`.
-        """
-        if value is os.environ:
-            return None
-        if id(value) in _RANDOM_FUNCTIONS:
-            return _RANDOM_FUNCTIONS[id(value)]
+        """Leave out a lock or a connection. A task makes its own, from source that does count."""
+        if value is os.environ:  # whose paths differ from job to job
+            return sorted(pair for pair in value.items() if pair[0] not in _OWN_VARIABLES)
         with suppress(Exception):
             Pickler(SimpleNamespace(write=id), protocol=5).dump(value)
             return value

@@ -56,6 +56,11 @@ def Flow(text):
     SEEN["digit"] = DIGIT
     return text.read().map(say)
 """,
+    "an annotation inside Flow": """
+def Flow(text):
+    def digit() -> DIGIT: pass
+    return text.read().map(lambda _, line: [(line, digit.__annotations__["return"])])
+""",
     "a reader": """
 def read(file): yield DIGIT
 def Flow(text): return text.read(read).map(lambda _, digit: [("a", digit)])
@@ -121,7 +126,6 @@ def test_ordinary_things_in_a_module_do_not_stand_in_the_way(local, write):
     import abc, dataclasses, enum, functools, logging, random, re, threading, typing
     from os import environ
     from pathlib import Path
-    from random import choice
     import cartwheel
 
     HERE = Path(__file__).parent
@@ -146,7 +150,7 @@ def test_ordinary_things_in_a_module_do_not_stand_in_the_way(local, write):
     @cartwheel.step(retries=1)
     def Map(source, line):
         LOG.debug("%s", (Kind.SHORT, Point(1), Row().size, known(line), random.random()))
-        LOG.debug("eval %s", (vars(Row()), environ.get("A"), choice("a"), Model().eval()))
+        LOG.debug("eval %s", (vars(Row()), environ.get("A"), Model().eval()))
         yield WORD.sub("b", line), 1
 
     def Reduce(key, values): return sum(values)
@@ -205,12 +209,13 @@ def test_functions_from_a_notebook(local, write):
 def test_a_fingerprint_is_the_same_in_another_process(module):
     """A pydantic schema has its class's address, and a notebook's sets are in its own order."""
     cell = """
-    import pydantic
+    import pydantic, typing
+    T = typing.TypeVar('T')
     class Row(pydantic.BaseModel):
         size: int = 1
     ROWS = pydantic.TypeAdapter(list[Row])
     STOP = set(ORDER)
-    def f(): return ROWS, STOP, Row
+    def f() -> T: return ROWS, STOP, Row
     """
 
     def fingerprint(cell, order):
