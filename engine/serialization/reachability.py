@@ -112,13 +112,19 @@ def _variables_in(trees: Iterable[ast.AST]) -> Iterator[str]:
 
 def _identifiers_in(tree: ast.AST) -> Iterator[str]:
     harmless: set[ast.AST] = set()
-    for node in ast.walk(tree):  # which comes to a call before its function
+    for node in ast.walk(tree):  # which comes to a call before its parts
         match node:
             # Those of a PyTorch model, and the `vars` of an object
             case ast.Call(ast.Attribute(attr="eval" | "modules") as function, [], []):
                 harmless.add(function)
             case ast.Call(ast.Name("vars") as function, [_]):
                 harmless.add(function)
+            # These need only the file's name.
+            case ast.Call(
+                ast.Attribute(attr="basename" | "exists" | "getLogger"),
+                [ast.Name("__file__") as file],
+            ):
+                harmless.add(file)
             case ast.Name(name) | ast.Attribute(attr=name) if node not in harmless:
                 yield name
             case ast.alias(name):
