@@ -31,6 +31,6 @@ class Program:
     reports_input_types: bool = False
     # The input of a flow's own `Items`
     items: bytes | None = None
-    # If its maps would have been in the stage that reads, but for what they reserve: what
-    # `--skip-bad` calls their input
+    # If its maps would have been in the stage that reads, but for what they reserve or for a join
+    # that reads their input twice: what `--skip-bad` calls that input
     follows_reading: str = ""

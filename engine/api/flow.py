@@ -121,16 +121,26 @@ class Data:
         """Map by a function of our own."""
         return self._mapped(UserFunction(function))
 
+    def _into(self, join: joins.Join, function: UserFunction) -> "Data":
+        """Map this side of a join by one of the join's own functions."""
+        mapped = self._mapped(function)
+        mapped._node.checks_rows = bool(join.on)
+        return mapped
+
     def _joined(self, right: "Data", join: joins.Join) -> "Data":
         sides = [self, right]
         if join.sides_surveyed:
             join = join.with_fields(dict(self._plan.collect(_fields_of(sides, join), None)))
-        first, second = (side._through(join.keying(n)) for n, side in enumerate(sides))
+        first, second = (
+            side._into(join, UserFunction(join.keying(n))) for n, side in enumerate(sides)
+        )
         reduction = Reduction(Grouping(), UserFunction(join))
         joined = first._reduced("join", reduction, None, [second])
         joined._node.signature = join.signature
         # What can match nothing goes around the shuffle, where it would be one huge group.
-        apart = [sides[n]._through(joins.NoneKeys(join, n)) for n in join.sides_kept]
+        apart = [
+            sides[n]._into(join, UserFunction(joins.NoneKeys(join, n))) for n in join.sides_kept
+        ]
         whole = apart[0].union(*apart[1:], joined) if apart else joined
         keeps_pairs = join.only_filters and not join.on
         return Data(self._plan, whole._node, self._columns if keeps_pairs else NO_COLUMNS)
@@ -217,7 +227,7 @@ def _fields_of(sides: Sequence[Data], join: joins.Join) -> PlanNode:
     A step that still had a `Data` at the collect would be stored, by a stage of its own.
     """
     first, *others = (
-        sides[side]._mapped(UserFunction(joins.NewFields, {"on": join.on, "side": side}))
+        sides[side]._into(join, UserFunction(joins.NewFields, {"on": join.on, "side": side}))
         for side in join.sides_surveyed
     )
     once_each = Reduction(Grouping(), UserFunction(joins.first_of_each))

@@ -57,6 +57,8 @@ class PlanNode:
     items: bytes | None = None
     # None for a function of our own
     traits: Traits | None = None
+    # Whether it is a join's map that refuses a row without the fields to join on
+    checks_rows: bool = False
     # How a reduce groups. It is empty for a plain one.
     signature: str = ""
     # The digest of a read's format, or of a reduce's grouping

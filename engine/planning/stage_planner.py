@@ -39,6 +39,8 @@ class Planner:
         # The stages whose chunks a later round will write
         self.chunked: tuple[int, ...] = ()
         self._stored: weakref.WeakSet[PlanNode] = weakref.WeakSet()
+        # What `--skip-bad` calls the pairs of each stored stage whose records it can set aside
+        self._skippable: dict[int, str] = {}
 
     def take_stages(self) -> tuple[Stage, ...]:
         stages = tuple(self.stages)
@@ -76,7 +78,7 @@ class Planner:
             if not node.stored:
                 branches[node] = self._computing(node, branches)
                 if node in shared and node.kind not in ("read", "pairs", "union"):
-                    node.stored = tuple(self.close(branch, "runs") for branch in branches[node])
+                    node.stored = tuple(map(self._store, branches[node]))
                     node.forget_origin()
                     self._stored.add(node)
             if node.stored:
@@ -128,15 +130,25 @@ class Planner:
 
     def _fit_for(self, node: PlanNode, branch: Branch) -> Branch:
         """A step that reserves something has a stage of its own, so that no other holds that."""
+        if node.checks_rows and branch.stage.input_kind == "runs" and not branch.steps:
+            # Its side is stored, if only since the join reads it twice.
+            return self._following(branch.stage.parents[0])
         if not (node.traits and branch.has_function):
             return branch
         if not (node.traits.step.needs.step or branch.stage.needs.step):
             return branch
-        parent = self.close(branch, "runs")
-        name = f"the pairs from {self.stages[-1].name}" if branch.may_skip_records else ""
-        return Branch(
-            Stage("map", b"", parents=(parent,), input_kind="runs"), Program(follows_reading=name)
-        )
+        return self._following(self._store(branch))
+
+    def _store(self, branch: Branch) -> int:
+        stage = self.close(branch, "runs")
+        if branch.may_skip_records:
+            self._skippable[stage] = f"the pairs from {self.stages[-1].name}"
+        return stage
+
+    def _following(self, stored: int) -> Branch:
+        """Begin a stage whose maps may skip records as if they were in the stored one."""
+        stage = Stage("map", b"", parents=(stored,), input_kind="runs")
+        return Branch(stage, Program(follows_reading=self._skippable.get(stored, "")))
 
     def _shuffling(
         self, node: PlanNode, branches: list[Branch], reducer: PlanNode

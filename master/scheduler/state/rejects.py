@@ -13,7 +13,8 @@ def distinct_rejects(stages: Iterable[StageState]) -> list[Reject]:
     for stage in sorted(stages, key=lambda stage: stage.number):
         copies: Counter[object] = Counter()  # a file that is given twice has each record twice
         for reject in _numbered(stage):
-            place = reject.source, reject.unit, reject.origin, reject.number
+            # A stored pair has no number.
+            place = reject.source, reject.unit, reject.origin, reject.number or reject.text
             copies[place] += 1
             found.setdefault((place, copies[place]), reject)
     return list(found.values())

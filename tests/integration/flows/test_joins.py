@@ -114,6 +114,26 @@ def test_a_row_that_lacks_the_field_fails_or_is_skipped_once(inline, write, how)
     assert summary.rejected == 4
 
 
+@pytest.mark.parametrize("how", ["inner", "left", "outer", "semi", "anti"])
+def test_it_is_skipped_after_maps_too_whose_pairs_the_join_stores(inline, how):
+    def flow():
+        left = Items([{"id": 1}, {"ID": 2}]).read().filter(lambda *_: True)
+        right = Items([{"ID": 3}, {"id": 1}]).read().filter(lambda *_: True)
+        return left.join(right, how=how, on="id")
+
+    summary = run(inline, flow, skip_bad=2)
+    assert list(summary.results()) == [((), {"id": 1})] * (how != "anti")
+    assert summary.rejected == 2
+
+
+def test_stored_pairs_that_two_joins_set_aside_are_told_apart(inline):
+    def flow():
+        rows = Items([{"a": 1, "b": 1}, {"a": 2}, {"b": 2}]).read()
+        return rows.join(rows, how="semi", on="a").union(rows.join(rows, how="semi", on="b"))
+
+    assert run(inline, flow, skip_bad=2).rejected == 2
+
+
 def test_each_side_is_computed_once(inline):
     def counted(_, row):
         cartwheel.count("rows")
