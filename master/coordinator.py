@@ -7,6 +7,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import structlog
@@ -17,7 +18,7 @@ from cartwheel.common.wheels.interpreters import interpreter_for
 from cartwheel.master.committer import Committer
 from cartwheel.master.connections.closures import ClosureStore
 from cartwheel.master.connections.pool import ConnectionPool
-from cartwheel.master.connections.worker import WorkerConnection
+from cartwheel.master.connections.worker import WorkerConnection, ask_for_kept_work
 from cartwheel.master.job_handle import JobHandle
 from cartwheel.master.persistence.job_store import JobStore, Superseded
 from cartwheel.master.scheduler import commands, events
@@ -27,11 +28,10 @@ from cartwheel.master.scheduler.progress import progress_of
 from cartwheel.model.clock import AwakeClock
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest
-from cartwheel.model.execution.failures import Crash, RunsLost
+from cartwheel.model.execution.failures import Crash, Outcome, RunsLost
 from cartwheel.model.execution.results import TaskProgress
 from cartwheel.model.execution.task_protocol import Printed
-from cartwheel.model.execution.tasks import Assignment, AttemptId
-from cartwheel.model.job.inputs import is_url
+from cartwheel.model.execution.tasks import Assignment, AttemptId, KeptOrder
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.history import AttemptRecord
@@ -60,7 +60,7 @@ class Coordinator:
         self.broken = asyncio.Event()
         self.attempts_ended: Counter[str] = Counter()
         self.attempt_seconds = 0.0
-        self._attempts: dict[AttemptId, asyncio.Task[None]] = {}
+        self._attempts: dict[AttemptId, asyncio.Future[None]] = {}
         self._background_tasks: set[asyncio.Task[None]] = set()
         self._client_numbers = itertools.count()
         self._is_closed = False
@@ -188,10 +188,13 @@ class Coordinator:
                 self._spawn(self._check_inputs(self.jobs[job], attached[worker]))
             case commands.FindKeptWork(workers=workers):
                 self._spawn(self._find_kept_work(command, [attached[name] for name in workers]))
+            case commands.TakeKeptWork(worker, order):
+                for attempt, _ in order.tasks:
+                    self._note_start(attempt, worker, is_backup=False)
+                    self._attempts[attempt] = asyncio.Future()
+                self._spawn(self._take_kept_work(attached[worker], order))
             case commands.StartAttempt(worker, assignment, is_backup):
-                handle = self.jobs[assignment.attempt.job]
-                handle.history.begin(assignment.attempt, worker, is_backup)
-                handle.workers.add(worker)
+                handle = self._note_start(assignment.attempt, worker, is_backup=is_backup)
                 run = self._run(handle, attached[worker], assignment)
                 self._attempts[assignment.attempt] = self._spawn(run)
             case commands.StopAttempt(attempt, cause):
@@ -239,18 +242,21 @@ class Coordinator:
     async def _find_kept_work(
         self, command: commands.FindKeptWork, connections: list[WorkerConnection]
     ) -> None:
-        query = command.query
-        answers = {}
-        if query.place and is_url(query.place):  # every worker would give the same answer
-            for connection in connections:
-                if answer := await connection.find_kept_work(query):
-                    answers = dict.fromkeys(command.workers, answer)
-                    if not answer.trouble:
-                        break
-        else:
-            found = await asyncio.gather(*(one.find_kept_work(query) for one in connections))
-            answers = {name: one for name, one in zip(command.workers, found, strict=True) if one}
+        answers = await ask_for_kept_work(connections, command.query)
         self._dispatch(events.KeptWorkFound(command.job, command.stage, answers))
+
+    async def _take_kept_work(self, connection: WorkerConnection, order: KeptOrder) -> None:
+        size = LIMITS.kept_tasks_per_message
+        for first in range(0, len(order.tasks), size):
+            tasks = [
+                pair for pair in order.tasks[first : first + size] if pair[0] in self._attempts
+            ]
+            results = await connection.take_kept_work(replace(order, tasks=tuple(tasks)))
+            for (attempt, _), result in zip(tasks, results, strict=True):
+                if result is None:
+                    self._dispatch(events.KeptWorkMissed(attempt))
+                else:
+                    self._end_attempt(attempt, result)
 
     async def _release_ended(self, connection: WorkerConnection, jobs: tuple[str, ...]) -> None:
         """Free the runs that a worker has of jobs that succeeded while it was away."""
@@ -285,7 +291,17 @@ class Coordinator:
         if isinstance(outcome, Crash | RunsLost):
             why = outcome.details if isinstance(outcome, Crash) else outcome.message
             log.warning("attempt failed", job=attempt.job, attempt=str(attempt), why=why)
+        self._end_attempt(attempt, outcome)
+
+    def _note_start(self, attempt: AttemptId, worker: str, *, is_backup: bool) -> JobHandle:
+        handle = self.jobs[attempt.job]
+        handle.history.begin(attempt, worker, is_backup)
+        handle.workers.add(worker)
+        return handle
+
+    def _end_attempt(self, attempt: AttemptId, outcome: Outcome) -> None:
         if self._attempts.pop(attempt, None):
+            handle = self.jobs[attempt.job]
             self._note_attempt(handle, handle.history.end(attempt, outcome))
             self._dispatch(events.AttemptEnded(attempt, outcome))
 

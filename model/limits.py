@@ -67,6 +67,7 @@ class Limits:
     fetch_streams: int = 8
     open_channels: int = 256
     runs_per_message: int = 64
+    kept_tasks_per_message: int = 64
     inline_closure_bytes: int = 16 * KiB
     resident_group_bytes: int = 1 * MiB
 

@@ -51,6 +51,11 @@ class WorkerStub:
                 request_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
                 response_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
                 _registered_method=True)
+        self.TakeKeptWork = channel.unary_unary(
+                '/cartwheel.Worker/TakeKeptWork',
+                request_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
+                response_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
+                _registered_method=True)
         self.Run = channel.unary_stream(
                 '/cartwheel.Worker/Run',
                 request_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
@@ -109,6 +114,13 @@ class WorkerServicer:
 
     def FindKeptWork(self, request, context):
         """Takes a KeptQuery, and gives a KeptAnswer.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TakeKeptWork(self, request, context):
+        """Takes a KeptOrder. Gives a list with each task's TaskResult, or None if its work is gone.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -178,6 +190,11 @@ def add_WorkerServicer_to_server(servicer, server):
             ),
             'FindKeptWork': grpc.unary_unary_rpc_method_handler(
                     servicer.FindKeptWork,
+                    request_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
+                    response_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
+            ),
+            'TakeKeptWork': grpc.unary_unary_rpc_method_handler(
+                    servicer.TakeKeptWork,
                     request_deserializer=cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
                     response_serializer=cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
             ),
@@ -297,6 +314,33 @@ class Worker:
             request,
             target,
             '/cartwheel.Worker/FindKeptWork',
+            cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
+            cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TakeKeptWork(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/cartwheel.Worker/TakeKeptWork',
             cartwheel_dot_proto_dot_common__pb2.Envelope.SerializeToString,
             cartwheel_dot_proto_dot_common__pb2.Envelope.FromString,
             options,

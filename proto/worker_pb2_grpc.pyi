@@ -42,6 +42,8 @@ class WorkerStub:
     """Gives an InputVisibility."""
     FindKeptWork: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
     """Takes a KeptQuery, and gives a KeptAnswer."""
+    TakeKeptWork: _grpc.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
+    """Takes a KeptOrder. Gives a list with each task's TaskResult, or None if its work is gone."""
     Run: _grpc.UnaryStreamMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]
     """Takes an Assignment. Streams TaskProgress, Printed, TurnsWanted, each Block that it wants of
     the job's upload, and last its outcome. Cancelling the call kills the attempt.
@@ -71,6 +73,8 @@ class WorkerAsyncStub(WorkerStub):
     """Gives an InputVisibility."""
     FindKeptWork: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
     """Takes a KeptQuery, and gives a KeptAnswer."""
+    TakeKeptWork: _aio.UnaryUnaryMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
+    """Takes a KeptOrder. Gives a list with each task's TaskResult, or None if its work is gone."""
     Run: _aio.UnaryStreamMultiCallable[_common_pb2.Envelope, _common_pb2.Envelope]  # type: ignore[assignment]
     """Takes an Assignment. Streams TaskProgress, Printed, TurnsWanted, each Block that it wants of
     the job's upload, and last its outcome. Cancelling the call kills the attempt.
@@ -115,6 +119,14 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_common_pb2.Envelope, _abc.Awaitable[_common_pb2.Envelope]]:
         """Takes a KeptQuery, and gives a KeptAnswer."""
+
+    @_abc_1.abstractmethod
+    def TakeKeptWork(
+        self,
+        request: _common_pb2.Envelope,
+        context: _ServicerContext,
+    ) -> _typing.Union[_common_pb2.Envelope, _abc.Awaitable[_common_pb2.Envelope]]:
+        """Takes a KeptOrder. Gives a list with each task's TaskResult, or None if its work is gone."""
 
     @_abc_1.abstractmethod
     def Run(

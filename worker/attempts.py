@@ -4,22 +4,30 @@ import asyncio
 import functools
 import shutil
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cartwheel.common.asyncio_tools import in_thread
 from cartwheel.common.commit import staging_at
+from cartwheel.common.storage import object_store
 from cartwheel.model.execution.failures import Crash, Outcome
 from cartwheel.model.execution.plan import Plan
 from cartwheel.model.execution.portions import StopEarly
 from cartwheel.model.execution.rates import TurnsGiven, TurnsWanted
 from cartwheel.model.execution.results import TaskProgress, TaskResult
 from cartwheel.model.execution.task_protocol import Printed, Slice
-from cartwheel.model.execution.tasks import Assignment, PlanTask, Shuffle
+from cartwheel.model.execution.tasks import (
+    Assignment,
+    AttemptId,
+    KeptOrder,
+    PlanTask,
+    Shuffle,
+    StageTask,
+)
 from cartwheel.model.job.inputs import Block
 from cartwheel.worker.environments.leases import JobVenvs
 from cartwheel.worker.host import Runner, TaskHost
@@ -48,7 +56,8 @@ class Attempts:
     scratch: Path
 
     def __post_init__(self) -> None:
-        self._running: dict[str, dict[asyncio.Task[Outcome], _WorkerHost]] = defaultdict(dict)
+        # Taking kept work needs no host.
+        self._running: dict[str, dict[asyncio.Task[Any], _WorkerHost | None]] = defaultdict(dict)
         # A job's last assignment can arrive after the message that the job has ended.
         self._ended: deque[str] = deque(maxlen=_REMEMBERED_JOBS)
         # The latest jobs whose tasks have finished here, until their outputs are deleted
@@ -71,13 +80,18 @@ class Attempts:
         if job in self._ended and not assignment.attempt.incarnation:
             return Crash("its job has ended")
         host = _WorkerHost(assignment, self.store, self.scratch, self, send)
-        task = asyncio.create_task(host.run())
-        self._running[job][task] = host
-        task.add_done_callback(self._running[job].pop)
-        outcome = await task
-        if isinstance(outcome, TaskResult) and job not in self.worked_for:
-            self.worked_for.append(job)
+        outcome = await self._for_job(job, host.run(), host)
+        if isinstance(outcome, TaskResult):
+            self._note_work(job)
         return outcome
+
+    async def take_kept_work(self, order: KeptOrder) -> list[TaskResult | None]:
+        """Return each attempt's result, or None if its work is gone."""
+        first, _ = order.tasks[0]
+        if first.job in self._ended and not first.incarnation:
+            return [None] * len(order.tasks)
+        self._note_work(first.job)
+        return await self._for_job(first.job, in_thread(self._take_all, order), None)
 
     def supply(self, job: str, attempt: str, number: int, data: bytes) -> None:
         """Hand an attempt the block of the job's upload that it has asked the master for."""
@@ -111,10 +125,39 @@ class Attempts:
         for job in jobs:
             self.venvs.release(job)
 
+    async def _for_job(
+        self, job: str, work: Coroutine[Any, Any, T], host: "_WorkerHost | None"
+    ) -> T:
+        """Do work that the job's end cancels."""
+        task = asyncio.create_task(work)
+        self._running[job][task] = host
+        task.add_done_callback(self._running[job].pop)
+        return await task
+
+    def _note_work(self, job: str) -> None:
+        if job not in self.worked_for:
+            self.worked_for.append(job)
+
+    def _take_all(self, order: KeptOrder) -> list[TaskResult | None]:
+        def take(ordered: tuple[AttemptId, StageTask]) -> TaskResult | None:
+            attempt, task = ordered
+            output = self.store.path_of(attempt.job, str(attempt))
+            result = keeper_for(task, output).take()
+            if result is None or task.staging is None:
+                return result
+            return replace(result, is_staged=_stage(output, task.staging))
+
+        attempt, first = order.tasks[0]
+        self.store.make_folder(attempt.job)
+        keeper_for = self.keeper.for_stage(first, order.environment)
+        # Threads would only slow the links to small files on the worker's own disk.
+        waits = first.options.reuse_dir or first.staging
+        return object_store.each(take, order.tasks) if waits else list(map(take, order.tasks))
+
     def _hosts_of(self, job: str, attempt: str) -> list["_WorkerHost"]:
         """Return the attempt's host, or none if it has ended."""
         hosts = self._running.get(job, {}).values()
-        return [host for host in hosts if str(host.assignment.attempt) == attempt]
+        return [host for host in hosts if host and str(host.assignment.attempt) == attempt]
 
     async def _cancel(self, job: str) -> None:
         running = list(self._running.pop(job, ()))
@@ -147,8 +190,8 @@ class _WorkerHost(TaskHost):
         task, environment = self._task, self.assignment.environment
         if task is None or task.work is None:
             return await super().execute(output, scratch)
-        keeper = await self.call_disk(
-            self.worker.keeper.for_task, task, task.work, environment, output, scratch
+        keeper = (await self.call_disk(self.worker.keeper.for_stage, task, environment))(
+            task, output
         )
         call = self.call_network if task.options.reuse_dir else self.call_disk
         if result := await call(keeper.take):
@@ -156,7 +199,8 @@ class _WorkerHost(TaskHost):
         outcome = await super().execute(output, scratch)
         if not isinstance(outcome, TaskResult):
             return outcome
-        await self.send(TaskProgress(1, is_staging=True))
+        if task.options.reuse_dir:
+            await self.send(TaskProgress(1, is_staging=True))
         return await call(keeper.keep, outcome)
 
     @asynccontextmanager

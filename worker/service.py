@@ -18,7 +18,7 @@ from cartwheel.model.execution.failures import TaskFailure
 from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.plan import closure_file
 from cartwheel.model.execution.reuse import KeptQuery
-from cartwheel.model.execution.tasks import Assignment, Shuffle
+from cartwheel.model.execution.tasks import Assignment, KeptOrder, Shuffle
 from cartwheel.model.job.inputs import InputVisibility, LocalFiles
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.common_pb2 import Empty, Envelope
@@ -183,6 +183,11 @@ class WorkerService(WorkerServicer):
     async def FindKeptWork(self, request: Envelope, context: rpc.Context) -> Envelope:
         query = rpc.unpack(request, KeptQuery)
         return rpc.pack(await asyncio.to_thread(self._attempts.keeper.find, query))
+
+    async def TakeKeptWork(self, request: Envelope, context: rpc.Context) -> Envelope:
+        order = rpc.unpack(request, KeptOrder)
+        await self._check_epoch(order.epoch, context)
+        return rpc.pack(await self._attempts.take_kept_work(order))
 
     async def Release(self, request: ReleaseRequest, context: rpc.Context) -> Empty:
         await self._check_epoch(request.epoch, context)

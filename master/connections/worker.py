@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -23,12 +23,19 @@ from cartwheel.model.execution.membership import WorkerInfo
 from cartwheel.model.execution.plan import Plan
 from cartwheel.model.execution.portions import StopEarly
 from cartwheel.model.execution.rates import TurnsGiven, TurnsWanted
-from cartwheel.model.execution.results import TaskProgress
+from cartwheel.model.execution.results import TaskProgress, TaskResult
 from cartwheel.model.execution.reuse import KeptAnswer, KeptQuery
 from cartwheel.model.execution.task_protocol import Printed
-from cartwheel.model.execution.tasks import Assignment, AttemptId, KeyRange, PlanTask, StageTask
+from cartwheel.model.execution.tasks import (
+    Assignment,
+    AttemptId,
+    KeptOrder,
+    KeyRange,
+    PlanTask,
+    StageTask,
+)
 from cartwheel.model.job.environment import JobEnvironment
-from cartwheel.model.job.inputs import Block, InputVisibility, LocalFiles
+from cartwheel.model.job.inputs import Block, InputVisibility, LocalFiles, is_url
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.proto import worker_pb2 as pb
 from cartwheel.proto.worker_pb2_grpc import WorkerStub
@@ -88,6 +95,12 @@ class WorkerConnection:
             reply = await self._worker.FindKeptWork(rpc.pack(query), timeout=LIMITS.transfer_s)
             return rpc.unpack(reply, KeptAnswer)
         return None
+
+    async def take_kept_work(self, order: KeptOrder) -> list[TaskResult | None]:
+        with _unless_unanswered():
+            if order.tasks:
+                return rpc.unpack(await self._worker.TakeKeptWork(rpc.pack(order)), list)
+        return [None] * len(order.tasks)
 
     async def run(
         self,
@@ -198,3 +211,18 @@ class WorkerConnection:
                 raise FileNotFoundError
             async for chunk in chunks:
                 yield chunk
+
+
+async def ask_for_kept_work(
+    workers: Sequence[WorkerConnection], query: KeptQuery
+) -> dict[str, KeptAnswer]:
+    """Return the answers by worker. About a URL, one answer stands for all."""
+    if not (query.place and is_url(query.place)):
+        found = await asyncio.gather(*(worker.find_kept_work(query) for worker in workers))
+        return {worker.name: one for worker, one in zip(workers, found, strict=True) if one}
+    answer = None
+    for worker in workers:
+        answer = await worker.find_kept_work(query) or answer
+        if answer and not answer.trouble:
+            break
+    return {worker.name: answer for worker in workers if answer}

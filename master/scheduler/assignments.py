@@ -56,6 +56,11 @@ def work_of(job: Job, task: Task, worker: str) -> PlanTask | StageTask:
         # A round at a time, since all the results may be too much for one message.
         results = tuple(job.collect_results[job.driver_rounds - 1 : job.driver_rounds])
         return PlanTask(request, _usable_slots(job), job.driver_rounds, results)
+    return stage_task_of(job, task, worker)
+
+
+def stage_task_of(job: Job, task: Task, worker: str) -> StageTask:
+    request = job.request
     stage = task.stage
     tasks = len(stage.tasks)
     destination = request.destination if stage.spec.output_kind == "parts" else None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cartwheel.model.execution.commit import CommitRequest
 from cartwheel.model.execution.reuse import KeptQuery
-from cartwheel.model.execution.tasks import Assignment, AttemptId
+from cartwheel.model.execution.tasks import Assignment, AttemptId, KeptOrder
 from cartwheel.model.journal import Ended, Entry
 
 
@@ -22,6 +22,14 @@ class FindKeptWork:
     stage: int
     workers: tuple[str, ...]
     query: KeptQuery
+
+
+@dataclass(frozen=True)
+class TakeKeptWork:
+    """Each attempt ends as usual, or in KeptWorkMissed."""
+
+    worker: str
+    order: KeptOrder
 
 
 @dataclass(frozen=True)
@@ -150,6 +158,7 @@ CommitCommand = (
 Command = (
     CheckInputs
     | FindKeptWork
+    | TakeKeptWork
     | StartAttempt
     | StopAttempt
     | AskToStopEarly

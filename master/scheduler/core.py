@@ -12,6 +12,7 @@ from cartwheel.master.scheduler.placement import (
     next_placement,
     what_workers_lack,
 )
+from cartwheel.master.scheduler.readying import StageReadier
 from cartwheel.master.scheduler.speculation import backup_placements
 from cartwheel.master.scheduler.state.job import Job, JobEnds
 from cartwheel.master.scheduler.state.stage import Phase
@@ -43,6 +44,7 @@ class Scheduler:
         self._transitions = JobTransitions(
             epoch, self.fleet, policy, self._emit, self._begin_commit
         )
+        self._readier = StageReadier(epoch, self.fleet, self._transitions, self._emit)
 
     def handle(self, event: events.Event) -> list[commands.Command]:
         self._apply(event)
@@ -69,7 +71,10 @@ class Scheduler:
             case events.KeptWorkFound(job_id, number, answers):
                 if (job := self.jobs.get(job_id)) and number < len(job.stages):
                     with self._may_end(job):
-                        self._transitions.take_kept_work(job, job.stages[number], answers)
+                        self._readier.take_answers(job, job.stages[number], answers)
+            case events.KeptWorkMissed(attempt):
+                if (job := self.jobs.get(attempt.job)) and attempt in job.running:
+                    self._readier.take_miss(job, attempt)
             case events.WorkerJoined(name, address, info):
                 worker = self.fleet.join(name, address, info)
                 for job in self.jobs.values():
@@ -190,7 +195,8 @@ class Scheduler:
             job = min(candidates, key=lambda job: (job.running.cpus, job.running.latest_turn))
             placement = None
             if job.may_start_tasks:
-                self._transitions.partition_ready_stages(job)
+                self._readier.ready_stages(job)
+            if job.may_start_tasks:  # which kept work may have changed
                 placement = next_placement(job, self.fleet, claims)
             if placement:
                 task, name = placement

@@ -88,6 +88,11 @@ class KeptWorkFound:
 
 
 @dataclass(frozen=True)
+class KeptWorkMissed:
+    attempt: AttemptId
+
+
+@dataclass(frozen=True)
 class AttemptAdvanced:
     attempt: AttemptId
     progress: TaskProgress
@@ -184,6 +189,7 @@ Event = (
     | JobRecovered
     | InputsChecked
     | KeptWorkFound
+    | KeptWorkMissed
     | AttemptAdvanced
     | AttemptEnded
     | CommitEvent

@@ -53,11 +53,11 @@ def _placement_in(
     job: Job, stage: StageState, free: Iterable[str], fleet: Fleet
 ) -> tuple[Task, str] | None:
     # The tasks of a `collect` that ends early must start in order.
-    has_favourites = stage.kept_tasks or job.has_invisible_inputs
-    for worker in free if has_favourites and not stage.spec.may_end_early else ():
-        task = _last_idle(stage.kept_tasks.get(worker, [])) or _local_task(job, stage, worker)
-        if task and may_run(job, task, worker, fleet):
-            return task, worker
+    if job.has_invisible_inputs and stage.spec.splits and not stage.spec.may_end_early:
+        for worker in free:
+            task = _local_task(job, stage, worker)
+            if task and may_run(job, task, worker, fleet):
+                return task, worker
     for task in itertools.islice(job.collection.idle_tasks(stage), _LOOK_AHEAD):
         for worker in free:
             if may_run(job, task, worker, fleet):
@@ -127,15 +127,7 @@ def could_start(job: Job, task: Task, worker: Worker) -> bool:
 
 def _is_welcome(job: Job, task: Task, worker: str, fleet: Fleet) -> bool:
     """A task waits for a worker that has not failed it, since a broken one is always free first."""
-    if task.kept_on and worker not in task.kept_on:
-        return not any(_may_bring_kept(job, task, holder, fleet) for holder in task.kept_on)
     return worker not in task.failed_on or not has_untried_worker(job, task, fleet)
-
-
-def _may_bring_kept(job: Job, task: Task, name: str, fleet: Fleet) -> bool:
-    if name not in job.workers or fleet.workers[name].health != "healthy":
-        return False
-    return name not in job.not_visible or _is_able(job, task, fleet.workers[name])
 
 
 def _is_able(job: Job, task: Task, worker: Worker) -> bool:
@@ -191,8 +183,7 @@ def _can_read(job: Job, task: Task, worker: str) -> bool:
 
 def _local_task(job: Job, stage: StageState, worker: str) -> Task | None:
     """Return an idle task whose whole split is on the worker's disk."""
-    not_visible = job.not_visible.get(worker)
-    if not_visible is None or not (job.has_invisible_inputs and stage.spec.splits):
+    if (not_visible := job.not_visible.get(worker)) is None:
         return None
     if not_visible not in stage.local_tasks:
         stage.local_tasks[not_visible] = [
@@ -200,10 +191,7 @@ def _local_task(job: Job, stage: StageState, worker: str) -> Task | None:
             for task in reversed(stage.in_phase[Phase.IDLE].values())
             if not any(file.path in not_visible for file in task.files())
         ]
-    return _last_idle(stage.local_tasks[not_visible])
-
-
-def _last_idle(tasks: list[Task]) -> Task | None:
+    tasks = stage.local_tasks[not_visible]
     while tasks and tasks[-1].phase is not Phase.IDLE:
         tasks.pop()
     return tasks[-1] if tasks else None

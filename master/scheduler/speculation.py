@@ -21,7 +21,7 @@ def backup_placements(
             if len(task.live) > 1 or task.backups >= policy.backups_per_task:
                 continue
             running = job.running[task.live[0]]
-            if now - running.moved_at >= patience_s:
+            if now - running.moved_at >= patience_s and not running.takes_kept_work:
                 # Any worker will do, since the ones that have not failed it may all be stuck.
                 fitting = [
                     name for name in fleet.free if could_start(job, task, fleet.workers[name])

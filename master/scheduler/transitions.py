@@ -6,12 +6,10 @@ from dataclasses import dataclass, replace
 from typing import assert_never
 
 from cartwheel.master.scheduler import commands, division
-from cartwheel.master.scheduler.assignments import partitioning_of, work_of
+from cartwheel.master.scheduler.assignments import work_of
 from cartwheel.master.scheduler.placement import has_untried_worker, too_large_for_workers
 from cartwheel.master.scheduler.replanning import outdated_stages, plan_mismatch
 from cartwheel.master.scheduler.report import current_report
-from cartwheel.master.scheduler.reuse.lookup import query_for
-from cartwheel.master.scheduler.reuse.partitioning import send_to_holders
 from cartwheel.master.scheduler.state.attempts import RunningAttempt
 from cartwheel.master.scheduler.state.first_pairs import FirstPairs, Held
 from cartwheel.master.scheduler.state.job import Job, JobEnds
@@ -23,7 +21,6 @@ from cartwheel.model.execution.commit import CommitRequest
 from cartwheel.model.execution.layout import joined, width_of
 from cartwheel.model.execution.plan import Counts, Plan
 from cartwheel.model.execution.results import TaskOutput, TaskProgress, TaskResult
-from cartwheel.model.execution.reuse import KeptAnswer
 from cartwheel.model.execution.tasks import Assignment, AttemptId, RunRef
 from cartwheel.model.job.inputs import InputVisibility
 from cartwheel.model.job.resources import Reservation
@@ -44,14 +41,7 @@ class JobTransitions:
     _turns: int = 0
 
     def start(self, job: Job, task: Task, worker: Worker) -> None:
-        task.attempts += 1
-        attempt = AttemptId(job.id, task.stage.number, task.index, task.attempts, job.incarnation)
-        if task.live:
-            task.backups += 1
-        else:
-            task.move(Phase.RUNNING, f"{attempt} on {worker.name}")
-        task.live += (attempt,)
-        task.kept_on = ()
+        attempt = job.begin_attempt(task, worker.name)
         reservation = None
         if task is job.driver:
             job.move_driver_to(worker.name)
@@ -162,35 +152,12 @@ class JobTransitions:
         if job.plan.is_last:
             self.stop(job, job.running, "what it was redoing has turned up")
             job.is_committing = True
-            self._record(job, CommitBegun(current_report(job, "succeeded", None)))
+            self.record(job, CommitBegun(current_report(job, "succeeded", None)))
             outputs = tuple(map(job.parts_of, job.plan.targets))
             self._begin_commit(job, CommitRequest(outputs, self._epoch))
         else:
-            self._record(job, Collected())
+            self.record(job, Collected())
             job.driver.move(Phase.IDLE, "its pairs have been collected")
-
-    def partition_ready_stages(self, job: Job) -> None:
-        while unpartitioned := job.demand.unpartitioned:
-            stage = unpartitioned.pop()
-            if not stage.is_looked_up and (query := query_for(job, stage)):
-                stage.is_looked_up = True
-                self._emit(commands.FindKeptWork(job.id, stage.number, tuple(job.workers), query))
-            elif not (stage.tasks or (stage.is_looked_up and stage.kept_work is None)):
-                self._record(job, partitioning_of(job, stage))
-                if stage.kept_work is not None:
-                    send_to_holders(stage, stage.kept_work)
-                    stage.kept_work = {}
-
-    def take_kept_work(self, job: Job, stage: StageState, answers: dict[str, KeptAnswer]) -> None:
-        """An answer that is out of date costs only time, since a worker checks what it takes."""
-        place = job.request.options.reuse_dir
-        troubles = [answer.trouble for answer in answers.values()]
-        if place and troubles and all(troubles) and not stage.number:
-            raise JobEnds("failed", f"the workers cannot keep work in {place} ({troubles[0]})")
-        if stage.is_looked_up and not stage.tasks:
-            stage.kept_work = answers
-            if stage in job.demand.ready:
-                job.demand.unpartitioned.append(stage)
 
     def take_visibility(self, job: Job, worker: Worker, visibility: InputVisibility) -> None:
         """Note which inputs the worker sees, and take back the missing outputs that it holds."""
@@ -239,7 +206,7 @@ class JobTransitions:
         for name in sorted(holders):
             self._fleet.note_failure(name, self.now)
 
-    def _record(self, job: Job, entry: Entry) -> None:
+    def record(self, job: Job, entry: Entry) -> None:
         self._emit(commands.RecordEntry(job.id, entry))
         job.apply(entry)
 
@@ -275,7 +242,7 @@ class JobTransitions:
         later = range(plan.first_stage + len(plan.stages), len(job.stages))
         for number in (*redone, *later):
             self._discard(job, job.stages[number], "the resumed job cannot use it")
-        self._record(job, Planned(replace(plan, earlier=tuple(job.replayed)), redone))
+        self.record(job, Planned(replace(plan, earlier=tuple(job.replayed)), redone))
         job.replayed = []
         job.driver.move(Phase.DONE, "it has planned the round")
         if job.request.purpose != "run":
@@ -299,7 +266,7 @@ class JobTransitions:
             job.driver_worker = None
             if job.driver.phase is Phase.IDLE:
                 job.driver.move(Phase.DONE, "it has planned this round before")
-        self._record(job, TaskCompleted(output))
+        self.record(job, TaskCompleted(output))
         self._done(job, task, f"{winner} won")
         if job.rejected_in[task.stage] > job.request.options.skip_bad:
             self._check_rejects(job)

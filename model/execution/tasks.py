@@ -126,3 +126,13 @@ class Assignment:
     environment: JobEnvironment
     task: PlanTask | StageTask
     reservation: Reservation = Reservation()
+
+
+@message
+class KeptOrder:
+    """Asks a worker for the kept work of these attempts, which then take no slot and no process."""
+
+    epoch: int
+    environment: JobEnvironment
+    # Without their programs and inputs
+    tasks: tuple[tuple[AttemptId, StageTask], ...]

@@ -16,9 +16,9 @@ def file(name, size):
     return InputFile(name, name, size, "", identity=name)
 
 
-def splits_of(files, kept, count):
+def splits_of(files, kept, shares, largest=10_000):
     inputs = InputFiles(files, [not one.source.endswith(".gz") for one in files])
-    return list(inputs.splits(inputs.stretches(kept), count))
+    return list(inputs.splits(inputs.stretches(kept), shares, largest))
 
 
 def bytes_of(ranges):
@@ -37,7 +37,7 @@ def test_splits_cover_every_byte_once_and_a_second_job_finds_them_all(seed):
             files.insert(chance.randint(0, len(files)), chance.choice([new] * 9 + files[:1]))
         files = [one for one in files if chance.random() < 0.95] or files
         kept = {sections for sections in sorted(kept) if chance.random() < 0.9}
-        splits = splits_of(files, kept, chance.randint(1, 9))
+        splits = splits_of(files, kept, chance.randint(1, 9), chance.choice([30, 9999]))
         ranges = [(one.file, one.start, one.end) for split in splits for one in split.file_ranges]
         assert bytes_of(ranges) == bytes_of((one, 0, one.size) for one in files)
         assert all(end - start == f.size for f, start, end in ranges if f.source.endswith(".gz"))

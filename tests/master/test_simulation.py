@@ -22,6 +22,7 @@ SITUATIONS = [
     *(f"a stop races {rival}" for rival in ["a loss", "a twin", "a new master"]),
     "a task goes past a collect's last pair",
     "a task of an early collect is divided",
+    "kept work is missed",
     "a piece of a divided task is kept",
     "a resume with more bad records allowed",
     "a client declines in CLIENT_COMMITS",

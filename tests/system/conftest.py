@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,18 @@ from tools import ROOT
 
 
 @pytest.fixture
-def checkout():
+def quick_compiler(tmp_path, monkeypatch):
+    """Optimising the kernel would take most of the time of a test that is about installing."""
+    script = tmp_path / "quick-cc"
+    script.write_text(f'#!/bin/sh\nexec {sysconfig.get_config_var("CC")} "$@" -O0\n')
+    script.chmod(0o755)
+    monkeypatch.setenv("CC", str(script))
+
+
+@pytest.fixture
+def checkout(
+    quick_compiler,
+):
     """Copy the working tree, without what git ignores, into the test's folder."""
     copy = Path("checkout").resolve()
     listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "-z"]

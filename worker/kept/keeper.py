@@ -54,12 +54,15 @@ class Keeper:
             if self._folder.exists():
                 self._open(None)[1].trim()
 
-    def for_task(
-        self, task: StageTask, work: Work, environment: JobEnvironment, output: Path, scratch: Path
-    ) -> "TaskKeeper":
-        digests = self._digests(work.recipe, environment)
-        shelf = self._shelf(task.options.reuse_dir, digests, environment)
-        return TaskKeeper(shelf, task, work, output, scratch)
+    def for_stage(
+        self, task: StageTask, environment: JobEnvironment
+    ) -> Callable[[StageTask, Path], "TaskKeeper"]:
+        """Return what makes the keeper of any task of that one's stage, given its output's path."""
+        assert task.work is not None
+        digests = self._digests(task.work.recipe, environment)
+        return functools.partial(
+            TaskKeeper, self._shelf(task.options.reuse_dir, digests, environment)
+        )
 
     def _digests(self, recipe: dict[str, str], environment: JobEnvironment) -> dict[str, str]:
         """A recipe may hold an `--env` value, so no digest is stored without the slow key."""
@@ -84,7 +87,7 @@ class Keeper:
         note = json.dumps(digests).encode()
         # Replacing a note takes no room, so a job that keeps nothing new never lists the place.
         with suppress(TooLarge), nullcontext() if last else evictor.adding(len(note)):
-            place.write(name, note)
+            (place.refresh if last == digests else place.write)(name, note)
         if not isinstance(last, dict):
             return None
         return tuple(change for change, digest in digests.items() if last.get(change) != digest)
@@ -94,9 +97,7 @@ class Keeper:
 class TaskKeeper:
     _shelf: Shelf
     _task: StageTask
-    _work: Work
     _output: Path
-    _scratch: Path
     _was_damaged: bool = False
 
     def take(self) -> TaskResult | None:
@@ -104,9 +105,7 @@ class TaskKeeper:
         for quota in dict.fromkeys([self._task.quota, None]):
             name = self._name_for(self._work.coverage, quota)
             try:
-                record = self._shelf.take(
-                    name, self._output, self._scratch, may_link=self._may_link
-                )
+                record = self._shelf.take(name, self._output, may_link=self._may_link)
                 if self._quota_met_by(record.result) == quota:
                     return self._result_of(name, record)
             except OSError as error:
@@ -126,7 +125,7 @@ class TaskKeeper:
         record = Record(coverage, replace(result, rows=b"", rest=None), contents_of(self._output))
         trouble = ""
         try:
-            self._shelf.keep(name, record, self._output, self._scratch, may_link=self._may_link)
+            self._shelf.keep(name, record, self._output, may_link=self._may_link)
         except OSError as error:
             trouble = reason(error)
         provenance = Provenance(self._id_of(name, record), False, self._was_damaged, trouble)
@@ -145,6 +144,11 @@ class TaskKeeper:
         """A task that ends short of its quota has done just what it would without one."""
         quota = self._task.quota
         return quota if quota is not None and result.records_out >= quota else None
+
+    @property
+    def _work(self) -> Work:
+        assert self._task.work is not None
+        return self._task.work
 
     @property
     def _may_link(self) -> bool:

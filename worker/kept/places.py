@@ -7,13 +7,16 @@ time.
 import os
 import secrets
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from cartwheel.common.storage import object_store
 from cartwheel.common.storage.local_files import private_folder
 from cartwheel.model.job.inputs import is_url
+
+T = TypeVar("T")
 
 # Hidden, so that it is never taken for an input or shipped with a plugin
 _OWN_FOLDER = ".cartwheel-kept-work"
@@ -41,6 +44,12 @@ class Place(Protocol):
     def read(self, name: str) -> bytes: ...
 
     def write(self, name: str, data: bytes) -> None: ...
+
+    def refresh(self, name: str, data: bytes) -> None:
+        """Mark a file, which holds that data, as used now."""
+
+    def each(self, function: Callable[[str], T], names: list[str]) -> list[T]:
+        """Map a function that reads a small file over the names, at once if that is quicker."""
 
     def put(self, name: str, file: Path, *, may_link: bool) -> None: ...
 
@@ -86,6 +95,12 @@ class Folder:
         draft = self._draft_of(name)
         draft.write_bytes(data)
         draft.replace(self._folder / name)
+
+    def refresh(self, name: str, data: bytes) -> None:
+        os.utime(self._folder / name)
+
+    def each(self, function: Callable[[str], T], names: list[str]) -> list[T]:
+        return list(map(function, names))
 
     def put(self, name: str, file: Path, *, may_link: bool) -> None:
         draft = self._draft_of(name)
@@ -138,6 +153,12 @@ class _Remote:
 
     def write(self, name: str, data: bytes) -> None:
         object_store.write(self._url(name), data)
+
+    def refresh(self, name: str, data: bytes) -> None:
+        self.write(name, data)
+
+    def each(self, function: Callable[[str], T], names: list[str]) -> list[T]:
+        return object_store.each(function, names)
 
     def put(self, name: str, file: Path, *, may_link: bool) -> None:
         object_store.upload(file, self._url(name))

@@ -1,6 +1,7 @@
 """Covers a stage's input, in order: with kept work where some fits, and with new tasks between."""
 
 import itertools
+import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -86,12 +87,14 @@ class InputFiles:
     def unkept(self, found: Iterable[Stretch]) -> list[FileRange]:
         return [one for each in found if not each.is_kept for _, one in self._ranges_in(each)]
 
-    def splits(self, found: Sequence[Stretch], count: int) -> Iterator[Split]:
-        """Yield each kept stretch as it is, and the others in at least `count` splits in all."""
+    def splits(self, found: Sequence[Stretch], shares: int, largest: int) -> Iterator[Split]:
+        """Yield each kept stretch as it is. The others make so many equal shares of splits."""
         unkept = self.unkept(found)
         total = sum(one.end - one.start for one in unkept)
-        largest = max(-(-total // count), 1)
-        least = min(max(total // _FILES_APART, 1), largest) if len(unkept) > _FILES_APART else 0
+        share = max(math.ceil(total / shares), 1)
+        least = 0
+        if len(unkept) > _FILES_APART:
+            least = min(max(total // _FILES_APART, 1), share, largest)
         passed = 0
         for stretch in found:
             if stretch.is_kept:
@@ -100,7 +103,8 @@ class InputFiles:
             group: list[FileRange] = []
             size = 0
             for number, whole in self._ranges_in(stretch):
-                for piece in _cut(whole, passed, largest) if self._splittable[number] else [whole]:
+                pieces = _cut(whole, passed, share, largest)
+                for piece in pieces if self._splittable[number] else [whole]:
                     group.append(piece)
                     size += piece.end - piece.start
                     if size >= least or piece.end < whole.end:
@@ -127,9 +131,12 @@ class InputFiles:
             yield number, FileRange(file, *ends)
 
 
-def _cut(whole: FileRange, passed: int, step: int) -> list[FileRange]:
-    """Cut the range where splits of `step` bytes would end, if `passed` bytes came before it."""
-    margin = int(step * _LEAST_SHARE)
-    cuts = range(whole.start + -passed % step, whole.end - margin, step)
+def _cut(whole: FileRange, passed: int, share: int, largest: int) -> Iterator[FileRange]:
+    """Cut the range where shares end, if `passed` bytes came before it, and then to size."""
+    margin = int(min(share, largest) * _LEAST_SHARE)
+    cuts = range(whole.start + -passed % share, whole.end - margin, share)
     ends = [whole.start, *(cut for cut in cuts if cut > whole.start + margin), whole.end]
-    return [FileRange(whole.file, *pair) for pair in itertools.pairwise(ends)]
+    for start, end in itertools.pairwise(ends):
+        count = max(math.ceil((end - start - margin) / largest), 1)
+        evenly = (start + (end - start) * number // count for number in range(count + 1))
+        yield from (FileRange(whole.file, *pair) for pair in itertools.pairwise(evenly))

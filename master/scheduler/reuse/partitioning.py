@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from cartwheel.master.scheduler.reuse.covering import InputFiles, covering_portions, covering_ranges
 from cartwheel.master.scheduler.reuse.lookup import coverage_of, sections_of
-from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
+from cartwheel.master.scheduler.state.stage import Phase, StageState
 from cartwheel.model.execution.plan import Split
 from cartwheel.model.execution.portions import WHOLE, Portion
 from cartwheel.model.execution.reuse import Coverage, KeptAnswer, Section
@@ -45,29 +45,22 @@ def around_kept_work(
     return planned if planned.tasks <= LIMITS.tasks_per_stage else fresh
 
 
-def send_to_holders(stage: StageState, answers: Answers) -> None:
-    """Have each task wait for a worker that has its work. The others go largest first."""
+def note_holders(stage: StageState, answers: Answers) -> None:
+    """Note which workers have each task's work, and have the other tasks go largest first."""
     holders: defaultdict[Coverage | None, list[str]] = defaultdict(list)
     for worker, answer in answers.items():
         for coverage in set(answer.coverages):
             holders[coverage].append(worker)
-    for task in reversed(stage.tasks) if holders else ():
-        task.kept_on = tuple(holders[coverage_of(task)])
-        for worker in task.kept_on:
-            stage.kept_tasks.setdefault(worker, []).append(task)
+    found = ((task, holders[coverage_of(task)]) for task in (stage.tasks if holders else ()))
+    stage.kept_on = {task: workers for task, workers in found if workers}
     # For the progress, kept work counts for little.
-    weights = [_KEPT_WEIGHT if task.kept_on else 1 for task in stage.tasks]
-    total = sum(weights)
-    for task, weight in zip(stage.tasks, weights, strict=True):
-        task.share = weight / total
-    is_fixed = stage.spec.recipe is None or stage.spec.recipe.is_fixed
-
-    def turn(task: Task) -> tuple[bool, int]:
-        source = stage.spec.splits[task.source] if stage.spec.splits and not is_fixed else None
-        return bool(task.kept_on), -source.size if source else 0
-
-    for task in sorted(stage.tasks, key=turn):
-        stage.in_phase[Phase.IDLE].move_to_end(task.index)
+    total = len(stage.tasks) - (1 - _KEPT_WEIGHT) * len(stage.kept_on)
+    for task in stage.tasks:
+        task.share = (_KEPT_WEIGHT if task in stage.kept_on else 1) / total
+    splits, recipe = stage.spec.splits, stage.spec.recipe
+    if splits and recipe and not recipe.is_fixed:
+        for task in sorted(stage.tasks, key=lambda task: -splits[task.source].size):
+            stage.in_phase[Phase.IDLE].move_to_end(task.index)
 
 
 def _splits_around(stage: StageState, kept: _Kept, slots: int) -> tuple[Split, ...]:
@@ -77,10 +70,9 @@ def _splits_around(stage: StageState, kept: _Kept, slots: int) -> tuple[Split, .
     found = files.stretches(kept)
     rest = sum(one.end - one.start for one in files.unkept(found))
     whole = max(sum(split.size for split in spec.splits), 1)
-    # No split is larger than a fresh run's, and they fill whole waves of the slots.
-    needed = max(math.ceil(len(spec.splits) * rest / whole), 1)
-    count = min(math.ceil(needed / slots) * slots, max(rest // LIMITS.least_split_bytes, needed))
-    return tuple(files.splits(found, count))
+    largest = math.ceil(whole / len(spec.splits))  # as in a fresh run
+    shares = min(slots, max(rest // min(LIMITS.least_split_bytes, largest), 1))
+    return tuple(files.splits(found, shares, largest))
 
 
 def _with_portions(

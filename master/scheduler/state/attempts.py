@@ -11,7 +11,7 @@ from cartwheel.model.job.resources import Reservation
 @dataclass(slots=True)
 class RunningAttempt:
     worker: str
-    # A driver has none, and an attempt gives it up while its part is being staged.
+    # None for a driver, for kept work, and while a part is being staged
     reservation: Reservation | None
     # When it began, or last got anywhere
     moved_at: float
@@ -19,6 +19,8 @@ class RunningAttempt:
     quota: int | None = None
     progress: TaskProgress = TaskProgress()  # noqa: RUF009 - frozen
     has_left_slot: bool = False
+    # Whether it only takes kept work
+    takes_kept_work: bool = False
     # When it was asked to stop early, and for how many idle slots
     asked_at: float = 0
     promised_slots: int = 0

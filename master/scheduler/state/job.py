@@ -298,6 +298,16 @@ class Job:
                 if not self.counter_names[name]:
                     del self.counter_names[name]
 
+    def begin_attempt(self, task: Task, worker: str) -> AttemptId:
+        task.attempts += 1
+        attempt = AttemptId(self.id, task.stage.number, task.index, task.attempts, self.incarnation)
+        if task.live:
+            task.backups += 1
+        else:
+            task.move(Phase.RUNNING, f"{attempt} on {worker}")
+        task.live += (attempt,)
+        return attempt
+
     def move_driver_to(self, worker: str) -> None:
         """Note that the driver starts on this worker. Unless it is paused there, it must replay."""
         if worker != self.driver_worker:

@@ -68,8 +68,6 @@ class Task:
     output: TaskOutput | None = None
     # Whether that output was made from a run that has been replaced by a different one
     is_stale: bool = False
-    # Until it first starts: the workers that have kept its work
-    kept_on: tuple[str, ...] = ()
     # Its latest moves, with their causes, for debugging
     story: tuple[str, ...] = ()
 
@@ -169,8 +167,8 @@ class StageState:
     is_looked_up: bool = False
     kept_work: dict[str, KeptAnswer] | None = None
     why_run: str = ""
-    # The tasks whose work each worker has, last first
-    kept_tasks: dict[str, list[Task]] = field(default_factory=dict)
+    # The workers that have each task's kept work, until it is asked for
+    kept_on: dict[Task, list[str]] = field(default_factory=dict)
     _input_ids: tuple[str, ...] | None = None
     _runs: tuple[RunRef, ...] | None = None
     # One tuple for all its tasks, or time and memory would grow with maps times reducers

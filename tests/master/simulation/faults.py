@@ -148,6 +148,10 @@ class Churn:
     def end_attempt(self):
         """End any attempt, so every message may be late. One run in five differs from the last."""
         for attempt in self.any_of(self.sim.running):
+            if attempt in self.sim.taking_kept and self.chance.random() < 0.3:
+                self.sim.seen["kept work is missed"] += 1
+                self.sim.tell(events.KeptWorkMissed(attempt))
+                continue
             job = self.sim.scheduler.jobs[attempt.job]
             rounds = len(job.collect_results)
             roll = self.chance.random()
@@ -170,7 +174,9 @@ class Churn:
     def advance(self):
         """Have an attempt report much work left, and sometimes enough done to be worth saving."""
         for attempt in self.any_of(
-            a for a in self.sim.running if a.stage >= 0 and a not in self.sim.staging
+            a
+            for a in self.sim.running
+            if a.stage >= 0 and a not in self.sim.staging | self.sim.taking_kept
         ):
             working_s = self.chance.choice([1, 40])
             self.sim.advance(
@@ -178,7 +184,9 @@ class Churn:
             )
 
     def begin_staging(self):
-        for attempt in self.any_of(a for a in self.sim.running if a.stage >= 0):
+        for attempt in self.any_of(
+            a for a in self.sim.running if a.stage >= 0 and a not in self.sim.taking_kept
+        ):
             self.sim.begin_staging(attempt)
 
     def fail(self):

@@ -9,6 +9,7 @@ import pytest
 
 from cartwheel.common.wheels.interpreters import interpreter_for
 from cartwheel.master.scheduler import commands, events
+from cartwheel.master.scheduler.assignments import work_of
 from cartwheel.master.scheduler.core import Scheduler
 from cartwheel.master.scheduler.state.demand import Demand
 from cartwheel.master.scheduler.state.job import Job
@@ -26,7 +27,7 @@ from cartwheel.model.execution.results import (
     TaskResult,
 )
 from cartwheel.model.execution.reuse import KeptAnswer, Provenance, key_of
-from cartwheel.model.execution.tasks import PlanTask, Shuffle
+from cartwheel.model.execution.tasks import Assignment, PlanTask, Shuffle
 from cartwheel.model.job.environment import Interpreter
 from cartwheel.model.job.inputs import InputVisibility
 from cartwheel.model.job.resources import thousandths_of_each
@@ -54,6 +55,7 @@ class Simulation:
         self.is_prompt = True
         self.input_checks = []
         self.lookups = []
+        self.taking_kept = set()  # the attempts that hold no slot
         self.kept = defaultdict(set)  # by worker: what its tasks have covered, in any job
         self.seen = Counter()  # the rare situations that have come up
         self.started = []
@@ -114,6 +116,17 @@ class Simulation:
                 self.input_checks.append(command)
             case commands.FindKeptWork():
                 self.lookups.append(command)
+            case commands.TakeKeptWork(worker, order):
+                for attempt, _ in order.tasks:
+                    job = self.scheduler.jobs[attempt.job]
+                    task = work_of(job, job.task_of(attempt), worker)
+                    task = replace(task, quota=job.running[attempt].quota)
+                    self._execute(
+                        commands.StartAttempt(
+                            worker, Assignment(order.epoch, attempt, order.environment, task), False
+                        )
+                    )
+                    self.taking_kept.add(attempt)
             case commands.Dismiss(worker):
                 self.dismissed.add(worker)
             case commands.RecordEntry(job, entry):
@@ -405,7 +418,8 @@ class Simulation:
         assert set(self.running) == {attempt for job in jobs for attempt in job.running}
         self._check_slots()
         for job in jobs:
-            assert len(job.running) <= (job.request.options.max_tasks or len(job.running))
+            tasks = len(job.running.keys() - self.taking_kept)
+            assert tasks <= (job.request.options.max_tasks or tasks)
             assert not (job.is_committing and job.running)
             assert job.is_committing == (self.step_of(job.id) != "RUNNING")
             self._check_tasks(job)
@@ -419,6 +433,7 @@ class Simulation:
         fleet = self.scheduler.fleet
         for name, worker in fleet.workers.items():
             there = [a for a, (at, _) in self.running.items() if at == name and a.stage >= 0]
+            there = [attempt for attempt in there if attempt not in self.taking_kept]
             assert 0 <= worker.staging <= worker.info.slots
             assert not worker.staging or worker.staging <= len(self.staging.intersection(there))
             running = [self.scheduler.jobs[a.job].running[a] for a in there]
