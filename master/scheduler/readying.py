@@ -52,7 +52,11 @@ class StageReadier:
                 job.demand.unpartitioned.append(stage)
 
     def take_miss(self, job: Job, attempt: AttemptId) -> None:
-        job.task_of(attempt).earlier_attempts += 1  # so that it is not said to have run twice
+        """Ask another worker for the task's work. If none has it, the task runs."""
+        task = job.task_of(attempt)
+        task.earlier_attempts += 1  # so that it is not said to have run twice
+        if others := job.running[attempt].other_holders:
+            task.stage.kept_on[task] = list(others)
         self._transitions.stop(job, [attempt], "its kept work is gone")
 
     def _order_kept_work(self, job: Job, stage: StageState) -> None:
@@ -66,6 +70,7 @@ class StageReadier:
                 attempt = job.begin_attempt(task, name)
                 now = self._transitions.now
                 running = RunningAttempt(name, None, now, work.quota, takes_kept_work=True)
+                running.other_holders = tuple(other for other in holders if other != name)
                 job.running.add(attempt, running)
                 orders[name].append((attempt, work))
         for name, tasks in orders.items():

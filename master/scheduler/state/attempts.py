@@ -19,8 +19,9 @@ class RunningAttempt:
     quota: int | None = None
     progress: TaskProgress = TaskProgress()  # noqa: RUF009 - frozen
     has_left_slot: bool = False
-    # Whether it only takes kept work
+    # Whether it only takes kept work, and which other workers have that
     takes_kept_work: bool = False
+    other_holders: tuple[str, ...] = ()
     # When it was asked to stop early, and for how many idle slots
     asked_at: float = 0
     promised_slots: int = 0
