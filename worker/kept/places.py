@@ -32,8 +32,6 @@ class Listed(NamedTuple):
 class Place(Protocol):
     """Holds files by names such as `folder/file`. Every failure is an OSError."""
 
-    location: str
-
     def names_in(self, folder: str) -> list[str]: ...
 
     def listing(self) -> dict[str, Listed]: ...
@@ -67,7 +65,6 @@ def place_at(location: str) -> Place:
 class Folder:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.location = str(folder)
 
     def names_in(self, folder: str) -> list[str]:
         with suppress(FileNotFoundError):
@@ -136,13 +133,13 @@ def _copy(source: Path, target: Path, may_link: bool) -> None:
 
 class _Remote:
     def __init__(self, url: str) -> None:
-        self.location = url
+        self._top = url
 
     def names_in(self, folder: str) -> list[str]:
         return list(object_store.files_under(self._url(folder)))
 
     def listing(self) -> dict[str, Listed]:
-        found = object_store.sizes_and_times_under(self.location)
+        found = object_store.sizes_and_times_under(self._top)
         return {name: Listed(*entry) for name, entry in found.items()}
 
     def room_with(self, taken: int) -> float:
@@ -170,4 +167,4 @@ class _Remote:
         object_store.each(object_store.remove, map(self._url, names))
 
     def _url(self, name: str) -> str:
-        return f"{self.location}/{name}"
+        return f"{self._top}/{name}"
