@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from contextlib import closing, suppress
@@ -148,11 +149,17 @@ def is_server(process):
 
 def wait_until_nothing_stays(site):
     hosts = [site.ray.head, *site.nodes.values()]
-    wait_for(
-        lambda: (
-            not any(servers_on(site, host) or [*host.disk.glob("cartwheel-*")] for host in hosts)
-        )
-    )
+
+    def folders():
+        return [folder for host in hosts for folder in host.disk.glob("cartwheel-*")]
+
+    wait_for(lambda: not any(servers_on(site, host) for host in hosts))
+    try:
+        wait_for(lambda: not folders())
+    finally:
+        for folder in folders():  # so that only the test that left it fails
+            print(folder, "stays, with", *folder.iterdir())
+            shutil.rmtree(folder)
 
 
 def held_job(site):

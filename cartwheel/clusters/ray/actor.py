@@ -18,25 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-# Ray kills an actor's children along with it, so this script detaches itself. It runs the server,
-# holds the folder until the actor has gone too, and removes it if nobody else on the node holds it.
-_CARETAKER = """
-import fcntl, os, shutil, subprocess, sys
-if os.fork():
-    os._exit(0)
-os.setsid()
-folder, lock, *server = sys.argv[1:]
-if server:
-    subprocess.call(server)
-os.close(1)
-sys.stdin.read()
-try:
-    fcntl.flock(int(lock), fcntl.LOCK_UN)
-    fcntl.flock(int(lock), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    shutil.rmtree(folder, ignore_errors=True)
-except OSError:
-    pass
-"""
+_CARETAKER = Path(__file__).with_name("caretaker.py").read_text()
 _SERVER = """
 import sys
 sys.path.insert(0, sys.argv[1])
@@ -73,29 +55,49 @@ class ServerActor:
 
     def __init__(self, name: str) -> None:
         self._folder = Path(tempfile.gettempdir(), f"cartwheel-{name}")
-        self._process: subprocess.Popen[str] | None = None
+        self._library = self._folder / "library"
+        self._log = self._folder / f"{os.getpid()}.log"
+        self._caretaker: subprocess.Popen[str] | None = None
         self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._member: Any = None
 
     def hold_folder(self) -> None:
-        """Keep the folder from being removed, and run no server."""
-        self._start(self._locked_folder(), [])
+        """Have a new caretaker hold the folder, and then let the earlier one go."""
+        server = [sys.executable, "-I", "-S", "-c", _SERVER, str(self._library)]
+        caretaker = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _CARETAKER, self._folder, self._log, *server],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            text=True,
+        )
+        caretaker.wait()  # for it to detach
+        self._lines = queue.SimpleQueue()
+        self._member = None
+        threading.Thread(
+            target=_queue_lines, args=[caretaker.stdout, self._lines], daemon=True
+        ).start()
+        if (refusal := self._lines.get()) != "\n":
+            raise RuntimeError(refusal.strip() or "it was killed")
+        earlier, self._caretaker = self._caretaker, caretaker
+        if earlier is not None and earlier.stdin is not None:
+            with suppress(OSError):
+                earlier.stdin.close()
 
     def start(self, settings: dict[str, Any], archives: list[bytes]) -> Any:
         """Start the server, and return it as a member. If it fails, raise the end of its log."""
-        self.hold_folder()  # in case this process is killed while it unpacks
-        lock = self._locked_folder()
-        library = self._folder / "library"
+        self.hold_folder()
         with (self._folder / "unpacking").open("w") as unpacking:
             fcntl.flock(unpacking, fcntl.LOCK_EX)
-            if not library.exists():
+            if not self._library.exists():
                 draft = Path(tempfile.mkdtemp(dir=self._folder))
                 _unpack(archives, draft)
-                draft.rename(library)
-        log = self._start(lock, [sys.executable, "-I", "-S", "-c", _SERVER, str(library)])
+                draft.rename(self._library)
+        self._write("\n")  # for the caretaker. All that follows is for the server.
         self._send(settings | {"home": str(self._folder)})
         if not (line := self._lines.get()):
-            tail = log.read_text(errors="replace")[-2000:] or "it was killed"
+            tail = self._log.read_text(errors="replace")[-2000:] or "it was killed"
             raise RuntimeError(f"on {settings['host']}: {tail}")
         self._member = json.loads(line)
         return self._member
@@ -117,48 +119,13 @@ class ServerActor:
         while self._member and self._lines.get():
             continue
 
-    def _locked_folder(self) -> int:
-        while True:
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            with suppress(FileNotFoundError):
-                lock = os.open(self._folder, os.O_RDONLY | os.O_NOFOLLOW)
-                fcntl.flock(lock, fcntl.LOCK_SH)
-                status = os.fstat(lock)
-                if status.st_uid != os.geteuid():
-                    raise RuntimeError(f"{self._folder} is another user's")
-                if self._folder.exists() and os.path.samestat(status, self._folder.stat()):
-                    return lock
-                os.close(lock)  # its last holder was just removing it
-
-    def _start(self, lock: int, server: list[str]) -> Path:
-        earlier = self._process
-        log = self._folder / f"{os.getpid()}.log"
-        with log.open("w") as errors:
-            self._process = process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _CARETAKER, self._folder, str(lock), *server],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                pass_fds=[lock],
-                cwd="/",
-                text=True,
-            )
-        os.close(lock)
-        process.wait()
-        if earlier is not None and earlier.stdin is not None:
-            with suppress(OSError):
-                earlier.stdin.close()
-        self._lines = queue.SimpleQueue()
-        self._member = None
-        threading.Thread(
-            target=_queue_lines, args=[process.stdout, self._lines], daemon=True
-        ).start()
-        return log
-
     def _send(self, item: object) -> None:
-        if self._process is not None:
+        self._write(json.dumps(item) + "\n")
+
+    def _write(self, text: str) -> None:
+        if self._caretaker is not None:
             with suppress(OSError):
-                print(json.dumps(item), file=self._process.stdin, flush=True)
+                print(text, end="", file=self._caretaker.stdin, flush=True)
 
 
 def _queue_lines(lines: Any, into: "queue.SimpleQueue[str]") -> None:
