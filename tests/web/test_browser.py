@@ -69,13 +69,19 @@ def test_find_a_failed_job_and_its_bad_line_by_keyboard(page, consul, write):
     job = write("job.py", "def Map(source, line):\n    yield int(line), 1\nReduce = None")
     with pytest.raises(cartwheel.JobFailed):
         consul.submit(job, write("numbers.txt", "1\n2\nthree\n"), name="by keyboard")
-    for key in ("Tab", "Enter", "Tab"):  # past the navigation, to the search
+    skip, main = page.get_by_role("link", name="Skip"), page.get_by_role("main")
+    search, button = page.get_by_role("searchbox"), page.get_by_role("button", name="Search")
+    for key, focused in [("Tab", skip), ("Enter", main), ("Tab", search)]:
         page.keyboard.press(key)
+        expect(focused).to_be_focused()
     page.keyboard.type("KEYBOARD\n")
     page.wait_for_url(lambda url: "q=KEYBOARD" in url)
     expect(page.get_by_role("row")).to_have_count(2)
-    for key in ("Tab", "Enter", "Tab", "Tab", "Tab", "Enter"):
-        page.keyboard.press(key)
+    expect(main).to_be_focused()  # The search keeps #main, so the navigation stays skipped.
+    for focused in (search, button, page.get_by_role("link", name="by keyboard")):
+        page.keyboard.press("Tab")
+        expect(focused).to_be_focused()
+    page.keyboard.press("Enter")
     expect(page.locator(".trouble pre")).to_contain_text("at numbers.txt, line 3: 'three'")
     expect(page.locator(".trouble pre")).to_contain_text("yield int(line), 1")
     expect(page.locator(".node.failed")).to_have_count(1)
