@@ -3,7 +3,9 @@
 import itertools
 import json
 import os
+import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -88,6 +90,20 @@ class TableJob(Job):
         schema = json.dumps([["day", {"kind": "int"}], ["text", {"kind": "str"}]])
         self.outputs = tuple(OutputParts(name, (), (part,), schema) for name in outputs)
         self.committer.prepare()
+
+
+def race(jobs):
+    """Have the jobs commit at once, and return the failure of each, or None."""
+    start = threading.Barrier(len(jobs))
+
+    def commit(job):
+        start.wait()
+        failure = job.commit()
+        job.committer.cleanup()
+        return failure
+
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        return list(pool.map(commit, jobs))
 
 
 def partitions_of(files, name):

@@ -3,8 +3,6 @@
 import itertools
 import json
 import os
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +12,7 @@ import cartwheel
 from cartwheel.common.storage import object_store
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.limits import Policy
-from tests.common.committing import STEPS, Job, Killed, before_step, die, rows_of
+from tests.common.committing import STEPS, Job, Killed, before_step, die, race, rows_of
 from tests.support.jobs import WORDCOUNT
 
 DAYS = """
@@ -41,16 +39,7 @@ def test_four_at_once(place, name, overwrite):
     if overwrite:
         Job(f"{root}/{name}", b"old", 2).finish()
     jobs = [Job(f"{root}/{name}", b"%d" % n, n + 1, overwrite=overwrite) for n in range(4)]
-    start = threading.Barrier(len(jobs))
-
-    def race(job):
-        start.wait()
-        failure = job.commit()
-        job.committer.cleanup()
-        return failure
-
-    with ThreadPoolExecutor(len(jobs)) as pool:
-        failures = list(pool.map(race, jobs))
+    failures = race(jobs)
     winners = [job.rows for job, failure in zip(jobs, failures, strict=True) if failure is None]
     assert len(winners) == (4 if overwrite else 1)
     assert all("already exists" in failure.message for failure in failures if failure)

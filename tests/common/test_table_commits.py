@@ -3,8 +3,6 @@
 import itertools
 import os
 import shutil
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +22,7 @@ from tests.common.committing import (
     die,
     files_here,
     partitions_of,
+    race,
 )
 from tests.support.memory_store import empty_bucket
 
@@ -102,16 +101,7 @@ def test_four_add_partitions_at_once(place, exists):
         TableJob(f"{root}/lake", b"old", [9]).finish()
     days = [[0, 10], [1, 11], [2, 12], [2, 13]]
     jobs = [TableJob(f"{root}/lake", b"%d" % n, days[n], overwrite=False) for n in range(4)]
-    start = threading.Barrier(len(jobs))
-
-    def race(job):
-        start.wait()
-        failure = job.commit()
-        job.committer.cleanup()
-        return failure
-
-    with ThreadPoolExecutor(len(jobs)) as pool:
-        failures = list(pool.map(race, jobs))
+    failures = race(jobs)
     assert failures[:2] == [None, None]
     (loser,) = filter(None, failures)
     assert "already has day=2" in loser.message
