@@ -1,4 +1,4 @@
-"""A month of events into a Parquet table with a partition for each day, and into one with none."""
+"""A month of events into a table with a partition for each day, and into one with none."""
 
 import json
 import random
@@ -23,6 +23,7 @@ MOST_TIMES_PLAIN = 1.5
 
 _PLAIN = "No partitions"
 _PARTITIONED = f"{DAYS} partitions"
+_CASES = [("parquet", "in day order"), *((f, "interleaved") for f in ("parquet", "csv", "jsonl"))]
 _ACTIONS = ("view", "view", "view", "search", "add_to_cart", "purchase")
 
 
@@ -41,17 +42,22 @@ def _event_lines(*, in_order: bool) -> Iterator[bytes]:
         yield f"{json.dumps(event)}\n".encode()
 
 
-def _measure(client: cartwheel.Client, events: Path, rounds: int, output: Path) -> dict[str, float]:
+def _measure(
+    client: cartwheel.Client, events: Path, format: str, rounds: int, output: Path
+) -> dict[str, float]:
     tables = {}
 
     def read(name: str) -> None:
         by_day = ds.partitioning(pa.schema({"day": pa.date32()}), flavor="hive")
-        table = ds.dataset(output, partitioning=by_day).to_table()
+        kind = format.replace("jsonl", "json")
+        table = ds.dataset(output, format=kind, partitioning=by_day if name != _PLAIN else None)
+        table = table.to_table()
+        table = table.drop_columns("day").append_column("day", table["day"].cast(pa.date32()))
         tables[name] = table.select(sorted(table.column_names)).sort_by("id")
         if name == _PARTITIONED and (files := len(list(output.glob("day=*/part-*")))) != DAYS:
             raise AssertionError(f"{DAYS} partitions were written in {files} files")
 
-    plain = partial(cartwheels.run, client, plugin_of("daily_rows"), [events], format="parquet")
+    plain = partial(cartwheels.run, client, plugin_of("daily_rows"), [events], format=format)
     contenders = {_PLAIN: plain, _PARTITIONED: partial(plain, partition_by="day")}
     seconds = take_turns(contenders, rounds, output, read)
     outputs.check("the partitioned job", tables[_PARTITIONED], tables[_PLAIN])
@@ -62,13 +68,14 @@ def compare(rounds: int, scratch: Path) -> list[str]:
     missed = []
     rows: list[list[str | float]] = []
     with cartwheel.Client("local") as local:
-        for order, in_order in {"in day order": True, "interleaved": False}.items():
+        for format, order in _CASES:
             name = f"month-{EVENTS}-{order.replace(' ', '-')}.jsonl"
-            events = kept(name, partial(_event_lines, in_order=in_order))
-            seconds = _measure(local, events, rounds, scratch / "output")
+            events = kept(name, partial(_event_lines, in_order=order != "interleaved"))
+            seconds = _measure(local, events, format, rounds, scratch / "output")
             ratio = seconds[_PARTITIONED] / seconds[_PLAIN]
-            rows.append([order, seconds[_PLAIN], seconds[_PARTITIONED], f"{ratio:.2f}x"])
+            case = f"{format}, {order}"
+            rows.append([case, seconds[_PLAIN], seconds[_PARTITIONED], f"{ratio:.2f}x"])
             if ratio > MOST_TIMES_PLAIN:
-                missed.append(f"{_PARTITIONED}, {order}: over {MOST_TIMES_PLAIN}x as long as none")
-    print_table([f"{EVENTS:,} rows to Parquet", _PLAIN, _PARTITIONED, "Ratio"], rows)
+                missed.append(f"{_PARTITIONED}, {case}: over {MOST_TIMES_PLAIN}x as long as none")
+    print_table([f"{EVENTS:,} rows", _PLAIN, _PARTITIONED, "Ratio"], rows)
     return missed

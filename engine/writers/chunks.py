@@ -75,7 +75,8 @@ class ChunkMaker(RowChecker):
     def _store_rows(self, key: Any, rows: list[Row]) -> None:
         columns = self._columns()
         for some in in_slices(rows, len(columns) if self.findings.needs_all else 1):
-            self._store(key, (len(some), cast(RowWriter, self.writer_class).packed(some, columns)))
+            chunk = cast(RowWriter, self.writer_class).packed(some, columns, self.options)
+            self._store(key, (len(some), chunk))
 
     def _columns(self) -> dict[ColumnId, Observed]:
         seen = self.findings.rows.fields

@@ -24,7 +24,9 @@ class CsvWriter(RowWriter):
         self.file.write(csv_lines(columns_of(rows, self._names)))
 
     @classmethod
-    def packed(cls, rows: list[Row], columns: dict[ColumnId, Observed]) -> Any:
+    def packed(
+        cls, rows: list[Row], columns: dict[ColumnId, Observed], options: WriterOptions
+    ) -> Any:
         ids = list(columns)
         return ids, csv_lines(columns_of(rows, ids)) if ids else b""
 

@@ -1,9 +1,7 @@
 """Writes one JSON array, with an object a line."""
 
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from cartwheel.engine.kernel import json_lines
-from cartwheel.engine.kernel.rows import Row
 from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.engine.writers.jsonl import JsonLinesWriter
 
@@ -14,8 +12,8 @@ class JsonArrayWriter(JsonLinesWriter):
         file.write(b"[")
         self._separator = b"\n"
 
-    def write_rows(self, rows: list[Row]) -> None:
-        objects = json_lines(rows).removesuffix(b"\n").replace(b"\n", b",\n")
+    def write_packed(self, chunk: Any, length: int) -> None:
+        objects = chunk.removesuffix(b"\n").replace(b"\n", b",\n")
         self.file.write(self._separator + objects)
         self._separator = b",\n"
 

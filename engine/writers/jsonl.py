@@ -6,6 +6,9 @@ from cartwheel.engine.errors import PluginError
 from cartwheel.engine.kernel import json_lines
 from cartwheel.engine.kernel.rows import Row
 from cartwheel.engine.kernel.text_cells import in_column, json_text
+from cartwheel.engine.tables.naming import ColumnId
+from cartwheel.engine.tables.observed import Observed
+from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.engine.writers.rows import RowWriter
 
 
@@ -18,4 +21,23 @@ class JsonLinesWriter(RowWriter):
             raise in_column(error, name) from None
 
     def write_rows(self, rows: list[Row]) -> None:
-        self.file.write(json_lines(rows))
+        self.write_packed(json_lines(rows), len(rows))
+
+    @classmethod
+    def packed(
+        cls, rows: list[Row], columns: dict[ColumnId, Observed], options: WriterOptions
+    ) -> Any:
+        """Store rows as text if their names are settled. Only a table's cannot change on resume."""
+        has_places = not all(isinstance(id, str) for id in columns)
+        if has_places or (options.columns and not options.partition_by):
+            return rows
+        first = dict.fromkeys(name for name in options.columns if name not in options.partition_by)
+        return json_lines([first | row for row in rows] if first else rows)
+
+    @classmethod
+    def divided(cls, chunk: Any, spans: list[tuple[int, int]]) -> list[Any]:
+        lines = chunk.splitlines(keepends=True)
+        return [b"".join(lines[start:end]) for start, end in spans]
+
+    def write_packed(self, chunk: Any, length: int) -> None:
+        self.file.write(chunk)

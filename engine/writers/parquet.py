@@ -47,7 +47,9 @@ class ArrowWriter(RowWriter):
         return True
 
     @classmethod
-    def packed(cls, rows: list[Row], columns: dict[ColumnId, Observed]) -> Any:
+    def packed(
+        cls, rows: list[Row], columns: dict[ColumnId, Observed], options: WriterOptions
+    ) -> Any:
         ids, batch, lists = arrays_of(rows, columns)
         return ids, arrow_columns.serialized(batch), lists
 

@@ -58,7 +58,9 @@ class RowWriter(Writer):
         return False
 
     @classmethod
-    def packed(cls, rows: list[Row], columns: dict[ColumnId, Observed]) -> Any:
+    def packed(
+        cls, rows: list[Row], columns: dict[ColumnId, Observed], options: WriterOptions
+    ) -> Any:
         """Return a chunk to store, given the ids of the columns so far and what they have held."""
         return rows
 

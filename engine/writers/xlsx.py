@@ -58,7 +58,9 @@ class XlsxWriter(RowWriter):
             raise in_column(_too_long(text), name)
 
     @classmethod
-    def packed(cls, rows: list[Row], columns: dict[ColumnId, Observed]) -> Any:
+    def packed(
+        cls, rows: list[Row], columns: dict[ColumnId, Observed], options: WriterOptions
+    ) -> Any:
         _check_lengths(rows)
         return rows
 
