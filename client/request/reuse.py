@@ -7,7 +7,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from cartwheel.client.outputs.destination import without_file_scheme
+from cartwheel.client.inputs.listing import as_named_from
 from cartwheel.common.storage import object_store
 from cartwheel.common.storage.input_access import check_unchanged, read_block
 from cartwheel.common.storage.local_files import digest_of, stamp_of
@@ -35,18 +35,12 @@ def prepared_for_reuse(arguments: Arguments) -> Arguments:
     if not options.reuses:
         return arguments
     if options.reuse_dir is not None:
-        place = _absolute(options.reuse_dir, arguments.origin.folder)
+        place = as_named_from(arguments.origin.folder, options.reuse_dir)
+        place = place.rstrip("/") if is_url(place) else os.path.realpath(place)
         _check_place(place, arguments.destination)
         options = replace(options, reuse_dir=place)
     inputs = {name: tuple(map(_identified, files)) for name, files in arguments.inputs.items()}
     return replace(arguments, options=options, inputs=inputs)
-
-
-def _absolute(place: str, folder: str) -> str:
-    place = without_file_scheme(place)
-    if is_url(place):
-        return place.rstrip("/")
-    return os.path.realpath(os.path.join(folder, os.path.expanduser(place)))
 
 
 def _check_place(place: str, destination: Destination | None) -> None:
