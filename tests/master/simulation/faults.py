@@ -8,6 +8,7 @@ from cartwheel.model.job.resources import ONE_SLOT, Capacity, Needs
 from cartwheel.model.limits import Policy
 from tests.master.simulation.flows import CHAIN, DIAMOND, JOIN, LONG_CHAIN
 from tests.master.simulation.harness import Simulation
+from tests.master.simulation.invariants import check_invariants
 
 # No job gives up, however unlucky.
 PATIENT = Policy(
@@ -118,7 +119,7 @@ class Churn:
             sim.tick(1)
         while self.committing.with_zombies:
             self.committing.wake_zombie()
-        sim.check_invariants()
+        check_invariants(sim)
         assert not self.committing.marked
 
     def check_result(self, job):

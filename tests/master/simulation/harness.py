@@ -5,15 +5,11 @@ import zlib
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-import pytest
-
 from cartwheel.common.wheels.interpreters import interpreter_for
 from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.assignments import work_of
 from cartwheel.master.scheduler.core import Scheduler
-from cartwheel.master.scheduler.state.demand import Demand
 from cartwheel.master.scheduler.state.job import Job
-from cartwheel.master.scheduler.state.stage import Phase
 from cartwheel.model import wire
 from cartwheel.model.execution.failures import JobError, RunsLost
 from cartwheel.model.execution.membership import WorkerInfo
@@ -30,17 +26,16 @@ from cartwheel.model.execution.reuse import KeptAnswer, Provenance, key_of
 from cartwheel.model.execution.tasks import Assignment, PlanTask, Shuffle
 from cartwheel.model.job.environment import Interpreter
 from cartwheel.model.job.inputs import InputVisibility
-from cartwheel.model.job.resources import thousandths_of_each
 from cartwheel.model.journal import Submitted
 from cartwheel.model.limits import Policy
 from tests.master.simulation.committing import Committing
 from tests.master.simulation.flows import KEYS, RECORDS, Flow
+from tests.master.simulation.invariants import PAST_THE_END, check_invariants
 
 # Among a run's origins, these stand in place of a task: for the cuts that its stage was divided
 # by, and for how often that stage had been edited.
 CUTS = -1
 EDITS = -2
-PAST_THE_END = "a record after a collect's last pair is bad"
 
 
 class Simulation:
@@ -80,7 +75,7 @@ class Simulation:
     def tell(self, event):
         for command in self.scheduler.handle(event):
             self._execute(command)
-        self.check_invariants()
+        check_invariants(self)
         while self.is_prompt and self._answer_one():
             pass
 
@@ -401,8 +396,6 @@ class Simulation:
         is_served = holder == run.address and holder in self.scheduler.fleet.workers
         return is_served or holder == "staging"
 
-    # Invariants
-
     def check_parts(self, job, request):
         attempts = [part.run.attempt for part in request.parts()]
         assert [key for attempt in attempts for key in self.contents[attempt]] == KEYS
@@ -410,64 +403,3 @@ class Simulation:
         assert len(dict(origins)) == len(origins), "the parts derive from two versions of one run"
         for (stage, what), count in origins:
             assert what != EDITS or count == self._edits[job, stage], "old work was kept"
-
-    def check_invariants(self):
-        self.committing.check_invariants()
-        assert not any(PAST_THE_END in (report.error or "") for report in self.reports.values())
-        jobs = self.scheduler.jobs.values()
-        assert set(self.running) == {attempt for job in jobs for attempt in job.running}
-        self._check_slots()
-        for job in jobs:
-            tasks = len(job.running.keys() - self.taking_kept)
-            assert tasks <= (job.request.options.max_tasks or tasks)
-            assert not (job.is_committing and job.running)
-            assert job.is_committing == (self.step_of(job.id) != "RUNNING")
-            self._check_tasks(job)
-            fresh = Demand(job.collection.wanted)
-            demand = job.demand
-            assert demand.wanted == fresh.wanted
-            assert demand.ready.keys() == fresh.ready.keys()
-            assert all(demand.needs(stage) == fresh.needs(stage) for stage in job.stages)
-
-    def _check_slots(self):
-        fleet = self.scheduler.fleet
-        for name, worker in fleet.workers.items():
-            there = [a for a, (at, _) in self.running.items() if at == name and a.stage >= 0]
-            there = [attempt for attempt in there if attempt not in self.taking_kept]
-            assert 0 <= worker.staging <= worker.info.slots
-            assert not worker.staging or worker.staging <= len(self.staging.intersection(there))
-            running = [self.scheduler.jobs[a.job].running[a] for a in there]
-            assert worker.staging == sum(each.has_left_slot for each in running)
-            held = [
-                self.running[attempt][1].reservation
-                for attempt, each in zip(there, running, strict=True)
-                if not each.has_left_slot
-            ]
-            room, info = worker.room, worker.info
-            assert 0 <= room.slots == info.slots - sum(each.needs.cpus for each in held)
-            assert 0 <= room.memory == info.memory - sum(each.needs.memory for each in held)
-            for gpu in info.gpus:
-                shares = (each.needs.gpus for each in held if gpu in each.gpu_ids)
-                assert 0 <= room.gpus[gpu] == 1000 - sum(map(thousandths_of_each, shares))
-            is_free = worker.room.slots > 0 and name not in fleet.unschedulable
-            assert (name in fleet.free) == (is_free and not worker.info.is_retired)
-
-    def _check_tasks(self, job):
-        live = 0
-        for task in (job.driver, *job.tasks()):
-            live += len(task.live)
-            assert (task.phase is Phase.RUNNING) == (len(task.live) in (1, 2)), task.story
-        assert live == len(job.running)
-        for stage in job.stages:
-            if stage.tasks:
-                assert sum(task.share for task in stage.tasks) == pytest.approx(1)
-                assert stage.tasks == sorted(stage.indexed, key=lambda task: task.place)
-            if most := stage.spec.needs.max_tasks:
-                assert job.running.of_step[stage.spec.needs.step] <= most
-            held_by = {}
-            for task in stage.in_phase[Phase.DONE].values():
-                assert not task.is_stale, task.story
-                if not task.is_durable:
-                    assert task.output.worker in self.scheduler.fleet.workers, task.story
-                    held_by[task.output.worker] = held_by.get(task.output.worker, 0) + 1
-            assert {worker: count for worker, count in stage.held_by.items() if count} == held_by
