@@ -100,9 +100,8 @@ def refuse_hiding_the_standard_library(files: SourceFiles) -> None:
 
 
 def _imported_by(files: SourceFiles) -> set[str]:
-    return {
-        name for file in files.values() if file.suffix == ".py" for name in imported_names(file)
-    }
+    sources = (file.read_bytes() for file in files.values() if file.suffix == ".py")
+    return {name for source in sources for name in imported_names(source)}
 
 
 def _sibling(folder: Path, dotted: str, file_filter: FileFilter) -> SourceFiles:

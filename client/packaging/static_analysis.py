@@ -1,6 +1,7 @@
 """Learns about a module by reading its source, since a client never imports a plugin."""
 
 import ast
+import functools
 import re
 import threading
 import traceback
@@ -13,6 +14,8 @@ from cartwheel.model.errors import InvalidRequest
 
 _UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _IMPORTERS = ("import_module", "__import__")
+# A notebook or a sweep submits one project again and again, and parsing it takes a while.
+_REMEMBERED_FILES = 1024
 # Warning filters are shared by all threads, and in Python 3.11 so is the parser's depth.
 _parsing = threading.Lock()
 
@@ -32,9 +35,9 @@ def check_syntax(path: Path) -> None:
         ) from None
 
 
-def imported_names(path: Path) -> set[str]:
-    """Return the dotted names that the file imports, at any depth. Some may not be modules."""
-    source = path.read_bytes()
+@functools.lru_cache(_REMEMBERED_FILES)
+def imported_names(source: bytes) -> frozenset[str]:
+    """Return the dotted names that a module imports, at any depth. Some may not be modules."""
     try:
         names = set(_imports(_parse(source)))
     except _UNREADABLE:
@@ -44,7 +47,7 @@ def imported_names(path: Path) -> set[str]:
             if b"import" in line:
                 with suppress(*_UNREADABLE):
                     names.update(_imports(_parse(line.strip().replace(b"(", b"_ #"))))
-    return {name for name in names if name[:1].isidentifier()}
+    return frozenset(name for name in names if name[:1].isidentifier())
 
 
 def _imports(tree: ast.Module) -> Iterator[str]:
