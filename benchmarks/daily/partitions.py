@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
-import pyarrow.dataset as ds
 
 import cartwheel
 from benchmarks import cartwheels
@@ -48,11 +48,7 @@ def _measure(
     tables = {}
 
     def read(name: str) -> None:
-        by_day = ds.partitioning(pa.schema({"day": pa.date32()}), flavor="hive")
-        kind = format.replace("jsonl", "json")
-        table = ds.dataset(output, format=kind, partitioning=by_day if name != _PLAIN else None)
-        table = table.to_table()
-        table = table.drop_columns("day").append_column("day", table["day"].cast(pa.date32()))
+        table = pa.table(duckdb.sql(f"from '{output}/**/*.{format}'"))
         tables[name] = table.select(sorted(table.column_names)).sort_by("id")
         if name == _PARTITIONED and (files := len(list(output.glob("day=*/part-*")))) != DAYS:
             raise AssertionError(f"{DAYS} partitions were written in {files} files")

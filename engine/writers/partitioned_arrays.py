@@ -24,6 +24,8 @@ _HELD_BATCHES = 1024
 class PartitionedArrays(PartitionedChunkMaker):
     """Makes arrays of rows while those are in the cache, and holds the arrays instead."""
 
+    _chunk_rows = 1024  # A chunk of arrays costs far more than one of text.
+
     def __init__(self, options: WriterOptions, store: Callable[[Any, StoredChunk], object]) -> None:
         super().__init__(options, store)
         self._batches: list[Any] = []

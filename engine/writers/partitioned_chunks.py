@@ -31,9 +31,7 @@ from cartwheel.model.limits import LIMITS
 # A partition's value in each of the columns that the table is partitioned by
 Values = tuple[Any, ...]
 
-# A partition's rows wait until they are this many, as each chunk has a cost.
-_CHUNK_ROWS = 1024
-# All stop waiting after this many of the kernel's lists, each of which has about 1 MiB.
+# All rows stop waiting after this many of the kernel's lists, each of which has about 1 MiB.
 _LISTS_HELD = 8
 # Fewer rows than this are not worth packing. If they fill a list, they are too large to hold.
 _FEW_ROWS = 32
@@ -64,6 +62,10 @@ def _each_chunk(values: Values, chunks: Iterable[StoredChunk]) -> Iterator[tuple
 
 class PartitionedChunkMaker(ChunkMaker):
     """Its chunks lack the partition's columns, whose values are their key."""
+
+    # A partition's rows wait until they are this many, as each chunk has a cost. Waiting for more
+    # would let them leave the processor's cache before they are made into text.
+    _chunk_rows = 64
 
     def __init__(self, options: WriterOptions, store: Callable[[Any, StoredChunk], object]) -> None:
         super().__init__(options, store)
@@ -100,7 +102,7 @@ class PartitionedChunkMaker(ChunkMaker):
         # Those that have got rows are among both. Hashing the values again takes a while.
         for values in list(held) if len(held) < len(rows) else dict.fromkeys(of_each):
             self._note_partition(values)
-            if len(held[values]) >= _CHUNK_ROWS:
+            if len(held[values]) >= self._chunk_rows:
                 self._store_partition(values)
         self._lists_held += 1
         if self._lists_held >= _LISTS_HELD or len(rows) < _FEW_ROWS:
