@@ -77,7 +77,7 @@ class Attempts:
 
     async def run(self, assignment: Assignment, send: SendToMaster) -> Outcome:
         job = assignment.attempt.job
-        if job in self._ended and not assignment.attempt.incarnation:
+        if self._is_too_late(assignment.attempt):
             return Crash("its job has ended")
         host = _WorkerHost(assignment, self.store, self.scratch, self, send)
         outcome = await self._for_job(job, host.run(), host)
@@ -88,7 +88,7 @@ class Attempts:
     async def take_kept_work(self, order: KeptOrder) -> list[TaskResult | None]:
         """Return each attempt's result, or None if its work is gone."""
         first, _ = order.tasks[0]
-        if first.job in self._ended and not first.incarnation:
+        if self._is_too_late(first):
             return [None] * len(order.tasks)
         self._note_work(first.job)
         return await self._for_job(first.job, in_thread(self._take_all, order), None)
@@ -133,6 +133,10 @@ class Attempts:
         self._running[job][task] = host
         task.add_done_callback(self._running[job].pop)
         return await task
+
+    def _is_too_late(self, attempt: AttemptId) -> bool:
+        """Whether its job has ended here, and has not been resumed."""
+        return attempt.job in self._ended and not attempt.incarnation
 
     def _note_work(self, job: str) -> None:
         if job not in self.worked_for:

@@ -203,8 +203,7 @@ class ObjectCommitter(OutputCommitter):
             plan = self._plan_folder(request, existing)
             self._settle_strays(draft, ticket, existing, parts)
             self._write_sources(draft, plan.manifests)
-            if not self.staging.has(_permit(draft)):
-                raise self._lost_its_turn()
+            self._check_permit(draft)
             replaced.difference_update(plan.kept)
             intent = replace(intent, size=len(plan.manifests[MANIFEST]))
         old = object_store.stat(self._target(intent))
@@ -228,20 +227,22 @@ class ObjectCommitter(OutputCommitter):
         """Remove the parts that others have abandoned, and copy again any that others removed."""
 
         def remove(name: str) -> None:
-            if not self.staging.has(_permit(draft)):  # its job may have committed it since
-                raise self._lost_its_turn()
+            self._check_permit(draft)  # its job may have committed it since
             object_store.remove(f"{self._place}/{name}")
 
         found = object_store.sizes_and_times_under(self._place)
         _, now = object_store.sizes_and_times_under(self._turn).get(str(ticket), (0, 0))
         ages_s = {name: now - time for name, (_, time) in found.items()}
         strays = strays_among(ages_s, existing, parts, self._place, self._beside)
-        if not self.staging.has(_permit(draft)):
-            raise self._lost_its_turn()
+        self._check_permit(draft)
         if strays.foreign:
             raise self._holds_a_foreign_file(strays.foreign)
         in_batches(remove, strays.abandoned)
         in_batches(lambda name: self._copy(_staged_name(parts[name]), name), parts.keys() - found)
+
+    def _check_permit(self, draft: str) -> None:
+        if not self.staging.has(_permit(draft)):
+            raise self._lost_its_turn()
 
     def _copy(self, staged: str, name: str) -> None:
         object_store.copy(f"{self.staging.url}/{staged}", f"{self._place}/{name}")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cartwheel.common.commit.manifest import Contents, ListedPart, is_part_of
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, OutputParts
-from cartwheel.model.job.outputs import STAGING_PREFIX, Destination
+from cartwheel.model.job.outputs import STAGING_PREFIX, Destination, in_output
 from cartwheel.model.job.tables import Table, objection_to_dropping, objection_to_writing
 
 
@@ -86,7 +86,7 @@ def kept_parts(
             continue
         table = Table(output.name, suffix, output.schema, _partitions_of(output))
         if objection := objection_to_writing(table, earlier.table, overwrite=overwrite):
-            raise InvalidRequest(f"in {output.name}, {objection}" if output.name else objection)
+            raise InvalidRequest(in_output(output.name, objection))
         if folders := earlier.table.kept_by(table.partitions):
             parts = earlier.parts.items()
             kept[output.name] = {p: part for p, part in parts if posixpath.dirname(p) in folders}

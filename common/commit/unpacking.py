@@ -17,6 +17,7 @@ from cartwheel.model.execution.failures import RunsLost, TaskFailureError
 from cartwheel.model.execution.packed_files import FOOTER, entries_in
 from cartwheel.model.job.file_names import TOO_MANY_FILES, FileNames, problem_with_name
 from cartwheel.model.job.formats import FILES
+from cartwheel.model.job.outputs import in_output
 from cartwheel.model.limits import LIMITS
 
 # Gives the bytes of a staged part, from a start to an end.
@@ -105,10 +106,8 @@ def _files_of(output: OutputParts, read: ReadRange) -> dict[str, PackedFile]:
             if problem := problem_with_name(name):
                 raise InvalidRequest(f"the key {name!r} cannot name a file, since {problem}")
             if clash := names.add(name):
-                where = f"in {output.name}, " if output.name else ""
-                raise InvalidRequest(
-                    f"{where}{clash}. A resume would keep these keys, so submit the mended job anew"
-                )
+                remedy = "A resume would keep these keys, so submit the mended job anew"
+                raise InvalidRequest(in_output(output.name, f"{clash}. {remedy}"))
             files[name] = PackedFile(part, start, size, checksum)
             start += size
     return files

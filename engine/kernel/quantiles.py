@@ -11,7 +11,7 @@ from typing import Any
 from cartwheel.engine.errors import PluginError, brief, type_name
 from cartwheel.engine.kernel import sums
 from cartwheel.engine.kernel.grouping import Tally
-from cartwheel.engine.kernel.scalars import plain_scalar, what_would_be_lost
+from cartwheel.engine.kernel.scalars import is_nan, plain_scalar, what_would_be_lost
 
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -36,7 +36,7 @@ def quantile(q: float, tallies: Sequence[Tally], count: int) -> Any:
     if Decimal in kinds and float in kinds:
         raise PluginError("Quantile cannot interpolate between Decimals and floats. Emit one kind")
     greatest = tallies[-1][0]
-    if greatest.is_nan() if isinstance(greatest, Decimal) else greatest != greatest:
+    if is_nan(greatest):
         return greatest
     if kinds <= {int, float}:
         rank, share = divmod((count - 1) * q, 1)

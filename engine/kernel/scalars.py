@@ -31,8 +31,11 @@ def plain_scalar(item: Any) -> Any:
         return item
     if isinstance(base, date) and (base.year != item.year or _nanoseconds(item)):
         return item  # pandas' Timestamp reaches further, and is finer
-    is_nan = base.is_nan() if isinstance(base, Decimal) else base != base
-    return base if is_nan or item == base else item
+    return base if is_nan(base) or item == base else item
+
+
+def is_nan(value: Any) -> bool:
+    return value.is_nan() if isinstance(value, Decimal) else bool(value != value)
 
 
 def _is_missing(item: object) -> bool:

@@ -11,6 +11,7 @@ from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.engine.writers.chunks import findings_for, options_for_chunks
 from cartwheel.engine.writers.partitioned_chunks import PartitionsFound
 from cartwheel.model.execution.failures import JobRejected, TaskFailureError
+from cartwheel.model.job.outputs import in_output
 from cartwheel.model.job.request import JobRequest
 
 Found = Findings | PartitionsFound | ColumnType
@@ -36,8 +37,7 @@ class FoundColumns:
         try:
             return table_plan(request, output, settled, findings, found)
         except PluginError as error:
-            message = f"in {output}, {error}" if output else str(error)
-            raise TaskFailureError(JobRejected(message)) from None
+            raise TaskFailureError(JobRejected(in_output(output, error))) from None
 
     def _settled(
         self, options: WriterOptions, outputs: Iterable[str]

@@ -20,6 +20,7 @@ from cartwheel.engine.writers.base import WriterOptions, writer_for
 from cartwheel.model.execution.failures import JobRejected, TaskFailureError
 from cartwheel.model.execution.plan import Stage, Target
 from cartwheel.model.job.formats import output_format
+from cartwheel.model.job.outputs import in_output
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.job.tables import objection_to_dropping
 from cartwheel.model.limits import LIMITS
@@ -156,5 +157,4 @@ def _check_tables(request: JobRequest, options: dict[str, WriterOptions]) -> Non
             if own.declared:
                 check_partition_columns(own.partition_by, own.declared.fields)
         except PluginError as error:
-            where = f"in {name}, " if name else ""
-            raise TaskFailureError(JobRejected(f"{where}{error}")) from None
+            raise TaskFailureError(JobRejected(in_output(name, error))) from None

@@ -64,8 +64,7 @@ class Planner:
 
     def _ending_early(self, branch: Branch) -> Branch:
         if not branch.may_end_early:
-            parent = self.close(branch, "runs")
-            branch = Branch(Stage("map", b"", parents=(parent,), input_kind="runs"))
+            branch = self._following(self.close(branch, "runs"))
         return branch._replace(stage=replace(branch.stage, may_end_early=True))
 
     def branches(self, roots: list[PlanNode], *, flow_goes_on: bool) -> list[list[Branch]]:

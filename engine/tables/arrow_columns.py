@@ -1,6 +1,5 @@
 """Makes Arrow arrays of a given type: from plain cells, or from the batches that a job emits."""
 
-import importlib
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -9,7 +8,7 @@ from typing import Any
 
 from cartwheel.engine.errors import PluginError, brief
 from cartwheel.engine.kernel import arrow_rows, arrow_values
-from cartwheel.engine.tables.arrow_types import arrow_type, from_arrow, pyarrow, storable
+from cartwheel.engine.tables.arrow_types import arrow_type, compute, from_arrow, pyarrow, storable
 from cartwheel.engine.tables.column_types import ColumnType
 from cartwheel.model.limits import MiB
 
@@ -101,9 +100,8 @@ def _can_fit(array: Any, column: ColumnType) -> bool:
 
 
 def _overflows(floats: Any, narrower: Any) -> bool:
-    compute = importlib.import_module("pyarrow.compute")
     wide, narrow = floats.cast("float64"), floats.cast(narrower).cast("float64")
-    return not compute.is_inf(wide).equals(compute.is_inf(narrow))
+    return not compute().is_inf(wide).equals(compute().is_inf(narrow))
 
 
 def _arrays_within(array: Any, own: ColumnType) -> dict[str, Any]:

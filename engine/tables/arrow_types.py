@@ -27,6 +27,10 @@ def pyarrow() -> Any:
     return importlib.import_module("pyarrow")
 
 
+def compute() -> Any:
+    return importlib.import_module("pyarrow.compute")
+
+
 @functools.lru_cache(1024)
 def arrow_type(column: ColumnType) -> Any:
     """Return the Arrow type. Open bounds get the usual ones, as int becomes int64."""

@@ -9,6 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from cartwheel.engine.errors import PluginError, brief
+from cartwheel.engine.kernel.sums import EXACT
 from cartwheel.engine.kernel.text_cells import cell_text
 from cartwheel.engine.tables.column_types import ColumnType
 from cartwheel.engine.tables.observed import AWARE, narrowed
@@ -37,7 +38,6 @@ _PATH_BYTES = 700
 # Only ASCII is escaped, since Spark takes each escaped byte for a character.
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.~\x80-\U0010ffff-]")
 _NOT_UNICODE = re.compile(r"[\ud800-\udfff\ufffe\uffff]")
-_EXACT = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
 
 
 def partition_folder(
@@ -59,6 +59,11 @@ def partition_folder(
             f"the partition {brief(path)} is too long: its path may have {_PATH_BYTES} bytes"
         )
     return path
+
+
+def in_utc(cell: Any) -> Any:
+    """In their own zone, the two times of an hour that repeats would be equal."""
+    return cell.astimezone(UTC) if isinstance(cell, datetime) and cell.tzinfo else cell
 
 
 def _folder(name: str, value: Any) -> str:
@@ -94,9 +99,9 @@ def _text(value: Any) -> str:
         case float():
             value += 0.0  # -0.0 is equal to 0.0
         case decimal.Decimal():
-            value = value.normalize(_EXACT) if value else 0
+            value = value.normalize(EXACT) if value else 0
         case datetime():  # Spark wants the space
-            return (value.astimezone(UTC) if value.tzinfo else value).isoformat(" ")
+            return str(in_utc(value).isoformat(" "))
     return cell_text(value)
 
 

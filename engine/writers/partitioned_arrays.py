@@ -1,18 +1,18 @@
 """Divides a Parquet table's rows among its partitions in Arrow, with no Python call for a row."""
 
-import importlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from cartwheel.engine.kernel import arrow_values
 from cartwheel.engine.kernel.rows import Row
 from cartwheel.engine.tables.arrow_columns import serialized
-from cartwheel.engine.tables.arrow_types import pyarrow
+from cartwheel.engine.tables.arrow_types import compute, pyarrow
 from cartwheel.engine.tables.naming import ColumnId
 from cartwheel.engine.tables.observed import Observed
+from cartwheel.engine.tables.partition_folders import in_utc
 from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.engine.writers.parquet import arrays_of, has_dicts
-from cartwheel.engine.writers.partitioned_chunks import PartitionedChunkMaker, Values, in_utc
+from cartwheel.engine.writers.partitioned_chunks import PartitionedChunkMaker, Values
 from cartwheel.engine.writers.rows import StoredChunk, in_slices
 from cartwheel.model.limits import MiB
 
@@ -104,10 +104,6 @@ class PartitionedArrays(PartitionedChunkMaker):
             yield values, end - start, serialized(own)
 
 
-def _compute() -> Any:
-    return importlib.import_module("pyarrow.compute")
-
-
 def _plain(array: Any) -> Any:
     """Return the array in a form in which Arrow tells equal values from others."""
     types = pyarrow().types
@@ -116,7 +112,7 @@ def _plain(array: Any) -> Any:
     if types.is_decimal(array.type) and array.type.bit_width < 128:
         return array.cast(pyarrow().decimal128(array.type.precision, array.type.scale))
     if types.is_floating(array.type):
-        return _compute().add(array.cast("float64"), 0.0)  # which makes 0.0 of -0.0
+        return compute().add(array.cast("float64"), 0.0)  # which makes 0.0 of -0.0
     if types.is_null(array.type):
         return array.cast("bool")
     return getattr(array, "storage", array)
@@ -124,13 +120,12 @@ def _plain(array: Any) -> Any:
 
 def _grouped(columns: list[Any]) -> tuple[Any, list[int]]:
     """Return the rows' numbers with equal rows together, and where each such group ends."""
-    compute = _compute()
 
     def numbered(array: Any) -> Any:
         return array.dictionary_encode(null_encoding="encode").indices.cast("int64")
 
     groups, *others = map(numbered, columns)
     for other in others:
-        groups = numbered(compute.add(compute.multiply(groups, len(groups)), other))
-    order = compute.sort_indices(groups)
-    return order, compute.run_end_encode(groups.take(order)).run_ends.to_pylist()
+        groups = numbered(compute().add(compute().multiply(groups, len(groups)), other))
+    order = compute().sort_indices(groups)
+    return order, compute().run_end_encode(groups.take(order)).run_ends.to_pylist()

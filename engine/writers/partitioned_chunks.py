@@ -9,7 +9,6 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import repeat
 from typing import Any
 
@@ -21,7 +20,7 @@ from cartwheel.engine.kernel.rows import Row
 from cartwheel.engine.tables.fitting import described
 from cartwheel.engine.tables.naming import ColumnId
 from cartwheel.engine.tables.observed import AWARE, Observed
-from cartwheel.engine.tables.partition_folders import FOLDER_KINDS, partition_folder
+from cartwheel.engine.tables.partition_folders import FOLDER_KINDS, in_utc, partition_folder
 from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.engine.writers.chunks import ChunkMaker
 from cartwheel.engine.writers.rows import StoredChunk
@@ -157,8 +156,3 @@ def _check_kinds(seen: Observed, name: str) -> None:
                 f"the column {name!r} holds the {described(seen, kind)}, which cannot name a "
                 "partition. Convert it to a str, number, bool, date, time or UUID"
             )
-
-
-def in_utc(cell: Any) -> Any:
-    """In their own zone, the two times of an hour that repeats would be equal."""
-    return cell.astimezone(UTC) if isinstance(cell, datetime) and cell.tzinfo else cell

@@ -25,6 +25,11 @@ class Destination:
     is_sample: bool = False
 
 
+def in_output(name: str, problem: object) -> str:
+    """Say which of a flow's named outputs has the problem. An only output has no name."""
+    return f"in {name}, {problem}" if name else str(problem)
+
+
 def objection_to_replacing(earlier: Iterable[str], written: Iterable[str]) -> str | None:
     """Say why a job that writes these named outputs may not replace the earlier ones, if so.
 

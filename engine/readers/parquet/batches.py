@@ -7,7 +7,7 @@ from typing import Any
 
 from cartwheel.engine.errors import InputError
 from cartwheel.engine.readers.base import ReadContext
-from cartwheel.engine.tables.arrow_types import pyarrow
+from cartwheel.engine.tables.arrow_types import compute, pyarrow
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import MiB
 
@@ -52,14 +52,13 @@ def _exact_times(name: str, in_micros: Any, in_nanos: Any, file: InputFile) -> A
 
     Nanoseconds end in 1677 and 2262, and pyarrow wraps around past them. Microseconds drop digits.
     """
-    compute = importlib.import_module("pyarrow.compute")
     has_digits = is_far = False
     for micros, nanos in zip(_leaves(in_micros), _leaves(in_nanos), strict=True):
         if micros.type != nanos.type:
             counts = micros.cast("int64")
             # This product wraps around just as the nanoseconds did.
-            has_digits |= not compute.multiply(counts, 1000).equals(nanos.cast("int64"))
-            is_far |= (compute.max(compute.abs(counts)).as_py() or 0) > _MOST_MICROSECONDS
+            has_digits |= not compute().multiply(counts, 1000).equals(nanos.cast("int64"))
+            is_far |= (compute().max(compute().abs(counts)).as_py() or 0) > _MOST_MICROSECONDS
     if has_digits and is_far:
         raise InputError(
             f"{file.source} has both nanoseconds and years outside 1678 to 2261 in its column "

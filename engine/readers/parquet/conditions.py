@@ -3,7 +3,6 @@
 Values compare exactly, as in Python, but a float that meets a decimal counts as it is written.
 """
 
-import importlib
 from bisect import bisect_left
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -12,8 +11,9 @@ from typing import Any
 from uuid import UUID
 
 from cartwheel.engine.errors import brief
-from cartwheel.engine.readers.parquet.filters import COMPARISONS, MEMBERSHIPS, Condition, is_nan
-from cartwheel.engine.tables.arrow_types import from_arrow, pyarrow
+from cartwheel.engine.kernel.scalars import is_nan
+from cartwheel.engine.readers.parquet.filters import COMPARISONS, MEMBERSHIPS, Condition
+from cartwheel.engine.tables.arrow_types import compute, from_arrow, pyarrow
 
 _KERNELS = {
     "=": "equal",
@@ -28,10 +28,6 @@ _CONVERSION_ERRORS = ValueError, TypeError, ArithmeticError, NotImplementedError
 
 class Incomparable(Exception):
     """A condition's value cannot be compared with its column. The message follows "but"."""
-
-
-def compute() -> Any:
-    return importlib.import_module("pyarrow.compute")
 
 
 class ColumnTest:

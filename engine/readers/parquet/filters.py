@@ -8,7 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from cartwheel.engine.errors import PluginError, brief
-from cartwheel.engine.kernel.scalars import plain_scalar
+from cartwheel.engine.kernel.scalars import is_nan, plain_scalar
 
 # A column, an operator and a value, which for "in" and "not in" is a tuple of values
 Condition = tuple[str, str, Any]
@@ -39,10 +39,6 @@ def checked_filters(filters: Any) -> Filters:
             f"or a list of such lists, of which any may hold, not {brief(filters)}"
         )
     return tuple(tuple(_checked(*each) for each in conditions) for conditions in alternatives)
-
-
-def is_nan(value: Any) -> bool:
-    return value.is_nan() if isinstance(value, Decimal) else bool(value != value)
 
 
 def _is_list(item: object) -> bool:

@@ -12,10 +12,10 @@ from cartwheel.engine.readers.cell_parsers import PARSE_ERRORS, SCALARS
 from cartwheel.engine.readers.columns import Column
 from cartwheel.engine.readers.parquet.batches import BatchReader
 from cartwheel.engine.readers.parquet.columns import Projection, Wanted, indexes_in
-from cartwheel.engine.readers.parquet.conditions import ColumnTest, Incomparable, compute
+from cartwheel.engine.readers.parquet.conditions import ColumnTest, Incomparable
 from cartwheel.engine.readers.parquet.filters import MEMBERSHIPS, Condition, Filters
 from cartwheel.engine.readers.partitions import folder_types, partition_below_input, partition_of
-from cartwheel.engine.tables.arrow_types import pyarrow, storable
+from cartwheel.engine.tables.arrow_types import compute, pyarrow, storable
 from cartwheel.model.job.inputs import InputFile
 
 
