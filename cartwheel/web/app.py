@@ -18,7 +18,7 @@ from cartwheel.common.net.versions import OtherVersion
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.reporting.queries import JobSearch
-from cartwheel.web import job_pages, launch_pages
+from cartwheel.web import cluster_pages, download_pages, job_pages, launch_pages
 from cartwheel.web.security import AccessGuard
 from cartwheel.web.submitter import Submitter
 
@@ -48,6 +48,8 @@ def create_app(cluster: Cluster, host_names: Collection[str] = ()) -> tuple[Flas
     app.jinja_env.globals |= {"cluster_name": cluster.name, "zip": zip}
     guard = AccessGuard(app, host_names)
     submitter = Submitter(cluster)
+    app.register_blueprint(cluster_pages.blueprint(cluster))
+    app.register_blueprint(download_pages.blueprint(cluster))
     app.register_blueprint(job_pages.blueprint(cluster, submitter))
     app.register_blueprint(launch_pages.blueprint(cluster, submitter))
 

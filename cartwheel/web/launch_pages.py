@@ -10,6 +10,7 @@ from cartwheel.model.errors import CartwheelError
 from cartwheel.model.job.options import JobOptions
 from cartwheel.model.limits import LIMITS
 from cartwheel.web import forms
+from cartwheel.web.job_lookup import view_of
 from cartwheel.web.submitter import Submitter
 
 
@@ -48,5 +49,11 @@ def blueprint(cluster: Cluster, submitter: Submitter) -> Blueprint:
             limits=LIMITS,
         )
         return page, 422 if errors else 200
+
+    @pages.post("/jobs/<job>/again")
+    def again(job: str) -> ResponseReturnValue:
+        return redirect(
+            url_for("jobs.job", job=submitter.run_again(view_of(cluster, job).history)), 303
+        )
 
     return pages

@@ -1,4 +1,4 @@
-// Every page works without this. It keeps live pages fresh, and checks uploads before they are sent.
+// Every page works without this. It keeps live pages fresh.
 "use strict";
 
 const FOCUSABLE = "a, button, [tabindex]";
@@ -41,14 +41,3 @@ async function refresh() {
 }
 
 if (document.querySelector("[data-live]")) setTimeout(refresh, 500);
-
-for (const form of document.querySelectorAll("[data-upload-limit]")) {
-  const choosers = [...form.querySelectorAll("[type=file]")];
-  form.addEventListener("change", () => {
-    const size = choosers.flatMap((chooser) => [...chooser.files]).reduce((sum, file) => sum + file.size, 0);
-    const problem = size > form.dataset.uploadLimit ? "These files are too large to upload. Give their paths." : "";
-    for (const chooser of choosers) chooser.setCustomValidity(chooser.files.length ? problem : "");
-  });
-}
-
-document.querySelector("[aria-invalid]")?.focus();

@@ -1,0 +1,28 @@
+"""The lists of jobs and of workers."""
+
+from flask import Blueprint, render_template, request
+
+from cartwheel.client.cluster import Cluster
+from cartwheel.model.reporting.queries import JobSearch
+
+_JOBS_PER_PAGE = 50
+
+
+def blueprint(cluster: Cluster) -> Blueprint:
+    pages = Blueprint("cluster", __name__)
+
+    @pages.get("/")
+    def jobs() -> str:
+        query = request.args.get("q", "").strip()
+        page = max(request.args.get("page", 1, type=int), 1)
+        skip = (min(page, 1_000_000) - 1) * _JOBS_PER_PAGE
+        with cluster.master() as master:
+            found = master.search(JobSearch(query, skip, _JOBS_PER_PAGE))
+        return render_template("jobs.html", found=found, text=query, page=page)
+
+    @pages.get("/workers")
+    def workers() -> str:
+        with cluster.master() as master:
+            return render_template("workers.html", status=master.status())
+
+    return pages
