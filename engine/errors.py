@@ -11,6 +11,7 @@ from types import FrameType
 from cartwheel.engine.redaction import hide
 from cartwheel.model.errors import CartwheelError
 from cartwheel.model.execution.failures import TaskFailureError
+from cartwheel.model.execution.faults import FaultKind
 from cartwheel.model.limits import LIMITS
 
 MACHINE_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ENFILE}
@@ -52,7 +53,17 @@ class RecordError(PluginError):
 
 
 class InputError(CartwheelError):
-    """An input cannot be read. The message names the file."""
+    """An input cannot be read. The message names the file, unless `place` does.
+
+    Its first sentence says what is wrong, and the web UI leads with that. So only later ones may
+    speak of Python or of flags.
+    """
+
+    def __init__(self, problem: str, place: str = "", kind: FaultKind = "unreadable") -> None:
+        super().__init__(f"{place} {problem}" if place else problem)
+        self.problem = problem
+        self.place = place
+        self.kind = kind
 
 
 class NotStarted(Exception):
@@ -62,6 +73,9 @@ class NotStarted(Exception):
 class _PlaceNote(str):
     """An exception note that says what was being processed."""
 
+    # The input's place and its record, if that is what it was
+    record = "", ""
+
 
 def type_name(item: object) -> str:
     kind = type(item)
@@ -69,12 +83,23 @@ def type_name(item: object) -> str:
     return prefix + kind.__qualname__
 
 
-def note_place(error: BaseException, place: str) -> None:
+def note_place(error: BaseException, place: str, record: tuple[str, str] = ("", "")) -> None:
     """Note what was being processed. The first note wins, as it is from nearest the fault."""
     # Not add_note, which fails on an exception that is a frozen dataclass.
     notes = vars(error).setdefault("__notes__", [])
     if not any(isinstance(note, _PlaceNote) for note in notes):
-        notes.append(_PlaceNote(place))
+        notes.append(note := _PlaceNote(place))
+        note.record = record
+
+
+def note_record(error: BaseException, place: str, record: object) -> None:
+    shown = _shortened(record, _BRIEF_CHARS, "...") if isinstance(record, str) else brief(record)
+    note_place(error, f"at {place}: {brief(record)}", (place, shown))
+
+
+def noted_record(error: BaseException) -> tuple[str, str]:
+    notes = getattr(error, "__notes__", ())
+    return next((note.record for note in notes if isinstance(note, _PlaceNote)), ("", ""))
 
 
 def add_note(error: BaseException, note: str) -> None:

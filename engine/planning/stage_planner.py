@@ -9,6 +9,7 @@ from typing import Any
 
 from cartwheel.engine.api.logical_plan import LogicalPlan, PlanNode, needed_for, used_again, uses_of
 from cartwheel.engine.errors import InputError, PluginError
+from cartwheel.engine.faults import fault_of_input
 from cartwheel.engine.planning.branch import Branch
 from cartwheel.engine.planning.input_splits import default_map_count, plan_sample, plan_splits
 from cartwheel.engine.planning.recipes import Recipes
@@ -173,7 +174,7 @@ class Planner:
                 format.check(file)
             files = format.worth_reading(node.files)
         except InputError as error:
-            raise TaskFailureError(JobRejected(str(error))) from None
+            raise TaskFailureError(JobRejected(str(error), fault_of_input(error))) from None
         request = self._request
         if limit := request.options.limit:
             if not format.has_one_record_a_file:

@@ -8,7 +8,7 @@ from operator import length_hint
 from typing import Any, BinaryIO, ClassVar
 
 from cartwheel.engine.crash_marker import CrashMarker
-from cartwheel.engine.errors import InputError, brief, note_place
+from cartwheel.engine.errors import InputError, brief, note_record
 from cartwheel.engine.kernel import Sink, crc32
 from cartwheel.engine.origins import Origin, Trail
 from cartwheel.engine.progress import Meter
@@ -17,12 +17,15 @@ from cartwheel.engine.readers.feed import Enough, Feed
 from cartwheel.engine.readers.file_kinds import blaming
 from cartwheel.engine.readers.input_stream import Opener
 from cartwheel.engine.readers.sample import SampleFeed
+from cartwheel.model.execution.faults import FaultKind
 from cartwheel.model.execution.plan import FileRange
 from cartwheel.model.execution.portions import WHOLE, Portion, Sample
 from cartwheel.model.execution.results import Reject
 from cartwheel.model.job.inputs import InputFile
 from cartwheel.model.limits import LIMITS, MiB
 
+# Takes the place of invalid bytes, so that only the record that holds them is lost.
+UNDECODED = "\udcff"
 TOO_LONG = f"is longer than {LIMITS.record_bytes // MiB} MiB, the limit for a record"
 
 
@@ -124,10 +127,7 @@ class ReadContext:
                         break
             except BaseException as error:
                 index = end - length_hint(unread) - 1
-                note_place(
-                    error,
-                    f"at {self.place(number_of(index))}: {brief(self._value_of(records[index]))}",
-                )
+                note_record(error, self.place(number_of(index)), self._value_of(records[index]))
                 raise
 
         self._feed.offer(records, size, deliver, to_come)
@@ -140,7 +140,8 @@ class ReadContext:
             self._trail.catch_up()
             if self._skipper is None or not self._skipper.room:
                 note = f"\n{self._skipper.overflow_note}" if self._skipper else ""
-                raise self.error(number, f"{problem}\n  {brief(text)}{note}")
+                kind: FaultKind = "encoding" if UNDECODED in text else "unreadable"
+                raise self.error(number, f"{problem}\n  {brief(text)}{note}", kind)
             self._skipper.set_aside(self._reject_of(number, lambda: text, f"It {problem}"))
 
         self._feed.offer([text], 0, deliver)
@@ -169,8 +170,8 @@ class ReadContext:
     def _reject_of(self, number: int, text: Callable[[], str], error: str) -> Reject:
         return Reject(self.file.source, self._unit, number, self.origin, error, text())
 
-    def error(self, number: int, problem: str) -> InputError:
-        return InputError(f"{self.place(number)} {problem}")
+    def error(self, number: int, problem: str, kind: FaultKind = "unreadable") -> InputError:
+        return InputError(problem, self.place(number), kind)
 
     def place(self, number: int) -> str:
         source = self.file.source

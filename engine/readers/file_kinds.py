@@ -18,6 +18,7 @@ _UNPACK = "Unpack it and name its files, or read it by a function of your own"
 _MEMBERS = (
     "Read its members by Lines(), Csv(), Tsv() or JsonLines(), or itself by WholeFiles(binary=True)"
 )
+_SAVE_AS_CSV = "Save it as CSV"
 _CONVERT = "Have it written as Parquet, or read it by a function of your own"
 _NOT_TEXT = {
     suffix: (kind, remedy)
@@ -33,8 +34,8 @@ _NOT_TEXT = {
         ("zip", "a zip archive", _MEMBERS),
         ("7z", "a 7-Zip archive", _UNPACK),
         ("rar", "a RAR archive", _UNPACK),
-        ("xlsx xlsm xlsb xls", "an Excel workbook", "Save it as CSV"),
-        ("ods", "an OpenDocument spreadsheet", "Save it as CSV"),
+        ("xlsx xlsm xlsb xls", "an Excel workbook", _SAVE_AS_CSV),
+        ("ods", "an OpenDocument spreadsheet", _SAVE_AS_CSV),
         ("parquet parq", "a Parquet file", "Read it by Parquet()"),
         ("orc", "an ORC file", _CONVERT),
         ("avro", "an Avro file", _CONVERT),
@@ -91,7 +92,9 @@ def check_is_text(file: InputFile) -> None:
         elif remedy is _MEMBERS and not archive_kind(file):  # it is compressed once more
             remedy = _UNPACK
         raise InputError(
-            f"{file.source} is {kind}, by its suffix .{suffix}, and not text. {remedy}"
+            f"is {kind}, by its suffix .{suffix}, and not text. {remedy}",
+            file.source,
+            "workbook" if remedy is _SAVE_AS_CSV else "unreadable",
         )
 
 

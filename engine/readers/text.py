@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from cartwheel.engine.kernel import split_lines
-from cartwheel.engine.readers.base import TOO_LONG, InputFormat, ReadContext
+from cartwheel.engine.readers.base import TOO_LONG, UNDECODED, InputFormat, ReadContext
 from cartwheel.engine.readers.file_kinds import archive_kind, check_is_text
 from cartwheel.engine.readers.input_stream import content_of
 from cartwheel.model.job.inputs import InputFile
@@ -19,9 +19,7 @@ CHUNK_BYTES = 64 * KiB
 _LINE_END = re.compile(rb"\r\n?|\n")
 # In these, a byte below 128 is always that ASCII character.
 _SEEKABLE_ENCODINGS = re.compile(r"utf-8|ascii|iso8859-\d+|cp(125\d|437|850|866)|koi8-.|mac-roman")
-# Takes the place of invalid bytes, so that only the record that holds them is lost.
-_INVALID = "\udcff"
-codecs.register_error("cartwheel-mark", lambda error: (_INVALID, error.end))
+codecs.register_error("cartwheel-mark", lambda error: (UNDECODED, error.end))
 
 
 class TextFormat(InputFormat):
@@ -42,8 +40,8 @@ class TextFormat(InputFormat):
 
 def not_valid(encoding: str) -> str:
     return (
-        f"is not valid {encoding.upper()}. If the file has another encoding, name it, "
-        "as in --encoding cp1252 or --encoding utf-16"
+        f"is not valid {encoding.upper()}. Save the file as UTF-8 or, if all the inputs have "
+        "another encoding, name it, as in --encoding cp1252 or --encoding utf-16"
     )
 
 
@@ -95,7 +93,7 @@ class TextReader:
         self.may_be_invalid = self.has_mark = False
 
     def is_invalid(self, text: str) -> bool:
-        return self.may_be_invalid and _INVALID in text
+        return self.may_be_invalid and UNDECODED in text
 
     def bytes_at(self, start: int, end: int) -> bytes:
         self._raw.seek(start)
@@ -154,7 +152,7 @@ class TextReader:
         except UnicodeError:
             if self.may_be_invalid and decoder.errors != "strict":
                 problem = not_valid(self._context.encoding)
-                raise self._context.error(self.lines_read + 1, problem) from None
+                raise self._context.error(self.lines_read + 1, problem, "encoding") from None
         decoder.setstate(state)
         decoder.errors = "cartwheel-mark"
         self.may_be_invalid = True

@@ -16,6 +16,7 @@ from cartwheel.engine.errors import (
     note_key,
     note_pair,
     note_place,
+    note_record,
 )
 from cartwheel.engine.held_pairs import HeldPairs, frozen, size_of, thawed
 from cartwheel.engine.kernel import Sink
@@ -291,7 +292,7 @@ class StepRunner:
         elif self._reduces:
             note_key(error, key)
         elif place := origin.place():
-            note_place(error, f"at {place}: {brief(thawed(values))}")
+            note_record(error, place, thawed(values))
         else:
             note_pair(error, key, thawed(values))
 

@@ -1,5 +1,6 @@
 """Why an attempt failed. Each kind has its own remedy."""
 
+from cartwheel.model.execution.faults import Fault
 from cartwheel.model.execution.plan import Plan
 from cartwheel.model.execution.results import TaskResult
 from cartwheel.model.execution.tasks import RunRef
@@ -24,6 +25,7 @@ class JobRejected:
     """The job cannot start as it was submitted."""
 
     message: str
+    fault: Fault | None = None
 
 
 @message
@@ -31,6 +33,7 @@ class JobError:
     """The user's code or data is at fault, so another try would end the same way."""
 
     message: str
+    fault: Fault | None = None
 
 
 @message

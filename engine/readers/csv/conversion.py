@@ -113,8 +113,8 @@ class CellConverter:
             mark = self._mark or self._presumed_mark(text, kind, is_clear)
             if not mark:
                 raise AmbiguousCell(
-                    f'is {readings["."]} with Csv(decimal="."), and {readings[","]} with '
-                    'Csv(decimal=","). Say which'
+                    f'may be {readings["."]} or {readings[","]}. Say which, by Csv(decimal=".") '
+                    'or Csv(decimal=",")'
                 )
             plain = readings[mark]
             if plain is None:

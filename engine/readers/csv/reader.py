@@ -185,4 +185,4 @@ def _has_a_count(names: list[str]) -> bool:
 def _check_valid(lines: list[str], text: TextReader, context: ReadContext) -> None:
     for number, line in enumerate(lines, 1):
         if text.is_invalid(line):
-            raise context.error(number, not_valid(context.encoding))
+            raise context.error(number, not_valid(context.encoding), "encoding")

@@ -1,0 +1,29 @@
+"""What failed a job, in parts from which a page can tell someone who reads no tracebacks."""
+
+from typing import Literal
+
+from cartwheel.model.wire import stored_message
+
+FaultKind = Literal[
+    # An input is not in the job's encoding, is a spreadsheet's own file, or cannot be parsed.
+    "encoding",
+    "workbook",
+    "unreadable",
+    # The plugin's own code raised an exception, whose message is meant for its user.
+    "objection",
+    # Its code, or what that called, failed in a way that it did not expect.
+    "error",
+    "too many bad records",
+    "crash",
+    "cluster",
+]
+
+
+@stored_message("Fault")
+class Fault:
+    """`place` and `record` are the input that was being read, if any. `said` is a sentence."""
+
+    kind: FaultKind
+    said: str = ""
+    place: str = ""
+    record: str = ""
