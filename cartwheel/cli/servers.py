@@ -24,6 +24,7 @@ _consul = click.option(
     help="The Consul agent to register with: HOST:PORT, or consul+https://HOST:PORT. "
     "Default: CONSUL_HTTP_ADDR.",
 )
+_PEM_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _listen = click.option(
     "--listen",
     metavar="HOST:PORT",
@@ -143,14 +144,27 @@ def worker(
     multiple=True,
     help="Another name that browsers know it by.",
 )
+@click.option("--tls-cert", type=_PEM_FILE, help="Serve HTTPS with this certificate and its chain.")
+@click.option("--tls-key", type=_PEM_FILE, help="Its key. Default: in the certificate's file.")
+@click.option(
+    "--behind-proxy", metavar="URL", help="The https:// address at which a proxy serves it."
+)
 @flags.cluster
-def ui(listen: str, hosts: tuple[str, ...], cluster: str | None) -> None:
+def ui(
+    listen: str,
+    hosts: tuple[str, ...],
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    behind_proxy: str | None,
+    cluster: str | None,
+) -> None:
     """Serve the web UI, in the foreground, and print its link."""
-    from cartwheel.web.app import serve
+    from cartwheel.web.server import Entrance, serve
 
     treat_sigterm_as_ctrl_c()
     with open_cluster(cluster) as chosen:
-        serve(chosen, _address(listen), hosts, click.echo)
+        entrance = Entrance(_address(listen), tls_cert, tls_key, behind_proxy)
+        serve(chosen, entrance, hosts, click.echo)
 
 
 def _serve(

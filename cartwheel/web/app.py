@@ -1,28 +1,21 @@
-"""Builds the site and serves it."""
+"""Builds the site."""
 
-import socket
-import threading
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Collection
+from http import HTTPStatus
 
-from flask import Flask, render_template
-from waitress.server import create_server
+from flask import Flask, render_template, request
 from werkzeug.exceptions import HTTPException
 
 from cartwheel.client.cluster import Cluster
 from cartwheel.client.console import text
 from cartwheel.common.discovery.consul_access import ConsulUnavailable
-from cartwheel.common.net.addresses import Address
 from cartwheel.common.net.rpc import MasterUnreachable
 from cartwheel.common.net.versions import OtherVersion
-from cartwheel.model.errors import CartwheelError, InvalidRequest
+from cartwheel.model.errors import CartwheelError
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.reporting.queries import JobSearch
 from cartwheel.web import cluster_pages, download_pages, job_pages, launch_pages
 from cartwheel.web.security import AccessGuard
 from cartwheel.web.submitter import Submitter
-
-_THREADS = 16
 
 
 def create_app(cluster: Cluster, host_names: Collection[str] = ()) -> tuple[Flask, str]:
@@ -56,49 +49,25 @@ def create_app(cluster: Cluster, host_names: Collection[str] = ()) -> tuple[Flas
     @app.errorhandler(CartwheelError)
     def explain(error: CartwheelError) -> tuple[str, int]:
         if isinstance(error, ConsulUnavailable | OtherVersion):
-            return _error_page("The cluster cannot be used", str(error)), 503
+            return _error_page("The cluster cannot be used", str(error), 503)
         if isinstance(error, MasterUnreachable):
-            return _error_page("The cluster does not answer", str(error)), 503
-        return _error_page("That cannot be done", str(error)), 400
+            return _error_page("The cluster does not answer", str(error), 503)
+        return _error_page("That cannot be done", str(error), 400)
 
     @app.errorhandler(HTTPException)
     def explain_status(error: HTTPException) -> tuple[str, int]:
-        return _error_page(error.name, error.description), error.code or 500
+        return _error_page(error.name, error.description, error.code or 500)
 
     return app, guard.token
 
 
-def serve(
-    cluster: Cluster, listen: Address, host_names: Collection[str], announce: Callable[[str], None]
-) -> None:
-    """Serve the site until the process is interrupted. `announce` is given its link."""
-    with cluster.master() as master:
-        master.describe()  # Fail now if the cluster does not answer.
-    is_everywhere = listen.host in ("0.0.0.0", "::")
-    shown = socket.gethostname() if is_everywhere else listen.host
-    app, token = create_app(cluster, [shown, *host_names])
-    try:
-        family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
-        listener = socket.create_server(listen, family=family)
-    except OSError as error:
-        raise InvalidRequest(f"cannot listen on {listen} ({error.strerror})") from None
-    server = create_server(
-        app,
-        sockets=[listener],
-        threads=_THREADS,
-        ident="",
-        max_request_body_size=LIMITS.upload_bytes,
+def _error_page(title: str, message: str | None, status: int) -> tuple[str, int]:
+    is_outage = status == HTTPStatus.SERVICE_UNAVAILABLE
+    page = render_template(
+        "error.html",
+        title=title,
+        message=message,
+        is_outage=is_outage,
+        is_live=is_outage and request.method == "GET",
     )
-    threading.Thread(target=_warm_up, args=[cluster], daemon=True).start()
-    announce(f"http://{Address(shown, listener.getsockname()[1])}/?token={token}")
-    server.run()
-
-
-def _error_page(title: str, message: str | None) -> str:
-    return render_template("error.html", title=title, message=message)
-
-
-def _warm_up(cluster: Cluster) -> None:
-    """Have the master load every past job, by a search that finds none."""
-    with suppress(CartwheelError), cluster.master() as master:
-        master.search(JobSearch("\0"))
+    return page, status

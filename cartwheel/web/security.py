@@ -43,7 +43,11 @@ class AccessGuard:
         if request.method == "GET" and _is_same(request.args.get("token"), self.token):
             return self._let_in()
         if not _is_same(request.cookies.get(self._cookie_name), self._cookie_value):
-            return _refusal(401, "Open the link that `cartwheel ui` printed, with its token.")
+            return _refusal(
+                401,
+                "Open the whole link that `cartwheel ui` printed, or ask whoever runs it for that "
+                "link. There is a new one each time that it starts.",
+            )
         if request.method not in ("GET", "HEAD") and not self._is_from_our_form():
             return _refusal(
                 403, "That request did not come from this UI. Reload the page, and try again."
@@ -58,14 +62,23 @@ class AccessGuard:
         return False
 
     def _is_from_our_form(self) -> bool:
-        is_cross_site = request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin"
-        return not is_cross_site and _is_same(request.form.get("form_key"), self._form_key)
+        """A browser's own word comes first, so that a form outlives a restart of the UI."""
+        if (site := request.headers.get("Sec-Fetch-Site")) is not None:
+            return site == "same-origin"
+        return _is_same(request.form.get("form_key"), self._form_key)
 
     def _let_in(self) -> AnyResponse:
         query = urlencode([pair for pair in request.args.items(multi=True) if pair[0] != "token"])
-        path = f"/{quote(request.path.lstrip('/'))}"
+        path = quote(f"{request.script_root}/{request.path.lstrip('/')}")
         response = redirect(f"{path}?{query}" if query else path, 303)
-        response.set_cookie(self._cookie_name, self._cookie_value, httponly=True, samesite="Lax")
+        response.set_cookie(
+            self._cookie_name,
+            self._cookie_value,
+            path=request.script_root or "/",
+            secure=request.is_secure,
+            httponly=True,
+            samesite="Lax",
+        )
         return response
 
 
