@@ -1,1 +1,1 @@
-"""A job's result as an Arrow table or a DataFrame."""
+"""A job's result as an Arrow table, a DataFrame, or a row at a time."""

@@ -2,14 +2,22 @@
 
 import ast
 import json
+import math
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
 from cartwheel.client.tables.packages import needed
 from cartwheel.engine.kernel.text_cells import cell_text
-from cartwheel.engine.readers.cell_parsers import SCALARS, Parser, json_parser, text_parser
+from cartwheel.engine.readers.cell_parsers import (
+    ODD_FRACTION,
+    SCALARS,
+    Parser,
+    json_parser,
+    text_parser,
+)
 from cartwheel.engine.tables.column_types import ColumnType, list_of, map_of, struct_of
+from cartwheel.model.reporting.column_types import kinds_in
 
 _ANY = ColumnType("any")
 
@@ -26,10 +34,10 @@ def values_of(
     The cells are text or, if `is_json`, what `load_json` has made.
     """
     tree = ast.parse(written, mode="eval").body
-    names = set(map(ast.unparse, _choices(tree)))
-    if not is_json and ("None" in names or not names & {"str", "bytes", "Any"}):
+    names = kinds_in(written)
+    if not is_json and _empty_is_none(names):
         cells = [cell or None for cell in cells]
-    elif is_json and names in ({"float"}, {"int", "float"}):
+    elif is_json and _null_is_nan(names):
         cells = ["nan" if cell is None else cell for cell in cells]
     if names - {"None"} == {"JSON"}:
         return _untyped_json(cells)
@@ -39,6 +47,48 @@ def values_of(
     except ModuleNotFoundError:
         needed("pandas", "A column of nanoseconds")
         raise
+
+
+def flat_parser(written: str, *, is_json: bool) -> Parser:
+    """Return the parser of a cell's number, bool or time. It leaves any other cell as it is.
+
+    So in a mixture, only JSON's own numbers and bools are not text.
+    """
+    kinds = kinds_in(written)
+    parse = _flat_parser(kinds - {"None"})
+    if is_json:
+        null = math.nan if _null_is_nan(kinds) else None
+        return lambda cell: null if cell is None else parse(cell)
+    empty = None if _empty_is_none(kinds) else ""
+    return lambda cell: parse(cell) if cell else empty
+
+
+def _flat_parser(kinds: set[str]) -> Parser:
+    if kinds <= {"int", "float"}:
+        return _int_or_float
+    if kinds <= {"int", "Decimal"}:
+        return Decimal
+    if kinds <= {"int", "float", "Decimal"}:
+        return lambda cell: _float_if_same(Decimal(cell))
+    if len(kinds) > 1 or not kinds <= {"bool", "date", "time", "datetime", "timedelta"}:
+        return _float_if_same
+    parse = text_parser(ColumnType(*kinds))  # type: ignore[arg-type]
+    # Python's times have no nanoseconds.
+    return lambda cell: cell if ODD_FRACTION.search(str(cell)) else parse(cell)
+
+
+def _float_if_same(cell: Any) -> Any:
+    """Take a Decimal for a float if it is written as that would be."""
+    is_float = type(cell) is Decimal and str(Decimal(repr(float(cell)))) == str(cell)
+    return float(cell) if is_float else cell
+
+
+def _empty_is_none(kinds: set[str]) -> bool:
+    return "None" in kinds or not kinds & {"str", "bytes", "Any"}
+
+
+def _null_is_nan(kinds: set[str]) -> bool:
+    return kinds in ({"float"}, {"int", "float"})
 
 
 def _parser(written: ast.expr, declared: ColumnType, is_json: bool) -> Parser:

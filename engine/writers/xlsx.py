@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 from cartwheel.engine.errors import PluginError, brief, note_place
 from cartwheel.engine.kernel.rows import Row
@@ -23,7 +23,7 @@ from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.engine.writers.rows import RowWriter
 from cartwheel.model.limits import LIMITS
 
-# Only a job that writes this format has the library, or imports this module.
+# Of the jobs, only one that writes this format has the library, or imports this module.
 xlsxwriter = importlib.import_module("xlsxwriter")
 
 _OTHER_FORMATS = "write csv or parquet"
@@ -54,7 +54,7 @@ class XlsxWriter(RowWriter):
 
     @staticmethod
     def check_cell(cell: Any, name: str) -> None:
-        if _is_too_long(text := cell_bytes(cell, name).decode()):
+        if is_too_long(text := cell_bytes(cell, name).decode()):
             raise in_column(_too_long(text), name)
 
     @classmethod
@@ -81,20 +81,26 @@ class XlsxWriter(RowWriter):
 
     def finish(self) -> None:
         super().finish()
-        with self._waiting, tempfile.TemporaryDirectory() as folder:
-            options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
-            book = xlsxwriter.Workbook(self.file, options)
-            book.set_properties({"created": _CREATED})
-            _add_sheet(book, list(self.schema), self._rows())
-            try:
-                book.close()
-            except xlsxwriter.exceptions.FileCreateError as error:
-                raise error.args[0] from None  # a full disk is not the job's fault
+        with self._waiting:
+            write_workbook(self.file, list(self.schema), self._rows())
 
     def _rows(self) -> Iterator[Row]:
         self._waiting.seek(0)
         while self._waiting.peek(1):
             yield from pickle.load(self._waiting)
+
+
+def write_workbook(file: IO[bytes], names: list[str], rows: Iterator[Row]) -> None:
+    """Write rows that are known to fit a sheet. The library would cut any that do not."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
+        book = xlsxwriter.Workbook(file, options)
+        book.set_properties({"created": _CREATED})
+        _add_sheet(book, names, rows)
+        try:
+            book.close()
+        except xlsxwriter.exceptions.FileCreateError as error:
+            raise error.args[0] from None  # a full disk is not the job's fault
 
 
 def _add_sheet(book: Any, names: list[str], rows: Iterator[Row]) -> None:
@@ -178,7 +184,7 @@ def _check_header(names: list[str]) -> None:
             f"the output has {len(names):,} columns, and a sheet holds {LIMITS.sheet_columns:,}. "
             f"Keep fewer, or {_OTHER_FORMATS}"
         )
-    for name in filter(_is_too_long, names):
+    for name in filter(is_too_long, names):
         raise PluginError(f"among the names of the columns, {_too_long(name)}")
 
 
@@ -186,14 +192,14 @@ def _check_lengths(rows: list[Row]) -> None:
     """`check_cell` gets only cells that are unlike earlier ones, which a long list may not be."""
     for row in rows:
         for id, cell in row.items():
-            if type(cell) in (str, bytes, list, dict) and _is_too_long(cell_text(cell)):
+            if type(cell) in (str, bytes, list, dict) and is_too_long(cell_text(cell)):
                 error = _too_long(cell_text(cell))
                 error = in_column(error, id if isinstance(id, str) else list(row).index(id) + 1)
                 note_place(error, f"in the row {brief(tuple(row.values()))}")
                 raise error
 
 
-def _is_too_long(text: str) -> bool:
+def is_too_long(text: str) -> bool:
     return 2 * len(text) > LIMITS.sheet_cell_chars and _length(text) > LIMITS.sheet_cell_chars
 
 

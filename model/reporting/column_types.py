@@ -17,6 +17,8 @@ from cartwheel.model.redaction import Secrets
 # a "dict" has a "key" and a "value", and a "struct" has its fields.
 Held = dict[str, dict[str, "Held"]]
 
+# A field's name in quotes, a type's name, or a bracket
+_TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\w+|[][{}]""")
 _MASK = re.compile(r"\*\*\*\((\w+)\)")
 
 
@@ -67,6 +69,17 @@ def _written(held: Held) -> str:
         elif not (kind == "dict" and "struct" in held):  # An empty dict fits any struct.
             names.append(kind)
     return " | ".join(names) or "None"
+
+
+def kinds_in(written: str) -> set[str]:
+    """Return the names of the types that a column held, as in `Held`, without their parts."""
+    kinds = set()
+    depth = 0
+    for token in _TOKEN.findall(written):
+        if not depth and token != "[":
+            kinds.add("struct" if token == "{" else token)
+        depth += (token in ("[", "{")) - (token in ("]", "}"))
+    return kinds
 
 
 def masked(types: dict[str, str], env: dict[str, str]) -> dict[str, str]:
