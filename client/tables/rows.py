@@ -9,8 +9,10 @@ from decimal import Decimal
 from typing import IO, Any
 
 from cartwheel.engine.errors import PluginError, brief
+from cartwheel.engine.kernel import arrow_values
+from cartwheel.engine.kernel.from_arrow import ArrowValueError
 from cartwheel.engine.kernel.rows import Row
-from cartwheel.engine.kernel.scalars import plain_scalar
+from cartwheel.engine.kernel.scalars import PLAIN_TYPES
 from cartwheel.engine.kernel.text_cells import cell_text
 from cartwheel.engine.readers.cell_parsers import load_json
 from cartwheel.engine.readers.tsv import unescaped
@@ -74,8 +76,8 @@ def _arrow_cells(column: Any, name: str) -> list[Any]:
     import pyarrow
 
     try:
-        return [_flat(plain_scalar(cell)) for cell in column.to_pylist(maps_as_pydicts="strict")]
-    except (ValueError, OverflowError, KeyError):  # such as nanoseconds, or the year 10000
+        return list(map(_flat, arrow_values(column)))
+    except ArrowValueError:  # such as nanoseconds, or the year 10000
         try:
             return list(column.cast(pyarrow.large_string()).to_pylist())
         except pyarrow.ArrowException:
@@ -106,11 +108,11 @@ def _sheet_value(cell: Any) -> Any:
 
 
 def _flat(cell: Any) -> Any:
-    if not isinstance(cell, list | dict | bytes):
+    if type(cell) in PLAIN_TYPES and type(cell) is not bytes:
         return cell
     try:
         return cell_text(cell)
-    except PluginError:  # JSON has no infinity
+    except PluginError:  # such as an infinity in a list
         return str(cell)
 
 

@@ -15,6 +15,7 @@ import pyarrow
 import pytest
 
 from cartwheel import Plugin
+from cartwheel.client.tables.rows import ROW_READERS
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.web.results import preview, stored
 from cartwheel.web.results.cards import results_of
@@ -154,6 +155,12 @@ def test_parquet_values_that_python_or_json_cannot_hold_are_shown(inline):
     columns = {"far": pyarrow.array([3_000_000], pyarrow.date32()), "list": [[float("inf")]]}
     card = card_of(inline, "parquet", [pyarrow.record_batch(columns)])
     assert texts_in(card) == [["10183-09-21", "[inf]"]]
+
+
+def test_a_reader_that_fails_costs_only_the_preview(inline, monkeypatch):
+    monkeypatch.setitem(ROW_READERS, "tsv", lambda file, names: 1 / 0)
+    card = card_of(inline, "tsv", [("a", 1)])
+    assert "There is no preview, since the rows cannot be read here" in card.preview.notes[0]
 
 
 def test_types_are_given_in_words_and_exactly(inline):

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import json
 import math
 import random
 from datetime import UTC, date, datetime, time, timedelta
@@ -16,12 +17,16 @@ from werkzeug.http import parse_options_header
 
 from cartwheel import Plugin
 from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.reporting.history import JobHistory, decode_record
+from cartwheel.model.reporting.queries import JobView
+from cartwheel.model.reporting.report import Report
 from cartwheel.web.results import conversions
 from cartwheel.web.results.cards import results_of
 from cartwheel.web.results.conversions import NoWorkbook, as_csv, as_workbook
 from cartwheel.web.results.stored import Result
 from tests.support.workbooks import sheet_of, sheet_rows
 from tests.web.results import job_writing, view_of, words_of, workbook_rows
+from tools import ROOT
 
 # For each column: what the job emits, and what a reader of the workbook gets
 CELLS = {
@@ -143,11 +148,25 @@ def test_mixtures_and_empty_cells_are_told_apart_where_the_format_does(
         ("jsonl", [["key", "value"], ["007", 0.1 + 0.2]]),
     ],
 )
-def test_without_types_as_the_first_release_stored_it_nothing_is_guessed(written, format, expected):
+def test_without_the_types_nothing_is_guessed(written, format, expected):
     view = written(format, [("007", 0.1 + 0.2)], stats={"types": {}})
     assert sheet(view) == expected
     assert "types are not known" in results_of(view)[0].workbook_notes[0]
     assert next(csv.reader(io.TextIOWrapper(as_csv(Result(view, ""))))) == expected[0]
+
+
+def test_what_the_first_release_wrote_and_stored_downloads():
+    samples = ROOT / "tests" / "fixtures" / "released"
+    record = samples / "home" / "store" / "histories" / "20261231-160601-5a5b300467a3.json"
+    moved = record.read_text().replace("/srv/example", str(samples.resolve()))
+    history = decode_record(moved.encode(), JobHistory, "the history")
+    report = json.loads((record.parents[1] / "reports" / record.name).read_text())
+    assert sheet(JobView(Report.from_json(report), history)) == [
+        ["shop", "total"],
+        ["north", "15"],
+        ["south", "27"],
+        ["west", "14"],
+    ]
 
 
 @pytest.mark.parametrize("format", ["tsv.gz", "csv", "json", "parquet", "xlsx"])

@@ -52,6 +52,8 @@ def first_rows(table: Table) -> tuple[list[Row], str]:
         return rows, "the rows are too long"
     except CartwheelError as error:
         return rows, str(error)
+    except Exception as error:  # A reader's fault must not cost the rest of the job's page.
+        return rows, f"the rows cannot be read here ({type(error).__name__}: {error})"
     if len(rows) >= min(result.stats.rows, _ROWS):
         return rows, ""
     if not result.checked:
