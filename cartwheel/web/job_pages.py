@@ -13,8 +13,8 @@ from cartwheel.model.limits import KiB, MiB
 from cartwheel.web.charts.skew import skews
 from cartwheel.web.charts.stages import stage_diagram
 from cartwheel.web.charts.timeline import timeline
-from cartwheel.web.download_pages import results_of
 from cartwheel.web.job_lookup import view_of
+from cartwheel.web.results.cards import results_of
 from cartwheel.web.submitter import Submitter
 
 _LOG_BYTES_SHOWN = 32 * KiB

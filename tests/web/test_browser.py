@@ -27,7 +27,7 @@ def Map(source, line, *, min_length: int = 1):
 
 def downloaded(page):
     with page.expect_download() as download:
-        page.get_by_role("link", name="Download .").click()
+        page.get_by_role("link", name="CSV", exact=True).click()
     return Path(download.value.path()).read_text()
 
 
@@ -118,7 +118,7 @@ def test_users_text_stays_text_and_no_page_is_wider_than_a_phone(page, site, con
         assert "hunter-two" not in page.content()
     assert page.inner_text("main").count("<img src=x") >= 8
     name = site.get(f"/jobs/{summary.job_id}/result").headers["Content-Disposition"]
-    assert re.fullmatch(r'attachment; filename="[\w.-]+\.tsv"', name)
+    assert re.fullmatch(r'attachment; filename="_img src=x [^"<>/\\\x00-\x1f]+\.tsv"', name)
 
 
 def test_the_list_has_pages_and_is_live(page, site, consul, write):
