@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from dataclasses import replace
 
 from cartwheel.client.cluster import Cluster
 from cartwheel.client.console.plan import show_description, show_section
@@ -71,6 +72,14 @@ def look_up(
     with cluster.master() as master:
         own = f"{resuming.plugin}@{resuming.version}" if resuming and resuming.version else ""
         return master.find_plugin(plugin, own)
+
+
+def described_again(plugin: PluginVersion, cluster: Cluster) -> PluginVersion:
+    """Have the cluster describe a plugin of which an earlier version of Cartwheel stored less."""
+    with client_scratch() as scratch, cluster.reserve() as reserved:
+        built = build(check_new_job(plugin, (), {}, scratch), scratch)
+        description = description_of(prepare(built, reserved.describe()), reserved)
+    return replace(plugin, description=description)
 
 
 def describe(plugin: AnyPlugin, cluster: Cluster) -> None:

@@ -10,7 +10,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote_plus
 
 HIDDEN = "***"
 # This many characters of a value are masked wherever they occur. Fewer occur by chance.
@@ -31,6 +31,17 @@ _PLACE = re.compile(r"/|\w+(:|%3A)//")
 _URL_CREDENTIALS = re.compile(r"://(?![\w$-]+@\w+\.(?:dfs|blob)\.core\.)([^/\s'\"]+)@")
 # A signed URL's query is as good as a password.
 _WEB_QUERY = re.compile(r"https?://[^\s?'\"]*(?:\?([^\s'\"]*[^\s'\",.:)]))?")
+# The names under which a query may carry a credential
+_SECRET_NAME = re.compile(
+    r"token|secret|pass|pw|cred|sess|auth(?!ors?$)|signature|ticket|jwt|hmac|hash|bearer|cookie"
+    r"|key(?!words?$)|app_?id|login|access|(^|[\W_])(sig|sign|sas|sid|code|pin|otp|tok|k)($|[\W_])",
+    re.IGNORECASE,
+)
+# What people write and no token is made of: a word, a number, or something as short as Q1 or utf8
+_PLAIN_WORD = re.compile(
+    r".{0,5}|\d{1,10}|[A-Z]{1,12}|[^\W\d_][^\W\d_A-Z]{2,14}([A-Z][a-z]{1,11}){0,2}"
+)
+_PLAIN_TEXT_CHARS = 200
 
 _Span = tuple[int, int]
 
@@ -81,6 +92,18 @@ class Secrets:
     def hide_in_name(self, text: str) -> str:
         """Mask a path, an option or a counter's name: data that may be a URL with a password."""
         return self.hide_in_data(self.hide_in_urls(text))
+
+    def hide_in_argument(self, text: str) -> str:
+        """Mask an input or an option that is kept for running again. A harmless query stays."""
+        queries = (match for match in _WEB_QUERY.finditer(text) if match[1])
+        doubtful = (match for match in queries if not _is_harmless(match[1]))
+        found = chain(_URL_CREDENTIALS.finditer(text), doubtful)
+        return self.hide_in_data(_masked(text, (match.span(1) for match in found)))
+
+    @staticmethod
+    def is_masked_url(text: str) -> bool:
+        """Return whether a URL in the text has had its password or its query masked."""
+        return any(text[start:end] == HIDDEN for start, end in _passwords_in(text))
 
     @staticmethod
     def hide_in_urls(text: str) -> str:
@@ -148,6 +171,19 @@ class Secrets:
 def _passwords_in(text: str) -> Iterator[_Span]:
     found = chain(_URL_CREDENTIALS.finditer(text), _WEB_QUERY.finditer(text))
     return (match.span(1) for match in found if match[1])
+
+
+def _is_harmless(query: str) -> bool:
+    """Return whether it has only plain words and numbers, under no name that suggests a secret."""
+    for item in re.split(r"[&;#]", query):
+        text = unquote_plus(item)
+        # A value may itself be a URL with a query.
+        *names, _ = text.split("=")
+        if len(text) > _PLAIN_TEXT_CHARS or "@" in text or any(map(_SECRET_NAME.search, names)):
+            return False
+        if not all(map(_PLAIN_WORD.fullmatch, re.split(r"[\W_]+", text))):
+            return False
+    return True
 
 
 def _stands_alone(text: str, start: int, end: int) -> bool:

@@ -1,8 +1,6 @@
 """Starts jobs for the UI, and keeps their uploads and results."""
 
 import os
-import shutil
-import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -18,11 +16,11 @@ from cartwheel.common.storage.local_files import private_folder
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.execution.plan import Description
 from cartwheel.model.job.formats import DEFAULT_FORMAT, PAIRS
-from cartwheel.model.job.request import SOLE_INPUT
-from cartwheel.model.limits import LIMITS
-from cartwheel.model.redaction import HIDDEN
+from cartwheel.model.job.request import SOLE_INPUT, JobRequest, Origin
+from cartwheel.model.redaction import Secrets
 from cartwheel.model.reporting.history import JobHistory
 from cartwheel.model.reporting.registry import PluginVersion
+from cartwheel.web.uploads import DAYS_KEPT, Uploads
 
 # A folder of these would download as a zip of parts, where people expect one file.
 _WANTED_WHOLE = ("json", "xlsx")
@@ -31,17 +29,9 @@ _WANTED_WHOLE = ("json", "xlsx")
 class Submitter:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._uploads = private_folder(own_folder(None, "ui") / "uploads")
+        self.uploads = Uploads(own_folder(None, "ui") / "uploads")
         self._results = private_folder(own_folder(None, "ui") / "results")
         self._jobs_being_fetched: set[str] = set()
-
-    def new_upload_folder(self) -> Path:
-        """Make a folder for one form's uploads, and remove those that are too old."""
-        for old in self._uploads.iterdir():
-            with suppress(OSError):
-                if time.time() - old.stat().st_mtime > LIMITS.uploads_kept_s:
-                    shutil.rmtree(old)
-        return Path(tempfile.mkdtemp(prefix="", dir=self._uploads))
 
     def submit(
         self, plugin: PluginVersion, inputs: Inputs, keywords: SubmitKeywords, folder: str
@@ -49,7 +39,8 @@ class Submitter:
         """Start a detached job, and return its id. Its output is new, and replaces nothing."""
         output = self._results / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
         # A flow may have several outputs, which need a folder.
-        if keywords.get("format") in _WANTED_WHOLE and plugin.description.inputs == (SOLE_INPUT,):
+        may_be_one = plugin.description.inputs == (SOLE_INPUT,) and not keywords.get("part_rows")
+        if keywords.get("format") in _WANTED_WHOLE and may_be_one:
             output = output.with_suffix(f".{keywords['format']}")
         runner = JobRunner(lambda: self._cluster, keywords | {"output": output, "detach": True})
         job = runner.submit(plugin, inputs, folder).job_id
@@ -64,6 +55,8 @@ class Submitter:
             raise InvalidRequest(f"the job cannot be run again: {obstacle}")
         request = history.request
         origin = request.origin
+        self.uploads.renew_inputs(origin)
+        self.uploads.renew(filter(None, map(self.uploads.named_by, request.side_files)))
         if origin.version:
             with self._cluster.master() as master:
                 master.find_plugin(f"{origin.plugin}@{origin.version}")  # to cache its wheels again
@@ -98,18 +91,37 @@ class Submitter:
         destination = history.request.destination
         return destination is not None and Path(destination.path).parent == self._results.resolve()
 
+    def is_from_a_form(self, request: JobRequest) -> bool:
+        return bool(request.origin.version) and Path(request.origin.folder) == self.uploads.folder
+
+    def can_reopen(self, history: JobHistory) -> bool:
+        """Return whether the job came from a form that can be shown again, filled in as it was."""
+        has_form = self._cluster.can_detach and self.is_from_a_form(history.request)
+        return has_form and not self._is_withdrawn(history.request.origin)
+
     def obstacle_to_running_again(self, history: JobHistory) -> str | None:
         request = history.request
-        inputs = [text for given in request.origin.inputs.values() for text in given]
-        if request.environment.env or HIDDEN in str([inputs, request.params]):
-            return (
-                "it was given --env values or credentials, which are not kept. Submit it yourself"
-            )
+        origin = request.origin
+        if not self._cluster.can_detach:
+            return f"this page cannot start jobs on {self._cluster.name}"
+        if request.environment.env:
+            return "it was given environment variables, whose values are not kept"
+        given = (*origin.inputs.values(), *request.params.values())
+        texts = (text for one in given for text in (one if isinstance(one, tuple) else [one]))
+        if any(Secrets.is_masked_url(str(text)) for text in texts):
+            return "part of an address that it was given may be a password, and so was not kept"
         if history.had_stream:
             return "its input was a stream, which is not kept"
-        if request.origin.version:
-            plugin = f"{request.origin.plugin}@{request.origin.version}"
-            with self._cluster.master() as master:
-                if master.is_withdrawn(plugin):
-                    return f"its plugin, {plugin}, has been withdrawn"
+        if self.uploads.have_inputs_expired(origin):
+            return (
+                f"its uploads have been deleted, as all are {DAYS_KEPT} days after their last use"
+            )
+        if self._is_withdrawn(origin):
+            return f"its plugin, {origin.plugin}@{origin.version}, has been withdrawn"
         return None
+
+    def _is_withdrawn(self, origin: Origin) -> bool:
+        if not origin.version:
+            return False
+        with self._cluster.master() as master:
+            return master.is_withdrawn(f"{origin.plugin}@{origin.version}")

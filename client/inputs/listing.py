@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, NoReturn
+from typing import IO
 
 from cartwheel.client.console.text import say_progress
 from cartwheel.client.inputs.bookkeeping import folders_above
@@ -24,6 +24,7 @@ from cartwheel.client.inputs.local_listing import (
     refuse_local_tables,
 )
 from cartwheel.client.inputs.remote_listing import files_at
+from cartwheel.client.inputs.web_uploads import WebUpload
 from cartwheel.client.outputs.destination import without_file_scheme
 from cartwheel.common.commit.manifest import MANIFEST
 from cartwheel.common.storage.input_access import this_machine, wait_until_changes_show
@@ -41,6 +42,14 @@ from cartwheel.model.job.inputs import (
 )
 from cartwheel.model.limits import LIMITS
 from cartwheel.model.redaction import Secrets
+
+
+class NoSuchInput(InvalidRequest):
+    """Nothing is at the path, or matches the glob, that was `given`."""
+
+    def __init__(self, problem: str, given: str) -> None:
+        super().__init__(_with_advice(problem, given))
+        self.given = given
 
 
 class InputLister:
@@ -104,6 +113,8 @@ class InputLister:
         if self._folder is None:
             return self._expand(given)
         place = as_named_from(self._folder, given)
+        if upload := WebUpload.parse(given):
+            return [replace(self._describe(place), source=upload.name)]
         is_stream = os.path.exists(place) and not (os.path.isfile(place) or os.path.isdir(place))
         if given == "-" or is_stream:
             raise InvalidRequest(f"{given} is not a file or a folder")
@@ -121,7 +132,7 @@ class InputLister:
         if os.path.isdir(path):
             files = self._checked(found := in_folder(path))
             if not (files or self._outputs.is_empty(found.top)):
-                _refuse(f"the folder {given} has no input files")
+                raise InvalidRequest(_with_advice(f"the folder {given} has no input files", given))
             return files
         if os.path.lexists(path):
             with open(path, "rb") as stream:
@@ -133,9 +144,11 @@ class InputLister:
                 f"the input {given} does not exist, as {holder} is a file. An archive is read only "
                 "whole. Unpack the archive, and name the files to read"
             )
-        if has_magic(given):
-            return self._checked(matching(path)) or _refuse(f"no file matches {given}")
-        return _refuse(f"the input {given} does not exist")
+        if not has_magic(given):
+            raise NoSuchInput(f"the input {given} does not exist", given)
+        if not (files := self._checked(matching(path))):
+            raise NoSuchInput(f"no file matches {given}", given)
+        return files
 
     def _at_url(self, url: str) -> list[InputFile]:
         try:
@@ -205,6 +218,8 @@ class InputLister:
 
 def as_named_from(folder: str, given: str) -> str:
     """Return the path or URL that `given` means to someone whose working folder is `folder`."""
+    if upload := WebUpload.parse(given):
+        return upload.path_in(folder)
     given = without_file_scheme(given)
     if is_url(given):
         return given
@@ -212,8 +227,9 @@ def as_named_from(folder: str, given: str) -> str:
     return inside if os.path.lexists(inside) else os.path.join(folder, os.path.expanduser(given))
 
 
-def _refuse(problem: str) -> NoReturn:
-    raise InvalidRequest(f"{problem}. Check the path; relative ones start from {os.getcwd()}")
+def _with_advice(problem: str, given: str) -> str:
+    start = "" if os.path.isabs(given) else f"; relative ones start from {os.getcwd()}"
+    return f"{problem}. Check the path{start}"
 
 
 def _copying(stream: IO[bytes]) -> Callable[[IO[bytes]], None]:

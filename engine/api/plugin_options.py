@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from cartwheel.engine.errors import PluginError
 from cartwheel.engine.readers.cell_parsers import ODD_FRACTION
-from cartwheel.model.execution.plan import Option
+from cartwheel.model.execution.plan import Option, OptionText
 from cartwheel.model.job.request import OptionValue
 
 _BOOLS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -63,16 +63,50 @@ class _Mismatch(Exception):
     pass
 
 
+class _Declaration(NamedTuple):
+    hint: Any
+    help: str
+    default: Any
+
+
 def describe_options(targets: Iterable[Any]) -> tuple[Option, ...]:
-    options: dict[str, Option] = {}
+    by_name: dict[str, list[_Declaration]] = {}
     for target in targets:
         for name, parameter in _declared(target).items():
-            hint, help = _hint_and_help(target, parameter)
-            default = None if parameter.default is parameter.empty else _as_text(parameter.default)
-            if name not in options or (help and not options[name].help):
-                details = _takes_files(hint), *_for_a_form(hint)
-                options[name] = Option(name, _kind(hint), default, help, *details)
-    return tuple(options.values())
+            declaration = _Declaration(*_hint_and_help(target, parameter), parameter.default)
+            by_name.setdefault(name, []).append(declaration)
+    return tuple(_describe(name, declarations) for name, declarations in by_name.items())
+
+
+def _describe(name: str, declarations: list[_Declaration]) -> Option:
+    """Describe an option that several functions may declare. It is required if one requires it."""
+    hint, help, default = next((one for one in declarations if one.help), declarations[0])
+    is_required = any(one.default is inspect.Parameter.empty for one in declarations)
+    texts = dict.fromkeys(_option_text(one.default) for one in declarations if not is_required)
+    return Option(
+        name,
+        _kind(hint),
+        None if is_required else _as_text(default),
+        help,
+        _takes_files(hint),
+        *_for_a_form(hint),
+        defaults=tuple(texts),
+        can_give_default=len(texts) == 1 and all(map(_can_give_default, declarations)),
+    )
+
+
+def _can_give_default(declaration: _Declaration) -> bool:
+    hint, _, default = declaration
+    with suppress(_Mismatch, PluginError):
+        value = _convert(_option_text(default), hint, GivenOptions({}, {}))
+        return type(value) is type(default) and bool(value == default)
+    return False
+
+
+def _option_text(value: Any) -> OptionText:
+    if isinstance(value, list | tuple):
+        return tuple(map(_as_text, value))
+    return None if value is None else _as_text(value)
 
 
 def check_known(targets: Sequence[Any], given: GivenOptions) -> None:
@@ -179,10 +213,11 @@ def _takes_files(hint: Any) -> bool:
 def _for_a_form(hint: Any) -> tuple[str, tuple[str, ...], bool, bool]:
     """Return an Option's `scalar`, `choices`, `is_list` and `is_optional`."""
     real = [kind for kind in _alternatives(hint) or [hint] if kind is not type(None)]
-    is_optional = type(None) in _alternatives(hint)
     sole = real[0] if len(real) == 1 else str
+    is_optional = type(None) in _alternatives(hint) or None in _choices(sole)
     inner = _item_hint(sole) or sole
-    choices = tuple(map(_as_text, [True, False] if inner is bool else _choices(inner)))
+    values = [True, False] if inner is bool else _choices(inner)
+    choices = tuple(_as_text(value) for value in values if value is not None or inner is not sole)
     scalar = inner.__name__ if inner in _SCALARS and inner is not bool else "str"
     return scalar, choices, inner is not sole, is_optional
 
@@ -213,6 +248,10 @@ def _convert(value: Any, hint: Any, given: GivenOptions) -> Any:
     if alternatives := _alternatives(hint):
         if type(value) in alternatives and not _takes_files(hint):
             return value
+        # The text "none" means None, unless it is one of the choices.
+        choices = [choice for alternative in alternatives for choice in _choices(alternative)]
+        if _means_none(value) and any(value in _spellings(choice) for choice in choices):
+            return _choose(value, choices)
         for alternative in sorted(alternatives, key=lambda kind: kind is not type(None)):
             with suppress(_Mismatch):
                 return _convert(value, alternative, given)
@@ -238,14 +277,21 @@ def _convert(value: Any, hint: Any, given: GivenOptions) -> Any:
     )
 
 
-def _choose(value: Any, choices: list[Any]) -> Any:
-    def spellings(choice: Any) -> list[str]:
-        others = [choice.name, str(choice.value)] if isinstance(choice, enum.Enum) else []
-        return [_as_text(choice), *others]
+def _means_none(value: Any) -> bool:
+    return isinstance(value, str) and value.lower() in ("", "none")
 
+
+def _spellings(choice: Any) -> list[str]:
+    others = [choice.name, str(choice.value)] if isinstance(choice, enum.Enum) else []
+    return [_as_text(choice), *others]
+
+
+def _choose(value: Any, choices: list[Any]) -> Any:
+    if any(type(choice) is type(value) and choice == value for choice in choices):
+        return value
     text = _as_text(value)
-    exact = [choice for choice in choices if text in spellings(choice)]
-    loose = [choice for choice in choices if text.lower() in map(str.lower, spellings(choice))]
+    exact = [choice for choice in choices if text in _spellings(choice)]
+    loose = [choice for choice in choices if text.lower() in map(str.lower, _spellings(choice))]
     if not exact and len(loose) != 1:
         raise _Mismatch
     return (exact or loose)[0]
@@ -262,6 +308,6 @@ def _scalar(value: Any, hint: Any) -> Any:
                 return _BOOLS[value.lower()]
             if hint in _SCALARS:
                 return TEXT_TYPES[hint.__name__].parse(value)
-            if hint is type(None) and value.lower() in ("", "none"):
+            if hint is type(None) and _means_none(value):
                 return None
     raise _Mismatch

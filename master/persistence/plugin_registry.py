@@ -97,14 +97,15 @@ class PluginRegistry:
             raise self._not_found(wanted)
         plugin = max(found, key=lambda plugin: plugin.at)
         self._mirror(plugin)
-        return plugin
+        return _among(offered, plugin)
 
     def latest(self) -> tuple[PluginVersion, ...]:
         """Return each plugin's latest version. One that cannot be read is left out."""
         found: list[PluginVersion] = []
         for name in self._files.sizes("plugins"):
             try:
-                found += self._records(name, self._offered(name))[:1]
+                offered = self._offered(name)
+                found += [_among(offered, plugin) for plugin in self._records(name, offered)[:1]]
             except InvalidRequest as refusal:
                 log.warning("plugin not listed", why=str(refusal))
         return tuple(found)
@@ -213,6 +214,11 @@ class PluginRegistry:
                 data = self._files.read(_record_name(folder, name, version))
                 found.append(decode_record(data, PluginVersion, f"the plugin {name}@{version}"))
         return sorted(found, key=lambda plugin: -plugin.at)
+
+
+def _among(offered: list[str], plugin: PluginVersion) -> PluginVersion:
+    others = tuple(version for version in offered if version != plugin.version)
+    return replace(plugin, other_versions=others)
 
 
 def _split(named: str) -> tuple[str, str]:

@@ -18,6 +18,8 @@ InputKind = Literal["splits", "ranges", "runs", "all", "spans"]
 # Runs are for other stages, rows for the driver, and parts for the job's output. Chunks are runs of
 # an output's rows, which the next round writes once the driver knows their columns.
 OutputKind = Literal["runs", "rows", "parts", "chunks"]
+# An option's value as it would be typed: a text for each item of a list, and None for None
+OptionText = str | tuple[str, ...] | None
 
 
 def closure_file(digest: str) -> str:
@@ -118,6 +120,10 @@ class Option:
     choices: tuple[str, ...] = ()
     is_list: bool = False
     is_optional: bool = False
+    # The different defaults that the plugin's functions give it. Earlier versions did not say.
+    defaults: tuple[OptionText, ...] | None = None
+    # Whether the text of its one default gives that value. `flag: bool = None` has no such text.
+    can_give_default: bool = False
 
 
 @stored_message("Description")

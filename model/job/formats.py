@@ -15,6 +15,8 @@ class OutputFormat:
     other_suffixes: tuple[str, ...] = ()
     # Its name for people
     title: str
+    # What someone who chooses it in the web UI's form must know, above all what it leaves out
+    caveat: str = ""
     # Its Writer, as MODULE.CLASS in engine/writers/
     writer: str
     # Its Writer under a declared schema or a table's, if that is another
@@ -48,6 +50,7 @@ OUTPUT_FORMATS = {
         OutputFormat(
             name="tsv",
             title="TSV",
+            caveat="without the names of the columns",
             writer="plain.TsvWriter",
             writer_by_schema="declared_tsv.DeclaredTsvWriter",
             has_partitions=True,
@@ -107,6 +110,7 @@ OUTPUT_FORMATS = {
         OutputFormat(
             name="txt",
             title="Text",
+            caveat="leaves out the keys, such as the words in a word count",
             writer="plain.TxtWriter",
             description="plain text, with no header",
             read_by="Lines()",
@@ -114,6 +118,7 @@ OUTPUT_FORMATS = {
         OutputFormat(
             name="files",
             title="A file for each key",
+            caveat="only for a job that makes files",
             writer="files.FilesWriter",
             is_text=False,
             has_suffix=False,

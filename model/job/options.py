@@ -20,10 +20,11 @@ from cartwheel.model.sizes import parse_size
 from cartwheel.model.wire import stored_message
 
 T = TypeVar("T")
+_WHOLE_NUMBER = "Give a whole number from 1 up, in digits only, or leave this empty."
 
 
 class FormField(NamedTuple):
-    """How the web UI's form asks for an option. An `error` replaces the message of its check."""
+    """How the web UI's form asks for an option, and what it says if the check fails."""
 
     label: str
     help: str = ""
@@ -136,7 +137,7 @@ class JobOptions:
         default=None,
         metavar="NAME",
         help="The job's name. Default: the plugin's.",
-        form=FormField("Job name"),
+        form=FormField("Job name", "To find it by in the list of jobs."),
         is_in_recipe=False,
     )
     maps: int | None = _task_count("Maps", "The most map tasks. Default: by input size.")
@@ -159,7 +160,12 @@ class JobOptions:
         metavar="E",
         help="The inputs' text encoding. Default: UTF-8.",
         label="Encoding",
-        form=FormField("Text encoding", "A CSV from Excel on Windows is often cp1252."),
+        form=FormField(
+            "Text encoding",
+            "It applies to all the input files, so it is better to save each as UTF-8: in Excel, "
+            "as “CSV UTF-8”. A plain “CSV” from Excel on Windows is often cp1252.",
+            error="There is no text encoding of that name. Try cp1252, or leave this empty.",
+        ),
     )
     # It is checked later, together with the output's name.
     format: str | None = _option(
@@ -176,6 +182,11 @@ class JobOptions:
         help="Write a table with a folder for each value of these columns.",
         label="Partitioned by",
         unit="names",
+        form=FormField(
+            "Divide the result by these columns",
+            "The result gets a folder for each of their values. Put commas between the names.",
+            error="Name each column once, with commas between them, as in: year, month",
+        ),
         is_in_recipe=False,
     )
     part_rows: int | None = _option(
@@ -185,6 +196,11 @@ class JobOptions:
         metavar="N",
         help="The most rows in a part of the output.",
         label="Rows in a part",
+        form=FormField(
+            "Most rows in one file",
+            "The result is written as several files if it has more.",
+            error=_WHOLE_NUMBER,
+        ),
         is_in_recipe=False,
     )
     limit: int | None = _option(
@@ -194,6 +210,11 @@ class JobOptions:
         metavar="N",
         help="Read only the first N records of each input.",
         label="Records of each input",
+        form=FormField(
+            "Try it on the first records only",
+            "How many lines or rows of each input to read. Leave this empty to read them all.",
+            error=_WHOLE_NUMBER,
+        ),
     )
     reuse: bool = _option(
         default=False,
@@ -201,6 +222,10 @@ class JobOptions:
         check=lambda name, value: bool(value),
         help="Keep finished work, and take what is kept of the same code and input.",
         label="Reuses work",
+        form=FormField(
+            "Reuse earlier work",
+            "Saves time when you run this again with few changes. The result is the same.",
+        ),
         is_in_recipe=False,
     )
     reuse_dir: str | None = _option(
@@ -221,8 +246,9 @@ class JobOptions:
         label="Bad records allowed",
         form=FormField(
             "Bad records to set aside",
-            "With more than this, the job fails.",
-            error=f"Give a number up to {LIMITS.skipped_records:,}",
+            "Lines or rows that cannot be used are left out of the result, and listed beside it. "
+            "With more than this many, the job fails.",
+            error=f"Give a number from 0 to {LIMITS.skipped_records}.",
         ),
     )
     task_timeout: float | None = _option(

@@ -21,3 +21,5 @@ class PluginVersion:
     environment: JobEnvironment
     side_files: dict[str, str] = field(default_factory=dict)
     format_version: int = HISTORY_VERSION
+    # Those that may be run besides. The master fills this in when it is asked, and stores none.
+    other_versions: tuple[str, ...] = ()
