@@ -14,6 +14,7 @@ import pytest
 
 import cartwheel
 from cartwheel.common.net.tls import load_key
+from cartwheel.web.app import create_app
 from tests.support.clusters import share_venvs
 from tests.support.commands import invoke, local_client
 from tests.support.pythons import other_python
@@ -58,6 +59,13 @@ def test_its_jobs_and_plugins_are_listed_and_its_plugins_run():
         assert run("totals@1", least=6) == {"north": 10, "south": 27, "west": 13}
         assert run("mean-day") == {"mean": 56 / 3}
         assert run("best-day")["south"] == [("2024-03-03", 20)]
+
+
+def test_its_plugin_has_a_form():
+    with local_client() as client:
+        app, token = create_app(client._chosen_cluster())
+        form = app.test_client().get(f"/launch/totals?token={token}", follow_redirects=True)
+    assert 'aria-describedby="about:option:least" value="0"' in form.text
 
 
 @pytest.mark.parametrize("is_edited", [False, True])

@@ -22,7 +22,6 @@ def create_app(cluster: Cluster, host_names: Collection[str] = ()) -> tuple[Flas
     """Return the site, and the token that lets a visitor in."""
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = LIMITS.upload_bytes
-    app.config["MAX_FORM_PARTS"] = LIMITS.upload_files
     # Control characters and lone surrogates in users' text are shown as escapes.
     app.jinja_options = {
         "finalize": lambda item: text.printable(item) if type(item) is str else item,

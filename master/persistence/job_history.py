@@ -72,7 +72,7 @@ class HistoryRecorder:
 
 def _redacted(request: JobRequest) -> JobRequest:
     """Return the request without its lists of files, its `--env` values or any credentials."""
-    hide = Secrets(request.environment.env.values()).hide_in_name
+    hide = Secrets(request.environment.env.values()).hide_in_argument
 
     def hide_scalar(value: Scalar) -> Scalar:
         return hide(value) if isinstance(value, str) else value

@@ -39,7 +39,7 @@ def test_publish_fill_in_watch_and_download(page, shared_cluster, write, gates):
     page.get_by_label("min_length").fill("two")
     page.get_by_role("button", name="Run").click()
     expect(page.get_by_label("min_length")).to_have_accessible_description(
-        "'two' is not a whole number"
+        "“two” is not a whole number."
     )
     expect(page.get_by_label("Paths for Input")).to_be_focused()
 
@@ -149,7 +149,7 @@ def test_an_untouched_field_keeps_its_default_and_a_cleared_one_does_not(page, s
     page.goto(f"{site.url}/launch/odd")
     page.set_input_files("input[type=file]", write("text", "x"))
     for name in ("ids", "limit"):
-        page.get_by_label(name, exact=True).fill("")
+        page.locator(f"[id='option:{name}']").fill("")
     page.get_by_role("button", name="Run").click()
     shown = page.locator(".preview td").last.inner_text()
     assert shown == repr([None, 0, None, "\n", "\x1f", "\n", None, [], None])
