@@ -48,16 +48,8 @@
     });
   }
 
-  // A UI that was started again has another key, which this page gets once its new link is opened.
-  async function takeNewFormKey(form) {
-    const text = await fetch(form.action).then((response) => response.text()).catch(() => "");
-    const key = new DOMParser().parseFromString(text, "text/html").querySelector("[name=form_key]");
-    if (key) form.elements.form_key.value = key.value;
-    return Boolean(key);
-  }
-
   function whyUnsent({ status, response }) {
-    if (status === 401 || status === 403) {
+    if (status === 401) {
       return `Cartwheel's pages have been started again. Open their new link in another tab, then press Run here. ${KEPT}`;
     }
     if (status === 413) return `That is more than a form may send. Choose fewer or smaller files. ${KEPT}`;
@@ -68,8 +60,7 @@
 
   async function send(form) {
     setSending(form, true);
-    let answer = await post(form);
-    if (answer.status === 403 && (await takeNewFormKey(form))) answer = await post(form);
+    const answer = await post(form);
     if (/\/jobs\/[^/]+$/.test(answer.responseURL)) return location.assign(answer.responseURL);
     setSending(form, false);
     const fresh = answer.response?.getElementById("launch");

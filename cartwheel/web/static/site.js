@@ -26,7 +26,7 @@ function isBeingRead(text) {
 // Changes only what differs, so that focus, selections, scrolling and open folds stay.
 // Returns false if it has left a change for later.
 function morph(node, fresh) {
-  if (node.isEqualNode(fresh)) return true;
+  if (node.isEqualNode(fresh) || node.nodeName === "INPUT") return true; // A form keeps its one-time key.
   if (node.nodeType !== Node.ELEMENT_NODE) {
     if (fresh.data.startsWith(node.data)) node.appendData(fresh.data.slice(node.length));
     else if (isBeingRead(node)) return false;
