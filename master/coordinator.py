@@ -20,6 +20,7 @@ from cartwheel.master.connections.closures import ClosureStore
 from cartwheel.master.connections.pool import ConnectionPool
 from cartwheel.master.connections.worker import WorkerConnection, ask_for_kept_work
 from cartwheel.master.job_handle import JobHandle
+from cartwheel.master.persistence.history_recorder import HistoryRecorder
 from cartwheel.master.persistence.job_store import JobStore, Superseded
 from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.commit import Step
@@ -34,8 +35,10 @@ from cartwheel.model.execution.results import TaskProgress
 from cartwheel.model.execution.task_protocol import Printed
 from cartwheel.model.execution.tasks import Assignment, AttemptId, KeptOrder
 from cartwheel.model.job.request import JobRequest
+from cartwheel.model.journal import MasterAlive
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.history import AttemptRecord
+from cartwheel.model.reporting.job_events import WorkerLost
 from cartwheel.model.reporting.queries import Following
 from cartwheel.model.reporting.report import Progress
 
@@ -89,6 +92,9 @@ class Coordinator:
         self._is_closed = True
         for task in self._background_tasks:
             task.cancel()
+        self._note_any_freeze()
+        for history in self._open_histories():
+            history.note(MasterAlive(time.time()))
         journals = {job: handle.journal for job, handle in self.jobs.items() if handle.journal}
         flushes = [journal.flush() for journal in journals.values()]
         await asyncio.gather(*self._background_tasks, *flushes, return_exceptions=True)
@@ -166,7 +172,20 @@ class Coordinator:
     async def _tick(self) -> None:
         while True:
             await asyncio.sleep(LIMITS.heartbeat_s)
+            self._note_any_freeze()
+            for history in self._open_histories():
+                history.note_alive()
             self._dispatch(events.Tick(self._clock.now()))
+
+    def _open_histories(self) -> list[HistoryRecorder]:
+        """Return those of the jobs that have not ended. Nothing may follow an end in a journal."""
+        return [self.jobs[job].history for job in self.scheduler.jobs_under_way()]
+
+    def _note_any_freeze(self) -> None:
+        if freeze := self.connections.departures.check_for_freeze():
+            for history in self._open_histories():
+                if history.last_active < freeze.at + LIMITS.frozen_s:  # or it has only just come
+                    history.note(freeze)
 
     async def _keep_house(self) -> None:
         """Tidy the store, but keep the jobs' wheels: a worker may join hours into a job."""
@@ -181,6 +200,11 @@ class Coordinator:
     def _dispatch(self, event: events.Event) -> None:
         if self._is_closed:
             return
+        self._note_any_freeze()
+        if isinstance(event, events.WorkerLost) and event.departure == "lost":
+            for job in self.scheduler.jobs:
+                if event.worker in self.jobs[job].workers:
+                    self.jobs[job].history.note(WorkerLost(time.time(), event.worker))
         if isinstance(event, events.WorkerJoined) and event.info.jobs:
             connection = self.connections.attached[event.worker]
             self._spawn(self._release_ended(connection, event.info.jobs))
@@ -206,10 +230,10 @@ class Coordinator:
                 handle = self._note_start(assignment.attempt, worker, is_backup=is_backup)
                 run = self._run(handle, attached[worker], assignment)
                 self._attempts[assignment.attempt] = self._spawn(run)
-            case commands.StopAttempt(attempt, cause):
+            case commands.StopAttempt(attempt, cause, is_interrupted):
                 self._attempts.pop(attempt).cancel()
-                handle = self.jobs[attempt.job]
-                self._note_attempt(handle, handle.history.stop(attempt, cause))
+                history = self.jobs[attempt.job].history
+                self._count(history.stop(attempt, cause, is_interrupted=is_interrupted))
             case commands.AskToStopEarly(worker, attempt):
                 self._spawn(attached[worker].ask_to_stop_early(attempt))
             case commands.DropOutputs(worker, attempts):
@@ -218,6 +242,10 @@ class Coordinator:
                 self._spawn(attached[worker].dismiss())
             case commands.RecordEntry(job, entry):
                 self.job_store.record(self.jobs[job], entry)
+            case commands.NoteLostWork(worker, attempts, cause):
+                self.jobs[attempts[0].job].history.lose(worker, attempts, cause)
+            case commands.NoteFoundWork(worker, attempts):
+                self.jobs[attempts[0].job].history.find(worker, attempts)
             case _:
                 self._spawn(self.committer.execute(command))
 
@@ -304,18 +332,17 @@ class Coordinator:
 
     def _note_start(self, attempt: AttemptId, worker: str, *, is_backup: bool) -> JobHandle:
         handle = self.jobs[attempt.job]
-        handle.history.begin(attempt, worker, is_backup)
+        handle.history.begin(
+            attempt, handle.job.task_of(attempt).stage.spec.name, worker, is_backup
+        )
         handle.workers.add(worker)
         return handle
 
     def _end_attempt(self, attempt: AttemptId, outcome: Outcome) -> None:
         if self._attempts.pop(attempt, None):
-            handle = self.jobs[attempt.job]
-            self._note_attempt(handle, handle.history.end(attempt, outcome))
+            self._count(self.jobs[attempt.job].history.end(attempt, outcome))
             self._dispatch(events.AttemptEnded(attempt, outcome))
 
-    def _note_attempt(self, handle: JobHandle, record: AttemptRecord) -> None:
+    def _count(self, record: AttemptRecord) -> None:
         self.attempts_ended[record.outcome] += 1
         self.attempt_seconds += record.ended - record.started
-        if handle.journal is not None:
-            handle.journal.record(record)

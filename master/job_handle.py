@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from cartwheel.common.commit import committer_for
-from cartwheel.master.persistence.job_history import HistoryRecorder
+from cartwheel.master.persistence.history_recorder import HistoryRecorder
 from cartwheel.master.persistence.job_log import JobLog
 from cartwheel.master.persistence.journal import Journal
 from cartwheel.master.scheduler.state.job import Job

@@ -108,6 +108,8 @@ class MasterService(PluginService):
         if host := await self._other_host_of(request.job):
             refusal = f"job {request.job} is running on {host}. Cancel it there"
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, refusal)
+        if request.job not in self._coordinator.jobs:
+            await answer(context, lambda: self._queries.check_known(request.job))
         self._coordinator.cancel(request.job, request.reason)
         return Empty()
 
@@ -145,10 +147,7 @@ class MasterService(PluginService):
         return pb.LogText(data=data, is_over=is_over or has_report)
 
     async def ReadRejects(self, request: pb.JobName, context: rpc.Context) -> pb.Chunk:
-        files = self._store.files
-        return pb.Chunk(
-            data=await answer(context, lambda: files.read(name_in("rejects", request.job)))
-        )
+        return pb.Chunk(data=await answer(context, lambda: self._queries.rejects(request.job)))
 
     async def FindFailedTask(self, request: pb.JobName, context: rpc.Context) -> Envelope:
         return rpc.pack(await answer(context, lambda: self._queries.failed_task(request.job)))

@@ -9,6 +9,10 @@ class InvalidRequest(CartwheelError):
     """Nothing was started. The message says what to change."""
 
 
+class NoSuchJob(InvalidRequest):
+    """The cluster has no record of a job with that id."""
+
+
 class WaitTimedOut(CartwheelError, TimeoutError):
     """A client has waited as long as it was told to, and the job goes on."""
 

@@ -10,6 +10,7 @@ from cartwheel.model.execution.results import TaskOutput
 from cartwheel.model.execution.tasks import AttemptId, KeyRange
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.reporting.history import AttemptRecord
+from cartwheel.model.reporting.job_events import JobEvent
 from cartwheel.model.reporting.report import Report
 from cartwheel.model.wire import stored_message
 
@@ -72,6 +73,13 @@ class Ended:
     culprit: AttemptId | None
 
 
+@stored_message("MasterAlive")
+class MasterAlive:
+    """The master was still up, which tells a successor when its absence began."""
+
+    at: float
+
+
 @stored_message("Sealed")
 class EncryptedEntry:
     """Another entry, encrypted: its keys, rows or counters may hold an `--env` value."""
@@ -86,6 +94,8 @@ Entry = (
     | TaskCompleted
     | Collected
     | AttemptRecord
+    | JobEvent
+    | MasterAlive
     | CommitBegun
     | Ended
     | EncryptedEntry

@@ -7,6 +7,7 @@ from cartwheel.client.cluster import Cluster
 from cartwheel.client.rpc.master_client import MasterClient
 from cartwheel.common.discovery.consul import Consul
 from cartwheel.common.discovery.interface import Member
+from cartwheel.common.net.rpc import MasterUnreachable
 from cartwheel.common.net.tls import ClusterKey, load_key
 from cartwheel.common.net.versions import OtherVersion, client_version, mismatch, version_in
 from cartwheel.model.errors import InvalidRequest
@@ -39,7 +40,7 @@ class ConsulCluster(Cluster):
                 _check_version(master)
                 return master.address, key
             if time.monotonic() >= deadline:
-                raise InvalidRequest(
+                raise MasterUnreachable(
                     f"the master at {master.address} has not taken the lead yet. Try again, "
                     "or see its log"
                 )
@@ -50,7 +51,7 @@ class ConsulCluster(Cluster):
         masters = self._consul.members("master")
         if not masters:
             agent = self._consul.access
-            raise InvalidRequest(
+            raise MasterUnreachable(
                 f"no master is registered in Consul at {agent}. Start one with `cartwheel master "
                 f"--consul {agent}`. If Consul has ACLs on, it lists none unless CONSUL_HTTP_TOKEN "
                 "or CONSUL_HTTP_TOKEN_FILE has a token that may read the service and its node"

@@ -1,8 +1,11 @@
 """The lists of jobs and of workers."""
 
-from flask import Blueprint, render_template, request
+from flask import Blueprint, current_app, render_template, request
+from flask.typing import ResponseReturnValue
+from werkzeug.exceptions import NotFound
 
 from cartwheel.client.cluster import Cluster
+from cartwheel.model.errors import NoSuchJob
 from cartwheel.model.reporting.queries import JobSearch
 
 _JOBS_PER_PAGE = 50
@@ -24,5 +27,9 @@ def blueprint(cluster: Cluster) -> Blueprint:
     def workers() -> str:
         with cluster.master() as master:
             return render_template("workers.html", status=master.status())
+
+    @pages.app_errorhandler(NoSuchJob)
+    def no_such_job(_: NoSuchJob) -> ResponseReturnValue:
+        return current_app.handle_http_exception(NotFound("This cluster has no such job."))
 
     return pages

@@ -27,6 +27,12 @@ def show_status(cluster: str, status: ClusterStatus) -> None:
         pythons = ", ".join(worker.pythons)
         rows.append((worker.name, worker.health, busy, *room, pythons, worker.address))
     show_table(rows)
+    for lost in status.lost_workers:
+        print(
+            printable(
+                f"The worker {lost.name} at {lost.address} was lost at {text.moment(lost.at)}"
+            )
+        )
     for address, problem in status.problems.items():
         print(printable(f"The worker at {address} cannot be used: {problem}"))
 

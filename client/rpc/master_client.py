@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from cartwheel.client.outputs.spool import Spool
 from cartwheel.client.packaging.side_pieces import ByteMeter, Pieces
 from cartwheel.client.packaging.side_reader import local_blocks
 from cartwheel.client.rpc.job_follower import JobFollower
+from cartwheel.client.rpc.job_search import periods_in
 from cartwheel.common.net import rpc
 from cartwheel.common.net.tls import ClusterKey
 from cartwheel.common.net.versions import OtherVersion
@@ -24,7 +26,7 @@ from cartwheel.common.wheels.cache import WheelCache, is_piece
 from cartwheel.common.wheels.service import blocks_of, header_of, names_of, wheel_named
 from cartwheel.model import wire
 from cartwheel.model.clock import AwakeClock
-from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.errors import InvalidRequest, NoSuchJob
 from cartwheel.model.execution.commit import CommitResult
 from cartwheel.model.execution.membership import ClusterInfo
 from cartwheel.model.execution.tasks import KeyRange, RunRef, Shuffle
@@ -139,13 +141,14 @@ class MasterClient:
     # Looking into jobs
 
     def search(self, search: JobSearch) -> JobList:
+        search = replace(search, periods=tuple(periods_in(search.text)))
         return self._call(self._stub.Search, rpc.pack(search), JobList)
 
     def inspect(self, job: str) -> JobDetails:
         return self._call(self._stub.Inspect, JobName(job=job), JobDetails)
 
     def view(self, job: str) -> JobView:
-        return self._call(self._stub.View, JobName(job=job), JobView)
+        return self._call(self._stub.View, JobName(job=job), JobView, LIMITS.web_s)
 
     def status(self) -> ClusterStatus:
         return self._call(self._stub.Status, Empty(), ClusterStatus, LIMITS.transfer_s)
@@ -230,6 +233,8 @@ class MasterClient:
                 draft = drafts / wheel_cache.path(wheel).name
                 self._download(self._wheels.Get(names_of([wheel]).names[0]), draft)
                 wheel_cache.add(draft)
+        except NoSuchJob as error:  # NOT_FOUND is about the wheel here.
+            raise InvalidRequest(f"the master at {self._address} refused: {error}") from None
         except OSError as error:
             raise InvalidRequest(f"the job's files cannot be copied here ({error})") from None
 
@@ -296,6 +301,8 @@ class MasterClient:
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
                 raise InvalidRequest(error.details()) from None
+            if error.code() == grpc.StatusCode.NOT_FOUND:
+                raise NoSuchJob(error.details()) from None
             master = f"the master at {self._address}"
             if error.code() not in rpc.LOST:
                 raise InvalidRequest(f"{master} refused: {error.details()}") from None

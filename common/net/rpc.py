@@ -39,6 +39,15 @@ LOST = {
     grpc.StatusCode.CANCELLED,
 }
 
+# With these codes, the details are gRPC's own text. With the others, they are ours.
+_PLAIN_REASONS = {
+    grpc.StatusCode.UNAVAILABLE: "it does not answer",
+    grpc.StatusCode.UNIMPLEMENTED: "what answers there is not the expected kind of server",
+    grpc.StatusCode.DEADLINE_EXCEEDED: "it did not answer in time",
+    grpc.StatusCode.CANCELLED: "its connection was closed",
+    grpc.StatusCode.INTERNAL: "its connection broke",
+}
+
 _SHARED_OPTIONS = [
     ("grpc.max_receive_message_length", LIMITS.message_bytes),
     ("grpc.enable_http_proxy", 0),  # http_proxy would divert even loopback
@@ -133,16 +142,20 @@ def _ping_ms(policy: Policy) -> int:
 def _channel_options(
     key: ClusterKey | None, policy: Policy, version: Version
 ) -> list[tuple[str, object]]:
-    options = [*_SHARED_OPTIONS, ("grpc.primary_user_agent", version.label)]
+    options = [
+        *_SHARED_OPTIONS,
+        ("grpc.primary_user_agent", version.label),
+        # A new channel inherits no old one's backoff, nor its connection to a frozen server.
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.min_reconnect_backoff_ms", int(LIMITS.connect_s * 1000)),  # bounds connecting
+    ]
     if key is None:
         return options
     timeout_ms = policy.silence_s * 1000 - _ping_ms(policy)
     return [
         *options,
         ("grpc.ssl_target_name_override", MEMBER_NAME),
-        ("grpc.use_local_subchannel_pool", 1),  # so a new channel inherits no old one's backoff
         ("grpc.max_reconnect_backoff_ms", 1000),
-        ("grpc.min_reconnect_backoff_ms", int(LIMITS.connect_s * 1000)),  # bounds connecting
         ("grpc.dns_enable_srv_queries", 0),
         ("grpc.keepalive_time_ms", _ping_ms(policy)),
         ("grpc.keepalive_timeout_ms", timeout_ms),
@@ -205,8 +218,7 @@ async def replies(call: grpc.aio.UnaryStreamCall[Any, T], *, silence_s: float) -
 
 
 def reason(error: BaseException) -> str:
+    """Say in plain words why a call failed."""
     if isinstance(error, grpc.aio.AioRpcError):
-        if error.code() == grpc.StatusCode.INVALID_ARGUMENT:  # which is worded for the user
-            return str(error.details())
-        return f"{error.code().name}: {error.details()}"
+        return _PLAIN_REASONS.get(error.code()) or str(error.details())
     return "it stopped answering" if isinstance(error, TimeoutError) else str(error)

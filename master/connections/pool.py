@@ -20,6 +20,7 @@ from cartwheel.common.net.tls import ClusterKey
 from cartwheel.common.net.versions import mismatch, server_version, version_in
 from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.master.connections.closures import ClosureStore
+from cartwheel.master.connections.departures import Departures
 from cartwheel.master.connections.run_lists import RunListCache
 from cartwheel.master.connections.worker import STALE_EPOCH, WorkerConnection
 from cartwheel.master.scheduler.events import (
@@ -54,6 +55,7 @@ class ConnectionPool:
         self.attached: dict[str, WorkerConnection] = {}
         # Why the worker at each of these addresses cannot be used
         self.problems: dict[str, str] = {}
+        self.departures = Departures()
         self.any_attached = asyncio.Event()
         self.superseded = asyncio.Event()
         self._one_more_attached = asyncio.Event()
@@ -73,6 +75,7 @@ class ConnectionPool:
         """Drain the worker at that address or, without waiting for its tasks, dismiss it."""
         for connection in self.attached.values():
             if connection.member.address == address:
+                connection.is_leaving = True
                 self._dispatch(WorkerDraining(connection.name))
                 if at_once:
                     self._spawn(connection.dismiss())
@@ -83,6 +86,14 @@ class ConnectionPool:
         infos = (connection.info for connection in self.attached.values())
         usable = tuple(info for info in infos if not info.is_draining)
         return ClusterInfo(usable, tuple(self.complaints().values()))
+
+    def problems_of_the_living(self) -> dict[str, str]:
+        """Return the `problems`, without those of lost workers, which stay on offer for a while."""
+        return {
+            address: why
+            for address, why in self.problems.items()
+            if address in self._offered and not self.departures.is_missed(self._offered[address])
+        }
 
     def complaints(self) -> dict[str, str]:
         """Return a sentence for each reason why some workers on offer cannot be used."""
@@ -170,15 +181,20 @@ class ConnectionPool:
                     if connection.name not in self.attached:
                         self._attach(connection)
                     if info.is_draining:
+                        connection.is_leaving = True
                         self._dispatch(WorkerDraining(connection.name))
                     elif info.is_retired:
                         self._dispatch(WorkerRetired(connection.name))
             except (grpc.aio.AioRpcError, TimeoutError, wire.BadMessage) as error:
                 if isinstance(error, grpc.aio.AioRpcError) and error.code() == STALE_EPOCH:
                     self.superseded.set()
+                if isinstance(error, grpc.aio.AioRpcError) and member.address not in self.problems:
+                    log.info("call failed", worker=connection.name, details=error.details())
                 return rpc.reason(error)
+            else:
+                connection.is_leaving = True
             finally:
-                self._detach(connection.name)
+                self._detach(connection)
         return "it has shut down"
 
     def _attach(self, connection: WorkerConnection) -> None:
@@ -186,14 +202,18 @@ class ConnectionPool:
         self.any_attached.set()
         self._one_more_attached.set()
         self.problems.pop(connection.member.address, None)
+        self.departures.note_arrival(connection.member)
         info = connection.info
         pythons = [interpreter.version for interpreter in info.interpreters]
         log.info("worker joined", worker=connection.name, slots=info.slots, pythons=pythons)
         self._dispatch(WorkerJoined(connection.name, connection.member.address, info))
 
-    def _detach(self, name: str) -> None:
-        if self.attached.pop(name, None):
+    def _detach(self, connection: WorkerConnection) -> None:
+        if self.attached.pop(connection.name, None):
             if not self.attached:
                 self.any_attached.clear()
-            log.info("worker lost", worker=name)
-            self._dispatch(WorkerLost(name))
+            how = self.departures.note_departure(
+                connection.member, is_expected=connection.is_leaving
+            )
+            log.info(f"worker {how}", worker=connection.name)
+            self._dispatch(WorkerLost(connection.name, how))

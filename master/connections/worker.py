@@ -69,6 +69,8 @@ class WorkerConnection:
     def __post_init__(self) -> None:
         self.name = f"{self.member.name}@{self.member.address}"
         self.info = WorkerInfo(wire.PROTOCOL, 0, ())
+        # Whether it has said that it is going, or has been told to
+        self.is_leaving = False
         self._worker = WorkerStub(self._channel)
         self._wheel_sender = WheelSender(self._channel, self._wheels)
         # There is a lock for each job, so that one job's large wheels do not hold up another.

@@ -28,6 +28,7 @@ _JOB_FOLDERS = (
     "faults",
     "logs",
     "rejects",
+    "resumes",
     "histories",
     "reports",
 )

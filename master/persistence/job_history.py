@@ -1,73 +1,62 @@
-"""Records when and where a job's attempts ran, and builds the history that is stored with it."""
+"""Builds the history that is stored with a job, and shown while it runs."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import replace
 
 from cartwheel.master.persistence.env_encryption import without_env_values
+from cartwheel.master.persistence.history_recorder import SHOWN_CHARS, HistoryRecorder
 from cartwheel.master.scheduler.report import rejects_of
 from cartwheel.master.scheduler.state.job import Job
-from cartwheel.model.execution.failures import Outcome, TaskFailure
-from cartwheel.model.execution.results import Reject, TaskResult
-from cartwheel.model.execution.tasks import AttemptId
+from cartwheel.model.execution.results import Reject
+from cartwheel.model.execution.tasks import DRIVER_STAGE
 from cartwheel.model.job.inputs import LocalFiles, is_url
 from cartwheel.model.job.request import JobRequest, OptionValue, Scalar
-from cartwheel.model.limits import LIMITS
 from cartwheel.model.redaction import Secrets
 from cartwheel.model.reporting.history import AttemptRecord, JobHistory
 
-_SHOWN_CHARS = 300
 _SHOWN_REJECTS = 20
 
 
-class HistoryRecorder:
-    def __init__(self, earlier: Iterable[AttemptRecord] = ()) -> None:
-        self._ended = list(earlier)
-        self._running: dict[AttemptId, AttemptRecord] = {}
+def history_of(job: Job, recorded: HistoryRecorder, *, has_succeeded: bool = False) -> JobHistory:
+    request = job.request
+    is_one_file = has_succeeded and request.destination and not request.destination.is_folder
+    outputs = (output for stage in job.targets if is_one_file for output in stage.outputs())
+    rejects = rejects_of(job)[:_SHOWN_REJECTS] if has_succeeded else []
+    attempts = list(_attempts(job, recorded))
+    return JobHistory(
+        request=_redacted(request),
+        input_files=sum(map(len, request.inputs.values())),
+        input_bytes=sum(file.size for file in request.files()),
+        had_stream=any(not (f.version or is_url(f.source)) for f in request.files()),
+        parents=tuple(stage.spec.parents for stage in job.stages),
+        attempts=tuple(record for record in attempts if record.stage < len(job.stages)),
+        parts=tuple((output.result.size, output.result.checksum) for output in outputs),
+        first_rejects=tuple(map(_row_of, rejects)),
+        dropped_attempts=tuple(record for record in attempts if record.stage >= len(job.stages)),
+        events=tuple(recorded.events),
+        events_left_out=recorded.event_count - len(recorded.events),
+        first_submitted=recorded.first_submitted,
+        has_failed_task=recorded.has_failed_task,
+    )
 
-    def begin(self, attempt: AttemptId, worker: str, is_backup: bool) -> None:
-        now = time.time()
-        self._running[attempt] = AttemptRecord(
-            str(attempt), attempt.stage, attempt.task, worker, now, now, "running", is_backup
-        )
 
-    def stop(self, attempt: AttemptId, cause: str) -> AttemptRecord:
-        record = self._running.pop(attempt)
-        return self._keep(replace(record, ended=time.time(), outcome="stopped", why=cause))
-
-    def end(self, attempt: AttemptId, outcome: Outcome) -> AttemptRecord:
-        record = replace(self._running.pop(attempt), ended=time.time(), outcome="won")
-        if isinstance(outcome, TaskFailure):
-            record = replace(record, outcome="failed", why=_without_frames(outcome.message))
-        elif isinstance(outcome, TaskResult):
-            metrics = outcome.metrics
-            record = replace(record, bytes_in=metrics.bytes_in, records_in=metrics.records_in)
-        return self._keep(record)
-
-    def snapshot(self, job: Job, *, has_succeeded: bool = False) -> JobHistory:
-        request = job.request
-        now = time.time()
-        is_one_file = has_succeeded and request.destination and not request.destination.is_folder
-        outputs = (output for stage in job.targets if is_one_file for output in stage.outputs())
-        rejects = rejects_of(job)[:_SHOWN_REJECTS] if has_succeeded else []
-        return JobHistory(
-            request=_redacted(request),
-            input_files=sum(map(len, request.inputs.values())),
-            input_bytes=sum(file.size for file in request.files()),
-            had_stream=any(not (f.version or is_url(f.source)) for f in request.files()),
-            parents=tuple(stage.spec.parents for stage in job.stages),
-            attempts=(
-                *(record for record in self._ended if record.stage < len(job.stages)),
-                *(replace(record, ended=now) for record in self._running.values()),
-            ),
-            parts=tuple((output.result.size, output.result.checksum) for output in outputs),
-            first_rejects=tuple(map(_row_of, rejects)),
-        )
-
-    def _keep(self, record: AttemptRecord) -> AttemptRecord:
-        if len(self._ended) < LIMITS.attempts_kept:
-            self._ended.append(record)
-        return record
+def _attempts(job: Job, recorded: HistoryRecorder) -> Iterator[AttemptRecord]:
+    """Yield the attempts. One that has finished has won only while its result is its task's."""
+    winners = {str(task.output.run.attempt) for task in job.tasks() if task.output}
+    for record in recorded.ended.values():
+        if record.outcome != "won" or record.stage == DRIVER_STAGE or record.name in winners:
+            yield record
+        elif record.ended < recorded.submitted:
+            yield replace(
+                record, outcome="discarded", why="the resumed job did not keep its result"
+            )
+        else:
+            why = "its task ran again, or its result was not needed"
+            yield replace(record, outcome="discarded", why=why)
+    now = time.time()
+    for record in recorded.running.values():
+        yield replace(record, ended=now)
 
 
 def _redacted(request: JobRequest) -> JobRequest:
@@ -91,12 +80,6 @@ def _redacted(request: JobRequest) -> JobRequest:
     )
 
 
-def _without_frames(message: str) -> str:
-    """Return the message as one short line, without the frames of any traceback in it."""
-    lines = (line for line in message.splitlines() if not line.startswith((" ", "Traceback")))
-    return " ".join(lines)[:_SHOWN_CHARS]
-
-
 def _row_of(reject: Reject) -> tuple[str, str, str]:
     place = f"{reject.source}, {reject.unit} {reject.number}" if reject.unit else reject.source
-    return place, reject.error, reject.text[:_SHOWN_CHARS]
+    return place, reject.error, reject.text[:SHOWN_CHARS]

@@ -13,7 +13,8 @@ from cartwheel.common.net.tls import ClusterKey
 from cartwheel.common.storage.object_store import reason
 from cartwheel.master.job_handle import JobHandle
 from cartwheel.master.persistence import env_encryption
-from cartwheel.master.persistence.job_history import HistoryRecorder
+from cartwheel.master.persistence.history_recorder import HistoryRecorder
+from cartwheel.master.persistence.job_history import history_of
 from cartwheel.master.persistence.job_log import JobLog
 from cartwheel.master.persistence.journal import Journal, claim_incarnation, read_journal
 from cartwheel.master.persistence.lease import Lease, noted_ending
@@ -26,7 +27,7 @@ from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.journal import Ended, Entry, Planned, Submitted
 from cartwheel.model.limits import LIMITS, Policy
-from cartwheel.model.reporting.history import AttemptRecord
+from cartwheel.model.reporting.job_events import MasterDied, MasterReplaced
 from cartwheel.model.reporting.report import Report
 
 log = structlog.get_logger()
@@ -56,7 +57,8 @@ class JobStore:
         now = time.time()
         if request.purpose != "run":
             job_log = JobLog(self.store.files, request.id, 0)
-            return JobHandle(Job(request), now, None, job_log, HistoryRecorder())
+            history = HistoryRecorder([Submitted(request, now)])
+            return JobHandle(Job(request), now, None, job_log, history)
         try:
             claim = await asyncio.to_thread(self._mark_and_claim, request)
             claim.entries.append(Submitted(request, now))
@@ -125,8 +127,12 @@ class JobStore:
 
     async def record_end(self, handle: JobHandle, ended: Ended, patience_s: float) -> EndRecorded:
         duration = ended.report.duration or time.time() - handle.submitted
-        report = replace(ended.report, submitted=handle.submitted, duration=duration)
+        total = handle.history.total_duration(duration)
+        report = replace(
+            ended.report, submitted=handle.submitted, duration=duration, total_duration=total
+        )
         ended = replace(ended, report=report)
+        handle.history.apply(ended)
         if handle.journal is not None:
             handle.journal.record(ended)
         error = await self.try_to_sync(handle, patience_s)
@@ -153,9 +159,10 @@ class JobStore:
             self.store.save_rejects(handle.id, rejects_of(handle.job))
         is_refused_resume = report.status == "refused" and handle.job.is_replanning
         if not is_refused_resume:
-            self.store.save(
-                report, handle.history.snapshot(handle.job, has_succeeded=has_succeeded)
-            )
+            history = history_of(handle.job, handle.history, has_succeeded=has_succeeded)
+            self.store.save(report, history)
+            if handle.submitted != history.first_submitted:
+                self.store.files.append(name_in("resumes", handle.id), b"x")
         if has_succeeded:
             self.store.forget_work(handle.id)
         elif pieces := handle.request.environment.side_contents():
@@ -203,6 +210,10 @@ class JobStore:
             report = report_of(handle.job, noted.status, noted.error)
             ended = Ended(replace(report, duration=noted.duration), None)
             return handle, JobRecovered(handle.job, ended)
+        since = handle.history.last_active
+        handle.history.note(
+            MasterReplaced(since, time.time()) if self.lease.has_successors else MasterDied(since)
+        )
         is_committed = await asyncio.to_thread(_is_committed, handle)
         return handle, JobRecovered(handle.job, obstacle=obstacle, is_committed=is_committed)
 
@@ -259,7 +270,7 @@ class JobStore:
         job = Job.recovered(claim.entries, claim.incarnation)
         journal = Journal(self.store.files, name_in("journals", job.id), claim.incarnation)
         job_log = JobLog(self.store.files, job.id, claim.log_size)
-        history = HistoryRecorder(e for e in claim.entries if isinstance(e, AttemptRecord))
+        history = HistoryRecorder(claim.entries, journal.record)
         return JobHandle(job, submitted, journal, job_log, history)
 
 

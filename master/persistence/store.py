@@ -8,7 +8,8 @@ closures/JOB/              likewise
 runs/JOB/                  likewise, on Slurm, where the day is 30: the runs that were handed over
 faults/JOB                 a byte for each master that broke down while it ran
 reports/JOB.json
-histories/JOB.json         its attempts, and how it was submitted
+resumes/JOB                a byte for each report of a resume, so that a list need not read all
+histories/JOB.json         its attempts and events, and how it was submitted
 rejects/JOB.jsonl
 logs/JOB.log               the newest, up to a total size
 wheels/                    a capped cache, which also has the pieces of side files
@@ -32,7 +33,7 @@ from cartwheel.common.storage.backends import DiskStorage, RemoteStorage, Storag
 from cartwheel.common.storage.local_files import is_locked, locked
 from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.model import wire
-from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.errors import InvalidRequest, NoSuchJob
 from cartwheel.model.execution.results import Reject
 from cartwheel.model.job.environment import Wheel
 from cartwheel.model.job.inputs import is_url
@@ -47,7 +48,7 @@ _COPIED_BYTES = 8 * LIMITS.block_bytes
 
 def name_in(folder: str, job: str) -> str:
     if not re.fullmatch(JOB_ID, job):
-        raise InvalidRequest(f"{job!r} is not a job's id. `cartwheel jobs` lists them")
+        raise NoSuchJob(f"{job!r} is not a job's id. `cartwheel jobs` lists them")
     return f"{folder}/{job}{_SUFFIXES.get(folder, '')}"
 
 
@@ -168,6 +169,14 @@ class Store:
     def resumable_s(self, job: str) -> float:
         """Return how long the job can be resumed. On Slurm, the next allocation may take weeks."""
         return LIMITS.resumable_on_slurm_s if self.slurm_cluster_of(job) else LIMITS.resumable_s
+
+    def resumable_until(self, report: Report) -> float | None:
+        """Return until when a job that has ended can be resumed, or None if it cannot be now."""
+        job = report.job_id or ""
+        if report.status == "succeeded" or not self.files.sizes(name_in("journals", job)):
+            return None
+        until = report.submitted + report.duration + self.resumable_s(job)
+        return until if until > time.time() else None
 
     def jobs_under_way(self) -> set[str]:
         return {*self.files.sizes("active"), *self.files.sizes("local")}

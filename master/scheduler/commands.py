@@ -6,6 +6,7 @@ from cartwheel.model.execution.commit import CommitRequest
 from cartwheel.model.execution.reuse import KeptQuery
 from cartwheel.model.execution.tasks import Assignment, AttemptId, KeptOrder
 from cartwheel.model.journal import Ended, Entry
+from cartwheel.model.reporting.job_events import LossCause
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class StartAttempt:
 class StopAttempt:
     attempt: AttemptId
     cause: str
+    # Whether that is only because its worker has gone
+    is_interrupted: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,23 @@ class RecordEntry:
 
     job: str
     entry: Entry
+
+
+@dataclass(frozen=True)
+class NoteLostWork:
+    """Tell the job's history that it needs these outputs, which that worker had."""
+
+    worker: str
+    attempts: tuple[AttemptId, ...]
+    cause: LossCause
+
+
+@dataclass(frozen=True)
+class NoteFoundWork:
+    """Tell the job's history that the worker has these outputs, which may have been noted lost."""
+
+    worker: str
+    attempts: tuple[AttemptId, ...]
 
 
 # The rest come from commit.py. To fence is to check that no later master has claimed the store.
@@ -165,5 +185,7 @@ Command = (
     | DropOutputs
     | Dismiss
     | RecordEntry
+    | NoteLostWork
+    | NoteFoundWork
     | CommitCommand
 )

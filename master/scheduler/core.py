@@ -52,6 +52,9 @@ class Scheduler:
     def handle(self, event: events.Event) -> list[commands.Command]:
         self._apply(event)
         self._admit()
+        for job in self.jobs.values():
+            if job.missing:
+                self._transitions.note_lost_work(job)
         self._start_drivers()
         self._fill_free_slots()
         if isinstance(event, events.Tick):
@@ -60,6 +63,9 @@ class Scheduler:
         emitted = list(self._commands)
         self._commands.clear()
         return emitted
+
+    def jobs_under_way(self) -> list[str]:
+        return [*self._recovered, *self.queue, *self.jobs]
 
     def _apply(self, event: events.Event) -> None:
         match event:
@@ -90,11 +96,11 @@ class Scheduler:
                     if name in job.workers:
                         job.slots -= job.workers[name]
                         job.workers[name] = 0
-            case events.WorkerLost(name):
+            case events.WorkerLost(name, departure):
                 lost = self.fleet.leave(name)
                 for job in list(self.jobs.values()):
                     with self._may_end(job):
-                        self._transitions.lose_worker(job, lost)
+                        self._transitions.lose_worker(job, lost, departure)
             case events.OutlookChanged(outlook):
                 self.outlook = outlook
             case events.WorkersGathered():
@@ -161,7 +167,8 @@ class Scheduler:
             self._end(job, end)
 
     def _end(self, job: Job, end: JobEnds) -> None:
-        self._transitions.stop(job, job.running, f"the job {end.status}")
+        verb = end.status if end.status in ("succeeded", "failed") else f"was {end.status}"
+        self._transitions.stop(job, job.running, f"the job {verb}")
         for jobs in (self._recovered, self.queue, self.jobs):
             jobs.pop(job.id, None)
         self.commits[job.id].end(end)

@@ -11,6 +11,7 @@ from cartwheel.model.execution.reuse import KeptAnswer
 from cartwheel.model.execution.tasks import AttemptId
 from cartwheel.model.job.inputs import InputVisibility
 from cartwheel.model.journal import Ended
+from cartwheel.model.reporting.job_events import Departure
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,10 @@ class WorkerRetired:
 
 @dataclass(frozen=True)
 class WorkerLost:
+    """A worker's connection has ended. How it did changes only what the jobs' histories say."""
+
     worker: str
+    departure: Departure = "lost"
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,13 @@ from cartwheel.model.job.inputs import InputVisibility
 from cartwheel.model.job.resources import Reservation
 from cartwheel.model.journal import Collected, CommitBegun, Entry, Planned, TaskCompleted
 from cartwheel.model.limits import LIMITS, Policy
+from cartwheel.model.reporting.job_events import Departure
+
+_DEPARTURES: dict[Departure, str] = {
+    "lost": "was lost",
+    "left": "left",
+    "cut off": "gave up on its frozen master",
+}
 
 
 @dataclass
@@ -58,10 +65,12 @@ class JobTransitions:
         )
         self._emit(commands.StartAttempt(worker.name, assignment, is_backup=len(task.live) > 1))
 
-    def stop(self, job: Job, attempts: Iterable[AttemptId], cause: str) -> None:
+    def stop(
+        self, job: Job, attempts: Iterable[AttemptId], cause: str, *, is_interrupted: bool = False
+    ) -> None:
         for attempt in list(attempts):
             self._remove_attempt(job, attempt, cause)
-            self._emit(commands.StopAttempt(attempt, cause))
+            self._emit(commands.StopAttempt(attempt, cause, is_interrupted))
 
     def note_progress(self, job: Job, attempt: AttemptId, progress: TaskProgress) -> None:
         running = job.running[attempt]
@@ -169,19 +178,25 @@ class JobTransitions:
         paths = job.request.local_files.paths
         job.not_visible[worker.name] = frozenset(paths[number] for number in visibility.not_visible)
         job.has_invisible_inputs |= bool(visibility.not_visible)
+        found = []
         for attempt in visibility.held_outputs:
             task = job.task_missing(attempt)
             if task and task.output:
                 run = replace(task.output.run, address=worker.address)
                 task.output = TaskOutput(run, worker.name, task.output.result)
                 self._done(job, task, f"{worker.name} holds {attempt}")
+                job.missing.remove(task.stage, run.attempt)
+                found.append(run.attempt)
+        if found:
+            self._emit(commands.NoteFoundWork(worker.name, tuple(found)))
+        job.missing.may_turn_up = False
         job.awaited_workers.discard(worker.name)
         job.backlog_at_handover = None
         self.advance(job)
 
-    def lose_worker(self, job: Job, worker: Worker) -> None:
+    def lose_worker(self, job: Job, worker: Worker, departure: Departure) -> None:
         name = worker.name
-        cause = f"worker {name} was lost"
+        cause = f"worker {name} {_DEPARTURES[departure]}"
         job.slots -= job.workers.pop(name, 0)
         job.not_visible.pop(name, None)
         job.awaited_workers.discard(name)
@@ -190,11 +205,14 @@ class JobTransitions:
         stranded = [attempt for attempt, running in job.running.items() if running.worker == name]
         for attempt in stranded if worker.info.hands_over and worker.is_draining else ():
             division.note_outlasting(job, attempt, worker, self.now, self._policy)
-        self.stop(job, stranded, cause)
+        self.stop(job, stranded, f"its worker {_DEPARTURES[departure]}", is_interrupted=True)
         if worker.info.hands_over:
             job.backlog_at_handover = division.backlog_of(job)
+        if departure == "cut off" or (departure == "left" and worker.info.hands_over):
+            job.missing.may_turn_up = True
         for task in list(job.held_on(name)):
             task.move(Phase.IDLE, cause)
+            job.missing.add(task, departure)
         for attempt in stranded:
             self._count_loss(job.task_of(attempt), cause)
         # Any one of them finds all that it has handed over. So does the next that joins.
@@ -202,6 +220,13 @@ class JobTransitions:
             job.awaited_workers.add(heirs[0])
             self._emit(commands.CheckInputs(job.id, heirs[0]))
         self.advance(job)
+
+    def note_lost_work(self, job: Job) -> None:
+        """Note the missing outputs that the job needs, once no worker is likely to bring them."""
+        has_all_answers = len(job.not_visible) == len(job.workers)
+        if has_all_answers and not (job.is_on_hold or job.missing.may_turn_up):
+            for (worker, cause), attempts in job.missing.take(job.demand.wanted.keys()).items():
+                self._emit(commands.NoteLostWork(worker, tuple(attempts), cause))
 
     def redo_parts(self, job: Job, lost: failures.RunsLost) -> None:
         """Go back to work after a commit found some parts missing."""
@@ -215,6 +240,7 @@ class JobTransitions:
             task = job.task_of(run.attempt)
             if task.phase is Phase.DONE and task.output is not None and task.output.run == run:
                 task.move(Phase.IDLE, lost.message)
+                job.missing.add(task, "unreadable")
                 task.failed_on += (task.output.worker,)
                 holders.add(task.output.worker)
                 self._count_loss(task, lost.message)
@@ -373,6 +399,7 @@ class JobTransitions:
         running = stage.in_phase[Phase.RUNNING].values()
         self.stop(job, [attempt for task in running for attempt in task.live], cause)
         job.demand_cache.stages_with_runs.discard(stage)
+        job.missing.forget(stage)
         held = defaultdict(list)
         for task in list(stage.in_phase[Phase.DONE].values()):
             task.move(Phase.IDLE, cause)

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from cartwheel.master.coordinator import Coordinator
 from cartwheel.master.scheduler.division import backlog_of
 from cartwheel.master.scheduler.placement import planned_needs
+from cartwheel.master.scheduler.state.workers import Room
 from cartwheel.model.reporting.queries import Backlog, ClusterStatus, RunningTask, WorkerStatus
 
 
@@ -24,6 +25,7 @@ def cluster_status(coordinator: Coordinator) -> ClusterStatus:
     workers = []
     for name, worker in sorted(scheduler.fleet.workers.items()):
         connection = coordinator.connections.attached[name]
+        whole = Room.of(worker.info)
         status = WorkerStatus(
             name=connection.member.name,
             address=worker.address,
@@ -37,6 +39,9 @@ def cluster_status(coordinator: Coordinator) -> ClusterStatus:
             is_needed=name in needed,
             gpus=worker.info.gpus,
             memory=worker.info.memory,
+            gpu_share=worker.info.gpu_share,
+            reserved_gpus=(sum(whole.gpus.values()) - sum(worker.room.gpus.values())) / 1000,
+            reserved_memory=whole.memory - worker.room.memory,
             keeps_work=not accounted_for.issuperset(connection.info.worked_for),
         )
         workers.append(status)
@@ -45,7 +50,8 @@ def cluster_status(coordinator: Coordinator) -> ClusterStatus:
         running_jobs=len(jobs),
         queued_jobs=len(scheduler.queue),
         workers=tuple(workers),
-        problems=dict(coordinator.connections.problems),
+        problems=coordinator.connections.problems_of_the_living(),
         backlog_by_needs=tuple(Backlog(*pair) for pair in backlog.items()),
         planned_needs=tuple({needs for job in jobs for needs in planned_needs(job)}),
+        lost_workers=coordinator.connections.departures.lost(),
     )

@@ -1,20 +1,24 @@
 """Answers questions about jobs, running and past."""
 
+import heapq
 import itertools
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from cartwheel.master.coordinator import Coordinator
+from cartwheel.master.persistence.history_recorder import HistoryRecorder
+from cartwheel.master.persistence.job_history import history_of
 from cartwheel.master.persistence.job_store import JobStore, latest_submitted
 from cartwheel.master.persistence.lease import noted_ending, other_host_of
 from cartwheel.master.persistence.store import name_in, time_of
 from cartwheel.master.scheduler.assignments import work_to_replay
 from cartwheel.master.scheduler.report import report_of
 from cartwheel.master.scheduler.state.job import Job
-from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.errors import InvalidRequest, NoSuchJob
 from cartwheel.model.execution.tasks import Assignment, PlanTask
-from cartwheel.model.journal import Ended, Submitted
+from cartwheel.model.journal import Ended, Entry, Submitted
 from cartwheel.model.limits import LIMITS, MiB
 from cartwheel.model.reporting.queries import (
     FailedTask,
@@ -24,14 +28,14 @@ from cartwheel.model.reporting.queries import (
     JobSearch,
     JobView,
 )
-from cartwheel.model.reporting.report import Status
+from cartwheel.model.reporting.report import Report, Status
 
 # A driver's collect results go to the client in one message, as base64.
 _REPLAYED_BYTES = LIMITS.message_bytes * 5 // 8
 
 
-def _no_such_job(job: str) -> InvalidRequest:
-    return InvalidRequest(f"this cluster has no job {job}. `cartwheel jobs` lists them")
+def _no_such_job(job: str) -> NoSuchJob:
+    return NoSuchJob(f"this cluster has no job {job}. `cartwheel jobs` lists them")
 
 
 def own_jobs(coordinator: Coordinator) -> dict[str, JobLine]:
@@ -41,7 +45,7 @@ def own_jobs(coordinator: Coordinator) -> dict[str, JobLine]:
         if handle.journal is not None:
             report = handle.report
             status = report.status if report else _status_of(coordinator, job)
-            duration = report.duration if report else time.time() - handle.submitted
+            duration = _duration_of(report) if report else _time_so_far(handle.history)
             progress = coordinator.progress(job)
             lines[job] = JobLine(
                 job, handle.request.name, status, handle.submitted, duration, progress
@@ -54,15 +58,66 @@ def live_view(coordinator: Coordinator, job: str) -> JobView | None:
     if (handle := coordinator.jobs.get(job)) is None:
         return None
     if report := handle.report:
-        has_succeeded = report.status == "succeeded"
-        return JobView(report, handle.history.snapshot(handle.job, has_succeeded=has_succeeded))
+        history = history_of(handle.job, handle.history, has_succeeded=report.status == "succeeded")
+        return JobView(replace(report, duration=_duration_of(report)), history)
+    history = history_of(handle.job, handle.history)
     report = report_of(handle.job, _status_of(coordinator, job), None)
-    report = replace(report, submitted=handle.submitted, duration=time.time() - handle.submitted)
-    return JobView(report, handle.history.snapshot(handle.job), coordinator.progress(job))
+    report = replace(report, submitted=handle.submitted, duration=_time_so_far(handle.history))
+    return JobView(report, history, coordinator.progress(job))
+
+
+def _view_of_another(entries: list[Entry]) -> JobView:
+    """Return what its journal says of a job that is under way on another master of this store."""
+    job = Job.recovered(entries, 0)
+    recorded = HistoryRecorder(entries)
+    report = report_of(job, "running", None)
+    place = f"it is running on {other_host_of(job.id) or 'another cluster'}"
+    report = replace(
+        report,
+        submitted=recorded.submitted,
+        duration=_time_so_far(recorded),
+        warnings=(place, *report.warnings),
+    )
+    return JobView(report, history_of(job, recorded))
+
+
+def _duration_of(report: Report) -> float:
+    return report.duration if report.total_duration is None else report.total_duration
+
+
+def _time_so_far(history: HistoryRecorder) -> float:
+    latest_s = time.time() - history.submitted
+    total = history.total_duration(latest_s)
+    return latest_s if total is None else total
+
+
+def _matcher(search: JobSearch) -> Callable[[JobLine], bool]:
+    text = search.text
+    for period in search.periods:
+        text = text.replace(period.phrase, " ", 1)
+    words = text.casefold().split()
+
+    def matches(line: JobLine) -> bool:
+        about = f"{line.job_id} {line.name} {line.status}".casefold()
+        return all(word in about for word in words) and all(
+            period.start <= line.submitted < period.end or period.phrase.casefold() in about
+            for period in search.periods
+        )
+
+    return matches
 
 
 def _status_of(coordinator: Coordinator, job: str) -> Status:
     return "queued" if job in coordinator.scheduler.queue else "running"
+
+
+def _start_of(line: JobLine) -> float:
+    # A job that cannot be read has no time, and must not bring every resumed job ahead of its turn.
+    return line.submitted or math.inf
+
+
+def _latest_first(lines: Iterable[JobLine]) -> list[JobLine]:
+    return sorted(lines, key=lambda line: (line.submitted, line.job_id), reverse=True)
 
 
 class JobQueries:
@@ -71,17 +126,12 @@ class JobQueries:
     def __init__(self, job_store: JobStore) -> None:
         self._job_store = job_store
         self._store = job_store.store
-        # The lines of jobs that have ended, each with the size of the report that it came from
-        self._lines: dict[str, tuple[int, JobLine]] = {}
+        # The lines of jobs that have ended, each with the size and number of its report
+        self._lines: dict[str, tuple[tuple[int, int], JobLine]] = {}
 
     def search(self, search: JobSearch, own: dict[str, JobLine]) -> JobList:
         """Return a page of jobs, those under way first. `own` are this master's."""
-        text = search.text.casefold()
-        lines = (
-            line
-            for line in self._all_lines(own)
-            if text in f"{line.job_id} {line.name} {line.status}".casefold()
-        )
+        lines = filter(_matcher(search), self._all_lines(own))
         page = tuple(itertools.islice(lines, search.skip, search.skip + search.limit + 1))
         return JobList(page[: search.limit], has_more=len(page) > search.limit)
 
@@ -94,15 +144,29 @@ class JobQueries:
             requests[-1] if requests else None, report, self._store.slurm_cluster_of(job)
         )
 
+    def check_known(self, job: str) -> None:
+        if job not in self._store.jobs_under_way() and self._store.report_of(job) is None:
+            raise _no_such_job(job)
+
+    def rejects(self, job: str) -> bytes:
+        try:
+            return self._store.files.read(name_in("rejects", job))
+        except FileNotFoundError:
+            self.check_known(job)
+            raise InvalidRequest(f"job {job} has no file of bad records") from None
+
     def failed_task(self, job_id: str) -> FailedTask:
         entries = self._job_store.entries_of(job_id)
         ended = entries[-1] if entries else None
         if not (isinstance(ended, Ended) and ended.culprit):
             report = self.details(job_id).report
+            if report and report.status == "failed" and not entries:
+                raise InvalidRequest(
+                    f"job {job_id} has no failed task to replay any more. One is kept for as long "
+                    "as its job can be resumed"
+                )
             state = "is still running" if report is None else report.status
-            raise InvalidRequest(
-                f"job {job_id} {state}, and has no failed task to replay. One is kept for a day"
-            )
+            raise InvalidRequest(f"job {job_id} {state}, and has no failed task to replay")
         job = Job.recovered(entries, 0)
         self._store.keep_wheels(job.request.environment.all_wheels())
         work = work_to_replay(job, ended.culprit)
@@ -115,17 +179,21 @@ class JobQueries:
         return FailedTask(job.request, Assignment(0, ended.culprit, job.request.environment, work))
 
     def view(self, job: str) -> JobView:
-        """Return the stored report and history of a job that has ended."""
-        report = self._store.report_of(job)
-        is_under_way = job in self._store.jobs_under_way()
-        if report is None or is_under_way:
+        """Return the view of a job that has ended, or that another master has."""
+        if job in self._store.jobs_under_way() and (entries := self._job_store.entries_of(job)):
+            return _view_of_another(entries)
+        if (report := self._store.report_of(job)) is None:
             self._job_store.entries_of(job)  # raises the reason, if its journal cannot be read
-            if is_under_way:
-                raise InvalidRequest(
-                    f"job {job} is running on {other_host_of(job) or 'another cluster'}"
-                )
             raise _no_such_job(job)
-        return JobView(report, self._store.history_of(job))
+        history = self._store.history_of(job)
+        until = self._store.resumable_until(report)
+        return JobView(
+            replace(report, duration=_duration_of(report)),
+            history,
+            resumable_until=until,
+            resume_cluster=self._store.slurm_cluster_of(job) if until else "",
+            can_replay=until is not None and history.has_failed_task,
+        )
 
     def log_from(self, job: str, start: int, last: int) -> tuple[bytes, bool]:
         """Return the log from `start`, or at most its `last` bytes, and whether it has ended."""
@@ -138,15 +206,22 @@ class JobQueries:
 
     def _all_lines(self, own: dict[str, JobLine]) -> Iterator[JobLine]:
         under_way = self._store.jobs_under_way() | own.keys()
-        for job in sorted(under_way, reverse=True):
-            if line := own.get(job) or self._line_of_another(job):
-                yield line
-        for name, size in reversed(self._store.files.sizes("reports").items()):
-            job = name.removesuffix(".json")
-            if job not in under_way:
-                if self._lines.get(job, (None,))[0] != size:
-                    self._lines[job] = size, self._line_of_ended(job)
-                yield self._lines[job][1]
+        found = (own.get(job) or self._line_of_another(job) for job in under_way)
+        yield from _latest_first(filter(None, found))
+        resumes = self._store.files.sizes("resumes")
+        reports = self._store.files.sizes("reports").items()
+        sizes = {name.removesuffix(".json"): size for name, size in reports}
+
+        def line_of(job: str) -> JobLine:
+            version = sizes[job], resumes.get(job, 0)
+            if self._lines.get(job, (None,))[0] != version:
+                self._lines[job] = version, self._line_of_ended(job)
+            return self._lines[job][1]
+
+        # Ids sort by time, so of the jobs that were never resumed, only a page's worth is read.
+        resumed = _latest_first(map(line_of, (resumes.keys() & sizes.keys()) - under_way))
+        others = (job for job in reversed(sizes) if job not in under_way and job not in resumes)
+        yield from heapq.merge(map(line_of, others), resumed, key=_start_of, reverse=True)
 
     def _line_of_another(self, job: str) -> JobLine | None:
         """Return the line of a job that another master has, once it has a journal."""
@@ -160,10 +235,11 @@ class JobQueries:
         name = latest.request.name
         at = latest.at
         if isinstance(ended := entries[-1], Ended):  # its report is not stored yet
-            return JobLine(job, name, ended.report.status, at, ended.report.duration)
+            return JobLine(job, name, ended.report.status, at, _duration_of(ended.report))
         if noted := noted_ending(job):
             return JobLine(job, name, noted.status, at, noted.duration)
-        return JobLine(job, name, "running", at, time.time() - at)
+        history = HistoryRecorder(entries)
+        return JobLine(job, name, "running", at, _time_so_far(history))
 
     def _line_of_ended(self, job: str) -> JobLine:
         try:
@@ -172,4 +248,4 @@ class JobQueries:
             return JobLine(job, f"({refusal})", "refused", 0, 0)
         if report is None:
             return JobLine(job, "", "refused", time_of(job), 0)
-        return JobLine(job, report.name, report.status, report.submitted, report.duration)
+        return JobLine(job, report.name, report.status, report.submitted, _duration_of(report))

@@ -7,10 +7,25 @@ from cartwheel.model import wire
 from cartwheel.model.errors import InvalidRequest, too_new
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.migrations import decode_stored
+from cartwheel.model.reporting.job_events import JobEvent
 
 HISTORY_VERSION = 2
 
 T = TypeVar("T")
+
+AttemptOutcome = Literal[
+    "running",
+    "won",
+    "failed",
+    # The master stopped it.
+    "stopped",
+    # Its worker or its master went away while it ran.
+    "interrupted",
+    # It had won, but its output was gone when the job needed it.
+    "lost",
+    # It had finished, but the job has another result for its task, or no use for one.
+    "discarded",
+]
 
 
 @wire.stored_message("Tried")
@@ -23,15 +38,16 @@ class AttemptRecord:
     worker: str
     started: float
     ended: float
-    outcome: Literal["won", "failed", "stopped", "running"]
+    outcome: AttemptOutcome
     is_backup: bool
     why: str = ""
     bytes_in: int = 0
     records_in: int = 0
-
-    @property
-    def is_unusual(self) -> bool:
-        return self.is_backup or self.outcome in ("failed", "stopped")
+    # As it was then. Earlier releases recorded none.
+    stage_name: str = ""
+    # Whether it stopped early and left its rest to new tasks, or only took kept work
+    has_handed_back: bool = False
+    is_reused: bool = False
 
 
 @wire.stored_message("JobHistory")
@@ -39,7 +55,8 @@ class JobHistory:
     """How a job was submitted, and how it ran.
 
     The `request` lacks its lists of files and its `--env` values. `parts` has the size and checksum
-    of each, if they were joined into one file.
+    of each, if they were joined into one file. `attempts` are those of the driver and of the stages
+    that the job has now, and `dropped_attempts` those of any further stages that it once had.
     """
 
     request: JobRequest
@@ -51,6 +68,13 @@ class JobHistory:
     first_rejects: tuple[tuple[str, str, str], ...] = ()
     had_stream: bool = False
     format_version: int = HISTORY_VERSION
+    dropped_attempts: tuple[AttemptRecord, ...] = ()
+    # The latest, in order, and how many came before those
+    events: tuple[JobEvent, ...] = ()
+    events_left_out: int = 0
+    # Earlier releases recorded neither of these.
+    first_submitted: float = 0
+    has_failed_task: bool = False
 
 
 def decode_record(data: bytes, expected: type[T], what: str) -> T:

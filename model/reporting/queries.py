@@ -20,16 +20,32 @@ class Following:
 
 
 @message
+class Period:
+    """The times in [start, end), which a `phrase` of a search stands for."""
+
+    phrase: str
+    start: float
+    end: float
+
+
+@message
 class JobSearch:
-    """Asks for a page of jobs, newest first, that have `text` in their id, name or status."""
+    """Asks for a page of jobs, the latest to be submitted or resumed first.
+
+    Each has every word of `text` in its id, name or status. In place of the words of one of the
+    `periods`, it may have been submitted then.
+    """
 
     text: str = ""
     skip: int = 0
     limit: int = 20
+    periods: tuple[Period, ...] = ()
 
 
 @message
 class JobLine:
+    """A resumed job has the time of its latest resume, and all its time under way."""
+
     job_id: str
     name: str
     status: Status
@@ -62,11 +78,20 @@ class FailedTask:
 
 @message
 class JobView:
-    """What a job's page shows. The report of a job under way says how far it has come."""
+    """What a job's page shows. The report of a job under way says how far it has come.
+
+    Its `duration` is all the job's time under way, as in a `JobLine`.
+    """
 
     report: Report
     history: JobHistory
     progress: Progress | None = None
+    # None if it cannot be resumed now
+    resumable_until: float | None = None
+    # The `--cluster` that a resume needs, if the job ran on Slurm
+    resume_cluster: str = ""
+    # Whether the task that failed it is still there for `replay`
+    can_replay: bool = False
 
 
 @message
@@ -96,6 +121,20 @@ class WorkerStatus:
     memory: int = 0
     # Whether it has finished work of a job that may yet be resumed or recovered
     keeps_work: bool = False
+    # How much of each GPU is its own
+    gpu_share: float = 1
+    # What its running tasks hold
+    reserved_gpus: float = 0
+    reserved_memory: int = 0
+
+
+@message
+class LostWorker:
+    """A worker that stopped answering without warning, and has not come back."""
+
+    name: str
+    address: str
+    at: float
 
 
 @message
@@ -117,6 +156,8 @@ class ClusterStatus:
     backlog_by_needs: tuple[Backlog, ...] = ()
     # What the stages that have work left reserve, whether or not they can run yet
     planned_needs: tuple[Needs, ...] = ()
+    # The latest first. They are not among the `workers` or the `problems`.
+    lost_workers: tuple[LostWorker, ...] = ()
 
 
 @message

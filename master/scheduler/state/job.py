@@ -13,6 +13,7 @@ from cartwheel.master.scheduler.state.attempts import RunningAttempts
 from cartwheel.master.scheduler.state.collection import Collection, without_rows
 from cartwheel.master.scheduler.state.demand import Demand, DemandCache
 from cartwheel.master.scheduler.state.first_pairs import FirstPairs
+from cartwheel.master.scheduler.state.missing import MissingOutputs
 from cartwheel.master.scheduler.state.rejects import distinct_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
 from cartwheel.model import journal
@@ -83,6 +84,7 @@ class Job:
         self.awaited_workers: set[str] = set()
         # From when a worker hands over its runs until another has found them: what it had to do
         self.backlog_at_handover: Counter[Needs] | None = None
+        self.missing = MissingOutputs()
         self.running = RunningAttempts()
         self.is_committing = False
         self.without_workers_since: float | None = None
@@ -101,6 +103,8 @@ class Job:
         for task in job.tasks():
             if task.output is not None and task.is_durable and not task.is_stale:
                 task.move(Phase.DONE, "the journal says so")
+        kept = {*(stage.number for stage in job.targets), *(job.plan.kept if job.plan else ())}
+        job.missing.add_recovered(job.stages, kept)
         if job.targets and not job.is_replanning:
             job.driver.move(Phase.DONE, "the journal has its plan")
         return job
