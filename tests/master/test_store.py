@@ -21,6 +21,7 @@ from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.request import new_job_id
 from cartwheel.model.journal import StagePartitioned
+from cartwheel.web.charts.timeline import timeline
 from tests.engine.generators import mangled
 from tests.support.commands import cartwheel_command, invoke, local_client
 from tests.support.jobs import WORDCOUNT
@@ -82,7 +83,9 @@ def test_the_first_releases_store_opens_whole(sample):
         assert finished.rejected == 1
         assert json.loads(Path(finished.rejects).read_text())["line"] == 3
         with client._chosen_cluster().master() as master:
-            assert len(master.view(sample["finished"]).history.attempts) > 4
+            view = master.view(sample["finished"])
+            assert len(view.history.attempts) > 4
+            assert timeline(view).tracks[0].bars[1].title.startswith(view.report.stages[0].name)
             assert [(plugin.name, plugin.version) for plugin in master.plugins()] == [
                 ("wordcount", "1")
             ]

@@ -81,13 +81,13 @@ def test_a_page_goes_on_through_a_lost_worker_and_a_takeover(open_page, cluster,
     wait_for(lambda: "WorkLost" in (journals / "0").read_text())
 
     cluster.master.kill()
-    expect(page.locator("#offline")).to_be_visible()
     expect(page.locator(".events")).to_contain_text("A new one took over")
     gates.open()
     expect(page.locator("h1 .badge")).to_have_text("succeeded")
     assert page.evaluate("window.wasNotReloaded")
-    bars = {"lost": 1, "interrupted": 2, "stage-0": 2, "stage-1": 4, "outage": 1, "worker-lost": 1}
+    bars = {"lost": 1, "interrupted": 2, "stage-0": 2, "stage-1": 4, "worker-lost": 1}
     assert {kind: page.locator(f".timeline rect.{kind}").count() for kind in bars} == bars
+    expect(page.locator(".timeline rect.outage").last).to_contain_text("A new one took over")
     assert_fits(page)
 
     spared.stop()

@@ -7,6 +7,7 @@ from cartwheel.model.reporting.history import AttemptRecord, JobHistory
 from cartwheel.model.reporting.queries import JobView
 from cartwheel.model.reporting.report import Report
 from cartwheel.web.charts.timeline import timeline
+from tests.support.commands import local_client
 
 WON = AttemptRecord("s0-t0-a1", 0, 0, "w@host:1", 100, 105, "won", False, stage_name="map")
 
@@ -60,8 +61,11 @@ Reduce = None
 """
 
 
-def test_work_that_is_handed_back_or_reused_is_told_apart(site, consul, write):
-    plugin, text = write("job.py", SLOW), write("text", "a\n" * 250)
-    first, second = (consul.submit(plugin, text, reuse=True).job_id for _ in range(2))
-    assert ": handed back its rest, " in site.get(f"/jobs/{first}").text
-    assert ": reused, " in site.get(f"/jobs/{second}").text
+def test_work_that_is_handed_back_or_reused_is_told_apart(write):
+    plugin, text = write("job.py", SLOW), write("text", "a\n" * 100)
+    with local_client(unsaved_work_s=0.1, unsaved_restarts=0, least_piece_s=0.05) as client:
+        jobs = [client.submit(plugin, text, reuse=True).job_id for _ in range(2)]
+        with client._chosen_cluster().master() as master:
+            first, second = (timeline(master.view(job)).legend for job in jobs)
+    assert first == {"handed-back": "handed back its rest"}
+    assert second == {"reused": "reused"}
