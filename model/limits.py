@@ -42,6 +42,8 @@ class Limits:
     upload_bytes: int = 1_000_000_000
     upload_files: int = 1000
     attempts_kept: int = 200_000
+    events_kept: int = 1000
+    lost_workers_kept: int = 100
     workers_of_a_size: int = 1000
     plugin_bytes: int = 512 * MiB
     side_files_bytes: int = 100 * GiB
@@ -95,6 +97,12 @@ class Limits:
     consul_s: float = 5
     consul_watch_s: int = 10
     heartbeat_s: float = 1
+    # A master that has not ticked for this long was frozen.
+    frozen_s: float = 4
+    # A journal is quiet for at most this long, or this share of its job's age.
+    quiet_journal_s: float = 2
+    quiet_journal_share: float = 0.003
+    lost_worker_kept_s: float = 24 * 3600
     drain_s: float = 30
     resumable_s: float = 24 * 3600
     resumable_on_slurm_s: float = 30 * 24 * 3600

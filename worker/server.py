@@ -77,6 +77,7 @@ async def serving_worker(
             expiring.cancel()
             if isinstance(store, HandoverStore):  # while others can still fetch from here
                 await store.hand_over(attempts.is_running)
+            await service.say_goodbye()
             await server.stop(None)
             await service.detach()
             await channels.close()

@@ -53,6 +53,7 @@ class WorkerService(WorkerServicer):
         self._attached_epoch: int | None = None
         self._attachment = asyncio.Lock()
         self._detach = asyncio.Event()
+        self._heartbeats_ended = asyncio.Event()
         self.may_go = asyncio.Event()
         self._under_way = self._served_bytes = 0
         self._ended: Counter[str] = Counter()
@@ -75,6 +76,7 @@ class WorkerService(WorkerServicer):
                     await context.write(rpc.pack(self._heartbeat()))
             finally:
                 self._attached_epoch = None
+                self._heartbeats_ended.set()
                 await uncancellable(self._attempts.end_all())
                 log.info("master detached", epoch=request.epoch)
                 if self._info.is_draining:
@@ -118,6 +120,14 @@ class WorkerService(WorkerServicer):
         await self._check_epoch(request.epoch, context)
         self.may_go.set()
         return Empty()
+
+    async def say_goodbye(self) -> None:
+        """Send the master a last heartbeat, so that it does not take this worker for lost."""
+        self._info = replace(self._info, is_draining=True)
+        if self.is_attached:
+            self._heartbeats_ended.clear()
+            self._detach.set()
+            await is_set_within(self._heartbeats_ended, LIMITS.heartbeat_s)
 
     async def detach(self) -> None:
         """Let go of the master, and return once its attempts have stopped."""

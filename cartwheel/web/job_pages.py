@@ -42,7 +42,7 @@ def blueprint(cluster: Cluster, submitter: Submitter) -> Blueprint:
             "job.html",
             view=view,
             diagram=stage_diagram(view),
-            timeline=timeline(view.history.attempts),
+            timeline=timeline(view),
             skews=skews(view),
             results=results_of(view),
             options=_labelled(view.history.request.options),

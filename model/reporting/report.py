@@ -153,6 +153,9 @@ class Report:
     needs_client: bool = False
     # If the job was run on a sample: how many records of each input it was to read
     limit: int | None = None
+    # All its time under way, if it was resumed or its master died. `submitted` and `duration`
+    # span only the time from its latest start until its end was recorded.
+    total_duration: float | None = None
 
     @classmethod
     def unstarted(cls, name: str, status: Status, error: str | None) -> "Report":
@@ -162,6 +165,8 @@ class Report:
     def as_json(self) -> dict[str, Any]:
         fields = asdict(replace(self, plan=None))
         del fields["plan"], fields["needs_client"]
+        if self.total_duration is None:
+            del fields["total_duration"]
         for output in fields["outputs"]:
             del output["parts"], output["declared"], output["input_schemas"]
             if output["partitions"] is None:

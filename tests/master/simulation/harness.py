@@ -62,6 +62,7 @@ class Simulation:
         self.origins = {}  # attempt -> the (task, checksum) of everything it derives from
         self.infos = {}  # by worker
         self.dismissed = set()
+        self.noted_lost = set()
         self.flows = {}  # by job
         self._plans = {}  # by job
         self._incarnations = Counter()  # by job
@@ -124,6 +125,10 @@ class Simulation:
                     self.taking_kept.add(attempt)
             case commands.Dismiss(worker):
                 self.dismissed.add(worker)
+            case commands.NoteLostWork(_, attempts):
+                self.noted_lost.update(attempts)
+            case commands.NoteFoundWork(_, attempts):
+                self.noted_lost.difference_update(attempts)
             case commands.RecordEntry(job, entry):
                 self.committing.journals[job].append(entry)
             case _:
