@@ -3,9 +3,11 @@
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from typing import ClassVar, NamedTuple, Protocol
 
-from cartwheel.model.execution.results import TaskProgress
+from cartwheel.model.execution.results import Reject, TaskProgress
+from cartwheel.model.limits import LIMITS
 
 # The recent pace is taken over at least this long.
 _RECENT_S = 0.3
@@ -37,7 +39,19 @@ class Meter:
     # Counted for the whole process, since the code that spills and merges has no meter
     blocks_written: ClassVar[int] = 0
 
-    def __init__(self) -> None:
+    def __init__(
+        self, *, is_cold: bool = False, announce: Callable[[], None] = lambda: None
+    ) -> None:
+        """A task `is_cold` if its process has run no other of its stage.
+
+        `announce` sends `news` to the host at once, from the task's own thread.
+        """
+        self.announce = announce
+        # As in `TaskProgress`. A cold task's first call may import a package or load a model.
+        self.warm_up_s = 0.0 if is_cold else None
+        self.hottest = "", 0
+        # Every bad record, with any that is one too many
+        self.rejects: list[Reject] = []
         # Bytes that were read, checked or unpacked
         self.read_bytes = 0
         # Rows of a CSV file with nothing in any cell, which are passed over
@@ -59,6 +73,8 @@ class Meter:
         self._began_at: float | None = None
         # The latest times at which more was found to be done, and how much
         self._marks: deque[tuple[float, float]] = deque(maxlen=4)
+        self._latest = TaskProgress()
+        self._rejects_told = 0
 
     def follow(self, source: Source) -> None:
         self._setup_s = time.monotonic() - self._made_at
@@ -69,6 +85,10 @@ class Meter:
     def begin_work(self) -> None:
         """Note that the first record or key is at hand."""
         self._began_at = time.monotonic()
+
+    @property
+    def working_s(self) -> float:
+        return 0 if self._began_at is None else time.monotonic() - self._began_at
 
     def stop_early(self) -> None:
         self._is_stopping = True
@@ -86,13 +106,35 @@ class Meter:
         return sum(count() for count in self.unfinished)
 
     def progress(self) -> TaskProgress:
+        """Measure the task, and return the next report."""
+        self._latest = self._measured()
+        return self.news()
+
+    def news(self) -> TaskProgress:
+        """Return the next report without measuring, since a moment says little of the pace."""
+        new_rejects = tuple(self.rejects[self._rejects_told :])
+        self._rejects_told += len(new_rejects)
+        key, values = self.hottest
+        return replace(
+            self._latest,
+            working_s=self.working_s,
+            warm_up_s=self.warm_up_s,
+            hottest_key=key,
+            hottest_values=values,
+            new_rejects=new_rejects,
+        )
+
+    def _measured(self) -> TaskProgress:
         steps = self.read_bytes + Meter.blocks_written + sum(tally() for tally in self.tallies)
         source, began_at = self._source, self._began_at
         if source is None or began_at is None:
-            return TaskProgress(steps=steps)
+            return replace(self._latest, steps=steps, pieces=0)
         now = time.monotonic()
         standing = source.standing()
         done, left = standing.done, standing.in_hand + standing.waiting
+        if self.warm_up_s is not None and not self._marks:
+            # A call that holds the GIL puts this look off until just after it.
+            self.warm_up_s = max(now - began_at - LIMITS.progress_s * bool(done), self.warm_up_s)
         if done > (self._marks[-1][1] if self._marks else 0):
             self._marks.append((now, done))
         # More tasks would only share the same turns.
@@ -102,7 +144,7 @@ class Meter:
             fraction=done / max(done + left, 1),
             steps=steps,
             records=int(done),
-            working_s=now - began_at,
+            in_hand=int(standing.in_hand),
             pieces=min(standing.pieces, 1) if is_held_back else standing.pieces,
             left_s=left * pace + wait_s,
             restart_s=self._setup_s + standing.catch_up_s,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, ClassVar
 
 from cartwheel.engine.kernel import fields, keys
 from cartwheel.engine.kernel.grouping import Aggregator, Fold, Grouping, Member
@@ -23,6 +23,9 @@ _EMPTY = Record(b"", b"", 0, b"")
 
 
 class Values(ValueSequence):
+    # How many values this process has iterated over
+    _read: ClassVar[int] = 0
+
     def __init__(self, data: bytes, count: int) -> None:
         self._data = data
         self._count = count
@@ -32,7 +35,9 @@ class Values(ValueSequence):
         return self._count
 
     def __iter__(self) -> Iterator[Any]:
-        return read_values(self._data)
+        for value in read_values(self._data):
+            Values._read += 1
+            yield value
 
     def _at(self, index: int) -> Any:
         while len(self._starts) <= index:

@@ -161,10 +161,18 @@ class Merger:
         self.is_stopping = False
         self.keys = self.values = self.latest_values = self.hottest_values = 0
         self.hottest_key: Any = None
+        # Called before a key is reduced, if it has more values than any before it
+        self.on_hottest: Callable[[], None] | None = None
+        self._read_before_latest = 0
 
     @property
     def has_more(self) -> bool:
         return self._least is not None
+
+    @property
+    def latest_read(self) -> int:
+        """How many values have been iterated over since the latest key was begun."""
+        return Values._read - self._read_before_latest
 
     def is_between_routes(self) -> bool:
         """Return whether the next record has another routing key than the last."""
@@ -261,9 +269,12 @@ class Merger:
         self.keys += 1
         self.values += values
         self.latest_values = values
+        self._read_before_latest = Values._read
         if values > self.hottest_values:
             self.hottest_key = key
             self.hottest_values = values
+            if self.on_hottest is not None:
+                self.on_hottest()
         return key
 
 

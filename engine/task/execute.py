@@ -172,6 +172,9 @@ def _run_task(
             bytes_spilled=output.bytes_spilled,
             groups=reading.groups,
             empty_rows=meter.empty_rows,
+            values_out=output.values,
+            working_s=meter.working_s,
+            warm_up_s=meter.warm_up_s,
         )
         return TaskResult(
             size=output.size,

@@ -30,6 +30,7 @@ class GroupFeed:
         sides: tuple[int, ...],
         grouping: Grouping,
         memory: int,
+        hot_values: int | None,
         local: LocalAssignment,
         meter: Meter,
     ) -> None:
@@ -53,6 +54,9 @@ class GroupFeed:
         self._runs = [run for runs in by_side for run in runs]
         self._merger = merger = merger_of(self._runs, self._keys, grouping, local.scratch)
         self._matches = 0
+        self._hot_values = hot_values
+        # Which key is being reduced, and how far into its values the function was last seen
+        self._partly_read = 0, 0
         self._first_keys: list[list[Any]] = [[] for _ in by_side] if len(by_side) > 1 else []
         # Bytes tell little of a slow reduce, since small slices are read at once.
         self._all_values: int | None = None
@@ -64,6 +68,7 @@ class GroupFeed:
     def reduce(self, function: Callable[..., Any] | None, sink: Sink) -> Rest | None:
         """Reduce the groups. The merger pauses whenever another thread has asked for something."""
         merger = self._merger
+        merger.on_hottest = self._note_hottest
         self._meter.begin_work()
         while True:
             if function is None or not self._first_keys:
@@ -83,16 +88,14 @@ class GroupFeed:
                 self._all_values = sum(map(self._values_in, self._local.slices))
 
     def close(self) -> None:
+        self._merger.on_hottest = None  # which refers back to this
         for run in self._runs:
             run.blocks.close()
 
     def stats(self) -> GroupStats:
         merger = self._merger
         key_types = tuple(_type_of(found[0]) if found else "" for found in self._first_keys)
-        hottest_key = brief(merger.hottest_key)
-        return GroupStats(
-            merger.values, hottest_key, merger.hottest_values, self._matches, key_types
-        )
+        return GroupStats(merger.values, *self._meter.hottest, self._matches, key_types)
 
     def stop_early(self) -> None:
         self._is_stopping = True
@@ -111,9 +114,30 @@ class GroupFeed:
             waiting = self._expected_values()
         keys_in_hand = max(self._meter.count_unfinished(), 1)
         in_hand = min(merger.latest_values + (keys_in_hand - 1) * values / keys, values)
+        if keys_in_hand == 1:
+            in_hand = max(in_hand - self._read_of_latest(), 0)
         # Some of the keys ahead may be small, so two pieces are always worth a try.
         pieces = min(waiting, max(waiting * keys / max(values, 1), 2)) / keys_in_hand
         return Standing(values - in_hand, in_hand, waiting, int(pieces))
+
+    def _note_hottest(self) -> None:
+        values = self._merger.hottest_values
+        self._meter.hottest = brief(self._merger.hottest_key), values
+        # Its reduce may hold the GIL, and then no other report would go out.
+        if self._hot_values is not None and values >= self._hot_values:
+            self._meter.announce()
+
+    def _read_of_latest(self) -> int:
+        """Return how many values of the latest key count as reduced.
+
+        A function that is found amid them is working through them. One that has read them all,
+        as with `list(values)`, may have all its work ahead.
+        """
+        merger = self._merger
+        key, read = merger.keys, merger.latest_read
+        if read < merger.latest_values:
+            self._partly_read = key, read
+        return self._partly_read[1] if self._partly_read[0] == key else 0
 
     def _expected_values(self) -> float:
         unread = max(self.bytes_in - self._read_bytes, 0)

@@ -33,9 +33,10 @@ from cartwheel.engine.task.execute import execute, failure_of, users_exception
 from cartwheel.engine.task.reserved import variables_for
 from cartwheel.model import wire
 from cartwheel.model.clock import AwakeClock
-from cartwheel.model.execution.failures import Outcome
+from cartwheel.model.execution.failures import Outcome, TaskFailure
 from cartwheel.model.execution.portions import StopEarly
 from cartwheel.model.execution.rates import TurnsGiven, TurnsWanted
+from cartwheel.model.execution.results import TaskResult
 from cartwheel.model.execution.task_protocol import (
     BlockFetched,
     LocalAssignment,
@@ -61,6 +62,8 @@ class _TaskServer:
         self._sending = threading.Lock()
         self._assignments: queue.SimpleQueue[LocalAssignment] = queue.SimpleQueue()
         self._meter: Meter | None = None
+        # Those whose functions have been called here
+        self._warm_stages: set[int] = set()
         self._stall = _StallLogger(settings.stuck_s)
         self._asking = threading.Lock()
         self._answers: queue.SimpleQueue[BlockFetched | TurnsGiven] = queue.SimpleQueue()
@@ -70,12 +73,17 @@ class _TaskServer:
         threading.Thread(target=self._listen, daemon=True).start()
         process = os.getpid()
         while True:
-            outcome = self._attempt(self._assignments.get())
+            local = self._assignments.get()
+            outcome = self._attempt(local)
+            if isinstance(outcome, TaskResult) and outcome.metrics.records_in:
+                self._warm_stages.add(local.assignment.attempt.stage)
             for stream in (sys.stdout, sys.stderr):
                 with suppress(Exception):  # the user may have closed or replaced it
                     stream.flush()
             if os.getpid() != process:
                 os._exit(1)  # a child that the user's code forked must not answer for us
+            if isinstance(outcome, TaskFailure):
+                self._announce()  # its last bad records
             with self._sending:
                 self._meter = None
                 self._control.sendall(wire.frame(outcome))
@@ -121,7 +129,8 @@ class _TaskServer:
                 if selector.select(None if self._meter is None else self._stall.due_in_s()):
                     match wire.receive(self._control, object):
                         case LocalAssignment() as local:
-                            self._meter = Meter()
+                            is_cold = local.assignment.attempt.stage not in self._warm_stages
+                            self._meter = Meter(is_cold=is_cold, announce=self._announce)
                             self._stall = _StallLogger(self._settings.stuck_s)
                             self._assignments.put(local)
                         case BlockFetched() | TurnsGiven() as answer:
@@ -136,6 +145,11 @@ class _TaskServer:
             if self._settings.has_terminal:
                 os._exit(1)  # the process group is the user's
             os.killpg(0, signal.SIGKILL)
+
+    def _announce(self) -> None:
+        with self._sending:
+            if self._meter is not None:
+                self._control.sendall(wire.frame(self._meter.news()))
 
     def _report(self) -> None:
         with self._sending:

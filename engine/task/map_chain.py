@@ -68,7 +68,7 @@ class MapChain:
         if task.options.skip_bad and (reads_records or program.follows_reading):
             holder = started[skippable].name if holders else ""
             most = task.options.skip_bad
-            self.skipper = Skipper(most, self.sink, holder, self.trail, local, stack)
+            self.skipper = Skipper(most, self.sink, holder, self.trail, meter, local, stack)
             self._link(self.skipper.sink)
             if not holders and task.output_kind in ("parts", "chunks"):
                 from cartwheel.engine.writers.checking import checked_early

@@ -41,7 +41,7 @@ class Output:
     """Takes a task's pairs into `sink`. After `finish`, it has what the task reports of them."""
 
     sink: Sink
-    size = checksum = largest_block = records_combined = spills = bytes_spilled = 0
+    size = checksum = largest_block = records_combined = values = spills = bytes_spilled = 0
     spread = Spread()
     column_types = b""
     packed: Sequence[PackedPart] | None = None
@@ -94,6 +94,7 @@ class SortedOutput(Output):
             fill = merger_of(runs, ALL_KEYS, grouping, self._scratch).copy_to
         run, records = write_blocks(self._file, fill)
         self._finish_run(run)
+        self.values = records if grouping.combine and not grouping.aggregator else self.sink.added
         if grouping.aggregator or grouping.combine:
             self.records_combined = max(self.sink.added - records, 0)  # tallies add records
 
@@ -127,7 +128,7 @@ class ChunkOutput(Output):
         run = self._run
         run.finish()
         self.size, self.checksum, self.largest_block = run.size, run.checksum, run.largest_block
-        self.spills, self.bytes_spilled = run.spills, run.bytes_spilled
+        self.values, self.spills, self.bytes_spilled = run.values, run.spills, run.bytes_spilled
 
     def findings(self) -> dict[str, object]:
         return self._chunks.for_driver()

@@ -152,8 +152,11 @@ def _reduce(
         if ledger := maps.open_ledger():
             function = ledger.admitting_keys(function, sink)
         function = marker.marking_keys(function) if marker else function
+    # A built-in reducer is done with a key at once.
+    hot_values = task.hot_values if function else None
+    memory = task.options.memory
     feed = GroupFeed(
-        task.source, program.sides, reduction.grouping, task.options.memory, local, meter
+        task.source, program.sides, reduction.grouping, memory, hot_values, local, meter
     )
     rest = None
     with closing(feed), suppress(Enough):

@@ -1,8 +1,9 @@
 """What a task reports: its progress while it runs, and its result at the end."""
 
 import itertools
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import field
 
 from cartwheel.model.execution.layout import Spread
@@ -43,6 +44,12 @@ class TaskMetrics:
     groups: GroupStats | None = None
     # Rows of a table that have nothing in them, and were passed over
     empty_rows: int = 0
+    # The values that its sorted run has for a reduce. A built-in reducer's state counts for all
+    # that went into it.
+    values_out: int = 0
+    # As in `TaskProgress`. Earlier versions did not measure these.
+    working_s: float | None = None
+    warm_up_s: float | None = None
 
     @property
     def seconds(self) -> float:
@@ -60,10 +67,23 @@ class Reject:
     error: str
     text: str
 
+    @property
+    def place(self) -> str:
+        if not self.unit:
+            return self.source
+        counted_from = f" from byte {self.origin:,}" if self.origin else ""
+        return f"{self.source}, {self.unit} {self.number}{counted_from}"
+
     def as_json(self) -> dict[str, object]:
         """Return its line of the rejects file."""
         place = {self.unit: self.number} if self.unit else {}
+        if self.origin:
+            place["from_byte"] = self.origin
         return {"source": self.source, **place, "error": self.error, "text": self.text}
+
+
+def rejects_file(rejects: Iterable[Reject]) -> bytes:
+    return "".join(json.dumps(reject.as_json()) + "\n" for reject in rejects).encode()
 
 
 @stored_message("Rejects")
@@ -154,3 +174,12 @@ class TaskProgress:
     restart_s: float = 0
     # Its process is done, and its part is on the way to the output's disk or store.
     is_staging: bool = False
+    # How much of `working_s` went on its first record, if its process is new to the stage
+    warm_up_s: float | None = None
+    # The records or values that it has begun and not finished
+    in_hand: int = 0
+    # The key with the most values so far, which may be the one in hand
+    hottest_key: str = ""
+    hottest_values: int = 0
+    # The bad records that it has met since its last report
+    new_rejects: tuple[Reject, ...] = ()

@@ -117,6 +117,8 @@ class StageTask:
     portion: Portion = WHOLE
     # What its output is kept as, if its job reuses work
     work: Work | None = None
+    # A reduce reports a key with this many values before it begins on it.
+    hot_values: int | None = None
 
 
 @message

@@ -401,3 +401,15 @@ def test_values_that_are_kept_stay_as_they_were(kernel):
     run = mapped(kernel, pairs, Grouping(), 1 << 26)
     merger(kernel, [run], Grouping()).reduce(keep_some, kernel.Sink())
     assert [value for values in kept for value in values] == [v for k, v in pairs if k % 3 < 2]
+
+
+def test_a_merger_tells_of_a_large_key_beforehand_and_of_how_far_it_has_been_read(kernel):
+    grouping = Grouping()
+    pairs = [(key, 0) for key in "aabcccc"]
+    merging = merger(kernel, [mapped(kernel, pairs, grouping, 1 << 20)], grouping)
+    seen = []
+    merging.on_hottest = lambda: seen.append(merging.hottest_key)
+    merging.reduce(
+        lambda key, values: seen.extend(merging.latest_read for _ in values), kernel.Sink()
+    )
+    assert seen == ["a", 1, 2, 1, "c", 1, 2, 3, 4]

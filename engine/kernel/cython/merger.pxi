@@ -50,6 +50,8 @@ cdef class Merger:
     cdef public bint is_stopping
     cdef readonly uint64_t keys, values, latest_values, hottest_values
     cdef readonly object hottest_key
+    cdef public object on_hottest
+    cdef uint64_t read_before_latest
 
     def __init__(self, list runs, bytes low, bytes high, grouping, scratch):
         drop_kept_arena()  # a merge may need the memory
@@ -73,6 +75,10 @@ cdef class Merger:
     @property
     def has_more(self):
         return self.least != NULL
+
+    @property
+    def latest_read(self):
+        return values_read - self.read_before_latest
 
     cpdef bint is_between_routes(self) except -1:
         cdef Span latest = span(self.group.name.data, self.group.key_size)
@@ -310,13 +316,17 @@ cdef class Merger:
             if not (self.least and self.joins_group(self.least.key)):
                 return 0
 
-    cdef inline void count_group(self, key, uint64_t values) noexcept:
+    cdef inline int count_group(self, key, uint64_t values) except -1:
         self.keys += 1
         self.values += values
         self.latest_values = values
+        self.read_before_latest = values_read
         if values > self.hottest_values:
             self.hottest_key = key
             self.hottest_values = values
+            if self.on_hottest is not None:
+                self.on_hottest()
+        return 0
 
 
 cdef inline int emit(key, result, Sink sink) except -1:

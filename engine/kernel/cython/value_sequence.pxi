@@ -1,5 +1,9 @@
 # The sequence of a key's values, which decodes them on each read.
 
+# Counted for the whole process, so that an iterator needs no reference to its merger
+cdef uint64_t values_read = 0
+
+
 @cython.final
 @cython.no_gc
 cdef class ValueIterator:
@@ -10,8 +14,10 @@ cdef class ValueIterator:
         return self
 
     def __next__(self):
+        global values_read
         if self.rest.size == 0:
             raise StopIteration
+        values_read += 1
         return take_value(&self.rest, 0)
 
 
