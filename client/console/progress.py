@@ -128,7 +128,9 @@ def _as_line(progress: Progress | Transfer) -> str:
 
 
 def _phase(progress: Progress) -> str:
-    return progress.waiting or ("" if progress.phase == "running" else progress.phase)
+    if progress.phase == "running":
+        return progress.waiting or (f"round {progress.round}" if progress.round else "")
+    return progress.waiting or progress.phase
 
 
 def _amount(transfer: Transfer) -> str:

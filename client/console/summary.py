@@ -54,7 +54,8 @@ def _details(report: Report, skipped: tuple[str, ...]) -> Iterator[tuple[str, st
     if skipped:
         yield "skipped", ", ".join(skipped)
     if report.rejects:
-        yield "rejects", f"{report.rejects} ({report.rejected:,} set aside)"
+        what = "set aside" if report.status == "succeeded" else "bad so far"
+        yield "rejects", f"{report.rejects} ({report.rejected:,} {what})"
     for stage in report.stages:
         if stage.kept:
             tasks = f"{len(stage.kept):,} of {stage.tasks:,} tasks of {stage.name}"

@@ -3,6 +3,7 @@
 from cartwheel.master.scheduler import range_partitioner
 from cartwheel.master.scheduler.reuse.lookup import work_for
 from cartwheel.master.scheduler.reuse.partitioning import around_kept_work
+from cartwheel.master.scheduler.skew import values_worth_announcing
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.stage import StageState, Task
 from cartwheel.model.execution.portions import WHOLE
@@ -82,4 +83,5 @@ def stage_task_of(job: Job, task: Task, worker: str) -> StageTask:
         quota=job.collection.quota(task),
         portion=WHOLE if stage.spec.input_kind == "ranges" else task.portion,
         work=work_for(task),
+        hot_values=values_worth_announcing(stage),
     )

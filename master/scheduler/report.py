@@ -1,12 +1,14 @@
 """Turns a job's state into what its client is told: its report and rejects."""
 
-import statistics
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from fractions import Fraction
 
+from cartwheel.master.scheduler.progress import fraction_made
 from cartwheel.master.scheduler.reuse.reasons import keeping_warning, reused_results, why_not_reused
+from cartwheel.master.scheduler.skew import StageLoads
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.rejects import distinct_rejects
 from cartwheel.master.scheduler.state.stage import StageState
@@ -16,7 +18,6 @@ from cartwheel.model.job.formats import PAIRS
 from cartwheel.model.redaction import Secrets
 from cartwheel.model.reporting.column_types import masked, merged
 from cartwheel.model.reporting.report import (
-    HotKey,
     OutputStats,
     Report,
     StageStats,
@@ -24,9 +25,6 @@ from cartwheel.model.reporting.report import (
 )
 
 _MOST_WARNINGS = 10
-# A key is hot if it has this share of its stage's values, and enough of them to matter.
-_HOT_SHARE = 0.05
-_HOT_VALUES = 1000
 
 
 def report_of(job: Job, status: Status, error: str | None) -> Report:
@@ -60,7 +58,7 @@ def current_report(job: Job, status: Status, error: str | None) -> Report:
         outputs=tuple(_output_stats(job, target) for target in targets),
         warnings=tuple(filter(None, warnings))[:_MOST_WARNINGS],
         plan=job.plan if status == "checked" else None,
-        rejected=job.rejected,
+        rejected=len(_rejects_so_far(job)),
         limit=job.request.options.limit,
         empty_rows=_total_empty_rows(job),
         python=job.request.environment.python,
@@ -72,8 +70,19 @@ def current_report(job: Job, status: Status, error: str | None) -> Report:
 def rejects_of(job: Job) -> list[Reject]:
     """Return the job's bad records, with `--env` values masked in the names of their files."""
     secrets = Secrets(job.request.environment.env.values())
-    rejects = distinct_rejects(job.stages_with_rejects)
-    return [replace(reject, source=secrets.hide_in_name(reject.source)) for reject in rejects]
+    hide = functools.cache(secrets.hide_in_name)
+    return [replace(reject, source=hide(reject.source)) for reject in _rejects_so_far(job)]
+
+
+def _rejects_so_far(job: Job) -> list[Reject]:
+    tasks = (task for stage in job.demand.wanted for task in stage.tasks)
+    unfinished = {
+        task
+        for task in tasks
+        if task.latest and task.latest.rejects and not job.collection.is_speculative(task)
+    }
+    stages = {*job.stages_with_rejects, *(task.stage for task in unfinished)}
+    return distinct_rejects(stages, unfinished)
 
 
 def _counters(job: Job) -> dict[str, int | float]:
@@ -114,7 +123,8 @@ def _plain(total: int | Fraction) -> int | float:
 def _stage_stats(job: Job, stage: StageState, secrets: Secrets) -> StageStats:
     outputs = stage.outputs()
     metrics = [output.result.metrics for output in outputs]
-    seconds = [task.seconds for task in metrics] or [0.0]
+    loads = StageLoads(job, stage, secrets)
+    needs = stage.spec.needs
     bytes_in = sum(task.bytes_in for task in metrics)
     reused = reused_results(stage)
     return StageStats(
@@ -132,9 +142,9 @@ def _stage_stats(job: Job, stage: StageState, secrets: Secrets) -> StageStats:
         bytes_spilled=sum(task.bytes_spilled for task in metrics),
         start=min((task.started for task in metrics), default=None),
         end=max((task.ended for task in metrics), default=None),
-        median_task_s=statistics.median(seconds),
-        slowest_task_s=max(seconds),
-        hot_keys=_hot_keys(_groups(stage), secrets),
+        median_task_s=loads.median_s,
+        slowest_task_s=loads.slowest_s,
+        hot_keys=loads.hot_keys(),
         kept=tuple(sorted(o.run.attempt.task for o in outputs if o.run.attempt in job.inherited)),
         divided=sum(task.was_divided for task in stage.tasks),
         repeated=sum(task.attempts - task.earlier_attempts > 1 for task in stage.tasks),
@@ -142,6 +152,10 @@ def _stage_stats(job: Job, stage: StageState, secrets: Secrets) -> StageStats:
         reused=len(reused),
         bytes_reused=sum(result.metrics.bytes_in for result in reused),
         why_not_reused=secrets.hide(why_not_reused(stage)),
+        cpus=needs.cpus,
+        gpus=needs.gpus or 0,
+        memory=needs.memory,
+        fraction=fraction_made(job, stage),
     )
 
 
@@ -215,12 +229,3 @@ def _join_warning(stage: StageState) -> str | None:
 
 def _groups(stage: StageState) -> list[GroupStats]:
     return [groups for output in stage.outputs() if (groups := output.result.metrics.groups)]
-
-
-def _hot_keys(groups: list[GroupStats], secrets: Secrets) -> tuple[HotKey, ...]:
-    total = sum(task.values for task in groups)
-    return tuple(
-        HotKey(secrets.hide(task.hottest_key), task.hottest_values, task.hottest_values / total)
-        for task in sorted(groups, key=lambda task: -task.hottest_values)
-        if task.hottest_values >= max(_HOT_SHARE * total, _HOT_VALUES)
-    )

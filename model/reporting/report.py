@@ -8,6 +8,8 @@ from cartwheel.model.execution.plan import Plan
 from cartwheel.model.wire import message, stored_message
 
 REPORT_VERSION = 1
+# The most that unfinished work is said to have done, so that no rounding makes it 100%
+ALMOST_DONE = 0.99
 
 Status = Literal["succeeded", "failed", "refused", "cancelled", "checked", "queued", "running"]
 
@@ -22,6 +24,7 @@ class Accepted:
 class StageProgress:
     """How far a stage has come. `tasks` is 0 until its input has been partitioned."""
 
+    number: int
     name: str
     tasks: int
     done: int
@@ -45,11 +48,15 @@ class Progress:
     stages: tuple[StageProgress, ...]
     # Why the workers that have been asked for are not up yet
     waiting: str = ""
+    # How much of the job is done or, for a flow that collects, how much of this round.
+    # Nobody knows how many rounds are to come.
+    fraction: float = 0
+    round: int | None = None
 
     @property
-    def fraction(self) -> float:
-        """How much of this round is done."""
-        return sum(stage.fraction for stage in self.stages) / max(len(self.stages), 1)
+    def amount(self) -> str:
+        """Such as "40%", or "40% of round 2"."""
+        return f"{self.fraction:.0%}" + (f" of round {self.round}" if self.round else "")
 
 
 @message
@@ -72,7 +79,10 @@ class HotKey:
 
 @stored_message("StageStats")
 class StageStats:
-    """A stage's totals over its winning attempts. Only `attempts` counts the others too."""
+    """A stage's totals over its winning attempts.
+
+    `attempts` counts the others too. Task times, hot keys and `fraction` count unfinished tasks.
+    """
 
     name: str
     tasks: int
@@ -102,6 +112,12 @@ class StageStats:
     reused: int = 0
     bytes_reused: int = 0
     why_not_reused: str = ""
+    # What each of its tasks reserves
+    cpus: int = 1
+    gpus: float = 0
+    memory: int = 0
+    # How much of its work is done. Earlier versions did not say.
+    fraction: float | None = None
 
 
 @stored_message("OutputStats")
@@ -142,7 +158,7 @@ class Report:
     python: str | None = None
     packages: dict[str, str] = field(default_factory=dict)
     submitted: float = 0
-    # How many records `--skip-bad` set aside, and the file that they are in
+    # How many bad records `--skip-bad` has met, and the file that they are in
     rejected: int = 0
     rejects: str | None = None
     # Rows of a table that had nothing in them, and were passed over

@@ -1,11 +1,12 @@
 """A job's running attempts, and what they hold."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from cartwheel.model.execution.results import TaskProgress
+from cartwheel.model.execution.results import Reject, TaskProgress
 from cartwheel.model.execution.tasks import AttemptId
 from cartwheel.model.job.resources import Reservation
+from cartwheel.model.limits import LIMITS
 
 
 @dataclass(slots=True)
@@ -26,6 +27,14 @@ class RunningAttempt:
     # When it was asked to stop early, and for how many idle slots
     asked_at: float = 0
     promised_slots: int = 0
+    rejects: list[Reject] = field(default_factory=list)
+    # When it last reported, and how long it has surely been silent since, as when it holds the GIL
+    reported_at: float = 0
+    silent_s: float = 0
+
+    def note_report(self, progress: TaskProgress, now: float) -> None:
+        self.rejects += progress.new_rejects
+        self.reported_at, self.silent_s = now, 0
 
 
 class RunningAttempts(dict[AttemptId, RunningAttempt]):
@@ -42,6 +51,12 @@ class RunningAttempts(dict[AttemptId, RunningAttempt]):
     def add(self, attempt: AttemptId, running: RunningAttempt) -> None:
         self[attempt] = running
         self._count(running.reservation, 1)
+
+    def note_time(self, now: float) -> None:
+        for running in self.values():
+            if running.progress.working_s and not running.progress.is_staging:
+                # A report is dated by the tick before it.
+                running.silent_s = max(now - running.reported_at - LIMITS.heartbeat_s, 0)
 
     def give_up_reservation(self, attempt: AttemptId) -> Reservation | None:
         """Note that the attempt's own work is over, and return what it held."""

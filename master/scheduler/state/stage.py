@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from cartwheel.master.scheduler.state.attempts import RunningAttempt
 from cartwheel.model import wire
 from cartwheel.model.execution.layout import Layout
 from cartwheel.model.execution.plan import FileRange, Split, Stage
@@ -55,6 +56,8 @@ class Task:
     phase: Phase = Phase.IDLE
     # Its running attempts: two while it has a backup
     live: tuple[AttemptId, ...] = ()
+    # Its latest attempt but for backups, even if that has failed or been stopped, until it is done
+    latest: RunningAttempt | None = None
     attempts: int = 0
     # How many of those began before its stage was planned anew
     earlier_attempts: int = 0
@@ -120,6 +123,8 @@ class Task:
             self.stage.done.add(self, sign)
             if self.output is not None and not self.is_durable:
                 self.stage.held_by[self.output.worker] += sign
+        if to is Phase.DONE:
+            self.latest = None
         if to is Phase.IDLE:
             self.stage.local_tasks.clear()
         self.phase = to
@@ -131,13 +136,16 @@ class Totals:
 
     share: float = 0
     records: int = 0
+    values: int = 0
     seconds: float = 0
 
     def add(self, task: Task, sign: int) -> None:
         self.share += sign * task.share
         if task.output is not None:
-            self.records += sign * task.output.result.metrics.records_in
-            self.seconds += sign * task.output.result.metrics.seconds
+            metrics = task.output.result.metrics
+            self.records += sign * metrics.records_in
+            self.values += sign * (metrics.groups.values if metrics.groups else 0)
+            self.seconds += sign * metrics.seconds
 
 
 @dataclass(eq=False)
@@ -173,12 +181,24 @@ class StageState:
     kept_on: dict[Task, list[str]] = field(default_factory=dict)
     _input_ids: tuple[str, ...] | None = None
     _runs: tuple[RunRef, ...] | None = None
+    _values_in: int | None = None
     # One tuple for all its tasks, or time and memory would grow with maps times reducers
     _inputs: tuple[RunRef, ...] | None = None
 
     @property
     def is_complete(self) -> bool:
         return bool(self.tasks) and len(self.in_phase[Phase.DONE]) == len(self.tasks)
+
+    @property
+    def values_in(self) -> int:
+        """How many values it has to reduce. This is 0 if it is no reduce, or that is unknown."""
+        if self.spec.input_kind != "ranges":
+            return 0
+        if self._values_in is None:
+            results = [output.result for parent in self.parents for output in parent.outputs()]
+            counts = [result.metrics.values_out for result in results if result.records_out]
+            self._values_in = sum(counts) if all(counts) else 0  # earlier versions did not count
+        return self._values_in
 
     def add_tasks(
         self, count: int, attempts: int = 0, portions: Sequence[tuple[int, Portion]] = ()
@@ -271,7 +291,7 @@ class StageState:
     def forget_runs(self) -> None:
         self._runs = None
         for child in self.children:
-            child._inputs = child._input_ids = None
+            child._inputs = child._input_ids = child._values_in = None
 
     def descendants(self) -> list["StageState"]:
         found: dict[StageState, None] = {}
