@@ -1,6 +1,8 @@
 """Drives the scheduler with a plain loop, for a job that runs inside its client's process."""
 
+import functools
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
@@ -15,6 +17,7 @@ from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.execution.commit import CommitRequest, CommitResult
 from cartwheel.model.execution.failures import Outcome
 from cartwheel.model.execution.membership import WorkerInfo
+from cartwheel.model.execution.results import TaskProgress
 from cartwheel.model.execution.tasks import Assignment, AttemptId
 from cartwheel.model.job.inputs import InputVisibility
 from cartwheel.model.job.request import JobRequest
@@ -25,7 +28,9 @@ from cartwheel.model.reporting.report import Progress, Report
 class InProcessHost(Protocol):
     """Stands in for both the job's only worker and its client."""
 
-    def run_attempt(self, assignment: Assignment) -> Outcome: ...
+    def run_attempt(
+        self, assignment: Assignment, tell: Callable[[TaskProgress], None]
+    ) -> Outcome: ...
 
     def drop_output(self, attempt: AttemptId) -> None: ...
 
@@ -48,6 +53,9 @@ def run_in_process(
     def dispatch(event: events.Event) -> None:
         pending.extend(scheduler.handle(event))
 
+    def advance(attempt: AttemptId, progress: TaskProgress) -> None:
+        dispatch(events.AttemptAdvanced(attempt, progress))
+
     dispatch(events.WorkerJoined("inline", "", worker))
     dispatch(events.JobSubmitted(job))
     dispatch(events.ClientJoined(job.id, 0, is_owner=True, takes_output=True))
@@ -57,7 +65,10 @@ def run_in_process(
                 dispatch(events.InputsChecked(job.id, name, InputVisibility(())))
             case commands.StartAttempt(_, assignment):
                 host.show_progress(progress_of(job))
-                dispatch(events.AttemptEnded(assignment.attempt, host.run_attempt(assignment)))
+                tell = functools.partial(advance, assignment.attempt)
+                dispatch(
+                    events.AttemptEnded(assignment.attempt, host.run_attempt(assignment, tell))
+                )
             case commands.DropOutputs(_, attempts):
                 for attempt in attempts:
                     host.drop_output(attempt)
@@ -70,7 +81,7 @@ def run_in_process(
 
 
 def _with_rejects_saved(job: Job, report: Report) -> Report:
-    if report.status != "succeeded" or not report.rejected:
+    if not report.rejected:
         return report
     store = Store()
     store.save_rejects(job.id, rejects_of(job))

@@ -19,11 +19,13 @@ from cartwheel.master.persistence.job_store import JobStore
 from cartwheel.master.persistence.lease import Lease, local_masters, other_host_of
 from cartwheel.master.persistence.store import Store, name_in
 from cartwheel.master.plugin_service import PluginService
+from cartwheel.master.scheduler.report import rejects_of
 from cartwheel.master.views.cluster import cluster_status
 from cartwheel.master.views.jobs import live_view, own_jobs
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.execution.commit import CommitResult, Part, Unrecorded
 from cartwheel.model.execution.membership import ClusterInfo
+from cartwheel.model.execution.results import rejects_file
 from cartwheel.model.execution.tasks import Shuffle
 from cartwheel.model.job.inputs import LocalFiles
 from cartwheel.model.job.request import JobRequest
@@ -147,6 +149,8 @@ class MasterService(PluginService):
         return pb.LogText(data=data, is_over=is_over or has_report)
 
     async def ReadRejects(self, request: pb.JobName, context: rpc.Context) -> pb.Chunk:
+        if handle := self._coordinator.jobs.get(request.job):
+            return pb.Chunk(data=await asyncio.to_thread(rejects_file, rejects_of(handle.job)))
         return pb.Chunk(data=await answer(context, lambda: self._queries.rejects(request.job)))
 
     async def FindFailedTask(self, request: pb.JobName, context: rpc.Context) -> Envelope:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar, dataclass_transform
 from cartwheel.model.limits import LIMITS
 
 # Raise this when a message or the run format changes. Processes compare it when they meet.
-PROTOCOL = 7
+PROTOCOL = 8
 
 FRAME_HEADER = struct.Struct("<I")
 

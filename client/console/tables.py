@@ -12,7 +12,7 @@ def show_jobs(lines: Sequence[JobLine]) -> None:
     for line in lines:
         status: str = line.status
         if line.progress and line.progress.stages:
-            status += f" {line.progress.fraction:.0%}"
+            status += f" {line.progress.amount}"
         submitted = text.moment(line.submitted)
         rows.append((line.job_id, status, submitted, text.duration(line.duration), line.name))
     show_table(rows)

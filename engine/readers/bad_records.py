@@ -11,6 +11,7 @@ from cartwheel.engine.errors import add_note, may_be_of_one_record
 from cartwheel.engine.held_pairs import HeldPairs
 from cartwheel.engine.kernel import Mapper, Sink
 from cartwheel.engine.origins import Origin, Trail
+from cartwheel.engine.progress import Meter
 from cartwheel.model.errors import CartwheelError
 from cartwheel.model.execution.results import Reject
 from cartwheel.model.execution.task_protocol import LocalAssignment
@@ -42,6 +43,7 @@ class Skipper:
         downstream: Sink,
         holder: str,
         trail: Trail,
+        meter: Meter,
         local: LocalAssignment,
         stack: ExitStack,
     ) -> None:
@@ -54,6 +56,7 @@ class Skipper:
         self._downstream = downstream
         self._objection = holder and _AFTER_A_HOLDER.format(holder)
         self._trail = trail
+        self._meter = meter
         self._counts = current_counts()
         self._text_chars = min(max(LIMITS.rejects_chars // most, KiB), MiB)
         self._held = HeldPairs(local.scratch)
@@ -86,6 +89,7 @@ class Skipper:
         elif origin.reject is None:
             add_note(error, origin.objection or self._objection)
         elif not self.room:
+            self.report(origin.reject(_described(error)))
             add_note(error, self.overflow_note)
         else:
             origin.error = _described(error)
@@ -112,9 +116,15 @@ class Skipper:
             add_note(error, self._objection)
 
     def set_aside(self, reject: Reject) -> None:
+        self._rejects.append(self.report(reject))
+
+    def report(self, reject: Reject) -> Reject:
+        """Have the master told of a bad record even if the task never ends. Return it as shown."""
         error = self._secrets.hide(reject.error)[:_ERROR_CHARS]
         text = self._secrets.hide_in_data(reject.text)[: self._text_chars]
-        self._rejects.append(replace(reject, error=error, text=text))
+        shown = replace(reject, error=error, text=text)
+        self._meter.rejects.append(shown)
+        return shown
 
     def _hold(self, key: Any, value: Any) -> None:
         self._held_for = self._trail.current

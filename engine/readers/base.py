@@ -27,6 +27,7 @@ from cartwheel.model.limits import LIMITS, MiB
 # Takes the place of invalid bytes, so that only the record that holds them is lost.
 UNDECODED = "\udcff"
 TOO_LONG = f"is longer than {LIMITS.record_bytes // MiB} MiB, the limit for a record"
+_QUICKLY_RECOUNTED_BYTES = 8 * MiB
 
 
 class InputFormat:
@@ -138,11 +139,15 @@ class ReadContext:
         def deliver(unread: Iterator[str], first: int) -> None:
             next(unread)
             self._trail.catch_up()
-            if self._skipper is None or not self._skipper.room:
-                note = f"\n{self._skipper.overflow_note}" if self._skipper else ""
-                kind: FaultKind = "encoding" if UNDECODED in text else "unreadable"
-                raise self.error(number, f"{problem}\n  {brief(text)}{note}", kind)
-            self._skipper.set_aside(self._reject_of(number, lambda: text, f"It {problem}"))
+            kind: FaultKind = "encoding" if UNDECODED in text else "unreadable"
+            if self._skipper is None:
+                raise self.error(number, f"{problem}\n  {brief(text)}", kind)
+            reject = self._reject_of(number, lambda: text, f"It {problem}")
+            if not self._skipper.room:
+                self._skipper.report(reject)
+                note = self._skipper.overflow_note
+                raise self.error(number, f"{problem}\n  {brief(text)}\n{note}", kind)
+            self._skipper.set_aside(reject)
 
         self._feed.offer([text], 0, deliver)
 
@@ -168,7 +173,11 @@ class ReadContext:
             self._crash_marker.mark(f"after {self.place(number)}")
 
     def _reject_of(self, number: int, text: Callable[[], str], error: str) -> Reject:
-        return Reject(self.file.source, self._unit, number, self.origin, error, text())
+        # The master can number it only once all the tasks before this one have finished.
+        origin = self.origin
+        if 0 < origin <= _QUICKLY_RECOUNTED_BYTES:
+            number, origin = self._lines_before_origin + number, 0
+        return Reject(self.file.source, self._unit, number, origin, error, text())
 
     def error(self, number: int, problem: str, kind: FaultKind = "unreadable") -> InputError:
         return InputError(problem, self.place(number), kind)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from cartwheel.master.persistence.env_encryption import without_env_values
 from cartwheel.master.persistence.history_recorder import SHOWN_CHARS, HistoryRecorder
 from cartwheel.master.scheduler.report import rejects_of
+from cartwheel.master.scheduler.skew import skews_of
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.execution.results import Reject
 from cartwheel.model.execution.tasks import DRIVER_STAGE
@@ -22,7 +23,7 @@ def history_of(job: Job, recorded: HistoryRecorder, *, has_succeeded: bool = Fal
     request = job.request
     is_one_file = has_succeeded and request.destination and not request.destination.is_folder
     outputs = (output for stage in job.targets if is_one_file for output in stage.outputs())
-    rejects = rejects_of(job)[:_SHOWN_REJECTS] if has_succeeded else []
+    rejects = rejects_of(job)[:_SHOWN_REJECTS]
     attempts = list(_attempts(job, recorded))
     return JobHistory(
         request=_redacted(request),
@@ -33,6 +34,7 @@ def history_of(job: Job, recorded: HistoryRecorder, *, has_succeeded: bool = Fal
         attempts=tuple(record for record in attempts if record.stage < len(job.stages)),
         parts=tuple((output.result.size, output.result.checksum) for output in outputs),
         first_rejects=tuple(map(_row_of, rejects)),
+        skews=skews_of(job),
         dropped_attempts=tuple(record for record in attempts if record.stage >= len(job.stages)),
         events=tuple(recorded.events),
         events_left_out=recorded.event_count - len(recorded.events),
@@ -81,5 +83,4 @@ def _redacted(request: JobRequest) -> JobRequest:
 
 
 def _row_of(reject: Reject) -> tuple[str, str, str]:
-    place = f"{reject.source}, {reject.unit} {reject.number}" if reject.unit else reject.source
-    return place, reject.error, reject.text[:SHOWN_CHARS]
+    return reject.place, reject.error, reject.text[:SHOWN_CHARS]

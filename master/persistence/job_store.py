@@ -145,7 +145,7 @@ class JobStore:
         if handle.journal is not None:
             with suppress(OSError):  # a store that was full may have room by now
                 await handle.journal.flush()
-        has_rejects = report.rejected and report.status == "succeeded"
+        has_rejects = report.rejected and report.status != "refused"
         return replace(
             report,
             log=self.store.place_of("logs", handle.id) if handle.log.size else None,
@@ -157,6 +157,8 @@ class JobStore:
         has_succeeded = report.status == "succeeded"
         if report.rejects:
             self.store.save_rejects(handle.id, rejects_of(handle.job))
+        elif handle.job.incarnation and report.status != "refused":  # a resume has mended them
+            self.store.files.remove(name_in("rejects", handle.id))
         is_refused_resume = report.status == "refused" and handle.job.is_replanning
         if not is_refused_resume:
             history = history_of(handle.job, handle.history, has_succeeded=has_succeeded)

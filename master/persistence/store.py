@@ -34,7 +34,7 @@ from cartwheel.common.storage.local_files import is_locked, locked
 from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.model import wire
 from cartwheel.model.errors import InvalidRequest, NoSuchJob
-from cartwheel.model.execution.results import Reject
+from cartwheel.model.execution.results import Reject, rejects_file
 from cartwheel.model.job.environment import Wheel
 from cartwheel.model.job.inputs import is_url
 from cartwheel.model.job.request import JOB_ID, JobRequest
@@ -125,8 +125,7 @@ class Store:
                 self.wheels.add(drafts / wheel.filename)
 
     def save_rejects(self, job: str, rejects: Iterable[Reject]) -> None:
-        lines = "".join(json.dumps(reject.as_json()) + "\n" for reject in rejects)
-        self.files.write(name_in("rejects", job), lines.encode())
+        self.files.write(name_in("rejects", job), rejects_file(rejects))
 
     def save(self, report: Report, history: JobHistory) -> None:
         job = report.job_id or ""

@@ -149,6 +149,7 @@ class Scheduler:
         for commit in list(self.commits.values()):
             self._apply_to_commit(commit, tick)
         for job in list(self.jobs.values()):
+            job.running.note_time(tick.now)
             with self._may_end(job):
                 self._check_for_workers(job, tick.now)
 

@@ -58,6 +58,8 @@ class JobTransitions:
         quota = job.collection.quota(task)
         running = RunningAttempt(worker.name, reservation, self.now, quota, started_at=self.now)
         job.running.add(attempt, running)
+        if len(task.live) == 1:
+            task.latest = running
         work = work_of(job, task, worker.name)
         environment = job.request.environment
         assignment = Assignment(
@@ -75,6 +77,7 @@ class JobTransitions:
     def note_progress(self, job: Job, attempt: AttemptId, progress: TaskProgress) -> None:
         running = job.running[attempt]
         task = job.task_of(attempt)
+        running.note_report(progress, self.now)
         if progress.is_staging:
             progress = replace(running.progress, fraction=1, pieces=0, left_s=0, is_staging=True)
             if not running.has_left_slot and self._fleet.begin_staging(running.worker):
@@ -393,6 +396,8 @@ class JobTransitions:
         task.live = tuple(other for other in task.live if other != attempt)
         if not task.live:
             task.move(Phase.IDLE, f"{attempt}: {cause}")
+        else:
+            task.latest = job.running[task.live[0]]
 
     def _discard(self, job: Job, stage: StageState, cause: str) -> None:
         """Stop the stage's attempts, and delete its outputs."""

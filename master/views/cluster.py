@@ -7,6 +7,7 @@ from cartwheel.master.scheduler.division import backlog_of
 from cartwheel.master.scheduler.placement import planned_needs
 from cartwheel.master.scheduler.state.workers import Room
 from cartwheel.model.reporting.queries import Backlog, ClusterStatus, RunningTask, WorkerStatus
+from cartwheel.model.reporting.report import ALMOST_DONE
 
 
 def cluster_status(coordinator: Coordinator) -> ClusterStatus:
@@ -16,9 +17,8 @@ def cluster_status(coordinator: Coordinator) -> ClusterStatus:
     for job in jobs:
         for attempt, running in job.running.items():
             task = str(job.task_of(attempt))
-            tasks[running.worker].append(
-                RunningTask(job.id, job.request.name, task, running.progress.fraction)
-            )
+            fraction = min(running.progress.fraction, ALMOST_DONE)
+            tasks[running.worker].append(RunningTask(job.id, job.request.name, task, fraction))
     needed = {name for job in jobs for name in job.holders()} | tasks.keys()
     # Of any other job, the master cannot tell now which runs are needed.
     accounted_for = {job.id for job in jobs if not job.awaited_workers}

@@ -8,6 +8,7 @@ from cartwheel.model.errors import InvalidRequest, too_new
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.migrations import decode_stored
 from cartwheel.model.reporting.job_events import JobEvent
+from cartwheel.model.reporting.skew import StageSkew
 
 HISTORY_VERSION = 2
 
@@ -67,6 +68,7 @@ class JobHistory:
     parts: tuple[tuple[int, int], ...] = ()
     first_rejects: tuple[tuple[str, str, str], ...] = ()
     had_stream: bool = False
+    skews: tuple[StageSkew, ...] = ()
     format_version: int = HISTORY_VERSION
     dropped_attempts: tuple[AttemptRecord, ...] = ()
     # The latest, in order, and how many came before those

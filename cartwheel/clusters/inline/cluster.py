@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     ExitStack,
@@ -34,6 +34,7 @@ from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.execution.commit import CommitRequest, CommitResult, Part
 from cartwheel.model.execution.failures import Outcome, TaskFailureError
 from cartwheel.model.execution.rates import RateKeeper
+from cartwheel.model.execution.results import TaskProgress
 from cartwheel.model.execution.task_protocol import LocalAssignment
 from cartwheel.model.execution.tasks import Assignment, AttemptId, PlanTask
 from cartwheel.model.job.formats import PAIRS
@@ -130,8 +131,10 @@ class _InlineJob:
     gpus: tuple[str, ...] | None
     rates: RateKeeper = field(default_factory=RateKeeper)
 
-    def run_attempt(self, assignment: Assignment) -> Outcome:
-        host = _InlineHost(assignment, self.store, self.scratch, self.modules, rates=self.rates)
+    def run_attempt(self, assignment: Assignment, tell: Callable[[TaskProgress], None]) -> Outcome:
+        host = _InlineHost(
+            assignment, self.store, self.scratch, self.modules, tell, rates=self.rates
+        )
         try:
             with ExitStack() as stack:
                 # Thread pools are left alone, since this process is the user's.
@@ -167,6 +170,7 @@ class _InlineHost(TaskHost):
     """Runs the task on the caller's thread, so that exceptions and breakpoints reach them."""
 
     modules: PluginModules
+    tell: Callable[[TaskProgress], None]
     has_own_scratch = False
 
     def runner(self) -> AbstractAsyncContextManager[Runner]:
@@ -174,17 +178,19 @@ class _InlineHost(TaskHost):
 
     async def _call_engine(self, local: LocalAssignment) -> Outcome:
         is_driver = isinstance(self.assignment.task, PlanTask)
+        meter = Meter()
         try:
             with self.modules.of_driver() if is_driver else nullcontext():
                 return execute(
                     local,
-                    Meter(),
+                    meter,
                     lambda block: _result_of(self.read_block(block)),
                     self.rates.give,
                 )
         except BaseException as error:
             cause = users_exception(error)
             if isinstance(cause, CartwheelError | TaskFailureError) or not hide_in_exception(cause):
+                self.tell(meter.news())  # its bad records
                 return failure_of(error, self.assignment.environment.plugin)
             raise _UserCodeRaised(cause) from None
 
