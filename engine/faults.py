@@ -11,7 +11,7 @@ from cartwheel.model.job.environment import PluginModule
 
 _SAID_CHARS = 1000
 # A full stop inside a quoted cell ends nothing.
-_FIRST_SENTENCE = re.compile(r"""(?:(?<!\w)(['"])(?:\\.|(?!\1)[^\\\n])*+\1|(?!\. ).)*+""")
+_QUOTED_OR_END = re.compile(r"""(?<!\w)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|(?P<end>\. |\n)""")
 
 
 def fault_of(error: BaseException, plugin: PluginModule) -> Fault:
@@ -32,9 +32,8 @@ def fault_of_input(error: InputError) -> Fault:
 
 def _first_sentence(message: str) -> str:
     """Our messages say first what is wrong, and then what the plugin's author can change."""
-    found = _FIRST_SENTENCE.match(message)
-    assert found is not None
-    return found[0]
+    ends = (found.start() for found in _QUOTED_OR_END.finditer(message) if found["end"])
+    return message[: next(ends, None)]
 
 
 def _fit(text: str) -> str:

@@ -4,6 +4,7 @@ These messages are stored, with all that they hold. A field that is added needs 
 other change needs a new version and a migration. tests/fixtures/store guards that.
 """
 
+from cartwheel.model.execution.faults import Fault
 from cartwheel.model.execution.plan import Plan, Split
 from cartwheel.model.execution.portions import Portion
 from cartwheel.model.execution.results import TaskOutput
@@ -71,6 +72,7 @@ class Ended:
 
     report: Report
     culprit: AttemptId | None
+    fault: Fault | None = None
 
 
 @stored_message("MasterAlive")

@@ -3,9 +3,11 @@
 # ///
 """A vector for each line, from a sentence model in ONNX. Lines that mean the same lie close.
 
-pip install huggingface_hub
-hf download Xenova/all-MiniLM-L6-v2 tokenizer.json onnx/model.onnx --local-dir minilm
-cartwheel run plugins/embeddings.py lines.txt -p model=minilm -o vectors.parquet
+To try it:
+
+    pip install huggingface_hub
+    hf download Xenova/all-MiniLM-L6-v2 tokenizer.json onnx/model.onnx --local-dir minilm
+    cartwheel run plugins/embeddings.py lines.txt -p model=minilm -o vectors.parquet
 """
 
 import os

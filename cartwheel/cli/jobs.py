@@ -18,7 +18,7 @@ from cartwheel.client.console.text import printable
 @flags.as_json
 @flags.cluster
 def jobs(search: str, limit: int, as_json: bool, cluster: str | None) -> None:
-    """List the jobs under way and the past ones, or those whose id, name or status has SEARCH."""
+    """List the jobs under way and the past ones, or those that match SEARCH's words and dates."""
     from cartwheel.client.console.tables import show_jobs
 
     with open_client(cluster) as client:

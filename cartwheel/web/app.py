@@ -1,5 +1,6 @@
 """Builds the site."""
 
+import shlex
 from collections.abc import Collection
 from http import HTTPStatus
 
@@ -34,6 +35,7 @@ def create_app(cluster: Cluster, host_names: Collection[str] = ()) -> tuple[Flas
         "duration": text.duration,
         "time_left": text.time_left,
         "moment": text.moment,
+        "shell_word": shlex.quote,
         "number": "{:,}".format,
         "percent": "{:.0%}".format,
     }

@@ -8,11 +8,13 @@ from flask.typing import ResponseReturnValue
 
 from cartwheel.client.cluster import Cluster
 from cartwheel.client.console.text import duration
+from cartwheel.model.job.formats import PAIRS
 from cartwheel.model.job.options import OPTIONS, JobOptions
 from cartwheel.model.limits import KiB, MiB
 from cartwheel.web.charts.skew import skews
 from cartwheel.web.charts.stages import stage_diagram
 from cartwheel.web.charts.timeline import timeline
+from cartwheel.web.failure_wording import explanation_of
 from cartwheel.web.job_lookup import view_of
 from cartwheel.web.results.cards import results_of
 from cartwheel.web.submitter import Submitter
@@ -32,6 +34,7 @@ def blueprint(cluster: Cluster, submitter: Submitter) -> Blueprint:
     @pages.get("/jobs/<job>")
     def job(job: str) -> str:
         view = view_of(cluster, job)
+        asked = view.history.request
         phase = view.progress.phase if view.progress else None
         if phase == "waiting for its client" and submitter.has_submitted(view.history):
             submitter.fetch_output(job)
@@ -45,9 +48,12 @@ def blueprint(cluster: Cluster, submitter: Submitter) -> Blueprint:
             timeline=timeline(view),
             skews=skews(view),
             results=results_of(view),
-            options=_labelled(view.history.request.options),
+            options=_labelled(asked.options),
             problems=problems,
             obstacle=submitter.obstacle_to_running_again(view.history),
+            can_reopen=submitter.can_reopen(view.history),
+            failure=explanation_of(view),
+            is_resumed_by_command=bool(asked.origin.plugin) and asked.format != PAIRS.name,
             log=log.decode(errors="replace"),
             is_log_cut=len(log) >= _LOG_BYTES_SHOWN,
         )

@@ -13,6 +13,7 @@ from typing import BinaryIO
 from cartwheel.engine.child_processes import begin_task, check_no_count_was_lost
 from cartwheel.engine.counters import Counting
 from cartwheel.engine.errors import MACHINE_ERRORS, NotStarted, StepError, explain
+from cartwheel.engine.faults import fault_of
 from cartwheel.engine.planning.driver import plan_round
 from cartwheel.engine.program import Program
 from cartwheel.engine.progress import Meter
@@ -93,20 +94,21 @@ def failure_of(error: BaseException, plugin: PluginModule) -> TaskFailure:
     """Sort an exception from `execute` by its remedy, and explain it."""
     if isinstance(error, TaskFailureError):
         return error.failure
-    if isinstance(error, NotStarted) and error.__cause__ is not None:
-        return JobRejected(explain(error.__cause__) + _how_to_declare(error.__cause__, plugin))
-    if isinstance(error, StepError):
-        return JobRejected(explain(error))
+    cause = users_exception(error)
+    fault = fault_of(cause, plugin)
+    if cause is not error or isinstance(error, StepError):
+        return JobRejected(explain(cause) + _how_to_declare(cause, plugin), fault)
     if isinstance(error, DamagedRun):
         return Crash(f"a spill file on the worker's disk is damaged: {error}")
     if isinstance(error, OSError) and error.errno in MACHINE_ERRORS:
         # A read-only disk is the machine's fault, but the side files are mounted so on purpose.
         if error.errno == errno.EROFS and SIDE_FILES in str(error):
-            return JobError(explain(error))
+            return JobError(explain(error), fault)
         return Crash(explain(error))
     if LENT_FOLDER in (explained := explain(error)) and isinstance(error, FileNotFoundError):
-        return JobError(f"{explained}\n\n{_PATH_IS_GONE}")
-    return JobError(explained + _how_to_declare(error, plugin) + _if_pyarrow_is_too_old(error))
+        return JobError(f"{explained}\n\n{_PATH_IS_GONE}", fault)
+    advice = _how_to_declare(error, plugin) + _if_pyarrow_is_too_old(error)
+    return JobError(explained + advice, fault)
 
 
 def users_exception(error: BaseException) -> BaseException:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from cartwheel.model.execution.failures import Crash, Outcome, TaskFailure
+from cartwheel.model.execution.faults import Fault
 from cartwheel.model.execution.results import TaskResult
 from cartwheel.model.execution.tasks import AttemptId
 from cartwheel.model.journal import Ended, Entry, MasterAlive, Submitted
@@ -49,6 +50,7 @@ class HistoryRecorder:
         self.event_count = 0
         self.first_submitted = 0.0
         self.has_failed_task = False
+        self.fault: Fault | None = None
         # When the job was last submitted or resumed, and how long it had been under way by then
         self.submitted = 0.0
         self._earlier_s = 0.0
@@ -67,11 +69,12 @@ class HistoryRecorder:
                 self._note_active(at)
             case Submitted(at=at):
                 self._begin_incarnation(at)
-            case Ended(report, culprit):
+            case Ended(report, culprit, fault):
                 self._interrupt_all()
                 self._note_active(report.submitted + report.duration)
                 self._status = report.status
                 self.has_failed_task = culprit is not None
+                self.fault = fault
             case MasterReplaced() | MasterDied():
                 self._interrupt_all()
                 self._has_master = not isinstance(entry, MasterDied)
@@ -178,6 +181,7 @@ class HistoryRecorder:
         self._has_master = True
         self._status = "failed"
         self.has_failed_task = False
+        self.fault = None
 
     def _interrupt_all(self) -> None:
         at = self.last_active

@@ -40,6 +40,7 @@ def history_of(job: Job, recorded: HistoryRecorder, *, has_succeeded: bool = Fal
         events_left_out=recorded.event_count - len(recorded.events),
         first_submitted=recorded.first_submitted,
         has_failed_task=recorded.has_failed_task,
+        fault=recorded.fault,
     )
 
 

@@ -20,6 +20,7 @@ from cartwheel.master.scheduler.report import report_of
 from cartwheel.master.scheduler.state.job import Job, JobEnds
 from cartwheel.model.execution.commit import CommitRequest, CommitResult
 from cartwheel.model.execution.failures import RunsLost, TaskFailure
+from cartwheel.model.execution.faults import Fault
 from cartwheel.model.journal import Ended
 from cartwheel.model.limits import LIMITS, Policy
 
@@ -93,14 +94,14 @@ class JobCommit:
         elif found.is_committed:
             raise JobEnds("succeeded", None)
         elif found.obstacle:
-            raise JobEnds("failed", found.obstacle)
+            raise JobEnds("failed", found.obstacle, fault=Fault("cluster"))
 
     def end(self, end: JobEnds) -> None:
         """End the job, whose attempts have been stopped."""
         error = end.error
         if error and self._is_in_doubt:
             error += ". Its client was publishing, and may have finished"
-        self._record(Ended(report_of(self.job, end.status, error), end.culprit))
+        self._record(Ended(report_of(self.job, end.status, error), end.culprit, end.fault))
 
     def handle(self, event: events.CommitEvent | events.Tick) -> RunsLost | None:
         """Take the next step, and return any parts that must be made again. May raise JobEnds."""
@@ -133,7 +134,8 @@ class JobCommit:
             case _ if self._is_committed:  # a client reported a commit during this step
                 raise JobEnds("succeeded", None)
             case events.JournalSynced(_, error) if error is not None:
-                raise JobEnds("failed", f"the master cannot write to its store ({error})")
+                trouble = f"the master cannot write to its store ({error})"
+                raise JobEnds("failed", trouble, fault=Fault("cluster"))
             case events.JournalSynced(reaches_staging=True):
                 self._enter(Step.MASTER_COMMITS, commands.CommitOutput(self.job.id, self._request))
             case events.JournalSynced():
@@ -164,7 +166,7 @@ class JobCommit:
         if failure is None:
             raise JobEnds("succeeded", None)
         if not isinstance(failure, RunsLost):
-            raise JobEnds("failed", failure.message)
+            raise JobEnds("failed", failure.message, fault=Fault("cluster"))
         self.step = Step.RUNNING
         return failure
 

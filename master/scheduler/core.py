@@ -20,6 +20,7 @@ from cartwheel.master.scheduler.state.stage import Phase
 from cartwheel.master.scheduler.state.workers import Fleet, Worker
 from cartwheel.master.scheduler.transitions import JobTransitions
 from cartwheel.model.execution.commit import CommitRequest, CommitResult
+from cartwheel.model.execution.faults import Fault
 from cartwheel.model.execution.membership import Outlook
 from cartwheel.model.job.environment import Interpreter, JobEnvironment
 from cartwheel.model.limits import Policy
@@ -256,7 +257,7 @@ class Scheduler:
 
     def _check_for_workers(self, job: Job, now: float) -> None:
         if not job.is_committing and (refusal := refusal_of(job, self.fleet, self.outlook)):
-            raise JobEnds("failed", refusal)
+            raise JobEnds("failed", refusal, fault=Fault("cluster"))
         if job.is_committing or not (lacking := what_workers_lack(job, self.fleet)):
             job.without_workers_since = None
             return
@@ -265,4 +266,4 @@ class Scheduler:
         waited_s = now - job.without_workers_since
         if waited_s >= self._policy.no_worker_s:
             trouble = f"no worker {lacking} has been up for {waited_s:.0f} s"
-            raise JobEnds("failed", f"{trouble}. Start one, and resume")
+            raise JobEnds("failed", f"{trouble}. Start one, and resume", fault=Fault("cluster"))

@@ -8,6 +8,7 @@ from cartwheel.master.scheduler.placement import room_for
 from cartwheel.master.scheduler.state.job import Job, JobEnds
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
 from cartwheel.master.scheduler.state.workers import Fleet, Worker
+from cartwheel.model.execution.faults import Fault
 from cartwheel.model.execution.portions import Rest
 from cartwheel.model.execution.results import TaskProgress
 from cartwheel.model.execution.tasks import AttemptId
@@ -95,6 +96,7 @@ def note_outlasting(
             f"{task} has outlasted {task.outlasted} workers, the last after {ran_s:.0f} s, since "
             "it cannot stop early. Resume with a longer --time, or submit without --maps and "
             "--reducers",
+            fault=Fault("cluster"),
         )
 
 

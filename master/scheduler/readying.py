@@ -13,6 +13,7 @@ from cartwheel.master.scheduler.state.job import Job, JobEnds
 from cartwheel.master.scheduler.state.stage import StageState
 from cartwheel.master.scheduler.state.workers import Fleet
 from cartwheel.master.scheduler.transitions import JobTransitions
+from cartwheel.model.execution.faults import Fault
 from cartwheel.model.execution.plan import Split
 from cartwheel.model.execution.reuse import KeptAnswer
 from cartwheel.model.execution.tasks import AttemptId, KeptOrder, StageTask
@@ -45,7 +46,8 @@ class StageReadier:
         place = job.request.options.reuse_dir
         troubles = [answer.trouble for answer in answers.values()]
         if place and troubles and all(troubles) and not stage.number:
-            raise JobEnds("failed", f"the workers cannot keep work in {place} ({troubles[0]})")
+            trouble = f"the workers cannot keep work in {place} ({troubles[0]})"
+            raise JobEnds("failed", trouble, fault=Fault("cluster"))
         if stage.is_looked_up and not stage.tasks:
             stage.kept_work = answers
             if stage in job.demand.ready:

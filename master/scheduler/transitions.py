@@ -18,6 +18,7 @@ from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
 from cartwheel.master.scheduler.state.workers import Fleet, Worker
 from cartwheel.model.execution import failures
 from cartwheel.model.execution.commit import CommitRequest
+from cartwheel.model.execution.faults import Fault
 from cartwheel.model.execution.layout import joined, width_of
 from cartwheel.model.execution.plan import Counts, Plan
 from cartwheel.model.execution.results import TaskOutput, TaskProgress, TaskResult
@@ -140,10 +141,10 @@ class JobTransitions:
                 self._count_loss(task, f"worker {worker.name} was stopped")
             case failures.JobError() | failures.Crash(is_of_process=True) if may_be_past_the_end:
                 self._hold(job, task, Held(running.quota or 0, None))
-            case failures.JobRejected(message):
-                raise JobEnds("failed" if job.has_started else "refused", message, attempt)
-            case failures.JobError(message):
-                raise JobEnds("failed", f"{task} failed: {message}", attempt)
+            case failures.JobRejected(message, fault):
+                raise JobEnds("failed" if job.has_started else "refused", message, attempt, fault)
+            case failures.JobError(message, fault):
+                raise JobEnds("failed", f"{task} failed: {message}", attempt, fault)
             case failures.RunsLost():
                 self._lose_runs(job, outcome)
             case failures.Crash():
@@ -165,7 +166,7 @@ class JobTransitions:
         self._check_counters(job, job.plan.counters)
         self._check_rejects(job)
         if trouble := nothing_but_rejects(job.stages_with_rejects):
-            raise JobEnds("failed", trouble)
+            raise JobEnds("failed", trouble, fault=Fault("no good record"))
         if job.plan.is_last:
             self.stop(job, job.running, "what it was redoing has turned up")
             job.is_committing = True
@@ -350,7 +351,8 @@ class JobTransitions:
         task.crashes += 1
         if task.crashes >= self._policy.crashes_per_task and not task.live:
             trouble = f"{task}{task.input_note} failed {task.crashes} times: {crash.details}"
-            raise JobEnds("failed", trouble, attempt)
+            fault = Fault("crash" if crash.is_of_process else "cluster")
+            raise JobEnds("failed", trouble, attempt, fault)
 
     def _redo_shifted_parts(self, stages: list[StageState]) -> None:
         """Redo the parts whose cells are not in the columns that the whole output gives them.
@@ -377,7 +379,8 @@ class JobTransitions:
     def _count_loss(self, task: Task, cause: str) -> None:
         task.losses += 1
         if task.losses >= self._policy.losses_per_task:
-            raise JobEnds("failed", f"the work of {task} was lost {task.losses} times: {cause}")
+            trouble = f"the work of {task} was lost {task.losses} times: {cause}"
+            raise JobEnds("failed", trouble, fault=Fault("cluster"))
 
     def _note_move(self, task: Task, running: RunningAttempt) -> None:
         task.stage.longest_pause_s = max(task.stage.longest_pause_s, self.now - running.moved_at)

@@ -13,7 +13,9 @@ FaultKind = Literal[
     "objection",
     # Its code, or what that called, failed in a way that it did not expect.
     "error",
-    "too many bad records",
+    # With `--skip-bad`, every record of an input was bad.
+    "no good record",
+    # A task's process died each time, or else the cluster let the job down.
     "crash",
     "cluster",
 ]

@@ -5,6 +5,7 @@ from typing import Literal, TypeVar
 
 from cartwheel.model import wire
 from cartwheel.model.errors import InvalidRequest, too_new
+from cartwheel.model.execution.faults import Fault
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.migrations import decode_stored
 from cartwheel.model.reporting.job_events import JobEvent
@@ -74,9 +75,10 @@ class JobHistory:
     # The latest, in order, and how many came before those
     events: tuple[JobEvent, ...] = ()
     events_left_out: int = 0
-    # Earlier releases recorded neither of these.
+    # Earlier releases recorded none of these.
     first_submitted: float = 0
     has_failed_task: bool = False
+    fault: Fault | None = None
 
 
 def decode_record(data: bytes, expected: type[T], what: str) -> T:

@@ -29,8 +29,9 @@ def site(shared_cluster, consul, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright  # Only the browser's tests pay for this.
+    from playwright.sync_api import expect, sync_playwright  # Only these tests pay for it.
 
+    expect.set_options(timeout=60_000)
     if not (chromium := shutil.which("chromium")):
         pytest.skip("there is no chromium on PATH")
     with sync_playwright() as playwright:

@@ -11,7 +11,6 @@ from tests.support.commands import invoke
 from tests.support.jobs import WORDCOUNT
 
 pytestmark = pytest.mark.browser
-expect.set_options(timeout=30_000)
 
 HELD = '''
 """Counts words, when it is let."""

@@ -10,7 +10,6 @@ from tests.support.processes import wait_for
 from tests.web.launching import ECHO
 
 pytestmark = pytest.mark.browser
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture

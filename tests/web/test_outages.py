@@ -14,7 +14,6 @@ from tests.support.commands import invoke, policy_with, with_policy
 from tests.support.processes import started, wait_for
 
 pytestmark = [pytest.mark.browser, pytest.mark.failover]
-expect.set_options(timeout=60_000)
 
 HELD = """
 import cartwheel, gates

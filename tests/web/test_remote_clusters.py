@@ -50,7 +50,7 @@ def job_of(page):
 
 
 def check_its_result(site, job):
-    wait_for(lambda: "data-live" not in site.get(job).text)
+    wait_for(lambda: 'data-refresh="1"' not in site.get(job).text)
     assert "007 é 2 =1+1 é 1" in words_of(site.get(job))
     assert workbook_rows(site.get(f"{job}/result.xlsx")) == EXPECTED
 
@@ -104,7 +104,7 @@ def test_a_cluster_that_cannot_see_the_disk_of_the_ui(
         files = {"input:": ("codes.txt", CODES), "option:label": ("label.txt", "é".encode())}
         job = job_of(site.post("/launch/labels", form, files=files))
         gates.wait("map")
-        assert "data-live" in site.get(job).text
+        assert 'data-refresh="1"' in site.get(job).text
         gates.open()
         check_its_result(site, job)
         check_its_result(site, job_of(site.post(f"{job}/again")))

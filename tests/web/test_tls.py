@@ -125,6 +125,6 @@ def test_a_job_is_launched_and_downloaded_through_nginx(keys, shared_cluster, si
         expect(page.locator("h1 .badge")).to_have_text("succeeded")
         assert page.url.startswith(f"{public}/jobs/")
         with page.expect_download() as download:
-            page.get_by_role("link", name=".csv").click()
+            page.get_by_role("link", name="CSV").click()
         assert "through" in download.value.path().read_text()
         nginx.terminate()

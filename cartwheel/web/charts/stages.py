@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from cartwheel.client.console.text import counted
 from cartwheel.model.job.resources import ONE_SLOT, Needs
-from cartwheel.model.reporting.history import AttemptRecord
 from cartwheel.model.reporting.queries import JobView
 from cartwheel.model.reporting.report import StageStats
 
@@ -60,7 +59,7 @@ def _standings(view: JobView) -> list[tuple[float, str]]:
     """Return how far each stage has come, and a word for its state."""
     attempts = view.history.attempts
     status = view.report.status
-    finished = {(a.stage, a.task) for a in attempts if _has_result(a)}
+    finished = {(a.stage, a.task) for a in attempts if a.outcome == "won"}
     done = Counter(stage for stage, _ in finished)
     failed = {
         a.stage for a in attempts if a.outcome == "failed" and (a.stage, a.task) not in finished
@@ -85,10 +84,6 @@ def _standings(view: JobView) -> list[tuple[float, str]]:
             state = "stopped" if stage.attempts else "not started"
         standings.append((fraction, state))
     return standings
-
-
-def _has_result(attempt: AttemptRecord) -> bool:
-    return attempt.outcome == "won"
 
 
 def _notes(stage: StageStats) -> Iterator[str]:

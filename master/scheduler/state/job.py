@@ -18,6 +18,7 @@ from cartwheel.master.scheduler.state.rejects import distinct_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
 from cartwheel.model import journal
 from cartwheel.model.execution.commit import OutputParts, Part
+from cartwheel.model.execution.faults import Fault
 from cartwheel.model.execution.plan import Plan, Stage, Target
 from cartwheel.model.execution.results import TaskOutput
 from cartwheel.model.execution.tasks import DRIVER_STAGE, AttemptId, CollectResult
@@ -34,6 +35,7 @@ class JobEnds(Exception):
     status: Status
     error: str | None
     culprit: AttemptId | None = None
+    fault: Fault | None = None
 
 
 class Job:
