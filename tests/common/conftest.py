@@ -1,9 +1,17 @@
+import gc
+
 import pytest
 
 from tests.common.committing import QUICK_PLACES, files_here
 from tests.support.buckets import KINDS, store
 from tests.support.gateway import gateway_to
 from tests.support.memory_store import empty_bucket
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_earlier_garbage():
+    """A result that is freed late would delete its files amid a test that counts such steps."""
+    gc.collect()
 
 
 @pytest.fixture(params=[*QUICK_PLACES, *(store(name, marks=[pytest.mark.soak]) for name in KINDS)])

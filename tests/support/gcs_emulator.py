@@ -1,5 +1,6 @@
 """Runs gcp-storage-emulator on the host and port given, with what it lacks to serve a job."""
 
+import re
 import signal
 import socketserver
 import sys
@@ -8,6 +9,7 @@ from http import HTTPStatus
 from gcp_storage_emulator import server, storage
 
 handle = server.Router.handle
+decode = server._decode_raw_data
 
 
 def handle_with_precondition(router, method):
@@ -31,7 +33,14 @@ def handle_with_precondition(router, method):
         del handler.storage.create_file
 
 
+def decode_with_crlf(*arguments):
+    """gcsfs ends an object with a bare LF, so the emulator would take a last CR to go with it."""
+    body = decode(*arguments)
+    return body and re.sub(rb"\n--[0-9a-f]{32}--\Z", b"\r\\g<0>", body)
+
+
 server.Router.handle = handle_with_precondition
+server._decode_raw_data = decode_with_crlf
 # It would write all that it knows as JSON after each change, though nothing reads that.
 storage.Storage._write_config_to_file = lambda self: None
 # It would keep objects as files, among which `a` and `a/b` cannot both be.

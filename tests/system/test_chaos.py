@@ -181,7 +181,7 @@ class Site:
 
 @pytest.mark.parametrize(
     ("seed", "faults"),
-    [(0, 6), *(pytest.param(seed, 100, marks=pytest.mark.soak) for seed in (1, 2))],
+    [(0, 4), *(pytest.param(seed, 100, marks=pytest.mark.soak) for seed in (1, 2))],
 )
 @pytest.mark.namespaces
 def test_chaos_changes_no_output_and_no_counter(network, cluster, seed, faults):

@@ -185,5 +185,5 @@ def test_the_page_says_what_is_left_out_and_that_the_job_read_a_sample(site, con
     assert "x … and 199,800 more characters 1 2" in page
     assert "The first 20 of 21 rows are shown. The first 50 of 51 columns are shown." in page
     assert "c50 whole number int" in page
-    assert "cannot be made a workbook" in page
+    assert "There is no workbook, since" in page
     assert "Download .csv" in page

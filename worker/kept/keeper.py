@@ -168,6 +168,7 @@ class TaskKeeper:
             work=replace(self._work, coverage=coverage),
             quota=quota,
             samples=0,
+            hot_values=None,
             staging=None,
             not_visible=(),
             uses_crash_marker=False,

@@ -28,8 +28,7 @@ _CSV_CELLS_AT_ONCE = 1000
 
 
 class NoWorkbook(InvalidRequest):
-    def __init__(self, cause: str) -> None:
-        super().__init__(f"this table cannot be made a workbook: {cause}")
+    """Its message is the cause, which follows "since"."""
 
 
 def is_table(format: OutputFormat) -> bool:

@@ -210,7 +210,7 @@ def test_cells(kind, cells, options, expected):
 @pytest.mark.parametrize(
     ("kind", "cells", "message"),
     [
-        (float, ["1", "1.234"], "line 3 has '1.234' in the column 'v', which is 1.234 with Csv"),
+        (float, ["1", "1.234"], "line 3 has '1.234' in the column 'v', which may be 1.234 or 1234"),
         (
             float,
             ["1,5", "2.5"],

@@ -201,7 +201,7 @@ def check_series(project, client, changes, **reusing):
 
 
 @pytest.mark.install
-@pytest.mark.parametrize("half", [0, 1])
+@pytest.mark.parametrize("half", [0, pytest.param(1, marks=pytest.mark.soak)])
 def test_each_kind_of_change_in_a_random_order(half, local, index):
     project = Project(half, index, ["kept"])
     changes = [*KNOBS, *project.changes][half::2]
