@@ -1,18 +1,27 @@
-"""Reads the two matrices of matrix_multiply.py, as people and spreadsheets save them."""
+"""Reads the two matrices of matrix_multiply.py, as people, spreadsheets and programs save them.
+
+A wrong guess would give a wrong product. So where a file can be read in two ways, this asks.
+"""
 
 import csv
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from itertools import dropwhile, takewhile
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cartwheel import Files
 
 Cell = tuple[int, int, float]
 
 _HEAD_LINES = 100
-_SEPARATORS = "\t;|, "
-_ASK = "Choose one in the setting {!r}"
+_LIST_HEADINGS = (["row", "column", "value"], ["row", "col", "value"])
+_LISTED_CELL = re.compile(r"[-+]?\d+\s+[-+]?\d+\s+\S+")
+_WORD = re.compile(r"(?!(nan?|n/a|inf|null|true|false)$|#\S|err:)\W*[^\W\d]", re.IGNORECASE)
+_TOTAL = re.compile(r"\b(totals?|sum|mean|average)\b", re.IGNORECASE)
+# By decimal mark. The other mark, a space or an apostrophe may part the thousands.
 _NUMBERS = {
     mark: re.compile(
         rf"[-+]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{other}'\u2019\s]\d{{3}})+)"
@@ -22,172 +31,192 @@ _NUMBERS = {
 }
 
 
-def number(text: str, mark: str) -> float | None:
-    """Return the text's value if it is a number with this decimal mark."""
-    text = text.replace("\u2212", "-")
-    if text.startswith("(") and text.endswith(")"):  # as in accounts
-        text = f"-{text[1:-1]}"
-    if not _NUMBERS[mark].fullmatch(text):
-        return None
-    value = float(re.sub(rf"[^\d{mark}eE+-]", "", text).replace(",", "."))
-    return value if math.isfinite(value) else None
-
-
-def marks_of(text: str) -> list[str]:
-    """Return the decimal marks with which the text is a number."""
-    return [mark for mark in _NUMBERS if number(text, mark) is not None]
-
-
-def split(line: str, separator: str) -> list[str]:
-    """Return a line's cells, without the empty ones at its end."""
-    if separator == " ":
-        cells = [cell.strip('"') for cell in line.split()]
-    else:
-        rows = csv.reader([line], delimiter=separator, skipinitialspace=True)
-        cells = [cell.strip() for cell in next(rows)]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-@dataclass(frozen=True)
 class Layout:
-    """What the first lines of a matrix show. `rows` are those below its `titles`."""
+    """What a matrix's first lines show: any `titles`, and below them the cells of its `rows`."""
 
-    name: str
-    separator: str
-    mark: str | None
-    titles: list[str]
-    rows: list[list[str]]
+    def __init__(self, name: str, files: Files, mark: str | None) -> None:
+        filled = files.read().filter(lambda _, line: not _is_blank(line))
+        lines = [line for _, line in filled.collect(limit=_HEAD_LINES)]
+        self.name = name
+        self.separator = _separator_in(lines, mark)
+        self.titles = list(takewhile(self._is_title, lines))
+        self.rows = [self._split(line) for line in lines[len(self.titles) :]]
+        self.heading = self._split(self.titles[-1]) if self.titles else []
+        each = (_readings(cell) for row in self.rows for cell in row)
+        self.mark = mark or next((min(found) for found in each if len(found) == 1), None)
+        self.has_list_heading = [cell.lower() for cell in self.heading] in _LIST_HEADINGS
+        self.may_be_list = not self.titles and all(_LISTED_CELL.fullmatch(x.strip()) for x in lines)
+        # A spreadsheet that writes a half as 0,5 saves a single column with no separator.
+        self.may_be_one_column = (
+            not self.mark
+            and self.separator == ","
+            and any(len(row) == 2 for row in self.rows)
+            and all("," in _readings(",".join(row)) for row in self.rows)
+        )
 
-    @classmethod
-    def of(cls, name: str, files: Files, mark: str | None) -> "Layout":
-        lines = [line for _, line in files.read().filter(_is_filled).collect(limit=_HEAD_LINES)]
-        # A title has other punctuation than the numbers below it.
-        body = [line for line in lines if not re.search(r"[^\W\deE]", line)] or lines[-1:]
-        bare = [re.sub(r'"[^"]*"', "0", line).strip(" ") for line in body]
-        found = (s for s in _SEPARATORS if s != mark and any(s in line for line in bare))
-        separator = next(found, ",")
-        if separator in "\t," and any(re.search(r"\d,\d+ +[-+]?\d+,\d", line) for line in bare):
-            separator = separator if separator == "\t" else " "
-        if separator == "," == mark:
-            separator = ";"
-        rows = [split(line, separator) for line in lines]
-        top = next((at for at, row in enumerate(rows) if not _is_title(row, separator)), len(rows))
-        return cls(name, separator, mark, lines[:top], rows[top:])
-
-    @property
-    def names_its_cells(self) -> bool:
-        """Whether it has the heading of this plugin's own lines."""
-        last = [cell.lower() for title in self.titles[-1:] for cell in split(title, self.separator)]
-        return last in (["row", "column", "value"], ["row", "col", "value"])
-
-    @property
-    def may_list_cells(self) -> bool:
-        lines = (" ".join(row) for row in self.rows)
-        fits = all(re.fullmatch(r"[-+]?\d+\s+[-+]?\d+\s+\S+", line) for line in lines)
-        return self.names_its_cells or (fits and self.separator.isspace())
-
-    def cells_of_line(self, line: str) -> list[Cell]:
+    def listed_cells(self, line: str) -> list[Cell]:
         """Read a line of `row column value`."""
-        if line in self.titles or not _is_filled("", line):
+        if line in self.titles or _is_blank(line):
             return []
-        fields = line.split() if self.separator.isspace() else split(line, self.separator)
         try:
-            row, column, value = fields
+            row, column, value = line.split() if self.separator.isspace() else self._split(line)
             return [(int(row), int(column), float(value.replace(self.mark or ".", ".")))]
         except ValueError:
             raise ValueError("A line must have a row's number, a column's, and a value.") from None
 
-    def grid_rows(self, source: str, lines: Sequence[str]) -> Iterator[list[float]]:
-        """Read a whole grid. Titles, headings, row labels and empty margins are passed over."""
+    def grid(self, source: str, lines: Sequence[str], all_numbers: bool) -> NDArray[np.float64]:
+        """Read a whole grid, without its titles, its labels and its empty margins."""
+        margin = min(len(list(takewhile(lambda cell: not cell, row))) for row in self.rows)
+        top, left = self._labels([row[margin:] for row in self.rows], self.heading[margin:])
+        width = max(len(self.rows[0]), margin + left + 1)
+        values, label = [], ""
+        for line, row in self._numbered_rows(lines, len(self.titles) + top):
+            if len(row) > width or any(row[:margin]):
+                raise ValueError(f"In {source}, line {line} has more cells than the first row.")
+            row += [""] * (width - len(row))
+            cells = list(enumerate(row, 1))[margin + left :]
+            values.append(np.array([self._value(cell, source, line, at) for at, cell in cells]))
+            label = row[margin]
+        grid = np.array(values)
+        if not all_numbers and (doubt := self._doubt_about(grid, top, left, label)):
+            raise ValueError(
+                f"In {source}, {doubt}. If so, delete it. If it is part of the matrix, "
+                "say yes to “All numbers”."
+            )
+        return grid
 
-        def rows() -> Iterator[tuple[int, list[str]]]:
-            filled = ((at, line) for at, line in enumerate(lines, 1) if _is_filled("", line))
-            for count, (at, line) in enumerate(filled):
-                if count >= len(self.titles):
-                    yield at, split(line, self.separator)
+    def _split(self, line: str) -> list[str]:
+        """Return a line's cells, without the empty ones at its end."""
+        cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True), [])
+        while cells and not cells[-1].strip():
+            cells.pop()
+        return [cell.strip() for cell in cells]
 
-        margin = min(next((at for at, cell in enumerate(row) if cell), 0) for _, row in rows())
-        if len(self.titles) + len(self.rows) > 1:
-            margin += all(row[margin:] and _is_label(row[margin]) for _, row in rows())
-        each_marks = (marks_of(cell) for _, row in rows() for cell in row[margin:])
-        mark = self.mark or next((marks[0] for marks in each_marks if len(marks) == 1), None)
-        width = len(self.rows[0])
-        for at, row in rows():
-            if len(row) != width:
-                raise ValueError(
-                    f"In {source}, line {at} has {len(row) - margin} cells, but the first row has "
-                    f"{width - margin}. Fill every cell, with 0 where there is nothing."
-                )
-            cells = enumerate(row[margin:], margin + 1)
-            yield [self._value(cell, mark, source, at, column) for column, cell in cells]
+    def _is_title(self, line: str) -> bool:
+        cells = self._split(line)
+        if line.startswith("# "):  # as NumPy writes one
+            return True
+        if self.separator == " ":  # "Sales of 2024" is a title, and "north 1 2" is a row.
+            return bool(_WORD.match(line.strip()) and _WORD.match(cells[:2][-1]))
+        return any(map(_WORD.match, cells)) and not any(map(_readings, cells))
 
-    def _value(self, text: str, mark: str | None, source: str, line: int, column: int) -> float:
-        value = number(text, mark or ".")
-        is_doubtful = not mark and ("," in text or self.separator == ";")
-        if value is not None and not (is_doubtful and value != number(text, ",")):
-            return value
+    def _labels(self, rows: list[list[str]], heading: list[str]) -> tuple[int, int]:
+        """Return how many of the rows, and of their columns, are surely labels."""
+        (corner, *across), down = rows[0], [row[0] for row in rows[1:]]
+        has_names = all(map(_WORD.match, down))
+        if down and not corner and (has_names or (_counts(across) and _counts(down))):
+            return 1, 1  # Years over named rows, or the 0, 1, 2 of pandas
+        if len(heading) == len(rows[0]) and not heading[0] and all(heading[1:]):  # as in R
+            return 0, 1
+        return 0, int(has_names and bool(_WORD.match(corner)))
+
+    def _numbered_rows(self, lines: Sequence[str], skip: int) -> Iterator[tuple[int, list[str]]]:
+        """Yield the rows after `skip` filled lines. One of empty cells counts, between others."""
+        filled = [at for at, line in enumerate(lines, 1) if not _is_blank(line)]
+        for at, line in dropwhile(lambda each: each[0] < filled[skip], enumerate(lines, 1)):
+            if at <= filled[-1] and line.strip(" "):
+                yield at, self._split(line)
+
+    def _value(self, text: str, source: str, line: int, column: int) -> float:
+        found = _readings(text)
+        values = {value for mark, value in found.items() if self.mark in (mark, None)}
+        if len(values) == 1:
+            return values.pop()
         place = f"In {source}, line {line}, column {column}"
-        if value is not None:
+        if values:
             raise ValueError(
                 f"{place} has {text}, whose decimal mark may be a point or a comma. "
-                f"{_ASK.format('decimal')}."
+                "Choose one under “Decimal”."
             )
+        if found:
+            raise ValueError(f"{place} has {text}, but the decimal mark here is “{self.mark}”.")
         if not text:
-            raise ValueError(f"{place} is empty. Write 0 if that is what it means.")
-        if marks_of(text):
-            raise ValueError(f"{place} has {text}, but the decimal mark here is {mark!r}.")
-        raise ValueError(f"{place} has \u201c{text[:50]}\u201d, which is not a number.")
+            raise ValueError(f"{place} is empty. Write 0 for a zero, and delete any labels.")
+        raise ValueError(f"{place} has “{text[:50]}”, which is not a number.")
+
+    def _doubt_about(self, grid: NDArray[np.float64], top: int, left: int, last: str) -> str:
+        """Name any numbers that may be labels or totals. `last` is the last row's first cell."""
+        across, down = self.rows[0], [row[0] for row in self.rows]
+        has_heading = top or self.titles
+        has_fractions = self.mark is not None
+        if not has_heading and (left or (has_fractions and _counts(across))):
+            return "the first row may hold the columns' names"
+        is_numbered = len(grid) > 1 and (np.diff(grid[:, 0]) == 1).all() and grid.shape[1] > 1
+        if not left and is_numbered and (has_heading or (has_fractions and _counts(down))):
+            return "the first column may only number the rows"
+        if _TOTAL.search(last) or ((has_heading or left) and _ends_with_sums(grid)):
+            return "the last row may hold totals"
+        last_name = (across if top else ["", *self.heading])[-1] * (grid.shape[1] > 1)
+        if _TOTAL.search(last_name) or (has_heading and _ends_with_sums(grid.T)):
+            return "the last column may hold totals"
+        return ""
 
 
 def are_grids(a: Layout, b: Layout) -> bool:
     """Tell two grids from two lists of cells, or ask."""
-    for one in (a, b):
-        if not one.rows:
-            raise ValueError(f"The file for {one.name} has no rows of numbers.")
-    if not (a.may_list_cells and b.may_list_cells):
-        if a.names_its_cells or b.names_its_cells:
+    if a.has_list_heading or b.has_list_heading:
+        if not all(one.has_list_heading or one.may_be_list for one in (a, b)):
             raise ValueError("One file is a grid, and the other lists cells. Save both alike.")
-        return True
-    if a.names_its_cells or b.names_its_cells or len(b.rows) == _HEAD_LINES:
         return False
+    if not (a.may_be_list and b.may_be_list and a.rows and b.rows):
+        return True
     # As grids they have 3 columns, so they fit only if b has 3 rows. But grids that do not fit
     # must not be multiplied as cells, and a spreadsheet saves them with tabs.
     columns = {" ".join(row).split()[1] for row in a.rows}
     rows = {" ".join(row).split()[0] for row in b.rows}
     do_cells_fit = columns == rows if "\t" in (a.separator, b.separator) else columns & rows
-    if len(b.rows) != 3 and (do_cells_fit or len(a.rows) == _HEAD_LINES):
+    if len(b.rows) != 3 and (do_cells_fit or _HEAD_LINES in (len(a.rows), len(b.rows))):
         return False
     raise ValueError(
         "Each file may be a grid of 3 columns, or a list of cells with a row's number, a column's "
-        f"and a value on each line. {_ASK.format('layout')}."
+        "and a value on each line. Choose one under “Layout”."
     )
 
 
-def check_commas(a: Layout, b: Layout) -> None:
-    """Where a comma is the decimal mark, a spreadsheet saves one column with no separator."""
+def check_grids(a: Layout, b: Layout) -> None:
+    for one in (a, b):
+        if not one.rows:
+            raise ValueError(f"The file for {one.name} has no rows of numbers.")
+    would_a_column_fit = len(b.rows) == 1 and len(a.rows[0]) <= 2
     for one, other in (a, b), (b, a):
-        has_few = one.separator == "," and max(map(len, one.rows), default=0) == 2
-        uses_commas = any("," in cell for row in other.rows for cell in row)
-        if has_few and not one.mark and (other.separator == ";" or uses_commas):
+        may_use_commas = other.separator != "," or other.mark or would_a_column_fit
+        if one.may_be_one_column and other.mark != "." and may_use_commas:
             raise ValueError(
                 f"In the file for {one.name}, a comma may separate two columns or be the decimal "
-                f"mark. {_ASK.format('decimal')}."
+                "mark. Choose the decimal mark under “Decimal”."
             )
 
 
-def _is_filled(source: str, line: str) -> bool:
-    return bool(line.strip(f'{_SEPARATORS}"'))
+def _readings(text: str) -> dict[str, float]:
+    """Return the text's value under each decimal mark with which it is a number."""
+    text = re.sub(r"^\((.*)\)$|^\u2212(.*)", r"-\1\2", text)  # as in accounts, and in print
+    marks = (mark for mark, number in _NUMBERS.items() if number.fullmatch(text))
+    values = {m: float(re.sub(rf"[^\d{m}eE+-]", "", text).replace(",", ".")) for m in marks}
+    return {mark: value for mark, value in values.items() if math.isfinite(value)}
 
 
-def _is_label(cell: str) -> bool:
-    return cell[:1].isalpha() and cell.lower() not in ("nan", "inf", "na", "null")
+def _separator_in(lines: list[str], mark: str | None) -> str:
+    # A title has other punctuation than the numbers below it, and quoted cells may have any.
+    body = [line for line in lines if not re.search(r"[^\W\deE]", line)] or lines[-1:]
+    body = [re.sub(r'"[^"]*"', '""', line).strip(" ") for line in body]
+    text = "\n".join(body)
+    for separator in "\t;|":
+        if separator in text:
+            return separator
+    if re.search(r"\d,\d+ +[-+]?\d+,\d", text) or (" " in text and "," not in text):
+        return " "
+    is_one_column = mark == "," and all(mark in _readings(line) for line in body)
+    return ";" if is_one_column else ","
 
 
-def _is_title(row: list[str], separator: str) -> bool:
-    """A title may have a year in it, but a row of the matrix has few words."""
-    numbers = sum(bool(marks_of(cell)) for cell in row)
-    if separator == " " and row:
-        return _is_label(row[0]) and numbers < len(row) - 1 + (len(row) == 1)
-    return not numbers and any(re.search(r"[^\W\d]", cell) for cell in row)
+def _is_blank(line: str) -> bool:
+    return not re.search(r'[^\s;|,"]', line)
+
+
+def _counts(cells: list[str]) -> bool:
+    return cells == [str(number) for number in range(len(cells))]
+
+
+def _ends_with_sums(grid: NDArray[np.float64]) -> bool:
+    """A spreadsheet saves numbers as it shows them, so their sum may be a little off."""
+    return len(grid) > 2 and grid[-1].any() and np.allclose(grid[:-1].sum(0), grid[-1], rtol=0.01)

@@ -9,6 +9,7 @@ Save each from a spreadsheet as CSV, or type it with one row on each line:
     4,5,6
 
 Matrix **a** must have as many columns as **b** has rows. The result is a grid too.
+Titles, and the names of rows and columns, are left out.
 
 A large matrix that is mostly zeros can list its cells instead, with `row column value` on each
 line. Cells that are left out are 0, and the result is such a list.
@@ -19,7 +20,7 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from matrix_files import Cell, Layout, are_grids, check_commas
+from matrix_files import Cell, Layout, are_grids, check_grids
 from numpy.typing import NDArray
 
 from cartwheel import Data, Files, Sum
@@ -38,18 +39,21 @@ def Flow(
     decimal: Annotated[
         Literal["find out", "point", "comma"], "Whether a half is 0.5 or 0,5"
     ] = "find out",
+    all_numbers: Annotated[
+        bool, "Whether numbers that look like labels or totals are part of the matrix"
+    ] = False,
     block: Annotated[int, "The side of the squares that are multiplied at a time"] = 128,
 ) -> Data:
     if block < 1:
-        raise ValueError(f"The setting 'block' must be 1 or more, not {block}.")
+        raise ValueError(f"“Block” must be 1 or more, not {block}.")
     mark = {"point": ".", "comma": ","}.get(decimal)
-    left, right = Layout.of("a", a, mark), Layout.of("b", b, mark)
+    left, right = Layout("a", a, mark), Layout("b", b, mark)
     if layout == "row column value" or (layout == "find out" and not are_grids(left, right)):
         return product_of_lists(listed_cells(a, left), listed_cells(b, right), block)
 
-    check_commas(left, right)
-    left_cells, (height, inner) = grid_cells(a, left)
-    right_cells, (other_inner, width) = grid_cells(b, right)
+    check_grids(left, right)
+    left_cells, (height, inner) = grid_cells(a, left, all_numbers)
+    right_cells, (other_inner, width) = grid_cells(b, right, all_numbers)
     if inner != other_inner:
         raise ValueError(
             f"A {height}\xd7{inner} matrix cannot be multiplied by a {other_inner}\xd7{width} one. "
@@ -60,14 +64,15 @@ def Flow(
 
 
 def listed_cells(files: Files, layout: Layout) -> Data:
-    return files.read().map(lambda _, line: [((), cell) for cell in layout.cells_of_line(line)])
+    return files.read().map(lambda _, line: [((), cell) for cell in layout.listed_cells(line)])
 
 
-def grid_cells(files: Files, layout: Layout) -> tuple[Data, Position]:
+def grid_cells(files: Files, layout: Layout, all_numbers: bool) -> tuple[Data, Position]:
     """Return a grid's cells and its shape. Only a task that sees all lines can number its rows."""
     rows = files.read().reduce(
         lambda source, lines: (
-            ((source, at), row) for at, row in enumerate(layout.grid_rows(source, lines))
+            ((source, at), row.tolist())
+            for at, row in enumerate(layout.grid(source, lines, all_numbers))
         )
     )
     widths = rows.map(lambda place, row: [((place[0], len(row)), 1)]).reduce(Sum).collect()

@@ -4,6 +4,7 @@ import csv
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tools import ROOT
@@ -44,10 +45,23 @@ def multiply(inline, write):
         ",,,\n,1,2,3\n,4,5,6\n",
         ";x;y;z\nnorth;1,0;2;3\nsouth;4;5;6,00\n",
         "sep=;\n1;2;3\n4;5;6\n",
+        ",2021,2022,2023\nnorth,1,2,3\nsouth,4,5,6\n",
+        # As R's write.csv and write.csv2 have it
+        '"","V1","V2","V3"\n"1",1,2,3\n"2",4,5,6\n',
+        '"";"V1";"V2";"V3"\n"1";1;2;3\n"2";4;5;6\n',
     ],
 )
 def test_a_grid_gives_the_same_product_however_it_was_saved(multiply, a):
     assert multiply(a, B.replace(",", "\t")) == PRODUCT
+
+
+def test_labels_that_pandas_and_numpy_write_are_no_part_of_a_matrix(multiply):
+    a, b = np.arange(1, 7).reshape(2, 3), np.arange(7, 13).reshape(3, 2)
+    assert (
+        multiply(pd.DataFrame(a).to_csv(), pd.DataFrame(b, columns=["x", "y"]).to_csv()) == PRODUCT
+    )
+    np.savetxt("saved", a, header="x y z")
+    assert multiply(Path("saved").read_text(), pd.Series([1, 0, 2]).to_csv()) == [(7,), (16,)]
 
 
 def test_numbers_as_spreadsheets_write_them(multiply):
@@ -85,23 +99,37 @@ def test_the_settings_answer_its_questions(multiply):
     assert multiply("0 1 2\n", "1 2 3\n4 5 6\n7 8 9\n", layout="row column value") == [(0, 2, 6)]
     assert multiply("1,500;2\n", "1,5\n2\n", decimal="comma") == [(6.25,)]
     assert multiply("1,500;2\n", "1\n2\n", decimal="point") == [(1504,)]
+    assert multiply('"1,5","2"\n', "2\n0,5\n", decimal="comma") == [(4,)]
+    assert multiply("x,y\n1,5\n2,7\n", "1\n1\n", all_numbers=True) == [(6,), (9,)]
 
 
 @pytest.mark.parametrize(
     ("a", "b", "message"),
     [
         (A, "1,2\n3,4\n", "A 2\xd73 matrix cannot be multiplied by a 2\xd72 one"),
-        (SQUARE, SQUARE, "may be a grid of 3 columns.*'layout'"),
+        (SQUARE, SQUARE, "may be a grid of 3 columns.*“Layout”"),
         ("1\t0\t2\n0\t1\t1\n", "1\t1\t0\n2\t2\t1\n", "may be a grid"),
         ("1 2 3\n4 5 6\n", "7 8 9\n10 11 12\n", "may be a grid"),
         ("1,2,3\n4,five,6\n", B, "a.csv, line 2, column 2 has .five., which is not a number"),
         ("one,2,3\n4,5,6\n", B, "line 1, column 1 has .one."),
         ("1,,3\n4,5,6\n", B, "line 1, column 2 is empty"),
-        ("1,2,3\n\n4,5\n", B, "line 3 has 2 cells, but the first row has 3"),
+        ("1,2,3\n\n4,5\n", B, "line 3, column 3 is empty"),
+        ("1,2\n4,5,6\n", B, "line 2 has more cells than the first row"),
+        ("1,2,3\n,,\n4,5,6\n", B, "line 2, column 1 is empty"),
+        ("#N/A,#N/A,#N/A\n4,5,6\n", B, "has .#N/A., which is not a number"),
+        ("1O\n2\n", "3\n", "has .1O., which is not a number"),
+        ("area,2021,2022,2023\nnorth,1,2,3\n", B, "first row may hold the columns' names"),
+        ("0,1,2\n1.5,2.0,3.0\n", B, "first row may hold the columns' names"),
+        (A, "id,x\n1,7\n2,9\n3,11\n", "first column may only number the rows"),
+        (",x,y,z\nn,1,2,3\ns,4,5,6\nSumme,5,7,9\n", B, "last row may hold totals"),
+        (A, "x,Total\n7,7\n9,9\n11,11\n", "last column may hold totals"),
+        ("1.000\t2.500\n", "1\n2\n", "1.000, whose decimal mark may be"),
+        ("1\t2\n", "1,5\n2,5\n", "a comma may separate two columns"),
+        ("3\n", "1,5\n", "a comma may separate two columns"),
         ("1,2,nan\n", B, "has .nan., which is not a number"),
         ("1,500;2\n", "1\n2\n", "1,500, whose decimal mark may be"),
         ("1;2\n", "1,5\n2,5\n", "a comma may separate two columns or be the decimal mark"),
-        ("1,5;2.5\n", "1\n2\n", "has 2.5, but the decimal mark here is ','"),
+        ("1,5;2.5\n", "1\n2\n", "has 2.5, but the decimal mark here is “,”"),
         ("", B, "The file for a has no rows"),
         ("row,column,value\n0,0,1\n", B, "One file is a grid"),
     ],
