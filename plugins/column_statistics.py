@@ -1,7 +1,7 @@
 # /// script
 # dependencies = ["numpy>=2"]
 # ///
-"""The median and the quartiles of each column in files of numbers."""
+"""The median and the quartiles of each column in files of numbers, with spaces between them."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,10 @@
 # /// script
 # dependencies = ["numpy>=2"]
 # ///
-"""The centres of k clusters, by Lloyd's method from the first k points. A line is a point."""
+"""The centres of k clusters, by Lloyd's method from the first k points.
+
+A line is a point, with spaces between its numbers.
+"""
 
 import numpy as np
 

@@ -60,8 +60,9 @@ class Layout:
             return []
         try:
             row, column, value = line.split() if self.separator.isspace() else self._split(line)
-            return [(int(row), int(column), float(value.replace(self.mark or ".", ".")))]
-        except ValueError:
+            number = _readings(value)[","] if self.mark == "," else float(value)
+            return [(int(row), int(column), number)]
+        except (ValueError, KeyError):
             raise ValueError("A line must have a row's number, a column's, and a value.") from None
 
     def grid(self, source: str, lines: Sequence[str], all_numbers: bool) -> NDArray[np.float64]:
@@ -73,7 +74,7 @@ class Layout:
         for line, row in self._numbered_rows(lines, len(self.titles) + top):
             if len(row) > width or any(row[:margin]):
                 raise ValueError(f"In {source}, line {line} has more cells than the first row.")
-            row += [""] * (width - len(row))
+            row.extend([""] * (width - len(row)))
             cells = list(enumerate(row, 1))[margin + left :]
             values.append(np.array([self._value(cell, source, line, at) for at, cell in cells]))
             label = row[margin]
@@ -138,7 +139,7 @@ class Layout:
         """Name any numbers that may be labels or totals. `last` is the last row's first cell."""
         across, down = self.rows[0], [row[0] for row in self.rows]
         has_heading = top or self.titles
-        has_fractions = self.mark is not None
+        has_fractions = self.mark is not None  # among which 0, 1, 2 stand out
         if not has_heading and (left or (has_fractions and _counts(across))):
             return "the first row may hold the columns' names"
         is_numbered = len(grid) > 1 and (np.diff(grid[:, 0]) == 1).all() and grid.shape[1] > 1
@@ -146,8 +147,9 @@ class Layout:
             return "the first column may only number the rows"
         if _TOTAL.search(last) or ((has_heading or left) and _ends_with_sums(grid)):
             return "the last row may hold totals"
-        last_name = (across if top else ["", *self.heading])[-1] * (grid.shape[1] > 1)
-        if _TOTAL.search(last_name) or (has_heading and _ends_with_sums(grid.T)):
+        names = across if top else self.heading
+        is_called_total = grid.shape[1] > 1 and any(map(_TOTAL.search, names[-1:]))
+        if is_called_total or (has_heading and _ends_with_sums(grid.T)):
             return "the last column may hold totals"
         return ""
 

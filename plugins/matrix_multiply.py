@@ -3,7 +3,7 @@
 # ///
 """Multiply matrix **a** by matrix **b**.
 
-Save each from a spreadsheet as CSV, or type it with one row on each line:
+Save each from a spreadsheet as CSV, or write a text file with one row on each line:
 
     1,2,3
     4,5,6

@@ -100,6 +100,7 @@ def test_the_settings_answer_its_questions(multiply):
     assert multiply("1,500;2\n", "1,5\n2\n", decimal="comma") == [(6.25,)]
     assert multiply("1,500;2\n", "1\n2\n", decimal="point") == [(1504,)]
     assert multiply('"1,5","2"\n', "2\n0,5\n", decimal="comma") == [(4,)]
+    assert multiply("0 0 1.000\n", "0\t0\t0,5\n", decimal="comma") == [(0, 0, 500)]
     assert multiply("x,y\n1,5\n2,7\n", "1\n1\n", all_numbers=True) == [(6,), (9,)]
 
 
