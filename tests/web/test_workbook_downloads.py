@@ -22,7 +22,7 @@ from cartwheel.model.reporting.queries import JobView
 from cartwheel.model.reporting.report import Report
 from cartwheel.web.results import conversions
 from cartwheel.web.results.cards import results_of
-from cartwheel.web.results.conversions import NoWorkbook, as_csv, as_workbook
+from cartwheel.web.results.conversions import NotConvertible, as_csv, as_workbook
 from cartwheel.web.results.stored import Result
 from tests.support.workbooks import sheet_of, sheet_rows
 from tests.web.results import job_writing, view_of, words_of, workbook_rows
@@ -187,8 +187,14 @@ def test_a_table_without_rows_is_an_empty_workbook(written, format):
     ids=["text", "emoji", "list", "surrogate"],
 )
 def test_a_cell_that_a_sheet_cannot_hold_is_named(written, cell, cause):
-    with pytest.raises(NoWorkbook, match=cause):
+    with pytest.raises(NotConvertible, match=cause):
         sheet(written("jsonl", [{"a": "x" * 32_767}] * 30 + [{"a": cell}]))
+
+
+@pytest.mark.parametrize("format", ["jsonl", "json"])
+def test_text_that_csv_cannot_hold_is_named_before_a_download_begins(written, format):
+    with pytest.raises(NotConvertible, match="row 2 of the column 'a' is not valid Unicode"):
+        as_csv(Result(written(format, [{"a": "é"}, {"a": "é\udc80"}]), ""))
 
 
 @pytest.mark.parametrize(
@@ -203,21 +209,21 @@ def test_too_many_rows_or_cells_are_told_from_the_report(written, rows, cause):
     (card,) = results_of(view)
     assert not card.has_workbook
     assert cause in card.why_no_workbook
-    with pytest.raises(NoWorkbook, match=cause):
+    with pytest.raises(NotConvertible, match=cause):
         sheet(view)
 
 
 def test_columns_that_the_report_does_not_list_are_kept_until_the_sheet_is_full(written):
     rows = [{f"c{n}": n for n in range(16_384)}]
     assert sheet(written("jsonl", rows))[1] == list(range(16_384))
-    with pytest.raises(NoWorkbook, match="more columns than the 16,384"):
+    with pytest.raises(NotConvertible, match="more columns than the 16,384"):
         sheet(written("jsonl", [*rows, {"more": 1}], output="more"))
 
 
 @pytest.mark.parametrize("format", ["csv.gz", "parquet"])
 def test_the_limit_on_size_counts_what_is_decompressed(written, monkeypatch, format):
     monkeypatch.setattr(conversions, "_WORKBOOK_BYTES", 100_000)
-    with pytest.raises(NoWorkbook, match=r"more than 100\.0 kB"):
+    with pytest.raises(NotConvertible, match=r"more than 100\.0 kB"):
         sheet(written(format, [{"a": "x" * 1000}] * 200))
 
 

@@ -11,7 +11,7 @@ from cartwheel.model.job.formats import FILES
 from cartwheel.model.reporting.column_types import kinds_in
 from cartwheel.model.reporting.queries import JobView
 from cartwheel.model.reporting.report import OutputStats
-from cartwheel.web.results.conversions import NoWorkbook, check_fits_a_sheet, is_slow, is_table
+from cartwheel.web.results.conversions import NotConvertible, check_fits_a_sheet, is_slow, is_table
 from cartwheel.web.results.preview import Preview, first_rows, preview_of_files, preview_of_rows
 from cartwheel.web.results.stored import Result
 from cartwheel.web.results.table import Table, types_of
@@ -86,7 +86,7 @@ def _card(view: JobView, stats: OutputStats) -> Card:
         try:
             check_fits_a_sheet(table, rows)
             card.has_workbook, card.workbook_notes = True, _on_its_workbook(table, card.types)
-        except NoWorkbook as refusal:
+        except NotConvertible as refusal:
             card.why_no_workbook = str(refusal)
     return card
 

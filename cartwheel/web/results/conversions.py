@@ -2,16 +2,16 @@
 
 import itertools
 import math
+import re
 import tempfile
 from collections.abc import Iterator
 from typing import IO
 
 from cartwheel.client.console.text import size
 from cartwheel.client.tables.rows import ROW_READERS, lacking_package
-from cartwheel.engine.errors import PluginError, brief
+from cartwheel.engine.errors import brief
 from cartwheel.engine.kernel import columns_of, csv_lines
 from cartwheel.engine.kernel.rows import Row
-from cartwheel.engine.kernel.text_cells import cell_text
 from cartwheel.engine.writers.xlsx import is_too_long, write_workbook
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.formats import OutputFormat
@@ -25,9 +25,10 @@ _WORKBOOK_CELLS = 5_000_000
 _WORKBOOK_BYTES = 200_000_000
 _SLOW_CELLS = 500_000
 _CSV_CELLS_AT_ONCE = 1000
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
-class NoWorkbook(InvalidRequest):
+class NotConvertible(InvalidRequest):
     """Its message is the cause, which follows "since"."""
 
 
@@ -42,7 +43,7 @@ def is_slow(table: Table) -> bool:
 
 
 def check_fits_a_sheet(table: Table, first_rows: list[Row]) -> None:
-    """Raise NoWorkbook if the report and the table's first rows tell that there can be none."""
+    """Raise NotConvertible if the report and the table's first rows tell that there can be none."""
     if table.result.suffix != "xlsx":
         _check_size(table)
         for number, row in enumerate(first_rows, 1):
@@ -67,9 +68,10 @@ def as_csv(result: Result) -> IO[bytes]:
     if result.suffix == "csv":
         return result.as_written()
     table = _readable(result)
-    if not table.has_all_names:
-        for _ in table.unparsed_rows(result.files, math.inf):
-            pass
+    if not table.has_all_names or table.may_have_invalid_text():
+        for number, row in enumerate(table.unparsed_rows(result.files, math.inf), 1):
+            _check_unicode(row, number)
+    _check_unicode({name: name for name in table.names}, 0)
     return as_stream(_csv_chunks(table))
 
 
@@ -105,33 +107,36 @@ def _check_all_rows(table: Table) -> None:
 def _check_size(table: Table, text_bytes: float = 0) -> None:
     rows, columns = table.result.stats.rows, len(table.names)
     if rows >= LIMITS.sheet_rows:
-        raise NoWorkbook(f"it has {rows:,} rows, and a sheet holds {LIMITS.sheet_rows - 1:,}")
+        raise NotConvertible(f"it has {rows:,} rows, and a sheet holds {LIMITS.sheet_rows - 1:,}")
     if columns > LIMITS.sheet_columns:
-        raise NoWorkbook(f"it has more columns than the {LIMITS.sheet_columns:,} of a sheet")
+        raise NotConvertible(f"it has more columns than the {LIMITS.sheet_columns:,} of a sheet")
     if rows * columns > _WORKBOOK_CELLS:
-        raise NoWorkbook(
+        raise NotConvertible(
             f"it has {rows * columns:,} cells, and the limit here is {_WORKBOOK_CELLS:,}"
         )
     if max(table.result.size, text_bytes) > _WORKBOOK_BYTES:
-        raise NoWorkbook(f"it holds more than {size(_WORKBOOK_BYTES)}, which is the limit here")
+        raise NotConvertible(f"it holds more than {size(_WORKBOOK_BYTES)}, which is the limit here")
 
 
 def _check_cells(row: Row, number: int) -> int:
     """Return how many characters the row's texts have. The headings are row 0."""
+    _check_unicode(row, number)
     characters = 0
     for name, cell in row.items():
-        if type(cell) is not str:
-            continue
-        characters += len(cell)
-        try:
-            if is_too_long(cell_text(cell)):
-                raise NoWorkbook(
+        if type(cell) is str:
+            characters += len(cell)
+            if is_too_long(cell):
+                raise NotConvertible(
                     f"{_place(name, number)} has more than the "
                     f"{LIMITS.sheet_cell_chars:,} characters that a sheet's cell holds"
                 )
-        except PluginError:
-            raise NoWorkbook(f"{_place(name, number)} is not valid Unicode") from None
     return characters
+
+
+def _check_unicode(row: Row, number: int) -> None:
+    for name, cell in row.items():
+        if type(cell) is str and not cell.isascii() and _SURROGATE.search(cell):
+            raise NotConvertible(f"{_place(name, number)} is not valid Unicode")
 
 
 def _place(name: object, row: int) -> str:

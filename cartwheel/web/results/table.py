@@ -1,6 +1,7 @@
 """A result as one table, whatever its format, its compression and its folders."""
 
 import math
+import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO
@@ -15,6 +16,9 @@ from cartwheel.model.reporting.column_types import unmasked
 from cartwheel.model.reporting.report import OutputStats
 from cartwheel.web.results.stored import Result, StoredFile
 from cartwheel.web.results.streams import as_stream
+
+# JSON is written in UTF-8, so only half of a pair has such an escape.
+_ESCAPED_SURROGATE = re.compile(rb"\\ud[89a-f]")
 
 
 class TooMuchText(Exception):
@@ -36,6 +40,7 @@ class Table:
             [] if result.format.name == "txt" else list(self._types or result.stats.columns)
         )
         self.names = dict.fromkeys(self._listed)
+        self._is_json = result.format.name in ("jsonl", "json")
         self._bytes_left = math.inf
 
     @property
@@ -43,12 +48,20 @@ class Table:
         """Whether `names` is whole before any row is read. A report lists only so many."""
         return 0 < len(self._types) < LIMITS.columns
 
+    def may_have_invalid_text(self) -> bool:
+        """Only JSON can hold a lone surrogate. This looks for one without parsing any row."""
+        self._bytes_left = math.inf
+        for file in self.result.files if self._is_json else ():
+            with self._opened(file) as lines:
+                if any(map(_ESCAPED_SURROGATE.search, lines)):
+                    return True
+        return False
+
     def rows(
         self, files: Iterable[StoredFile], most_bytes: float = math.inf
     ) -> Generator[Row, None, None]:
         """Yield the rows, with numbers, bools and times as such, and any other cell as text."""
-        format = self.result.format
-        is_json = format.name in ("jsonl", "json")
+        format, is_json = self.result.format, self._is_json
         # The other formats have types of their own, but not for the columns in folders' names.
         parsed = self._types.keys() if format.is_text else self.result.partition_by
         parsers = {n: flat_parser(self._types.get(n, "Any"), is_json=is_json) for n in parsed}
