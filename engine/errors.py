@@ -52,6 +52,14 @@ class RecordError(PluginError):
     """The rule was broken for one record, and may hold for the others."""
 
 
+class FormatError(PluginError):
+    """The rows cannot be written in the output's format, and could be in another."""
+
+
+class PartitionError(PluginError):
+    """The rows cannot be partitioned by the columns that were asked for."""
+
+
 class InputError(CartwheelError):
     """An input cannot be read. The message names the file, unless `place` does.
 

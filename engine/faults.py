@@ -4,7 +4,14 @@ import dis
 import re
 from types import TracebackType
 
-from cartwheel.engine.errors import InputError, RecordError, noted_record
+from cartwheel.engine.errors import (
+    FormatError,
+    InputError,
+    PartitionError,
+    RecordError,
+    may_be_of_one_record,
+    noted_record,
+)
 from cartwheel.engine.redaction import hide
 from cartwheel.model.execution.faults import Fault
 from cartwheel.model.job.environment import PluginModule
@@ -17,7 +24,12 @@ _QUOTED_OR_END = re.compile(r"""(?<!\w)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|(
 def fault_of(error: BaseException, plugin: PluginModule) -> Fault:
     if isinstance(error, InputError):
         return fault_of_input(error)
-    place, record = noted_record(error)
+    if isinstance(error, PartitionError):
+        return fault_of_partitioning(str(error))
+    if isinstance(error, FormatError):
+        return Fault("format", _fit(f"{_first_sentence(str(error))}."))
+    # A record is not to blame for what every record would meet.
+    place, record = noted_record(error) if may_be_of_one_record(error) else ("", "")
     if isinstance(error, RecordError):
         return Fault("error", _fit(f"{_first_sentence(str(error))}."), hide(place), record)
     if _is_objection(error, plugin):
@@ -28,6 +40,10 @@ def fault_of(error: BaseException, plugin: PluginModule) -> Fault:
 def fault_of_input(error: InputError) -> Fault:
     said = f"{error.place} {_first_sentence(error.problem)}.".lstrip()
     return Fault(error.kind, _fit(said))
+
+
+def fault_of_partitioning(message: str) -> Fault:
+    return Fault("partitions", _fit(f"{_first_sentence(message)}."))
 
 
 def _first_sentence(message: str) -> str:

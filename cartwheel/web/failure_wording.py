@@ -6,7 +6,8 @@ from cartwheel.model.execution.faults import Fault
 from cartwheel.model.reporting.queries import JobView
 
 _ASK_THE_AUTHOR = "send this page to whoever wrote the plugin"
-_SET_ASIDE = "To go on without such records, allow some under “Bad records to set aside”."
+_SET_ASIDE = " To go on without such records, allow some under “Bad records to set aside”."
+_SAMPLE = " The job read only the first records of each input, which may be the cause."
 
 
 class Explanation(NamedTuple):
@@ -26,6 +27,9 @@ def explanation_of(view: JobView) -> Explanation:
             "Those found so far are listed below. Correct them, or allow more.",
             "skip_bad",
         )
+    # If there was room for this record, it cannot be set aside.
+    set_aside = "" if options.skip_bad else _SET_ASIDE
+    sample = _SAMPLE if options.limit else ""
     match view.history.fault:
         case Fault("encoding", said) if options.encoding == "utf-8":
             return Explanation(
@@ -45,22 +49,39 @@ def explanation_of(view: JobView) -> Explanation:
             return Explanation(said, "In your spreadsheet, save it as CSV, and choose that file.")
         case Fault("unreadable", said):
             return Explanation(
-                said,
+                f"An input cannot be read: {said}",
                 f"Correct the file, or choose another. If it is right as it is, {_ASK_THE_AUTHOR}.",
             )
         case Fault("objection", said, place) if place:
-            return Explanation(f"The job stopped at {place}: {said}", f"Correct it. {_SET_ASIDE}")
+            return Explanation(
+                f"The job stopped at {place}: {_ended(said)}", f"Correct it.{set_aside}"
+            )
         case Fault("objection", said):
-            return Explanation(said, "Change the files or the settings, and run it again.")
+            lead = "The job stopped: " if said[:1].islower() else ""
+            return Explanation(
+                lead + _ended(said), f"Change the files or the settings, and run it again.{sample}"
+            )
         case Fault("error", said, place) if place:
             return Explanation(
-                f"The job stopped at {place}, which the plugin could not use. {said}",
-                f"Correct it or, if it is right as it is, {_ASK_THE_AUTHOR}. {_SET_ASIDE}",
+                f"The job stopped at {place}, which the plugin could not use{_because(said)}",
+                f"Correct it or, if it is right as it is, {_ASK_THE_AUTHOR}.{set_aside}",
             )
         case Fault("error", said):
             return Explanation(
-                f"The plugin could not do its work with these files and settings. {said}",
-                f"Check them. If they are right, {_ASK_THE_AUTHOR}.",
+                f"The plugin could not do its work with these files and settings{_because(said)}",
+                f"Check them. If they are right, {_ASK_THE_AUTHOR}.{sample}",
+            )
+        case Fault("format", said):
+            return Explanation(
+                f"The result cannot be written in this format: {said}",
+                f"Choose another under “Result format”. If none will do, {_ASK_THE_AUTHOR}.",
+                "format",
+            )
+        case Fault("partitions", said):
+            return Explanation(
+                f"The result cannot be divided as you asked: {said}",
+                "Change “Divide the result by these columns”, or clear it.",
+                "partition_by",
             )
         case Fault("no good record"):
             return Explanation(
@@ -82,3 +103,11 @@ def explanation_of(view: JobView) -> Explanation:
         "The job could not start." if report.status == "refused" else "The job could not finish.",
         f"Check its files and settings. If they are right, {_ASK_THE_AUTHOR}.",
     )
+
+
+def _because(said: str) -> str:
+    return f": {said}" if said else "."
+
+
+def _ended(said: str) -> str:
+    return f"{said}." if said[-1:].isalnum() else said

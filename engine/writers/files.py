@@ -2,13 +2,17 @@
 
 from typing import Any, BinaryIO
 
-from cartwheel.engine.errors import PluginError, brief, type_name
+from cartwheel.engine.errors import FormatError, brief, type_name
 from cartwheel.engine.kernel import Mapper, Sink, crc32
 from cartwheel.engine.kernel.text_cells import BadValue
 from cartwheel.engine.writers.base import Writer, WriterOptions
 from cartwheel.model.execution.packed_files import FOOTER, index_entry
 from cartwheel.model.job.file_names import TOO_MANY_FILES, FileNames, problem_with_name
 from cartwheel.model.limits import LIMITS
+
+
+class _NotAFile(BadValue, FormatError):
+    """Its record is bad, or else the job's pairs were never meant as files."""
 
 
 class FilesWriter(Writer):
@@ -34,9 +38,9 @@ class FilesWriter(Writer):
         content = _content(key, value)
         # The committer checks these across tasks. Here they only end the job sooner.
         if clash := self._names.add(key):
-            raise PluginError(clash)
+            raise FormatError(clash)
         if len(self._names) > LIMITS.output_files:
-            raise PluginError(TOO_MANY_FILES)
+            raise FormatError(TOO_MANY_FILES)
         self.file.write(content)
         self._index += index_entry(key, len(content), crc32(content))
 
@@ -47,26 +51,26 @@ class FilesWriter(Writer):
 
 def _check_name(key: Any) -> None:
     if not isinstance(key, str):
-        raise BadValue(
+        raise _NotAFile(
             f"the key {brief(key)} cannot name a file, since its type is {type_name(key)}. "
             'Emit a str, as in f"{name}.png"'
         )
     if problem := problem_with_name(key):
-        raise BadValue(f"the key {brief(key)} cannot name a file, since {problem}")
+        raise _NotAFile(f"the key {brief(key)} cannot name a file, since {problem}")
 
 
 def _content(name: str, value: Any) -> bytes:
     if isinstance(value, bytes | bytearray):
         return bytes(value)
     if not isinstance(value, str):
-        raise BadValue(
+        raise _NotAFile(
             f"the value for the file {brief(name)} must be bytes or a str, "
             f"and its type is {type_name(value)}: {brief(value)}"
         )
     try:
         return value.encode()
     except UnicodeEncodeError:
-        raise BadValue(
+        raise _NotAFile(
             f"the text for the file {brief(name)} holds a lone surrogate, which UTF-8 cannot. "
             "Replace it, or emit bytes"
         ) from None

@@ -14,7 +14,7 @@ from typing import Any
 
 from cartwheel.engine.api.shuffle_spec import Reduction
 from cartwheel.engine.api.user_function import UserFunction
-from cartwheel.engine.errors import PluginError, note_place
+from cartwheel.engine.errors import PartitionError, PluginError, note_place
 from cartwheel.engine.kernel.grouping import Grouping
 from cartwheel.engine.kernel.rows import Row
 from cartwheel.engine.tables.fitting import described
@@ -128,7 +128,7 @@ class PartitionedChunkMaker(ChunkMaker):
             return
         try:
             if len(self._partitions) == LIMITS.partitions:
-                raise PluginError(TOO_MANY_PARTITIONS)
+                raise PartitionError(TOO_MANY_PARTITIONS)
             partition_folder(self.options.partition_by, values, {})
         except PluginError as error:
             # The record that is being mapped is a later one.
@@ -152,7 +152,7 @@ class PartitionedChunkMaker(ChunkMaker):
 def _check_kinds(seen: Observed, name: str) -> None:
     for kind in seen.kinds:
         if kind not in FOLDER_KINDS:
-            raise PluginError(
+            raise PartitionError(
                 f"the column {name!r} holds the {described(seen, kind)}, which cannot name a "
                 "partition. Convert it to a str, number, bool, date, time or UUID"
             )

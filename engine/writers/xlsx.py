@@ -14,7 +14,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import IO, Any, BinaryIO
 
-from cartwheel.engine.errors import PluginError, brief, note_place
+from cartwheel.engine.errors import FormatError, brief, note_place
 from cartwheel.engine.kernel.rows import Row
 from cartwheel.engine.kernel.text_cells import cell_bytes, cell_text, in_column
 from cartwheel.engine.tables.naming import ColumnId
@@ -74,7 +74,7 @@ class XlsxWriter(RowWriter):
     @staticmethod
     def check_row_count(rows: int) -> None:
         if rows >= LIMITS.sheet_rows:
-            raise PluginError(
+            raise FormatError(
                 f"the output has more rows than a sheet holds, which is {LIMITS.sheet_rows:,} "
                 f"with the header. Keep fewer, or {_OTHER_FORMATS}"
             )
@@ -180,12 +180,12 @@ class _ExactSheet(xlsxwriter.worksheet.Worksheet):  # type: ignore[misc, name-de
 
 def _check_header(names: list[str]) -> None:
     if len(names) > LIMITS.sheet_columns:
-        raise PluginError(
+        raise FormatError(
             f"the output has {len(names):,} columns, and a sheet holds {LIMITS.sheet_columns:,}. "
             f"Keep fewer, or {_OTHER_FORMATS}"
         )
     for name in filter(is_too_long, names):
-        raise PluginError(f"among the names of the columns, {_too_long(name)}")
+        raise FormatError(f"among the names of the columns, {_too_long(name)}")
 
 
 def _check_lengths(rows: list[Row]) -> None:
@@ -193,8 +193,8 @@ def _check_lengths(rows: list[Row]) -> None:
     for row in rows:
         for id, cell in row.items():
             if type(cell) in (str, bytes, list, dict) and is_too_long(cell_text(cell)):
-                error = _too_long(cell_text(cell))
-                error = in_column(error, id if isinstance(id, str) else list(row).index(id) + 1)
+                column = id if isinstance(id, str) else list(row).index(id) + 1
+                error = in_column(_too_long(cell_text(cell)), column)
                 note_place(error, f"in the row {brief(tuple(row.values()))}")
                 raise error
 
@@ -208,8 +208,8 @@ def _length(text: str) -> int:
     return len(text.encode("utf-16-le")) // 2
 
 
-def _too_long(text: str) -> PluginError:
-    return PluginError(
+def _too_long(text: str) -> FormatError:
+    return FormatError(
         f"{brief(text)} has {_length(text):,} characters, and a sheet's cell holds "
         f"{LIMITS.sheet_cell_chars:,}. Shorten it, or {_OTHER_FORMATS}"
     )

@@ -13,6 +13,9 @@ FaultKind = Literal[
     "objection",
     # Its code, or what that called, failed in a way that it did not expect.
     "error",
+    # The result does not fit its format, or cannot be partitioned as was asked.
+    "format",
+    "partitions",
     # With `--skip-bad`, every record of an input was bad.
     "no good record",
     # A task's process died each time, or else the cluster let the job down.

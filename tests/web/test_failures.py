@@ -17,11 +17,22 @@ from cartwheel import Csv
 def check(source, line):
     if line == "object":
         raise ValueError(f"That is not allowed for {os.environ.get('KEY')}.")
+    if line == "import":
+        import no_such_module
     if line == "crash":
         os._exit(3)
     yield 0, json.loads(line)
 
-def Flow(text, *, size: int = 1, table: bool = False):
+class Holder:
+    def __call__(self, source, line):
+        return check(source, line)
+
+    def close(self):
+        yield 0, 0
+
+def Flow(text, *, size: int = 1, table: bool = False, holds: bool = False):
+    if holds:
+        return text.read().map(Holder)
     assert size >= 0, "The size cannot be negative."
     1 / size
     return text.read(Csv({"amount": int})) if table else text.read().map(check)
@@ -76,11 +87,31 @@ def fail(site, consul, write):
             "Correct the file",
         ),
         ({"a.txt": "crash"}, {}, "crashed each time"),
+        ({"a.txt": "import"}, {}, "could not do its work with these files and settings. Check"),
+        ({"a.txt": "1"}, {"format": "files"}, "written in this format: the key 0 cannot name a"),
     ],
-    ids=["bad line", "objection", "assert", "bug", "encoding", "workbook", "cell", "crash"],
+    ids=[
+        "bad line",
+        "objection",
+        "assert",
+        "bug",
+        "encoding",
+        "workbook",
+        "cell",
+        "crash",
+        "import",
+        "format",
+    ],
 )
 def test_the_cause_is_put_plainly(fail, files, options, said):
     assert said in fail(files, **options)[0]
+
+
+def test_setting_aside_is_offered_only_while_it_may_help(fail):
+    assert "Bad records to set aside" in fail({"a.txt": "x"})[0]
+    above, _ = fail({"a.txt": "x"}, params={"holds": True}, skip_bad=5, overwrite=True)
+    assert "stopped at a.txt, line 1" in above
+    assert "set aside" not in above
 
 
 def test_only_commands_that_work_are_offered(fail):
