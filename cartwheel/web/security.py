@@ -58,7 +58,7 @@ class AccessGuard:
         """Guard against DNS rebinding, which needs a host name: any IP address is safe."""
         with suppress(ValueError):
             name = urlsplit(f"//{request.headers.get('Host', '')}").hostname or ""
-            return name in self._host_names or bool(ipaddress.ip_address(name))
+            return is_named(name, self._host_names) or bool(ipaddress.ip_address(name))
         return False
 
     def _is_from_our_form(self) -> bool:
@@ -80,6 +80,11 @@ class AccessGuard:
             samesite="Lax",
         )
         return response
+
+
+def is_named(host: str, names: Collection[str]) -> bool:
+    """As in a certificate, `*.example.org` stands for any name directly below that."""
+    return host.lower() in names or f"*.{host.lower().partition('.')[2]}" in names
 
 
 def _is_same(given: str | None, secret: str) -> bool:

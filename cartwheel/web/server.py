@@ -18,11 +18,12 @@ from cartwheel.model.reporting.queries import JobSearch
 from cartwheel.web.app import create_app
 from cartwheel.web.tls import Certificate, terminate_tls
 
-_THREADS = 16
+# Each has a thread, since a download that is paused keeps its own.
+_CONNECTIONS = 100
 
 
 class Entrance:
-    """The socket that visitors reach, and the `url` that they know it by."""
+    """The socket that visitors reach, and the `names` that it answers to."""
 
     def __init__(
         self, listen: Address, certificate: Path | None, key: Path | None, proxy_url: str | None
@@ -32,7 +33,7 @@ class Entrance:
         self.certificate = Certificate(certificate, key) if certificate else None
         behind = _checked_proxy_url(proxy_url) if proxy_url is not None else None
         self.listener = _listening_on(listen)
-        host, port = self.listener.getsockname()[:2]
+        host = self.listener.getsockname()[0]
         if not (ip_address(host).is_loopback or certificate or behind):
             self.listener.close()
             raise InvalidRequest(
@@ -42,10 +43,15 @@ class Entrance:
             )
         own_name = socket.gethostname() if ip_address(host).is_unspecified else listen.host
         self.names = [own_name, *(self.certificate.names if self.certificate else ())]
-        # A browser would warn of a name that the certificate lacks.
-        shown = self.certificate.name_for(own_name) if self.certificate else own_name
-        scheme = "https" if certificate else "http"
-        self.url = behind or urlsplit(f"{scheme}://{Address(shown, port)}")
+        self._behind = behind
+
+    def url(self, other_names: Collection[str]) -> SplitResult:
+        """Return the address that visitors know it by."""
+        name, port = self.names[0], self.listener.getsockname()[1]
+        if self.certificate:  # A browser would warn of a name that it lacks.
+            name = self.certificate.name_among([name, *other_names])
+        scheme = "https" if self.certificate else "http"
+        return self._behind or urlsplit(f"{scheme}://{Address(name, port)}")
 
 
 def serve(
@@ -57,7 +63,7 @@ def serve(
     """Serve the site until the process is interrupted. `announce` is given its link."""
     with cluster.master() as master:
         master.describe()  # Fail now if the cluster does not answer.
-    url = entrance.url
+    url = entrance.url(host_names)
     app, token = create_app(cluster, [url.hostname or "", *entrance.names, *host_names])
     listener = entrance.listener
     if entrance.certificate:
@@ -66,7 +72,8 @@ def serve(
     server = create_server(
         app,
         sockets=[listener],
-        threads=_THREADS,
+        threads=_CONNECTIONS,
+        connection_limit=_CONNECTIONS,
         ident="",
         url_scheme=url.scheme,
         url_prefix=url.path,
@@ -82,7 +89,8 @@ def _listening_on(address: Address) -> socket.socket:
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         return socket.create_server(address, family=family)
     except OSError as error:
-        raise InvalidRequest(f"cannot listen on {address} ({error.strerror})") from None
+        reason = str(error.strerror).partition(" (while")[0]  # Python adds the address.
+        raise InvalidRequest(f"cannot listen on {address} ({reason})") from None
 
 
 def _checked_proxy_url(text: str) -> SplitResult:

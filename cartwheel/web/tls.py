@@ -4,6 +4,7 @@ import asyncio
 import socket
 import ssl
 import threading
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NoReturn
@@ -13,6 +14,7 @@ from cryptography import x509
 from cartwheel.common.net.addresses import Address
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import MiB
+from cartwheel.web.security import is_named
 
 
 class Certificate:
@@ -36,11 +38,10 @@ class Certificate:
             ) from None
         self.names = _names_in(own)
 
-    def name_for(self, host: str) -> str:
-        """Return `host` if the certificate is good for it, and otherwise a name that it is for."""
-        if {host.lower(), f"*.{host.lower().partition('.')[2]}"} & set(self.names):
-            return host
-        return next((name for name in self.names if "*" not in name), host)
+    def name_among(self, hosts: Sequence[str]) -> str:
+        """Return the first that the certificate is good for, or else a name that it has."""
+        own = [name for name in self.names if "*" not in name]
+        return next((host for host in [*hosts, *own] if is_named(host, self.names)), hosts[0])
 
 
 def _names_in(certificate: x509.Certificate) -> list[str]:

@@ -9,8 +9,13 @@ from urllib.parse import urlsplit
 
 import pytest
 import requests
+from flask import Flask
 from playwright.sync_api import expect
 
+from cartwheel.common.net.addresses import Address
+from cartwheel.model.errors import InvalidRequest
+from cartwheel.web.security import AccessGuard
+from cartwheel.web.server import Entrance
 from tests.support.commands import CARTWHEEL, invoke
 from tests.support.processes import started, wait_for
 from tools.consul_agent import free_ports
@@ -40,6 +45,7 @@ def keys(tmp_path_factory):
         f"genpkey {new_key} -out other.pem",
         "pkey -in key.pem -aes128 -passout pass:secret -out locked.pem",
         "req -x509 -key key.pem -subj /CN=ui -addext subjectAltName=DNS:localhost -out cert.pem",
+        "req -x509 -key key.pem -subj /CN=ui -addext subjectAltName=DNS:*.ui.test -out wild.pem",
     ):
         subprocess.run(["openssl", *command.split()], cwd=folder, check=True)
     return folder
@@ -95,6 +101,18 @@ def test_it_serves_tls_under_its_certificates_name(keys, shared_cluster, site):
             headers={"Sec-Fetch-Site": "same-origin"},
         )
         assert wait_for(lambda: visitor.get(f"{page.url}/result")).content.startswith(line + b"\t")
+
+
+def test_a_wildcard_certificate_stands_for_the_names_directly_below_it(keys):
+    entrance = Entrance(Address("127.0.0.1", 0), keys / "wild.pem", keys / "key.pem", None)
+    with entrance.listener:
+        assert entrance.url(["other.test", "jobs.ui.test"]).hostname == "jobs.ui.test"
+        with pytest.raises(InvalidRequest, match=r"\(Address already in use\)$"):
+            Entrance(Address(*entrance.listener.getsockname()), None, None, None)
+    app = Flask(__name__)
+    AccessGuard(app, entrance.names)
+    for host, status in {"any.ui.test": 401, "a.b.ui.test": 400, "ui.test": 400}.items():
+        assert app.test_client().get("/", headers={"Host": host}).status_code == status
 
 
 @pytest.mark.browser
