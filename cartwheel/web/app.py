@@ -53,7 +53,7 @@ def create_app(cluster: Cluster, host_names: Collection[str] = ()) -> tuple[Flas
             return _error_page("The cluster cannot be used", str(error), 503)
         if isinstance(error, MasterUnreachable):
             return _error_page("The cluster does not answer", str(error), 503)
-        return _error_page("That cannot be done", str(error), 400)
+        return _error_page("That cannot be done", f"The reason: {error}.", 400)
 
     @app.errorhandler(HTTPException)
     def explain_status(error: HTTPException) -> tuple[str, int]:

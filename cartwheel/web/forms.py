@@ -224,7 +224,7 @@ class LaunchForm:
         paths += map(self.uploads.path_of, self.kept[field.key])
         if len(paths) > 1 and not field.option.is_list:
             raise InvalidRequest(f"This takes one file, and has {len(paths)}. Remove the others.")
-        if not paths and field.is_required:
+        if not paths and (field.is_required or field.lacks_its_default_file):
             raise InvalidRequest("This is required. Choose a file, or give a path.")
         return {field.option.name: paths if field.option.is_list else paths[0]} if paths else {}
 

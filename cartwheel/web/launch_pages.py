@@ -11,6 +11,8 @@ from werkzeug.exceptions import RequestEntityTooLarge
 from cartwheel.client.cluster import Cluster
 from cartwheel.client.console.text import size
 from cartwheel.client.registry import described_again
+from cartwheel.common.discovery.consul_access import ConsulUnavailable
+from cartwheel.common.net.rpc import MasterUnreachable
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.job.options import JobOptions
 from cartwheel.model.limits import LIMITS
@@ -19,6 +21,7 @@ from cartwheel.web import docstrings, forms
 from cartwheel.web.forms import LaunchForm
 from cartwheel.web.job_lookup import view_of
 from cartwheel.web.one_time_keys import OneTimeKeys, new_key
+from cartwheel.web.option_fields import as_shown
 from cartwheel.web.submitter import Submitter
 
 # Enough for a form to take, and say so, several times as many files as a job may have
@@ -52,7 +55,7 @@ class _ShownPlugins:
         self._shown[exact] = plugin
         return plugin
 
-    def as_shown(self, name: str) -> PluginVersion:
+    def as_last_shown(self, name: str) -> PluginVersion:
         return self._shown.get(name) or self.find(name)
 
 
@@ -65,10 +68,10 @@ def blueprint(cluster: Cluster, submitter: Submitter) -> Blueprint:
     keys = OneTimeKeys()
 
     @pages.app_template_filter()
-    def as_given(value: object) -> object:
+    def as_given(value: object) -> str:
         """Show an upload, among a job's inputs or options, by the name that it came with."""
         upload = submitter.uploads.named_by(value) if isinstance(value, str) else None
-        return upload.name if upload else value
+        return upload.name if upload else as_shown(value)
 
     @pages.get("/launch")
     def plugins() -> str:
@@ -97,7 +100,7 @@ def blueprint(cluster: Cluster, submitter: Submitter) -> Blueprint:
         with keys.submission(request) as submission:
             if submission.job:
                 return _to_page_of(submission.job)
-            plugin = shown.as_shown(name)
+            plugin = shown.as_last_shown(name)
             filled = LaunchForm(plugin.description, submitter.uploads)
             filled.fill_from_post(request.form, request.files)
             inputs, keywords = filled.job()
@@ -111,9 +114,12 @@ def blueprint(cluster: Cluster, submitter: Submitter) -> Blueprint:
                     master.find_plugin(exact)  # to cache its wheels again
                 folder = str(submitter.uploads.folder)
                 submission.job = submitter.submit(plugin, inputs, keywords, folder)
-            except CartwheelError as error:
+            except (MasterUnreachable, ConsulUnavailable) as error:
                 sentence = "The cluster cannot take the job just now. Press Run again in a while."
                 return _form_page(plugin, filled, _Trouble(sentence, str(error))), 503
+            except CartwheelError as error:
+                sentence = "The job was refused. Show the details to whoever runs the cluster."
+                return _form_page(plugin, filled, _Trouble(sentence, str(error))), 422
             return _to_page_of(submission.job)
 
     def after_withdrawal(plugin: PluginVersion, filled: LaunchForm) -> str:

@@ -17,6 +17,7 @@ Control = Literal["files", "menu", "boxes", "lines", "text"]
 
 # A menu's entry for None
 _NOTHING = "<nothing>"
+_LABEL_OF_NOTHING = "(not set)"
 # How a field shows what nobody could see in it, or a browser would not send back
 _STAND_INS = {"\t": "<tab>", "\n": "<newline>", "\r": "<return>", " ": "<space>", "": "<empty>"}
 _STOOD_FOR = {stand_in: text for text, stand_in in _STAND_INS.items()}
@@ -67,7 +68,7 @@ class OptionField:
         # A default need not be one of the choices: `flag: bool = None`.
         texts = texts if self.start[0] in texts else [*self.start, *texts]
         labels = {"true": "Yes", "false": "No"} if self._is_yes_or_no else {}
-        return {text: (labels | {_NOTHING: "(not set)"}).get(text, text) for text in texts}
+        return {text: (labels | {_NOTHING: _LABEL_OF_NOTHING}).get(text, text) for text in texts}
 
     @property
     def hints(self) -> list[str]:
@@ -88,6 +89,10 @@ class OptionField:
             defaults = " and ".join(map(_worded, self._defaults))
             hints.append(f"If you leave this empty, each step of the job uses its own: {defaults}.")
         return hints
+
+    @property
+    def lacks_its_default_file(self) -> bool:
+        return any(map(_is_missing, self._default_items))
 
     def texts_of(self, value: OptionValue) -> list[str]:
         if value is None:
@@ -172,6 +177,11 @@ def check_is_whole_url(text: str) -> None:
         )
 
 
+def as_shown(value: object) -> str:
+    """Word an option's value as its field would show it."""
+    return _LABEL_OF_NOTHING if value is None else _shown(str(value))
+
+
 def _stored_default(option: Option) -> tuple[OptionText, ...]:
     """Read the one text that earlier versions of Cartwheel stored as an option's default."""
     if option.default is None:
@@ -183,12 +193,22 @@ def _stored_default(option: Option) -> tuple[OptionText, ...]:
     return (option.default,)
 
 
+def _url_in(path: str) -> str | None:
+    """A Path has only one of a URL's two slashes."""
+    url = re.sub(r"^(\w\w+):/(?!/)", r"\1://", path)
+    return url if is_url(url) else None
+
+
+def _is_missing(path: str) -> bool:
+    """A relative default is copied from here. An absolute one is a path on each worker."""
+    return not (os.path.isabs(path) or _url_in(path) or os.path.exists(os.path.expanduser(path)))
+
+
 def _default_file_hint(path: str) -> str:
-    if os.path.isabs(path) or is_url(path := re.sub(r"^(\w\w+):/(?!/)", r"\1://", path)):
-        return f"If you give none, the job uses {Secrets.hide_in_urls(path)}."
-    if os.path.exists(os.path.expanduser(path)):
-        return f"If you give none, the job uses {os.path.abspath(os.path.expanduser(path))}."
-    return f"Its default, {path}, is not on the computer that serves this page, so choose a file."
+    if _is_missing(path):
+        return f"Choose a file: its default, {path}, is not on the computer that serves this page."
+    place = _url_in(path) or os.path.abspath(os.path.expanduser(path))
+    return f"If you give none, the job uses {Secrets.hide_in_urls(place)}."
 
 
 def _worded(default: OptionText) -> str:

@@ -12,9 +12,11 @@ from urllib.parse import urlsplit
 import pytest
 
 from cartwheel.client.inputs.web_uploads import WebUpload
+from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import LIMITS
 from cartwheel.web.submitter import Submitter
 from tests.web.launching import ECHO, Unreliable, site_on
+from tests.web.results import words_of
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -260,3 +262,30 @@ def test_a_cluster_that_cannot_detach_says_so_and_has_no_form(consul):
             page = own.get(path).text
             assert "Jobs cannot be started from these pages on unreliable" in page
             assert "<form" not in page
+
+
+def test_a_missing_default_file_is_asked_for_and_unseen_values_are_shown(site, consul, write):
+    source = """
+from pathlib import Path
+def Map(source, line, *, sep: str = "\\t", n: int | None = None, side: Path = Path("absent.txt")):
+    yield line, 1
+Reduce = None
+"""
+    consul.publish(write("unseen.py", source))
+    refused = launch(site, files=[("a.txt", "a")], plugin="unseen@1")
+    assert "Choose a file" in problems_on(refused)["option:side"]
+    values = kept_on(refused) | {"option:side": str(Path(write("side.txt", "")).absolute())}
+    assert "sep <tab> n (not set)" in words_of(launch(site, values, plugin="unseen@1"))
+
+
+def test_a_refusal_is_a_sentence_and_is_not_called_an_outage(consul, site, monkeypatch):
+    assert "The reason: echo has no version '99'" in words_of(site.get("/launch/echo@99"))
+
+    def refuse(*_):
+        raise InvalidRequest("there is no room")
+
+    monkeypatch.setattr(Submitter, "submit", refuse)
+    with site_on(consul._chosen_cluster()) as own:
+        page = launch(own, files=[("a.txt", "a")])
+    assert "The job was refused" in page.text
+    assert kept_on(page)
