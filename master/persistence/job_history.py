@@ -23,7 +23,7 @@ def history_of(job: Job, recorded: HistoryRecorder, *, has_succeeded: bool = Fal
     request = job.request
     is_one_file = has_succeeded and request.destination and not request.destination.is_folder
     outputs = (output for stage in job.targets if is_one_file for output in stage.outputs())
-    rejects = rejects_of(job)[:_SHOWN_REJECTS]
+    rejects = rejects_of(job, _SHOWN_REJECTS)
     attempts = list(_attempts(job, recorded))
     return JobHistory(
         request=_redacted(request),

@@ -5,13 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from fractions import Fraction
+from itertools import islice
 
 from cartwheel.master.scheduler.progress import fraction_made
 from cartwheel.master.scheduler.reuse.reasons import keeping_warning, reused_results, why_not_reused
 from cartwheel.master.scheduler.skew import StageLoads
 from cartwheel.master.scheduler.state.job import Job
-from cartwheel.master.scheduler.state.rejects import distinct_rejects
-from cartwheel.master.scheduler.state.stage import StageState
+from cartwheel.master.scheduler.state.rejects import count_rejects, distinct_rejects
+from cartwheel.master.scheduler.state.stage import StageState, Task
 from cartwheel.model.execution.plan import Target
 from cartwheel.model.execution.results import LEFT_FILES_NAMED, GroupStats, Reject, TaskOutput
 from cartwheel.model.job.formats import PAIRS
@@ -58,7 +59,7 @@ def current_report(job: Job, status: Status, error: str | None) -> Report:
         outputs=tuple(_output_stats(job, target) for target in targets),
         warnings=tuple(filter(None, warnings))[:_MOST_WARNINGS],
         plan=job.plan if status == "checked" else None,
-        rejected=len(_rejects_so_far(job)),
+        rejected=count_rejects(*_with_rejects(job)),
         limit=job.request.options.limit,
         empty_rows=_total_empty_rows(job),
         python=job.request.environment.python,
@@ -67,22 +68,23 @@ def current_report(job: Job, status: Status, error: str | None) -> Report:
     )
 
 
-def rejects_of(job: Job) -> list[Reject]:
+def rejects_of(job: Job, most: int | None = None) -> list[Reject]:
     """Return the job's bad records, with `--env` values masked in the names of their files."""
     secrets = Secrets(job.request.environment.env.values())
     hide = functools.cache(secrets.hide_in_name)
-    return [replace(reject, source=hide(reject.source)) for reject in _rejects_so_far(job)]
+    rejects = islice(distinct_rejects(*_with_rejects(job)), most)
+    return [replace(reject, source=hide(reject.source)) for reject in rejects]
 
 
-def _rejects_so_far(job: Job) -> list[Reject]:
+def _with_rejects(job: Job) -> tuple[set[StageState], set[Task]]:
+    """Return the stages that have met bad records, and their unfinished tasks that have."""
     tasks = (task for stage in job.demand.wanted for task in stage.tasks)
     unfinished = {
         task
         for task in tasks
         if task.latest and task.latest.rejects and not job.collection.is_speculative(task)
     }
-    stages = {*job.stages_with_rejects, *(task.stage for task in unfinished)}
-    return distinct_rejects(stages, unfinished)
+    return {*job.stages_with_rejects, *(task.stage for task in unfinished)}, unfinished
 
 
 def _counters(job: Job) -> dict[str, int | float]:

@@ -6,8 +6,9 @@ import pytest
 
 from cartwheel.master import in_process
 from cartwheel.master.scheduler.progress import progress_of
-from cartwheel.master.scheduler.report import rejects_of
+from cartwheel.master.scheduler.report import rejects_of, report_of
 from cartwheel.master.scheduler.skew import skews_of
+from cartwheel.master.scheduler.state import rejects
 from cartwheel.model.execution.failures import JobError
 from cartwheel.model.execution.results import GroupStats, Reject, TaskResult
 from cartwheel.model.execution.reuse import Provenance
@@ -192,6 +193,17 @@ def test_a_running_tasks_bad_records_count_once_and_say_what_their_lines_are_cou
     (reject,) = rejects_of(sim.job)
     assert reject.place == "f, line 3 from byte 10,000,000"
     assert reject.as_json()["from_byte"] == 10_000_000
+
+
+def test_a_look_at_a_job_goes_through_no_more_bad_records_than_it_shows(monkeypatch):
+    sim = Measured(slots=1, maps=1, skip_bad=5000)
+    bad = tuple(Reject("f", "line", line, 0, "bad", "x") for line in range(1, 5001))
+    sim.advance(*sim.running, new_rejects=bad)
+    unread = iter(bad)
+    monkeypatch.setattr(rejects, "_numbered", lambda *_: unread)
+    assert report_of(sim.job, "running", None).rejected == 5000
+    assert rejects_of(sim.job, 20) == list(bad[:20])
+    assert next(unread) is bad[20]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from cartwheel.master.scheduler.state.collection import Collection, without_rows
 from cartwheel.master.scheduler.state.demand import Demand, DemandCache
 from cartwheel.master.scheduler.state.first_pairs import FirstPairs
 from cartwheel.master.scheduler.state.missing import MissingOutputs
-from cartwheel.master.scheduler.state.rejects import distinct_rejects
+from cartwheel.master.scheduler.state.rejects import count_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
 from cartwheel.model import journal
 from cartwheel.model.execution.commit import OutputParts, Part
@@ -129,7 +129,7 @@ class Job:
     def _resume(self, request: JobRequest) -> None:
         """Take on a resume's request. Bad records get another try, if nothing has followed."""
         is_changed = request.environment.identity != self.request.environment.identity
-        retries = is_changed or self.rejected > request.options.skip_bad
+        retries = is_changed or count_rejects(self.stages_with_rejects) > request.options.skip_bad
         self.request = request
         self.is_replanning = True
         self.redone = []
@@ -326,10 +326,6 @@ class Job:
     @property
     def stages_with_rejects(self) -> list[StageState]:
         return list(+self.rejected_in)
-
-    @property
-    def rejected(self) -> int:
-        return len(distinct_rejects(self.stages_with_rejects))
 
     @property
     def is_of_first_release(self) -> bool:
