@@ -16,8 +16,9 @@ from collections.abc import Callable
 from enum import Enum, auto
 
 from cartwheel.master.scheduler import commands, events
+from cartwheel.master.scheduler.ending import JobEnds
 from cartwheel.master.scheduler.report import report_of
-from cartwheel.master.scheduler.state.job import Job, JobEnds
+from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.execution.commit import CommitRequest, CommitResult
 from cartwheel.model.execution.failures import RunsLost, TaskFailure
 from cartwheel.model.execution.faults import Fault

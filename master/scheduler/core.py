@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from cartwheel.master.scheduler import commands, events
 from cartwheel.master.scheduler.commit import JobCommit, Step
 from cartwheel.master.scheduler.division import stops_for_idle_slots
+from cartwheel.master.scheduler.ending import JobEnds
 from cartwheel.master.scheduler.placement import (
     Claims,
     driver_placement,
@@ -15,7 +16,7 @@ from cartwheel.master.scheduler.placement import (
 )
 from cartwheel.master.scheduler.readying import StageReadier
 from cartwheel.master.scheduler.speculation import backup_placements
-from cartwheel.master.scheduler.state.job import Job, JobEnds
+from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.stage import Phase
 from cartwheel.master.scheduler.state.workers import Fleet, Worker
 from cartwheel.master.scheduler.transitions import JobTransitions

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cartwheel.master.scheduler.ending import JobEnds
 from cartwheel.master.scheduler.placement import room_for
-from cartwheel.master.scheduler.state.job import Job, JobEnds
+from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
 from cartwheel.master.scheduler.state.workers import Fleet, Worker
 from cartwheel.model.execution.faults import Fault

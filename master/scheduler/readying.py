@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 from cartwheel.master.scheduler import commands
 from cartwheel.master.scheduler.assignments import partitioning_of, stage_task_of
+from cartwheel.master.scheduler.ending import JobEnds
 from cartwheel.master.scheduler.reuse.lookup import query_for
 from cartwheel.master.scheduler.reuse.partitioning import note_holders
 from cartwheel.master.scheduler.state.attempts import RunningAttempt
-from cartwheel.master.scheduler.state.job import Job, JobEnds
+from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.stage import StageState
 from cartwheel.master.scheduler.state.workers import Fleet
 from cartwheel.master.scheduler.transitions import JobTransitions

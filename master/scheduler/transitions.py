@@ -7,20 +7,20 @@ from typing import assert_never
 
 from cartwheel.master.scheduler import commands, division
 from cartwheel.master.scheduler.assignments import work_of
+from cartwheel.master.scheduler.ending import JobEnds, check_counters, check_rejects, check_round
 from cartwheel.master.scheduler.placement import has_untried_worker, too_large_for_workers
 from cartwheel.master.scheduler.replanning import outdated_stages, plan_mismatch
 from cartwheel.master.scheduler.report import current_report
 from cartwheel.master.scheduler.state.attempts import RunningAttempt
 from cartwheel.master.scheduler.state.first_pairs import FirstPairs, Held
-from cartwheel.master.scheduler.state.job import Job, JobEnds
-from cartwheel.master.scheduler.state.rejects import nothing_but_rejects, too_many_rejects
+from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
 from cartwheel.master.scheduler.state.workers import Fleet, Worker
 from cartwheel.model.execution import failures
 from cartwheel.model.execution.commit import CommitRequest
 from cartwheel.model.execution.faults import Fault
 from cartwheel.model.execution.layout import joined, width_of
-from cartwheel.model.execution.plan import Counts, Plan
+from cartwheel.model.execution.plan import Plan
 from cartwheel.model.execution.results import TaskOutput, TaskProgress, TaskResult
 from cartwheel.model.execution.tasks import Assignment, AttemptId, RunRef
 from cartwheel.model.job.inputs import InputVisibility
@@ -163,10 +163,7 @@ class JobTransitions:
             self._discard(job, stage, "nothing needs it any more")
         if not job.targets or job.demand.wanted:
             return
-        self._check_counters(job, job.plan.counters)
-        self._check_rejects(job)
-        if trouble := nothing_but_rejects(job.stages_with_rejects):
-            raise JobEnds("failed", trouble, fault=Fault("no good record"))
+        check_round(job)
         if job.plan.is_last:
             self.stop(job, job.running, "what it was redoing has turned up")
             job.is_committing = True
@@ -255,15 +252,6 @@ class JobTransitions:
         self._emit(commands.RecordEntry(job.id, entry))
         job.apply(entry)
 
-    def _check_rejects(self, job: Job) -> None:
-        if trouble := too_many_rejects(job.stages_with_rejects, job.request.options.skip_bad):
-            raise JobEnds("failed", trouble)
-
-    def _check_counters(self, job: Job, more: Counts) -> None:
-        known = job.counter_names
-        if len(known) + sum(name not in known for name in more) > LIMITS.counters:
-            raise JobEnds("failed", failures.too_many_counters(LIMITS.counters))
-
     def _adopt(self, job: Job, plan: Plan, worker: Worker) -> None:
         difference = plan_mismatch(job, plan)
         if difference and job.is_replanning:
@@ -296,7 +284,7 @@ class JobTransitions:
 
     def _accept(self, job: Job, task: Task, output: TaskOutput) -> None:
         winner = output.run.attempt
-        self._check_counters(job, output.result.counters)
+        check_counters(job, output.result.counters)
         self.stop(job, task.live, f"{winner} finished first")
         self._fleet.note_success(output.worker)
         for name in sorted(set(task.died_on) - {output.worker}):
@@ -314,7 +302,7 @@ class JobTransitions:
         self.record(job, TaskCompleted(output))
         self._done(job, task, f"{winner} won")
         if job.rejected_in[task.stage] > job.request.options.skip_bad:
-            self._check_rejects(job)
+            check_rejects(job)
         if job.collection.is_too_large:
             raise JobEnds("failed", failures.TOO_MUCH_TO_COLLECT)
         if task.stage.is_complete and not task.stage.spec.may_end_early:

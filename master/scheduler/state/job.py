@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from cartwheel.master.scheduler.state.attempts import RunningAttempts
 from cartwheel.master.scheduler.state.collection import Collection, without_rows
@@ -18,24 +18,13 @@ from cartwheel.master.scheduler.state.rejects import count_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
 from cartwheel.model import journal
 from cartwheel.model.execution.commit import OutputParts, Part
-from cartwheel.model.execution.faults import Fault
 from cartwheel.model.execution.plan import Plan, Stage, Target
 from cartwheel.model.execution.results import TaskOutput
 from cartwheel.model.execution.tasks import DRIVER_STAGE, AttemptId, CollectResult
 from cartwheel.model.job.formats import output_format
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.job.resources import Capacity, Needs
-from cartwheel.model.reporting.report import Report, Status
-
-
-@dataclass(eq=False)
-class JobEnds(Exception):
-    """Ends the job that an event is being applied to. `culprit` is the attempt that failed it."""
-
-    status: Status
-    error: str | None
-    culprit: AttemptId | None = None
-    fault: Fault | None = None
+from cartwheel.model.reporting.report import Report
 
 
 class Job:

@@ -1,0 +1,42 @@
+"""How a job comes to an end, and the checks of its results that may fail it."""
+
+from dataclasses import dataclass
+
+from cartwheel.master.scheduler.state.job import Job
+from cartwheel.master.scheduler.state.rejects import nothing_but_rejects, too_many_rejects
+from cartwheel.model.execution.failures import too_many_counters
+from cartwheel.model.execution.faults import Fault
+from cartwheel.model.execution.plan import Counts
+from cartwheel.model.execution.tasks import AttemptId
+from cartwheel.model.limits import LIMITS
+from cartwheel.model.reporting.report import Status
+
+
+@dataclass(eq=False)
+class JobEnds(Exception):
+    """Ends the job that an event is being applied to. `culprit` is the attempt that failed it."""
+
+    status: Status
+    error: str | None
+    culprit: AttemptId | None = None
+    fault: Fault | None = None
+
+
+def check_round(job: Job) -> None:
+    """Check a round whose stages are all complete."""
+    assert job.plan is not None
+    check_counters(job, job.plan.counters)
+    check_rejects(job)
+    if trouble := nothing_but_rejects(job.stages_with_rejects):
+        raise JobEnds("failed", trouble, fault=Fault("no good record"))
+
+
+def check_rejects(job: Job) -> None:
+    if trouble := too_many_rejects(job.stages_with_rejects, job.request.options.skip_bad):
+        raise JobEnds("failed", trouble)
+
+
+def check_counters(job: Job, more: Counts) -> None:
+    known = job.counter_names
+    if len(known) + sum(name not in known for name in more) > LIMITS.counters:
+        raise JobEnds("failed", too_many_counters(LIMITS.counters))
