@@ -167,25 +167,35 @@ class Coordinator:
 
     async def _gather_workers(self) -> None:
         await self.connections.gathered()
+        at_work = {worker for handle in self.jobs.values() for worker in handle.workers}
+        for worker in sorted(at_work - self.connections.attached.keys()):
+            self.connections.departures.await_return(worker)
         self._dispatch(events.WorkersGathered())
 
     async def _tick(self) -> None:
         while True:
             await asyncio.sleep(LIMITS.heartbeat_s)
             self._note_any_freeze()
+            for worker in self.connections.departures.take_overdue():
+                self._note_lost(worker)
             for history in self._open_histories():
                 history.note_alive()
             self._dispatch(events.Tick(self._clock.now()))
 
     def _open_histories(self) -> list[HistoryRecorder]:
-        """Return those of the jobs that have not ended. Nothing may follow an end in a journal."""
-        return [self.jobs[job].history for job in self.scheduler.jobs_under_way()]
+        """Return those of the running jobs. A long queue must not keep the store busy."""
+        return [self.jobs[job].history for job in self.scheduler.jobs]
 
     def _note_any_freeze(self) -> None:
         if freeze := self.connections.departures.check_for_freeze():
             for history in self._open_histories():
                 if history.last_active < freeze.at + LIMITS.frozen_s:  # or it has only just come
                     history.note(freeze)
+
+    def _note_lost(self, worker: str) -> None:
+        for job in self.scheduler.jobs:
+            if worker in self.jobs[job].workers:
+                self.jobs[job].history.note(WorkerLost(time.time(), worker))
 
     async def _keep_house(self) -> None:
         """Tidy the store, but keep the jobs' wheels: a worker may join hours into a job."""
@@ -202,9 +212,7 @@ class Coordinator:
             return
         self._note_any_freeze()
         if isinstance(event, events.WorkerLost) and event.departure == "lost":
-            for job in self.scheduler.jobs:
-                if event.worker in self.jobs[job].workers:
-                    self.jobs[job].history.note(WorkerLost(time.time(), event.worker))
+            self._note_lost(event.worker)
         if isinstance(event, events.WorkerJoined) and event.info.jobs:
             connection = self.connections.attached[event.worker]
             self._spawn(self._release_ended(connection, event.info.jobs))

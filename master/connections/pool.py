@@ -22,7 +22,7 @@ from cartwheel.common.wheels.cache import WheelCache
 from cartwheel.master.connections.closures import ClosureStore
 from cartwheel.master.connections.departures import Departures
 from cartwheel.master.connections.run_lists import RunListCache
-from cartwheel.master.connections.worker import STALE_EPOCH, WorkerConnection
+from cartwheel.master.connections.worker import STALE_EPOCH, WorkerConnection, name_of
 from cartwheel.master.scheduler.events import (
     Event,
     WorkerDraining,
@@ -92,7 +92,8 @@ class ConnectionPool:
         return {
             address: why
             for address, why in self.problems.items()
-            if address in self._offered and not self.departures.is_missed(self._offered[address])
+            if address in self._offered
+            and not self.departures.is_missed(name_of(self._offered[address]))
         }
 
     def complaints(self) -> dict[str, str]:
@@ -202,7 +203,7 @@ class ConnectionPool:
         self.any_attached.set()
         self._one_more_attached.set()
         self.problems.pop(connection.member.address, None)
-        self.departures.note_arrival(connection.member)
+        self.departures.note_arrival(connection.name)
         info = connection.info
         pythons = [interpreter.version for interpreter in info.interpreters]
         log.info("worker joined", worker=connection.name, slots=info.slots, pythons=pythons)
@@ -212,8 +213,6 @@ class ConnectionPool:
         if self.attached.pop(connection.name, None):
             if not self.attached:
                 self.any_attached.clear()
-            how = self.departures.note_departure(
-                connection.member, is_expected=connection.is_leaving
-            )
+            how = self.departures.note_departure(connection.name, is_expected=connection.is_leaving)
             log.info(f"worker {how}", worker=connection.name)
             self._dispatch(WorkerLost(connection.name, how))

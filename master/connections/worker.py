@@ -56,6 +56,11 @@ def _unless_unanswered() -> Iterator[None]:
             raise
 
 
+def name_of(member: Member) -> str:
+    """Return what the scheduler and the jobs' histories call the worker."""
+    return f"{member.name}@{member.address}"
+
+
 @dataclass(eq=False, repr=False)
 class WorkerConnection:
     member: Member
@@ -67,7 +72,7 @@ class WorkerConnection:
     _policy: Policy
 
     def __post_init__(self) -> None:
-        self.name = f"{self.member.name}@{self.member.address}"
+        self.name = name_of(self.member)
         self.info = WorkerInfo(wire.PROTOCOL, 0, ())
         # Whether it has said that it is going, or has been told to
         self.is_leaving = False

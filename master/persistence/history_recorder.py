@@ -102,6 +102,13 @@ class HistoryRecorder:
         if now - self.last_active >= quiet_s:
             self.note(MasterAlive(now))
 
+    def note_takeover(self) -> set[str]:
+        """Note that this master has replaced another. Return the workers that were then at work."""
+        busy = {record.worker for record in self.running.values()}
+        if self.last_active > self.submitted:  # Otherwise it has only been in the queue.
+            self.note(MasterReplaced(self.last_active, time.time()))
+        return busy
+
     def begin(self, attempt: AttemptId, stage_name: str, worker: str, is_backup: bool) -> None:
         now = time.time()
         place = attempt.stage, attempt.task

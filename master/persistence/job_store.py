@@ -27,7 +27,7 @@ from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.journal import Ended, Entry, Planned, Submitted
 from cartwheel.model.limits import LIMITS, Policy
-from cartwheel.model.reporting.job_events import MasterDied, MasterReplaced
+from cartwheel.model.reporting.job_events import MasterDied
 from cartwheel.model.reporting.report import Report
 
 log = structlog.get_logger()
@@ -212,10 +212,10 @@ class JobStore:
             report = report_of(handle.job, noted.status, noted.error)
             ended = Ended(replace(report, duration=noted.duration), None)
             return handle, JobRecovered(handle.job, ended)
-        since = handle.history.last_active
-        handle.history.note(
-            MasterReplaced(since, time.time()) if self.lease.has_successors else MasterDied(since)
-        )
+        if self.lease.has_successors:
+            handle.workers |= handle.history.note_takeover()
+        else:
+            handle.history.note(MasterDied(handle.history.last_active))
         is_committed = await asyncio.to_thread(_is_committed, handle)
         return handle, JobRecovered(handle.job, obstacle=obstacle, is_committed=is_committed)
 

@@ -66,9 +66,6 @@ class Scheduler:
         self._commands.clear()
         return emitted
 
-    def jobs_under_way(self) -> list[str]:
-        return [*self._recovered, *self.queue, *self.jobs]
-
     def _apply(self, event: events.Event) -> None:
         match event:
             case events.AttemptAdvanced() | events.AttemptEnded():

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 
-from cartwheel.common.discovery.interface import Member
 from cartwheel.master.connections.departures import Departures
 from cartwheel.master.persistence.history_recorder import HistoryRecorder
 from cartwheel.model import wire
@@ -86,29 +85,41 @@ def test_a_quiet_month_and_a_flapping_worker_take_bounded_room(clock, journal):
     assert len(history.events) == history.event_count - 5 == LIMITS.events_kept
 
 
+def test_a_takeover_is_no_event_of_a_job_that_was_only_queued(clock, journal):
+    clock.now += DAY
+    history = successor_of(journal)
+    assert history.note_takeover() == set()
+    assert not history.events
+    history.begin(FIRST, "map", "w", is_backup=False)
+    assert successor_of(journal).note_takeover() == {"w"}
+    assert journal[-1] == events.MasterReplaced(clock.now, clock.now)
+
+
 def test_a_lost_worker_is_listed_for_a_day_or_until_it_is_back(clock):
     departures = Departures()
-    workers = [Member(f"w{number}", "host:1") for number in range(LIMITS.lost_workers_kept + 1)]
+    workers = [f"w{number}@host:1" for number in range(LIMITS.lost_workers_kept + 1)]
     assert departures.note_departure(workers[0], is_expected=True) == "left"
     assert departures.lost() == ()
     for worker in workers:
         assert departures.note_departure(worker, is_expected=False) == "lost"
     departures.note_arrival(workers[-1])
-    assert [one.name for one in departures.lost()] == [one.name for one in workers[-2:0:-1]]
+    assert [f"{one.name}@{one.address}" for one in departures.lost()] == workers[-2:0:-1]
     clock.now += DAY
     assert departures.lost() == ()
 
 
 def test_a_worker_that_gave_up_on_a_frozen_master_is_lost_only_if_it_stays_away(clock):
     departures = Departures()
-    worker = Member("w", "host:1")
     clock.now += 30
-    assert departures.note_departure(worker, is_expected=False) == "cut off"
+    assert departures.note_departure("back@host:1", is_expected=False) == "cut off"
     assert departures.check_for_freeze() == events.MasterFroze(1000, 1030)
-    assert departures.note_departure(worker, is_expected=False) == "cut off"
-    assert departures.lost() == ()
+    assert departures.note_departure("away@host:2", is_expected=False) == "cut off"
     clock.now += 3
     assert departures.check_for_freeze() is None
-    assert departures.note_departure(Member("x", "host:2"), is_expected=False) == "lost"
+    departures.note_arrival("back@host:1")
+    assert departures.note_departure("killed@host:3", is_expected=False) == "lost"
+    assert departures.take_overdue() == []
     clock.now += 3
-    assert [one.name for one in departures.lost()] == ["x", "w"]
+    assert departures.take_overdue() == ["away@host:2"]
+    assert departures.take_overdue() == []
+    assert [one.name for one in departures.lost()] == ["away", "killed"]
