@@ -24,6 +24,7 @@ from cartwheel.master.scheduler.report import rejects_of, report_of
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.clock import AwakeClock
 from cartwheel.model.errors import InvalidRequest
+from cartwheel.model.execution.faults import Fault
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.journal import Ended, Entry, Planned, Submitted
 from cartwheel.model.limits import LIMITS, Policy
@@ -136,7 +137,7 @@ class JobStore:
         if handle.journal is not None:
             handle.journal.record(ended)
         error = await self.try_to_sync(handle, patience_s)
-        is_recorded = error is None or self.lease.note_ending(handle.id, report)
+        is_recorded = error is None or self.lease.note_ending(handle.id, ended)
         return EndRecorded(handle.id, ended, is_recorded)
 
     async def flush_and_add_paths(self, handle: JobHandle, report: Report) -> Report:
@@ -210,7 +211,8 @@ class JobStore:
             return handle, JobRecovered(handle.job, last, is_recorded=has_times)
         if noted := noted_ending(job):
             report = report_of(handle.job, noted.status, noted.error)
-            ended = Ended(replace(report, duration=noted.duration), None)
+            fault = Fault(noted.fault) if noted.fault else None
+            ended = Ended(replace(report, duration=noted.duration), None, fault)
             return handle, JobRecovered(handle.job, ended)
         if self.lease.has_successors:
             handle.workers |= handle.history.note_takeover()

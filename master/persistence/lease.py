@@ -17,9 +17,11 @@ from typing import IO, NamedTuple, Protocol
 from cartwheel.common.home import own_folder
 from cartwheel.common.storage.backends import Storage
 from cartwheel.common.storage.local_files import is_locked, locked, private_folder, unless_gone
+from cartwheel.model.execution.faults import FaultKind
 from cartwheel.model.job.request import JOB_ID
+from cartwheel.model.journal import Ended
 from cartwheel.model.limits import LIMITS
-from cartwheel.model.reporting.report import Report, Status
+from cartwheel.model.reporting.report import Status
 
 _EPOCHS_KEPT = 10
 # A local mark and its note fit in one disk block, so a full disk cannot refuse the note.
@@ -31,6 +33,8 @@ class NotedEnding(NamedTuple):
     status: Status
     error: str | None
     duration: float
+    # Only if that says all, since there is no room for a fault's words
+    fault: FaultKind | None = None
 
 
 class Lease(Protocol):
@@ -48,7 +52,7 @@ class Lease(Protocol):
     def leave(self, job: str) -> None:
         """Give the job up, but keep its mark for a master that can read it."""
 
-    def note_ending(self, job: str, report: Report) -> bool:
+    def note_ending(self, job: str, ended: Ended) -> bool:
         """Note the job's end in its mark, as the store is full. Return whether that worked."""
 
     def claim_orphans(self) -> list[str]:
@@ -80,7 +84,7 @@ class ClusterLease:
     def leave(self, job: str) -> None:
         """Do nothing, since every successor looks at every mark."""
 
-    def note_ending(self, job: str, report: Report) -> bool:
+    def note_ending(self, job: str, ended: Ended) -> bool:
         return False
 
     def claim_orphans(self) -> list[str]:
@@ -121,9 +125,11 @@ class LocalLease:
     def leave(self, job: str) -> None:
         self._held.pop(job).close()
 
-    def note_ending(self, job: str, report: Report) -> bool:
+    def note_ending(self, job: str, ended: Ended) -> bool:
+        report, fault = ended.report, ended.fault
         error = report.error and report.error[:_NOTED_CHARS]
-        note = json.dumps(NotedEnding(report.status, error, report.duration)) + "\n"
+        kind = fault.kind if fault and not fault.said else None
+        note = json.dumps(NotedEnding(report.status, error, report.duration, kind)) + "\n"
         with suppress(OSError):
             return os.pwrite(self._held[job].fileno(), note.encode(), _ADDRESS_BYTES) == len(note)
         return False

@@ -12,7 +12,8 @@ import pytest
 
 import cartwheel
 from cartwheel.clusters import choose_cluster
-from tests.support.commands import invoke, policy_with, with_policy
+from cartwheel.model.execution.faults import Fault
+from tests.support.commands import invoke, local_client, policy_with, with_policy
 from tests.support.jobs import WORDCOUNT
 from tests.support.processes import is_gone, started, wait_for
 
@@ -267,3 +268,16 @@ main()
     subprocess.run([sys.executable, "-c", script, *run], check=False)
     assert json.loads(Path("report").read_text())["status"] == "succeeded"
     assert sorted(os.listdir()) == ["home", "out", "report", "text"]
+
+
+def test_a_job_that_a_full_store_failed_is_not_blamed_on_its_plugin(write, in_masters):
+    in_masters(FULL_STORE)
+    fills = (
+        f"def Map(source, line): open({os.path.abspath('full')!r}, 'w'); return ()\nReduce = None"
+    )
+    run = ["run", write("job.py", fills), write("text", "a"), "-o", "out", "--report=report"]
+    assert invoke(*run, policy=IMPATIENT_OF_THE_STORE).returncode == 1
+    os.unlink("full")
+    job = json.loads(Path("report").read_text())["job_id"]
+    with local_client() as client, client._chosen_cluster().master() as master:
+        assert master.view(job).history.fault == Fault("cluster")
