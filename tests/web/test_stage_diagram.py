@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from cartwheel.model.reporting.history import AttemptRecord, JobHistory
+from cartwheel.model.reporting.job_events import Resumed
 from cartwheel.model.reporting.queries import JobView
 from cartwheel.model.reporting.report import Progress, Report, StageProgress, StageStats
 from cartwheel.web.charts.stages import stage_diagram
@@ -11,10 +12,10 @@ from tests.master.simulation.flows import Flow
 STAGE = StageStats("twin", 4, 4, *[0] * 9, None, None, 0, 0, ())
 
 
-def boxes_of(status, stages, attempts=(), progress=None):
+def boxes_of(status, stages, attempts=(), progress=None, events=()):
     report = replace(Report.unstarted("job", status, None), stages=tuple(stages))
     history = JobHistory(Flow().request("job"), 0, 0, ((),) * len(stages), tuple(attempts))
-    return stage_diagram(JobView(report, history, progress)).boxes
+    return stage_diagram(JobView(report, replace(history, events=events), progress)).boxes
 
 
 def attempt(stage, outcome):
@@ -44,3 +45,9 @@ def test_the_notes_tell_of_reservations_and_of_tasks_that_did_not_simply_run():
         "1 task kept from before the job was resumed",
         "2 tasks ran more than once, 1 of them as a backup",
     ]
+
+
+def test_a_stages_time_leaves_out_the_wait_for_a_resume():
+    stage = replace(STAGE, fraction=1, start=100, end=9003)
+    (box,) = boxes_of("succeeded", [stage], events=(Resumed(9000, 105, "failed"),))
+    assert box.seconds == 8

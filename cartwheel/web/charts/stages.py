@@ -8,6 +8,7 @@ from cartwheel.client.console.text import counted
 from cartwheel.model.job.resources import ONE_SLOT, Needs
 from cartwheel.model.reporting.queries import JobView
 from cartwheel.model.reporting.report import StageStats
+from cartwheel.web.charts.job_clock import JobClock
 
 _BOX_WIDTH = 184
 _BOX_HEIGHT = 84
@@ -22,6 +23,8 @@ class StageBox(NamedTuple):
     stage: StageStats
     fraction: float
     state: str
+    # From its first task to its last, once it is done
+    seconds: float | None
     notes: list[str]
 
 
@@ -40,6 +43,7 @@ def stage_diagram(view: JobView) -> StageDiagram:
     stages = view.report.stages
     parents = view.history.parents
     standings = _standings(view)
+    clock = JobClock(view.history)
     first = max(len(stages) - _MOST_BOXES, 0)
     columns = _columns(range(first, len(stages)), parents)
     boxes: dict[int, StageBox] = {}
@@ -48,7 +52,9 @@ def stage_diagram(view: JobView) -> StageDiagram:
         x = column * (_BOX_WIDTH + _GAP_X) + 1
         y = row * (_BOX_HEIGHT + _GAP_Y) + 1
         stage = stages[number]
-        boxes[number] = StageBox(x, y, stage, *standings[number], list(_notes(stage)))
+        fraction, state = standings[number]
+        seconds = _seconds(stage, clock) if state == "done" else None
+        boxes[number] = StageBox(x, y, stage, fraction, state, seconds, list(_notes(stage)))
     edges = [_edge(boxes[p], box) for n, box in boxes.items() for p in parents[n] if p in boxes]
     width = max((box.x for box in boxes.values()), default=0) + _BOX_WIDTH + 1
     height = max((box.y for box in boxes.values()), default=0) + _BOX_HEIGHT + 1
@@ -84,6 +90,12 @@ def _standings(view: JobView) -> list[tuple[float, str]]:
             state = "stopped" if stage.attempts else "not started"
         standings.append((fraction, state))
     return standings
+
+
+def _seconds(stage: StageStats, clock: JobClock) -> float | None:
+    if stage.start is None or stage.end is None:
+        return None
+    return max(clock.reading(stage.end) - clock.reading(stage.start), 0)
 
 
 def _notes(stage: StageStats) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +13,7 @@ from cartwheel.model.reporting import job_events as events
 from cartwheel.model.reporting.history import AttemptRecord
 from cartwheel.model.reporting.queries import JobView
 from cartwheel.web import history_wording as wording
+from cartwheel.web.charts.job_clock import JobClock
 
 _MOST_WORKERS = 100
 _MOST_LANES = 16
@@ -80,9 +80,7 @@ class _Axis:
     """Spans the job's time under way. It leaves out the time between an end and a resume."""
 
     def __init__(self, view: JobView, attempts: Sequence[AttemptRecord]) -> None:
-        resumes = [event for event in view.history.events if isinstance(event, events.Resumed)]
-        self._resumed = [resume.at for resume in resumes]
-        self._idle_s = [0, *itertools.accumulate(resume.at - resume.ended for resume in resumes)]
+        self._under_way = JobClock(view.history).reading
         begun = [self._under_way(one.started) for one in attempts[:1]]
         begun += [self._under_way(event.at) for event in view.history.events]
         first = min(begun, default=0)
@@ -102,9 +100,6 @@ class _Axis:
         left, right = ((self._under_way(at) - self._start) / self.seconds for at in (start, end))
         width = max((right - left) * 1000, least)
         return round(max(min(left * 1000, 1000 - width), 0), 2), round(width, 2)
-
-    def _under_way(self, at: float) -> float:
-        return at - self._idle_s[bisect_right(self._resumed, at)]
 
 
 def timeline(view: JobView) -> TimelineChart:
