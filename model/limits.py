@@ -162,6 +162,8 @@ class Policy:
     # How long it takes to notice that a worker, a leader or a caller has gone
     silence_s: int = 8
     leader_s: int = 4
+    # A `local` master has no successor, and may only be short of memory, so it is given longer.
+    local_silence_s: int = 30
     vanished_caller_s: float = 10
 
     # How long a job waits for what it lacks

@@ -68,8 +68,9 @@ class MasterUnreachable(InvalidRequest):
 def channel(address: str, key: ClusterKey | None, policy: Policy) -> grpc.Channel:
     """Open a client's channel to a master."""
     options = _channel_options(key, policy, client_version())
-    if key is None:
-        return grpc.insecure_channel(_unix_only(address), options)
+    if key is None:  # Without pings, a call that a frozen master has taken would never end.
+        pings = _ping_options(policy.local_silence_s)
+        return grpc.insecure_channel(_unix_only(address), options + pings)
     return grpc.secure_channel(_tcp_only(address), _credentials(key), options)
 
 
@@ -85,7 +86,7 @@ def server(address: str, key: ClusterKey | None, policy: Policy) -> tuple[grpc.a
     """Return a server that is bound but not started, and its port."""
     made = grpc.aio.server(
         interceptors=[_VersionCheck(_own_version(key))],
-        options=_SHARED_OPTIONS if key is None else _tcp_server_options(policy),
+        options=_server_options(key, policy),
     )
     try:
         if key is None:
@@ -135,8 +136,19 @@ def _own_version(key: ClusterKey | None) -> Version:
     return server_version() if key else client_version()
 
 
-def _ping_ms(policy: Policy) -> int:
-    return policy.silence_s * 1000 // 4
+def _ping_ms(silence_s: int) -> int:
+    return silence_s * 1000 // 4
+
+
+def _ping_options(silence_s: int) -> list[tuple[str, object]]:
+    """Have a channel give up on a peer that has been silent for that long."""
+    timeout_ms = silence_s * 1000 - _ping_ms(silence_s)
+    return [
+        ("grpc.keepalive_time_ms", _ping_ms(silence_s)),
+        ("grpc.keepalive_timeout_ms", timeout_ms),
+        ("grpc.http2.ping_timeout_ms", timeout_ms),  # without it, a frozen peer goes unnoticed
+        ("grpc.http2.max_pings_without_data", 0),
+    ]
 
 
 def _channel_options(
@@ -151,25 +163,26 @@ def _channel_options(
     ]
     if key is None:
         return options
-    timeout_ms = policy.silence_s * 1000 - _ping_ms(policy)
     return [
         *options,
         ("grpc.ssl_target_name_override", MEMBER_NAME),
         ("grpc.max_reconnect_backoff_ms", 1000),
         ("grpc.dns_enable_srv_queries", 0),
-        ("grpc.keepalive_time_ms", _ping_ms(policy)),
-        ("grpc.keepalive_timeout_ms", timeout_ms),
-        ("grpc.http2.ping_timeout_ms", timeout_ms),  # without it, a frozen peer goes unnoticed
-        ("grpc.http2.max_pings_without_data", 0),
+        *_ping_options(policy.silence_s),
     ]
 
 
-def _tcp_server_options(policy: Policy) -> list[tuple[str, object]]:
+def _server_options(key: ClusterKey | None, policy: Policy) -> list[tuple[str, object]]:
+    options = [
+        *_SHARED_OPTIONS,
+        ("grpc.http2.min_ping_interval_without_data_ms", _ping_ms(policy.silence_s) // 2),
+        ("grpc.http2.max_ping_strikes", 0),
+    ]
+    if key is None:
+        return options
     half_ms = int(policy.vanished_caller_s * 500)
     return [
-        *_SHARED_OPTIONS,
-        ("grpc.http2.min_ping_interval_without_data_ms", _ping_ms(policy) // 2),
-        ("grpc.http2.max_ping_strikes", 0),
+        *options,
         ("grpc.keepalive_time_ms", half_ms),
         ("grpc.keepalive_timeout_ms", half_ms),
         ("grpc.http2.ping_timeout_ms", half_ms),

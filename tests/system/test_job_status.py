@@ -12,6 +12,7 @@ import pytest
 
 import cartwheel
 from cartwheel.clusters import choose_cluster
+from cartwheel.common.net.rpc import MasterUnreachable
 from cartwheel.model.execution.faults import Fault
 from tests.support.commands import invoke, local_client, policy_with, with_policy
 from tests.support.jobs import WORDCOUNT
@@ -281,3 +282,16 @@ def test_a_job_that_a_full_store_failed_is_not_blamed_on_its_plugin(write, in_ma
     job = json.loads(Path("report").read_text())["job_id"]
     with local_client() as client, client._chosen_cluster().master() as master:
         assert master.view(job).history.fault == Fault("cluster")
+
+
+def test_a_call_ends_when_its_local_master_freezes():
+    with local_client(local_silence_s=2) as client, client._chosen_cluster().master() as master:
+        master.describe()  # Only a call on an open connection could wait for ever.
+        child = client._chosen_cluster()._child
+        child.send_signal(signal.SIGSTOP)
+        try:
+            os.waitpid(child.pid, os.WUNTRACED)
+            with pytest.raises(MasterUnreachable):
+                master.plugins()
+        finally:
+            child.send_signal(signal.SIGCONT)
