@@ -51,3 +51,9 @@ def test_a_stages_time_leaves_out_the_wait_for_a_resume():
     stage = replace(STAGE, fraction=1, start=100, end=9003)
     (box,) = boxes_of("succeeded", [stage], events=(Resumed(9000, 105, "failed"),))
     assert box.seconds == 8
+
+
+def test_a_stage_counts_the_attempts_that_failed_before_a_resume():
+    attempts = [attempt(0, "failed"), *[attempt(0, "won")] * STAGE.attempts]
+    (box,) = boxes_of("succeeded", [STAGE], attempts)
+    assert box.attempts == 5

@@ -23,6 +23,7 @@ class StageBox(NamedTuple):
     stage: StageStats
     fraction: float
     state: str
+    attempts: int
     # From its first task to its last, once it is done
     seconds: float | None
     notes: list[str]
@@ -44,6 +45,8 @@ def stage_diagram(view: JobView) -> StageDiagram:
     parents = view.history.parents
     standings = _standings(view)
     clock = JobClock(view.history)
+    # The report forgets the attempts that did not win before a resume or a takeover.
+    recorded = Counter(attempt.stage for attempt in view.history.attempts)
     first = max(len(stages) - _MOST_BOXES, 0)
     columns = _columns(range(first, len(stages)), parents)
     boxes: dict[int, StageBox] = {}
@@ -54,7 +57,10 @@ def stage_diagram(view: JobView) -> StageDiagram:
         stage = stages[number]
         fraction, state = standings[number]
         seconds = _seconds(stage, clock) if state == "done" else None
-        boxes[number] = StageBox(x, y, stage, fraction, state, seconds, list(_notes(stage)))
+        attempts = max(stage.attempts, recorded[number])
+        boxes[number] = StageBox(
+            x, y, stage, fraction, state, attempts, seconds, list(_notes(stage))
+        )
     edges = [_edge(boxes[p], box) for n, box in boxes.items() for p in parents[n] if p in boxes]
     width = max((box.x for box in boxes.values()), default=0) + _BOX_WIDTH + 1
     height = max((box.y for box in boxes.values()), default=0) + _BOX_HEIGHT + 1
