@@ -273,9 +273,12 @@ main()
 
 def test_a_job_that_a_full_store_failed_is_not_blamed_on_its_plugin(write, in_masters):
     in_masters(FULL_STORE)
-    fills = (
-        f"def Map(source, line): open({os.path.abspath('full')!r}, 'w'); return ()\nReduce = None"
-    )
+    fills = f"""
+        def Map(source, line):
+            open({os.path.abspath("full")!r}, "w").close()
+            yield line, 1
+        Reduce = None
+    """
     run = ["run", write("job.py", fills), write("text", "a"), "-o", "out", "--report=report"]
     assert invoke(*run, policy=IMPATIENT_OF_THE_STORE).returncode == 1
     os.unlink("full")
