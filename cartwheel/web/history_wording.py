@@ -15,7 +15,7 @@ _HOW_LOST: dict[events.LossCause, str] = {
     "left": "left with worker {}",
     "cut off": "was out of reach on worker {}",
     "unreadable": "could not be read from worker {}",
-    "missing": "had been on worker {}, and was on no worker any more",
+    "missing": "was no longer to be had from worker {}",
 }
 
 

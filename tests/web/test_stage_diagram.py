@@ -57,3 +57,8 @@ def test_a_stage_counts_the_attempts_that_failed_before_a_resume():
     attempts = [attempt(0, "failed"), *[attempt(0, "won")] * STAGE.attempts]
     (box,) = boxes_of("succeeded", [STAGE], attempts)
     assert box.attempts == 5
+
+
+def test_a_stage_whose_master_died_under_it_had_started():
+    (box,) = boxes_of("failed", [replace(STAGE, attempts=0)], [attempt(0, "interrupted")])
+    assert box.state == "stopped"

@@ -76,6 +76,7 @@ def _standings(view: JobView) -> list[tuple[float, str]]:
     failed = {
         a.stage for a in attempts if a.outcome == "failed" and (a.stage, a.task) not in finished
     }
+    tried = {attempt.stage for attempt in attempts}
     running = {attempt.stage for attempt in attempts if attempt.outcome == "running"}
     # Unlike the report, this goes back when finished work is lost and has to be done again.
     live = {stage.number: stage.fraction for stage in view.progress.stages} if view.progress else {}
@@ -93,7 +94,7 @@ def _standings(view: JobView) -> list[tuple[float, str]]:
         elif status == "succeeded":
             state = "not needed"
         else:
-            state = "stopped" if stage.attempts else "not started"
+            state = "stopped" if stage.attempts or number in tried else "not started"
         standings.append((fraction, state))
     return standings
 
