@@ -51,6 +51,8 @@ class _Load:
     hottest_key: str
     hottest_values: int
     has_run: bool = True
+    # How much of `warm_up_s` has been taken off `seconds`
+    left_out_s: float = 0
 
 
 class StageLoads:
@@ -93,13 +95,20 @@ class StageLoads:
         )
 
     def _leave_out_warm_up(self) -> None:
-        """Take off a new process's first call, as far as other new processes needed as long."""
+        """Take off a new process's first call, as far as other new processes needed as long.
+
+        That is not done for a key so large that its size explains the time.
+        """
         cold = [load for load in self._ran if load.warm_up_s is not None and load.records]
-        longest = sorted(load.warm_up_s or 0 for load in cold)[-2:]
-        allowed_s = _STRAGGLER_RATIO * longest[0] if longest else 0
+        if not cold:
+            return
+        allowed_s = _STRAGGLER_RATIO * sorted(load.warm_up_s or 0 for load in cold)[-2:][0]
+        usual_values = median_low(load.records for load in self._ran if load.records)
+        large = max(min(self._values / 2, _STRAGGLER_RATIO * usual_values), 1)
         for load in cold:
-            if not (load.hottest_values > 1 and load.hottest_values > self._values / 2):
-                load.seconds = max(load.seconds - min(load.warm_up_s or 0, allowed_s), 0)
+            if load.hottest_values <= large:
+                load.left_out_s = min(load.warm_up_s or 0, allowed_s, load.seconds)
+                load.seconds -= load.left_out_s
 
     def _typical_seconds(self) -> float | None:
         """Return the median time of a whole split or range of keys, once one is finished.
@@ -151,6 +160,7 @@ class StageLoads:
             load.records,
             self._key_of(load),
             load.hottest_values,
+            load.left_out_s,
         )
 
 

@@ -16,6 +16,8 @@ class TaskLoad:
     records: int
     hottest_key: str = ""
     hottest_values: int = 0
+    # The time of its first call that is taken for start-up, which may or may not be that
+    first_call_s: float = 0
 
     @property
     def is_mostly_one_key(self) -> bool:

@@ -148,6 +148,28 @@ def test_only_uneven_work_is_skew(tasks, is_skewed):
     assert any(skew.is_skewed for skew in skews_of(sim.job)) == is_skewed
 
 
+def test_two_hot_keys_that_new_processes_begin_on_are_not_start_up():
+    sim = Measured(slots=6, maps=1, reducers=6)
+    sim.finish(*sim.running, values_out=10_000)
+    first, second, small, *others = sim.running_in(1)
+    for attempt in others:
+        sim.finish(attempt, working_s=1, groups=GroupStats(1000, "'mild'", 10, 0, ()))
+    for attempt, values in ((first, 3500), (second, 3490), (small, 10)):
+        sim.advance(attempt, working_s=60, warm_up_s=60, in_hand=values, hottest_values=values)
+    (skew,) = skews_of(sim.job)
+    assert skew.is_skewed
+    assert [load.seconds for load in skew.slowest] == [60, 60, 1]
+
+
+def test_a_first_call_that_is_taken_for_start_up_is_still_told():
+    sim = Measured(slots=2, maps=2)
+    for attempt in list(sim.running):
+        sim.advance(attempt, working_s=60, warm_up_s=60, in_hand=1)
+    (skew,) = skews_of(sim.job)
+    assert not skew.is_skewed
+    assert [(load.seconds, load.first_call_s) for load in skew.slowest] == [(0, 60)] * 2
+
+
 def test_one_small_task_that_finishes_first_is_not_the_median():
     sim = Measured(slots=4, maps=4)
     small, *others = sim.running
