@@ -111,7 +111,7 @@ class MasterService(PluginService):
             refusal = f"job {request.job} is running on {host}. Cancel it there"
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, refusal)
         if request.job not in self._coordinator.jobs:
-            await answer(context, lambda: self._queries.check_known(request.job))
+            await answer(context, lambda: self._queries.check_cancellable(request.job))
         self._coordinator.cancel(request.job, request.reason)
         return Empty()
 

@@ -92,6 +92,11 @@ class HistoryRecorder:
             return self._earlier_s + self.last_active - self.submitted
         return self._earlier_s + latest_s if self._earlier_s else None
 
+    def time_so_far(self) -> float:
+        latest_s = time.time() - self.submitted
+        total = self.total_duration(latest_s)
+        return latest_s if total is None else total
+
     def note_alive(self) -> None:
         """Show that the master is up, if nothing else has for a while.
 

@@ -3,22 +3,20 @@
 import heapq
 import itertools
 import math
-import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from cartwheel.master.coordinator import Coordinator
-from cartwheel.master.persistence.history_recorder import HistoryRecorder
 from cartwheel.master.persistence.job_history import history_of
-from cartwheel.master.persistence.job_store import JobStore, latest_submitted
-from cartwheel.master.persistence.lease import noted_ending, other_host_of
+from cartwheel.master.persistence.job_store import JobStore
 from cartwheel.master.persistence.store import name_in, time_of
 from cartwheel.master.scheduler.assignments import work_to_replay
 from cartwheel.master.scheduler.report import report_of
 from cartwheel.master.scheduler.state.job import Job
+from cartwheel.master.views.other_masters import line_of_another, view_of_another
 from cartwheel.model.errors import InvalidRequest, NoSuchJob
 from cartwheel.model.execution.tasks import Assignment, PlanTask
-from cartwheel.model.journal import Ended, Entry, Submitted
+from cartwheel.model.journal import Ended, Submitted
 from cartwheel.model.limits import LIMITS, MiB
 from cartwheel.model.reporting.queries import (
     FailedTask,
@@ -28,7 +26,7 @@ from cartwheel.model.reporting.queries import (
     JobSearch,
     JobView,
 )
-from cartwheel.model.reporting.report import Report, Status
+from cartwheel.model.reporting.report import Status
 
 # A driver's collect results go to the client in one message, as base64.
 _REPLAYED_BYTES = LIMITS.message_bytes * 5 // 8
@@ -45,7 +43,7 @@ def own_jobs(coordinator: Coordinator) -> dict[str, JobLine]:
         if handle.journal is not None:
             report = handle.report
             status = report.status if report else _status_of(coordinator, job)
-            duration = _duration_of(report) if report else _time_so_far(handle.history)
+            duration = report.time_under_way if report else handle.history.time_so_far()
             progress = coordinator.progress(job)
             lines[job] = JobLine(
                 job, handle.request.name, status, handle.submitted, duration, progress
@@ -59,36 +57,11 @@ def live_view(coordinator: Coordinator, job: str) -> JobView | None:
         return None
     if report := handle.report:
         history = history_of(handle.job, handle.history, has_succeeded=report.status == "succeeded")
-        return JobView(replace(report, duration=_duration_of(report)), history)
+        return JobView(replace(report, duration=report.time_under_way), history)
     history = history_of(handle.job, handle.history)
     report = report_of(handle.job, _status_of(coordinator, job), None)
-    report = replace(report, submitted=handle.submitted, duration=_time_so_far(handle.history))
+    report = replace(report, submitted=handle.submitted, duration=handle.history.time_so_far())
     return JobView(report, history, coordinator.progress(job))
-
-
-def _view_of_another(entries: list[Entry]) -> JobView:
-    """Return what its journal says of a job that is under way on another master of this store."""
-    job = Job.recovered(entries, 0)
-    recorded = HistoryRecorder(entries)
-    report = report_of(job, "running", None)
-    place = f"it is running on {other_host_of(job.id) or 'another cluster'}"
-    report = replace(
-        report,
-        submitted=recorded.submitted,
-        duration=_time_so_far(recorded),
-        warnings=(place, *report.warnings),
-    )
-    return JobView(report, history_of(job, recorded))
-
-
-def _duration_of(report: Report) -> float:
-    return report.duration if report.total_duration is None else report.total_duration
-
-
-def _time_so_far(history: HistoryRecorder) -> float:
-    latest_s = time.time() - history.submitted
-    total = history.total_duration(latest_s)
-    return latest_s if total is None else total
 
 
 def _matcher(search: JobSearch) -> Callable[[JobLine], bool]:
@@ -144,7 +117,14 @@ class JobQueries:
             requests[-1] if requests else None, report, self._store.slurm_cluster_of(job)
         )
 
-    def check_known(self, job: str) -> None:
+    def check_cancellable(self, job: str) -> None:
+        """Refuse to cancel a job that is unknown, or that the other kind of master has."""
+        self._check_known(job)
+        marks = "local" if self._job_store.lease.has_successors else "active"
+        if job in self._store.files.sizes(marks):
+            raise InvalidRequest(f"job {job} belongs to another cluster. Cancel it there")
+
+    def _check_known(self, job: str) -> None:
         if job not in self._store.jobs_under_way() and self._store.report_of(job) is None:
             raise _no_such_job(job)
 
@@ -152,7 +132,7 @@ class JobQueries:
         try:
             return self._store.files.read(name_in("rejects", job))
         except FileNotFoundError:
-            self.check_known(job)
+            self._check_known(job)
             raise InvalidRequest(f"job {job} has no file of bad records") from None
 
     def failed_task(self, job_id: str) -> FailedTask:
@@ -181,14 +161,14 @@ class JobQueries:
     def view(self, job: str) -> JobView:
         """Return the view of a job that has ended, or that another master has."""
         if job in self._store.jobs_under_way() and (entries := self._job_store.entries_of(job)):
-            return _view_of_another(entries)
+            return view_of_another(entries, self._store)
         if (report := self._store.report_of(job)) is None:
             self._job_store.entries_of(job)  # raises the reason, if its journal cannot be read
             raise _no_such_job(job)
         history = self._store.history_of(job)
         until = self._store.resumable_until(report)
         return JobView(
-            replace(report, duration=_duration_of(report)),
+            replace(report, duration=report.time_under_way),
             history,
             resumable_until=until,
             resume_cluster=self._store.slurm_cluster_of(job) if until else "",
@@ -229,17 +209,7 @@ class JobQueries:
             entries = self._job_store.entries_of(job)
         except InvalidRequest as refusal:
             return JobLine(job, f"({refusal})", "refused", 0, 0)
-        if not entries:
-            return None
-        latest = latest_submitted(entries)
-        name = latest.request.name
-        at = latest.at
-        if isinstance(ended := entries[-1], Ended):  # its report is not stored yet
-            return JobLine(job, name, ended.report.status, at, _duration_of(ended.report))
-        if noted := noted_ending(job):
-            return JobLine(job, name, noted.status, at, noted.duration)
-        history = HistoryRecorder(entries)
-        return JobLine(job, name, "running", at, _time_so_far(history))
+        return line_of_another(job, entries) if entries else None
 
     def _line_of_ended(self, job: str) -> JobLine:
         try:
@@ -248,4 +218,4 @@ class JobQueries:
             return JobLine(job, f"({refusal})", "refused", 0, 0)
         if report is None:
             return JobLine(job, "", "refused", time_of(job), 0)
-        return JobLine(job, report.name, report.status, report.submitted, _duration_of(report))
+        return JobLine(job, report.name, report.status, report.submitted, report.time_under_way)

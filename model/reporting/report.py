@@ -178,6 +178,10 @@ class Report:
         """Return the report of a job that no master has a record of."""
         return cls(None, name, status, duration=0, output=None, counters={}, error=error)
 
+    @property
+    def time_under_way(self) -> float:
+        return self.duration if self.total_duration is None else self.total_duration
+
     def as_json(self) -> dict[str, Any]:
         fields = asdict(replace(self, plan=None))
         del fields["plan"], fields["needs_client"]

@@ -14,13 +14,17 @@ from cartwheel.client.console.text import moment
 from cartwheel.client.rpc.job_search import periods_in
 from cartwheel.clusters import choose_cluster
 from cartwheel.common.net.rpc import MasterUnreachable
+from cartwheel.master.persistence.job_store import JobStore
+from cartwheel.master.persistence.lease import ClusterLease
 from cartwheel.master.persistence.store import Store
+from cartwheel.master.views.jobs import JobQueries
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.job.request import new_job_id
 from cartwheel.model.reporting import job_events as events
+from cartwheel.model.reporting.queries import JobSearch
 from tests.support.commands import invoke, local_client, policy_with, with_policy
 from tests.support.jobs import WORDCOUNT
-from tests.support.processes import is_gone, started, wait_for
+from tests.support.processes import started, wait_for
 from tests.web.site import Site
 
 HELD = """
@@ -60,9 +64,19 @@ def test_a_killed_job_is_failed_and_resumable_and_then_has_one_history(local_sit
         wait_for(lambda: b"s1-t0-a1" in Store().files.read_appended(f"journals/{job}/0"))
         with local._chosen_cluster().master() as another:
             assert another.view(job).report.warnings == ("it is running on another cluster",)
+        # As the master of `./dev.sh up`, which shares the store but never ends a `local` job
+        standing = JobQueries(JobStore(Store(), ClusterLease(Store().files), None, policy_with()))
+        assert standing.view(job).report.status == "running"
+        with pytest.raises(InvalidRequest, match="Cancel it there"):
+            standing.check_cancellable(job)
+        os.kill(master, signal.SIGSTOP)  # or it would cancel the job as its client goes
         client.kill()
+        client.wait()
         os.kill(master, signal.SIGKILL)
-        wait_for(lambda: is_gone(master))
+        wait_for(lambda: standing.search(JobSearch(), {}).lines[0].status == "failed")
+        seen = standing.view(job)
+        assert (seen.report.status, seen.resume_cluster) == ("failed", "local")
+        assert seen.history.attempts[-1].outcome == "interrupted"
 
         def view():
             with local._chosen_cluster().master(job) as connection:
