@@ -173,7 +173,7 @@ def _channel_options(
 
 
 def _server_options(key: ClusterKey | None, policy: Policy) -> list[tuple[str, object]]:
-    options = [
+    options: list[tuple[str, object]] = [
         *_SHARED_OPTIONS,
         ("grpc.http2.min_ping_interval_without_data_ms", _ping_ms(policy.silence_s) // 2),
         ("grpc.http2.max_ping_strikes", 0),

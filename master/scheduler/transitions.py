@@ -7,7 +7,14 @@ from typing import assert_never
 
 from cartwheel.master.scheduler import commands, division
 from cartwheel.master.scheduler.assignments import work_of
-from cartwheel.master.scheduler.ending import JobEnds, check_counters, check_rejects, check_round
+from cartwheel.master.scheduler.ending import (
+    NEEDS_PADDING,
+    JobEnds,
+    check_counters,
+    check_rejects,
+    check_round,
+    shifted_parts,
+)
 from cartwheel.master.scheduler.placement import has_untried_worker, too_large_for_workers
 from cartwheel.master.scheduler.replanning import outdated_stages, plan_mismatch
 from cartwheel.master.scheduler.report import current_report
@@ -19,14 +26,13 @@ from cartwheel.master.scheduler.state.workers import Fleet, Worker
 from cartwheel.model.execution import failures
 from cartwheel.model.execution.commit import CommitRequest
 from cartwheel.model.execution.faults import Fault
-from cartwheel.model.execution.layout import joined, width_of
 from cartwheel.model.execution.plan import Plan
 from cartwheel.model.execution.results import TaskOutput, TaskProgress, TaskResult
 from cartwheel.model.execution.tasks import Assignment, AttemptId, RunRef
 from cartwheel.model.job.inputs import InputVisibility
 from cartwheel.model.job.resources import Reservation
 from cartwheel.model.journal import Collected, CommitBegun, Entry, Planned, TaskCompleted
-from cartwheel.model.limits import LIMITS, Policy
+from cartwheel.model.limits import Policy
 from cartwheel.model.reporting.job_events import Departure
 
 _DEPARTURES: dict[Departure, str] = {
@@ -343,26 +349,10 @@ class JobTransitions:
             raise JobEnds("failed", trouble, attempt, fault)
 
     def _redo_shifted_parts(self, stages: list[StageState]) -> None:
-        """Redo the parts whose cells are not in the columns that the whole output gives them.
-
-        TSV and JSON Lines are written in one pass, as most outputs have tuples of one layout. A
-        task cannot know that others met wider ones, so it reports what it met.
-        """
-        tasks = (task for stage in stages for task in stage.tasks)
-        spreads = {task: task.output.result.spread for task in tasks if task.output is not None}
-        whole = joined(spreads.values())
-        if not whole.is_shifted:
-            return
-        layout = whole.widest
-        shifted = [task for task, spread in spreads.items() if not spread.follows(layout)]
-        cause = "the output's tuples differ in length, so its rows need padding"
-        if shifted and width_of(layout) > LIMITS.columns:
-            too_wide = f"{cause} to over {LIMITS.columns:,} columns"
-            raise JobEnds("failed", f"{too_wide}. Emit lists, which take one column each")
-        for task in shifted:
+        for task, layout in shifted_parts(stages):
             task.stage.layout = layout
-            task.move(Phase.IDLE, cause)
-            self._count_loss(task, cause)
+            task.move(Phase.IDLE, NEEDS_PADDING)
+            self._count_loss(task, NEEDS_PADDING)
 
     def _count_loss(self, task: Task, cause: str) -> None:
         task.losses += 1
