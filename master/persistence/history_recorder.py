@@ -92,6 +92,11 @@ class HistoryRecorder:
             return self._earlier_s + self.last_active - self.submitted
         return self._earlier_s + latest_s if self._earlier_s else None
 
+    def time_so_far(self) -> float:
+        latest_s = time.time() - self.submitted
+        total = self.total_duration(latest_s)
+        return latest_s if total is None else total
+
     def note_alive(self) -> None:
         """Show that the master is up, if nothing else has for a while.
 
@@ -101,6 +106,13 @@ class HistoryRecorder:
         quiet_s = max(LIMITS.quiet_journal_s, LIMITS.quiet_journal_share * (now - self.submitted))
         if now - self.last_active >= quiet_s:
             self.note(MasterAlive(now))
+
+    def note_takeover(self) -> set[str]:
+        """Note that this master has replaced another. Return the workers that were then at work."""
+        busy = {record.worker for record in self.running.values()}
+        if self.last_active > self.submitted:  # Otherwise it has only been in the queue.
+            self.note(MasterReplaced(self.last_active, time.time()))
+        return busy
 
     def begin(self, attempt: AttemptId, stage_name: str, worker: str, is_backup: bool) -> None:
         now = time.time()

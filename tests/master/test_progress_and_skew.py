@@ -6,8 +6,9 @@ import pytest
 
 from cartwheel.master import in_process
 from cartwheel.master.scheduler.progress import progress_of
-from cartwheel.master.scheduler.report import rejects_of
+from cartwheel.master.scheduler.report import rejects_of, report_of
 from cartwheel.master.scheduler.skew import skews_of
+from cartwheel.master.scheduler.state import rejects
 from cartwheel.model.execution.failures import JobError
 from cartwheel.model.execution.results import GroupStats, Reject, TaskResult
 from cartwheel.model.execution.reuse import Provenance
@@ -147,6 +148,28 @@ def test_only_uneven_work_is_skew(tasks, is_skewed):
     assert any(skew.is_skewed for skew in skews_of(sim.job)) == is_skewed
 
 
+def test_two_hot_keys_that_new_processes_begin_on_are_not_start_up():
+    sim = Measured(slots=6, maps=1, reducers=6)
+    sim.finish(*sim.running, values_out=10_000)
+    first, second, small, *others = sim.running_in(1)
+    for attempt in others:
+        sim.finish(attempt, working_s=1, groups=GroupStats(1000, "'mild'", 10, 0, ()))
+    for attempt, values in ((first, 3500), (second, 3490), (small, 10)):
+        sim.advance(attempt, working_s=60, warm_up_s=60, in_hand=values, hottest_values=values)
+    (skew,) = skews_of(sim.job)
+    assert skew.is_skewed
+    assert [load.seconds for load in skew.slowest] == [60, 60, 1]
+
+
+def test_a_first_call_that_is_taken_for_start_up_is_still_told():
+    sim = Measured(slots=2, maps=2)
+    for attempt in list(sim.running):
+        sim.advance(attempt, working_s=60, warm_up_s=60, in_hand=1)
+    (skew,) = skews_of(sim.job)
+    assert not skew.is_skewed
+    assert [(load.seconds, load.first_call_s) for load in skew.slowest] == [(0, 60)] * 2
+
+
 def test_one_small_task_that_finishes_first_is_not_the_median():
     sim = Measured(slots=4, maps=4)
     small, *others = sim.running
@@ -192,6 +215,17 @@ def test_a_running_tasks_bad_records_count_once_and_say_what_their_lines_are_cou
     (reject,) = rejects_of(sim.job)
     assert reject.place == "f, line 3 from byte 10,000,000"
     assert reject.as_json()["from_byte"] == 10_000_000
+
+
+def test_a_look_at_a_job_goes_through_no_more_bad_records_than_it_shows(monkeypatch):
+    sim = Measured(slots=1, maps=1, skip_bad=5000)
+    bad = tuple(Reject("f", "line", line, 0, "bad", "x") for line in range(1, 5001))
+    sim.advance(*sim.running, new_rejects=bad)
+    unread = iter(bad)
+    monkeypatch.setattr(rejects, "_numbered", lambda *_: unread)
+    assert report_of(sim.job, "running", None).rejected == 5000
+    assert rejects_of(sim.job, 20) == list(bad[:20])
+    assert next(unread) is bad[20]
 
 
 @pytest.mark.parametrize(

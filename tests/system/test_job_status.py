@@ -12,7 +12,9 @@ import pytest
 
 import cartwheel
 from cartwheel.clusters import choose_cluster
-from tests.support.commands import invoke, policy_with, with_policy
+from cartwheel.common.net.rpc import MasterUnreachable
+from cartwheel.model.execution.faults import Fault
+from tests.support.commands import invoke, local_client, policy_with, with_policy
 from tests.support.jobs import WORDCOUNT
 from tests.support.processes import is_gone, started, wait_for
 
@@ -267,3 +269,32 @@ main()
     subprocess.run([sys.executable, "-c", script, *run], check=False)
     assert json.loads(Path("report").read_text())["status"] == "succeeded"
     assert sorted(os.listdir()) == ["home", "out", "report", "text"]
+
+
+def test_a_job_that_a_full_store_failed_is_not_blamed_on_its_plugin(write, in_masters):
+    in_masters(FULL_STORE)
+    fills = f"""
+        def Map(source, line):
+            open({os.path.abspath("full")!r}, "w").close()
+            yield line, 1
+        Reduce = None
+    """
+    run = ["run", write("job.py", fills), write("text", "a"), "-o", "out", "--report=report"]
+    assert invoke(*run, policy=IMPATIENT_OF_THE_STORE).returncode == 1
+    os.unlink("full")
+    job = json.loads(Path("report").read_text())["job_id"]
+    with local_client() as client, client._chosen_cluster().master() as master:
+        assert master.view(job).history.fault == Fault("cluster")
+
+
+def test_a_call_ends_when_its_local_master_freezes():
+    with local_client(local_silence_s=2) as client, client._chosen_cluster().master() as master:
+        master.describe()  # Only a call on an open connection could wait for ever.
+        child = client._chosen_cluster()._child
+        child.send_signal(signal.SIGSTOP)
+        try:
+            os.waitpid(child.pid, os.WUNTRACED)
+            with pytest.raises(MasterUnreachable):
+                master.plugins()
+        finally:
+            child.send_signal(signal.SIGCONT)

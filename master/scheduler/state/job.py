@@ -7,35 +7,24 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from cartwheel.master.scheduler.state.attempts import RunningAttempts
 from cartwheel.master.scheduler.state.collection import Collection, without_rows
 from cartwheel.master.scheduler.state.demand import Demand, DemandCache
 from cartwheel.master.scheduler.state.first_pairs import FirstPairs
 from cartwheel.master.scheduler.state.missing import MissingOutputs
-from cartwheel.master.scheduler.state.rejects import distinct_rejects
+from cartwheel.master.scheduler.state.rejects import count_rejects
 from cartwheel.master.scheduler.state.stage import Phase, StageState, Task
 from cartwheel.model import journal
 from cartwheel.model.execution.commit import OutputParts, Part
-from cartwheel.model.execution.faults import Fault
 from cartwheel.model.execution.plan import Plan, Stage, Target
 from cartwheel.model.execution.results import TaskOutput
 from cartwheel.model.execution.tasks import DRIVER_STAGE, AttemptId, CollectResult
 from cartwheel.model.job.formats import output_format
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.job.resources import Capacity, Needs
-from cartwheel.model.reporting.report import Report, Status
-
-
-@dataclass(eq=False)
-class JobEnds(Exception):
-    """Ends the job that an event is being applied to. `culprit` is the attempt that failed it."""
-
-    status: Status
-    error: str | None
-    culprit: AttemptId | None = None
-    fault: Fault | None = None
+from cartwheel.model.reporting.report import Report
 
 
 class Job:
@@ -129,7 +118,7 @@ class Job:
     def _resume(self, request: JobRequest) -> None:
         """Take on a resume's request. Bad records get another try, if nothing has followed."""
         is_changed = request.environment.identity != self.request.environment.identity
-        retries = is_changed or self.rejected > request.options.skip_bad
+        retries = is_changed or count_rejects(self.stages_with_rejects) > request.options.skip_bad
         self.request = request
         self.is_replanning = True
         self.redone = []
@@ -326,10 +315,6 @@ class Job:
     @property
     def stages_with_rejects(self) -> list[StageState]:
         return list(+self.rejected_in)
-
-    @property
-    def rejected(self) -> int:
-        return len(distinct_rejects(self.stages_with_rejects))
 
     @property
     def is_of_first_release(self) -> bool:
