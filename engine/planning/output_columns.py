@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from cartwheel.engine.errors import PluginError
+from cartwheel.engine.faults import fault_of_partitioning
 from cartwheel.engine.planning.table_schema import TablePlan, table_plan
 from cartwheel.engine.tables.column_types import ColumnType, types_by_name
 from cartwheel.engine.tables.findings import Findings
@@ -37,7 +38,8 @@ class FoundColumns:
         try:
             return table_plan(request, output, settled, findings, found)
         except PluginError as error:
-            raise TaskFailureError(JobRejected(in_output(output, error))) from None
+            problem = in_output(output, error)
+            raise TaskFailureError(JobRejected(problem, fault_of_partitioning(problem))) from None
 
     def _settled(
         self, options: WriterOptions, outputs: Iterable[str]

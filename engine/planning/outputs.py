@@ -11,6 +11,7 @@ from dataclasses import replace
 from cartwheel.engine.api.flow import Data
 from cartwheel.engine.api.shuffle_spec import Reduction
 from cartwheel.engine.errors import PluginError
+from cartwheel.engine.faults import fault_of_partitioning
 from cartwheel.engine.planning.branch import Branch
 from cartwheel.engine.planning.stage_planner import Planner
 from cartwheel.engine.program import Program
@@ -157,4 +158,5 @@ def _check_tables(request: JobRequest, options: dict[str, WriterOptions]) -> Non
             if own.declared:
                 check_partition_columns(own.partition_by, own.declared.fields)
         except PluginError as error:
-            raise TaskFailureError(JobRejected(in_output(name, error))) from None
+            problem = in_output(name, error)
+            raise TaskFailureError(JobRejected(problem, fault_of_partitioning(problem))) from None

@@ -40,7 +40,7 @@ def check_partition_columns(partition_by: Sequence[str], columns: Iterable[str])
     known = list(columns)
     if unknown := [name for name in partition_by if name not in known]:
         raise PluginError(
-            f"there is no column {unknown[0]!r} to partition by. The rows have {brief(known)}"
+            f"there is no column {unknown[0]!r} to partition by, only {brief(known)[1:-1]}"
         )
     if len(known) == len(partition_by):
         raise PluginError(

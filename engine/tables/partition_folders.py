@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID
 
-from cartwheel.engine.errors import PluginError, brief
+from cartwheel.engine.errors import PartitionError, brief
 from cartwheel.engine.kernel.sums import EXACT
 from cartwheel.engine.kernel.text_cells import cell_text
 from cartwheel.engine.tables.column_types import ColumnType
@@ -43,7 +43,7 @@ _NOT_UNICODE = re.compile(r"[\ud800-\udfff\ufffe\uffff]")
 def partition_folder(
     names: Sequence[str], values: Sequence[Any], types: Mapping[str, ColumnType]
 ) -> str:
-    """Return its path in the table, which is the same for equal values. Raises PluginError.
+    """Return its path in the table, which is the same for equal values. Raises PartitionError.
 
     `types` are those of the table's columns, as far as they are known.
     """
@@ -55,7 +55,7 @@ def partition_folder(
         )
     path = "/".join(folders)
     if len(path.encode()) > _PATH_BYTES:
-        raise PluginError(
+        raise PartitionError(
             f"the partition {brief(path)} is too long: its path may have {_PATH_BYTES} bytes"
         )
     return path
@@ -67,8 +67,8 @@ def in_utc(cell: Any) -> Any:
 
 
 def _folder(name: str, value: Any) -> str:
-    def refusal(reason: str) -> PluginError:
-        return PluginError(f"{name} = {brief(value)} cannot name a partition, since {reason}")
+    def refusal(reason: str) -> PartitionError:
+        return PartitionError(f"{name} = {brief(value)} cannot name a partition, since {reason}")
 
     if value == HIVE_NULL:
         raise refusal("it would be read back as None. Replace it")

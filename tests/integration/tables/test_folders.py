@@ -137,7 +137,7 @@ def test_a_value_may_not_collide_with_an_existing_partition(put):
         *(({"format": name}, "writes tsv, csv, jsonl or parquet") for name in ("txt", "xlsx")),
         *(({"format": name}, "writes tsv, csv, jsonl or parquet") for name in ("json", "files")),
         ({"partition_by": "_day"}, "must begin with a letter"),
-        ({"partition_by": "dya"}, r"no column 'dya' to partition by. The rows have \['day', 'n'\]"),
+        ({"partition_by": "dya"}, r"no column 'dya' to partition by, only 'day', 'n'"),
         ({"partition_by": "dya", "columns": {"day": int, "n": int}}, "no column 'dya'"),
         ({"partition_by": "day,n"}, "leaves nothing for the files"),
     ],
