@@ -31,7 +31,10 @@ class _Brief(reprlib.Repr):
         return _shortened(super().repr_str(x, level), _BRIEF_CHARS, "...")
 
     def repr_int(self, x: int, level: int) -> str:
-        return _shortened(super().repr_int(x, level), _BRIEF_CHARS, "...")
+        try:
+            return _shortened(repr(x), _BRIEF_CHARS, "...")
+        except ValueError:  # Python spells out only so many digits.
+            return f"<an int of {x.bit_length():,} bits>"
 
     def repr_instance(self, x: object, level: int) -> str:
         return _shortened(super().repr_instance(x, level), _BRIEF_CHARS, "...")

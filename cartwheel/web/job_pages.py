@@ -53,6 +53,7 @@ def blueprint(cluster: Cluster, submitter: Submitter) -> Blueprint:
             obstacle=submitter.obstacle_to_running_again(view.history),
             can_reopen=submitter.can_reopen(view.history),
             failure=explanation_of(view),
+            resume_cluster=view.resume_cluster or cluster.name,
             is_resumed_by_command=bool(asked.origin.plugin) and asked.format != PAIRS.name,
             log=log.decode(errors="replace"),
             is_log_cut=len(log) >= _LOG_BYTES_SHOWN,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cartwheel.engine.api.logical_plan import Traits
 from cartwheel.engine.api.user_function import UserFunction
 from cartwheel.engine.program import Program
+from cartwheel.engine.redaction import hide
 from cartwheel.model.execution.plan import Stage
 from cartwheel.model.limits import LIMITS
 
@@ -100,5 +101,5 @@ class Branch(NamedTuple):
             has_batches=self.has_batches or bool(step.batch),
             delays_batches=self.delays_batches or (self.has_batches and not step.is_plain),
             names=tuple(names)[:_FUNCTIONS_NAMED],
-            given_name=self.given_name or step.name,
+            given_name=self.given_name or (step.name and hide(step.name)),
         )

@@ -123,7 +123,7 @@ def test_only_commands_that_work_are_offered(fail):
         {"a.txt": "1\nx\n", "b.txt": "1\ny\n"}, skip_bad=1, maps=2, overwrite=True
     )
     assert "More records are bad than the 1 that may be set aside" in above
-    assert re.search(r"cartwheel resume \S+ --skip-bad N", details)
+    assert re.search(r"cartwheel resume \S+ --cluster consul://\S+ --skip-bad N", details)
     assert "replay" not in details
 
 

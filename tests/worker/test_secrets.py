@@ -36,6 +36,22 @@ def test_a_key_that_is_hot_is_hidden(inline, write):
     assert list(summary.results()) == [((LONG, SHORT.encode()), 1000)]
 
 
+def test_a_value_in_the_name_of_a_step_is_hidden(local, write):
+    source = """
+        import os
+        import cartwheel
+
+        @cartwheel.step(name="ask " + os.environ["SHORT"])
+        def Map(source, line):
+            yield line, 1
+
+        def Reduce(key, values):
+            return sum(values)
+        """
+    summary = local.submit(write("job.py", source), write("text", "x"), env=ENV)
+    assert summary.stats["stages"][0]["name"] == "ask ***"
+
+
 @pytest.mark.parametrize("before", range(51, 58))
 def test_a_value_across_the_cut_of_a_long_line_is_hidden(inline, write, before):
     text = write("text", "." * before + SHORT + "." * 100)

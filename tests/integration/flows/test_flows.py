@@ -261,6 +261,12 @@ def test_stats_tell_of_combining_spills_and_hot_keys(local, flow):
     assert third["hot_keys"] == ({"key": "'hot'", "values": 15_000, "share": 0.5},)
 
 
+def test_a_hot_key_may_have_more_digits_than_python_spells_out(local, flow):
+    body = "return text.read().map(lambda *_: [(2**20_000, 1)] * 1000).reduce(Sum)"
+    (hot,) = local.submit(flow(body), "text").stats["stages"][1]["hot_keys"]
+    assert hot["key"] == "<an int of 20,001 bits>"
+
+
 def test_a_dry_run_shows_the_stages_up_to_the_first_collect(flow):
     body = """
         broken = a.read().map(lambda *_: 1 / 0)
