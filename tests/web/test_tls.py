@@ -3,7 +3,6 @@
 import shutil
 import socket
 import subprocess
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,8 +15,9 @@ from cartwheel.common.net.addresses import Address
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.web.security import AccessGuard
 from cartwheel.web.server import Entrance
-from tests.support.commands import CARTWHEEL, invoke
+from tests.support.commands import invoke
 from tests.support.processes import started, wait_for
+from tests.web.serving import link_of_ui
 from tools.consul_agent import free_ports
 
 # What a proxy's own manual suggests: the host's name is not passed on.
@@ -49,15 +49,6 @@ def keys(tmp_path_factory):
     ):
         subprocess.run(["openssl", *command.split()], cwd=folder, check=True)
     return folder
-
-
-@contextmanager
-def link_of_ui(cluster, *flags):
-    command = [*CARTWHEEL, "ui", f"--cluster={cluster.url}", *flags]
-    with started(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as ui:
-        yield ui.stdout.readline().strip()
-        ui.terminate()
-        assert "Traceback" not in ui.stderr.read()
 
 
 @pytest.mark.parametrize(
