@@ -9,7 +9,7 @@ import cartwheel
 from cartwheel.engine.api import logical_plan
 from cartwheel.engine.planning import stage_planner
 from cartwheel.engine.serialization import pickler
-from cartwheel.master.scheduler import transitions
+from cartwheel.master.scheduler import ending
 from cartwheel.model.limits import KiB, Limits, MiB
 from tests.support.commands import invoke
 
@@ -232,7 +232,7 @@ def test_a_changed_global_is_seen_under_another_name(inline, write, definition):
 
 
 def test_counters_have_a_limit_for_the_whole_job(inline, write, limits):
-    limits(transitions, counters=5)
+    limits(ending, counters=5)
     job = cartwheel.Plugin(lambda _, line: cartwheel.count(line), None)
     with pytest.raises(cartwheel.JobFailed, match="a job may have at most 5 counters"):
         inline.submit(job, "text", maps=8)
