@@ -170,8 +170,8 @@ class JobTransitions:
         if not job.targets or job.demand.wanted:
             return
         check_round(job)
+        self.stop(job, job.running, "what it was redoing has turned up")
         if job.plan.is_last:
-            self.stop(job, job.running, "what it was redoing has turned up")
             job.is_committing = True
             self.record(job, CommitBegun(current_report(job, "succeeded", None)))
             outputs = tuple(map(job.parts_of, job.plan.targets))
@@ -244,8 +244,7 @@ class JobTransitions:
     def _lose_runs(self, job: Job, lost: failures.RunsLost) -> None:
         holders = set()
         for run in lost.runs:
-            task = job.task_of(run.attempt)
-            if task.phase is Phase.DONE and task.output is not None and task.output.run == run:
+            if (task := job.task_holding(run)) and task.output:
                 task.move(Phase.IDLE, lost.message)
                 job.missing.add(task, "unreadable")
                 task.failed_on += (task.output.worker,)

@@ -76,6 +76,18 @@ def test_a_late_success_after_a_flow_has_gone_back():
     assert situations_in([872])["a client's success in RUNNING"]
 
 
+@pytest.mark.parametrize("seed", [37926, 57080])
+def test_a_late_client_finds_parts_lost_whose_tasks_are_gone(seed):
+    assert situations_in([seed])["the client finds parts lost"]
+
+
+@pytest.mark.parametrize("seed", [32070, 63000, 76200])
+def test_work_that_is_being_redone_stops_when_its_round_ends(seed):
+    churn = Churn(seed)
+    churn.run()
+    assert {report.status for report in churn.sim.reports.values()} == {"succeeded"}
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize("thousand", range(100))
 def test_the_simulation_on_100_000_seeds(thousand):

@@ -20,7 +20,7 @@ from cartwheel.model import journal
 from cartwheel.model.execution.commit import OutputParts, Part
 from cartwheel.model.execution.plan import Plan, Stage, Target
 from cartwheel.model.execution.results import TaskOutput
-from cartwheel.model.execution.tasks import DRIVER_STAGE, AttemptId, CollectResult
+from cartwheel.model.execution.tasks import DRIVER_STAGE, AttemptId, CollectResult, RunRef
 from cartwheel.model.job.formats import output_format
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.job.resources import Capacity, Needs
@@ -349,6 +349,14 @@ class Job:
         if self.driver_worker and self.plan and not self.plan.is_last:
             names.add(self.driver_worker)
         return names
+
+    def task_holding(self, run: RunRef) -> Task | None:
+        """Return the task whose output that is. A late report may name one that is gone."""
+        with suppress(IndexError):
+            task = self.task_of(run.attempt)
+            if task.phase is Phase.DONE and task.output and task.output.run == run:
+                return task
+        return None
 
     def task_missing(self, name: str) -> Task | None:
         """Return the idle task whose lost output is that attempt's, if there is one."""
