@@ -4,15 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from cartwheel.engine.errors import PluginError
-from cartwheel.engine.faults import fault_of_partitioning
-from cartwheel.engine.planning.table_schema import TablePlan, table_plan
+from cartwheel.engine.planning.table_schema import TablePlan, refusal_of_table, table_plan
 from cartwheel.engine.tables.column_types import ColumnType, types_by_name
 from cartwheel.engine.tables.findings import Findings
 from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.engine.writers.chunks import findings_for, options_for_chunks
 from cartwheel.engine.writers.partitioned_chunks import PartitionsFound
-from cartwheel.model.execution.failures import JobRejected, TaskFailureError
-from cartwheel.model.job.outputs import in_output
 from cartwheel.model.job.request import JobRequest
 
 Found = Findings | PartitionsFound | ColumnType
@@ -38,8 +35,7 @@ class FoundColumns:
         try:
             return table_plan(request, output, settled, findings, found)
         except PluginError as error:
-            problem = in_output(output, error)
-            raise TaskFailureError(JobRejected(problem, fault_of_partitioning(problem))) from None
+            raise refusal_of_table(output, error) from None
 
     def _settled(
         self, options: WriterOptions, outputs: Iterable[str]

@@ -11,7 +11,6 @@ from dataclasses import replace
 from cartwheel.engine.api.flow import Data
 from cartwheel.engine.api.shuffle_spec import Reduction
 from cartwheel.engine.errors import PluginError
-from cartwheel.engine.faults import fault_of_partitioning
 from cartwheel.engine.planning.branch import Branch
 from cartwheel.engine.planning.stage_planner import Planner
 from cartwheel.engine.program import Program
@@ -21,7 +20,6 @@ from cartwheel.engine.writers.base import WriterOptions, writer_for
 from cartwheel.model.execution.failures import JobRejected, TaskFailureError
 from cartwheel.model.execution.plan import Stage, Target
 from cartwheel.model.job.formats import output_format
-from cartwheel.model.job.outputs import in_output
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.job.tables import objection_to_dropping
 from cartwheel.model.limits import LIMITS
@@ -149,7 +147,7 @@ def _shuffle_for(options: WriterOptions) -> Callable[[], Reduction] | None:
 
 def _check_tables(request: JobRequest, options: dict[str, WriterOptions]) -> None:
     """Refuse what can be known before any task runs."""
-    from cartwheel.engine.planning.table_schema import check_partition_columns
+    from cartwheel.engine.planning.table_schema import check_partition_columns, refusal_of_table
 
     if objection := objection_to_dropping(request.earlier_tables, options):
         raise TaskFailureError(JobRejected(objection))
@@ -158,5 +156,4 @@ def _check_tables(request: JobRequest, options: dict[str, WriterOptions]) -> Non
             if own.declared:
                 check_partition_columns(own.partition_by, own.declared.fields)
         except PluginError as error:
-            problem = in_output(name, error)
-            raise TaskFailureError(JobRejected(problem, fault_of_partitioning(problem))) from None
+            raise refusal_of_table(name, error) from None

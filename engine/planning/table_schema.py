@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cartwheel.engine.errors import PluginError, brief
+from cartwheel.engine.faults import fault_of_partitioning
 from cartwheel.engine.tables.column_types import ColumnType, map_of, struct_of
 from cartwheel.engine.tables.findings import Findings
 from cartwheel.engine.tables.fitting import Misfit, described, misfit
@@ -15,7 +16,9 @@ from cartwheel.engine.tables.partition_folders import partition_folder
 from cartwheel.engine.tables.stored_schema import schema_as_json, schema_from_json
 from cartwheel.engine.writers.base import WriterOptions
 from cartwheel.engine.writers.partitioned_chunks import PartitionsFound, Values
+from cartwheel.model.execution.failures import JobRejected, TaskFailureError
 from cartwheel.model.job.formats import output_format
+from cartwheel.model.job.outputs import in_output
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.job.tables import (
     ONLY_BY_REPLACING_ALL,
@@ -34,6 +37,11 @@ class TablePlan(NamedTuple):
     options: WriterOptions
     schema: str
     kept_partitions: int
+
+
+def refusal_of_table(output: str, error: PluginError) -> TaskFailureError:
+    problem = in_output(output, error)
+    return TaskFailureError(JobRejected(problem, fault_of_partitioning(problem)))
 
 
 def check_partition_columns(partition_by: Sequence[str], columns: Iterable[str]) -> None:
