@@ -1,6 +1,7 @@
-"""A group-by over CSV and JSON Lines against PySpark, and many small files against one."""
+"""A group-by over CSV and JSON Lines against PySpark, and awkward text against a plain file."""
 
 import csv
+import gzip
 import itertools
 import json
 import operator
@@ -14,13 +15,15 @@ import cartwheel
 from benchmarks import cartwheels, spark
 from benchmarks.jobs import csv_groups, jsonl_groups
 from benchmarks.speed import LOCAL, SPARK, measure
+from benchmarks.timing import print_table
 from benchmarks.workloads import DATA, kept, workload
 
 TABLE_BYTES = 200_000_000
-TIMES_SPARK = 2
+TIMES_SPARK = 5
 SMALL_FILES = 20_000
 SMALL_BYTES = 1000
-MOST_EXTRA_S = 3
+MOST_EXTRA_S = 1
+MOST_TIMES_PLAIN = 1.5
 
 _COLUMNS = ("id", "day", "city", "product", "cents", "count", "note")
 
@@ -85,33 +88,56 @@ def _small_files() -> tuple[Path, Path]:
     return folder, kept("small-as-one.txt", pieces)
 
 
-def compare(rounds: int, cores: int, scratch: Path) -> list[str]:
-    missed = []
-    output = scratch / "output"
+def _gzipped_and_plain() -> tuple[Path, Path]:
+    plain = kept("words.txt", lambda: (path.read_bytes() for path in workload("words").inputs))
+    return kept("words.txt.gz", lambda: [gzip.compress(plain.read_bytes(), 6)]), plain
+
+
+def _group_by(local: cartwheel.Client, rounds: int, cores: int, output: Path) -> Iterator[str]:
     tables = {
         "CSV": (csv_groups, kept("orders.csv", lambda: _up_to_size(_csv_lines()))),
         "JSON Lines": (jsonl_groups, kept("orders.jsonl", lambda: _up_to_size(_json_lines()))),
     }
-    with cartwheel.Client("local") as local:
-        print(f"| Group-by | {LOCAL} | {SPARK} | {SPARK} / {LOCAL} |\n{'|---' * 4}|")
-        with spark.spark_context(cores) as context:
-            for name, (job, path) in tables.items():
-                ours = partial(cartwheels.run, local, Path(str(job.__file__)), [path])
-                seconds = measure(
-                    name, {LOCAL: ours, SPARK: partial(_on_spark, context, path)}, rounds, output
-                )
-                ratio = seconds[SPARK] / seconds[LOCAL]
-                print(
-                    f"| {name} | {seconds[LOCAL]:.2f} s | {seconds[SPARK]:.2f} s | {ratio:.1f}x |"
-                )
-                if ratio < TIMES_SPARK:
-                    missed.append(f"{name}: under {TIMES_SPARK}x {SPARK}")
+    rows: list[list[str | float]] = []
+    with spark.spark_context(cores) as context:
+        for name, (job, path) in tables.items():
+            ours = partial(cartwheels.run, local, Path(str(job.__file__)), [path])
+            seconds = measure(
+                name, {LOCAL: ours, SPARK: partial(_on_spark, context, path)}, rounds, output
+            )
+            ratio = seconds[SPARK] / seconds[LOCAL]
+            rows.append([name, *seconds.values(), f"{ratio:.1f}x"])
+            if ratio < TIMES_SPARK:
+                yield f"{name}: under {TIMES_SPARK}x {SPARK}"
+    print_table(["Group-by", LOCAL, SPARK, f"{SPARK} / {LOCAL}"], rows)
 
+
+def _against_one_plain_file(local: cartwheel.Client, rounds: int, output: Path) -> Iterator[str]:
+    def seconds(name: str, paths: tuple[Path, Path]) -> Iterable[float]:
         count_words = partial(cartwheels.run, local, workload("words").plugin)
-        many, one = (partial(count_words, [path]) for path in _small_files())
-        seconds = measure("small files", {LOCAL: many, "one": one}, rounds, output)
-    print(f"\n| {SMALL_FILES:,} files of 1 kB | The same bytes in one file |\n|---|---|")
-    print(f"| {seconds[LOCAL]:.2f} s | {seconds['one']:.2f} s |")
-    if seconds[LOCAL] - seconds["one"] > MOST_EXTRA_S:
-        missed.append(f"small files: over {MOST_EXTRA_S} s longer than one")
-    return missed
+        awkward, plain = (partial(count_words, [path]) for path in paths)
+        return measure(name, {LOCAL: awkward, "plain": plain}, rounds, output).values()
+
+    many, one = seconds("small files", _small_files())
+    gzipped, plain = seconds("gzip", _gzipped_and_plain())
+    print_table(
+        ["Words in", LOCAL, "The same text in one plain file", "Difference"],
+        [
+            [f"{SMALL_FILES:,} files of 1 kB", many, one, f"{many - one:.2f} s more"],
+            ["One gzip file", gzipped, plain, f"{gzipped / plain:.2f}x"],
+        ],
+    )
+    if many - one > MOST_EXTRA_S:
+        yield f"small files: over {MOST_EXTRA_S} s longer than one"
+    if gzipped > MOST_TIMES_PLAIN * plain:
+        yield f"gzip: over {MOST_TIMES_PLAIN}x as long as plain text"
+
+
+def compare(rounds: int, cores: int, scratch: Path) -> list[str]:
+    """Print two tables, and return the targets that were missed."""
+    output = scratch / "output"
+    with cartwheel.Client("local") as local:
+        return [
+            *_group_by(local, rounds, cores, output),
+            *_against_one_plain_file(local, rounds, output),
+        ]

@@ -1,4 +1,4 @@
-"""Counting the words of four lines: on a warm cluster, and from starting Python."""
+"""Counting the words of four lines: once, many times with no pause, and from starting Python."""
 
 import io
 import operator
@@ -14,7 +14,11 @@ from benchmarks import spark
 from benchmarks.timing import timed
 from benchmarks.workloads import workload
 
-TIMES_SPARK = 5
+IN_A_ROW = 20
+WARM = "Warm"
+BACK_TO_BACK = f"Each of {IN_A_ROW}, with no pause"
+COLD = "From starting Python"
+TIMES_SPARK = {WARM: 5, BACK_TO_BACK: 10, COLD: 10}
 
 _TEXT = "to be\nor not\nto\nbe\n"
 _COUNTS = [("be", 2), ("not", 1), ("or", 1), ("to", 2)]
@@ -32,12 +36,21 @@ print(sorted(pairs.reduceByKey(operator.add).collect()), flush=True)
 """
 
 
-def _median(count: Callable[[], object], rounds: int, scratch: Path) -> float:
+def _median(count: Callable[[], object], rounds: int, scratch: Path, in_a_row: int = 1) -> float:
     def checked(_: Path) -> None:
-        if str(counts := count()).strip() != str(_COUNTS):
-            raise AssertionError(f"the counts are {counts}")
+        for _job in range(in_a_row):
+            if str(counts := count()).strip() != str(_COUNTS):
+                raise AssertionError(f"the counts are {counts}")
 
-    return statistics.median([timed(checked, scratch / "none") for _ in range(1 + rounds)][1:])
+    seconds = [timed(checked, scratch / "none") for _ in range(1 + rounds)]
+    return statistics.median(seconds[1:]) / in_a_row
+
+
+def _when_warm(count: Callable[[], object], rounds: int, scratch: Path) -> dict[str, float]:
+    return {
+        WARM: _median(count, rounds * _WARM_ROUNDS, scratch),
+        BACK_TO_BACK: _median(count, rounds, scratch, IN_A_ROW),
+    }
 
 
 def compare(rounds: int, cores: int, scratch: Path) -> list[str]:
@@ -58,19 +71,16 @@ def compare(rounds: int, cores: int, scratch: Path) -> list[str]:
         assert child.stdout is not None
         return child.stdout.readline().decode()
 
-    often = rounds * _WARM_ROUNDS
     with cartwheel.Client("local") as client, redirect_stderr(io.StringIO()):
-        ours = _median(lambda: list(client.submit(plugin, text).results()), often, scratch)
+        ours = _when_warm(lambda: list(client.submit(plugin, text).results()), rounds, scratch)
     with spark.spark_context(cores) as context:
-        table = {"Warm": (ours, _median(on_spark, often, scratch))}
-    table["From starting Python"] = (
-        _median(lambda: first_line_of(_CARTWHEEL), rounds, scratch),
-        _median(lambda: first_line_of(_SPARK), rounds, scratch),
-    )
+        theirs = _when_warm(on_spark, rounds, scratch)
+    ours[COLD] = _median(lambda: first_line_of(_CARTWHEEL), rounds, scratch)
+    theirs[COLD] = _median(lambda: first_line_of(_SPARK), rounds, scratch)
     for child in children:
         child.communicate()
+    ratios = {name: theirs[name] / ours[name] for name in ours}
     print("| Four lines | local | PySpark | PySpark / local |\n|---|---|---|---|")
-    for name, (ours, theirs) in table.items():
-        print(f"| {name} | {ours:.3f} s | {theirs:.3f} s | {theirs / ours:.1f}x |")
-    slow = (name for name, (ours, theirs) in table.items() if theirs < TIMES_SPARK * ours)
-    return [f"{name}: under {TIMES_SPARK}x PySpark" for name in slow]
+    for name, ratio in ratios.items():
+        print(f"| {name} | {ours[name]:.3f} s | {theirs[name]:.3f} s | {ratio:.1f}x |")
+    return [f"{name}: under {x}x PySpark" for name, x in TIMES_SPARK.items() if ratios[name] < x]

@@ -16,7 +16,7 @@ from benchmarks.timing import timed
 from cartwheel.client.wheels.writer import build_wheel
 from tools import ROOT
 
-MOST_EDIT_S = 0.5
+MOST_EDIT_S = 0.15
 TIMES_RAY = 10
 
 _PLUGIN = """\

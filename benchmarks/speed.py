@@ -18,8 +18,8 @@ SPARK = "PySpark"
 BY_HAND = "Hand-written"
 FLOOR = "Floor"
 TIMES_SPARK = 4
-MEAN_TIMES_SPARK = 8
-MOST_TIMES_FLOOR = 1.8
+MEAN_TIMES_SPARK = 10
+MOST_TIMES_FLOOR = 1.3
 MOST_TIMES_LOCAL = 1.15
 
 Contender = Callable[[Workload, Path], object]

@@ -1,6 +1,6 @@
-"""A task process: `python -m cartwheel.engine.task.main DESCRIPTOR SETTINGS`.
+"""A task process: `python -m cartwheel.engine.task.main SOCKET LIFELINE SETTINGS`, or a fork.
 
-It takes assignments from its host over that socket, one at a time. Stdout and stderr are the
+It takes assignments from its host over the socket, one at a time. Stdout and stderr are the
 user's. worker/processes/task_process.py is the other end.
 """
 
@@ -10,6 +10,7 @@ if __name__ == "__main__":  # The processes of a task's own pool may import this
     gc.disable()  # the imports leave no garbage, and looking for it takes a tenth of the start
 
 import faulthandler
+import fcntl
 import io
 import os
 import queue
@@ -185,10 +186,22 @@ class _StallLogger:
                 os.write(2, text.encode(errors="backslashreplace"))
 
 
-def main() -> None:
-    settings = wire.decode(sys.argv.pop().encode(), ProcessSettings)
-    control = socket.socket(fileno=int(sys.argv.pop()))
+def _yield_to_host(lifeline: int) -> None:
+    """Have Linux kill this group when its host dies, and before its host if memory runs out."""
+    # The thread that listens to the host may never get the GIL.
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    with suppress(OSError), open("/proc/self/oom_score_adj", "wb") as score:
+        score.write(b"1000")  # Children inherit this.
+
+
+def serve_tasks(descriptor: int, lifeline: int, settings: ProcessSettings) -> None:
+    """`lifeline` is a pipe that the host holds open, and never writes to."""
+    control = socket.socket(fileno=descriptor)
     control.set_inheritable(False)
+    if sys.platform == "linux" and not settings.has_terminal:
+        _yield_to_host(lifeline)
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR1)  # for every thread, since a flow has its own
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -202,6 +215,12 @@ def main() -> None:
             mount_read_only(SIDE_FILES)
             stack.enter_context(guarding(SIDE_FILES))
         _TaskServer(control, settings).serve()
+
+
+def main() -> None:
+    control, lifeline, settings = sys.argv[1:]
+    del sys.argv[1:]
+    serve_tasks(int(control), int(lifeline), wire.decode(settings.encode(), ProcessSettings))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,17 @@
 """The messages between a task process and its host."""
 
+import struct
+
 from cartwheel.model.execution.tasks import Assignment, RunRef
 from cartwheel.model.wire import message
+
+# A fork server sends a fork's process id, and later its exit status.
+FORK_NEWS = struct.Struct("i")
 
 
 @message
 class ProcessSettings:
-    """How a task process is run. It gets these on its command line."""
+    """How a task process is run."""
 
     # How long a task may stand still before it counts as stuck
     stuck_s: float
@@ -17,6 +22,16 @@ class ProcessSettings:
     debugs: bool = False
     # The GPUs of its worker, if those are known
     gpus: tuple[str, ...] | None = None
+
+
+@message
+class ForkRequest:
+    """It comes with the descriptors for the fork's news, and its socket, output and lifeline."""
+
+    python: str
+    folder: str
+    env: dict[str, str]
+    settings: ProcessSettings
 
 
 @message

@@ -28,7 +28,7 @@ from cartwheel.worker.environments.side_files import laid_out
 
 # Not 0.1.0's `venvs`, whose entries would look unfinished and be evicted while in use.
 VENVS_FOLDER = "job-venvs"
-# The empty venv in the runtime layer, of which the other two layers start as copies
+# The venv that has only the runtime, of which the other two layers start as copies
 _TEMPLATE = "empty-venv"
 
 
@@ -38,11 +38,21 @@ class Venv:
 
     layers: tuple[Layer, ...]  # the plugin's first
     env: dict[str, str]
+    has_jobs_variables: bool
     side_files: Path | None = None
 
     @property
     def python(self) -> Path:
         return self.layers[0].folder / "bin" / "python"
+
+    @property
+    def runtime(self) -> Layer:
+        return self.layers[-1]
+
+    @property
+    def empty_python(self) -> Path:
+        """The same Python, in a venv that has only the runtime."""
+        return self.runtime.folder / _TEMPLATE / "bin" / "python"
 
     def link_side_files(self, working_folder: str) -> None:
         if self.side_files:
@@ -86,7 +96,8 @@ class Venvs:
                 side_files = holding.enter_context(laid_out(environment.side_pieces, self._wheels))
             elif environment.user_wheels[-1].filename == SIDE_FILES_WHEEL:
                 side_files = site_packages(plugin.folder) / SIDE_FILES
-            yield Venv((plugin, *libraries, runtime), _task_env(plugin, environment), side_files)
+            env = _task_env(plugin, environment)
+            yield Venv((plugin, *libraries, runtime), env, bool(environment.env), side_files)
 
     def surroundings(self, environment: JobEnvironment) -> dict[str, str]:
         """Return digests of what the job's tasks start from, apart from its code and `--env`."""
@@ -109,6 +120,9 @@ class Venvs:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
         install.create_template(python, folder / _TEMPLATE)
+        (site_packages(folder / _TEMPLATE) / "_cartwheel.pth").write_text(
+            f"import site; site.addsitedir({str(folder)!a})\n"
+        )
         install.compile_bytecode(python, folder)
 
     def _build_dependencies(self, template: Path, wheels: Sequence[Wheel], venv: Path) -> None:
@@ -129,9 +143,6 @@ class Venvs:
         if others:
             install.with_uv(others, venv)
         install.forbid_writing(packages / SIDE_FILES)
-        (packages / "_cartwheel.pth").write_text(
-            f"import site; site.addsitedir({str(runtime)!a})\n"
-        )
         for folder in libraries:
             overlay(folder, venv)
 

@@ -11,6 +11,7 @@ from cartwheel.model.execution.task_protocol import ProcessSettings
 from cartwheel.model.job.resources import Reservation, thousandths_of_each
 from cartwheel.model.limits import LIMITS
 from cartwheel.worker.environments.venvs import Venv
+from cartwheel.worker.processes.fork_servers import ForkServers
 from cartwheel.worker.processes.task_process import TaskProcess
 from cartwheel.worker.resources import Resources
 
@@ -37,7 +38,10 @@ class ProcessPool:
         self._slots = resources.slots
         self._most_idle = 2 * resources.slots + 1
         self._memory = resources.memory
-        self._start = functools.partial(TaskProcess, scratch=scratch, settings=settings)
+        self._servers = ForkServers()
+        self._start = functools.partial(
+            TaskProcess, scratch=scratch, settings=settings, start=self._servers.start
+        )
         # Oldest first. A process that has run nothing yet has no owner.
         self._idle: dict[TaskProcess, Owner | None] = {}
         # An idle process keeps its model loaded, so it holds its memory and GPUs until it is dead.
@@ -89,6 +93,7 @@ class ProcessPool:
         self._latest_venv = None
         self._close(self._idle)
         await self._closed()
+        self._servers.close()
 
     def _trim(self) -> None:
         """Keep a bounded number for tasks. A driver's holds its paused flow, and must stay."""

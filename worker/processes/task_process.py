@@ -1,16 +1,13 @@
 """One task process, as its host sees it. engine/task/main.py is the other end."""
 
 import asyncio
-import fcntl
 import itertools
 import os
 import re
 import signal
 import socket
-import subprocess
-import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -37,12 +34,11 @@ from cartwheel.model.limits import LIMITS
 from cartwheel.model.redaction import Secrets
 from cartwheel.worker.environments.venvs import Venv
 from cartwheel.worker.host import TaskHost
+from cartwheel.worker.processes.children import Child, Executed, Launch
 from cartwheel.worker.processes.log_capture import LogCapture
 from cartwheel.worker.processes.prefetch import Prefetcher
 from cartwheel.worker.processes.watchdog import Watchdog, out_of_memory_kills
 
-# Not -I, which would ignore PYTHONHASHSEED
-_ARGUMENTS = ("-P", "-s", "-m", "cartwheel.engine.task.main")
 # What is left out of the stack that faulthandler prints
 _OUR_LINES = re.compile(r'(?m)^(  File "(.*/cartwheel/engine/|<frozen )|Extension modules: ).*\n')
 _VENV_PATH = re.compile(r'(?<=File ")[^"\n]*/site-packages/')
@@ -56,7 +52,13 @@ class TaskProcess:
     Unless it has the user's terminal, it also has its own process group, and its output is logged.
     """
 
-    def __init__(self, venv: Venv, scratch: Path, settings: ProcessSettings) -> None:
+    def __init__(
+        self,
+        venv: Venv,
+        scratch: Path,
+        settings: ProcessSettings,
+        start: Callable[[Launch], Child] = Executed,
+    ) -> None:
         self.venv = venv
         self._settings = settings
         self._is_greeted = self._is_killed = False
@@ -69,14 +71,20 @@ class TaskProcess:
             childs_ends.enter_context(control)
             logged, output = _pipe(reader=on_failure, writer=childs_ends)
             lifeline, self._lifeline = _pipe(reader=childs_ends, writer=on_failure)
-            self._child = self._spawn(control.fileno(), output, lifeline)
+            env = {"TMPDIR": self._folders.short_link or self._folders.temporary}
+            if settings.has_terminal:
+                env["TERM"] = os.environ.get("TERM", "dumb")
+            ends = control.fileno(), output, lifeline
+            self._child = start(
+                Launch(venv, settings, self._folders.working, env | venv.env, *ends)
+            )
             on_failure.pop_all()
         self._socket.setblocking(False)
         self._log = LogCapture(logged)
 
     @property
     def is_alive(self) -> bool:
-        return not self._is_killed and self._child.poll() is None
+        return not self._is_killed and self._child.status() is None
 
     async def run(self, host: TaskHost, local: LocalAssignment) -> Outcome:
         secrets = Secrets(local.assignment.environment.env.values())
@@ -85,7 +93,7 @@ class TaskProcess:
         options = task.options if isinstance(task, StageTask) else task.request.options
         # On a terminal, the task may be waiting for the user.
         timeout_s = None if self._settings.has_terminal else options.task_timeout
-        watchdog = Watchdog(self._child.pid, self._settings, timeout_s, self._kill)
+        watchdog = Watchdog(self._child, self._settings, timeout_s, self._kill)
         earlier_kills = out_of_memory_kills()
         try:
             await self._greet()
@@ -107,33 +115,8 @@ class TaskProcess:
         self._socket.close()
         self._log.close()
         os.close(self._lifeline)
-        await asyncio.to_thread(self._reap)
-
-    def _spawn(self, control: int, output: int, lifeline: int) -> subprocess.Popen[bytes]:
-        has_terminal = self._settings.has_terminal
-        env = {"TMPDIR": self._folders.short_link or self._folders.temporary}
-        if has_terminal:
-            env["TERM"] = os.environ.get("TERM", "dumb")
-        child = subprocess.Popen(
-            [self.venv.python, *_ARGUMENTS, str(control), wire.encode(self._settings)],
-            pass_fds=[control, lifeline],
-            env=env | self.venv.env,
-            cwd=self._folders.working,
-            stdin=None if has_terminal else subprocess.DEVNULL,
-            stdout=None if has_terminal else output,
-            stderr=None if has_terminal else output,
-            start_new_session=not has_terminal,
-        )
-        if sys.platform == "linux" and not has_terminal:
-            # The kernel kills the group when this process dies, and so closes the lifeline.
-            # The task's own thread for that may never get the GIL.
-            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -child.pid)
-            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-            # Out of memory, Linux should kill a task and not its worker. Children inherit this.
-            with suppress(OSError):
-                Path(f"/proc/{child.pid}/oom_score_adj").write_text("1000")
-        return child
+        await self._child.wait()
+        await asyncio.to_thread(self._folders.remove)
 
     async def _greet(self) -> None:
         if self._is_greeted:
@@ -214,10 +197,10 @@ class TaskProcess:
     ) -> Crash:
         """Say why the process gave no outcome, and make sure that it is dead."""
         for wait_s in short_waits(LIMITS.heartbeat_s):
-            with suppress(subprocess.TimeoutExpired):
-                await asyncio.to_thread(self._child.wait, wait_s)
+            await self._child.wait(wait_s)
+            if self._child.status() is not None:
                 break
-        status = self._child.returncode
+        status = self._child.status()
         self._kill()
         if kill_reason or status is None:
             ending = kill_reason or "stopped answering"
@@ -229,7 +212,7 @@ class TaskProcess:
             ending = f"was killed by signal {-status} ({signal.strsignal(-status)})"
             if -status == signal.SIGKILL and out_of_memory_kills() > earlier_kills:
                 ending += ", because memory ran out"
-        await asyncio.to_thread(self._child.wait)
+        await self._child.wait()
         if place := _marked_place(local):
             ending += f", {place}"
         tail = _without_our_frames(self._log.tail()).strip()
@@ -237,16 +220,9 @@ class TaskProcess:
 
     def _kill(self) -> None:
         """Kill it only once, since the number of a group that has gone may be given to another."""
-        if self._settings.has_terminal:
+        if not self._is_killed:
             self._child.kill()
-        elif not self._is_killed:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._child.pid, signal.SIGKILL)
         self._is_killed = True
-
-    def _reap(self) -> None:
-        self._child.wait()
-        self._folders.remove()
 
 
 class _Folders:

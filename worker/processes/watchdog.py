@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from cartwheel.model.clock import AwakeClock
 from cartwheel.model.execution.task_protocol import ProcessSettings
 from cartwheel.model.limits import LIMITS, MiB
+from cartwheel.worker.processes.children import Child
 
 # Finding a process's children means looking at every process, so it is not done at every check.
 _CHECKS_PER_SEARCH = 5
@@ -28,7 +29,7 @@ def out_of_memory_kills() -> int:
 class Watchdog:
     """Kills an attempt that is over its memory or its timeout."""
 
-    _pid: int
+    _child: Child
     _settings: ProcessSettings
     _timeout_s: float | None
     _kill: Callable[[], None]
@@ -59,12 +60,13 @@ class Watchdog:
             watch.cancel()
 
     async def _watch(self) -> None:
-        memory = self._settings.memory_bytes
+        memory, pid = self._settings.memory_bytes, self._child.pid
+        assert pid is not None
         for check in itertools.count(1):
             await asyncio.sleep(LIMITS.progress_s)
             now = self._clock.now()
             stalled_s = 0 if self._advanced_at is None else now - self._advanced_at
-            if memory and _uses_more_than(self._pid, memory, check % _CHECKS_PER_SEARCH == 0):
+            if memory and _uses_more_than(pid, memory, check % _CHECKS_PER_SEARCH == 0):
                 self.kill_reason = (
                     f"used more than {memory // MiB:,} MiB of memory, "
                     "the limit that its worker's --task-memory sets"
@@ -74,7 +76,7 @@ class Watchdog:
                 self.kill_reason = f"made no progress for {self._timeout_s:g} s, its --task-timeout"
                 break
         with suppress(ProcessLookupError):
-            os.kill(self._pid, signal.SIGUSR1)  # on which it prints its stack
+            os.kill(pid, signal.SIGUSR1)  # on which it prints its stack
         try:
             await asyncio.sleep(LIMITS.progress_s)
         finally:
