@@ -21,6 +21,7 @@ kernel = Extension(
         # Cython's error paths make small functions look too large to inline.
         ("CYTHON_INLINE", "inline __attribute__((always_inline))"),
     ],
+    include_dirs=["engine/kernel"],
     py_limited_api=True,
     extra_compile_args=["-O3", "-g0", "-fno-plt"],
 )
