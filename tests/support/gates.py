@@ -6,8 +6,14 @@ from tests.support.processes import wait_for
 _PLUGIN_SIDE = """
 import os, pathlib, time
 
+def worker():
+    parent = pathlib.Path("/proc", str(os.getppid()))
+    if parent.exists() and b"fork_server" in (parent / "cmdline").read_bytes():
+        return int((parent / "stat").read_text().rpartition(")")[2].split()[1])
+    return os.getppid()
+
 def arrive(name):
-    pathlib.Path(GATES, f"{name}-{os.getppid()}-{os.getpid()}").touch()
+    pathlib.Path(GATES, f"{name}-{worker()}-{os.getpid()}").touch()
 
 def hold(name="go"):
     while not os.path.exists(os.path.join(GATES, name)):

@@ -148,7 +148,7 @@ class Site:
             case "task":
                 with suppress(psutil.Error, IndexError):
                     worker = psutil.Process(self.daemons[self.chance.choice(["w1", "w2"])].pid)
-                    self.chance.choice(worker.children()).kill()
+                    self.chance.choice(worker.children(recursive=True)).kill()
             case "damage":
                 with (
                     suppress(OSError, IndexError),

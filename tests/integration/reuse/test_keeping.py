@@ -127,12 +127,12 @@ def test_a_place_that_cannot_be_used_is_named(place, cause, job, local):
 
 @pytest.mark.failover
 def test_a_worker_that_is_lost_while_it_is_asked_does_not_hold_up_the_job(
-    cluster, write, background
+    cluster, write, background, gates
 ):
     flow = """
-    import os, signal
+    import gates, os, signal
     def Flow(text, *, first: int, second: int):
-        (other,) = {first, second} - {os.getppid()}
+        (other,) = {first, second} - {gates.worker()}
         os.kill(other, signal.SIGSTOP)
         return text.read().map(lambda _, line: [(line, 1)])
     """
