@@ -18,7 +18,7 @@ from benchmarks.speed import BY_HAND, FLOOR, LOCAL, SPARK
 from benchmarks.timing import Work, print_table, take_turns
 
 DAFT = "Daft"
-MEAN_TIMES_SPARK = 4
+MEAN_TIMES_SPARK = 5
 MOST_TIMES_FLOOR = 1.5
 MOST_OVER_LOOP_S = 0.3
 

@@ -17,6 +17,7 @@ else:
     from cartwheel.engine.kernel import reference as _kernel
 
 BlockWriter = _kernel.BlockWriter
+CsvParser = _kernel.CsvParser
 Grouper = _kernel.Grouper
 JsonParser = _kernel.JsonParser
 Mapper = _kernel.Mapper
@@ -33,5 +34,6 @@ joined_blocks = _kernel.joined_blocks
 json_lines = _kernel.json_lines
 read_pairs = _kernel.read_pairs
 routing_key_at = _kernel.routing_key_at
+split_after_ends = _kernel.split_after_ends
 split_lines = _kernel.split_lines
 unlike_earlier = _kernel.unlike_earlier

@@ -1,6 +1,7 @@
 """The kernel in plain Python: short, slow, and the specification of the native one."""
 
 import heapq
+import io
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby, repeat
@@ -10,6 +11,7 @@ from zlib import crc32 as crc32
 
 from cartwheel.engine.errors import note_key
 from cartwheel.engine.kernel import checks, keys
+from cartwheel.engine.kernel.csv_rows import CsvParser as CsvParser
 from cartwheel.engine.kernel.from_arrow import arrow_rows as arrow_rows
 from cartwheel.engine.kernel.from_arrow import arrow_values as arrow_values
 from cartwheel.engine.kernel.grouping import BLOCK_BYTES, Grouping
@@ -39,6 +41,12 @@ _PAIR_OVERHEAD_BYTES = 200
 
 def split_lines(text: str) -> list[str]:
     return text.split("\n")
+
+
+def split_after_ends(text: str) -> list[str]:
+    """Split text into lines with their ends. The last item is what follows the last end."""
+    lines = io.StringIO(text, newline="").readlines()
+    return lines if text and text[-1] not in "\r\n" else [*lines, ""]
 
 
 class BlockWriter(Sink):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from cartwheel.engine.kernel import split_lines
+from cartwheel.engine.kernel import split_after_ends, split_lines
 from cartwheel.engine.readers.base import TOO_LONG, UNDECODED, InputFormat, ReadContext
 from cartwheel.engine.readers.file_kinds import archive_kind, check_is_text
 from cartwheel.engine.readers.input_stream import content_of
@@ -118,7 +118,7 @@ class TextReader:
         unfinished: list[str] = []
         length = 0
         for text in self.decoded(start, end, keep_ends=keep_ends):
-            lines = _split_after_ends(text) if keep_ends else split_lines(text)
+            lines = split_after_ends(text) if keep_ends else split_lines(text)
             length += len(lines[0])
             if length > LIMITS.record_bytes:
                 raise self._context.error(self.lines_read + 1, f"{TOO_LONG}. Is this a text file?")
@@ -168,9 +168,3 @@ class TextReader:
                 while chunk := stream.read(CHUNK_BYTES):
                     yield chunk
         yield b""
-
-
-def _split_after_ends(text: str) -> list[str]:
-    """Split text into lines with their ends. The last item is what follows the last end."""
-    lines = io.StringIO(text, newline="").readlines()
-    return lines if text and text[-1] not in "\r\n" else [*lines, ""]

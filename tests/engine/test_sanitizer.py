@@ -26,9 +26,8 @@ sys.exit(pytest.main(["-q", "-x", "--timeout=0", *sys.argv[2:]]))
 def test_the_kernels_tests_under_the_address_sanitizer(tmp_path):
     (source,), kernel = (ROOT / "build" / "cython").rglob("native.c"), tmp_path / "native.abi3.so"
     flags = ["-shared", "-fPIC", "-O1", "-g", "-fsanitize=address", "-DPy_LIMITED_API=0x030B0000"]
-    subprocess.run(
-        ["gcc", *flags, "-I", sysconfig.get_path("include"), source, "-o", kernel], check=True
-    )
+    flags += ["-I", sysconfig.get_path("include"), "-I", ROOT / "engine" / "kernel"]
+    subprocess.run(["gcc", *flags, source, "-o", kernel], check=True)
     libraries = [
         subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so")
@@ -40,7 +39,7 @@ def test_the_kernels_tests_under_the_address_sanitizer(tmp_path):
         "PYTHONMALLOC": "malloc",
     }
     names = ("encodings", "typed_encodings", "shuffle", "runs", "text", "json_parser")
-    names += ("from_arrow", "rows", "aggregate")
+    names += ("from_arrow", "rows", "aggregate", "csv_parser")
     tests = [f"tests/engine/test_{name}.py" for name in names]
     command = [
         sys.executable,

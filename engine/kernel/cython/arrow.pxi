@@ -6,11 +6,6 @@ from cartwheel.engine.kernel import from_arrow
 
 cdef extern from "Python.h":
     void* PyCapsule_GetPointer(object, const char*) except NULL
-    object PyDict_Copy(object)
-    int PyDict_SetItem(object, object, object) except -1
-    object PyList_New(Py_ssize_t)
-    PyObject* PyList_GetItem(object, Py_ssize_t) except NULL
-    int PyList_SetItem(object, Py_ssize_t, object) except -1
 
 # These two are as in https://arrow.apache.org/docs/format/CDataInterface.html, up to `release`.
 
@@ -191,8 +186,7 @@ cdef class ArrowColumn:
         cdef int64_t index
         for index in range(start, end):
             value = self.value(index)
-            Py_INCREF(value)
-            PyList_SetItem(values, index - start, value)
+            set_list_item(values, index - start, value)
         return values
 
     cdef object value(self, int64_t index):
@@ -352,6 +346,5 @@ def arrow_rows(batch):
         row = PyDict_Copy(template)
         for number in range(width):
             PyDict_SetItem(row, names[number], <object>PyList_GetItem(columns[number], index))
-        Py_INCREF(row)
-        PyList_SetItem(rows, index, row)
+        set_list_item(rows, index, row)
     return rows

@@ -55,7 +55,11 @@ cdef extern from "Python.h":
     object PyTuple_New(Py_ssize_t)
     PyObject* PyTuple_GetItem(object, Py_ssize_t)
     int PyTuple_SetItem(object, Py_ssize_t, object)
+    object PyList_New(Py_ssize_t)
     PyObject* PyList_GetItem(object, Py_ssize_t) except NULL
+    int PyList_SetItem(object, Py_ssize_t, object)
+    object PyDict_Copy(object)
+    int PyDict_SetItem(object, object, object) except -1
     PyObject* PyDict_GetItemWithError(object, object) except? NULL
     bint PyDict_Next(object, Py_ssize_t*, PyObject**, PyObject**)
     int PyIter_Send(object, object, PyObject**) except -1
@@ -123,6 +127,11 @@ cdef inline object call(function, first, second):
 cdef inline void set_item(new_tuple, Py_ssize_t index, item) noexcept:
     Py_INCREF(item)
     PyTuple_SetItem(new_tuple, index, item)
+
+
+cdef inline void set_list_item(new_list, Py_ssize_t index, item) noexcept:
+    Py_INCREF(item)
+    PyList_SetItem(new_list, index, item)
 
 
 cdef inline bint is_enum_member(item) noexcept:

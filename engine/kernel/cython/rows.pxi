@@ -160,6 +160,5 @@ def columns_of(list rows not None, list names not None):
             wanted = <object>PyList_GetItem(names, column)
             is_next = PyDict_Next(row, &position, &name, &cell) and name == <PyObject*>wanted
             found = <object>cell if is_next else row.get(wanted)
-            Py_INCREF(found)
-            PyList_SetItem(<object>PyList_GetItem(columns, column), index, found)
+            set_list_item(<object>PyList_GetItem(columns, column), index, found)
     return columns

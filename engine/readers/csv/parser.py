@@ -1,4 +1,4 @@
-"""Parses lines into rows of cells, by Python's `csv`."""
+"""Parses lines into rows of cells, by the kernel if they are tidy and else by Python's `csv`."""
 
 import bisect
 import csv
@@ -6,7 +6,9 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from cartwheel.engine.kernel import CsvParser
 from cartwheel.engine.readers.base import TOO_LONG, ReadContext
 from cartwheel.engine.readers.csv.dialect import Dialect
 from cartwheel.engine.readers.csv.escapes import (
@@ -25,15 +27,21 @@ _PROBE = "."
 
 @dataclass
 class Rows:
-    """A batch of parsed rows. `lines` are those they were parsed from, and may go on past them."""
+    """A batch of parsed rows. `lines` are those they were parsed from, and may go on past them.
+
+    Rows that `are_tidy` are as the kernel's parser gave them: one for each line, and maybe dicts.
+    """
 
     first_line: int
-    cells: list[Row]
+    cells: list[Any]
     lines: list[str]
+    are_tidy: bool = False
 
     @functools.cached_property
-    def line_numbers(self) -> list[int]:
+    def line_numbers(self) -> Sequence[int]:
         """The line on which each row begins, and then the line after the last row."""
+        if self.are_tidy:
+            return range(self.first_line, self.first_line + len(self.cells) + 1)
         heights = (_line_ends_in(row) + 1 for row in self.cells)
         return list(itertools.accumulate(heights, initial=self.first_line))
 
@@ -69,12 +77,14 @@ class RowParser:
         context: ReadContext,
         dialect: Dialect,
         first_line: int,
-        detector: EscapeDetector | None,
+        detector: EscapeDetector | None = None,
+        tidy: CsvParser | None = None,
     ) -> None:
         self._context = context
         self._dialect = dialect
         self._line = first_line
         self._detector = detector
+        self._tidy = tidy
         self._held: list[str] = []
         self._held_length = self._next_try = 0
 
@@ -84,6 +94,10 @@ class RowParser:
 
     def rows_in(self, batches: Iterable[list[str]]) -> Iterator[Rows]:
         for lines in batches:
+            if (cells := self._tidy_rows(lines)) is not None:
+                self._line += len(lines)
+                yield Rows(self._line - len(lines), cells, lines, are_tidy=True)
+                continue
             self._held += lines
             if self._next_try:
                 self._held_length += sum(map(len, lines))
@@ -100,6 +114,12 @@ class RowParser:
                 'has a cell that opens with " and is never closed. Close it, or get a whole copy.'
             )
         return self._line - 1
+
+    def _tidy_rows(self, lines: list[str]) -> list[Any] | None:
+        is_in_doubt = self._detector is not None and self._detector.open_since is not None
+        if self._tidy is None or self._held or is_in_doubt:
+            return None
+        return self._tidy.tidy_rows(lines)
 
     def _take(self) -> Rows:
         cells, open_lines = parse(self._held, self._dialect)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from cartwheel.engine.errors import brief
+from cartwheel.engine.kernel import CsvParser
 from cartwheel.engine.readers.base import ReadContext
 from cartwheel.engine.readers.columns import BadCell, Column, dict_maker, places_of
 from cartwheel.engine.readers.csv.conversion import AmbiguousCell, CellConverter
@@ -89,7 +90,7 @@ class RecordReader:
         detector = None
         if not self._is_escape_known:
             detector = EscapeDetector(context, self._layout.delimiter, self._places)
-        parser = RowParser(context, self._layout.dialect, first_line, detector)
+        parser = RowParser(context, self._layout.dialect, first_line, detector, self._tidy_parser())
         for rows in parser.rows_in(_below(text.lines(start, end, keep_ends=True), lines_above)):
             self._emit(rows)
         if parser.is_inside_a_record and end < size:
@@ -101,6 +102,12 @@ class RecordReader:
         if detector is not None and detector.open_since is not None and end < size:
             self._look_for_next_quote(detector, end)
 
+    def _tidy_parser(self) -> CsvParser | None:
+        delimiter, _, is_spaced = self._layout.dialect
+        if not delimiter.isascii() or delimiter == "\\":
+            return None
+        return CsvParser(delimiter, is_spaced, self._layout.width, self._names)
+
     def _look_for_next_quote(self, detector: EscapeDetector, start: int) -> None:
         """Check the first quote past this range, since the next task cannot know what led to it."""
         end = self._text.line_start(start + LIMITS.record_bytes)
@@ -111,7 +118,10 @@ class RecordReader:
 
     def _emit(self, rows: Rows) -> None:
         records = None
-        if not self._text.may_be_invalid and self._are_regular(rows.cells):
+        if rows.are_tidy and self._converter is None:
+            records = rows.cells
+            add_partition(records, self._partition)
+        elif rows.are_tidy or (not self._text.may_be_invalid and self._are_regular(rows.cells)):
             with suppress(BadCell):
                 records = self._records(rows.cells)
         if records is not None:
@@ -192,7 +202,7 @@ class RecordReader:
         layout = self._layout
         with context.opener.open(context.file) as raw:
             lines = TextReader(context, raw).lines(0, context.file.size, keep_ends=True)
-            parser = RowParser(context, layout.dialect, layout.lines_above + 1, None)
+            parser = RowParser(context, layout.dialect, layout.lines_above + 1)
             for rows in parser.rows_in(_below(lines, layout.lines_above)):
                 yield from (row for row in rows.cells if self._problem_of(row) is None)
 
