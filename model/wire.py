@@ -1,21 +1,26 @@
 """Messages as JSON, for gRPC and for the socket between a worker and its task processes.
 
-Only classes marked `@message` are ever built, so reading a message runs nobody's code.
+Only classes marked `@message` are ever built, so reading a message runs nobody's code. A message
+is an object of its fields, with its tag under "$". A long tuple of like messages is one such
+object, marked "$columns", that has a list for each field.
 """
 
 import binascii
 import json
 import socket
 import struct
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import repeat
+from operator import attrgetter, is_
 from typing import Any, TypeVar, dataclass_transform
 
 from cartwheel.model.limits import LIMITS
 
 # Raise this when a message or the run format changes. Processes compare it when they meet.
-PROTOCOL = 8
+PROTOCOL = 9
 
 FRAME_HEADER = struct.Struct("<I")
 
@@ -25,6 +30,8 @@ _CLASSES: dict[str, Any] = {}
 _TAGS: dict[type, str] = {}
 # The fields whose default is None, 0 or empty. Such a value is left out, which speeds long lists.
 _EMPTY_DEFAULTS: dict[type, Fields] = {}
+_COLUMNS = "$columns"
+_LEAST_IN_COLUMNS = 16
 
 
 class BadMessage(ValueError):
@@ -72,7 +79,7 @@ def decode(data: bytes, expected: type[T], migrate: Callable[[Fields], Fields] |
         item = json.loads(data, object_hook=hook)
     except UnknownMessage:
         raise
-    except (ValueError, TypeError, KeyError, ArithmeticError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
         raise BadMessage(f"unreadable message: {error!r}") from error
     if not isinstance(item, expected):
         raise BadMessage(f"expected {expected.__name__}, got {type(item).__name__}")
@@ -109,9 +116,10 @@ def _flatten(item: object) -> object:
         defaults = _EMPTY_DEFAULTS[type(item)]
         for name, part in vars(item).items():
             if isinstance(part, dict):
-                fields[name] = {"$": "dict", "items": tuple(part.items())}
+                pairs = zip(part, map(_in_columns, part.values()), strict=True)
+                fields[name] = {"$": "dict", "items": tuple(pairs)}
             elif part is not defaults.get(name, ...):
-                fields[name] = part
+                fields[name] = _in_columns(part) if type(part) is tuple else part
         return fields
     if isinstance(item, bytes):
         return {"$": "bytes", "base64": binascii.b2a_base64(item, newline=False).decode()}
@@ -120,7 +128,41 @@ def _flatten(item: object) -> object:
     raise TypeError(f"a {type(item).__name__} cannot be sent")
 
 
+def _in_columns(items: Any) -> object:
+    """Turn many messages of one class into columns, which take a fifth of the time."""
+    if type(items) is not tuple or len(items) < _LEAST_IN_COLUMNS:
+        return items
+    cls = type(items[0])
+    if cls not in _TAGS or len(set(map(type, items))) > 1:
+        return items
+    columns: Fields = {}
+    for name in cls.__match_args__:
+        column = tuple(map(attrgetter(name), items))
+        if not all(map(is_, column, repeat(_EMPTY_DEFAULTS[cls].get(name, ...)))):
+            kinds = set(map(type, column))
+            if any(issubclass(kind, dict) for kind in kinds):
+                return items
+            columns[name] = (
+                list(map(_in_columns, column)) if tuple in kinds else _in_columns(column)
+            )
+    return {"$": _TAGS[cls], _COLUMNS: True, **columns} if columns else items
+
+
+def _from_columns(columns: Fields) -> tuple[object, ...]:
+    tag = columns.pop("$")
+    (count,) = set(map(len, columns.values()))
+    # The first one checks the names. To call the class for each would take five times as long.
+    _revive({"$": tag, **{name: column[0] for name, column in columns.items()}})
+    items = tuple(map(object.__new__, repeat(_CLASSES[tag], count)))
+    for name, column in columns.items():
+        parts = _tupled(column) if list in map(type, column) else column
+        deque(map(object.__setattr__, items, repeat(name), parts), maxlen=0)
+    return items
+
+
 def _revive(fields: Fields) -> object:
+    if fields.pop(_COLUMNS, False):
+        return _from_columns(fields)
     match fields.pop("$"):
         case "bytes":
             return binascii.a2b_base64(fields["base64"])

@@ -65,7 +65,7 @@ class InputLister:
         self._folder = folder
         self._count = 0
         self._local: dict[str, tuple[str, int]] = {}
-        self._real_folder = functools.cache(os.path.realpath)
+        self._real_folder = functools.cache(lambda path: os.path.join(os.path.realpath(path), ""))
         self.skipped: list[str] = []
         self._outputs = EarlierOutputs(self.skipped)
 
@@ -188,7 +188,9 @@ class InputLister:
 
     def _describe(self, source: str, depth: int = 0) -> InputFile:
         self._add_to_count(1)
-        status = os.stat(source)
+        status = os.lstat(source)
+        if is_link := stat.S_ISLNK(status.st_mode):
+            status = os.stat(source)
         if not stat.S_ISREG(status.st_mode):
             raise InvalidRequest(
                 f"the input {source} is not a regular file. Move it out of the way"
@@ -199,13 +201,11 @@ class InputLister:
             with open(source, "rb") as stream:  # files in /proc, for one, claim to be empty
                 if stream.peek(1):
                     return replace(self.copy(source, _copying(stream)), depth=depth)
-        folder, name = os.path.split(source)
-        is_link = os.path.islink(source)
-        path = (
-            os.path.realpath(source) if is_link else os.path.join(self._real_folder(folder), name)
-        )
-        self._local[path] = version_of(status), status.st_dev
-        return InputFile(source, path, status.st_size, version_of(status), depth=depth)
+        folder, slash, name = source.rpartition("/")
+        path = os.path.realpath(source) if is_link else self._real_folder(folder + slash) + name
+        version = version_of(status)
+        self._local[path] = version, status.st_dev
+        return InputFile(source, path, status.st_size, version, depth=depth)
 
     def copy(self, source: str, fill: Callable[[IO[bytes]], None]) -> InputFile:
         """Copy a stream. The copy has no version, so it is uploaded, and outlives this client."""

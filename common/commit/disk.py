@@ -18,6 +18,7 @@ import errno
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -386,9 +387,10 @@ class DiskCommitter(OutputCommitter):
     def _refuse_replacing_inputs(self, inputs: Sequence[InputFile]) -> None:
         # By inode, so that no other spelling of the path gets past.
         target = self._path.stat()
+        is_folder = stat.S_ISDIR(target.st_mode)
         checked: set[str] = set()
         for file in inputs:
-            path = file.path
+            path = file.path.rpartition("/")[0] if is_folder else file.path
             while path not in checked and not is_url(path):
                 checked.add(path)
                 with suppress(OSError):

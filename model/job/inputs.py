@@ -80,7 +80,8 @@ def path_in(name: str) -> str:
 
 @functools.lru_cache(16)  # each check of a file asks again
 def suffix_of(name: str) -> str:
-    return os.path.splitext(path_in(name))[1][1:].lower()
+    stem, _, suffix = path_in(name).rpartition("/")[2].lstrip(".").rpartition(".")
+    return suffix.lower() if stem else ""
 
 
 def version_of(status: os.stat_result) -> str:

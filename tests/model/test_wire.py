@@ -5,7 +5,9 @@ from fractions import Fraction
 import pytest
 
 from cartwheel.model import wire
+from cartwheel.model.execution.plan import FileRange, Split, Stage
 from cartwheel.model.execution.results import Samples, TaskMetrics, TaskProgress, TaskResult
+from cartwheel.model.job.inputs import InputFile
 from tests.engine.generators import mangled
 
 
@@ -13,6 +15,20 @@ def test_a_message_comes_back_as_it_was_sent():
     counters = {"$": 2**70, "\udc80": Fraction(1, 3)}
     result = TaskResult(1, 2, Samples.of([b"\0\xff", b""]), counters, 3, 4, TaskMetrics(0.5))
     assert wire.decode(wire.encode(result), TaskResult) == result
+
+
+def test_long_tuples_of_messages_go_as_columns_and_come_back_equal():
+    files = [
+        InputFile(f"f{n}", f"/\udc80{n}", n, "", checksum=n % 2 or None, functions=("f",) * (n % 3))
+        for n in range(40)
+    ]
+    ranges = tuple(FileRange(file, 0, file.size) for file in files)
+    stage = Stage("map", b"\0", tuple(Split(ranges[:count]) for count in range(40)))
+    data = wire.encode(stage)
+    assert data.count(b'"source"') < 200
+    decoded = wire.decode(data, Stage)
+    assert (decoded, hash(decoded), repr(decoded)) == (stage, hash(stage), repr(stage))
+    assert wire.encode(decoded) == data
 
 
 @pytest.mark.parametrize(
@@ -24,8 +40,13 @@ def test_a_message_comes_back_as_it_was_sent():
         b'{"$": "TaskResult"}',
         b"[" * 100_000,
         wire.encode(TaskProgress(0)),
+        b'{"$": "Block", "$columns": true}',
+        b'{"$": "Block", "$columns": true, "holder": [], "number": []}',
+        b'{"$": "Block", "$columns": true, "holder": ["a", "b"], "number": [1]}',
+        b'{"$": "Block", "$columns": true, "holder": ["a"], "number": [1], "__class__": [1]}',
+        b'{"$": "fraction", "$columns": true, "ratio": [[1, 2]]}',
     ],
-    ids=range(6),
+    ids=range(11),
 )
 def test_anything_else_is_a_bad_message(data):
     with pytest.raises(wire.BadMessage):
