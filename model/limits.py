@@ -11,7 +11,7 @@ MiB = 1 << 20
 GiB = 1 << 30
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Limits:
     # What a job may bring
     record_bytes: int = 64 * MiB

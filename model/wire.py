@@ -28,6 +28,7 @@ T = TypeVar("T")
 Fields = dict[str, Any]
 _CLASSES: dict[str, Any] = {}
 _TAGS: dict[type, str] = {}
+_FIELDS_OF: dict[type, Callable[[Any], object]] = {}
 # The fields whose default is None, 0 or empty. Such a value is left out, which speeds long lists.
 _EMPTY_DEFAULTS: dict[type, Fields] = {}
 _COLUMNS = "$columns"
@@ -65,7 +66,25 @@ def _registered(cls: type[T], tag: str) -> type[T]:
     _CLASSES[tag] = cls
     _TAGS[cls] = tag
     _EMPTY_DEFAULTS[cls] = {name: value for name, value in vars(cls).items() if not value}
-    return dataclass(frozen=True)(cls)
+    # A dataclass would compile these three for each class, which is a tenth of a cluster's start.
+    made: Any = dataclass(frozen=True, eq=False, repr=False)(cls)
+    made.__eq__, made.__hash__, made.__repr__ = _equals, _hash, _repr
+    _FIELDS_OF[cls] = attrgetter(*made.__match_args__) if made.__match_args__ else lambda _: ()
+    return cls
+
+
+def _equals(item: object, other: object) -> object:
+    fields_of = _FIELDS_OF[type(item)]
+    return fields_of(item) == fields_of(other) if type(other) is type(item) else NotImplemented
+
+
+def _hash(item: object) -> int:
+    return hash(_FIELDS_OF[type(item)](item))
+
+
+def _repr(item: Any) -> str:
+    fields = (f"{name}={getattr(item, name)!r}" for name in item.__match_args__)
+    return f"{type(item).__qualname__}({', '.join(fields)})"
 
 
 def encode(item: object) -> bytes:
