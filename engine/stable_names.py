@@ -8,7 +8,7 @@ An instance's attributes are stored by name too, so a new one needs a default on
 """
 
 import functools
-import pkgutil
+import importlib
 import sys
 from collections.abc import Callable
 from types import FunctionType
@@ -61,8 +61,9 @@ _CLOUDPICKLE = own_cloudpickle.Pickler.__module__
 def resolve(name: str) -> Any:
     """Return what a stable name stands for. Attributes may follow it, after dots."""
     first, *attributes = [name] if name in PLACES else name.split(".")
-    found = pkgutil.resolve_name(PLACES.get(first, f"cartwheel:{first}"))
-    return functools.reduce(getattr, attributes, found)
+    module, _, inside = PLACES.get(first, f"cartwheel:{first}").partition(":")
+    path = [*inside.split("."), *attributes]
+    return functools.reduce(getattr, path, importlib.import_module(module))
 
 
 def stable_name(item: object) -> str | None:

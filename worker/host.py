@@ -76,7 +76,7 @@ class TaskHost(ABC):
             return Crash(f"its worker could not run it: {error}")
         finally:
             if os.getpid() == process:  # and not a child that the user's code forked
-                await self.call_disk(_clean_up, own_scratch, None if is_kept else output)
+                await self._clean_up(own_scratch, None if is_kept else output)
 
     async def read_block(self, block: Block) -> bytes:
         if block.holder == UPLOAD:
@@ -144,6 +144,15 @@ class TaskHost(ABC):
             await self.call_network(object_store.each, check_unchanged, used)
         return outcome
 
+    async def _clean_up(self, scratch: Path | None, unwanted_output: Path | None) -> None:
+        """Most tasks leave nothing, and finding that out is far cheaper than a turn in a thread."""
+        with suppress(OSError):
+            if scratch is not None:
+                scratch.rmdir()
+            if unwanted_output is None or not unwanted_output.exists():
+                return
+        await self.call_disk(_remove, scratch, unwanted_output)
+
     @property
     def _task(self) -> StageTask | None:
         """The task, or None for a driver, which has no inputs and leaves no output."""
@@ -160,7 +169,7 @@ class TaskHost(ABC):
         return files_at_urls(file_range.file for file_range in self._file_ranges)
 
 
-def _clean_up(scratch: Path | None, unwanted_output: Path | None) -> None:
+def _remove(scratch: Path | None, unwanted_output: Path | None) -> None:
     if scratch is not None:
         shutil.rmtree(scratch, ignore_errors=True)
     if unwanted_output is not None:

@@ -15,6 +15,7 @@ import struct
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from typing import IO, Any
 
 from cartwheel.engine.kernel import crc32, joined_blocks, read_pairs, routing_key_at
@@ -143,6 +144,7 @@ class Run:
         """Return the routing keys found at `count` evenly spaced bytes."""
         # One large record may cover most of them, and is read only once.
         block = functools.lru_cache(1)(self._block)
+        offset = functools.cache(self._offset)
 
         @functools.lru_cache(1)
         def key_at(number: int, inside: int) -> bytes:
@@ -151,8 +153,8 @@ class Run:
         samples = []
         for fraction in sample_points(count, seed) if self._blocks else ():
             at = min(int(fraction * self._index_at), self._index_at - 1)
-            number = bisect_right(range(self._blocks), at, key=self._offset) - 1
-            inside = max(at - self._offset(number) - _BLOCK_HEADER.size, 0)
+            number = bisect_right(range(self._blocks), at, key=offset) - 1
+            inside = max(at - offset(number) - _BLOCK_HEADER.size, 0)
             samples.append(key_at(number, min(inside, BLOCK_BYTES)))
         return tuple(samples)
 
@@ -197,3 +199,10 @@ class Run:
         if len(data) < size:
             raise DamagedRun("it is cut short")
         return data
+
+
+def span_of(path: os.PathLike[str] | str, keys: KeyRange | None) -> range | None:
+    """Return the bytes of a run that cover `keys`, or of a whole file. None if it is unreadable."""
+    with suppress(OSError, DamagedRun), open(path, "rb", buffering=0) as file:
+        return range(os.path.getsize(path)) if keys is None else range(*Run(file).span(keys))
+    return None

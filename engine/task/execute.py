@@ -36,6 +36,7 @@ from cartwheel.engine.task.sinks import (
     SortedOutput,
     StoredOutput,
 )
+from cartwheel.engine.task.slices import located
 from cartwheel.engine.task.sources import read_input
 from cartwheel.engine.writers.base import writer_for
 from cartwheel.model.execution.failures import (
@@ -48,7 +49,7 @@ from cartwheel.model.execution.failures import (
 from cartwheel.model.execution.plan import Plan
 from cartwheel.model.execution.results import Samples, TaskMetrics, TaskResult
 from cartwheel.model.execution.task_protocol import LocalAssignment
-from cartwheel.model.execution.tasks import PlanTask, StageTask
+from cartwheel.model.execution.tasks import PlanTask, Shuffle, StageTask
 from cartwheel.model.job.environment import PluginModule
 from cartwheel.model.job.formats import OLDEST_VERSIONS, PAIRS
 from cartwheel.model.job.request import SIDE_FILES
@@ -142,6 +143,9 @@ def _run_task(
     task: StageTask, local: LocalAssignment, meter: Meter, fetch: Fetch, take_turns: TakeTurns
 ) -> TaskResult:
     started = time.time()
+    if isinstance(task.source, Shuffle):
+        slices = tuple(located(part, task.source.keys, meter) for part in local.slices)
+        local = replace(local, slices=slices)
     importlib.import_module(local.assignment.environment.plugin.module)
     program: Program = load_program(task.program, Path(local.output).parent)
     with ExitStack() as stack:

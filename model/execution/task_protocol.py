@@ -36,12 +36,17 @@ class ForkRequest:
 
 @message
 class Slice:
-    """The whole blocks of a run that cover a task's keys, as a span of a local file."""
+    """The whole blocks of a run that cover a task's keys, as a span of a local file.
+
+    If the file `is_whole_run`, the task searches it for that span. Its worker has only one core's
+    time, for searches that number maps times reducers.
+    """
 
     run: RunRef
     path: str
-    start: int
-    end: int
+    start: int = 0
+    end: int = 0
+    is_whole_run: bool = False
 
 
 @message

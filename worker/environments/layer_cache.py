@@ -45,10 +45,9 @@ class LayerCache(DiskCache):
         """Lock the entry for this job, and build it if need be. Return None if another has it."""
         folder = entry / "files"
         record_path = entry / "record"
-        (entry / "lock").touch()
         with locked(entry / "lock"):
-            record = holding.enter_context(record_path.open("a+"))
-            record.seek(0)
+            record_path.touch()
+            record = holding.enter_context(record_path.open("r+"))
             measured, _, holder = record.read().partition("\n")
             is_held = is_locked(record_path, even_shared=True)
             if is_held and holder != job:
@@ -62,9 +61,10 @@ class LayerCache(DiskCache):
                 remove_folder(folder)
                 build(folder)
                 size, fingerprint = _measure(folder)
-            record.truncate(0)
+            # In place, since ext4 takes a file that was emptied to the disk as it is closed.
+            record.seek(0)
             record.write(f"{size} {fingerprint}\n{job}")
-            record.flush()
+            record.truncate()
             flock(record, LOCK_SH)
         self._touch([record_path])
         if needs_build:

@@ -20,8 +20,8 @@ _CHECKS_PER_SEARCH = 5
 
 def out_of_memory_kills() -> int:
     """Count the processes that Linux has killed for want of memory, or over a container's quota."""
-    with suppress(OSError), open("/proc/vmstat") as counts:
-        return sum(int(line.split()[1]) for line in counts if line.startswith("oom_kill "))
+    with suppress(OSError, ValueError), open("/proc/vmstat", "rb", buffering=0) as counts:
+        return int(counts.read().partition(b"\noom_kill ")[2].partition(b"\n")[0])
     return 0
 
 

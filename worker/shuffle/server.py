@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cartwheel.common.net.fetch_rpc import UNREADABLE
+from cartwheel.engine.shuffle.run_file import span_of
 from cartwheel.model.execution.tasks import KeyRange
 from cartwheel.model.limits import LIMITS
 from cartwheel.proto.worker_pb2 import FetchHeader, FetchRequest
 from cartwheel.worker.shuffle.compression import compressed_if_shrinking
-from cartwheel.worker.shuffle.store import ShuffleStore, span_of
+from cartwheel.worker.shuffle.store import ShuffleStore
 
 
 def replies_to(request: FetchRequest, store: ShuffleStore) -> Iterator[bytes]:

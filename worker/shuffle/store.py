@@ -8,10 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from cartwheel.common.storage.local_files import private_folder, time_on_disk
-from cartwheel.engine.shuffle.run_file import DamagedRun, Run
-from cartwheel.model.execution.failures import RunsLost, TaskFailureError
 from cartwheel.model.execution.task_protocol import Slice
-from cartwheel.model.execution.tasks import KeyRange, RunRef, Shuffle
+from cartwheel.model.execution.tasks import RunRef, Shuffle
 from cartwheel.model.job.request import JOB_ID
 from cartwheel.model.limits import LIMITS, GiB
 
@@ -41,16 +39,15 @@ class ShuffleStore:
         return tuple(os.listdir(private_folder(self._folder)))
 
     def slices_of(self, job: str, shuffle: Shuffle) -> dict[RunRef, Slice]:
-        """Return the shuffle's key range of each of its runs that is here."""
+        """Return a slice for each of the shuffle's runs that is here."""
         here = self._outputs_of(job)
-        slices = {}
-        for run in shuffle.runs:
-            if (name := str(run.attempt)) in here:
-                path = f"{here[name]}/{name}"  # cheaper than `path_of`, and listed just now
-                if (span := span_of(path, shuffle.keys)) is None:
-                    raise TaskFailureError(RunsLost(f"the run of {run.attempt} is damaged", (run,)))
-                slices[run] = Slice(run, path, span.start, span.stop)
-        return slices
+        names = ((run, str(run.attempt)) for run in shuffle.runs)
+        # The paths are cheaper than by `path_of`, and were listed just now.
+        return {
+            run: Slice(run, f"{here[name]}/{name}", is_whole_run=True)
+            for run, name in names
+            if name in here
+        }
 
     def disk_usage(self) -> tuple[int, int, int]:
         """Return the disk's size, and its used and free bytes."""
@@ -112,13 +109,6 @@ def files_in(folder: str) -> dict[str, str]:
     with suppress(FileNotFoundError):
         return dict.fromkeys(os.listdir(folder), folder)
     return {}
-
-
-def span_of(path: Path | str, keys: KeyRange | None) -> range | None:
-    """Return the bytes of a run that cover `keys`, or of a whole file. None if it is unreadable."""
-    with suppress(OSError, DamagedRun), open(path, "rb", buffering=0) as file:
-        return range(os.path.getsize(path)) if keys is None else range(*Run(file).span(keys))
-    return None
 
 
 def _checked(name: str) -> str:
