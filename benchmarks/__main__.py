@@ -16,6 +16,7 @@ from benchmarks import (
     memory,
     on_ray,
     others,
+    overhead,
     shipping,
     simulated,
     speed,
@@ -50,6 +51,7 @@ USUAL: dict[str, Part] = {
 ON_REQUEST: dict[str, Part] = {
     "simulation": lambda rounds, scratch: simulated.measure(),
     "growth": growth.measure,
+    "overhead": overhead.measure,
     "crowd": lambda rounds, scratch: large.crowd(scratch),
     "large-sort": lambda rounds, scratch: large.sort(scratch),
     "others": lambda rounds, scratch: others.compare(CORES, scratch),

@@ -24,6 +24,7 @@ Deliver = Callable[[Iterator[Any], int], None]
 # A task that has stopped counts the records ahead for a moment, to divide them evenly.
 _COUNTING_S = 0.02
 _COUNTING_SHARE = 0.02
+_MOST_PASSING = 0.9
 
 
 class Enough(BaseException):
@@ -151,7 +152,7 @@ class Feed:
         here = max(self._expected_here() - number, 0)
         waiting = here + self._expected_in(self._section + 1, self._end[0])
         waiting += self._end[1] * (self._end[0] > self._section)
-        catch_up_s = (number + here / 2) * self._reading_s / max(self._all_records, 1)
+        catch_up_s = (number + here / 2) * self._passing_s
         pieces = int(waiting / max(in_hand, 1))
         return Standing(taken - in_hand, in_hand, waiting, pieces, catch_up_s * (here > 0))
 
@@ -171,8 +172,15 @@ class Feed:
         for section, span in spans.items():
             starts += ((section, number) for number in span[-passed % stride :: stride])
             passed += len(span)
-        seconds = total * self.meter.seconds_each(self.standing())
-        return Rest(tuple(starts), total / (total + self._taken), seconds)
+        each_s = self.meter.seconds_each(self.standing())
+        is_one_section = not any(itertools.islice(spans.values(), 1, None))
+        passing = min(self._passing_s / each_s, _MOST_PASSING) if is_one_section and each_s else 0
+        return Rest(tuple(starts), total / (total + self._taken), total * each_s, passing)
+
+    @property
+    def _passing_s(self) -> float:
+        """How long it takes to read past one record."""
+        return self._reading_s / max(self._all_records, 1)
 
     def _deliver(self, records: list[Any], first: int, index: int, deliver: Deliver) -> None:
         if not self._taken:

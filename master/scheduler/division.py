@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import accumulate
 
 from cartwheel.master.scheduler.ending import JobEnds
 from cartwheel.master.scheduler.placement import room_for
@@ -80,8 +81,12 @@ def divided(job: Job, task: Task, rest: Rest, fleet: Fleet, now: float, policy: 
         LIMITS.tasks_per_stage - len(stage.tasks) - len(stage.in_phase[Phase.RUNNING]),
     )
     pieces = max(pieces, 1)
-    starts = (rest.starts[len(rest.starts) * piece // pieces] for piece in range(pieces))
-    return replace(rest, starts=tuple(starts))
+    # For all to end together, each is shorter than the one before, which it must read past.
+    lengths = ((1 - rest.passing_share) ** piece for piece in range(pieces))
+    *offsets, total = accumulate(lengths, initial=0.0)
+    last = len(rest.starts) - 1
+    places = dict.fromkeys(min(int(len(rest.starts) * at / total), last) for at in offsets)
+    return replace(rest, starts=tuple(rest.starts[place] for place in places))
 
 
 def note_outlasting(

@@ -53,3 +53,5 @@ class Rest:
     # Its share of the task's work, and how long it would have taken
     share: float
     seconds: float
+    # The share of a record's time that it takes to read past it, as a later piece must
+    passing_share: float = 0

@@ -37,6 +37,18 @@ def test_the_rest_is_divided_among_the_idle_slots():
     assert (stats.tasks, stats.divided, stats.repeated) == (4, 1, 0)
 
 
+@pytest.mark.parametrize(("share", "starts"), [(0.4, [1, 4, 6]), (0.9, [1, 7])])
+def test_a_piece_that_must_read_past_others_is_shorter(share, starts):
+    sim = mapping(slots=3)
+    sim.passing_share = share
+    (first,) = sim.running
+    sim.advance(first, **MUCH_LEFT)
+    sim.end(first, stops_after=1)
+    assert [portion.start for portion in portions(sim)] == [(0, start) for start in starts]
+    sim.run_until()
+    assert sim.reports["job"].status == "succeeded"
+
+
 @pytest.mark.parametrize(
     ("slots", "flow", "progress"),
     [

@@ -16,8 +16,9 @@ cdef class CsvParser:
         self.delimiter = ord(delimiter)
         self.is_spaced = is_spaced
         self.width = width
-        self.names = None if names is None else list(names)
-        self.template = None if names is None else dict.fromkeys(names)
+        if names is not None:
+            self.names = list(map(sys.intern, names))  # as the user's constants are
+            self.template = dict.fromkeys(self.names)
 
     def __dealloc__(self):
         free(self.unquoted.data)

@@ -23,6 +23,8 @@ Row = list[str]
 
 # Parsed after the last line: it is a row of its own unless a cell is still open.
 _PROBE = "."
+# Rows take many times the bytes of their lines, and should still be in the cache when mapped.
+_BATCH_LINES = 256
 
 
 @dataclass
@@ -93,7 +95,7 @@ class RowParser:
         return bool(self._held)
 
     def rows_in(self, batches: Iterable[list[str]]) -> Iterator[Rows]:
-        for lines in batches:
+        for lines in itertools.chain.from_iterable(map(_in_pieces, batches)):
             if (cells := self._tidy_rows(lines)) is not None:
                 self._line += len(lines)
                 yield Rows(self._line - len(lines), cells, lines, are_tidy=True)
@@ -165,6 +167,10 @@ class RowParser:
         if self._detector is not None and ESCAPED_QUOTE in "".join(self._held):
             problem += f" {WHICH_ESCAPE}"
         return self._context.error(self._line, problem)
+
+
+def _in_pieces(lines: list[str]) -> Iterator[list[str]]:
+    return (lines[at : at + _BATCH_LINES] for at in range(0, len(lines), _BATCH_LINES))
 
 
 def _line_ends_in(row: Row) -> int:

@@ -57,6 +57,7 @@ class Simulation:
         self.running = {}  # attempt -> (worker, assignment)
         self.staging = set()  # the attempts that have said that they are staging
         self.asked_to_stop = set()
+        self.passing_share = 0
         self.contents = {}  # attempt -> the records or keys that it took
         self.held = {}  # attempt -> worker, "staging", or "handed over"
         self.origins = {}  # attempt -> the (task, checksum) of everything it derives from
@@ -385,7 +386,8 @@ class Simulation:
         if starts := tuple(places)[count:]:
             self.seen[f"a task over {stage.spec.input_kind} is divided"] += 1
             self.seen["a task of an early collect is divided"] += stage.spec.may_end_early
-            return self.contents[attempt], Rest(starts, len(starts) / len(places), 60)
+            rest = Rest(starts, len(starts) / len(places), 60, self.passing_share)
+            return self.contents[attempt], rest
         return self.contents[attempt], None
 
     def _check_covers(self, job, stage, attempts):
