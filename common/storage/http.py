@@ -97,7 +97,7 @@ def read(url: str, start: int, end: int, version: str) -> bytes:
             return copy.read(span)
         if _info_of(response, span) != ObjectInfo(int(version.split()[0]), version):
             raise FileNotFoundError(url)
-        data = response.content
+        data = b"".join(response.iter_content(len(span)))  # `content` takes 10 kB at a time
         if len(data) != len(span):
             raise OSError(f"{len(data):,} bytes came, of {len(span):,}")
         return data

@@ -57,6 +57,7 @@ class Churn:
         self.reuses = seed % 7 in (3, 5)
         self.hands_over = seed % 11 in (2, 6, 9)
         self.sim = Simulation(PATIENT)
+        self.sim.passing_share = seed % 3 * 0.45
         self.committing = self.sim.committing
         self.sent = []
 
