@@ -80,7 +80,11 @@ case $verb in
     test) setup dev; pytest -n auto --dist loadfile --no-loadscope-reorder "$@" ;;
     soak) setup dev; pytest -m soak --timeout=0 "$@" ;;
     check) setup dev; tool check ;;
-    bench) setup dev,bench; cd "$root" && exec "$python" -m benchmarks "$@" ;;
+    bench)
+        setup dev,bench
+        unset PYTHONDONTWRITEBYTECODE  # or Cartwheel, unlike its peers, is compiled at each start
+        cd "$root" && exec "$python" -m benchmarks "$@"
+        ;;
     stubs) setup dev; tool stubs ;;
     azurite-install) setup; tool azurite_install ;;
     consul-install) setup; tool consul_install ;;

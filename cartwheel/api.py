@@ -12,16 +12,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from cartwheel.client.cluster import Cluster
+from cartwheel.client.packaging.plugin_forms import AnyPlugin
+from cartwheel.client.request.keywords import Inputs, ResumeKeywords, StrPath, SubmitKeywords
+from cartwheel.client.summary import JobFailed, Summary
 from cartwheel.clusters import choose_cluster
 from cartwheel.model.errors import InvalidRequest
 from cartwheel.model.limits import Policy
+from cartwheel.model.reporting.job_line import JobLine
 
 if TYPE_CHECKING:
     from cartwheel.client.job_runner import JobRunner
-    from cartwheel.client.packaging.plugin_forms import AnyPlugin
-    from cartwheel.client.request.keywords import Inputs, ResumeKeywords, StrPath, SubmitKeywords
-    from cartwheel.client.summary import Summary
-    from cartwheel.model.reporting.queries import JobLine
 
 
 class Client:
@@ -42,10 +42,8 @@ class Client:
         self, plugin: AnyPlugin, inputs: Inputs = (), **options: Unpack[SubmitKeywords]
     ) -> Summary:
         """Run the job and wait for it. Raises JobFailed unless it succeeds; Ctrl-C cancels it."""
-        self._warm_up()
-        from cartwheel.client.request.keywords import SubmitKeywords
-
         _check_keywords("submit", options, SubmitKeywords)
+        self._warm_up()
         return self._runner(options).submit(plugin, inputs)
 
     def publish(
@@ -75,8 +73,6 @@ class Client:
 
         Without `results`, a job that has no output is refused.
         """
-        from cartwheel.client.request.keywords import ResumeKeywords, SubmitKeywords
-
         _check_keywords("resume", options, ResumeKeywords)
         return self._runner(cast(SubmitKeywords, options)).resume(job, plugin, takes_pairs=results)
 
@@ -101,8 +97,6 @@ class Client:
 
     def cancel(self, job: str, *, quiet: bool = False) -> Summary:
         """Cancel the job, and wait for it to end. One that is being committed still succeeds."""
-        from cartwheel.client.summary import JobFailed
-
         with self._chosen_cluster().master(job) as master:
             master.inspect(job)
             master.cancel(job, "it was cancelled")

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from cartwheel.model.errors import CartwheelError, InvalidRequest
 from cartwheel.model.job.formats import FILES
-from cartwheel.model.reporting.report import Report, Status
 
 if TYPE_CHECKING:  # These are slow to import, and a `local` cluster is started first.
     from cartwheel.client.outputs.result import Result
+    from cartwheel.model.reporting.report import Report, Status
 
 
 class Summary:

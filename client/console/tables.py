@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from cartwheel.client.console import text
 from cartwheel.client.console.text import printable
-from cartwheel.model.reporting.queries import ClusterStatus, JobLine
+from cartwheel.model.reporting.job_line import JobLine
+from cartwheel.model.reporting.queries import ClusterStatus
 
 
 def show_jobs(lines: Sequence[JobLine]) -> None:

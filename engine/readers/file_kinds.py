@@ -8,7 +8,7 @@ from typing import Literal
 from cartwheel.engine.errors import InputError
 from cartwheel.engine.readers.input_stream import Member
 from cartwheel.model.job.formats import OUTPUT_FORMATS
-from cartwheel.model.job.inputs import SHORT_TARS, InputFile, path_in, suffix_of
+from cartwheel.model.job.inputs import COMPRESSIONS, SHORT_TARS, InputFile, path_in, suffix_of
 
 UNPACK = "Unpack the archive, and name the files to read"
 
@@ -54,8 +54,10 @@ _NOT_TEXT = {
 
 def content_suffix(file: InputFile) -> str:
     """Return the suffix that the file would have once decompressed."""
-    path = path_in(file.source)
-    return suffix_of(os.path.splitext(path)[0] if file.compression else path)
+    suffix = suffix_of(file.source)
+    return (
+        suffix_of(os.path.splitext(path_in(file.source))[0]) if suffix in COMPRESSIONS else suffix
+    )
 
 
 def archive_kind(file: InputFile) -> Literal["zip", "tar"] | None:

@@ -65,7 +65,7 @@ class Opener:
         if isinstance(location, InBlocks):
             return io.BufferedReader(_Fetched(self._fetch, location, file.size))
         try:
-            return open(file.path, "rb")
+            return open(file.path, "rb", io.DEFAULT_BUFFER_SIZE)  # or it asks if that is a terminal
         except FileNotFoundError:
             raise InputError(file.changed) from None
         except (PermissionError, IsADirectoryError, NotADirectoryError) as error:

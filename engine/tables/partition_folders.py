@@ -13,7 +13,7 @@ from cartwheel.engine.kernel.sums import EXACT
 from cartwheel.engine.kernel.text_cells import cell_text
 from cartwheel.engine.tables.column_types import ColumnType
 from cartwheel.engine.tables.observed import AWARE, narrowed
-from cartwheel.model.job.file_names import NAME_BYTES
+from cartwheel.model.job.file_names import NAME_BYTES, NOT_UNICODE
 from cartwheel.model.job.inputs import is_bookkeeping
 from cartwheel.model.job.tables import HIVE_NULL
 
@@ -37,7 +37,6 @@ FOLDER_KINDS = frozenset(
 _PATH_BYTES = 700
 # Only ASCII is escaped, since Spark takes each escaped byte for a character.
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.~\x80-\U0010ffff-]")
-_NOT_UNICODE = re.compile(r"[\ud800-\udfff\ufffe\uffff]")
 
 
 def partition_folder(
@@ -76,7 +75,7 @@ def _folder(name: str, value: Any) -> str:
         raise refusal("Hive takes it for None, and Spark cannot read it. Replace it by None")
     if isinstance(value, float) and math.isnan(value):
         raise refusal("it is not equal to itself. Replace it by None")
-    if isinstance(value, str) and _NOT_UNICODE.search(value):
+    if isinstance(value, str) and NOT_UNICODE.search(value):
         raise refusal("it is not valid Unicode. Replace it")
     text = _UNSAFE.sub(lambda found: _escape(found[0]), _text(value))
     if text.upper() == "NULL":  # DuckDB would take it for None

@@ -1,6 +1,7 @@
 """The master's calls to one worker."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -35,7 +36,7 @@ from cartwheel.model.execution.tasks import (
     StageTask,
 )
 from cartwheel.model.job.environment import JobEnvironment
-from cartwheel.model.job.inputs import Block, InputVisibility, LocalFiles, is_url
+from cartwheel.model.job.inputs import NO_LOCAL_FILES, Block, InputVisibility, LocalFiles, is_url
 from cartwheel.model.limits import LIMITS, Policy
 from cartwheel.model.reporting.disks import Cleaning, Disk
 from cartwheel.proto import worker_pb2 as pb
@@ -43,6 +44,7 @@ from cartwheel.proto.worker_pb2_grpc import WorkerStub
 
 STALE_EPOCH = grpc.StatusCode.FAILED_PRECONDITION
 _CONNECTION_IS_DOWN = {grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, STALE_EPOCH}
+_SEEN_FOR_S = 2
 
 
 @contextmanager
@@ -81,6 +83,7 @@ class WorkerConnection:
         # There is a lock for each job, so that one job's large wheels do not hold up another.
         self._sending_wheels: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._jobs_with_wheels: set[str] = set()
+        self._all_seen = NO_LOCAL_FILES, 0.0
         self._run_lists = SentRunLists(self._run_list_cache, self._worker.PutRuns)
         self._closures = HeldClosures(self._closure_store, self)
 
@@ -91,11 +94,22 @@ class WorkerConnection:
             yield self.info
 
     async def check_inputs(self, files: LocalFiles, job: str = "") -> InputVisibility:
-        """Ask which of the files the worker sees. One that does not answer sees none."""
+        """Ask which of the files the worker sees. One that does not answer sees none.
+
+        A client asks just before it submits. If the worker saw all then, the job need not have it
+        look again, since a task checks each file as it reads it.
+        """
+        seen, seen_at = self._all_seen
+        self._all_seen = NO_LOCAL_FILES, 0.0
+        is_known = bool(job) and time.time() - seen_at < _SEEN_FOR_S and seen == files
         with _unless_unanswered():
-            request = pb.CheckInputsRequest(job=job, files=rpc.pack(files))
+            asked = rpc.pack(NO_LOCAL_FILES if is_known else files)
+            request = pb.CheckInputsRequest(job=job, files=asked)
             reply = await self._worker.CheckInputs(request, timeout=LIMITS.input_check_s)
-            return rpc.unpack(reply, InputVisibility)
+            visibility = rpc.unpack(reply, InputVisibility)
+            if not (job or visibility.not_visible):
+                self._all_seen = files, time.time()
+            return visibility
         return InputVisibility(tuple(range(len(files.paths))))
 
     async def find_kept_work(self, query: KeptQuery) -> KeptAnswer | None:

@@ -11,7 +11,7 @@ from cartwheel.master.scheduler.skew import skews_of
 from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.execution.results import Reject
 from cartwheel.model.execution.tasks import DRIVER_STAGE
-from cartwheel.model.job.inputs import LocalFiles, is_url
+from cartwheel.model.job.inputs import NO_LOCAL_FILES, is_url
 from cartwheel.model.job.request import JobRequest, OptionValue, Scalar
 from cartwheel.model.redaction import Secrets
 from cartwheel.model.reporting.history import AttemptRecord, JobHistory
@@ -76,7 +76,7 @@ def _redacted(request: JobRequest) -> JobRequest:
     return replace(
         without_env_values(request),
         inputs={},
-        local_files=LocalFiles("", (), (), ()),
+        local_files=NO_LOCAL_FILES,
         params={name: hide_option(value) for name, value in request.params.items()},
         origin=replace(request.origin, inputs=inputs),
         side_files={hide(text): hide(place) for text, place in request.side_files.items()},

@@ -1,5 +1,7 @@
 """Divides a stage into tasks, and says what a worker needs to run one. Nothing is changed."""
 
+from dataclasses import replace
+
 from cartwheel.master.scheduler import range_partitioner
 from cartwheel.master.scheduler.reuse.lookup import work_for
 from cartwheel.master.scheduler.reuse.partitioning import around_kept_work
@@ -8,6 +10,7 @@ from cartwheel.master.scheduler.state.job import Job
 from cartwheel.master.scheduler.state.stage import StageState, Task
 from cartwheel.model.execution.portions import WHOLE
 from cartwheel.model.execution.tasks import AttemptId, PlanTask, StageTask
+from cartwheel.model.job.inputs import NO_LOCAL_FILES
 from cartwheel.model.journal import StagePartitioned
 from cartwheel.model.limits import LIMITS
 
@@ -52,10 +55,10 @@ def work_to_replay(job: Job, attempt: AttemptId) -> PlanTask | StageTask:
 
 
 def work_of(job: Job, task: Task, worker: str) -> PlanTask | StageTask:
-    request = job.request
     if task is job.driver:
         # A round at a time, since all the results may be too much for one message.
         results = tuple(job.collect_results[job.driver_rounds - 1 : job.driver_rounds])
+        request = replace(job.request, local_files=NO_LOCAL_FILES)  # which only workers look at
         return PlanTask(request, _usable_slots(job), job.driver_rounds, results)
     return stage_task_of(job, task, worker)
 
@@ -64,6 +67,8 @@ def stage_task_of(job: Job, task: Task, worker: str) -> StageTask:
     request = job.request
     stage = task.stage
     tasks = len(stage.tasks)
+    not_visible = job.not_visible.get(worker, ())
+    files = task.files() if not_visible else ()
     destination = request.destination if stage.spec.output_kind == "parts" else None
     return StageTask(
         program=stage.spec.program,
@@ -73,9 +78,7 @@ def stage_task_of(job: Job, task: Task, worker: str) -> StageTask:
         ),
         output_kind=stage.spec.output_kind,
         staging=destination.staging if destination else None,
-        not_visible=tuple(
-            f.path for f in task.files() if f.path in job.not_visible.get(worker, ())
-        ),
+        not_visible=tuple(file.path for file in files if file.path in not_visible),
         uses_crash_marker=bool(task.died_on),
         layout=stage.layout,
         closures=stage.spec.closures,

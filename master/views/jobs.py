@@ -18,14 +18,8 @@ from cartwheel.model.errors import InvalidRequest, NoSuchJob
 from cartwheel.model.execution.tasks import Assignment, PlanTask
 from cartwheel.model.journal import Ended, Submitted
 from cartwheel.model.limits import LIMITS, MiB
-from cartwheel.model.reporting.queries import (
-    FailedTask,
-    JobDetails,
-    JobLine,
-    JobList,
-    JobSearch,
-    JobView,
-)
+from cartwheel.model.reporting.job_line import JobLine
+from cartwheel.model.reporting.queries import FailedTask, JobDetails, JobList, JobSearch, JobView
 from cartwheel.model.reporting.report import Status
 
 # A driver's collect results go to the client in one message, as base64.

@@ -12,7 +12,8 @@ from cartwheel.master.scheduler.state.job import Job
 from cartwheel.model.execution.faults import Fault
 from cartwheel.model.journal import CommitBegun, Ended, Entry
 from cartwheel.model.reporting.job_events import MasterDied
-from cartwheel.model.reporting.queries import JobLine, JobView
+from cartwheel.model.reporting.job_line import JobLine
+from cartwheel.model.reporting.queries import JobView
 
 
 def line_of_another(job: str, entries: list[Entry]) -> JobLine:

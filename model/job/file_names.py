@@ -17,14 +17,14 @@ NAME_BYTES = 255
 _FOLDERS = 100
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
-_NOT_UNICODE = re.compile(r"[\ud800-\udfff\ufffe\uffff]")
+NOT_UNICODE = re.compile(r"[\ud800-\udfff\ufffe\uffff]")
 
 
 def problem_with_name(name: str) -> str | None:
     """Say why no file may have this path, if so. The answer follows "since"."""
     if _CONTROL.search(name):
         return "it has a control character"
-    if _NOT_UNICODE.search(name):
+    if NOT_UNICODE.search(name):
         return "it is not valid Unicode"
     if "\\" in name:
         return "it has a backslash. Put / between folders"

@@ -70,7 +70,7 @@ def is_url(path: str) -> bool:
 
 
 def is_web(path: str) -> bool:
-    return path[:8].lower().startswith(("http://", "https://"))
+    return "://" in path and path[:8].lower().startswith(("http://", "https://"))
 
 
 def path_in(name: str) -> str:
@@ -93,7 +93,7 @@ def version_of(status: os.stat_result) -> str:
 
 
 def changed_at_ns(version: str) -> int:
-    return int(version.split()[-1])
+    return int(version.rpartition(" ")[2])
 
 
 @stored_message("InputFile")
@@ -161,6 +161,9 @@ class LocalFiles:
     devices: tuple[int, ...]
 
 
+NO_LOCAL_FILES = LocalFiles("", (), (), ())
+
+
 @message
 class InputVisibility:
     """A worker's answer to LocalFiles: the indexes of those that are not the same file there.
@@ -217,6 +220,7 @@ class Unreachable:
 
 
 Location = OnDisk | InBlocks | Unreachable
+_ON_DISK = OnDisk()
 
 
 def locate(file: InputFile, not_visible: Collection[str] = ()) -> Location:
@@ -224,10 +228,10 @@ def locate(file: InputFile, not_visible: Collection[str] = ()) -> Location:
     if is_url(file.path):
         return InBlocks(file.path)
     if file.path not in not_visible:
-        return OnDisk()
+        return _ON_DISK
     return Unreachable() if file.upload_at is None else InBlocks(UPLOAD, file.upload_at)
 
 
 def files_at_urls(files: Iterable[InputFile]) -> dict[str, InputFile]:
     """Return the files that a host reads from a URL itself, by the `holder` of their blocks."""
-    return {file.path: file for file in files if isinstance(locate(file), InBlocks)}
+    return {file.path: file for file in files if is_url(file.path)}

@@ -5,8 +5,9 @@ from cartwheel.model.execution.tasks import Assignment
 from cartwheel.model.job.request import JobRequest
 from cartwheel.model.job.resources import Needs
 from cartwheel.model.reporting.history import JobHistory
+from cartwheel.model.reporting.job_line import JobLine
 from cartwheel.model.reporting.registry import PluginVersion
-from cartwheel.model.reporting.report import Progress, Report, Status
+from cartwheel.model.reporting.report import Progress, Report
 from cartwheel.model.wire import message
 
 
@@ -40,18 +41,6 @@ class JobSearch:
     skip: int = 0
     limit: int = 20
     periods: tuple[Period, ...] = ()
-
-
-@message
-class JobLine:
-    """A resumed job has the time of its latest resume, and all its time under way."""
-
-    job_id: str
-    name: str
-    status: Status
-    submitted: float
-    duration: float
-    progress: Progress | None = None
 
 
 @message

@@ -23,6 +23,7 @@ def pauses(monkeypatch):
         return os.stat_result(tuple(status), times)
 
     monkeypatch.setattr(os, "stat", in_seconds)
+    monkeypatch.setattr(os, "lstat", lambda path: in_seconds(path, follow_symlinks=False))
     pauses = []
     clock = SimpleNamespace(time=lambda: int(stat(".").st_ctime) + 0.5, sleep=pauses.append)
     monkeypatch.setattr(input_access, "time", clock)
