@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from cartwheel.engine.api.step import Step
 from cartwheel.engine.api.user_function import UserFunction
 from cartwheel.engine.errors import PluginError
+from cartwheel.engine.kernel.grouping import Aggregator
 from cartwheel.engine.serialization.fingerprints import Fingerprint, fingerprint_of
 from cartwheel.engine.serialization.flow_closures import capture
 from cartwheel.engine.serialization.identity import Identities
@@ -30,11 +31,13 @@ class Traits(NamedTuple):
     name: str
     step: Step
     may_hold_records: bool
+    is_built_in: bool
 
     @classmethod
     def of(cls, function: UserFunction, *, is_named: bool = True) -> "Traits":
         name = function.name if is_named and function.name.isidentifier() else ""
-        return cls(name, function.step, function.may_hold_records)
+        is_built_in = isinstance(function.target, Aggregator)
+        return cls(name, function.step, function.may_hold_records, is_built_in)
 
 
 @dataclass(eq=False)

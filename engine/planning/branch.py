@@ -30,6 +30,8 @@ class Branch(NamedTuple):
     maps: _MapList | None = None
     # Whether it reduces, or has a map of the user's
     has_function: bool = False
+    # Whether its latest function is a built-in reducer
+    is_built_in: bool = False
     may_hold_records: bool = False
     # Whether a step may finish with a record after the next is read, and if so, with a batch
     has_delays: bool = False
@@ -96,6 +98,7 @@ class Branch(NamedTuple):
         return self._replace(
             stage=stage,
             has_function=True,
+            is_built_in=traits.is_built_in,
             may_hold_records=self.may_hold_records or traits.may_hold_records,
             has_delays=self.has_delays or not step.is_plain,
             has_batches=self.has_batches or bool(step.batch),

@@ -212,6 +212,8 @@ class Planner:
             program=pickled,
             closures=closures,
             output_kind=output_kind,
+            # A later stage may take a task for each of its runs, and be slow.
+            is_quick=branch.is_built_in and not branch.steps and output_kind != "runs",
             is_divisible=branch.has_function and number not in self._sized,
         )
         if self._recipes is not None:

@@ -35,7 +35,10 @@ def _fresh_partitioning(job: Job, stage: StageState) -> StagePartitioned:
         most = min(len(results), parts // LIMITS.parts_per_task, total_bytes // LIMITS.range_bytes)
         return StagePartitioned(stage.number, max(most, 1), ())
     asked = job.request.options.reducers
-    count = asked or range_partitioner.default_range_count(total_bytes, _usable_slots(job))
+    slots = _usable_slots(job)
+    if stage.spec.is_quick:
+        slots = min(slots, total_bytes // LIMITS.least_split_bytes + 1)
+    count = asked or range_partitioner.default_range_count(total_bytes, slots)
     ranges = range_partitioner.pick_ranges(results, count, pad=asked is not None)
     return StagePartitioned(stage.number, len(ranges), tuple(ranges))
 

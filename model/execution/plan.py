@@ -77,6 +77,8 @@ class Stage:
     may_end_early: bool = False
     # Only in a job that reuses work
     recipe: Recipe | None = None
+    # Whether few bytes are sure to be little work
+    is_quick: bool = False
 
     def files(self) -> list[InputFile]:
         splits = (split for split in self.splits if not (split.sample and split.sample.start))

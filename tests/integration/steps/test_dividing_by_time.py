@@ -138,3 +138,24 @@ def test_a_task_that_waits_for_its_turns_takes_no_more_slots(consul, write):
     plugin = Plugin(step(rate=10)(lambda *pair: [pair]), None)
     summary = consul.submit(plugin, write("lines", "x\n" * 15))
     assert summary.stats["stages"][0]["tasks"] == 1
+
+
+@pytest.mark.parametrize(
+    ("reduce", "keys", "tasks"),
+    [("Sum", 10, 1), ("Sum", 20_000, 2), ("lambda key, values: 1", 10, 2)],
+    ids=["few built-in", "many built-in", "few of the user's"],
+)
+def test_only_a_built_in_reducer_takes_few_bytes_for_little_work(
+    consul, write, reduce, keys, tasks
+):
+    source = f"""
+    from cartwheel import Sum
+
+    def Map(source, line):
+        return [(key, 1) for key in range({keys})]
+
+    Reduce = {reduce}
+    """
+    summary = consul.submit(write("job.py", source), write("text", "x"))
+    assert list(summary.results()) == [(key, 1) for key in range(keys)]
+    assert summary.stats["stages"][-1]["tasks"] == tasks
