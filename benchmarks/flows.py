@@ -110,7 +110,7 @@ def _loop(client: cartwheel.Client, scratch: Path) -> list[str]:
     if rows != "".join(f"{number}\t{loop.ROUNDS}\n" for number in range(1000)):
         raise AssertionError("the loop gave a wrong answer")
 
-    ends = [stage["end"] for stage in summary.stats["stages"] if stage["name"].startswith("reduce")]
+    ends = [stage["end"] for stage in summary.stats["stages"] if stage["name"].startswith("Sum")]
     gaps = list(map(operator.sub, ends[1:], ends))
     quarter = len(sizes) // 4
     early, late = (1000 * statistics.median(some) for some in (gaps[:50], gaps[-50:]))
