@@ -61,6 +61,7 @@ _CLOUDPICKLE = own_cloudpickle.Pickler.__module__
 def resolve(name: str) -> Any:
     """Return what a stable name stands for. Attributes may follow it, after dots."""
     first, *attributes = [name] if name in PLACES else name.split(".")
+    # Not by pkgutil.resolve_name, which compiles a pattern in each task process.
     module, _, inside = PLACES.get(first, f"cartwheel:{first}").partition(":")
     path = [*inside.split("."), *attributes]
     return functools.reduce(getattr, path, importlib.import_module(module))

@@ -117,6 +117,8 @@ class Limits:
     wheel_in_use_s: float = 3600
     transfer_s: float = 600
     input_check_s: float = 60
+    # How long a worker's word that it sees a client's files stands for that client's job
+    inputs_seen_s: float = 2
     web_s: float = 60
     stop_s: float = 10
 

@@ -17,6 +17,7 @@ def folders_above(path: str) -> Iterator[str]:
 
 def folders_between(top: str, files: Iterable[str]) -> set[str]:
     """Return `top`, and the folders below it that these files are in."""
+    # Many files share a folder, and slicing is far quicker than `dirname`.
     nearest = set(map(os.path.dirname, {file[: file.rfind("/") + 1] for file in files}))
     folders = {folder for near in nearest for folder in (near, *folders_above(near))}
     return {top} | {folder for folder in folders if len(folder) > len(top)}

@@ -387,7 +387,7 @@ class DiskCommitter(OutputCommitter):
     def _refuse_replacing_inputs(self, inputs: Sequence[InputFile]) -> None:
         # By inode, so that no other spelling of the path gets past.
         target = self._path.stat()
-        is_folder = stat.S_ISDIR(target.st_mode)
+        is_folder = stat.S_ISDIR(target.st_mode)  # then no file itself need be looked at
         checked: set[str] = set()
         for file in inputs:
             path = file.path.rpartition("/")[0] if is_folder else file.path

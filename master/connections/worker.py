@@ -44,7 +44,6 @@ from cartwheel.proto.worker_pb2_grpc import WorkerStub
 
 STALE_EPOCH = grpc.StatusCode.FAILED_PRECONDITION
 _CONNECTION_IS_DOWN = {grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, STALE_EPOCH}
-_SEEN_FOR_S = 2
 
 
 @contextmanager
@@ -101,14 +100,15 @@ class WorkerConnection:
         """
         seen, seen_at = self._all_seen
         self._all_seen = NO_LOCAL_FILES, 0.0
-        is_known = bool(job) and time.time() - seen_at < _SEEN_FOR_S and seen == files
+        is_recent = time.monotonic() - seen_at < LIMITS.inputs_seen_s
+        is_known = bool(job) and is_recent and seen == files
         with _unless_unanswered():
             asked = rpc.pack(NO_LOCAL_FILES if is_known else files)
             request = pb.CheckInputsRequest(job=job, files=asked)
             reply = await self._worker.CheckInputs(request, timeout=LIMITS.input_check_s)
             visibility = rpc.unpack(reply, InputVisibility)
             if not (job or visibility.not_visible):
-                self._all_seen = files, time.time()
+                self._all_seen = files, time.monotonic()
             return visibility
         return InputVisibility(tuple(range(len(files.paths))))
 
