@@ -2,13 +2,15 @@
 
 Only classes marked `@message` are ever built, so reading a message runs nobody's code. A message
 is an object of its fields, with its tag under "$". A long tuple of like messages is one such
-object, marked "$columns", that has a list for each field.
+object, marked "$columns", that has a list for each field. A very long one, such as a job's files,
+is also packed: it is compressed once, and whoever passes it on sends the same bytes.
 """
 
 import binascii
 import json
 import socket
 import struct
+import zlib
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,12 +22,13 @@ from typing import Any, TypeVar, dataclass_transform
 from cartwheel.model.limits import LIMITS
 
 # Raise this when a message or the run format changes. Processes compare it when they meet.
-PROTOCOL = 9
+PROTOCOL = 10
 
 FRAME_HEADER = struct.Struct("<I")
 
 T = TypeVar("T")
 Fields = dict[str, Any]
+Migration = Callable[[Fields], Fields]
 _CLASSES: dict[str, Any] = {}
 _TAGS: dict[type, str] = {}
 _FIELDS_OF: dict[type, Callable[[Any], object]] = {}
@@ -33,6 +36,7 @@ _FIELDS_OF: dict[type, Callable[[Any], object]] = {}
 _EMPTY_DEFAULTS: dict[type, Fields] = {}
 _COLUMNS = "$columns"
 _LEAST_IN_COLUMNS = 16
+_LEAST_PACKED = 1000
 
 
 class BadMessage(ValueError):
@@ -43,10 +47,20 @@ class UnknownMessage(BadMessage):
     """The message is well formed, but this version does not know its kind or its fields."""
 
 
+class _Unpacked(tuple[object, ...]):
+    """A tuple that remembers the bytes that it came as. Its messages never change."""
+
+    packed = b""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (list(self),)
+
+
 @dataclass_transform(frozen_default=True)
 def message(cls: type[T]) -> type[T]:
-    """Make `cls` a frozen dataclass that can be sent.
+    """Make `cls` a dataclass that can be sent, and is never changed.
 
+    It is frozen only to mypy, since a check at run time makes it several times as slow to build.
     Its sequences must be tuples. A field may be a dict, but may not hold one further down.
     """
     return _registered(cls, cls.__name__)
@@ -67,7 +81,7 @@ def _registered(cls: type[T], tag: str) -> type[T]:
     _TAGS[cls] = tag
     _EMPTY_DEFAULTS[cls] = {name: value for name, value in vars(cls).items() if not value}
     # A dataclass would compile these three for each class, which is a tenth of a cluster's start.
-    made: Any = dataclass(frozen=True, eq=False, repr=False)(cls)
+    made: Any = dataclass(eq=False, repr=False)(cls)
     made.__eq__, made.__hash__, made.__repr__ = _equals, _hash, _repr
     _FIELDS_OF[cls] = attrgetter(*made.__match_args__) if made.__match_args__ else lambda _: ()
     return cls
@@ -91,14 +105,21 @@ def encode(item: object) -> bytes:
     return json.dumps(item, separators=(",", ":"), default=_flatten, check_circular=False).encode()
 
 
-def decode(data: bytes, expected: type[T], migrate: Callable[[Fields], Fields] | None = None) -> T:
+def decode(data: bytes, expected: type[T], migrate: Migration | None = None) -> T:
     """Build the message. `migrate` may first change the fields of each object, innermost first."""
-    hook = _revive if migrate is None else lambda fields: _revive(migrate(fields))
+    hook = _revive if migrate is None else lambda fields: _revive(migrate(fields), migrate)
     try:
         item = json.loads(data, object_hook=hook)
     except UnknownMessage:
         raise
-    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        ArithmeticError,
+        RecursionError,
+        zlib.error,
+    ) as error:
         raise BadMessage(f"unreadable message: {error!r}") from error
     if not isinstance(item, expected):
         raise BadMessage(f"expected {expected.__name__}, got {type(item).__name__}")
@@ -135,10 +156,10 @@ def _flatten(item: object) -> object:
         defaults = _EMPTY_DEFAULTS[type(item)]
         for name, part in vars(item).items():
             if isinstance(part, dict):
-                pairs = zip(part, map(_in_columns, part.values()), strict=True)
+                pairs = zip(part, map(_compact, part.values()), strict=True)
                 fields[name] = {"$": "dict", "items": tuple(pairs)}
             elif part is not defaults.get(name, ...):
-                fields[name] = _in_columns(part) if type(part) is tuple else part
+                fields[name] = _compact(part) if isinstance(part, tuple) else part
         return fields
     if isinstance(item, bytes):
         return {"$": "bytes", "base64": binascii.b2a_base64(item, newline=False).decode()}
@@ -147,10 +168,20 @@ def _flatten(item: object) -> object:
     raise TypeError(f"a {type(item).__name__} cannot be sent")
 
 
-def _in_columns(items: Any) -> object:
-    """Turn many messages of one class into columns, which take a fifth of the time."""
-    if type(items) is not tuple or len(items) < _LEAST_IN_COLUMNS:
+def _compact(items: Any) -> object:
+    """Return the quickest form in which to send a field's value."""
+    if not isinstance(items, tuple) or len(items) < _LEAST_IN_COLUMNS:
         return items
+    if not (packed := getattr(items, "packed", b"")):
+        columns = _in_columns(items)
+        if columns is items or len(items) < _LEAST_PACKED:
+            return columns
+        packed = zlib.compress(encode(columns), level=1)
+    return {"$": "packed", "zlib": packed}
+
+
+def _in_columns(items: tuple[Any, ...]) -> object:
+    """Turn many messages of one class into columns, which take a fifth of the time."""
     cls = type(items[0])
     if cls not in _TAGS or len(set(map(type, items))) > 1:
         return items
@@ -161,25 +192,31 @@ def _in_columns(items: Any) -> object:
             kinds = set(map(type, column))
             if any(issubclass(kind, dict) for kind in kinds):
                 return items
-            columns[name] = (
-                list(map(_in_columns, column)) if tuple in kinds else _in_columns(column)
-            )
+            has_tuples = any(issubclass(kind, tuple) for kind in kinds)
+            columns[name] = list(map(_compact, column)) if has_tuples else _in_columns(column)
     return {"$": _TAGS[cls], _COLUMNS: True, **columns} if columns else items
 
 
 def _from_columns(columns: Fields) -> tuple[object, ...]:
     tag = columns.pop("$")
     (count,) = set(map(len, columns.values()))
-    # The first one checks the names. To call the class for each would take five times as long.
+    # The first one checks the names. To call the class for each would take longer.
     _revive({"$": tag, **{name: column[0] for name, column in columns.items()}})
     items = tuple(map(object.__new__, repeat(_CLASSES[tag], count)))
     for name, column in columns.items():
         parts = _tupled(column) if list in map(type, column) else column
-        deque(map(object.__setattr__, items, repeat(name), parts), maxlen=0)
+        deque(map(setattr, items, repeat(name), parts), maxlen=0)
     return items
 
 
-def _revive(fields: Fields) -> object:
+def _unpack(packed: bytes, migrate: Migration | None) -> tuple[object, ...]:
+    items = _Unpacked(decode(zlib.decompress(packed), tuple, migrate))
+    if migrate is None:  # A migration may have changed them.
+        items.packed = packed
+    return items
+
+
+def _revive(fields: Fields, migrate: Migration | None = None) -> object:
     if fields.pop(_COLUMNS, False):
         return _from_columns(fields)
     match fields.pop("$"):
@@ -189,6 +226,8 @@ def _revive(fields: Fields) -> object:
             return dict(_tupled(fields["items"]))
         case "fraction":
             return Fraction(*fields["ratio"])
+        case "packed":
+            return _unpack(fields["zlib"], migrate)
         case kind:
             for name, part in fields.items():
                 if type(part) is list:

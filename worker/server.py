@@ -43,6 +43,8 @@ class WorkerSettings:
     lasting_folder: Path | None = None
     # Where it leaves its runs when it goes, on a disk that the other workers share
     handover_folder: Path | None = None
+    # Whether its only client started it. It then sees that client's files, and need not look.
+    is_clients_child: bool = False
 
 
 @asynccontextmanager
@@ -65,7 +67,12 @@ async def serving_worker(
         fetcher = ShuffleFetcher(store, channels)
         attempts = Attempts(JobVenvs(venvs), pool, store, fetcher, keeper, scratch)
         info = resources.announced(tuple(pythons), task_memory)
-        service = WorkerService(replace(info, hands_over=bool(shared)), attempts, settings.folder)
+        service = WorkerService(
+            replace(info, hands_over=bool(shared)),
+            attempts,
+            settings.folder,
+            is_clients_child=settings.is_clients_child,
+        )
         add_WorkerServicer_to_server(service, server)
         add_fetch_to_server(service.fetch, server)
         add_WheelsServicer_to_server(WheelService(wheels), server)

@@ -14,7 +14,7 @@ import structlog
 from cartwheel.common.asyncio_tools import in_thread, is_set_within, uncancellable
 from cartwheel.common.metrics import Metric
 from cartwheel.common.net import rpc
-from cartwheel.common.storage.input_access import not_visible_among
+from cartwheel.common.storage.input_access import copies_among, not_visible_among
 from cartwheel.common.storage.sweep import Sweep
 from cartwheel.model.execution.failures import Crash, TaskFailure
 from cartwheel.model.execution.membership import WorkerInfo
@@ -44,7 +44,10 @@ log = structlog.get_logger()
 
 
 class WorkerService(WorkerServicer):
-    def __init__(self, info: WorkerInfo, attempts: Attempts, folder: Path) -> None:
+    def __init__(
+        self, info: WorkerInfo, attempts: Attempts, folder: Path, *, is_clients_child: bool
+    ) -> None:
+        self._not_visible_among = copies_among if is_clients_child else not_visible_among
         self._folder = folder
         self._info = info
         self._attempts = attempts
@@ -196,7 +199,7 @@ class WorkerService(WorkerServicer):
 
     async def CheckInputs(self, request: CheckInputsRequest, context: rpc.Context) -> Envelope:
         not_visible = await asyncio.to_thread(
-            not_visible_among, rpc.unpack(request.files, LocalFiles)
+            self._not_visible_among, rpc.unpack(request.files, LocalFiles)
         )
         outputs = await self._attempts.reclaim(request.job) if request.job else ()
         return rpc.pack(InputVisibility(not_visible, outputs))

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 
 from cartwheel.client.inputs.bookkeeping import (
@@ -29,7 +30,8 @@ class FoundFiles:
 
     top: str
     is_wanted: Callable[[str], bool] | None = None
-    files: set[str] = field(default_factory=set)  # a set: ** matches a folder and what is in it
+    # Each once, as ** matches a folder and what is in it. In the order found, they sort quickly.
+    files: dict[str, None] = field(default_factory=dict)
     marked: set[str] = field(default_factory=set)
     skipped: list[str] = field(default_factory=list)
 
@@ -42,7 +44,7 @@ class FoundFiles:
             self.skipped.append(folder)  # a link back up the tree
             return
         with os.scandir(folder) as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
+            entries = sorted(listing, key=attrgetter("name"))
         for entry in entries:
             if entry.name == MANIFEST:
                 self.marked.add(os.path.dirname(entry.path))
@@ -51,7 +53,7 @@ class FoundFiles:
             elif entry.is_dir():
                 self.walk(entry.path, (*above, real))
             else:
-                self.files.add(entry.path)
+                self.files[entry.path] = None
 
 
 def in_folder(folder: str) -> FoundFiles:
@@ -76,7 +78,7 @@ def matching(pattern: str) -> FoundFiles:
         elif os.path.isdir(match):
             found.walk(match)
         else:
-            found.files.add(match)
+            found.files[match] = None
     for way in folders_between(found.top, [pattern]):
         manifests = glob.iglob(os.path.join(way, MANIFEST), recursive=True)
         found.marked.update(f for f in map(os.path.dirname, manifests) if not is_hidden(f))

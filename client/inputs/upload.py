@@ -13,6 +13,8 @@ from cartwheel.model.reporting.report import Transfer
 
 def with_upload(request: JobRequest, visibility: InputVisibility) -> JobRequest:
     """Give each file that is not visible its place in the upload. One named twice goes once."""
+    if not visibility.not_visible:
+        return request
     not_visible = {request.local_files.paths[number] for number in visibility.not_visible}
     places: dict[str, int] = {}
     size = 0

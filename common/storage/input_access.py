@@ -75,6 +75,11 @@ def not_visible_among(files: LocalFiles) -> tuple[int, ...]:
     return tuple(number for number, seen in enumerate(found) if not seen)
 
 
+def copies_among(files: LocalFiles) -> tuple[int, ...]:
+    """Return the indexes of the copies of streams, which go when their client does."""
+    return tuple(number for number, version in enumerate(files.versions) if not version)
+
+
 def _file_system_of(path: str) -> str:
     import psutil
 

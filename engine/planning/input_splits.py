@@ -35,8 +35,11 @@ def plan_splits(
     before = 0
     for file in files:
         start = 0
-        if not file.size:  # it has no lines, but is a record for WholeFiles
-            file_ranges[min(before * count // total, count - 1)].append(FileRange(file, 0, 0))
+        number = min(before * count // total, count - 1)
+        # An empty file has no lines, but is a record for WholeFiles.
+        if not file.size or number == (before + file.size - 1) * count // total:
+            file_ranges[number].append(FileRange(file, 0, file.size))
+            start = file.size
         while start < file.size:
             if is_splittable(file):
                 number = (before + start) * count // total

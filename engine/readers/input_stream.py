@@ -23,8 +23,8 @@ from cartwheel.model.job.inputs import (
 Fetch = Callable[[Block], bytes]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Member(InputFile):
+@dataclass(unsafe_hash=True, kw_only=True)
+class Member(InputFile):  # type: ignore[misc]  # A message is frozen only to mypy.
     """The file `name` of an archive. It is unpacked at `offset` in the open file `holder`.
 
     One that is unpacked only as it is read has instead a function that opens it.

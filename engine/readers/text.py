@@ -52,19 +52,20 @@ def numbered_lines(context: ReadContext, lines_above: int = 0) -> Iterator[tuple
     """
     text = TextReader(context)
     file_range = context.file_range
-    body = 0
-    if (file_range.start, file_range.end) != (0, context.file.size):
+    body, start, end = 0, file_range.start, file_range.end
+    if (start, end) != (0, context.file.size):
         for _ in range(lines_above):
             body = text.line_start(body + 1)
-    start = max(text.line_start(file_range.start, horizon=file_range.end), body)
-    if start >= file_range.end:
+        start = max(text.line_start(start, horizon=end), body)
+        end = text.line_start(end) if start < end else start
+    if start >= end:
         return
     if start > body:
         context.origin = start
         lines_above = 0
     elif start:
         text.lines_read = lines_above
-    for batch in text.lines(start, text.line_start(file_range.end)):
+    for batch in text.lines(start, end):
         context.last_line = text.lines_read
         first = text.lines_read - len(batch) + 1
         lines = batch[lines_above + 1 - first :] if first <= lines_above else batch
@@ -139,16 +140,16 @@ class TextReader:
         line_ends = io.IncrementalNewlineDecoder(None, translate=not keep_ends)
         # A job writes no mark, so in its TSV that character is part of a cell.
         mark = "\ufeff" if start == 0 and self._file.written_as != "tsv" else ""
-        for chunk in self._chunks(start, end):
-            if text := line_ends.decode(self._decode(characters, chunk), final=not chunk):
+        for chunk, is_last in self._chunks(start, end):
+            if text := line_ends.decode(self._decode(characters, chunk, is_last), is_last):
                 self.has_mark |= text[0] == mark
                 yield text.removeprefix(mark)
                 mark = ""
 
-    def _decode(self, decoder: codecs.IncrementalDecoder, chunk: bytes) -> str:
+    def _decode(self, decoder: codecs.IncrementalDecoder, chunk: bytes, is_last: bool) -> str:
         state = decoder.getstate()
         try:
-            return decoder.decode(chunk, final=not chunk)
+            return decoder.decode(chunk, is_last)
         except UnicodeError:
             if self.may_be_invalid and decoder.errors != "strict":
                 problem = not_valid(self._context.encoding)
@@ -156,15 +157,15 @@ class TextReader:
         decoder.setstate(state)
         decoder.errors = "cartwheel-mark"
         self.may_be_invalid = True
-        return self._decode(decoder, chunk)
+        return self._decode(decoder, chunk, is_last)
 
-    def _chunks(self, start: int, end: int) -> Iterator[bytes]:
-        """Yield the bytes in chunks, and then an empty one."""
+    def _chunks(self, start: int, end: int) -> Iterator[tuple[bytes, bool]]:
+        """Yield the bytes in chunks, each with whether it is the last."""
         if self._file.compression is None:
             for at in range(start, end, CHUNK_BYTES):
-                yield self.bytes_at(at, min(at + CHUNK_BYTES, end))
+                yield self.bytes_at(at, min(at + CHUNK_BYTES, end)), at + CHUNK_BYTES >= end
         else:
             with content_of(self._file, self._raw) as stream:
                 while chunk := stream.read(CHUNK_BYTES):
-                    yield chunk
-        yield b""
+                    yield chunk, False
+            yield b"", True

@@ -203,6 +203,6 @@ class Store:
             if is_ours and kept_bytes > LIMITS.all_logs_bytes:
                 self.files.remove(f"logs/{name}")
         for digest in self.files.sizes("wheels") if self.is_remote else ():
-            with self._pruning:
-                if now - self._wheels_used.setdefault(digest, now) > 2 * LIMITS.resumable_s:
+            with self.pruning(digest) as used_at:
+                if now - used_at > 2 * LIMITS.resumable_s:
                     self.files.remove(f"wheels/{digest}")

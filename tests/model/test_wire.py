@@ -1,5 +1,8 @@
+import pickle
 import random
 import socket
+import zlib
+from dataclasses import replace
 from fractions import Fraction
 
 import pytest
@@ -31,6 +34,34 @@ def test_long_tuples_of_messages_go_as_columns_and_come_back_equal():
     assert wire.encode(decoded) == data
 
 
+def whole_files(count):
+    return tuple(FileRange(InputFile(f"f{n}", f"/\udc80{n}", n, ""), 0, n) for n in range(count))
+
+
+@pytest.mark.parametrize(("splits", "files"), [(1, 1000), (20, 1000), (1000, 2)])
+def test_very_long_tuples_are_compressed_once_and_passed_on_as_they_came(
+    splits, files, monkeypatch
+):
+    stage = Stage("map", b"", (Split(whole_files(files)),) * splits)
+    data = wire.encode(stage)
+    assert len(data) < 20 * splits * files
+    decoded = wire.decode(data, Stage)
+    assert (decoded, hash(decoded), repr(decoded)) == (stage, hash(stage), repr(stage))
+    assert type(pickle.loads(pickle.dumps(decoded.splits))) is tuple
+    shorter = replace(decoded, splits=decoded.splits[1:])
+    assert wire.decode(wire.encode(shorter), Stage).splits == stage.splits[1:]
+    monkeypatch.delattr(zlib, "compress")
+    assert wire.encode(decoded) == data
+
+
+def test_a_packed_tuple_is_migrated_and_then_passed_on_as_it_is_now():
+    def emptied(fields):
+        return fields | {"end": fields["start"]} if fields["$"] == "Piece" else fields
+
+    migrated = wire.decode(wire.encode(Split(whole_files(1000))), Split, emptied)
+    assert migrated.size == wire.decode(wire.encode(migrated), Split).size == 0
+
+
 @pytest.mark.parametrize(
     "data",
     [
@@ -45,8 +76,10 @@ def test_long_tuples_of_messages_go_as_columns_and_come_back_equal():
         b'{"$": "Block", "$columns": true, "holder": ["a", "b"], "number": [1]}',
         b'{"$": "Block", "$columns": true, "holder": ["a"], "number": [1], "__class__": [1]}',
         b'{"$": "fraction", "$columns": true, "ratio": [[1, 2]]}',
+        b'{"$": "packed", "zlib": {"$": "bytes", "base64": "AAAA"}}',
+        b'{"$": "packed", "zlib": "text"}',
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_anything_else_is_a_bad_message(data):
     with pytest.raises(wire.BadMessage):

@@ -7,6 +7,7 @@ import sys
 import psutil
 import pytest
 
+import cartwheel
 from tests.support.commands import local_client
 from tests.support.package_index import header, reporting, said
 from tests.support.processes import is_gone, wait_for
@@ -100,3 +101,26 @@ def test_a_server_ends_with_its_cluster(write):
         server = said(client, write("job.py", reporting("os.getppid()", "os")))
         assert not is_gone(server)
     wait_for(lambda: is_gone(server))
+
+
+def test_a_server_that_stands_still_is_replaced(cluster, write):
+    cluster.start_consul()
+    cluster.start_master()
+    cluster.start_worker(limits={"hello_s": 5})
+    cluster.wait_for_workers(1)
+    source = """
+    import os, signal
+
+    def Map(source, line):
+        if line == "stop":
+            os.kill(os.getppid(), signal.SIGSTOP)
+        yield os.getppid(), line
+
+    Reduce = None
+    """
+    plugin = write("job.py", source)
+    with cartwheel.Client(cluster.url) as client:
+        ((stopped, _),) = client.submit(plugin, write("first", "stop")).results()
+        wait_for(lambda: is_gone(stopped))
+        ((server, line),) = client.submit(plugin, write("second", "go")).results()
+    assert (server != stopped, line) == (True, "go")

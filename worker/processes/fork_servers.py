@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from cartwheel.common.asyncio_tools import is_set_within
 from cartwheel.model import wire
+from cartwheel.model.clock import short_waits
 from cartwheel.model.execution.task_protocol import FORK_NEWS, ForkRequest
 from cartwheel.model.limits import LIMITS
 from cartwheel.worker.environments.layer_cache import Layer
@@ -123,7 +124,10 @@ class _Forked(Child):
         return self._status
 
     async def wait(self, seconds: float | None = None) -> None:
-        if not await is_set_within(self._has_ended, seconds or LIMITS.hello_s) and not seconds:
+        for wait_s in [seconds] if seconds else short_waits(LIMITS.hello_s):
+            if await is_set_within(self._has_ended, wait_s):
+                return
+        if not seconds:
             self._server.kill()  # It is stuck, and the next process needs a new one.
             await self._has_ended.wait()
 

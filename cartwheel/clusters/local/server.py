@@ -47,7 +47,12 @@ async def serve(policy: Policy) -> None:
 
     loop.add_reader(sys.stdin, on_end_of_stdin)
     settings = WorkerSettings(
-        own_folder(None, "worker"), resources, named_pythons(), memory, policy
+        own_folder(None, "worker"),
+        resources,
+        named_pythons(),
+        memory,
+        policy,
+        is_clients_child=True,
     )
     async with AsyncExitStack() as stack:
         sockets = stack.enter_context(socket_folder())
