@@ -345,3 +345,18 @@ def test_after_any_edit_a_resume_is_refused_or_gives_a_fresh_runs_result(
 @pytest.mark.parametrize("seed", range(12, 500))
 def test_resume_after_many_more_edits(seed, local, inline, write):
     fail_edit_and_resume(seed, local, inline, write)
+
+
+@pytest.mark.parametrize("kind", ["local", "consul"])
+def test_a_job_of_thousands_of_files_is_resumed_from_its_journal(kind, request, write):
+    client = request.getfixturevalue(kind)
+    for number in range(2400):
+        write(f"days/{number:04}", "x" if number == 2399 else "1")
+    source = "def Map(source, line): yield source, int(line)\nReduce = None"
+    job = failed(client, write("job.py", source), "days", maps=2)
+    write("job.py", mended(source))
+    summary = client.resume(job)
+    assert kept(summary) == [1]
+    assert list(summary.results()) == [
+        (f"days/{n:04}", 33 if n == 2399 else 1) for n in range(2400)
+    ]
